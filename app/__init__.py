@@ -1,0 +1,1 @@
+"""Chat with a Llama-family model on your own CPU."""

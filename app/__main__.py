@@ -1,0 +1,7 @@
+"""python -m llmchat"""
+
+import sys
+
+from llmchat.cli.main import main
+
+sys.exit(main())

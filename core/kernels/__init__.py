@@ -1,0 +1,1 @@
+"""Machine code for the forward pass, generated through numba."""

@@ -1,0 +1,1 @@
+"""Model files in, one description of the network out."""

@@ -1,0 +1,28 @@
+"""Fixtures for every test: throwaway user folders, and the real 135M model."""
+
+import os
+
+import pytest
+
+from tests.support import SMALL_MODEL
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(request):
+    """Compiled kernels and quantised models are slow to make, so test runs share them."""
+    os.environ["LLMCHAT_CACHE"] = str(request.config.cache.mkdir("llmchat"))
+
+
+@pytest.fixture(autouse=True)
+def user_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("LLMCHAT_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("LLMCHAT_CONFIG", str(tmp_path / "config"))
+
+
+@pytest.fixture(scope="session")
+def small_model_folder():
+    from pathlib import Path
+
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*"))
