@@ -1,0 +1,71 @@
+"""Opening model files, and saying what is wrong with one that is not what it should be."""
+
+import json
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from llmchat.core.errors import LlmchatError
+
+MAX_TENSORS = 65_536
+MAX_JSON_BYTES = 16 * 2**20
+
+IMPOSTORS = {  # how a file starts, in lower case -> what it is, and the fix
+    (b"version https://git-lfs",): "a Git LFS pointer, not the model. Run `git lfs pull` in its folder",
+    (b"<!doctype", b"<html", b"<?xml"): "a saved web page, not the model. Use the page's download link",
+    (b"lmgg", b"fmgg", b"tjgg", b"algg"): "in the old GGML format. Get a GGUF version of the model",
+    (b"pk\x03\x04",): "a zip archive or a PyTorch checkpoint. Get a GGUF or safetensors version of the model",
+}
+
+
+def damaged(path: Path, cause: str) -> LlmchatError:
+    return LlmchatError(f"{path} is damaged: {cause}. Download it again.")
+
+
+def cut_short(path: Path) -> LlmchatError:
+    return LlmchatError(f"{path} is incomplete or damaged: it ends too early. Download it again.")
+
+
+def unsupported(path: Path, what: str) -> LlmchatError:
+    return LlmchatError(f"{path} needs {what}, which llmchat lacks. Choose another model, or use --server.")
+
+
+def unreadable(path: Path, error: OSError) -> LlmchatError:
+    return LlmchatError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
+
+
+@contextmanager
+def mapped(path: Path) -> Iterator[mmap.mmap]:
+    """A model file's bytes, for reading its header. Files that commonly stand in a model's place are named."""
+    try:
+        if not path.stat().st_size:  # pipes and devices too, which opening could wait on
+            raise LlmchatError(f"{path} is empty. Download it again.")
+        with path.open("rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    with data:
+        for starts, verdict in IMPOSTORS.items():
+            if data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith(starts):
+                raise LlmchatError(f"{path} is {verdict}.")
+        yield data
+
+
+def parse_object(text: str | bytes, path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"it is not valid JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise damaged(path, "it does not hold a JSON object")
+    return value
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """One of the JSON files that describe a model."""
+    with mapped(path) as data:
+        if len(data) > MAX_JSON_BYTES:
+            raise damaged(path, f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
+        return parse_object(data[:], path)

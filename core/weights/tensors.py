@@ -1,0 +1,91 @@
+"""Turning a header's claims into matrices that are known to lie inside their file."""
+
+import math
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+
+from llmchat.core.weights.files import cut_short, damaged, unreadable, unsupported
+from llmchat.core.weights.gguf_file import Entry
+from llmchat.core.weights.spec import Bytes, Matrix
+
+
+def row_bytes(kind: GGMLQuantizationType, columns: int) -> int:
+    block, size = GGML_QUANT_SIZES[kind]
+    return columns // block * size
+
+
+def size_of(matrix: Matrix) -> int:
+    return matrix.rows * row_bytes(matrix.kind, matrix.columns)
+
+
+def slice_rows(matrix: Matrix, first: int, rows: int) -> Matrix:
+    return replace(matrix, rows=rows, read=lambda start, stop: matrix.read(first + start, first + stop))
+
+
+class TensorFile:
+    """Stays open while any of its matrices lives, so that moving or replacing the file cannot change a model."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._file = path.open("rb")
+        except OSError as error:
+            raise unreadable(path, error) from None
+        weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+        stat = os.fstat(self._file.fileno())
+        self.size = stat.st_size
+        self.version = (str(path.resolve()), stat.st_size, stat.st_mtime_ns)
+
+    def matrices(self, entries: Iterable[Entry]) -> dict[str, Matrix]:
+        """A vector is one row. Tensors may not overlap, so together they are never larger than the file."""
+        found: dict[str, Matrix] = {}
+        end = 0
+        for entry in sorted(entries, key=lambda entry: entry.offset):
+            if entry.name in found or entry.offset < end:
+                raise damaged(self.path, f"the tensor {entry.name!r} overlaps or repeats another")
+            found[entry.name] = self._matrix(entry)
+            end = entry.offset + size_of(found[entry.name])
+            if end > self.size:
+                raise cut_short(self.path)
+        return found
+
+    def _matrix(self, entry: Entry) -> Matrix:
+        if entry.kind not in GGML_QUANT_SIZES:
+            raise unsupported(self.path, f"tensor type {entry.kind}")
+        kind = GGMLQuantizationType(entry.kind)
+        *outer, columns = entry.shape or (1,)
+        if 0 in entry.shape or columns % GGML_QUANT_SIZES[kind][0]:
+            raise damaged(self.path, f"the {kind.name} tensor {entry.name!r} cannot have the shape {entry.shape}")
+        rows, width = math.prod(outer), row_bytes(kind, columns)
+
+        def read(start: int, stop: int) -> Bytes:
+            if not 0 <= start <= stop <= rows:
+                raise IndexError(f"rows {start} to {stop} of {rows}")
+            data = np.empty((stop - start, width), np.uint8)
+            self._fill(data.reshape(-1).data, entry.offset + start * width)
+            return data
+
+        return Matrix(kind, rows, columns, read)
+
+    def _fill(self, target: memoryview, offset: int) -> None:
+        while target:
+            try:
+                if hasattr(os, "preadv"):  # lets threads read side by side
+                    count = os.preadv(self._file.fileno(), [target[: 2**30]], offset)
+                else:
+                    with self._lock:
+                        self._file.seek(offset)
+                        count = self._file.readinto(target)
+            except OSError as error:
+                raise unreadable(self.path, error) from None
+            if not count:
+                raise cut_short(self.path)
+            target, offset = target[count:], offset + count
