@@ -1,0 +1,141 @@
+"""The user's defaults: the settings file, and the model that was used last."""
+
+import difflib
+import json
+import os
+import tomllib
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from llmchat.core.errors import LlmchatError, UsageError
+from llmchat.core.files import make_private_folder, replacing
+from llmchat.core.folders import config_folder, data_folder
+from llmchat.core.options import ModelOptions, Option, ReplyOptions
+from llmchat.core.text import one_line, read_text
+
+KEY_VARIABLE = "LLMCHAT_API_KEY"
+
+_OWN_KEYS = {
+    "system": Option(str, "the system prompt of new conversations"),
+    "theme": Option(str, "the app's colours"),
+    "model_folders": Option(str, "more folders to find models in", repeatable=True),
+    "resume_cache_gb": Option(float, "most disk space for instant resume; 0 turns it off", low=0, high=10**6),
+}
+_KEYS = ModelOptions.table() | ReplyOptions.table() | _OWN_KEYS
+_FILE_KEYS = ("model", "tokenizer", "format", "grammar", "json_schema")  # a file, or for some also a name
+_MODEL_KEYS = ("model", "tokenizer", "format", "server")  # these only make sense together
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: ModelOptions = field(default_factory=ModelOptions)
+    reply: ReplyOptions = field(default_factory=ReplyOptions)
+    system: str | None = None
+    theme: str | None = None
+    model_folders: tuple[Path, ...] = ()
+    resume_cache_gb: float = 4.0
+
+    def choose_model(self, given: ModelOptions, kept: ModelOptions | None = None) -> ModelOptions:
+        """The command line's options, over those `kept` by a conversation, over the file's, over the last used.
+
+        The result names no model if none of them does.
+        """
+        chosen = _switch(self.model, last_model())
+        if kept and (kept.model or kept.server):
+            # A conversation that ran on this machine stays here, whatever server the file names.
+            chosen = _switch(kept, replace(chosen, server=None))
+        chosen = _switch(given, chosen)
+        if os.environ.get(KEY_VARIABLE) and chosen.server not in (None, given.server, self.model.server):
+            raise LlmchatError(
+                f"This conversation ran on {chosen.server}, which {KEY_VARIABLE} may not be meant for. "
+                "Name that server with --server, or unset the key."
+            )
+        return chosen
+
+
+def _switch(top: ModelOptions, base: ModelOptions) -> ModelOptions:
+    """`top` over `base`, but another model or server does not inherit what belonged to the old one."""
+    if top.server not in (None, base.server):
+        return top
+    if top.model not in (None, base.model):
+        base = replace(base, tokenizer=None, format=None)
+        if os.path.exists(str(top.model)):
+            base = replace(base, server=None)
+    return top.over(base)
+
+
+def settings_path() -> Path:
+    return config_folder() / "settings.toml"
+
+
+def load_settings() -> Settings:
+    path = settings_path()
+    if not os.path.exists(path):
+        return Settings()
+    try:
+        values = _check(tomllib.loads(read_text(path, limit=2**20)))
+        folders = values.pop("model_folders", ())
+        values = anchored(values, path.parent)
+        return Settings(
+            ModelOptions(**_pick(values, ModelOptions.table())),
+            ReplyOptions(**_pick(values, ReplyOptions.table())),
+            model_folders=tuple(path.parent / os.path.expanduser(folder) for folder in folders),
+            **_pick(values, _OWN_KEYS),
+        )
+    except UsageError as error:
+        raise LlmchatError(f"{path}: {one_line(str(error), 300).removeprefix('--')}") from None
+    except (ValueError, RecursionError) as error:
+        hint = " Write a Windows path in single quotes." if "\\" in str(error) or "hex" in str(error) else ""
+        raise LlmchatError(f"{path} is not valid TOML: {one_line(str(error))}.{hint}") from None
+
+
+def _check(table: dict[str, Any]) -> dict[str, Any]:
+    values = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if isinstance(value, dict):
+            raise UsageError(f"the file has no tables; remove the line [{key}].")
+        if name.lower().endswith("key"):
+            raise UsageError(f"a server's key does not belong in a file; set {KEY_VARIABLE} instead.")
+        if name not in _KEYS:
+            nearest = difflib.get_close_matches(name[:100].lower(), _KEYS, n=1, cutoff=0)[0]
+            raise UsageError(f"there is no setting {key!r}; the nearest is {nearest!r}.")
+        if name in values:
+            raise UsageError(f"{name} is set twice.")
+        values[name] = _KEYS[name].check(name, value)
+    return values
+
+
+def _pick(values: dict[str, Any], names: dict[str, Option]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in names}
+
+
+def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Options whose files are found from any working directory; those that are relative start at `folder`."""
+    if values.get("server"):
+        return values  # the model is the server's name for it
+    paths = {key: os.path.join(folder, os.path.expanduser(values[key])) for key in _FILE_KEYS if values.get(key)}
+    return values | {key: os.path.abspath(path) for key, path in paths.items() if os.path.exists(path)}
+
+
+def last_model() -> ModelOptions:
+    try:
+        options = ModelOptions.parse(json.loads((data_folder() / "last-model.json").read_bytes()))
+    except (OSError, ValueError, AttributeError, LlmchatError):
+        return ModelOptions()
+    gone = os.path.isabs(options.model or "") and not os.path.exists(str(options.model))
+    return ModelOptions() if gone else options
+
+
+def remember_model(options: ModelOptions) -> None:
+    """Call once a model has loaded. A server is never a default unless the settings file says so."""
+    if options.server or not options.model:
+        return
+    values = anchored({key: value for key, value in options.given().items() if key in _MODEL_KEYS}, Path())
+    if values != last_model().given():
+        with suppress(OSError):  # a convenience, and no reason to stop a reply
+            make_private_folder(data_folder())
+            with replacing(data_folder() / "last-model.json") as file:
+                file.write(json.dumps(values).encode())
