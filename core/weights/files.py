@@ -20,6 +20,11 @@ IMPOSTORS = {  # how a file starts, in lower case -> what it is, and the fix
 }
 
 
+def size_text(size: int) -> str:
+    unit, name = next((pair for pair in ((10**9, "GB"), (10**6, "MB")) if size >= pair[0]), (1000, "kB"))
+    return f"{size / unit:.1f} {name}"
+
+
 def damaged(path: Path, cause: str) -> LlmchatError:
     return LlmchatError(f"{path} is damaged: {cause}. Download it again.")
 

@@ -6,10 +6,11 @@ import threading
 import weakref
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 
 from llmchat.core.weights.files import cut_short, damaged, unreadable, unsupported
 from llmchat.core.weights.gguf_file import Entry
@@ -27,6 +28,15 @@ def size_of(matrix: Matrix) -> int:
 
 def slice_rows(matrix: Matrix, first: int, rows: int) -> Matrix:
     return replace(matrix, rows=rows, read=lambda start, stop: matrix.read(first + start, first + stop))
+
+
+@cache
+def _decodable(kind: GGMLQuantizationType) -> bool:
+    try:
+        quants.dequantize(np.zeros(GGML_QUANT_SIZES[kind][1], np.uint8), kind)
+    except NotImplementedError:
+        return False
+    return True
 
 
 class TensorFile:
@@ -61,6 +71,8 @@ class TensorFile:
         if entry.kind not in GGML_QUANT_SIZES:
             raise unsupported(self.path, f"tensor type {entry.kind}")
         kind = GGMLQuantizationType(entry.kind)
+        if not _decodable(kind):
+            raise unsupported(self.path, f"tensor type {kind.name}")
         *outer, columns = entry.shape or (1,)
         if 0 in entry.shape or columns % GGML_QUANT_SIZES[kind][0]:
             raise damaged(self.path, f"the {kind.name} tensor {entry.name!r} cannot have the shape {entry.shape}")

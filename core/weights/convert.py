@@ -1,0 +1,45 @@
+"""Changing the tensor types of a network. The work happens as the rows are read."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gguf import GGMLQuantizationType, quants
+
+from llmchat.core.weights.spec import Bytes, Layer, Matrix, Network
+from llmchat.core.weights.tensors import row_bytes
+
+STEP = 2**16  # values converted at a time, so that the temporary arrays stay in the processor's cache
+
+
+def _own_matrices(holder: Network | Layer) -> dict[str, Matrix]:
+    return {name: value for name, value in vars(holder).items() if isinstance(value, Matrix)}
+
+
+def matrices(network: Network) -> list[Matrix]:
+    """Each matrix once, in a fixed order."""
+    holders: list[Network | Layer] = [network, *network.layers]
+    return list(dict.fromkeys(matrix for holder in holders for matrix in _own_matrices(holder).values()))
+
+
+def substitute(network: Network, new: Mapping[Matrix, Matrix]) -> Network:
+    def changes(holder: Network | Layer) -> dict[str, Any]:
+        return {name: new.get(matrix, matrix) for name, matrix in _own_matrices(holder).items()}
+
+    layers = tuple(replace(layer, **changes(layer)) for layer in network.layers)
+    return replace(network, layers=layers, **changes(network))
+
+
+def converted(matrix: Matrix, kind: GGMLQuantizationType) -> Matrix:
+    step = max(1, STEP // matrix.columns)
+
+    def read(start: int, stop: int) -> Bytes:
+        rows = np.empty((stop - start, row_bytes(kind, matrix.columns)), np.uint8)
+        with np.errstate(all="ignore"):  # damaged weights show as NaN logits, which the engine reports
+            for first in range(start, stop, step):
+                last = min(first + step, stop)
+                rows[first - start : last - start] = quants.quantize(matrix.floats(first, last), kind)
+        return rows
+
+    return replace(matrix, kind=kind, read=read)

@@ -1,0 +1,65 @@
+"""The header of a safetensors file, and which such files make up a model folder."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from llmchat.core.errors import LlmchatError
+from llmchat.core.weights.files import (
+    MAX_JSON_BYTES,
+    MAX_TENSORS,
+    cut_short,
+    damaged,
+    mapped,
+    parse_object,
+    read_object,
+)
+from llmchat.core.weights.gguf_file import Entry
+
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+TYPES = {"F32": (0, 4), "F16": (1, 2), "BF16": (30, 2)}  # GGML's number for the type, and bytes in a value
+
+
+def read_entries(path: Path) -> list[Entry]:
+    """The file is a 64-bit length, that much JSON, and the tensors."""
+    with mapped(path) as data:
+        start = 8 + int.from_bytes(data[:8], "little")
+        if len(data) > 8 and data[8:9] != b"{":
+            raise damaged(path, "it is not a safetensors file")
+        if start > len(data):
+            raise cut_short(path)
+        if start > MAX_JSON_BYTES:
+            raise damaged(path, f"its header is larger than {MAX_JSON_BYTES >> 20} MiB")
+        table = parse_object(data[8:start], path)
+    table.pop("__metadata__", None)
+    if len(table) > MAX_TENSORS:
+        raise damaged(path, f"it declares {len(table):,} tensors, and the limit is {MAX_TENSORS:,}")
+    return [_entry(name, claim, start, path) for name, claim in table.items()]
+
+
+def _entry(name: str, claim: Any, start: int, path: Path) -> Entry:
+    match claim:
+        case {"dtype": str(kind)} if kind not in TYPES:
+            raise LlmchatError(
+                f"{path} holds tensors of the type {kind[:20]!r}. Get the F32, F16 or BF16 model, or a GGUF of it."
+            )
+        case {"dtype": str(kind), "shape": [*shape], "data_offsets": [begin, end]} if len(shape) <= 8:
+            number, size = TYPES[kind]
+            sound = all(type(value) is int and 0 <= value < 2**63 for value in (*shape, begin, end))
+            if sound and end - begin == math.prod(shape) * size:
+                return Entry(name, tuple(shape), number, start + begin)
+    raise damaged(path, f"the shape and the offsets of the tensor {name[:200]!r} do not agree")
+
+
+def shards(folder: Path) -> list[Path]:
+    """The files that a complete model has in this folder. Some may be missing."""
+    if (folder / SINGLE).exists() or not (folder / INDEX).exists():
+        return [folder / SINGLE]
+    files = read_object(folder / INDEX).get("weight_map")
+    if not isinstance(files, dict) or not files or not all(map(_is_file_name, files.values())):
+        raise damaged(folder / INDEX, "weight_map does not name safetensors files in the same folder")
+    return [folder / name for name in sorted(set(files.values()))]
+
+
+def _is_file_name(name: object) -> bool:
+    return isinstance(name, str) and name.isprintable() and len(name) < 128 and Path(name).name == name
