@@ -1,0 +1,103 @@
+"""A highlighted code block, which can grow without being drawn again."""
+
+from functools import lru_cache
+
+from pygments import token as kinds
+from pygments.lexer import Lexer
+from pygments.lexers import get_lexer_by_name
+from pygments.util import ClassNotFound
+from rich.segment import Segment
+from rich.style import Style
+
+from llmchat.tui.render.palette import Palette
+from llmchat.tui.render.wrap import Line, filled, spread, wrap, wrap_text
+
+_LOOK_BACK = 12  # lines that are lexed again to colour a new one, unless a string or comment began earlier
+_MOST_HIGHLIGHTED = 100_000  # characters; lexers are slow, and some are quadratic in a line's length
+_LONGEST_LINE = 2_000
+
+
+@lru_cache(maxsize=32)
+def _lexer(language: str) -> Lexer | None:
+    try:
+        return get_lexer_by_name(language) if language else None
+    except ClassNotFound:
+        return None
+
+
+@lru_cache(maxsize=512)
+def _style(kind: kinds._TokenType, palette: Palette) -> Style | None:
+    looks = (
+        (kinds.Comment.Preproc, palette.secondary),
+        (kinds.Comment, palette.muted + Style(italic=True)),
+        (kinds.Keyword, palette.bold if palette.plain else palette.secondary),
+        (kinds.Operator.Word, palette.secondary),
+        (kinds.String, palette.success),
+        (kinds.Number, palette.accent),
+        (kinds.Name.Function, palette.primary),
+        (kinds.Name.Builtin, palette.primary),
+        (kinds.Name.Tag, palette.primary),
+        (kinds.Name.Class, palette.accent),
+        (kinds.Name.Decorator, palette.accent),
+        (kinds.Name.Attribute, palette.accent),
+        (kinds.Generic.Inserted, palette.success),
+        (kinds.Generic.Deleted, palette.error),
+        (kinds.Generic.Heading, palette.heading),
+    )
+    return next((style for family, style in looks if kind in family), None)
+
+
+class CodeBlock:
+    def __init__(self, info: str, number: int, width: int, palette: Palette) -> None:
+        self._width, self._palette = width, palette
+        self._lexer = _lexer(info.partition(" ")[0].lower())
+        *titles, last = wrap_text(info, width - 8, palette.muted)
+        titles.append(spread(last, [Segment(f"[{number}]", palette.muted)], width - 2))
+        self._lines = [self._framed(title) for title in titles]
+        self._done = 0  # characters of the code in `_lines`: whole lines only
+        self._restarts = [0]  # where lines begin outside strings and comments, so that a lexer can start there
+
+    def lines(self, code: str) -> list[Line]:
+        """`code` begins with the whole lines that it had at the last call."""
+        end = code.rfind("\n") + 1
+        if end > self._done:
+            start = self._restarts[-_LOOK_BACK:][0]
+            rows, restarts = self._highlight(code, start, end)
+            self._lines += self._drawn(rows[code.count("\n", start, self._done) :])
+            self._restarts += [restart for restart in restarts if restart > self._done]
+            self._done = end
+        if end == len(code):
+            return self._lines
+        start = self._restarts[-1]
+        return self._lines + self._drawn(self._highlight(code + "\n", start, len(code) + 1)[0][-1:])
+
+    def _highlight(self, code: str, start: int, end: int) -> tuple[list[Line], list[int]]:
+        text = code[start:end]
+        tokens = [(kinds.Text, text)]
+        if self._lexer and len(text) < _MOST_HIGHLIGHTED and max(map(len, text.split("\n"))) < _LONGEST_LINE:
+            lexed = [(kind, value) for _, kind, value in self._lexer.get_tokens_unprocessed(text)]
+            if "".join(value for _, value in lexed) == text:  # a few lexers drop what they do not understand
+                tokens = lexed
+        rows: list[Line] = [[]]
+        restarts = []
+        for kind, value in tokens:
+            for part in value.splitlines(keepends=True):
+                start += len(part)
+                rows[-1].append(Segment(part.removesuffix("\n"), _style(kind, self._palette)))
+                if part.endswith("\n"):
+                    rows.append([])
+                    if kind not in kinds.String and kind not in kinds.Comment.Multiline:
+                        restarts.append(start)
+        return rows[:-1], restarts
+
+    def _drawn(self, rows: list[Line]) -> list[Line]:
+        return [
+            self._framed(line, "↪" if index else " ")
+            for row in rows
+            for index, line in enumerate(wrap(Segment.simplify(row), self._width - 2))
+        ]
+
+    def _framed(self, line: Line, margin: str = " ") -> Line:
+        if self._palette.plain:
+            return [Segment(margin.replace(" ", "│") + " ", self._palette.rule), *line]
+        return filled([Segment(margin, self._palette.muted), *line], self._width, self._palette.card)

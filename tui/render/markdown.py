@@ -1,0 +1,148 @@
+"""Markdown blocks to lines. While a reply grows, only its last block or list item is parsed again."""
+
+import re
+
+from markdown_it.token import Token
+from rich.segment import Segment
+
+from llmchat.tui.render.code import CodeBlock
+from llmchat.tui.render.inline import MAX_NESTING, PARSER, inline
+from llmchat.tui.render.palette import Palette
+from llmchat.tui.render.table import table
+from llmchat.tui.render.wrap import Line, width_of, wrap_text
+
+_CODE = ("fence", "code_block")
+_STARTS = (*_CODE, "paragraph_open", "heading_open", "hr", "blockquote_open", "list_item_open", "table_open")
+
+
+def _blocks(text: str) -> list[Token]:
+    tokens: list[Token] = []
+    PARSER.block.parse(text, PARSER, {}, tokens)
+    return tokens
+
+
+def code_blocks(text: str) -> list[str]:
+    """In the order that `Markdown` numbers them."""
+    return [token.content.removesuffix("\n") for token in _blocks(text) if token.type in _CODE]
+
+
+class Markdown:
+    """Takes text without control characters."""
+
+    def __init__(self, width: int, palette: Palette) -> None:
+        self._width, self._palette = width, palette
+        self._settled: list[Line] = []  # what no later text can change
+        self._offset = 0  # characters that `_settled` stands for
+        self._numbered = 0  # code blocks in `_settled`
+        self._code: dict[int, CodeBlock] = {}  # the unsettled code blocks, by number
+        self._fence: tuple[list[Line], CodeBlock, int] | None = None  # an open fence: lines before, block, start
+        self._length = 0
+
+    def lines(self, text: str) -> list[Line]:
+        """`text` begins with the text of the last call."""
+        seen, self._length = self._length, len(text)
+        if self._fence and not re.search("```|~~~", text[text.rfind("\n", 0, seen) + 1 :]):
+            before, block, start = self._fence
+            return before + block.lines(text[start:])
+        tail = text[self._offset :]
+        tokens = _blocks(tail)
+        if any(token.level >= MAX_NESTING - 1 for token in tokens):  # the parser skips what lies deeper
+            return self._settled + wrap_text(tail, self._width)
+        return self._draw(tokens, tail)
+
+    def _draw(self, tokens: list[Token], tail: str) -> list[Line]:
+        source = tail.split("\n")
+        page, number, self._fence = _Page(self._width), self._numbered, None
+        settled = (0, 0, number)  # lines of the source, lines of the page, code blocks
+        for index, token in enumerate(tokens):
+            if token.type in ("list_item_close", "blockquote_close"):
+                page.leave()
+            if token.type not in _STARTS or token.map is None:
+                continue
+            first, end = token.map
+            top = token.level == (token.type == "list_item_open")
+            after_blank = first > 0 and not source[first - 1].strip("> \t")
+            if page.lines and (after_blank or (top and token.type != "list_item_open")):
+                page.gap()
+            if top and first + 2 < len(source):  # a block's first two lines decide what it is
+                settled = (first, len(page.lines), number)
+            if token.type in _CODE:
+                number += 1
+                block = self._code_block(token, number, page.room, complete=first + 2 < len(source))
+                if top and number in self._code and source[first].startswith(token.markup):
+                    start = sum(len(line) + 1 for line in source[: first + 1])
+                    if tail[start:] == token.content:
+                        self._fence = (self._settled + page.lines, block, self._offset + start)
+                page.add(block.lines(token.content))
+            elif token.type == "table_open":
+                rows = [re.sub(r"^[ \t>]*", "", row) if token.level else row for row in source[first:end]]
+                page.add(table(rows, page.room, self._palette))
+            else:
+                self._text_block(page, token, tokens[index + 1 : index + 2])
+        lines = self._settled + page.lines
+        source_lines, page_lines, self._numbered = settled
+        self._settled += page.lines[:page_lines]
+        self._offset += sum(len(line) + 1 for line in source[:source_lines])
+        self._code = {key: block for key, block in self._code.items() if key > self._numbered}
+        return lines
+
+    def _code_block(self, token: Token, number: int, width: int, complete: bool) -> CodeBlock:
+        block = self._code.get(number) or CodeBlock(token.info.strip(), number, width, self._palette)
+        if complete and token.type == "fence":  # an indented block's content ends in a newline that is not there yet
+            self._code[number] = block
+        return block
+
+    def _text_block(self, page: "_Page", token: Token, following: list[Token]) -> None:
+        palette = self._palette
+        if token.type == "paragraph_open":
+            page.add(inline(following[0].content, page.room, palette))
+        elif token.type == "heading_open":
+            style = palette.heading if token.tag <= "h3" else palette.bold
+            page.add(inline(following[0].content, page.room, palette, style))
+        elif token.type == "hr":
+            page.add([[Segment("─" * page.room, palette.rule)]])
+        elif token.type == "blockquote_open":
+            page.enter(Segment("▎ ", palette.muted), repeat=True)
+        elif token.type == "list_item_open":
+            # Numbers stay as written, and so does a plus, which may be a sum or a diff.
+            marker = token.info + token.markup if token.markup not in "-*" else "•" if token.level < 3 else "◦"
+            page.enter(Segment(marker + " ", palette.primary), repeat=False)
+
+
+class _Page:
+    """Lines under the margins of the lists and quotes that are open."""
+
+    def __init__(self, width: int) -> None:
+        self.lines: list[Line] = []
+        self._width = width
+        self._next: Line = []  # the margin of the next line, with markers not yet shown
+        self._later: Line = []
+        self._fresh = False  # nothing was added since the last `enter` or `gap`
+
+    @property
+    def room(self) -> int:
+        return self._width - width_of(self._later)
+
+    def enter(self, marker: Segment, *, repeat: bool) -> None:
+        if self.room - len(marker.text) < 16:  # too deep to indent further
+            self.add([[marker]])
+            marker = Segment("")
+        self._next.append(marker)
+        self._later.append(marker if repeat else Segment(" " * len(marker.text)))
+        self._fresh = True
+
+    def leave(self) -> None:
+        if self._next != self._later:
+            self.add([[]])  # an empty item still shows its marker
+        del self._next[-1], self._later[-1]
+
+    def gap(self) -> None:
+        if not self._fresh:
+            self.lines.append(list(self._later))
+            self._fresh = True
+
+    def add(self, lines: list[Line]) -> None:
+        for line in lines:
+            self.lines.append(self._next + line if self._next else line)
+            self._next = list(self._later)
+        self._fresh = False
