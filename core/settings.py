@@ -13,9 +13,8 @@ from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.files import make_private_folder, replacing
 from llmchat.core.folders import config_folder, data_folder
 from llmchat.core.options import ModelOptions, Option, ReplyOptions
+from llmchat.core.remote.address import KEY_VARIABLE, parse_address
 from llmchat.core.text import one_line, read_text
-
-KEY_VARIABLE = "LLMCHAT_API_KEY"
 
 _OWN_KEYS = {
     "system": Option(str, "the system prompt of new conversations"),
@@ -24,7 +23,7 @@ _OWN_KEYS = {
     "resume_cache_gb": Option(float, "most disk space for instant resume; 0 turns it off", low=0, high=10**6),
 }
 _KEYS = ModelOptions.table() | ReplyOptions.table() | _OWN_KEYS
-_FILE_KEYS = ("model", "tokenizer", "format", "grammar", "json_schema")  # a file, or for some also a name
+FILE_KEYS = ("model", "tokenizer", "format", "grammar", "json_schema")  # a file, or for some also a name
 _MODEL_KEYS = ("model", "tokenizer", "format", "server")  # these only make sense together
 
 
@@ -47,6 +46,8 @@ class Settings:
             # A conversation that ran on this machine stays here, whatever server the file names.
             chosen = _switch(kept, replace(chosen, server=None))
         chosen = _switch(given, chosen)
+        if chosen.server:
+            parse_address(chosen.server)  # one with a password must not get as far as the store
         if os.environ.get(KEY_VARIABLE) and chosen.server not in (None, given.server, self.model.server):
             raise LlmchatError(
                 f"This conversation ran on {chosen.server}, which {KEY_VARIABLE} may not be meant for. "
@@ -116,7 +117,7 @@ def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Options whose files are found from any working directory; those that are relative start at `folder`."""
     if values.get("server"):
         return values  # the model is the server's name for it
-    paths = {key: os.path.join(folder, os.path.expanduser(values[key])) for key in _FILE_KEYS if values.get(key)}
+    paths = {key: os.path.join(folder, os.path.expanduser(values[key])) for key in FILE_KEYS if values.get(key)}
     return values | {key: os.path.abspath(path) for key, path in paths.items() if os.path.exists(path)}
 
 

@@ -13,7 +13,7 @@ MAX_TEXT_BYTES = 64 * 2**20
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls but tab and newline, and the overrides that make a line read in another order than it is stored.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ATTACHMENT = re.compile(r"File: ([^\n]+)\n(`{3,})\n")
 
 
@@ -60,7 +60,7 @@ def check_text(text: str, name: str = "The text") -> str:
 
 def printable(text: str) -> str:
     """Without anything that a terminal would obey. Tabs and newlines stay."""
-    return _CONTROL.sub("", text)
+    return CONTROL.sub("", text)
 
 
 def one_line(text: str, width: int | None = None) -> str:

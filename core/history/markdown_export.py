@@ -1,0 +1,89 @@
+"""The Markdown export. No character is changed: what a viewer would run, fetch or hide goes into a code block."""
+
+import re
+from collections.abc import Iterable
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from llmchat.core.history.transcript import Transcript
+from llmchat.core.text import fenced
+
+MAX_MARKDOWN = 200_000  # characters; a longer message is shown as it is, unparsed
+MAX_NESTING = 20  # the parser skips what lies deeper
+
+_UNSAFE = ("html_block", "html_inline", "image", "definition")
+
+
+class _Viewer(MarkdownIt):
+    """Parses as the most trusting viewer would."""
+
+    def __init__(self) -> None:
+        super().__init__("commonmark", {"inline_definitions": True, "maxNesting": MAX_NESTING})
+
+    def validateLink(self, url: str) -> bool:
+        return True
+
+
+# Viewers with and without tables disagree on where a code span ends.
+_VIEWERS = (_Viewer().enable("table"), _Viewer())
+
+
+def render(page: Transcript) -> str:
+    parts = [f"# {_line(page.title)}", page.date]
+    for turn in page.turns:
+        parts += [f"## {turn.label}", _contained(turn.text), turn.note and f"*{_line(turn.note)}*"]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def is_web_link(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://", "mailto:"))
+
+
+def _line(text: str) -> str:
+    if not re.search(r"[<>\[\]`*\\&~]|\b_|#$", text):
+        return text
+    ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{ticks} {text} {ticks}"
+
+
+def _contained(text: str) -> str:
+    if len(text) > MAX_MARKDOWN:
+        return fenced(text)
+    lines = text.split("\n")
+    blocks = _blocks(_VIEWERS[0].parse(text))
+    for block in reversed(blocks):
+        start, end = block[0].map or (0, 0)
+        if _unsafe(block):
+            lines[start:end] = [fenced("\n".join(lines[start:end]))]
+    kept = "\n".join(lines)
+    if _is_inert(kept):
+        return kept
+    closed = f"{kept}\n{blocks[-1][0].markup}" if blocks else kept  # a reply that was cut inside its code
+    return closed if _is_inert(closed) else fenced(text)
+
+
+def _blocks(tokens: Iterable[Token]) -> list[list[Token]]:
+    """The tokens of each top-level block."""
+    blocks: list[list[Token]] = []
+    for token in tokens:
+        if token.level == 0 and token.nesting >= 0:
+            blocks.append([])
+        blocks[-1].append(token)
+    return blocks
+
+
+def _unsafe(tokens: Iterable[Token]) -> bool:
+    return any(
+        token.type in _UNSAFE
+        or token.level >= MAX_NESTING - 1
+        or (token.type == "link_open" and not is_web_link(str(token.attrs["href"])))
+        or _unsafe(token.children or ())
+        for token in tokens
+    )
+
+
+def _is_inert(text: str) -> bool:
+    """Safe, and with nothing left open that would swallow the next heading."""
+    parsed = (viewer.parse(f"{text}\n\n## next") for viewer in _VIEWERS)
+    return all(tokens[-1].type == "heading_close" and not _unsafe(tokens) for tokens in parsed)
