@@ -1,0 +1,1 @@
+"""A network, its key/value cache and a team of threads, behind `rewind` and `feed`."""

@@ -1,0 +1,54 @@
+"""How much of the machine is ours: cores, affinity and a container's quotas."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+ROOT = Path("/")
+
+
+def _groups(controller: str, root: Path) -> Iterator[Path]:
+    """Our Linux control group and those above it, in both versions' layouts. Each may set a limit."""
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                path = Path(name.lstrip("/"))
+                yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (path, *path.parents))
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """The numbers in those of the files that exist. "max" and -1 mean no limit, and are left out."""
+    words = []
+    for name in names:
+        with contextlib.suppress(OSError):
+            words += (folder / name).read_text().split()
+    return [int(word) for word in words if word.isdigit()]
+
+
+def container_memory(root: Path = ROOT) -> int:
+    """Bytes that this process may still take."""
+    limits = [n for group in _groups("memory", root) for n in _numbers(group, "memory.max", "memory.limit_in_bytes")]
+    return max(0, min(limits, default=sys.maxsize) - int(psutil.Process().memory_info().rss))
+
+
+def default_threads(root: Path = ROOT) -> int:
+    """One for each physical core that we may use. More would only wait for each other."""
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    if sys.platform == "linux":
+        topology = [
+            (cpu, root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+            for cpu in os.sched_getaffinity(0)
+        ]
+        cores = len({siblings.read_text() if siblings.exists() else cpu for cpu, siblings in topology})
+    elif sys.platform == "win32":
+        cores = min(cores, len(psutil.Process().cpu_affinity()))
+    for group in _groups("cpu", root):
+        match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                cores = min(cores, max(1, round(quota / period)))
+    return int(cores)

@@ -1,0 +1,43 @@
+"""Memory for the kernels: aligned, zeroed, and refused with the sizes when there is too little."""
+
+import contextlib
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+import psutil
+from numpy.typing import DTypeLike, NDArray
+
+from llmchat.core.engine.limits import container_memory
+from llmchat.core.errors import LlmchatError
+
+HUGE_PAGE = 2 << 20
+
+
+def require(size: int, purpose: str, advice: str) -> None:
+    """Raise unless `size` more bytes fit. The system would hand them out anyway, and kill us on first use."""
+    free = min(psutil.virtual_memory().available + psutil.swap_memory().free, container_memory())
+    if size > free:
+        raise LlmchatError(
+            f"{purpose} needs {size / 1e6:,.0f} MB of memory, but {free / 1e6:,.0f} MB is free. {advice}"
+        )
+
+
+def allocate(count: int, dtype: DTypeLike, *, huge: bool = False) -> NDArray[Any]:
+    """Zeros that take up memory only once they are used, and give it back to the system when dropped."""
+    size = count * np.dtype(dtype).itemsize
+    alignment = HUGE_PAGE if huge and size >= HUGE_PAGE else 1
+    try:
+        if sys.platform == "win32":
+            region = mmap.mmap(-1, size + alignment)
+        else:
+            region = mmap.mmap(-1, size + alignment, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise LlmchatError(f"The system refused {size / 1e6:,.0f} MB of memory. Use a smaller model.") from error
+    if sys.platform == "linux" and alignment > 1:
+        with contextlib.suppress(OSError):  # they save address translation and page faults, but are optional
+            region.madvise(mmap.MADV_HUGEPAGE)
+    everything = np.frombuffer(region, np.uint8)
+    start = -everything.ctypes.data % alignment
+    return everything[start : start + size].view(dtype)

@@ -1,0 +1,80 @@
+"""A kernel's Python source -> numba -> an object file that stands alone."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import extending, types
+
+from llmchat.core.kernels import jit
+from llmchat.core.kernels.simd.vector import ADDRESS, F32, I64, VOID, Address, Value
+
+# No exceptions and no allocation, so that the code needs nothing of numba's or Python's at run time.
+OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+def numba_type(kind: Any) -> Any:
+    scalars = {None: types.none, int: types.int64, bool: types.boolean, float: types.float32}
+    return scalars[kind] if kind in scalars else types.CPointer(getattr(types, kind.element))
+
+
+@extending.type_callable(operator.add)  # type: ignore[untyped-decorator]
+def _type_pointer_sum(context: Any) -> Callable[[Any, Any], Any]:
+    return lambda pointer, count: pointer if isinstance(pointer, types.CPointer) else None
+
+
+@extending.lower_builtin(operator.add, types.CPointer, types.Integer)  # type: ignore[untyped-decorator]
+def _pointer_sum(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.gep(arguments[0], [arguments[1]])
+
+
+def _register(emit: Callable[..., Any], result: type | None) -> None:
+    class Template(numba.core.typing.templates.AbstractTemplate):  # type: ignore[misc]
+        key = emit
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            return numba_type(result)(*arguments)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kinds = [Address if isinstance(kind, types.CPointer) else Value for kind in signature.args]
+        value = emit(*(kind(builder, argument) for kind, argument in zip(kinds, arguments, strict=True)))
+        if result is None:
+            return context.get_dummy_value()
+        return builder.bitcast(value.ir, context.get_value_type(signature.return_type))
+
+    numba.core.typing.templates.infer_global(emit, types.Function(Template))
+    extending.lower_builtin(emit, types.VarArg(types.Any))(lower)
+
+
+def _entry(name: str, parameters: list[Any]) -> Any:
+    """A module with the function that reads a kernel's arguments from an array of words and calls it."""
+    module = ir.Module()
+    kinds = [F32 if kind is float else I64 if kind is int else ADDRESS for kind in parameters]
+    kernel = ir.Function(module, ir.FunctionType(ADDRESS, kinds), name)
+    entry = ir.Function(module, ir.FunctionType(VOID, [ADDRESS, I64, ADDRESS]), "entry")
+    builder = ir.IRBuilder(entry.append_basic_block())
+    words, *arguments = entry.args
+    for index, kind in enumerate(kinds[2:]):
+        word = Address(builder, words) + 8 * index
+        arguments.append(builder.fptrunc(word.load(ir.DoubleType()).ir, F32) if kind == F32 else word.load(kind).ir)
+    builder.call(kernel, arguments)
+    builder.ret_void()
+    return llvm.parse_assembly(str(module))
+
+
+def compile_module(kernel: jit.Kernel) -> Any:
+    while jit.pending_intrinsics:
+        _register(*jit.pending_intrinsics.pop())
+    compiled = numba.cfunc(types.none(*map(numba_type, kernel.parameters)), **OPTIONS)(kernel.function)
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    entry = _entry(compiled.native_name, kernel.parameters)
+    entry.triple, entry.data_layout = module.triple, module.data_layout
+    module.link_in(entry)
+    return module
+
+
+def compile_kernel(kernel: jit.Kernel) -> bytes:
+    return bytes(jit.target_machine().emit_object(compile_module(kernel)))

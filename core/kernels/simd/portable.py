@@ -1,0 +1,87 @@
+"""The primitives that an instruction set provides, in forms that any CPU can run."""
+
+import operator
+from functools import reduce
+
+from llmchat.core.kernels.simd.vector import F16, F32, I8, I16, I32, Type, Value, bits_of, join, shaped
+
+
+class Portable:
+    """Other instruction sets replace what they do better. A word is a 32-bit lane: four bytes or two shorts."""
+
+    needs: frozenset[str] = frozenset()  # LLVM's names for CPU features
+    lanes = 4  # words in a register
+    rows = 8  # matrix rows that are interleaved, one to a lane
+    tokens = 4  # tokens that share one load of the weights
+    queries = 2  # attention rows that share one load of keys or values
+    unsigned_weights = False  # `dot_bytes` reads weights as unsigned, even past 127
+
+    def byte_run(self, bits: int) -> int:
+        """How often `dot_bytes` can add up weights of this many bits. 0 means that they go as shorts."""
+        return 0
+
+    def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        """total + the four products in each word, in a form that `finish` turns into words."""
+        products = weights.view(I8).to(I32, signed=not self.unsigned_weights) * inputs.view(I8).to(I32)
+        return _add_neighbours(total, products, 4)
+
+    def finish(self, total: Value) -> Value:
+        return total
+
+    def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        """total + the two products in each word."""
+        return _add_neighbours(total, weights.view(I16).to(I32) * inputs.view(I16).to(I32), 2)
+
+    def look_up(self, table: Value, indices: Value) -> Value:
+        """Each byte of `indices` replaced by that one of the table's 16."""
+        indices = indices.view(I8)
+        choices = [table.pick([i] * indices.lanes) for i in range(16)]
+        for bit in (1, 2, 4, 8):
+            clear = (indices & bit).compare("==", 0)
+            choices = [even.where(clear, odd) for even, odd in zip(choices[::2], choices[1::2], strict=True)]
+        return choices[0].view(I32)
+
+    def fma(self, a: Value, b: Value, c: Value) -> Value:
+        return a * b + c
+
+    def from_half(self, halves: Value) -> Value:
+        """Without an instruction for this, LLVM would call a library that may not be there."""
+        bits = halves.to(I32, signed=False)
+        size = (((bits & 0x7FFF) << 13).view(F32) * 2.0**112).view(I32)
+        size = size.where((bits & 0x7C00).compare("!=", 0x7C00), size | 0x7F800000)
+        return (size | (bits & 0x8000) << 16).view(F32)
+
+    def to_half(self, floats: Value) -> Value:
+        """For values that a half can hold."""
+        bits = floats.view(I32)
+        size = ((bits & 0x7FFFFFFF).view(F32) * 2.0**-112).view(I32)
+        rounded = (size + 0xFFF + (size >> 13 & 1)) >> 13
+        return (rounded.at_most(0x7E00) | bits >> 16 & 0x8000).to(I16)
+
+    def pause(self, anchor: Value) -> None:
+        """Tell the core that this thread is spinning."""
+
+
+class Modern(Portable):
+    """What AVX2 and NEON have in common."""
+
+    def fma(self, a: Value, b: Value, c: Value) -> Value:
+        return a.call(f"llvm.fma.v{a.lanes}f32", a.ir.type, a.like(b), c)
+
+    def from_half(self, halves: Value) -> Value:
+        return halves.view(F16).to(F32)
+
+    def to_half(self, floats: Value) -> Value:
+        return floats.to(F16).view(I16)
+
+    def each_register(self, name: str, result: Type, *arguments: Value) -> Value:
+        """One instruction, applied to vectors that fill several registers."""
+        count = arguments[0].view(I32).lanes // self.lanes
+        parts = zip(*(argument.split(argument.lanes // count) for argument in arguments), strict=True)
+        register = shaped(result, self.lanes * 32 // bits_of(result))
+        return join([first.call(name, register, *rest) for first, *rest in parts])
+
+
+def _add_neighbours(total: Value | None, products: Value, count: int) -> Value:
+    sums: Value = reduce(operator.add, (products.pick(range(i, products.lanes, count)) for i in range(count)))
+    return sums if total is None else total + sums

@@ -1,0 +1,203 @@
+"""LLVM values with Python's operators, so that vector code reads as arithmetic.
+
+Nothing here computes: `a * b + 1` appends instructions to the kernel that is being compiled, and a Python
+loop around it unrolls. Vectors may be wider than the CPU's registers; LLVM splits them.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+Type: TypeAlias = Any
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+F16, F32, VOID = ir.HalfType(), ir.FloatType(), ir.VoidType()
+ADDRESS = I8.as_pointer()
+Operand: TypeAlias = "Value | float"
+
+
+def bits_of(element: Type) -> int:
+    return 16 if element == F16 else 32 if element == F32 else int(element.width)
+
+
+def shaped(element: Type, lanes: int) -> Type:
+    """A vector type; no lanes means a scalar."""
+    return ir.VectorType(element, lanes) if lanes else element
+
+
+class Value:
+    """A number or a vector of numbers. Scalars and Python numbers spread over the lanes as needed."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.ir = builder, value
+        self.lanes: int = getattr(value.type, "count", 0)
+        self.element: Type = value.type.element if self.lanes else value.type
+
+    def _new(self, value: Any) -> "Value":
+        return Value(self.builder, value)
+
+    def like(self, other: Operand) -> "Value":
+        if isinstance(other, Value):
+            return other if other.lanes == self.lanes else other.splat(self.lanes)
+        return self._new(self.ir.type([other] * self.lanes if self.lanes else other))
+
+    def _binary(self, name: str, other: Operand) -> "Value":
+        operation = getattr(self.builder, "f" * (self.element == F32) + name)
+        return self._new(operation(self.ir, self.like(other).ir))
+
+    def __add__(self, other: Operand) -> "Value":
+        return self._binary("add", other)
+
+    def __sub__(self, other: Operand) -> "Value":
+        return self._binary("sub", other)
+
+    def __mul__(self, other: Operand) -> "Value":
+        return self._binary("mul", other)
+
+    def __truediv__(self, other: Operand) -> "Value":
+        return self._binary("div", other)
+
+    def __and__(self, other: Operand) -> "Value":
+        return self._binary("and_", other)
+
+    def __or__(self, other: Operand) -> "Value":
+        return self._binary("or_", other)
+
+    def __xor__(self, other: Operand) -> "Value":
+        return self._binary("xor", other)
+
+    def __lshift__(self, count: int) -> "Value":
+        return self._binary("shl", count)
+
+    def __rshift__(self, count: int) -> "Value":
+        """Shifts zeros in."""
+        return self._binary("lshr", count)
+
+    def shift_signed(self, count: int) -> "Value":
+        return self._binary("ashr", count)
+
+    def __neg__(self) -> "Value":
+        return self._new(self.builder.fneg(self.ir))
+
+    def compare(self, relation: str, other: Operand) -> "Value":
+        compare = self.builder.fcmp_ordered if self.element == F32 else self.builder.icmp_signed
+        return self._new(compare(relation, self.ir, self.like(other).ir))
+
+    def where(self, condition: "Value", otherwise: Operand) -> "Value":
+        return self._new(self.builder.select(condition.ir, self.ir, self.like(otherwise).ir))
+
+    def at_least(self, floor: Operand) -> "Value":
+        """NaN stays NaN, here and in `at_most`, so that a damaged model shows in its logits."""
+        return self.like(floor).where(self.compare("<", floor), self)
+
+    def at_most(self, ceiling: Operand) -> "Value":
+        return self.like(ceiling).where(self.compare(">", ceiling), self)
+
+    def view(self, element: Type) -> "Value":
+        """The same bits, cut into other elements."""
+        lanes = self.lanes * bits_of(self.element) // bits_of(element)
+        return self._new(self.builder.bitcast(self.ir, shaped(element, lanes)))
+
+    def to(self, element: Type, *, signed: bool = True) -> "Value":
+        """The same numbers, as another type. Floats do not become integers here."""
+        wider = bits_of(element) > bits_of(self.element)
+        if isinstance(element, ir.IntType):
+            name = "trunc" if not wider else "sext" if signed else "zext"
+        else:
+            name = "sitofp" if isinstance(self.element, ir.IntType) else "fpext" if wider else "fptrunc"
+        return self._new(getattr(self.builder, name)(self.ir, shaped(element, self.lanes)))
+
+    def pick(self, lanes: Iterable[int], second: "Value | None" = None) -> "Value":
+        """A vector of these lanes; those of `second` are numbered after ours."""
+        order = list(lanes)
+        return self._new(self.builder.shuffle_vector(self.ir, (second or self).ir, shaped(I32, len(order))(order)))
+
+    def splat(self, lanes: int) -> "Value":
+        empty = shaped(self.element, 1)(ir.Undefined)
+        return self._new(self.builder.insert_element(empty, self.ir, I32(0))).pick([0] * lanes)
+
+    def split(self, lanes: int) -> list["Value"]:
+        return [self.pick(range(start, start + lanes)) for start in range(0, self.lanes, lanes)]
+
+    def fold(self, combine: Any) -> "Value":
+        """All lanes combined into a scalar, always in the same order."""
+        if self.lanes == 1:
+            return self._new(self.builder.extract_element(self.ir, I32(0)))
+        halved: Value = combine(*self.split(self.lanes // 2))
+        return halved.fold(combine)
+
+    def call(self, name: str, result: Type, *arguments: "Value") -> "Value":
+        """The LLVM intrinsic `name(self, *arguments)`."""
+        values = [self.ir, *(argument.ir for argument in arguments)]
+        module, signature = self.builder.module, ir.FunctionType(result, [value.type for value in values])
+        return self._new(self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), values))
+
+
+def join(parts: list[Value]) -> Value:
+    """A power of two of vectors, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    left, right = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
+    return left.pick(range(2 * left.lanes), right)
+
+
+class Address:
+    """A place in memory. Arithmetic on it counts bytes."""
+
+    def __init__(self, builder: Any, pointer: Any) -> None:
+        self.builder, self.ir = builder, builder.bitcast(pointer, ADDRESS)
+
+    def __add__(self, offset: Value | int) -> "Address":
+        return Address(self.builder, self.builder.gep(self.ir, [I64(offset) if isinstance(offset, int) else offset.ir]))
+
+    def typed(self, kind: Type) -> Any:
+        return self.builder.bitcast(self.ir, kind.as_pointer())
+
+    def load(self, element: Type, lanes: int = 0) -> Value:
+        return Value(self.builder, self.builder.load(self.typed(shaped(element, lanes)), align=1))
+
+    def store(self, value: Value) -> None:
+        self.builder.store(value.ir, self.typed(value.ir.type), align=1)
+
+    def constant(self, element: Type, number: float | list[int], lanes: int = 0) -> Value:
+        if isinstance(number, list):
+            return Value(self.builder, shaped(element, len(number))(number))
+        return Value(self.builder, shaped(element, lanes)(None)).like(number)
+
+    def prefetch(self, size: int = 1) -> None:
+        """Ask for these bytes early. It is safe for any address."""
+        read, keep, data = (self.constant(I32, number) for number in (0, 3, 1))
+        for line in range(0, size, 64):
+            Value(self.builder, (self + line).ir).call("llvm.prefetch.p0", VOID, read, keep, data)
+
+
+class Variable:
+    """A value that changes from one turn of a `loop` to the next."""
+
+    def __init__(self, first: Value) -> None:
+        self._builder = first.builder
+        with self._builder.goto_block(self._builder.function.entry_basic_block):
+            self._slot = self._builder.alloca(first.ir.type)
+        self.value = first
+
+    @property
+    def value(self) -> Value:
+        return Value(self._builder, self._builder.load(self._slot))
+
+    @value.setter
+    def value(self, new: Value) -> None:
+        self._builder.store(new.ir, self._slot)
+
+
+@contextmanager
+def loop(count: Value) -> Iterator[Value]:
+    """A loop at run time, over range(count); count is at least 1."""
+    builder, index = count.builder, Variable(count.like(0))
+    body, after = builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    yield index.value
+    index.value += 1
+    builder.cbranch(index.value.compare("<", count).ir, body, after)
+    builder.position_at_end(after)

@@ -1,0 +1,58 @@
+"""AVX2, AVX-VNNI and AVX-512 VNNI."""
+
+from llvmlite import ir
+
+from llmchat.core.kernels.simd.portable import Modern
+from llmchat.core.kernels.simd.vector import I8, I16, I32, VOID, Value
+
+
+class Avx2(Modern):
+    needs = frozenset({"avx2", "fma", "f16c"})
+    lanes, rows, tokens, queries = 8, 16, 4, 3
+    unsigned_weights = True
+    shuffle = "llvm.x86.avx2.pshuf.b"
+
+    def byte_run(self, bits: int) -> int:
+        # vpmaddubsw leaves pairs of products in shorts, which must not overflow. Eight bits overflow at once.
+        return int(32767 // (2 * 127 * (2**bits - 1)))
+
+    def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        pairs = self.each_register("llvm.x86.avx2.pmadd.ub.sw", I16, weights.view(I8), inputs.view(I8))
+        return pairs if total is None else self._add(total, pairs)
+
+    def finish(self, total: Value) -> Value:
+        return self.dot_shorts(None, total, total.like(1))
+
+    def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        pairs = self.each_register("llvm.x86.avx2.pmadd.wd", I32, weights.view(I16), inputs.view(I16))
+        return pairs if total is None else self._add(total, pairs)
+
+    def _add(self, total: Value, pairs: Value) -> Value:
+        return total + pairs
+
+    def look_up(self, table: Value, indices: Value) -> Value:
+        indices = indices.view(I8)
+        return self.each_register(self.shuffle, I8, table.pick(i % 16 for i in range(indices.lanes)), indices).view(I32)
+
+    def pause(self, anchor: Value) -> None:
+        anchor.builder.asm(ir.FunctionType(VOID, []), "pause", "", [], side_effect=True)
+
+
+class AvxVnni(Avx2):
+    needs = Avx2.needs | {"avxvnni"}
+    dot = "llvm.x86.avx512.vpdpbusd.256"
+
+    def byte_run(self, bits: int) -> int:
+        return 8
+
+    def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        return self.each_register(self.dot, I32, total or weights.like(0), weights.view(I8), inputs.view(I8))
+
+    def finish(self, total: Value) -> Value:
+        return total
+
+
+class Avx512(AvxVnni):
+    needs = Avx2.needs | {"avx512f", "avx512bw", "avx512vl", "avx512vnni"}
+    lanes, rows, tokens, queries = 16, 32, 4, 4
+    dot, shuffle = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.pshuf.b.512"
