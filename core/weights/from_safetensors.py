@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from llmchat.core.errors import LlmchatError
-from llmchat.core.weights.architectures import COMMON, architecture
+from llmchat.core.weights.architectures import COMMON, Architecture, architecture
 from llmchat.core.weights.assemble import MAX_LAYERS, Checkpoint, digest
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import read_object
@@ -52,13 +52,19 @@ def read_config(folder: Path) -> Config:
     return whole.updated({**whole.table("text_config"), "model_type": name})
 
 
-def read_safetensors(folder: Path) -> Checkpoint:
-    stated = read_config(folder)
-    options = architecture(stated.get("model_type"), folder)
-    if stated.get("quantization_config") or stated.get("quantization"):
+def folder_architecture(config: Config) -> Architecture:
+    folder = config.path.parent
+    options = architecture(config.get("model_type"), folder)
+    if config.get("quantization_config") or config.get("quantization"):
         raise LlmchatError(
             f"{folder} is quantised for another engine (GPTQ, AWQ, MLX or the like). Get the original, or a GGUF of it."
         )
+    return options
+
+
+def read_safetensors(folder: Path) -> Checkpoint:
+    stated = read_config(folder)
+    options = folder_architecture(stated)
     config = Config(COMMON | options.defaults, stated.path).updated(stated.values)
 
     names = NAMES | {

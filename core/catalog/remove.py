@@ -1,0 +1,62 @@
+"""Deleting what llmchat itself fetched or made for a model, and nothing else."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from llmchat.core.catalog.hub_cache import file_names, repository_folder, snapshots
+from llmchat.core.catalog.names import Repository, parse_repository, pick_gguf
+from llmchat.core.catalog.resolve import find_here, not_found
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import reason
+from llmchat.core.weights.gguf_file import part_names
+from llmchat.core.weights.quant_cache import copies_folder
+
+
+def remove(name: str) -> int:
+    """Returns the bytes freed. A repository's name without a quant means all that we fetched from it."""
+    repository = None if os.path.exists(name) else parse_repository(name)
+    folder = repository_folder(repository.id) if repository else None
+    try:
+        if repository and folder and folder.exists():
+            files = list(_fetched(repository, folder))
+            sources = [] if repository.quant else snapshots(folder)
+        elif path := find_here(name):
+            files, sources = [], [path]
+        else:
+            raise not_found(name)
+        files += [file for source in sources for file in copies_folder(source).glob("*") if file.name != "lock"]
+        if not files:
+            raise LlmchatError(f"llmchat did not fetch or make {name}, so it stays. Use the program that brought it.")
+        freed = sum(file.stat().st_size for file in files)
+        for file in files:
+            file.unlink()
+        if folder:
+            _tidy(folder)
+    except OSError as error:
+        raise LlmchatError(f"Cannot remove {error.filename}: {reason(error)}. Close what uses it.") from None
+    return freed
+
+
+def _fetched(repository: Repository, folder: Path) -> Iterator[Path]:
+    for work in folder.glob("llmchat/*/"):
+        marks = {mark: mark.rpartition(".")[0] for mark in file_names(work)}
+        chosen = set(marks.values())
+        if repository.quant:
+            chosen = set(part_names(pick_gguf(chosen, repository.quant) or ""))
+        for mark, name in marks.items():
+            if name in chosen:
+                file = folder / "snapshots" / work.name / name
+                # A link is huggingface_hub's work: another program has fetched the file again since.
+                if mark.endswith(".ours") and file.is_file() and not file.is_symlink():
+                    yield file
+                yield work / mark
+
+
+def _tidy(folder: Path) -> None:
+    """Leave no empty repository behind for other programs to list."""
+    if set(file_names(folder)) <= {"refs/main", "llmchat/lock"} and not any(p.is_symlink() for p in folder.rglob("*")):
+        with suppress(OSError):
+            shutil.rmtree(folder)
