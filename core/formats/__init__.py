@@ -1,0 +1,1 @@
+"""Messages in, the token ids of a prompt out."""

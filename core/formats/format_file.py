@@ -1,0 +1,70 @@
+"""Reading a prompt-format file, and naming the place of any mistake in it."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, get_args
+
+from llmchat.core.errors import LlmchatError
+from llmchat.core.formats.layout import CONTENT, Layout
+from llmchat.core.messages import Role
+from llmchat.core.text import one_line, read_text
+
+MAX_FILE_BYTES = 2**20
+
+_REQUIRED = ("user", "assistant", "stop")
+_KEYS: dict[str, type] = {
+    **dict.fromkeys(["start", "system", "user", "assistant", "system_in", "default_system", "otherwise"], str),
+    **dict.fromkeys(["stop", "strip", "plain"], list),
+    "strip_after_joining": bool,
+}
+_KIND_NAMES = {str: "text in quotes", list: 'a list of texts, such as ["a", "b"]', bool: "true or false"}
+
+
+def built_in() -> dict[str, Path]:
+    from llmchat import prompts
+
+    return {path.stem: path for path in sorted(Path(prompts.__file__).parent.glob("*.toml"))}
+
+
+def read_format(path: Path) -> Layout:
+    text = read_text(path, MAX_FILE_BYTES)
+    try:
+        values = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = ' Use straight quotes ("), not curly ones.' if re.search(r"[=\[,] *[“‘]", text) else " Correct it."
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else one_line(str(error), 200)
+        raise LlmchatError(f"{path} is not valid TOML: {cause}.{hint}") from None
+
+    keys = [re.match(r"""\s*\[*["']?([\w-]*)["']?\s*[=.\]]""", line) for line in text.split("\n")]
+    lines = {found[1]: number for number, found in reversed(list(enumerate(keys, 1))) if found}
+    places = {key: f"{path}, line {lines[key]}" if key in lines else str(path) for key in values}
+    for key, value in values.items():
+        if mistake := _mistake(key, value):
+            raise LlmchatError(f"{places[key]}: {mistake}.")
+    for key in _REQUIRED:
+        if key not in values:
+            raise LlmchatError(f"{path}: `{key}` is missing. A format needs `user`, `assistant` and `stop`.")
+    if "otherwise" in values:
+        values["otherwise"] = read_format(built_in()[values["otherwise"]])
+    return Layout(name=path.stem, places=places, **values)
+
+
+def _mistake(key: str, value: Any) -> str | None:
+    if key not in _KEYS:
+        nearest = difflib.get_close_matches(key[:80], _KEYS, n=1, cutoff=0)[0]
+        return f"there is no key `{one_line(key, 80)}`; the nearest is `{nearest}`"
+    if type(value) is not _KEYS[key] or (isinstance(value, list) and not all(type(item) is str for item in value)):
+        return f"`{key}` takes {_KIND_NAMES[_KEYS[key]]}"
+    if key in get_args(Role) and value.count(CONTENT) != 1:
+        return f"`{key}` must hold {CONTENT} once, where the message goes"
+    if key == "stop" and not value:
+        return "`stop` needs the token that ends a reply"
+    if key == "strip" and not set(value) <= set(get_args(Role)):
+        return '`strip` takes a list of roles: "system", "user", "assistant"'
+    if key == "system_in" and value not in ("first user", "last user"):
+        return '`system_in` takes "first user" or "last user"'
+    if key == "otherwise" and value not in built_in():
+        return f"`otherwise` takes one of {', '.join(built_in())}"
+    return None

@@ -1,0 +1,60 @@
+"""Finding a prompt format: by name, from a file, or from what a model says about itself."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from llmchat.core.errors import LlmchatError, UsageError
+from llmchat.core.formats.format_file import built_in, read_format
+from llmchat.core.formats.layout import Layout
+from llmchat.core.formats.prompt_format import PromptFormat
+from llmchat.core.messages import Message
+from llmchat.core.text import one_line
+from llmchat.core.tokenizers.tokenizer import Tokenizer
+
+# They have what templates treat differently: padding, a system prompt, its switches, and earlier thinking.
+_TURNS = [
+    Message("user", " One \n"),
+    Message("assistant", "\n<think>\nHm\n</think>\n\nTwo \n"),
+    Message("user", "\nThree "),
+    Message("assistant", "Four"),
+    Message("user", "Five"),
+]
+_PROBES = [_TURNS[:1], _TURNS, [Message("system", " Zero /no_think \n"), *_TURNS]]
+
+
+def load_format(name_or_path: str | Path) -> PromptFormat:
+    """A built-in format's name, or the path of a format file."""
+    formats, name = built_in(), str(name_or_path)
+    if isinstance(name_or_path, str) and name in formats:
+        return read_format(formats[name])
+    if name.replace("-", "").replace("_", "").isalnum() and not Path(name[:200]).is_file():
+        raise UsageError(f"There is no format {one_line(name, 80)!r}. Give a file, or one of {', '.join(formats)}.")
+    return read_format(Path(name))
+
+
+def choose_format(tokenizer: Tokenizer) -> PromptFormat:
+    """Ours, if one gives the same ids as the model's chat template; otherwise the template itself."""
+    layouts = [layout for layout in map(read_format, built_in().values()) if not layout.missing_marker(tokenizer)]
+    if tokenizer.chat_template is None:
+        return _by_end_token(layouts, tokenizer)
+
+    from llmchat.core.formats.template import Template
+
+    template = Template(tokenizer.chat_template, tokenizer)
+    expected = [template.encode(probe, tokenizer).ids for probe in _PROBES]
+    for layout in layouts:
+        layout = replace(layout, default_system=template.default_system)
+        if all(layout.encode(probe, tokenizer).ids == ids for probe, ids in zip(_PROBES, expected, strict=True)):
+            return layout
+    return template
+
+
+def _by_end_token(layouts: list[Layout], tokenizer: Tokenizer) -> Layout:
+    """A model that is set to stop at one format's end of turn was tuned on it. Any model may stop at `</s>`."""
+    for layout in layouts:
+        if layout.stop[0] != "</s>" and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:
+            return layout
+    raise LlmchatError(
+        "This model has no chat template, so it is probably a base model. Use --raw to continue a text, "
+        f"or name a format with --format ({', '.join(layout.name for layout in layouts) or 'a format file'})."
+    )

@@ -1,0 +1,24 @@
+"""How byte-level vocabularies spell bytes as letters."""
+
+import codecs
+from collections.abc import Sequence
+
+# GPT-2's spelling: a visible Latin-1 character stands for its own byte, and the other bytes count up from U+0100.
+_HIDDEN = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+ALPHABET = "".join(chr(0x100 + _HIDDEN.index(byte) if byte in _HIDDEN else byte) for byte in range(256))
+_BYTES = {ord(letter): byte for byte, letter in enumerate(ALPHABET)}
+
+
+def spell(data: bytes) -> str:
+    return data.decode("latin-1").translate(ALPHABET)
+
+
+def unspell(tokens: Sequence[str]) -> list[bytes]:
+    """The bytes of each token. One with letters outside the alphabet was added as plain text."""
+    pieces = []
+    for token in tokens:
+        try:
+            pieces.append(codecs.charmap_encode(token, "strict", _BYTES)[0])
+        except UnicodeEncodeError:
+            pieces.append(token.encode())
+    return pieces

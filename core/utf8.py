@@ -1,0 +1,17 @@
+"""Bytes to text, holding back a character that is not yet whole."""
+
+import codecs
+
+
+class Utf8Stream:
+    """However the bytes are cut, the joined output equals `data.decode(errors="replace")`."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def feed(self, data: bytes) -> str:
+        return self._decoder.decode(data)
+
+    def close(self) -> str:
+        """U+FFFD if the bytes ended inside a character."""
+        return self._decoder.decode(b"", final=True)
