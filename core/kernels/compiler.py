@@ -10,10 +10,10 @@ from llvmlite import ir
 from numba import extending, types
 
 from llmchat.core.kernels import jit
-from llmchat.core.kernels.simd.vector import ADDRESS, F32, I64, VOID, Address, Value
+from llmchat.core.kernels.simd.vector import ADDRESS, F32, I32, I64, VOID, Address, Value
 
-# No exceptions and no allocation, so that the code needs nothing of numba's or Python's at run time.
-OPTIONS = {"error_model": "numpy", "_nrt": False}
+# No exceptions, no allocation and no wrappers, so that the code needs nothing of numba's or Python's at run time.
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def numba_type(kind: Any) -> Any:
@@ -53,14 +53,15 @@ def _entry(name: str, parameters: list[Any]) -> Any:
     """A module with the function that reads a kernel's arguments from an array of words and calls it."""
     module = ir.Module()
     kinds = [F32 if kind is float else I64 if kind is int else ADDRESS for kind in parameters]
-    kernel = ir.Function(module, ir.FunctionType(ADDRESS, kinds), name)
+    kernel = ir.Function(module, ir.FunctionType(I32, [ADDRESS, ADDRESS, *kinds]), name)
     entry = ir.Function(module, ir.FunctionType(VOID, [ADDRESS, I64, ADDRESS]), "entry")
     builder = ir.IRBuilder(entry.append_basic_block())
     words, *arguments = entry.args
     for index, kind in enumerate(kinds[2:]):
         word = Address(builder, words) + 8 * index
         arguments.append(builder.fptrunc(word.load(ir.DoubleType()).ir, F32) if kind == F32 else word.load(kind).ir)
-    builder.call(kernel, arguments)
+    unused = builder.bitcast(builder.alloca(ADDRESS), ADDRESS)  # where numba puts a result, and an exception
+    builder.call(kernel, [unused, unused, *arguments])
     builder.ret_void()
     return llvm.parse_assembly(str(module))
 
@@ -68,9 +69,10 @@ def _entry(name: str, parameters: list[Any]) -> Any:
 def compile_module(kernel: jit.Kernel) -> Any:
     while jit.pending_intrinsics:
         _register(*jit.pending_intrinsics.pop())
-    compiled = numba.cfunc(types.none(*map(numba_type, kernel.parameters)), **OPTIONS)(kernel.function)
-    module = llvm.parse_assembly(compiled.inspect_llvm())
-    entry = _entry(compiled.native_name, kernel.parameters)
+    signature = types.none(*map(numba_type, kernel.parameters))
+    (compiled,) = numba.njit(signature, **OPTIONS)(kernel.function).overloads.values()
+    module = llvm.parse_assembly(compiled.library.get_llvm_str())
+    entry = _entry(compiled.fndesc.mangled_name, kernel.parameters)
     entry.triple, entry.data_layout = module.triple, module.data_layout
     module.link_in(entry)
     return module

@@ -4,6 +4,7 @@ They only take notes. numba is imported when something has to be compiled, so a 
 """
 
 import contextlib
+import ctypes
 import hashlib
 import os
 import struct
@@ -72,6 +73,7 @@ def arithmetic_id() -> str:
     """Changes with anything that could change a kernel: any source file here, LLVM, the CPU."""
     digest = hashlib.sha256(repr((llvmlite.__version__, target.CPU, target.FEATURES, type(target.ISA))).encode())
     digest.update(llvm.get_process_triple().encode())
+    digest.update(repr([v for v in sorted(os.environ.items()) if v[0].startswith("X_")]).encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:20]
@@ -81,6 +83,9 @@ def target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
+    # LLVM turns plain loops into calls of these; they are all that a kernel needs from outside.
+    for name, function in (("memset", ctypes.memset), ("memcpy", ctypes.memmove), ("memmove", ctypes.memmove)):
+        llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
     machine = llvm.Target.from_triple(llvm.get_process_triple())
     return machine.create_target_machine(cpu=target.CPU, features=target.FEATURES, opt=3, jit=True)
 

@@ -62,9 +62,9 @@ def accumulate(format: Format, group: Group, start: int, inputs: list[Address], 
     for first in range(0, group.words, run):
         parts: list[Value | None] = [None] * len(inputs)
         for index in range(first, min(first + run, group.words)):
-            weights = group.word(index)
+            weights = ISA.pin(group.word(index))
             words = (weights.like((x + start * precision.bytes + 4 * index).load(weights.element)) for x in inputs)
-            parts = [_dot(precision, part, weights, x) for part, x in zip(parts, words, strict=True)]
+            parts = [ISA.pin(_dot(precision, part, weights, x)) for part, x in zip(parts, words, strict=True)]
         done = [ISA.finish(part) if precision == BYTE else part for part in parts if part]
         dots = [a + b for a, b in zip(dots, done, strict=True)] if dots else done
 
@@ -76,7 +76,7 @@ def accumulate(format: Format, group: Group, start: int, inputs: list[Address], 
         total = ISA.fma(dot.to(F32), factors[0] * precision.scale(x), total)
         return ISA.fma(factors[1], total.like(precision.sum(x, start, format.group)), total) if factors[1:] else total
 
-    return list(map(add, totals, dots, inputs))
+    return [ISA.pin(add(*cell)) for cell in zip(totals, dots, inputs, strict=True)]
 
 
 def _dot(precision: Precision, total: Value | None, weights: Value, x: Value) -> Value:

@@ -9,6 +9,7 @@ from llmchat.core.kernels.simd.vector import I8, I32, VOID, Value
 class Neon(Modern):
     needs = frozenset({"neon", "dotprod"})
     lanes, rows, tokens, queries = 4, 16, 4, 2
+    register = "w"
 
     def byte_run(self, bits: int) -> int:
         return 8

@@ -3,6 +3,8 @@
 import operator
 from functools import reduce
 
+from llvmlite import ir
+
 from llmchat.core.kernels.simd.vector import F16, F32, I8, I16, I32, Type, Value, bits_of, join, shaped
 
 
@@ -58,12 +60,25 @@ class Portable:
         rounded = (size + 0xFFF + (size >> 13 & 1)) >> 13
         return (rounded.at_most(0x7E00) | bits >> 16 & 0x8000).to(I16)
 
+    def pin(self, value: Value) -> Value:
+        """The value, but in registers at this very point. Left alone, LLVM reorders long sums until they spill."""
+        return value
+
     def pause(self, anchor: Value) -> None:
         """Tell the core that this thread is spinning."""
 
 
 class Modern(Portable):
     """What AVX2 and NEON have in common."""
+
+    register: str  # how inline assembly asks for a vector register
+
+    def pin(self, value: Value) -> Value:
+        def pinned(part: Value) -> Value:
+            signature, constraint = ir.FunctionType(part.ir.type, [part.ir.type]), f"={self.register},0"
+            return Value(part.builder, part.builder.asm(signature, "", constraint, [part.ir], side_effect=True))
+
+        return join([pinned(part) for part in value.split(self.lanes * 32 // bits_of(value.element))])
 
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         return a.call(f"llvm.fma.v{a.lanes}f32", a.ir.type, a.like(b), c)

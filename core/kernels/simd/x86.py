@@ -8,8 +8,8 @@ from llmchat.core.kernels.simd.vector import I8, I16, I32, VOID, Value
 
 class Avx2(Modern):
     needs = frozenset({"avx2", "fma", "f16c"})
-    lanes, rows, tokens, queries = 8, 16, 4, 3
-    unsigned_weights = True
+    lanes, rows, tokens, queries = 8, 16, int(__import__("os").environ.get("X_TILE", 4)), 3
+    register, unsigned_weights = "v", True
     shuffle = "llvm.x86.avx2.pshuf.b"
 
     def byte_run(self, bits: int) -> int:
@@ -18,17 +18,14 @@ class Avx2(Modern):
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         pairs = self.each_register("llvm.x86.avx2.pmadd.ub.sw", I16, weights.view(I8), inputs.view(I8))
-        return pairs if total is None else self._add(total, pairs)
+        return pairs if total is None else total + pairs
 
     def finish(self, total: Value) -> Value:
         return self.dot_shorts(None, total, total.like(1))
 
     def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         pairs = self.each_register("llvm.x86.avx2.pmadd.wd", I32, weights.view(I16), inputs.view(I16))
-        return pairs if total is None else self._add(total, pairs)
-
-    def _add(self, total: Value, pairs: Value) -> Value:
-        return total + pairs
+        return pairs if total is None else total + pairs
 
     def look_up(self, table: Value, indices: Value) -> Value:
         indices = indices.view(I8)
