@@ -23,7 +23,9 @@ _OWN_KEYS = {
     "resume_cache_gb": Option(float, "most disk space for instant resume; 0 turns it off", low=0, high=10**6),
 }
 _KEYS = ModelOptions.table() | ReplyOptions.table() | _OWN_KEYS
-FILE_KEYS = ("model", "tokenizer", "format", "grammar", "json_schema")  # a file, or for some also a name
+_PATH_KEYS = ("model", "tokenizer", "format", "grammar", "model_folders")
+_WINDOWS_PATH = "Write a Windows path in single quotes."
+FILE_KEYS = ("model", "tokenizer", "format", "grammar", "json_schema")  # each may name a file
 _MODEL_KEYS = ("model", "tokenizer", "format", "server")  # these only make sense together
 
 
@@ -75,8 +77,9 @@ def load_settings() -> Settings:
     path = settings_path()
     if not os.path.exists(path):
         return Settings()
+    text = read_text(path, limit=2**20)
     try:
-        values = _check(tomllib.loads(read_text(path, limit=2**20)))
+        values = _check(tomllib.loads(text))
         folders = values.pop("model_folders", ())
         values = anchored(values, path.parent)
         return Settings(
@@ -88,7 +91,7 @@ def load_settings() -> Settings:
     except UsageError as error:
         raise LlmchatError(f"{path}: {one_line(str(error), 300).removeprefix('--')}") from None
     except (ValueError, RecursionError) as error:
-        hint = " Write a Windows path in single quotes." if "\\" in str(error) or "hex" in str(error) else ""
+        hint = " Use straight quotes." if "“" in text else f" {_WINDOWS_PATH}" if "\\" in text else ""
         raise LlmchatError(f"{path} is not valid TOML: {one_line(str(error))}.{hint}") from None
 
 
@@ -101,11 +104,15 @@ def _check(table: dict[str, Any]) -> dict[str, Any]:
         if name.lower().endswith("key"):
             raise UsageError(f"a server's key does not belong in a file; set {KEY_VARIABLE} instead.")
         if name not in _KEYS:
-            nearest = difflib.get_close_matches(name[:100].lower(), _KEYS, n=1, cutoff=0)[0]
+            begun = [known for known in _KEYS if name.lower().startswith(known)]  # as "temperature" is by "temp"
+            nearest = difflib.get_close_matches(name[:100].lower(), begun or _KEYS, n=1, cutoff=0)[0]
             raise UsageError(f"there is no setting {key!r}; the nearest is {nearest!r}.")
         if name in values:
             raise UsageError(f"{name} is set twice.")
         values[name] = _KEYS[name].check(name, value)
+        paths = "".join(values[name]) if name in _PATH_KEYS else ""
+        if any(escaped in paths for escaped in "\b\t\n\f\r"):  # "D:\new" is valid TOML for another name
+            raise UsageError(f"{name} holds a control character. {_WINDOWS_PATH}")
     return values
 
 

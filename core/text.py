@@ -77,18 +77,21 @@ def reason(error: Exception) -> str:
 def fenced(text: str) -> str:
     """A Markdown code block that nothing in `text` can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-    body = text.removesuffix("\n")
-    return f"{fence}\n{body}\n{fence}"
+    return f"{fence}\n{text}\n{fence}"
 
 
 def attach(text: str, paths: Iterable[str | Path]) -> str:
-    """One message: each file under its name, then the typed text."""
-    files = [f"File: {one_line(Path(path).name) or '?'}\n{fenced(read_text(path))}" for path in paths]
-    return "\n\n".join([*files, text] if text else files)
+    return attached([(Path(path).name, read_text(path).removesuffix("\n")) for path in paths], text)
+
+
+def attached(files: Iterable[tuple[str, str]], text: str) -> str:
+    """One message: each file's content under its name, then the typed text."""
+    parts = [f"File: {one_line(name) or '?'}\n{fenced(content)}" for name, content in files]
+    return "\n\n".join([*parts, text] if text else parts)
 
 
 def detach(message: str) -> tuple[list[tuple[str, str]], str]:
-    """The reverse of `attach`: each file's name and content, and the typed text."""
+    """The reverse of `attached`."""
     files, at = [], 0
     while (head := _ATTACHMENT.match(message, at)) and (end := message.find("\n" + head[2], head.end())) >= 0:
         after = end + 1 + len(head[2])

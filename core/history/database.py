@@ -11,7 +11,7 @@ from typing import Any
 from llmchat.core.errors import LlmchatError
 from llmchat.core.files import make_private_folder
 from llmchat.core.history.schema import APPLICATION_ID, MIGRATIONS
-from llmchat.core.text import reason
+from llmchat.core.text import one_line, reason
 
 PATIENCE = 60.0  # seconds to wait for another instance, which may be importing or scrubbing
 
@@ -118,20 +118,24 @@ class Database:
         except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
             raise  # our mistake, not the user's
         except sqlite3.DatabaseError as error:
-            raise LlmchatError(self._explain(error)) from None
+            cause = self._cause(error)
+            raise (LlmchatError(cause) if cause else self.damaged(str(error))) from None
 
-    def _explain(self, error: sqlite3.DatabaseError) -> str:
+    def _cause(self, error: sqlite3.DatabaseError) -> str:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
-                return f"Cannot save to {self.path}: {error}. If the disk is full, free some space; nothing is lost."
+                return f"Cannot save to {self.path}: {error}. If the disk is full, free some space; the rest is safe."
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
                 return f"Another program keeps {self.path} locked. Close it and try again."
             case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
                 return f"Cannot write to {self.path}. Check its permissions, or set LLMCHAT_DATA to another folder."
             case sqlite3.SQLITE_TOOBIG:
                 return "The text is too long to save. Use a part of it."
-        return (
-            f"{self.path} is damaged ({error}) and was left as it is. "
+        return ""
+
+    def damaged(self, detail: str) -> LlmchatError:
+        return LlmchatError(
+            f"{self.path} is damaged ({one_line(detail, 60)}) and was left as it is. "
             "Restore it from a backup, or move it away to start a new history."
         )
 

@@ -86,7 +86,7 @@ class Store:
         return search.find(self._database, query, limit)
 
     def setup(self, conversation: int) -> Setup:
-        return setup_from_json(json.loads(self._columns(conversation, "setup")[0]))
+        return setup_from_json(self._json(conversation, "setup"))
 
     def configure(self, conversation: int, setup: Setup) -> None:
         with self._database.writing() as db:
@@ -120,7 +120,7 @@ class Store:
         return self.add(archive, same_ids=True)
 
     def archive(self, conversation: int) -> Archive:
-        setup, imported = (json.loads(text or "null") for text in self._columns(conversation, "setup, imported"))
+        setup, imported = self._json(conversation, "setup"), self._json(conversation, "imported")
         nodes = [Node(*row) for row in self._database.rows(_NODES, [conversation])]
         return Archive(self.conversation(conversation), setup, nodes, self.draft(conversation), imported)
 
@@ -237,6 +237,12 @@ class Store:
             for row in self._database.rows(f"SELECT {names} FROM conversations WHERE id = ?", [conversation]):
                 return row
         raise LlmchatError(f"There is no conversation {conversation}. `llmchat list` shows those that are saved.")
+
+    def _json(self, conversation: int, column: str) -> Any:
+        try:
+            return json.loads(self._columns(conversation, column)[0] or "null")
+        except ValueError:
+            raise self._database.damaged(f"conversation {conversation}") from None
 
     def _owner(self, message: int) -> int:
         for (conversation,) in self._database.rows("SELECT conversation FROM messages WHERE id = ?", [message]):

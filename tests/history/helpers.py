@@ -1,0 +1,76 @@
+"""What the history tests share: a sample conversation, a stand-in engine, and a look at the raw files."""
+
+import random
+
+from llmchat.core.folders import data_folder
+from llmchat.core.history.conversation import Reply, Setup
+from llmchat.core.messages import Message
+from llmchat.core.options import ModelOptions, ReplyOptions
+
+HOSTILE = "[/old] List<String> \x1b]0;x\x07 <script>alert(1)</script> \x9b2J"
+
+
+def chat(store, *texts, setup=None):
+    """A new conversation in which user and assistant take turns."""
+    conversation, parent = store.create(setup or Setup()), None
+    for number, text in enumerate(texts):
+        parent = store.append(conversation, parent, Message("assistant" if number % 2 else "user", text))
+    return conversation
+
+
+def contents(store, conversation):
+    return [node.content for node in store.branch(conversation)]
+
+
+def branching(store):
+    """An edited question whose first version has two answers, of which the older was last seen."""
+    setup = Setup(ModelOptions(model="owner/repo", context=512), "Be brief.", ReplyOptions(temp=0.3, stop=["END"]))
+    conversation = store.create(setup)
+
+    def add(parent, role, text, **record):
+        reply = Reply("repo", {"temp": 0.3}, generate_tps=41.5, **record) if record else None
+        return store.append(conversation, parent, Message(role, text), reply)
+
+    question = add(None, "user", "Who was 爱因斯坦?")
+    answer = add(question, "assistant", "A physicist.", seed=7, stop_reason="eos", ids=[49, 22, 2])
+    first = add(answer, "user", "Born where?")
+    ulm = add(first, "assistant", "In Ulm.", seed=8, stop_reason="eos", dropped=2)
+    add(first, "assistant", "In Ger", seed=9, stop_reason="cancelled")
+    store.select(ulm)
+    add(add(answer, "user", "Born when?"), "assistant", "In 1879", seed=4294967295, stop_reason="length")
+    return conversation
+
+
+def stored_bytes():
+    return b"".join(path.read_bytes() for path in data_folder().rglob("*") if path.is_file())
+
+
+class FakeEngine:
+    """Its state is a function of its tokens, so a wrong state can be told from a right one."""
+
+    context = 8192
+
+    def __init__(self, tokens=(), fingerprint="fake", bytes_per_token=100):
+        self.tokens, self.fingerprint, self._width = list(tokens), fingerprint, bytes_per_token
+        self.state = self.right_state()
+
+    def right_state(self):
+        return random.Random(str(self.tokens)).randbytes(self.state_size)
+
+    @property
+    def state_size(self):
+        return len(self.tokens) * self._width
+
+    def rewind(self, tokens):
+        assert len(tokens) == 1
+        self.tokens, self.state = [], b""
+        return 0
+
+    def save_state(self, file):
+        for start in range(0, len(self.state), 4096):
+            file.write(self.state[start : start + 4096])
+
+    def load_state(self, file, tokens):
+        self.tokens = list(tokens)
+        self.state = bytearray(self.state_size)
+        file.readinto(self.state)

@@ -1,0 +1,122 @@
+"""Importing our exports and OpenAI-style lists."""
+
+import copy
+import json
+import random
+
+import pytest
+
+from llmchat.core.errors import LlmchatError
+from llmchat.core.history import export, importer
+from llmchat.core.history.conversation import Setup
+from llmchat.core.history.store import Store
+from llmchat.core.options import ModelOptions, ReplyOptions
+from tests.history.helpers import branching, contents
+from tests.long.fuzz_import import check
+
+USER = {"role": "user", "content": "Hi"}
+
+
+def add(store, document):
+    return store.add(importer.parse(json.dumps(document), "chat.json"))
+
+
+@pytest.fixture
+def ours():
+    with Store.temporary() as store:
+        return json.loads(export.render(store.archive(branching(store)), "json"))
+
+
+def test_our_export_comes_back_whole(store, ours):
+    branching(store)  # so that the ids differ
+    conversation = add(store, ours)
+    assert json.loads(export.render(store.archive(conversation), "json")) == ours
+    assert store.setup(conversation).options == ReplyOptions(temp=0.3, stop=["END"])
+    store.select(store.branch(conversation)[2].siblings[0])
+    assert contents(store, conversation)[2:] == ["Born where?", "In Ulm."]
+
+
+@pytest.mark.parametrize("wrap", [lambda messages: messages, lambda messages: {"model": "gpt", "messages": messages}])
+def test_an_openai_list(store, wrap):
+    parts = [{"type": "text", "text": "One"}, {"type": "text", "text": "Two"}]
+    messages = [{"role": "developer", "content": "S"}, USER, {"role": "assistant", "content": parts}]
+    conversation = add(store, wrap(messages))
+    assert contents(store, conversation) == ["Hi", "One\nTwo"]
+    assert (store.setup(conversation), store.conversation(conversation).title) == (Setup(system="S"), "Hi")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"model": "stranger/huge-download"},
+        {"model": __file__, "tokenizer": __file__, "format": __file__},
+        {"model": "x", "server": "http://127.0.0.1:9"},
+    ],
+)
+def test_a_file_cannot_name_a_server_a_file_or_a_download(store, ours, model):
+    ours |= {"model": model, "options": {"grammar": __file__, "temp": 0.1}}
+    conversation = add(store, ours)
+    assert store.setup(conversation) == Setup(ModelOptions(), "Be brief.", ReplyOptions(temp=0.1))
+    assert json.loads(export.render(store.archive(conversation), "json")) == ours
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_editors_save_them(store, ours, tmp_path, encoding):
+    path = tmp_path / "mes échanges" / "chat 1.json"
+    path.parent.mkdir()
+    path.write_text(json.dumps(ours, indent=1, ensure_ascii=False), encoding=encoding, newline="\r\n")
+    assert json.loads(export.render(store.archive(store.add(importer.read_archive(path))), "json")) == ours
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "not valid JSON"),
+        ('[\n{"role": "user",}]', r"line 2:17"),
+        ("{}\n{}", "one conversation in each file"),
+        ("[]", "no messages"),
+        ('{"a": 1}', "neither"),
+        ("[1]", "message 1: it is not an object"),
+        ("[" * 100_000, "nested too deeply"),
+        ("9" * 5000, "thousands of digits"),
+        (json.dumps([USER] * 100_001), "100,001 messages, and the limit is 100,000"),
+        (json.dumps([USER, {"role": "tool", "content": "x"}]), "message 2: its role is 'tool'"),
+        (json.dumps([USER, {"role": "system", "content": "x"}]), "message 2: a system message"),
+        (json.dumps([{"role": "assistant", "content": None}]), "calls a tool"),
+        (json.dumps([{"role": "user", "content": [{"type": "image_url"}]}]), "not text"),
+        (json.dumps([{"role": "user", "content": 5}]), '"content" must be text'),
+        (json.dumps([{"role": "user", "content": "\ud800"}]), "not valid Unicode"),
+        (json.dumps({"format": "llmchat", "version": 2, "messages": []}), "newer llmchat"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_files_get_one_line(text, message):
+    with pytest.raises(LlmchatError, match=f"^Cannot import chat.json: .*{message}.*$"):
+        importer.parse(text, "chat.json")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"parent": 4}, "not an earlier id"), ({"id": 1}, "two messages have the id 1")]
+)
+def test_a_broken_tree_is_refused(store, ours, change, message):
+    ours["other_branches"][0] |= change
+    with pytest.raises(LlmchatError, match=message):
+        add(store, ours)
+
+
+def test_any_value_in_any_place_is_refused_or_works(ours):
+    odd = [None, True, -1, 0, 3, 1e999, 2**70, 0.5, "", "\ud800", "0001-01-01T00:00+23:00", [], [[]], {}, {"a": {}}]
+
+    def places(value, path=()):
+        children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        return [path] * bool(path) + [place for key, child in children for place in places(child, (*path, key))]
+
+    rng, accepted = random.Random(0), 0
+    for *parents, key in places(ours):
+        for value in rng.sample(odd, 3):
+            document = holder = copy.deepcopy(ours)
+            for parent in parents:
+                holder = holder[parent]
+            holder[key] = value
+            accepted += check(json.dumps(document).encode())
+    assert accepted > 50
