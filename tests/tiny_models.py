@@ -60,7 +60,7 @@ PHI4 = TINY | {
     "model_type": "phi3",
     "partial_rotary_factor": 0.75,
     "max_position_embeddings": 2048,
-    "original_max_position_embeddings": 64,
+    "original_max_position_embeddings": 256,
     "rope_scaling": {
         "type": "longrope",
         "short_factor": [1 + i / 16 for i in range(12)],

@@ -20,7 +20,6 @@ from llmchat.core.catalog.hub_cache import repository_folder
 from llmchat.core.catalog.names import Repository, wanted_files
 from llmchat.core.errors import LlmchatError
 from llmchat.core.events import Notice, Progress, Report
-from llmchat.core.files import replacing
 from llmchat.core.text import one_line, reason
 from llmchat.core.weights.files import size_text
 from llmchat.core.weights.lock import locked, size_now
@@ -79,8 +78,7 @@ def _download(repository: Repository, report: Report) -> Path:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 part.replace(target)
         (folder / "refs").mkdir(exist_ok=True)
-        with replacing(folder / "refs" / "main") as reference:
-            reference.write(commit.encode())
+        (folder / "refs" / "main").write_text(commit, encoding="utf-8")
     return snapshot if "config.json" in names else snapshot / names[0]
 
 

@@ -10,6 +10,7 @@ from gguf import GGMLQuantizationType, LlamaFileType
 from llmchat.core.catalog.hub_cache import cached
 from llmchat.core.catalog.names import parse_repository, suggestions
 from llmchat.core.catalog.stores import Found, find_models
+from llmchat.core.engine.limits import container_memory
 from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.architectures import architecture
 from llmchat.core.weights.from_safetensors import folder_architecture, read_config
@@ -32,7 +33,7 @@ class Offer:
 
     @property
     def fits(self) -> bool:
-        return self.memory <= psutil.virtual_memory().total
+        return self.memory <= min(psutil.virtual_memory().total, container_memory())
 
 
 def found_models() -> list[Offer]:

@@ -64,8 +64,6 @@ class _Assembler:
         self.head_size = config.count("head_dim", self.width // self.heads, high=MAX_HEAD_SIZE)
         if self.heads % self.kv_heads:
             raise damaged(self.path, f"{self.heads} heads cannot share {self.kv_heads} key/value heads")
-        if self.width % 2 or self.hidden % 2 or self.head_size % 2:
-            raise unsupported(self.path, "rows of odd length")
 
     def network(self, wanted_context: int | None) -> Network:
         config = self.config

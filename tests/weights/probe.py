@@ -1,0 +1,33 @@
+"""What the fuzzers and the mutation tests ask of any model file: it loads soundly, or is refused in one line."""
+
+import warnings
+
+import numpy as np
+
+from llmchat.core.errors import LlmchatError
+from llmchat.core.weights.convert import matrices
+from llmchat.core.weights.load import generation_defaults, load_network
+from tests.tiny_models import MODELS
+
+SMALLEST = {"vocab_size": 8, "hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 1}
+SEEDS = {name: config | SMALLEST for name, config in MODELS.items() if name not in ("llama2", "llama3")}
+SEEDS["phi4-mini"] |= {"num_attention_heads": 2}
+SEEDS["gemma3"] |= {"num_hidden_layers": 2, "sliding_window_pattern": 2}
+
+
+def probe(path):
+    """The network, or None if it was refused."""
+    size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+    with warnings.catch_warnings(action="error"):
+        try:
+            network = load_network(path, quant="none", context=4096)
+            generation_defaults(path)
+        except LlmchatError as error:
+            assert "\n" not in str(error) and len(str(error)) < 2000
+            return None
+    assert sum(matrix.rows * matrix.columns for matrix in matrices(network)) <= 8 * size
+    for matrix in matrices(network):
+        assert len(matrix.read(0, matrix.rows)) == matrix.rows
+    for layer in network.layers:
+        assert not layer.rope or (np.isfinite(layer.rope.frequencies).all() and np.isfinite(layer.rope.magnitude))
+    return network
