@@ -64,7 +64,15 @@ def _harmless(setup: Setup) -> Setup:
 
 
 def _is_here(model: str) -> bool:
-    return False
+    """Among those that `llmchat models` lists. The name is only compared, and never opened as a path."""
+    from llmchat.core.catalog.hub_cache import cached
+    from llmchat.core.catalog.names import parse_repository
+    from llmchat.core.catalog.stores import find_models
+
+    repository = parse_repository(model)
+    return any(model in (found.name, str(found.path)) for found in find_models()) or bool(
+        repository and cached(repository)
+    )
 
 
 def _load(text: str) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class Client:
                 elif field == b"error":  # older llama-servers
                     raise self._refusal(500, value)
                 elif line.lstrip().startswith((b"{", b"<")) or len(data) > MAX_ANSWER:
-                    raise self._foreign()
+                    raise self.foreign()
                 if not line.strip() and (event := bytes(data).strip()):
                     if event == b"[DONE]":
                         return
@@ -107,16 +107,16 @@ class Client:
     def hung_up(self) -> LlmchatError:
         return LlmchatError(f"{self.url} closed the connection before it had finished. Check that the server runs.")
 
-    def _foreign(self) -> LlmchatError:
+    def foreign(self) -> LlmchatError:
         return LlmchatError(f"{self.url} does not answer as an OpenAI-compatible server. Check the URL.")
 
     def _parse(self, data: bytes) -> Any:
         try:
             value = json.loads(data)
         except (ValueError, RecursionError):
-            raise self._foreign() from None
+            raise self.foreign() from None
         if not isinstance(value, dict):
-            raise self._foreign()
+            raise self.foreign()
         if value.get("error") or value.get("object") == "error":
             raise self._refusal(500, data)
         return value
