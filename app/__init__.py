@@ -1,1 +1,23 @@
-"""Chat with a Llama-family model on your own CPU."""
+"""Chat with a language model on your own CPU. Each name here is imported at its first use."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from llmchat.core.api import LoadedModel, TextStream, load, load_tokenizer
+    from llmchat.core.errors import LlmchatError
+    from llmchat.core.formats.load import load_format
+
+__all__ = ["LlmchatError", "LoadedModel", "TextStream", "load", "load_format", "load_tokenizer"]
+
+_HOMES = {"LlmchatError": "errors", "load_format": "formats.load"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'llmchat' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"llmchat.core.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -20,7 +20,9 @@ class Fit:
 
 class Backend(Protocol):
     name: str
-    context: int | None
+
+    @property
+    def context(self) -> int | None: ...
 
     def fit(self, messages: Sequence[Message], options: ReplyOptions, *, dropped: int = 0) -> Fit:
         """Leave out at least `dropped` messages, as the last turn did, so that its cache still serves.

@@ -24,6 +24,13 @@ class Notice:
     text: str
 
 
+CONTEXT_FULL = Notice("The reply is cut short, because the context is full. Raise --context, or shorten the prompt.")
+
+
+def left_out(dropped: int) -> Notice:
+    return Notice(f"The context is full, so the oldest {dropped} messages are left out of the prompt.")
+
+
 Report = Callable[[Progress | Notice], None]  # may raise, to abandon the work
 
 
@@ -33,7 +40,10 @@ def ignore(event: Progress | Notice) -> None:
 
 @dataclass(frozen=True)
 class Piece:
-    """More of the reply. It may end inside a character, so each consumer owns a `Utf8Stream`."""
+    """More of the reply. It may end inside a character, so each consumer owns a `Utf8Stream`.
+
+    A character that the last piece leaves unfinished is no part of the reply.
+    """
 
     data: bytes
 
@@ -51,6 +61,7 @@ class Finished:
     reply_tokens: int
     prompt_tps: float
     generate_tps: float
+    incomplete: bool = False  # it ended before its grammar or schema was satisfied
 
 
 Event = Progress | Piece | Finished

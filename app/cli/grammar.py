@@ -1,0 +1,43 @@
+"""llmchat grammar: check a grammar, and a text against it."""
+
+import argparse
+import sys
+from typing import Any
+
+from llmchat.core.errors import LlmchatError, PlacedError
+from llmchat.core.text import one_line, printable, read_stream, read_text
+
+_AROUND = 35  # characters of a long line, on each side of the place
+
+
+def add_parsers(subparsers: Any) -> None:
+    about = "check a grammar, and a text against it"
+    parser = subparsers.add_parser("grammar", help=about, description=f"{about.capitalize()}.")
+    parser.add_argument("grammar", metavar="GRAMMAR_FILE", help="GBNF, or a JSON Schema if its name ends in .json")
+    parser.add_argument("text", metavar="TEXT_FILE", nargs="?", help="must match as a whole; - is standard input")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from llmchat.core.grammar.matcher import check_text
+    from llmchat.core.grammar.source import load_gbnf, load_schema
+
+    try:
+        grammar = load_schema(args.grammar) if args.grammar.lower().endswith(".json") else load_gbnf(args.grammar)
+        if args.text is None:
+            print(f"{grammar.name} is a valid grammar.")
+            return
+        name = "Standard input" if args.text == "-" else one_line(args.text)
+        check_text(grammar, read_stream(sys.stdin.buffer, name) if args.text == "-" else read_text(args.text), name)
+        print(f"{name} follows {grammar.name}.")
+    except PlacedError as error:
+        raise LlmchatError(f"{error}\n{_excerpt(error)}") from None
+
+
+def _excerpt(error: PlacedError) -> str:
+    """The line, with a caret under the place, also after tabs and wide characters."""
+    from rich.cells import cell_len
+
+    line, at = error.source_line.replace("\t", " "), error.column - 1
+    before = printable(line[max(0, at - _AROUND) : at])
+    return f"  {before}{printable(line[at : at + _AROUND])}\n  {' ' * cell_len(before)}^"

@@ -1,0 +1,124 @@
+"""The whole command line: its options, its commands and its help."""
+
+import argparse
+import difflib
+import importlib.util
+import sys
+from functools import partial
+from typing import Any
+
+from llmchat.cli.arguments import Parser, add_options, read_options
+from llmchat.core.errors import LlmchatError, UsageError
+from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.text import check_text
+
+NEWEST = 0  # --resume without an id
+
+_COMMAND_MODULES = ("history", "models", "tokenize", "grammar", "bench", "perplexity", "completion")
+_ONLY_GENERATE = ("raw", "suffix", "save", "json")
+_REPLY = ("max_tokens", "seed", "stop", "grammar", "json_schema", "no_speculate")
+_USAGE = """\
+llmchat [options]                    open the full-screen app
+       llmchat --generate PROMPT [options]  print one reply
+       llmchat COMMAND ...                  see llmchat COMMAND --help"""
+_EXAMPLES = """\
+examples:
+  llmchat -m ~/models/qwen3-4b-q4_k_m.gguf
+  git diff | llmchat --generate "Write a commit message" --temp 0
+  llmchat export --as html -o chat.html"""
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    """The result's `run` carries it out."""
+    generating = any(word.partition("=")[0] == "--generate" for word in argv) and argv[0].startswith("-")
+    parser = build_parser(commands=not generating)
+    args, unknown = parser.parse_known_args(argv)
+    for word in unknown:
+        raise UsageError(_unknown(word, args.commands[args.command] if args.command else parser))
+    if args.command and argv[0] != args.command:
+        raise UsageError(f"Put the options after the command: llmchat {args.command} ...")
+    return args
+
+
+def build_parser(commands: bool = True) -> Parser:
+    """Without commands, a bare word is the prompt, so that options may stand between --generate and it."""
+    layout = partial(argparse.RawDescriptionHelpFormatter, max_help_position=32)
+    parser = Parser(
+        "llmchat",
+        _USAGE,
+        "Chat with a language model on your own CPU.",
+        _EXAMPLES,
+        formatter_class=layout,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=_chat, command=None, prompt=None, parser=parser)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    if commands:
+        subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", prog="llmchat")
+        for name in _COMMAND_MODULES:
+            if importlib.util.find_spec(f"llmchat.cli.{name}"):  # TEMPORARY
+                importlib.import_module(f"llmchat.cli.{name}").add_parsers(subparsers)
+        parser.set_defaults(commands=subparsers.choices)
+    else:
+        parser.add_argument("prompt", nargs="?", help=argparse.SUPPRESS)
+
+    add = parser.add_argument_group("conversation").add_argument
+    add("-s", "--system", metavar="TEXT", help="the system prompt")
+    add("-f", "--file", metavar="FILE", action="append", default=[], help="attach a text file; repeatable")
+    add("--resume", metavar="ID", nargs="?", const=NEWEST, type=_id, help="go on with that conversation, or the newest")
+
+    add = parser.add_argument_group("one reply on stdout").add_argument
+    add("--generate", metavar="PROMPT", nargs="?", const="", help="answer piped input, then PROMPT, and exit")
+    add("--raw", action="store_const", const=True, help="continue the text as it is, without a chat format")
+    add("--suffix", metavar="TEXT", help="fill in the middle, between PROMPT and this text")
+    add("--save", action="store_const", const=True, help="keep the exchange as a new conversation")
+    add("--json", action="store_const", const=True, help="print one object, with token ids, seed and speeds")
+
+    add_options(parser.add_argument_group("model"), ModelOptions)
+    add_options(parser.add_argument_group("reply"), ReplyOptions, _REPLY)
+    sampling = parser.add_argument_group("sampling", "A model's own recommended settings replace these defaults.")
+    add_options(sampling, ReplyOptions, [name for name in ReplyOptions.table() if name not in _REPLY])
+    return parser
+
+
+def _chat(args: argparse.Namespace) -> None:
+    model, reply = read_options(args, ModelOptions), read_options(args, ReplyOptions)
+    for name in ("generate", "prompt", "system", "suffix"):
+        check_text(getattr(args, name) or "", "The prompt" if name in ("generate", "prompt") else f"--{name}")
+    if args.generate is not None:
+        from llmchat.cli import generate
+
+        generate.run(args, model, reply)
+        return
+    for name in _ONLY_GENERATE:
+        if getattr(args, name) is not None:
+            raise UsageError(f"--{name} goes with --generate.")
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise LlmchatError('The app needs a terminal. In a pipe or a script, use --generate "PROMPT".')
+    from llmchat.tui import app
+
+    app.run(model, reply, system=args.system, files=args.file, resume=args.resume)
+
+
+def _id(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an id from `llmchat list`")
+    return int(text)
+
+
+def _unknown(word: str, parser: argparse.ArgumentParser) -> str:
+    if not word.startswith("-"):
+        return f"{word!r} is one argument too many. Put text with spaces in quotes."
+    flag = word.partition("=")[0]
+    flags = [known for known in parser._option_string_actions if "_" not in known]
+    return f"There is no option {flag!r}; the nearest is {difflib.get_close_matches(flag, flags, 1, 0)[0]}."
+
+
+class _Version(argparse.Action):
+    """Looked up only when asked for, because importing the package metadata is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"llmchat {version('llmchat')}")
+        parser.exit()

@@ -1,0 +1,1 @@
+"""GBNF grammars and JSON Schemas, as masks over a vocabulary."""

@@ -1,0 +1,71 @@
+"""From --grammar or --json-schema to a checked grammar, with no model needed."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from llmchat.core.errors import LlmchatError, PlacedError
+from llmchat.core.grammar import gbnf, lark
+from llmchat.core.options import ReplyOptions
+from llmchat.core.text import one_line, read_text
+
+MAX_BYTES = 2**20
+
+# Left free, a small model can fill its whole reply with spaces between two values.
+_WHITESPACE = {"whitespace_pattern": r"[ \t]{1,2}|\n[ \t]{0,40}"}
+
+
+@dataclass(frozen=True)
+class Grammar:
+    name: str
+    lark: Callable[[lark.Vocabulary | None], str]  # without a vocabulary, a token in the grammar matches no text
+
+
+def load_grammar(options: ReplyOptions) -> Grammar | None:
+    if options.grammar:
+        return load_gbnf(options.grammar)
+    return load_schema(options.json_schema) if options.json_schema else None
+
+
+def load_gbnf(path: str) -> Grammar:
+    return from_gbnf(read_text(path, MAX_BYTES), one_line(path))
+
+
+def from_gbnf(text: str, name: str) -> Grammar:
+    rules = gbnf.parse(text, name)
+    return _checked(Grammar(name, lambda vocabulary: lark.write(rules, vocabulary, text, name)))
+
+
+def load_schema(given: str) -> Grammar:
+    text = "start: %json " + json.dumps(read_schema(given) | {"x-guidance": _WHITESPACE})
+    return _checked(Grammar(_schema_name(given), lambda _: text))
+
+
+def read_schema(given: str) -> dict[str, Any]:
+    """`given` is a file's path, or the JSON itself."""
+    name, text = _schema_name(given), given if _inline(given) else read_text(given, MAX_BYTES)
+    try:
+        schema = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise PlacedError(name, text, error.pos, f"this is not JSON ({error.msg.removesuffix(' at')})") from None
+    except (RecursionError, ValueError):
+        raise LlmchatError(f"{name} nests too deeply, or has a number that is too long.") from None
+    if not isinstance(schema, dict):
+        raise LlmchatError(f'{name} is not a JSON Schema, which is an object such as {{"type": "string"}}.')
+    return schema
+
+
+def _inline(given: str) -> bool:
+    return given.lstrip().startswith("{")
+
+
+def _schema_name(given: str) -> str:
+    return "--json-schema" if _inline(given) else one_line(given)
+
+
+def _checked(grammar: Grammar) -> Grammar:
+    from llmchat.core.grammar.matcher import check_start  # llguidance is slow to import
+
+    check_start(grammar)
+    return grammar

@@ -1,0 +1,1 @@
+"""Logits in, one token out, with llama.cpp's names and meanings."""

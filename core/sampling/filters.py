@@ -1,0 +1,96 @@
+"""The steps that narrow a choice. Each takes finite logits, and returns the indices of those that stay."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+Scores = NDArray[np.floating]
+Indices = NDArray[np.intp]
+
+_LANES = 1024
+
+
+def softmax(scores: Scores, temp: float = 1.0) -> NDArray[np.float64]:
+    weights: NDArray[np.float64] = np.subtract(scores, scores.max(), dtype=np.float64)
+    if temp != 1:
+        weights /= max(temp, 1e-100)  # which is as good as greedy, and cannot overflow
+    np.exp(weights, out=weights)
+    weights /= weights.sum()
+    return weights
+
+
+def entropy(probabilities: Scores) -> float:
+    possible = probabilities[probabilities > 0]
+    return float(-(possible * np.log(possible)).sum())
+
+
+def top_k(scores: Scores, k: int) -> Indices:
+    """Likeliest first; of equals, the lowest index. This one also takes, and drops, minus infinity."""
+    floor = np.finfo(scores.dtype).min
+    if 4 * k <= _LANES <= len(scores):
+        # The k-th best of some maxima is a floor for the best k, and several times quicker to find than they are.
+        maxima = scores[: len(scores) // _LANES * _LANES].reshape(-1, _LANES).max(axis=0)
+        floor = max(floor, np.partition(maxima, -k)[-k])
+    elif k < len(scores):
+        floor = max(floor, np.partition(scores, -k)[-k])
+    near = np.flatnonzero(scores >= floor)
+    return near[np.argsort(-scores[near], kind="stable")[:k]]
+
+
+def top_p(scores: Scores, p: float) -> Indices:
+    """The fewest likeliest tokens whose probabilities reach p."""
+    probabilities, k = softmax(scores), 256
+    while True:  # they are usually few, and sorting a whole vocabulary is slow
+        order = top_k(scores, k)
+        last = np.searchsorted(np.cumsum(probabilities[order]), p)
+        if last < k:
+            return order[: last + 1]
+        k *= 8
+
+
+def min_p(scores: Scores, p: float) -> Indices:
+    return np.flatnonzero(scores >= scores.max() + math.log(p))
+
+
+def typical(scores: Scores, p: float) -> Indices:
+    """The tokens whose surprise is nearest to the entropy, until their probabilities pass p."""
+    probabilities = softmax(scores)
+    with np.errstate(divide="ignore"):
+        order = np.argsort(np.abs(np.log(probabilities) + entropy(probabilities)), kind="stable")
+    return order[: np.searchsorted(np.cumsum(probabilities[order]), p, side="right") + 1]
+
+
+def tail_free(scores: Scores, z: float) -> Indices:
+    """Cut where the sorted probabilities have done a share z of their bending."""
+    order = top_k(scores, len(scores))
+    if len(order) <= 2:
+        return order
+    bends = np.abs(np.diff(softmax(scores[order]), 2))
+    shares = bends / bends.sum() if bends.sum() > 1e-6 else np.full(len(bends), 1 / len(bends))
+    past = np.flatnonzero(np.cumsum(shares)[1:] > z)
+    return order[: past[0] + 1] if len(past) else order
+
+
+def dynamic_temperature(scores: Scores, temp: float, spread: float, exponent: float) -> float:
+    """From temp - spread when the model is sure, to temp + spread when every token is as likely as the next."""
+    if len(scores) == 1:
+        return temp
+    low = max(0.0, temp - spread)
+    return low + (temp + spread - low) * math.pow(entropy(softmax(scores)) / math.log(len(scores)), exponent)
+
+
+def mirostat_1(scores: Scores, mu: float, vocabulary: int) -> Indices:
+    """Fit Zipf's law to the first hundred tokens, and keep as many as give a surprise of mu bits under it."""
+    best = scores[top_k(scores, 100)].astype(np.float64)
+    steps = np.diff(np.log(np.arange(1, len(best) + 1)))
+    with np.errstate(all="ignore"):  # a flat or one-token distribution has no such fit
+        slope = steps @ -np.diff(best) / (steps @ steps)
+        k = ((slope - 1) * np.exp2(mu) / (1 - vocabulary ** (1 - slope))) ** (1 / slope)
+    return top_k(scores, int(min(k, len(scores))) if k >= 1 else 1)
+
+
+def mirostat_2(scores: Scores, mu: float) -> Indices:
+    """The tokens whose surprise is at most mu bits, or else the likeliest."""
+    probabilities = softmax(scores)
+    return np.flatnonzero(probabilities >= min(2 ** -max(mu, 0), probabilities.max()))

@@ -1,0 +1,21 @@
+"""End a reply before a stop string, without ever showing a part of it."""
+
+from collections.abc import Iterable
+
+
+class Stops:
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._stops = [text.encode() for text in texts if text]
+        self.held = b""  # what may yet turn out to begin one; it belongs to the reply if none comes
+        self.found = False
+
+    def feed(self, data: bytes) -> bytes:
+        """The bytes that are now sure to be in the reply."""
+        data = self.held + data
+        if starts := [start for stop in self._stops if (start := data.find(stop)) >= 0]:
+            self.held, self.found = b"", True
+            return data[: min(starts)]
+        doubtful = (at for at in range(len(data)) if any(stop.startswith(data[at:]) for stop in self._stops))
+        sure = next(doubtful, len(data))
+        self.held = data[sure:]
+        return data[:sure]
