@@ -114,7 +114,7 @@ PARTS = [
 def test_random_text_streams_to_the_same_lines_and_loses_no_letter(seed):
     rng = random.Random(seed)
     for _ in range(20):
-        text = "".join(rng.choices(PARTS, k=rng.randrange(1, 40))).rstrip(" \t")
+        text = "".join(rng.choices(PARTS, k=rng.randrange(1, 40))) + "z"
         width = rng.choice([24, 41, 80])
         whole = [plain(line) for line in Markdown(width, DARK).lines(text)]
         assert max(map(cell_len, whole), default=0) <= width, text

@@ -18,6 +18,7 @@ CUT = {
     "cancelled": "stopped",
     "length": "incomplete: reached max-tokens",
     "context": "incomplete: the context is full",
+    "stop": "incomplete: a stop string came before the grammar's end",
 }
 
 _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)|((?:(?!```).)*?)^</think>$\s*", re.DOTALL | re.MULTILINE)
@@ -120,9 +121,10 @@ class MessageLines:
         palette = self.look.palette
         facts = [f"{reply.reply_tokens:,} token{'s' * (reply.reply_tokens != 1)}"] * (reply.reply_tokens > 0)
         facts += [f"{reply.generate_tps:.1f} tok/s"] * (reply.generate_tps > 0)
-        facts += ["ended at a stop string"] * (reply.stop_reason == "stop")
+        whole = reply.stop_reason == "stop" and not reply.options.keys() & {"grammar", "json_schema"}
+        facts += ["ended at a stop string"] * whole
         facts += [f"seed {reply.seed}"] * (self.look.raw and reply.seed is not None)
         line = [Segment(" · ".join(facts), palette.muted)]
-        if reply.stop_reason in CUT:
+        if reply.stop_reason in CUT and not whole:
             line += [Segment(" · " * bool(facts), palette.muted), Segment(CUT[reply.stop_reason], palette.code)]
         return line

@@ -1,0 +1,128 @@
+"""The full-screen app: starting it, and every way out of it."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import BindingType
+from textual.screen import Screen
+
+from llmchat.core.errors import LlmchatError, UsageError
+from llmchat.core.history.conversation import Setup
+from llmchat.core.history.store import Store
+from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.settings import load_settings, settings_path
+from llmchat.core.text import attach
+from llmchat.tui.actions import setup
+from llmchat.tui.chat import Chat, Draft
+from llmchat.tui.host import Opener, open_model
+from llmchat.tui.render.palette import PALETTES
+from llmchat.tui.screens.main import Main
+from llmchat.tui.session import Session
+
+
+class ChatApp(App[None]):
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = []
+
+    def __init__(
+        self,
+        store: Store,
+        given: Setup,
+        *,
+        files: Sequence[str] = (),
+        resume: int | None = None,
+        opener: Opener = open_model,
+    ) -> None:
+        """`given` holds only what was on the command line. `resume` 0 is the newest conversation."""
+        plain = bool(os.environ.get("NO_COLOR"))
+        if not plain:
+            os.environ.pop("NO_COLOR", None)  # an empty one does not count, but Textual would count it
+        super().__init__(ansi_color=plain)
+        settings = load_settings()
+        if settings.theme not in (None, "dark", "light"):
+            raise LlmchatError(f"{settings_path()}: theme takes dark or light, not {settings.theme!r}.")
+        for palette in PALETTES.values():
+            self.register_theme(palette.theme())
+        self.theme = "plain" if plain else settings.theme or store.preferences().get("theme") or _terminal_theme()
+        self.animation_level = "none"
+
+        conversation = None if resume is None else store.conversation(resume or None).id
+        kept = Setup(system=settings.system) if conversation is None else store.setup(conversation)
+        model = settings.choose_model(given.model, kept.model)
+        system = kept.system if given.system is None else given.system
+        chat = Chat(store, kept, conversation)
+        chat.configure(Setup(model, system, given.options.over(kept.options)))
+        new_files = [file for file in Draft.parse(attach("", files)).files if file not in chat.draft.files]
+        chat.draft = replace(chat.draft, files=(*chat.draft.files, *new_files))
+        defaults = replace(given, system=settings.system if given.system is None else given.system)
+        self.session = Session(chat, defaults, settings, opener, self._post, lambda: self.main.redraw())
+        self.main = Main(self.session)
+        self._asked_for = model.model in (given.model.model, settings.model.model)
+        self._kept = kept if conversation is not None and kept.model.model and kept.model != model else None
+
+    def get_default_screen(self) -> Screen[None]:
+        return self.main
+
+    def _post(self, work: Callable[[], object]) -> None:
+        def run() -> None:
+            self.main.take_draft()
+            try:
+                work()
+            except LlmchatError as error:
+                self.session.complain(str(error))
+
+        with suppress(RuntimeError):  # the loop has ended
+            self.main.call_later(run)
+
+    def on_mount(self) -> None:
+        self.session.load(download=self._asked_for, before=self._kept)
+        if not self.is_headless and os.name == "posix":
+            for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, partial(self._signalled, number))
+
+    def on_ready(self) -> None:
+        """After the first paint, so that the worker's imports do not hold it up."""
+        self.session.worker.start()
+        self.main.redraw()
+        if self.session.host.empty:
+            setup.model(self.main, "")
+
+    def _signalled(self, number: int) -> None:
+        with suppress(LlmchatError):
+            self.save()  # first, because the terminal may be gone, and leaving it may then fail
+        self.exit(return_code=128 + number)
+
+    def save(self) -> None:
+        self.main.take_draft()
+        self.session.leave()
+
+
+def _terminal_theme() -> str:
+    """Some terminals tell their background's colour number in COLORFGBG."""
+    return "light" if os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15") else "dark"
+
+
+def run(
+    model: ModelOptions, reply: ReplyOptions, *, system: str | None, files: Sequence[str], resume: int | None
+) -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("The app needs a terminal. In a pipe or a script, use --generate.")
+    with Store.open() as store:
+        app = ChatApp(store, Setup(model, system, reply), files=files, resume=resume)
+        try:
+            app.run()
+        finally:
+            app.session.close()
+    if app.return_code:
+        sys.exit(app.return_code)
+    if problem := app.session.host.never_loaded:
+        raise LlmchatError(problem)

@@ -1,0 +1,243 @@
+"""The main screen: it draws the session, and turns keys into commands."""
+
+import asyncio
+import difflib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+from textual import events, on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.screen import Screen
+from textual.widget import Widget
+
+from llmchat.core.errors import LlmchatError
+from llmchat.core.history.conversation import Node
+from llmchat.tui import clipboard, commands
+from llmchat.tui.actions import chats, messages
+from llmchat.tui.chat import Draft
+from llmchat.tui.commands import COMMANDS, NAMED, Command, Place
+from llmchat.tui.render import status
+from llmchat.tui.render.wrap import Line
+from llmchat.tui.session import Session
+from llmchat.tui.widgets.completions import Completion, Completions
+from llmchat.tui.widgets.composer import Composer, typed
+from llmchat.tui.widgets.lines import Lines
+from llmchat.tui.widgets.sidebar import Sidebar
+from llmchat.tui.widgets.transcript import Transcript
+
+PAUSE = 0.3  # seconds without a key, after which the draft is read; also how soon it is saved
+ROOMY = 120  # from this width on, the sidebar stays open beside a conversation
+
+# These come before a widget's own keys. The composer's go through `Composer`, which keeps them in order with typing.
+_KEYS = {key for command in COMMANDS for key in f"{command.keys} {command.reading} {command.chats}".split()}
+
+
+class Main(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding(key, f"key({key!r})", priority=True) for key in sorted(_KEYS)]
+    AUTO_FOCUS = "Composer"
+    ALLOW_SELECT = False
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.transcript = Transcript(self._welcome, self._draw_bars, self._clicked, partial(self.copy, what="the text"))
+        self.composer = Composer(self._composer_key)
+        self.sidebar = Sidebar(session.store, lambda *hit: self.attempt(partial(chats.go_to, self, *hit)))
+        self.recalled: list[str] = []
+        self.recalling = 0
+        self.interrupted = float("-inf")  # when Ctrl+C was last pressed with nothing to stop
+        self._completions = Completions(self._complete)
+        self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}
+        self._shown = ""  # the composer's text when it last agreed with the draft
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    def compose(self) -> ComposeResult:
+        yield self._bars["title"]
+        with Horizontal():
+            yield self.sidebar
+            with Vertical():
+                yield self.transcript
+                with Vertical(id="desk"):
+                    yield from (self._bars["notes"], self._completions, self.composer)
+                    yield from (self._bars["status"], self._bars["footer"])
+
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
+
+    @property
+    def place(self) -> Place:
+        return (
+            "reading"
+            if self.focused is self.transcript
+            else "chats"
+            if self.focused is self.sidebar.field
+            else "writing"
+        )
+
+    @property
+    def first(self) -> int:
+        """The branch's first message in the transcript."""
+        return int(bool(self.session.chat.setup.system))
+
+    # Commands
+
+    def attempt(self, work: Callable[[], object]) -> None:
+        self.take_draft()
+        try:
+            work()
+        except LlmchatError as error:
+            self.session.complain(str(error))
+        self.redraw()
+
+    def run(self, command: Command, argument: str = "") -> None:
+        if not command.available(self):
+            return self.session.complain(f"/{command.name} needs the built-in engine: it is {commands.UNAVAILABLE}.")
+        self.session.notice = ""
+        self.attempt(lambda: command.run(self, argument))
+
+    def run_typed(self, name: str, argument: str) -> None:
+        """A command that fails stays in the composer, to be put right."""
+        if name not in NAMED:
+            nearest = difflib.get_close_matches(name, NAMED, n=1, cutoff=0)[0]
+            raise LlmchatError(f"There is no /{name}; the nearest is /{nearest}. To send it as text, write //{name}.")
+        chat, text = self.session.chat, self.session.chat.draft.text
+        chat.draft = replace(chat.draft, text="")
+        self.redraw()
+        self.run(NAMED[name], argument.strip())
+        if self.session.notice and self.session.failed and argument and not chat.draft.text:
+            chat.draft = replace(chat.draft, text=text)
+
+    def open(self, dialog: Screen[Any], chosen: Callable[[Any], object]) -> None:
+        self.app.push_screen(dialog, lambda result: None if result is None else self.attempt(lambda: chosen(result)))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action != "key":
+            return True
+        command = commands.for_key(self, key := str(parameters[0]))
+        return command is not None and (self.place != "writing" or key in command.keys.split())
+
+    def action_key(self, key: str) -> None:
+        if command := commands.for_key(self, key):
+            self.run(command, key if key.isdigit() else "")
+
+    def _composer_key(self, key: str) -> bool:
+        self.take_draft()
+        if self._completions.handle(key):
+            return True
+        command = commands.for_key(self, key)
+        if command and key in command.writing.split():
+            self.run(command)
+            return True
+        return False
+
+    def _clicked(self, index: int, symbol: str) -> None:
+        if symbol in "‹›":
+            self.attempt(lambda: messages.switch(self, "", 1 if symbol == "›" else -1, index - self.first))
+        else:
+            self.transcript.fold(index)
+
+    def copy(self, text: str, what: str) -> None:
+        clipboard.copy(self.app, text)
+        self.session.say(f"Copied {what}: {len(text):,} characters.")
+
+    def focus_on(self, widget: Widget) -> None:
+        self.set_focus(widget, scroll_visible=False)
+        self.on_descendant_focus()
+
+    def on_descendant_focus(self) -> None:
+        if self.focused and self.place != "reading":
+            self.transcript.selected = None
+        if self.focused and self.place != "chats" and self.size.width < ROOMY:
+            self.sidebar.display = False
+        self.redraw()
+
+    def write(self) -> None:
+        """Back to the composer and the end of the conversation."""
+        self.recalled, self.recalling, self.session.chat.unsent = [], 0, ""
+        self.focus_on(self.composer)
+        self.transcript.follow()
+        self.sidebar.show(self.session.chat.saved_id)
+
+    # The draft
+
+    @on(Composer.Changed)
+    def take_draft(self) -> None:
+        chat, text = self.session.chat, self.composer.text
+        if text != self._shown:
+            self._shown, chat.draft = text, replace(chat.draft, text=text)
+            if self.session.notice and not self.session.host.loading:
+                self.session.say("")
+            self._draft_changed()
+
+    def _draft_changed(self) -> None:
+        self._completions.offer(self._offers(self.session.chat.draft))
+        if timer := self._timers.pop("read", None):
+            timer.cancel()
+        self._soon("read", self.session.prepare)
+        self._soon("save", lambda: self.session.chat.save_draft())
+        self._draw_bars()
+
+    def _soon(self, name: str, work: Callable[[], object]) -> None:
+        def due() -> None:
+            self._timers.pop(name, None)
+            self.session.post(work)
+
+        if name not in self._timers:
+            self._timers[name] = asyncio.get_running_loop().call_later(PAUSE, due)
+
+    def _offers(self, draft: Draft) -> list[Completion]:
+        name, argument = draft.command or (None, "")
+        if name is None:
+            return []
+        if " " in draft.text:
+            complete = NAMED[name].complete if name in NAMED else None
+            found = complete(self, argument) if complete and (argument or name not in ("model", "export")) else []
+            return [Completion(f"/{name} {each}", each) for each in found if each != argument]
+        return [
+            Completion(f"/{c.name}" + " " * bool(c.argument), f"/{c.name} {c.argument}", c.help, runs=True)
+            if c.available(self)
+            else Completion(f"/{c.name}", f"/{c.name}", commands.UNAVAILABLE, runs=True)
+            for c in sorted(NAMED.values(), key=lambda command: command.name != name)
+            if c.name.startswith(name)
+        ]
+
+    def _complete(self, text: str) -> None:
+        self.composer.set_text(text)
+        self.take_draft()
+
+    # Drawing
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.redraw()
+
+    def redraw(self) -> None:
+        if not self.composer.is_mounted:
+            return
+        chat = self.session.chat
+        if chat.draft.text != self._shown:
+            self._shown = typed(chat.draft.text)
+            self.composer.set_text(self._shown)
+            chat.draft = replace(chat.draft, text=self._shown)
+            self._draft_changed()
+        title = "" if chat.editing is None else "Editing: Enter makes a new branch"
+        if (self.composer.border_title or "") != title:
+            self.composer.border_title = title
+        system = [Node(0, None, "system", chat.setup.system, 0, True, None)] if chat.setup.system else []
+        dropped = range(self.first, self.first + chat.dropped)
+        self.transcript.update(system + chat.branch, dropped, growing=self.session.replies.live is not None)
+        self._draw_bars()
+
+    def _draw_bars(self) -> None:
+        session, palette, bars = self.session, self.transcript.palette, self._bars
+        width = bars["status"].size.width or self.size.width
+        bars["title"].show([status.title(session, self.size.width, palette, self.transcript.raw)])
+        bars["notes"].show_all(status.notes(session, width, palette))
+        bars["status"].show([status.status(session, width, palette)])
+        bars["footer"].show([status.footer(commands.hints(self), width, palette)])
+
+    def _welcome(self) -> list[Line]:
+        return status.welcome(self.transcript.palette, self.session.chat.setup.model.server)

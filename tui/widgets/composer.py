@@ -1,0 +1,51 @@
+"""The box that a message is written in."""
+
+from collections.abc import Callable
+
+from textual import events
+from textual.widgets import TextArea
+
+from llmchat.core.text import printable
+
+
+def typed(text: str) -> str:
+    """Terminals paste line ends as CR."""
+    return printable(text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+class Editor(TextArea):
+    """Several lines of input that do not blink, so that the app idles, and take no control characters."""
+
+    def __init__(self, text: str = "", placeholder: str = "") -> None:
+        super().__init__(typed(text), placeholder=placeholder, highlight_cursor_line=False)
+        self.cursor_blink = self.match_cursor_bracket = False
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.text = typed(event.text)  # Textual goes on to the handler of the base class
+        event.stop()
+
+    def set_text(self, text: str) -> None:
+        """As one edit, which can be undone."""
+        self.history.checkpoint()
+        self.replace(typed(text), (0, 0), self.document.end, maintain_selection_offset=False)
+        self.history.checkpoint()
+
+
+class Composer(Editor):
+    def __init__(self, handle: Callable[[str], bool]) -> None:
+        """`handle` sees each key first and in order, so that Enter sends exactly what was typed before it."""
+        super().__init__(placeholder="Write a message, or / for commands")
+        self._handle = handle
+
+    async def _on_key(self, event: events.Key) -> None:
+        if self._handle(event.key):
+            event.stop()
+            event.prevent_default()
+
+    @property
+    def at_top(self) -> bool:
+        return self.navigator.is_first_wrapped_line(self.cursor_location)
+
+    @property
+    def at_bottom(self) -> bool:
+        return self.navigator.is_last_wrapped_line(self.cursor_location)

@@ -1,0 +1,59 @@
+"""A widget that shows ready-made lines, and repaints only those that changed."""
+
+from rich.segment import Segment
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from llmchat.tui.render.palette import PALETTES, Palette
+from llmchat.tui.render.wrap import Line, styled
+
+
+class Lines(Widget):
+    """It takes no border or padding: skipping Textual's box drawing is what makes a streamed token cheap."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self.lines: list[Line] = []
+        self._strips: dict[tuple[Segment, ...], Strip] = {}
+
+    @property
+    def palette(self) -> Palette:
+        return PALETTES[self.app.theme]
+
+    def show(self, lines: list[Line]) -> None:
+        old, self.lines = self.lines, lines
+        if len(old) != len(lines):
+            self.refresh()
+        else:
+            changed = [y for y, pair in enumerate(zip(old, lines, strict=True)) if pair[0] != pair[1]]
+            if changed:
+                self.refresh(Region(0, changed[0], self.size.width, changed[-1] - changed[0] + 1))
+        if len(self._strips) > 8 * len(lines):
+            self._strips.clear()
+
+    def show_all(self, lines: list[Line]) -> None:
+        """Also take the height of the lines."""
+        if self.styles.height is None or self.styles.height.value != len(lines):
+            self.styles.height = len(lines)
+        self.show(lines)
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._strips.clear()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        return [self.render_line(y).crop(crop.x, crop.right) for y in crop.line_range]
+
+    def render_line(self, y: int) -> Strip:
+        width, page = self.size.width, self.palette.page
+        if y >= len(self.lines):
+            return Strip.blank(width, page)
+        line = self.lines[y]
+        strip = self._strips.get(tuple(line))
+        if strip is None or strip.cell_length != width:
+            segments = Segment.adjust_line_length(styled(line, page), width, page)
+            strip = self._strips[tuple(line)] = Strip(Segment.simplify(segments), width)
+        return strip

@@ -1,0 +1,186 @@
+"""The conversation. Only the messages in view are laid out, so its length costs nothing."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from rich.segment import Segment
+from textual import events
+
+from llmchat.core.history.conversation import Node
+from llmchat.tui.render.message import Look, MessageLines
+from llmchat.tui.render.pointer import Point, marked, symbol_at
+from llmchat.tui.render.wrap import Line, filled, width_of
+from llmchat.tui.widgets.lines import Lines
+
+WIDEST = 104  # longer lines are hard to read
+GUTTER = 2
+
+Place = tuple[int, int]  # a message, and a line of it
+
+
+class Transcript(Lines, can_focus=True):
+    FOCUS_ON_CLICK = False  # a click that only raises the window must not turn typing into commands
+
+    def __init__(
+        self,
+        welcome: Callable[[], list[Line]],
+        moved: Callable[[], object],
+        clicked: Callable[[int, str], object],
+        copy: Callable[[str], object],
+    ) -> None:
+        """`clicked` gets a message and the symbol that was clicked in it; `copy`, the text that was dragged over."""
+        super().__init__()
+        self.nodes: list[Node] = []  # the system prompt, if there is one, and the branch
+        self.selected: int | None = None
+        self.raw = False
+        self.unfolded: set[int] = set()
+        self.places: list[Place] = []  # of each row in view
+        self._welcome, self._moved, self._clicked, self._copy = welcome, moved, clicked, copy
+        self._drag: tuple[Point, Point] | None = None
+        self._still: list[Line] = []  # the rows without the scroll mark; they do not move under a drag
+        self._dropped = range(0)
+        self._growing = False
+        self._top: Place | None = None  # None follows the end
+        self._drawn = lru_cache(maxsize=128)(lambda node_id, look: MessageLines(look))
+
+    @property
+    def following(self) -> bool:
+        return self._top is None
+
+    @property
+    def margin(self) -> int:
+        return max(self.size.width - WIDEST, 0) // 2
+
+    def update(self, nodes: list[Node], dropped: range, growing: bool) -> None:
+        self.nodes, self._dropped, self._growing = nodes, dropped, growing
+        if self.selected is not None:
+            self.selected = min(self.selected, len(nodes) - 1) if nodes else None
+        self.draw()
+
+    def follow(self) -> None:
+        self._move(None)
+
+    def go_to(self, index: int) -> None:
+        self._move((index, 0))
+
+    def scroll_lines(self, count: int) -> None:
+        if self.places:
+            self._move(self._walk(self.places[0], count))
+
+    def select(self, index: int | None) -> None:
+        """Bring it into view: all of it, or else its beginning."""
+        self.selected = index = None if index is None or not self.nodes else max(0, min(index, len(self.nodes) - 1))
+        if index is None or not self.places:
+            return self.draw()
+        last = (index, len(self._lines(index)) - 1)
+        self._move(min((index, 0), max(self.places[0], self._walk(last, 1 - self.size.height))))
+
+    def fold(self, index: int) -> None:
+        self.unfolded ^= {self.nodes[index].id}
+        self._move(min(self.places[0], (index, 0)) if self.places else None)
+
+    def _move(self, top: Place | None) -> None:
+        self._top = top
+        self.draw()
+        if self.selected is not None and self.places:
+            self.selected = max(self.places[0][0], min(self.selected, self.places[-1][0]))
+            self.draw()
+        self._moved()
+
+    def on_resize(self) -> None:
+        self.draw()
+        self._moved()
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if event.button == 1:
+            self._drag = ((event.y, event.x), (event.y, event.x))
+            self.capture_mouse()
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._drag:
+            self._drag = (self._drag[0], (event.y, event.x))
+            self.show(marked(self._still, *sorted(self._drag), self.margin + GUTTER, self.palette.marked)[0])
+
+    def on_mouse_up(self, event: events.MouseUp) -> None:
+        if self._drag:
+            (start, end), self._drag = sorted((self._drag[0], (event.y, event.x))), None
+            self.release_mouse()
+            if start != end:
+                if text := marked(self._still, start, end, self.margin + GUTTER, self.palette.marked)[1]:
+                    self._copy(text)
+            elif 0 <= event.y < len(self.places) and (symbol := symbol_at(self._still[event.y], event.x)):
+                self._clicked(self.places[event.y][0], symbol)
+            self.draw()
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        self.scroll_lines(-3)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        self.scroll_lines(3)
+
+    def draw(self) -> None:
+        height = self.size.height
+        if not height or self._drag:
+            return
+        self.places = self._rows(height) if self.nodes else []
+        lines = {index: self._lines(index) for index in {index for index, _ in self.places}}
+        rows = [self._decorated(lines[index][line], index, line) for index, line in self.places]
+        if all(node.role == "system" for node in self.nodes[:2]):
+            welcome = self._welcome()
+            left = Segment(" " * max((self.size.width - max(map(width_of, welcome))) // 2, 0))
+            rows += [[]] * ((height - len(rows) - len(welcome)) // 2) + [[left, *line] for line in welcome]
+        rows = (rows + [[]] * height)[:height]
+        self._still = list(rows)
+        if self._top is not None:
+            index, line = self.places[0]
+            y = int((index + line / len(lines[index])) / len(self.nodes) * (height - 1))
+            for row in (y, min(y + 1, height - 1)):
+                rows[row] = [
+                    *filled(rows[row], self.size.width - 1, self.palette.page),
+                    Segment("▐", self.palette.muted),
+                ]
+        self.show(rows)
+
+    def _rows(self, height: int) -> list[Place]:
+        if self._top is not None and self._top[0] < len(self.nodes):
+            places = self._from(self._walk(self._top, 0), height + 1)
+            if len(places) > height:
+                return places[:height]
+        self._top, last = None, len(self.nodes) - 1
+        return self._from(self._walk((last, len(self._lines(last)) - 1), 1 - height), height)
+
+    def _from(self, top: Place, count: int) -> list[Place]:
+        places: list[Place] = []
+        index, first = top
+        while index < len(self.nodes) and len(places) < count:
+            places += [(index, line) for line in range(first, len(self._lines(index)))[: count - len(places)]]
+            index, first = index + 1, 0
+        return places
+
+    def _walk(self, start: Place, count: int) -> Place:
+        index, line = start[0], min(start[1], len(self._lines(start[0])) - 1) + count
+        while line < 0 and index > 0:
+            index -= 1
+            line += len(self._lines(index))
+        while line >= len(self._lines(index)) and index < len(self.nodes) - 1:
+            line -= len(self._lines(index))
+            index += 1
+        return index, max(0, min(line, len(self._lines(index)) - 1))
+
+    def _lines(self, index: int) -> list[Line]:
+        node, width = self.nodes[index], max(min(self.size.width, WIDEST) - 2 * GUTTER, 16)
+        growing = self._growing and index == len(self.nodes) - 1
+        look = Look(width, self.palette, self.raw, node.id in self.unfolded, growing)
+        lines = [*self._drawn(node.id, look).lines(node), []]
+        if self._dropped and index == self._dropped[-1]:
+            text = f" ↑ {len(self._dropped):,} earlier messages no longer fit in the prompt "
+            lines += [[Segment(text.center(width, "┄")[:width], self.palette.accent)], []]
+        return lines
+
+    def _decorated(self, line: Line, index: int, number: int) -> Line:
+        palette, mark = self.palette, Segment(" " * GUTTER)
+        if index in self._dropped:
+            mark, line = Segment("┆ ", palette.muted), list(Segment.apply_style(line, post_style=palette.muted))
+        if index == self.selected and (line or number < len(self._lines(index)) - 1):
+            mark = Segment("▌ ", palette.primary)
+        return [Segment(" " * self.margin), mark, *line]
