@@ -6,7 +6,8 @@ from collections.abc import Sequence
 # GPT-2's spelling: a visible Latin-1 character stands for its own byte, and the other bytes count up from U+0100.
 _HIDDEN = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 ALPHABET = "".join(chr(0x100 + _HIDDEN.index(byte) if byte in _HIDDEN else byte) for byte in range(256))
-_BYTES = {ord(letter): byte for byte, letter in enumerate(ALPHABET)}
+_BYTES = {letter: byte for byte, letter in enumerate(ALPHABET)}
+_QUICK_BYTES = codecs.charmap_build("\0" + ALPHABET[1:])  # twice as fast, but has to begin with NUL
 
 
 def spell(data: bytes) -> str:
@@ -18,7 +19,7 @@ def unspell(tokens: Sequence[str]) -> list[bytes]:
     pieces = []
     for token in tokens:
         try:
-            pieces.append(codecs.charmap_encode(token, "strict", _BYTES)[0])
+            pieces.append(codecs.charmap_encode(token, "strict", _QUICK_BYTES)[0])
         except UnicodeEncodeError:
-            pieces.append(token.encode())
+            pieces.append(bytes(map(_BYTES.__getitem__, token)) if set(token) <= _BYTES.keys() else token.encode())
     return pieces

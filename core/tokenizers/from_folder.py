@@ -1,24 +1,17 @@
-"""What the files beside a Hugging Face tokenizer add: special tokens, flags, the chat template, the model's size."""
+"""What the files beside a Hugging Face tokenizer add: special tokens, flags and the chat template."""
 
 from pathlib import Path
 
 from llmchat.core.text import read_text
 from llmchat.core.tokenizers.from_json import Json, add_token
-from llmchat.core.tokenizers.vocabulary import NORMAL, USER_DEFINED, DamagedError, Vocabulary, expect, expect_list
+from llmchat.core.tokenizers.vocabulary import USER_DEFINED, DamagedError, Vocabulary, expect, expect_list
 from llmchat.core.weights.files import read_object
 
 TOKENIZER_NAMES = ("tokenizer.json", "tokenizer.model", "tekken.json", "tokenizer.bin")  # the best first
 
-_MAX_PADDING = 0.02  # of the model's rows; Qwen2.5 pads 0.3%. A larger gap means another model's tokenizer.
-
 
 def _optional(folder: Path, name: str) -> Json:
     return read_object(folder / name) if (folder / name).is_file() else {}
-
-
-def _model_setting(folder: Path, key: str) -> object:
-    config = _optional(folder, "config.json")
-    return config.get(key, expect(config.get("text_config") or {}, dict, "text_config").get(key))
 
 
 def folder_chat_settings(folder: Path) -> tuple[str | None, set[int]]:
@@ -32,10 +25,8 @@ def folder_chat_settings(folder: Path) -> tuple[str | None, set[int]]:
         named = expect_list(template, dict, "chat template")
         template = next((entry.get("template") for entry in named if entry.get("name") == "default"), None)
     ends = []
-    for ids in (
-        _model_setting(folder, "eos_token_id"),
-        _optional(folder, "generation_config.json").get("eos_token_id"),
-    ):
+    for name in ("config.json", "generation_config.json"):
+        ids = _optional(folder, name).get("eos_token_id")
         ends += [] if ids is None else expect_list(ids if isinstance(ids, list) else [ids], int, "eos_token_id")
     return expect(template or "", str, "chat template") or None, set(ends)
 
@@ -56,8 +47,6 @@ def add_folder_settings(vocabulary: Vocabulary, folder: Path, *, is_json: bool) 
     if isinstance(config.get("add_eos_token"), bool):
         vocabulary.add_eos = config["add_eos_token"]
 
-    if isinstance(size := _model_setting(folder, "vocab_size"), int):
-        _resize(vocabulary, size)
     vocabulary.chat_template, ends = folder_chat_settings(folder)
     vocabulary.end_ids = {token for token in ends if 0 <= token < len(vocabulary.tokens)}
 
@@ -75,12 +64,3 @@ def _add_tokens(vocabulary: Vocabulary, folder: Path, config: Json) -> None:
 def _token_id(vocabulary: Vocabulary, name: object, usual: int | None) -> int | None:
     name = name.get("content") if isinstance(name, dict) else name
     return vocabulary.tokens.index(name) if isinstance(name, str) and name in vocabulary.tokens else usual
-
-
-def _resize(vocabulary: Vocabulary, size: int) -> None:
-    """Models round their vocabulary up, and a text-only Gemma 3 has no row for its tokenizer's image token."""
-    if abs(size - len(vocabulary.tokens)) > max(64, len(vocabulary.tokens) * _MAX_PADDING):
-        return
-    vocabulary.pad(size)
-    if size > 0 and NORMAL not in vocabulary.kinds[size:]:
-        del vocabulary.tokens[size:], vocabulary.kinds[size:], (vocabulary.scores or [])[size:]

@@ -125,6 +125,8 @@ def read_bin(data: bytes) -> Vocabulary:
         return _llama3(pieces[: -len(_LLAMA3_SPECIAL)] if len(pieces) > _LLAMA3_NORMAL_TOKENS else pieces)
 
     tokens = [piece.decode(errors="replace").replace(" ", SPACE) for piece in pieces]
+    if pieces[3:259] == [chr(byte).encode() for byte in range(256)]:  # as llama2.c first wrote the byte tokens
+        tokens[3:259] = BYTE_NAMES
     kinds = [BYTE if name in BYTE_NAMES else NORMAL for name in tokens]
     vocabulary = Vocabulary(tokens, kinds, scores=scores, add_bos=True, add_space_prefix=True)
     vocabulary.bos, vocabulary.eos = (bos, eos) if long_header else (1, 2)

@@ -67,6 +67,9 @@ NFC = {"qwen2", "deepseek-r1-qwen"}
 # A file may use only these, so none can bring a pattern that takes for ever.
 KNOWN = {pattern for patterns in BY_NAME.values() for pattern in patterns}
 
+# The same matches, without starting again at each space of a run.
+QUICKER = {r"\s+$": r"(?<!\s)\s+$"}
+
 # Splits that one pattern can make, leaving nothing between its matches. tiktoken then does all the work.
 IN_ONE_PATTERN: dict[tuple[str, ...], str] = {
     **{(pattern,): pattern for pattern in (GPT2, LLAMA3, QWEN2, TEKKEN, GPT4O)},

@@ -1,0 +1,93 @@
+"""`llmchat tokenize`: the pieces and ids of a text, or the text of some ids."""
+
+import json
+import os
+import re
+import sys
+from argparse import ArgumentParser, Namespace, _SubParsersAction
+from itertools import cycle
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from llmchat.cli.arguments import add_options, read_options
+from llmchat.cli.status import Status
+from llmchat.core.errors import UsageError
+from llmchat.core.options import ModelOptions
+from llmchat.core.text import one_line, printable, read_stream
+
+if TYPE_CHECKING:
+    from llmchat.core.tokenizers.tokenizer import Tokenizer
+
+_STYLES = ("black on bright_cyan", "black on bright_yellow", "black on bright_green", "black on bright_magenta")
+
+
+def add_parsers(subparsers: "_SubParsersAction[ArgumentParser]") -> None:
+    help = "show the tokens of a text, or decode ids"
+    parser = subparsers.add_parser("tokenize", help=help, description=f"{help.capitalize()}.")
+    parser.set_defaults(run=_run)
+    parser.add_argument("text", metavar="TEXT", nargs="*", help="the text, or ids with --decode (default: piped input)")
+    add_options(parser, ModelOptions, ["model", "tokenizer"])
+    parser.add_argument("--decode", action="store_true", help="turn ids, separated by spaces or commas, into text")
+    parser.add_argument("--json", action="store_true", help="print a list of ids, or with --decode a string")
+
+
+def _run(args: Namespace) -> None:
+    if not args.text and sys.stdin.isatty():
+        raise UsageError("Give a text to tokenize, or pipe one in.")
+    text = " ".join(args.text) if args.text else read_stream(sys.stdin.buffer, "The piped input")
+    if args.decode:
+        ids = _parse_ids(text)
+        decoded = _tokenizer(args).decode(ids)
+        print(json.dumps(decoded) if args.json else printable(decoded) if sys.stdout.isatty() else decoded)
+        return
+    tokenizer = _tokenizer(args)
+    ids = tokenizer.encode(text)
+    if args.json:
+        print(json.dumps(ids))
+        return
+    labels = [_visible(tokenizer.label(token)) for token in ids]
+    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        _print_coloured(ids, labels)
+    else:
+        sys.stdout.writelines(f"{token:6} '{label}'\n" for token, label in zip(ids, labels, strict=True))
+
+
+def _tokenizer(args: Namespace) -> "Tokenizer":
+    from llmchat.core.catalog.names import DEFAULT_MODEL
+    from llmchat.core.catalog.resolve import locate
+    from llmchat.core.settings import load_settings
+    from llmchat.core.tokenizers.load import load_tokenizer
+
+    options = read_options(args, ModelOptions)
+    if not (options.tokenizer or options.model):
+        options = load_settings().choose_model(options)
+    if options.tokenizer:
+        return load_tokenizer(Path(os.path.expanduser(options.tokenizer)))
+    if options.server:
+        raise UsageError("The usual model runs on a server, which keeps its tokenizer. Name one with -m or -z.")
+    with Status() as report:
+        return load_tokenizer(locate(options.model or DEFAULT_MODEL, report))
+
+
+def _parse_ids(text: str) -> list[int]:
+    """What --json prints, or any other list of numbers."""
+    words = re.findall(r"[^\s,\[\]]+", text)
+    for word in words:
+        if not re.fullmatch(r"[0-9]{1,10}", word):
+            raise UsageError(f"--decode takes token ids, such as 15043 3186, not {one_line(word, 40)!r}.")
+    return list(map(int, words))
+
+
+def _visible(label: str) -> str:
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in label)
+
+
+def _print_coloured(ids: list[int], labels: list[str]) -> None:
+    """The pieces as running text, then the ids in the same colours."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(soft_wrap=True)
+    console.print(Text.assemble(*zip(labels, cycle(_STYLES))))
+    console.print(Text(" ").join(map(Text, map(str, ids), cycle(_STYLES))))
+    console.print(Text(f"{len(ids):,} token{'s' * (len(ids) != 1)}", "dim"))
