@@ -59,6 +59,8 @@ def _mistake(key: str, value: Any) -> str | None:
         return f"`{key}` takes {_KIND_NAMES[_KEYS[key]]}"
     if key in get_args(Role) and value.count(CONTENT) != 1:
         return f"`{key}` must hold {CONTENT} once, where the message goes"
+    if key in ("start", *get_args(Role)) and "\\n" in value:
+        return f'`{key}` holds a backslash and an n. For a line break, write "\\n" in double quotes, not single ones'
     if key == "stop" and not value:
         return "`stop` needs the token that ends a reply"
     if key == "strip" and not set(value) <= set(get_args(Role)):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.prompt_format import PromptFormat
 from llmchat.core.messages import Message
+from llmchat.core.tokenizers.markers import END_NAMES
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 
 CONTENT = "{content}"
@@ -39,7 +40,10 @@ class Layout(PromptFormat):
                 for marker in _LIKE_A_MARKER.findall(part) if isinstance(part, str) else ():
                     if marker not in self.plain:
                         return key, marker
-        return None if any(name in tokenizer.markers for name in self.stop) else ("stop", self.stop[0])
+        lacking = [name for name in self.stop if name not in tokenizer.markers]
+        # A family's models differ in which of the usual end tokens they have.
+        wrong = lacking if lacking == self.stop else [name for name in lacking if name not in END_NAMES]
+        return ("stop", wrong[0]) if wrong else None
 
     def suited_to(self, tokenizer: Tokenizer) -> "Layout":
         missing = self.missing_marker(tokenizer)
@@ -48,9 +52,10 @@ class Layout(PromptFormat):
         if self.otherwise is not None:
             return self.otherwise.suited_to(tokenizer)
         key, marker = missing
-        fix = "correct it" if key == "stop" else "correct it, list it under `plain` if it is ordinary text"
+        as_text = "give it to --stop" if key == "stop" else "list it under `plain`"
         raise LlmchatError(
-            f"{self.places[key]}: this model has no token {marker!r}. Choose another --format; in your own file, {fix}."
+            f"{self.places[key]}: this model has no token {marker!r}. Choose another --format, or correct the file; "
+            f"if it is meant as ordinary text, {as_text}."
         )
 
     def stop_ids(self, tokenizer: Tokenizer) -> frozenset[int]:

@@ -1,5 +1,6 @@
 """Finding a prompt format: by name, from a file, or from what a model says about itself."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.formats.format_file import built_in, read_format
 from llmchat.core.formats.layout import Layout
 from llmchat.core.formats.prompt_format import PromptFormat
+from llmchat.core.formats.sandbox import Sandbox
+from llmchat.core.formats.template import Template
 from llmchat.core.messages import Message
 from llmchat.core.text import one_line
 from llmchat.core.tokenizers.tokenizer import Tokenizer
@@ -20,6 +23,11 @@ _TURNS = [
     Message("user", "Five"),
 ]
 _PROBES = [_TURNS[:1], _TURNS, [Message("system", " Zero /no_think \n"), *_TURNS]]
+
+# The templates of Llama 3.1 and later add these lines, in a system turn of their own if there is none. Meta's code
+# does not, and today's date would make yesterday's seeds and saved caches useless, so they count for nothing here.
+_DATE_LINES = r"Cutting Knowledge Date: [\w ]{1,30}\nToday Date: [\w ]{1,30}\n\n"
+_DATES = re.compile(rf"<\|start_header_id\|>system<\|end_header_id\|>\n\n{_DATE_LINES}<\|eot_id\|>|{_DATE_LINES}")
 
 
 def load_format(name_or_path: str | Path) -> PromptFormat:
@@ -38,15 +46,14 @@ def choose_format(tokenizer: Tokenizer) -> PromptFormat:
     if tokenizer.chat_template is None:
         return _by_end_token(layouts, tokenizer)
 
-    from llmchat.core.formats.template import Template
-
-    template = Template(tokenizer.chat_template, tokenizer)
+    fill = Sandbox(tokenizer.chat_template).render
+    template = Template(lambda variables: _DATES.sub("", fill(variables)), tokenizer)
     expected = [template.encode(probe, tokenizer).ids for probe in _PROBES]
     for layout in layouts:
         layout = replace(layout, default_system=template.default_system)
         if all(layout.encode(probe, tokenizer).ids == ids for probe, ids in zip(_PROBES, expected, strict=True)):
             return layout
-    return template
+    return Template(fill, tokenizer)
 
 
 def _by_end_token(layouts: list[Layout], tokenizer: Tokenizer) -> Layout:
@@ -55,6 +62,6 @@ def _by_end_token(layouts: list[Layout], tokenizer: Tokenizer) -> Layout:
         if layout.stop[0] != "</s>" and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:
             return layout
     raise LlmchatError(
-        "This model has no chat template, so it is probably a base model. Use --raw to continue a text, "
+        "This model has no chat template, so it is probably a base model. Continue a text with --raw --generate, "
         f"or name a format with --format ({', '.join(layout.name for layout in layouts) or 'a format file'})."
     )

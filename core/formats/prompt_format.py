@@ -3,11 +3,10 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, cast, get_args
+from typing import ClassVar
 
 from llmchat.core.errors import LlmchatError
-from llmchat.core.messages import Message, Prompt, Role
-from llmchat.core.text import check_text
+from llmchat.core.messages import Message, Prompt, as_message
 from llmchat.core.tokenizers.tokenizer import Tokenizer, check_length
 
 _THINKING = re.compile("(</?think>)")
@@ -26,15 +25,15 @@ class PromptFormat(ABC):
 
     def encode(self, messages: Sequence[Message | Mapping[str, str]], tokenizer: Tokenizer) -> Prompt:
         """The prompt for the assistant's turn. If the last message is the assistant's, the reply will continue it."""
-        checked = [_as_message(message) for message in messages]
+        checked = list(map(as_message, messages))
         check_length(sum(len(message.content) for message in checked))
         quoted = [Message(message.role, _quote(message, tokenizer)) for message in checked]
         unfinished = quoted.pop().content if quoted and quoted[-1].role == "assistant" else ""
         if all(message.role != "user" for message in quoted):
             quoted.append(Message("user", ""))
         ids = self._encode_markup(self.render(quoted, unfinished, tokenizer), tokenizer)
-        if tokenizer.add_bos and tokenizer.bos is not None and ids[:1] != [tokenizer.bos]:
-            ids.insert(0, tokenizer.bos)
+        if ids[:1] != tokenizer.start_ids:
+            ids[:0] = tokenizer.start_ids
         if not ids:
             raise LlmchatError(f"The prompt format {self.name} makes an empty prompt. Choose another with --format.")
         return Prompt(ids, self.stop_ids(tokenizer))
@@ -48,16 +47,9 @@ class PromptFormat(ABC):
                 continue
             if ids and ids[-1] in tokenizer.strip_after:
                 part = part.lstrip()
-            ids += tokenizer.encode(part, space_prefix=not (self.writes_space_prefix and part.startswith(" ")))
+            has_prefix = self.writes_space_prefix and part.startswith(" ")
+            ids += tokenizer.encode(part, space_prefix=not has_prefix, tags=False)
         return ids
-
-
-def _as_message(message: Message | Mapping[str, str]) -> Message:
-    fields = vars(message) if isinstance(message, Message) else message if isinstance(message, Mapping) else {}
-    role, content = fields.get("role"), fields.get("content")
-    if role not in get_args(Role) or not isinstance(content, str):
-        raise LlmchatError("Each message needs a role (system, user or assistant) and text as its content.")
-    return Message(cast(Role, role), check_text(content, "A message"))
 
 
 def _quote(message: Message, tokenizer: Tokenizer) -> str:

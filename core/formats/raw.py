@@ -2,21 +2,14 @@
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.messages import Prompt
-from llmchat.core.tokenizers.markers import INFILL_NAMES
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 
 _INFILL_END_NAMES = ("<|fim_pad|>", "<fim_pad>", "<fim-pad>", "<|repo_name|>", "<|file_sep|>", "<|file_separator|>")
 
 
-def _start(tokenizer: Tokenizer) -> list[int]:
-    return [tokenizer.bos] if tokenizer.add_bos and tokenizer.bos is not None else []
-
-
 def raw_prompt(text: str, tokenizer: Tokenizer) -> Prompt:
     """The text as it is, with BOS and EOS where the model wants them."""
-    ids = _start(tokenizer) + tokenizer.encode(text)
-    if tokenizer.add_eos and tokenizer.eos is not None:
-        ids.append(tokenizer.eos)
+    ids = tokenizer.start_ids + tokenizer.encode(text) + tokenizer.closing_ids
     if not ids:
         # A model without BOS saw its documents start after the end of another.
         start = tokenizer.markers.get("<|endoftext|>", tokenizer.bos)
@@ -31,13 +24,11 @@ def infill_prompt(prefix: str, suffix: str, tokenizer: Tokenizer) -> Prompt:
     markers = tokenizer.markers
     before, after = tokenizer.encode(prefix), tokenizer.encode(suffix, space_prefix=False)
     ends = {markers[name] for name in _INFILL_END_NAMES if name in markers}
-    for names in INFILL_NAMES:
-        if all(name in markers for name in names):
-            first, second, third = (markers[name] for name in names)
-            ids = [*_start(tokenizer), first, *before, second, *after, third]
-            return Prompt(ids, tokenizer.end_ids | ends | {first, second, third})
+    if tokenizer.infill_ids:
+        first, second, third = tokenizer.infill_ids
+        ids = [*tokenizer.start_ids, first, *before, second, *after, third]
+        return Prompt(ids, tokenizer.end_ids | ends | {first, second, third})
     if "[PREFIX]" in markers and "[SUFFIX]" in markers:  # Codestral reads the suffix first
-        return Prompt(
-            [*_start(tokenizer), markers["[SUFFIX]"], *after, markers["[PREFIX]"], *before], tokenizer.end_ids
-        )
+        ids = [*tokenizer.start_ids, markers["[SUFFIX]"], *after, markers["[PREFIX]"], *before]
+        return Prompt(ids, tokenizer.end_ids)
     raise LlmchatError("This model has no fill-in-the-middle tokens. Leave out --suffix, or use a code model.")

@@ -17,6 +17,8 @@ MAX_SECONDS = 5.0
 MAX_MEMORY = 2**30
 MAX_TEMPLATE = 2**18  # characters
 
+_LIMITS_ITSELF = sys.platform == "linux"  # elsewhere a process cannot limit its own memory, so its parent watches
+
 
 class TemplateError(LlmchatError):
     def __init__(self, cause: str) -> None:
@@ -40,7 +42,7 @@ class Sandbox:
     def render(self, variables: Mapping[str, object]) -> str:
         request = json.dumps({"source": self._source, "variables": variables}).encode() + b"\n"
         with self._lock:
-            process = self._process or self._start()
+            process = self._process if self._process and self._process.poll() is None else self._start()
             self._process = None  # until it has answered: after an interrupt, its next line would be a stale one
             try:
                 answer = json.loads(_exchange(process, request))
@@ -74,7 +76,8 @@ class Sandbox:
 def _exchange(process: "subprocess.Popen[bytes]", request: bytes) -> bytes:
     assert process.stdin and process.stdout
     answered = threading.Event()
-    threading.Thread(target=_watch_memory, args=(process, answered), daemon=True).start()
+    if not _LIMITS_ITSELF:
+        threading.Thread(target=_watch_memory, args=(process, answered), daemon=True).start()
     try:
         process.stdin.write(request)
         process.stdin.flush()
@@ -84,8 +87,7 @@ def _exchange(process: "subprocess.Popen[bytes]", request: bytes) -> bytes:
 
 
 def _watch_memory(process: "subprocess.Popen[bytes]", answered: threading.Event) -> None:
-    """Only Linux lets a process limit its own memory."""
-    while sys.platform != "linux" and not answered.wait(0.05):
+    while not answered.wait(0.05):
         import psutil
 
         with suppress(psutil.Error):

@@ -1,11 +1,12 @@
 """A model's own Jinja template as a prompt format."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import groupby
 
 from llmchat.core.formats.layout import system_into_user
 from llmchat.core.formats.prompt_format import PromptFormat
-from llmchat.core.formats.sandbox import Sandbox, TemplateRefusal
+from llmchat.core.formats.sandbox import TemplateRefusal
 from llmchat.core.messages import Message
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 
@@ -16,11 +17,12 @@ class Template(PromptFormat):
     name = "the model's own template"
     writes_space_prefix = True
 
-    def __init__(self, source: str, tokenizer: Tokenizer) -> None:
-        self._sandbox = Sandbox(source)
+    def __init__(self, fill: Callable[[Mapping[str, object]], str], tokenizer: Tokenizer) -> None:
+        """`fill` gives the template's text for some variables."""
+        self._fill = fill
         names = {token: name for name, token in tokenizer.markers.items()}
         bos, eos = ("" if token is None else names.get(token, "") for token in (tokenizer.bos, tokenizer.eos))
-        self._variables = {"bos_token": bos, "eos_token": eos, "add_generation_prompt": True}
+        self._variables = {"bos_token": bos, "eos_token": eos, "add_generation_prompt": True, "tools": None}
         question = Message("user", "Hi")
         without = self._run([question])
         with_system = ""
@@ -33,7 +35,7 @@ class Template(PromptFormat):
         self.default_system = without[len(before) :].removesuffix(after) if has_default else None
 
     def _run(self, messages: list[Message]) -> str:
-        return self._sandbox.render({**self._variables, "messages": [vars(message) for message in messages]})
+        return self._fill({**self._variables, "messages": [vars(message) for message in messages]})
 
     def render(self, messages: list[Message], unfinished: str, tokenizer: Tokenizer) -> str:
         if not self._takes_system:

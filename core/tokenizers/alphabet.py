@@ -14,12 +14,17 @@ def spell(data: bytes) -> str:
     return data.decode("latin-1").translate(ALPHABET)
 
 
-def unspell(tokens: Sequence[str]) -> list[bytes]:
-    """The bytes of each token. One with letters outside the alphabet was added as plain text."""
-    pieces = []
+def unspell(tokens: Sequence[str]) -> tuple[list[bytes], list[int]]:
+    """The bytes of each token, and the ids of those with letters outside the alphabet, which are plain text."""
+    pieces: list[bytes] = []
+    plain = []
     for token in tokens:
         try:
             pieces.append(codecs.charmap_encode(token, "strict", _QUICK_BYTES)[0])
         except UnicodeEncodeError:
-            pieces.append(bytes(map(_BYTES.__getitem__, token)) if set(token) <= _BYTES.keys() else token.encode())
-    return pieces
+            if set(token) <= _BYTES.keys():
+                pieces.append(bytes(map(_BYTES.__getitem__, token)))
+            else:
+                plain.append(len(pieces))
+                pieces.append(token.encode())
+    return pieces, plain

@@ -8,18 +8,19 @@ from llmchat.core.tokenizers.vocabulary import (
     BYTE,
     BYTE_NAMES,
     CONTROL,
+    LLAMA3_NORMAL_TOKENS,
     NORMAL,
     SPACE,
     USER_DEFINED,
+    DamagedError,
     UnsupportedError,
     Vocabulary,
     expect,
-    expect_list,
 )
 
 _KEY = "tokenizer.ggml."
 _NO_TOKEN = (-1, 2**32 - 1)
-_LLAMA3_NORMAL_TOKENS = 128_000
+_INFILL_KEYS = (("fim_pre", "prefix"), ("fim_suf", "suffix"), ("fim_mid", "middle"))  # each with its older name
 
 
 def _token_id(metadata: Mapping[str, Any], name: str, usual: int | None = None) -> int | None:
@@ -35,8 +36,11 @@ def gguf_chat_settings(metadata: Mapping[str, Any]) -> tuple[str | None, set[int
 
 
 def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
-    def listed(name: str, kind: type) -> list[Any]:
-        return expect_list(metadata.get(_KEY + name), kind, _KEY + name)
+    def listed(name: str, *kinds: type) -> list[Any]:
+        values = expect(metadata.get(_KEY + name), list, _KEY + name)
+        if values and type(values[0]) not in kinds:  # the items of a GGUF array have one type
+            raise DamagedError(f"its {_KEY}{name} is of the wrong type")
+        return values
 
     def flag(name: str, usual: bool) -> bool:
         return expect(metadata.get(_KEY + name, usual), bool, _KEY + name)
@@ -55,16 +59,18 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     # Some converters label a byte-fallback vocabulary "gpt2" because it came with merges.
     sentencepiece = model == "llama" or (pre == "default" and "<0x0A>" in tokens and SPACE in tokens)
     if sentencepiece:
-        vocabulary.scores = listed("scores", float) if _KEY + "scores" in metadata else None
+        vocabulary.scores = listed("scores", float, int) if _KEY + "scores" in metadata else None
         if model == "gpt2" or (_KEY + "merges" in metadata and len(set(vocabulary.scores or ())) < 3):
             vocabulary.merges = listed("merges", str)
     else:
+        if pre == "default":  # llama.cpp guesses, and warns that the replies will be worse
+            raise UnsupportedError(f"the pre-tokenizer 'default' (an old file, which names none in {_KEY}pre)")
         if pre not in splits.BY_NAME:
-            raise UnsupportedError(f"the pre-tokenizer {pre[:80]!r}" + " (it names none)" * (pre == "default"))
+            raise UnsupportedError(f"the pre-tokenizer {pre[:80]!r}")
         vocabulary.splits = splits.BY_NAME[pre]
         vocabulary.whole_pieces, vocabulary.nfc = pre in splits.WHOLE_PIECES, pre in splits.NFC
         # Llama 3's merges were derived from its ids, and reading them would double the time to load.
-        if vocabulary.splits != (splits.LLAMA3,) or kinds.count(NORMAL) != _LLAMA3_NORMAL_TOKENS:
+        if vocabulary.splits != (splits.LLAMA3,) or kinds.count(NORMAL) != LLAMA3_NORMAL_TOKENS:
             vocabulary.merges = listed("merges", str)
 
     vocabulary.bos = _token_id(metadata, "bos", 1 if sentencepiece else None)
@@ -74,6 +80,9 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     vocabulary.add_space_prefix = flag("add_space_prefix", sentencepiece)
     vocabulary.reuse_space = not sentencepiece
     vocabulary.chat_template, vocabulary.end_ids = gguf_chat_settings(metadata)
+    infill = (_token_id(metadata, name, _token_id(metadata, older)) for name, older in _INFILL_KEYS)
+    # Old converters wrote Code Llama's ids into the files of other models, some of which have no such tokens.
+    vocabulary.infill_ids = [token for token in infill if token is not None and 0 <= token < len(tokens)]
     if sentencepiece and {"<|user|>", "<|end|>", "<|placeholder1|>"} <= set(tokens[32000:32011]):
         # Phi-3. GGUF has no field for what its tokenizer.json says with `rstrip`.
         vocabulary.strip_after = {

@@ -12,6 +12,7 @@ from llmchat.core.tokenizers.vocabulary import (
     BYTE,
     BYTE_NAMES,
     CONTROL,
+    LLAMA3_NORMAL_TOKENS,
     MAX_TOKENS,
     NORMAL,
     SPACE,
@@ -26,7 +27,6 @@ from llmchat.core.tokenizers.vocabulary import (
 _CUT_SHORT = "it ends in the middle of a token"
 
 # Neither file lists its special tokens; the vendor's code does.
-_LLAMA3_NORMAL_TOKENS = 128_000
 _LLAMA3_SPECIAL = [
     *("begin_of_text", "end_of_text", "reserved_special_token_0", "reserved_special_token_1", "finetune_right_pad_id"),
     *("step_id", "start_header_id", "end_header_id", "eom_id", "eot_id", "python_tag", "image"),
@@ -67,7 +67,7 @@ def _base64(text: bytes | str) -> bytes:
 
 def _llama3(pieces: list[bytes]) -> Vocabulary:
     count = len(pieces)
-    if count > _LLAMA3_NORMAL_TOKENS:
+    if count > LLAMA3_NORMAL_TOKENS:
         raise UnsupportedError(f"a list of {count:,} ranks that is not Llama 3's and names no split pattern")
     tokens = [*map(spell, pieces), *(f"<|{name}|>" for name in _LLAMA3_SPECIAL)]
     kinds = [NORMAL] * count + [CONTROL] * len(_LLAMA3_SPECIAL)
@@ -105,7 +105,7 @@ def read_tekken(document: dict[str, Any]) -> Vocabulary:
 def read_bin(data: bytes) -> Vocabulary:
     """A header, then each token's score, length and bytes.
 
-    llama2.c's header is the longest token's length. torchchat's may have the count, BOS and EOS before that.
+    In llama2.c and torchchat the header is the longest token's length. ExecuTorch puts the count, BOS and EOS first.
     """
     count, bos, eos, _ = struct.unpack_from("<4I", data)
     long_header = 0 < bos < count and 0 < eos < count  # otherwise `bos` is the first token's score
@@ -121,8 +121,8 @@ def read_bin(data: bytes) -> Vocabulary:
         _limit(len(pieces))
     if position > len(data) or (long_header and len(pieces) != count):
         raise DamagedError(_CUT_SHORT)
-    if b"<0x0A>" not in pieces and len(pieces) >= _LLAMA3_NORMAL_TOKENS:
-        return _llama3(pieces[: -len(_LLAMA3_SPECIAL)] if len(pieces) > _LLAMA3_NORMAL_TOKENS else pieces)
+    if b"<0x0A>" not in pieces and len(pieces) >= LLAMA3_NORMAL_TOKENS:
+        return _llama3(pieces[: -len(_LLAMA3_SPECIAL)] if len(pieces) > LLAMA3_NORMAL_TOKENS else pieces)
 
     tokens = [piece.decode(errors="replace").replace(" ", SPACE) for piece in pieces]
     if pieces[3:259] == [chr(byte).encode() for byte in range(256)]:  # as llama2.c first wrote the byte tokens

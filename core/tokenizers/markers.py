@@ -1,16 +1,25 @@
 """Which tokens mark up a prompt, so that typed text must never become them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from llmchat.core.tokenizers.vocabulary import BYTE, CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED, Vocabulary
+from llmchat.core.tokenizers.vocabulary import (
+    BYTE,
+    CONTROL,
+    NORMAL,
+    UNKNOWN,
+    UNUSED,
+    USER_DEFINED,
+    DamagedError,
+    Vocabulary,
+)
 
 # Models end a turn with these even where their settings name only one of them.
 END_NAMES = (
     *("</s>", "<eos>", "<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>"),
     *("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|EOT|>", "▁<EOT>"),
 )
-INFILL_NAMES = (  # before the prefix, before the suffix, before the middle
+_INFILL_NAMES = (
     ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),  # Qwen, CodeGemma
     ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),  # StarCoder, Granite
     ("<fim-prefix>", "<fim-suffix>", "<fim-middle>"),  # SantaCoder
@@ -18,8 +27,9 @@ INFILL_NAMES = (  # before the prefix, before the suffix, before the middle
     ("▁<PRE>", "▁<SUF>", "▁<MID>"),  # Code Llama
 )
 
-# Converters have written these as normal tokens.
+# Control tokens in all but their type: files call them normal or user-defined.
 _MISLABELLED = re.compile(r"<[|｜]\w.*[|｜]>|<(start|end)_of_turn>|<fim[_-]\w+>|▁<(PRE|SUF|MID|EOT)>")
+_STAND_INS = range(0xDC00, 0xE000)  # low surrogates, so that no two of them pair up
 _BRACKETED = re.compile(r"\s*▁?(<.+>|\[.+\])\s*")
 # Gemma's user-defined tokens include HTML tags, which are ordinary text.
 _HTML = re.compile(
@@ -28,13 +38,22 @@ _HTML = re.compile(
 )
 
 
+def _is_html(name: str, defined: set[str]) -> bool:
+    """`</s>` is a tag only beside a user-defined `<s>`."""
+    return bool(_HTML.fullmatch(name)) and name.replace("/", "") in defined
+
+
 def settle_kinds(vocabulary: Vocabulary) -> list[int]:
     """The token types, with the control tokens that a file may have mislabelled."""
     tokens, kinds = vocabulary.tokens, list(vocabulary.kinds)
-    for token in [token for token, name in enumerate(tokens) if name[-1:] == ">"]:
-        if kinds[token] == NORMAL and _MISLABELLED.fullmatch(tokens[token]):
+    closed = {token: name for token, name in enumerate(tokens) if name[-1:] == ">"}
+    defined = {name for token, name in closed.items() if kinds[token] == USER_DEFINED}
+    for token, name in closed.items():
+        if kinds[token] == NORMAL and _MISLABELLED.fullmatch(name):
             kinds[token] = CONTROL
-    for special in (vocabulary.bos, vocabulary.eos, *vocabulary.end_ids):
+        if kinds[token] == USER_DEFINED and name in END_NAMES and not _is_html(name, defined):
+            kinds[token] = CONTROL
+    for special in (vocabulary.bos, vocabulary.eos, *vocabulary.end_ids, *vocabulary.infill_ids):
         if special is not None and kinds[special] != BYTE and _BRACKETED.fullmatch(tokens[special]):
             kinds[special] = CONTROL
     return kinds
@@ -43,16 +62,25 @@ def settle_kinds(vocabulary: Vocabulary) -> list[int]:
 def find_markers(special: Mapping[int, str], kinds: list[int]) -> set[int]:
     """Among the tokens that are not normal. User-defined ones may be markers (`<think>`) or text (`ü`, spaces)."""
     defined = {name for token, name in special.items() if kinds[token] == USER_DEFINED}
-
-    def is_marker(name: str) -> bool:
-        html = _HTML.fullmatch(name) and name.replace("/", "") in defined
-        return bool(_BRACKETED.fullmatch(name)) and not html
-
     return {
         token
         for token, name in special.items()
-        if kinds[token] in (CONTROL, UNKNOWN, UNUSED) or (kinds[token] == USER_DEFINED and is_marker(name))
+        if kinds[token] in (CONTROL, UNKNOWN, UNUSED)
+        or (kinds[token] == USER_DEFINED and _BRACKETED.fullmatch(name) and not _is_html(name, defined))
     }
+
+
+def find_tags(markers: Mapping[str, int], kinds: list[int]) -> dict[str, int]:
+    """The markers that the vendor's tokenizer finds in ordinary text, such as `<think>` and `[REF]`."""
+    defined = {name: token for name, token in markers.items() if kinds[token] == USER_DEFINED}
+    return {name: token for name, token in defined.items() if not _MISLABELLED.fullmatch(name)}
+
+
+def find_infill(named: list[int], markers: Mapping[str, int]) -> list[int] | None:
+    """The tokens before the prefix, the suffix and the middle: those that the file names, or else well-known ones."""
+    if len(named) == 3 and set(named) <= set(markers.values()):
+        return named
+    return next(([markers[name] for name in names] for names in _INFILL_NAMES if set(names) <= markers.keys()), None)
 
 
 class Finder:
@@ -81,6 +109,12 @@ class Finder:
         if done < len(text):
             yield text[done:]
 
+    def encode(self, text: str, encode_between: Callable[[str], list[int]]) -> list[int]:
+        ids: list[int] = []
+        for part in self.split(text):
+            ids += encode_between(part) if isinstance(part, str) else [part]
+        return ids
+
 
 class Markup:
     """Text in which markers stand for their tokens, except where it was quoted.
@@ -92,7 +126,9 @@ class Markup:
     def __init__(self, markers: Mapping[str, int]) -> None:
         self._finder = Finder(markers)
         hidden = sorted({(re.findall(r"[^\w\s]", name) or name)[0] for name in markers})
-        self._stand_ins = list(zip(hidden, map(chr, range(0xDC00, 0xE000)), strict=False))
+        if len(hidden) > len(_STAND_INS):
+            raise DamagedError(f"its special tokens start with more than {len(_STAND_INS):,} different signs")
+        self._stand_ins = list(zip(hidden, map(chr, _STAND_INS), strict=False))
 
     def quote(self, text: str) -> str:
         for letter, stand_in in self._stand_ins:

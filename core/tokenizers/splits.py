@@ -68,10 +68,20 @@ NFC = {"qwen2", "deepseek-r1-qwen"}
 KNOWN = {pattern for patterns in BY_NAME.values() for pattern in patterns}
 
 # The same matches, without starting again at each space of a run.
-QUICKER = {r"\s+$": r"(?<!\s)\s+$"}
+_QUICKER = {r"\s+$": r"(?<!\s)\s+$"}
 
 # Splits that one pattern can make, leaving nothing between its matches. tiktoken then does all the work.
 IN_ONE_PATTERN: dict[tuple[str, ...], str] = {
     **{(pattern,): pattern for pattern in (GPT2, LLAMA3, QWEN2, TEKKEN, GPT4O)},
     (DIGIT, GPT2): _CONTRACTIONS + r"| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+",
 }
+
+
+def cut(text: str, patterns: tuple[str, ...]) -> list[str]:
+    import regex  # slow to import, and most vocabularies do without
+
+    pieces = [text]
+    for pattern in patterns:
+        split = regex.compile(f"({_QUICKER.get(pattern, pattern)})").split
+        pieces = [part for piece in pieces for part in split(piece) if part]
+    return pieces

@@ -2,11 +2,20 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import check_text
 from llmchat.core.tokenizers.alphabet import unspell
-from llmchat.core.tokenizers.markers import END_NAMES, Finder, Markup, find_markers, settle_kinds
+from llmchat.core.tokenizers.markers import (
+    END_NAMES,
+    Finder,
+    Markup,
+    find_infill,
+    find_markers,
+    find_tags,
+    settle_kinds,
+)
 from llmchat.core.tokenizers.vocabulary import (
     BYTE,
     BYTE_NAMES,
@@ -33,8 +42,10 @@ class Tokenizer:
         vocabulary.check()
         self.size = len(vocabulary.tokens)
         self.kinds = settle_kinds(vocabulary)
-        self.bos, self.add_bos = vocabulary.bos, vocabulary.add_bos and vocabulary.bos is not None
-        self.eos, self.add_eos = vocabulary.eos, vocabulary.add_eos and vocabulary.eos is not None
+        self.bos, self.eos = vocabulary.bos, vocabulary.eos
+        # What the model wants before any prompt, and after a raw one.
+        self.start_ids = [self.bos] if vocabulary.add_bos and self.bos is not None else []
+        self.closing_ids = [self.eos] if vocabulary.add_eos and self.eos is not None else []
         self.add_space_prefix = vocabulary.add_space_prefix
         self.strip_after = frozenset(vocabulary.strip_after)
         self.chat_template = vocabulary.chat_template
@@ -49,17 +60,20 @@ class Tokenizer:
             if self._names[token] and self.kinds[token] != UNUSED
         }
         self.markup = Markup(self.markers)
+        self._tags = Finder(find_tags(self.markers, self.kinds))
+        self.infill_ids = find_infill(vocabulary.infill_ids, self.markers)
         self.named_end_ids = frozenset(token for token in (self.eos, *vocabulary.end_ids) if token is not None)
         self.end_ids = self.named_end_ids | {self.markers[name] for name in END_NAMES if name in self.markers}
         # What each token adds to the text: nothing for control, unknown and unused ones.
-        self.pieces = self._pieces(vocabulary)
-        self._encode = self._encoder(vocabulary, marker_ids)
+        self.pieces, left_out = self._pieces(vocabulary)
+        self._encode = self._encoder(vocabulary, marker_ids, left_out)
 
-    def _pieces(self, vocabulary: Vocabulary) -> list[bytes]:
+    def _pieces(self, vocabulary: Vocabulary) -> tuple[list[bytes], list[int]]:
+        """Also the tokens that no merging of bytes may make."""
         if vocabulary.splits is None:
-            pieces = [name.replace(SPACE, " ").encode() for name in vocabulary.tokens]
+            pieces, plain = [name.replace(SPACE, " ").encode() for name in vocabulary.tokens], list[int]()
         else:
-            pieces = unspell(vocabulary.tokens)
+            pieces, plain = unspell(vocabulary.tokens)
         for token, name in self._names.items():
             if self.kinds[token] == BYTE and name in BYTE_NAMES:
                 pieces[token] = bytes([BYTE_NAMES[name]])
@@ -67,15 +81,14 @@ class Tokenizer:
                 pieces[token] = b""
             elif vocabulary.splits is not None:
                 pieces[token] = name.encode()
-        return pieces
+        return pieces, [token for token in (*plain, *self._names) if self.kinds[token] != BYTE]
 
-    def _encoder(self, vocabulary: Vocabulary, marker_ids: set[int]) -> Callable[[str], list[int]]:
+    def _encoder(self, vocabulary: Vocabulary, marker_ids: set[int], left_out: list[int]) -> Callable[[str], list[int]]:
         """Each library is imported only for a vocabulary that needs it."""
         unknown = [token for token in self._names if self.kinds[token] == UNKNOWN][:1]
         if vocabulary.splits is not None:
             from llmchat.core.tokenizers.bpe import ByteLevelBpe
 
-            left_out = [token for token in self._names if self.kinds[token] != BYTE]
             encode = ByteLevelBpe(vocabulary, self.pieces, left_out).encode
         elif vocabulary.merges is not None:
             from llmchat.core.tokenizers.merges import ByteFallbackBpe
@@ -92,22 +105,25 @@ class Tokenizer:
 
         # User-defined tokens are cut out before merging, which sentencepiece does by itself.
         words = {name: t for t, name in self._names.items() if self.kinds[t] == USER_DEFINED and t not in marker_ids}
-        split = Finder(words).split
-        return lambda text: [t for part in split(text) for t in (encode(part) if isinstance(part, str) else [part])]
+        return partial(Finder(words).encode, encode_between=encode)
 
-    def encode(self, text: str, *, space_prefix: bool = True) -> list[int]:
-        """Plain text: no BOS, and never a marker. Without `space_prefix`, the pieces spell the text and no more."""
+    def encode(self, text: str, *, space_prefix: bool = True, tags: bool = True) -> list[int]:
+        """Plain text: no BOS, and never a control token.
+
+        Without `space_prefix`, the pieces spell the text and no more. Without `tags`, `<think>` and its like are
+        spelled out too, as a chat message needs.
+        """
         check_length(len(text))
         check_text(text)
         if self._nfc:
             text = unicodedata.normalize("NFC", text)
         if space_prefix and self.add_space_prefix and text and not (self._reuse_space and text[0] in (" ", SPACE)):
             text = " " + text
-        return self._encode(text)
+        return self._tags.encode(text, self._encode) if tags else self._encode(text)
 
     def control(self, name: str) -> int:
         if name not in self.markers:
-            raise LlmchatError(f"This model's vocabulary has no token {name}. Choose another --format.")
+            raise LlmchatError(f"This vocabulary has no special token {name!r}. `markers` holds those that it has.")
         return self.markers[name]
 
     def piece(self, token: int) -> bytes:

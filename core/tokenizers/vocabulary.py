@@ -8,6 +8,7 @@ T = TypeVar("T")
 
 MAX_TOKENS = 2**20
 MAX_TOKEN_LENGTH = 1024  # in characters
+LLAMA3_NORMAL_TOKENS = 128_000
 
 # Token types, numbered as in GGUF and SentencePiece.
 NORMAL: Final = 1
@@ -47,6 +48,7 @@ class Vocabulary:
     add_eos: bool = False
     end_ids: set[int] = field(default_factory=set)  # those that the model's settings name, besides `eos`
     strip_after: set[int] = field(default_factory=set)  # markers that swallow the whitespace after them
+    infill_ids: list[int] = field(default_factory=list)  # before the prefix, the suffix and the middle, if named
     chat_template: str | None = None
 
     def put(self, token: int, name: str, kind: int) -> None:
@@ -72,7 +74,7 @@ class Vocabulary:
             raise DamagedError("its token types do not fit its tokens")
         if self.scores is not None and (len(self.scores) != size or any(map(math.isnan, self.scores))):
             raise DamagedError("its scores do not fit its tokens")
-        for token in {self.bos, self.eos, *self.end_ids}:
+        for token in {self.bos, self.eos, *self.end_ids, *self.infill_ids}:
             if token is not None and not 0 <= token < size:
                 raise DamagedError(f"it names the special token {token:,}, but has only {size:,} tokens")
 
