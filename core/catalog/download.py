@@ -1,132 +1,135 @@
-"""Fetching a model into the Hugging Face cache.
+"""Fetching a model into the Hugging Face cache: which files, in what order, and what to say if it fails."""
 
-`hf_hub_download` starts again from nothing after an interruption, so the files are streamed here.
-"""
-
-import hashlib
-import os
 import re
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-import huggingface_hub as hub
-from huggingface_hub import constants, errors
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx
+from huggingface_hub import HfApi, constants, errors
+from huggingface_hub.utils import httpx
 
+from llmchat.core.catalog import transfer
 from llmchat.core.catalog.hub_cache import repository_folder
-from llmchat.core.catalog.names import Repository, wanted_files
+from llmchat.core.catalog.names import Repository, gguf_models, pick_gguf
 from llmchat.core.errors import LlmchatError
 from llmchat.core.events import Notice, Progress, Report
 from llmchat.core.text import one_line, reason
+from llmchat.core.tokenizers.from_folder import TOKENIZER_NAMES
+from llmchat.core.weights.architectures import architecture
 from llmchat.core.weights.files import size_text
+from llmchat.core.weights.from_safetensors import folder_architecture, read_config
+from llmchat.core.weights.gguf_file import leading_architecture, part_names
 from llmchat.core.weights.lock import locked, size_now
+from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
 
-TIMEOUT = 30  # seconds of silence
-ATTEMPTS = 3  # in a row that bring no new bytes
-REPORT_BYTES = 2**18
-
-
-@dataclass(frozen=True)
-class _File:
-    name: str
-    url: str
-    size: int
-    etag: str  # for a large file, its SHA-256
+SETTINGS = (
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
 
 
 def download(repository: Repository, report: Report) -> Path:
     """Fetch what is missing of the current version, and return the model's file or folder."""
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # or the client makes a call of its own, and tells what runs it
     try:
-        return _download(repository, report)
+        version = _Version(repository, report)
+        has_safetensors = "config.json" in version.files and (SINGLE in version.files or INDEX in version.files)
+        if has_safetensors and not repository.quant:
+            return version.safetensors()
+        return version.gguf(_gguf_file(repository, version.files, has_safetensors))
     except (httpx.HTTPError, OSError, errors.HFValidationError) as error:
         raise LlmchatError(_explain(error, repository.id)) from None
 
 
-def _download(repository: Repository, report: Report) -> Path:
-    info = hub.HfApi(constants.ENDPOINT).model_info(repository.id, timeout=TIMEOUT)
-    commit = info.sha or ""
-    names = wanted_files(repository, [sibling.rfilename for sibling in info.siblings or ()])
-    if not commit.isalnum() or any(re.search(r"(^|/)\.*(/|$)|[\\:\0]", name) for name in names):
-        raise LlmchatError(f"{repository.id} names files outside its own folder, so it was not downloaded.")
-    folder = repository_folder(repository.id)
-    snapshot, work = folder / "snapshots" / commit, folder / "llmchat" / commit
-    files = [_describe(repository.id, commit, name) for name in names if not (snapshot / name).exists()]
-    total = sum(file.size for file in files)
-
-    def here() -> int:
-        return sum(size_now(snapshot / file.name) or size_now(work / f"{file.name}.part") for file in files)
-
-    def show(before: int, received: int) -> None:
-        report(Progress("download", min(before + received, total), total))
-
-    if files:
-        report(Notice(f"Downloading {repository} ({size_text(total)})."))
-    with locked(folder / "llmchat" / "lock", lambda: show(here(), 0)):
-        if (needed := total - here()) > (free := shutil.disk_usage(folder).free):
-            raise LlmchatError(
-                f"{repository} needs {size_text(needed)}, and {folder.parent} has {size_text(free)} free. "
-                "Make room, or set HF_HOME to a folder on another disk."
-            )
-        for index, file in enumerate(files):
-            if not (target := snapshot / file.name).exists():
-                part = work / f"{file.name}.part"
-                _fetch(file, part, partial(show, sum(earlier.size for earlier in files[:index])))
-                part.with_suffix(".ours").touch()
-                target.parent.mkdir(parents=True, exist_ok=True)
-                part.replace(target)
-        (folder / "refs").mkdir(exist_ok=True)
-        (folder / "refs" / "main").write_text(commit, encoding="utf-8")
-    return snapshot if "config.json" in names else snapshot / names[0]
+def _gguf_file(repository: Repository, files: Collection[str], has_safetensors: bool) -> str:
+    if file := pick_gguf(files, repository.quant):
+        return file
+    if models := gguf_models(files):
+        problem = f"has no {repository.quant}" if repository.quant else "holds several models"
+        choices = one_line(", ".join(models), 600)
+        raise LlmchatError(f"{repository.id} {problem}. Add one of these after a colon: {choices}.")
+    if has_safetensors:
+        raise LlmchatError(f"{repository.id} has no GGUF files. Leave out ':{repository.quant}', and see --quant.")
+    raise LlmchatError(f"{repository.id} holds no GGUF or safetensors model. Look for a GGUF version of it.")
 
 
-def _describe(repository_id: str, commit: str, name: str) -> _File:
-    url = hub.hf_hub_url(repository_id, name, revision=commit, endpoint=constants.ENDPOINT)
-    metadata = hub.get_hf_file_metadata(url, timeout=TIMEOUT)
-    if metadata.size is None:
-        raise LlmchatError(f"{constants.ENDPOINT} gives no size for {name}. Check HF_ENDPOINT and your proxy.")
-    return _File(name, url, metadata.size, metadata.etag or "")
+class _Version:
+    """A repository's current commit. A model that llmchat cannot run is refused before its weights are fetched."""
 
-
-def _fetch(file: _File, part: Path, show: Callable[[int], None]) -> None:
-    """Complete `part`, which may hold the start of the file already."""
-    part.parent.mkdir(parents=True, exist_ok=True)
-    part.touch()
-    furthest, failures = size_now(part), 0
-    while size_now(part) < file.size:
+    def __init__(self, repository: Repository, report: Report) -> None:
+        self.repository, self.report = repository, report
         try:
-            _receive(file, part, show)
-        except httpx.TransportError:
-            failures = 0 if size_now(part) > furthest else failures + 1
-            furthest = max(furthest, size_now(part))
-            if failures == ATTEMPTS:
-                raise
-    with part.open("rb+") as data:
-        os.fsync(data.fileno())
-        matches = len(file.etag) != 64 or hashlib.file_digest(data, "sha256").hexdigest() == file.etag
-    if not matches or size_now(part) != file.size:
-        part.unlink()
-        raise LlmchatError(f"{file.name} arrived damaged, and was discarded. Try again.")
-    show(file.size)
+            info = HfApi(constants.ENDPOINT).model_info(repository.id, timeout=transfer.TIMEOUT)
+            self.commit = bytes.fromhex(info.sha or "?").hex()  # it becomes a folder's name
+            self.files = {str(sibling.rfilename) for sibling in info.siblings or ()}
+        except errors.HFValidationError:
+            raise
+        except (ValueError, TypeError, LookupError, AttributeError):  # such as a hotel network's sign-in page
+            raise httpx.DecodingError("the answer is not the Hub's") from None
+        self.folder = repository_folder(repository.id)
+        self.snapshot, self.work = self.folder / "snapshots" / self.commit, self.folder / "llmchat" / self.commit
+
+    def safetensors(self) -> Path:
+        self.fetch(self.missing(["config.json"] if SINGLE in self.files else ["config.json", INDEX]), announce=False)
+        folder_architecture(read_config(self.snapshot), self.repository.id)
+        small = [name for name in (*SETTINGS, *TOKENIZER_NAMES) if name in self.files]
+        # The weights come last, so that a model whose weights are here is complete.
+        self.fetch(self.missing([*small, *(path.name for path in shards(self.snapshot))]))
+        return self.snapshot
+
+    def gguf(self, first: str) -> Path:
+        files = self.missing(part_names(first))
+        if files and (name := leading_architecture(transfer.first_bytes(files[0], 256))):
+            architecture(name, str(self.repository))
+        self.fetch(files)
+        return self.snapshot / first
+
+    def missing(self, names: list[str]) -> list[transfer.Remote]:
+        for name in names:
+            if re.search(r"(^|/)\.*(/|$)|[\\:\0]", name):
+                raise LlmchatError(f"{self.repository.id} names files outside its own folder. Choose another model.")
+            if name not in self.files:
+                raise LlmchatError(f"{self.repository.id} lacks its file {one_line(name)}. Choose another model.")
+        absent = [name for name in names if not (self.snapshot / name).exists()]
+        return [transfer.look_up(self.repository.id, self.commit, name) for name in absent]
+
+    def fetch(self, files: list[transfer.Remote], *, announce: bool = True) -> None:
+        total = sum(file.size for file in files)
+
+        def here() -> int:
+            return sum(size_now(self.snapshot / f.name) or size_now(self.work / f"{f.name}.part") for f in files)
+
+        def show(before: int, received: int) -> None:
+            self.report(Progress("download", min(before + received, total), total))
+
+        if not files:
+            return
+        if announce:
+            self.report(Notice(f"Downloading {self.repository} ({size_text(total)})."))
+        with locked(self.work.with_name("lock"), lambda: show(here(), 0)):
+            if (needed := total - here()) > (free := shutil.disk_usage(self.folder).free):
+                raise LlmchatError(
+                    f"{self.repository} needs {size_text(needed)}, and {self.folder.parent} has {size_text(free)} "
+                    "free. Make room, or set HF_HOME to a folder on another disk."
+                )
+            for index, file in enumerate(files):
+                if not (self.snapshot / file.name).exists():  # or another instance has just fetched it
+                    part = self.work / f"{file.name}.part"
+                    transfer.fetch(file, part, partial(show, sum(earlier.size for earlier in files[:index])))
+                    part.with_suffix(".ours").touch()
+                    _move(part, self.snapshot / file.name)
+            self.work.with_name("main").write_text(self.commit, encoding="ascii")
+            _move(self.work.with_name("main"), self.folder / "refs" / "main")
 
 
-def _receive(file: _File, part: Path, show: Callable[[int], None]) -> None:
-    shown = size_now(part)
-    show(shown)
-    headers = build_hf_headers() | {"Accept-Encoding": "identity"} | ({"Range": f"bytes={shown}-"} if shown else {})
-    with hub.get_session().stream("GET", file.url, headers=headers, timeout=TIMEOUT, follow_redirects=True) as response:
-        hf_raise_for_status(response)
-        with part.open("ab" if response.status_code == 206 else "wb") as output:  # a server may ignore the range
-            for chunk in response.iter_bytes():
-                output.write(chunk)
-                if output.tell() > file.size:
-                    return
-                if abs(output.tell() - shown) >= REPORT_BYTES:
-                    show(shown := output.tell())
-    if size_now(part) < file.size:
-        raise httpx.ReadError("the file ended early")
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
 
 
 def _explain(error: Exception, name: str) -> str:

@@ -2,31 +2,20 @@
 
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from importlib import resources
 from typing import Any
 
-from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.gguf_file import part_names
-from llmchat.core.weights.safetensors_file import INDEX, SINGLE
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 USUAL_QUANTS = ("Q4_K_M", "Q4_0", "Q8_0")  # in this order, when a name does not say
-TOKENIZERS = ("tokenizer.json", "tokenizer.model")
-DESCRIPTIONS = (
-    "config.json",
-    "generation_config.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    INDEX,
-)
 
 _REPOSITORY = re.compile(
-    r"(?P<site>(?:https?://)?(?:huggingface\.co|hf\.co)/)?(?P<id>\w[\w.-]*/\w[\w.-]*)"
+    r"(?:(?:https?://)?(?:huggingface\.co|hf\.co)/)?(?P<id>\w[\w.-]{0,95}/\w[\w.-]{0,95})"
     r"(?:(?::|/(?:blob|resolve)/main/)(?P<quant>[^?]+)(?:\?.*)?|/|/tree/main)?",
     re.ASCII,
 )
@@ -42,6 +31,7 @@ class Repository:
         return f"{self.id}:{self.quant}" if self.quant else self.id
 
 
+@cache
 def suggestions() -> dict[str, dict[str, Any]]:
     return tomllib.loads((resources.files(__package__) / "suggested.toml").read_text(encoding="utf-8"))
 
@@ -67,8 +57,8 @@ def gguf_models(files: Collection[str]) -> dict[str, str]:
     # Some repositories have a model both whole and split. The shorter name, which is the whole one, wins.
     by_stem = {stem(file): file for file in sorted(firsts, key=lambda file: (-len(file), file))}
     quants = {name: match[1].upper() if (match := _QUANT.search(name)) else name for name in by_stem}
-    taken = list(quants.values())
-    return {quant if taken.count(quant) == 1 else name: by_stem[name] for name, quant in sorted(quants.items())}
+    taken = Counter(quants.values())
+    return {quant if taken[quant] == 1 else name: by_stem[name] for name, quant in sorted(quants.items())}
 
 
 def pick_gguf(files: Collection[str], quant: str | None) -> str | None:
@@ -78,18 +68,3 @@ def pick_gguf(files: Collection[str], quant: str | None) -> str | None:
         return usual[0] if usual else next(iter(models.values())) if len(models) == 1 else None
     wanted = stem(quant).lower()
     return next((file for name, file in models.items() if wanted in (name.lower(), stem(file).lower())), None)
-
-
-def wanted_files(repository: Repository, files: Collection[str]) -> list[str]:
-    """What to download. The weights come last, so that a model whose weights are here is complete."""
-    weights = [SINGLE] if SINGLE in files else sorted(f for f in files if re.fullmatch(r"model[\w.-]*\.safetensors", f))
-    if weights and "config.json" in files and not repository.quant:
-        return [file for file in (*DESCRIPTIONS, *TOKENIZERS) if file in files] + weights
-    if file := pick_gguf(files, repository.quant):
-        return part_names(file)
-    if models := gguf_models(files):
-        problem = f"has no {repository.quant}" if repository.quant else "holds several models"
-        raise LlmchatError(f"{repository.id} {problem}. Add one of these after a colon: {', '.join(models)}.")
-    if weights and repository.quant:
-        raise LlmchatError(f"{repository.id} has no GGUF files. Leave out ':{repository.quant}', and see --quant.")
-    raise LlmchatError(f"{repository.id} holds no GGUF or safetensors model. Look for a GGUF version of it.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from llmchat.core.catalog.hub_cache import file_names, repository_folder, snapshots
+from llmchat.core.catalog.hub_cache import file_names, repository_folder
 from llmchat.core.catalog.names import Repository, parse_repository, pick_gguf
 from llmchat.core.catalog.resolve import find_here, not_found
 from llmchat.core.errors import LlmchatError
@@ -20,19 +20,23 @@ def remove(name: str) -> int:
     repository = None if os.path.exists(name) else parse_repository(name)
     folder = repository_folder(repository.id) if repository else None
     try:
-        if repository and folder and folder.exists():
-            files = list(_fetched(repository, folder))
-            sources = [] if repository.quant else snapshots(folder)
-        elif path := find_here(name):
-            files, sources = [], [path]
+        files = list(_fetched(repository, folder)) if repository and folder else []
+        if repository and not repository.quant and folder and folder.exists():
+            sources = [*folder.glob("snapshots/*"), *folder.glob("snapshots/**/*.gguf")]
         else:
+            sources = [path.with_name(part_names(path.name)[0])] if (path := find_here(name)) else []
+        # The name may also be the path of a model that is gone, and has left its copies.
+        copies = {copies_folder(source) for source in [*sources, Path(os.path.expanduser(name))]}
+        files += [file for copy in copies for file in copy.glob("*")]
+        if not files and not sources:
             raise not_found(name)
-        files += [file for source in sources for file in copies_folder(source).glob("*") if file.name != "lock"]
         if not files:
             raise LlmchatError(f"llmchat did not fetch or make {name}, so it stays. Use the program that brought it.")
         freed = sum(file.stat().st_size for file in files)
         for file in files:
             file.unlink()
+        for copy in copies:
+            shutil.rmtree(copy, ignore_errors=True)
         if folder:
             _tidy(folder)
     except OSError as error:

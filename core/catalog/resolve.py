@@ -9,6 +9,7 @@ from llmchat.core.catalog.names import gguf_models, parse_repository, suggestion
 from llmchat.core.errors import LlmchatError
 from llmchat.core.events import Report, ignore
 from llmchat.core.text import one_line
+from llmchat.core.weights.safetensors_file import shards
 
 FILE_ENDINGS = (".gguf", ".safetensors", ".bin", ".json", ".model")
 
@@ -39,14 +40,20 @@ def find_here(name: str) -> Path | None:
 
 
 def _model_at(path: Path) -> Path:
-    folder = path.parent if path.suffix == ".safetensors" or path.name == "config.json" else path
+    folder = path.parent if path.name == "config.json" or _is_safetensors(path) else path
     if os.path.isdir(folder) and not os.path.exists(folder / "config.json"):
         inside = list(gguf_models([file.name for file in folder.glob("*")]).values())
         fix = (
             f"Give a file in it, such as {inside[0]}" if inside else "Give a .gguf file or a Hugging Face model folder"
         )
         raise LlmchatError(f"{folder} is a folder without a config.json. {fix}.")
+    if _is_safetensors(path) and path not in (wanted := shards(folder)):
+        raise LlmchatError(f"{path} is not what config.json goes with. Give the folder, with {wanted[0].name} in it.")
     return folder
+
+
+def _is_safetensors(path: Path) -> bool:
+    return path.suffix == ".safetensors" and not os.path.isdir(path)
 
 
 def _means_a_file(name: str) -> bool:
@@ -62,6 +69,8 @@ def not_found(name: str) -> LlmchatError:
     known = [*suggestions(), *(model.name for model in find_models())]
     nearest = difflib.get_close_matches(name[:200], known, n=1)
     hint = f"Did you mean {nearest[0]}?" if nearest else "Check the path, or see `llmchat models`."
-    if parse_repository(name) and _means_a_file(name) and not name.lower().endswith(FILE_ENDINGS):
+    if parse_repository(name) and not _means_a_file(name):
+        hint = f"Get it with `llmchat models pull {name}`."
+    elif parse_repository(name) and not name.lower().endswith(FILE_ENDINGS):
         hint += f" For the repository, write hf.co/{name}."
     return LlmchatError(f"There is no model {one_line(name, 300)!r} on this machine. {hint}")

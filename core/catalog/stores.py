@@ -11,11 +11,13 @@ from llmchat.core.catalog.hub_cache import cached_models, hub_folder
 from llmchat.core.catalog.names import gguf_models, stem
 from llmchat.core.errors import LlmchatError
 from llmchat.core.settings import load_settings
+from llmchat.core.text import read_text
 from llmchat.core.weights.files import read_object
 from llmchat.core.weights.safetensors_file import INDEX, SINGLE
 
 MAX_FOLDERS = 20_000  # looked into below each place
 SYSTEM_OLLAMA = Path("/usr/share/ollama/.ollama/models")  # of Linux's service
+OLLAMA_LAYER = "application/vnd.ollama.image."
 
 
 @dataclass(frozen=True)
@@ -58,17 +60,22 @@ def _ollama() -> Iterator[Found]:
         for manifest in manifests:
             name = "/".join(manifest.parts[-4:-1]).removeprefix("registry.ollama.ai/").removeprefix("library/")
             with suppress(LlmchatError, OSError, LookupError, TypeError, AttributeError):  # not a manifest
-                for layer in read_object(manifest)["layers"]:
-                    blob = store / "blobs" / layer["digest"].replace(":", "-")
-                    if layer["mediaType"] == "application/vnd.ollama.image.model" and blob.is_file():
-                        yield Found(f"{name}:{manifest.name}", blob, "ollama")
+                layers = {layer["mediaType"]: layer["digest"] for layer in read_object(manifest)["layers"]}
+                blob = store / "blobs" / layers[OLLAMA_LAYER + "model"].replace(":", "-")
+                # Without its adapter, a fine-tuned model would be its base under a wrong name.
+                if blob.is_file() and OLLAMA_LAYER + "adapter" not in layers:
+                    yield Found(f"{name}:{manifest.name}", blob, "ollama")
 
 
 def _lm_studio_folders() -> Iterator[Path]:
-    for home in (Path.home() / ".lmstudio", Path.home() / ".cache" / "lm-studio"):
+    homes = [Path.home() / ".lmstudio", Path.home() / ".cache" / "lm-studio"]
+    with suppress(LlmchatError):
+        homes.append(Path(read_text(Path.home() / ".lmstudio-home-pointer").strip()))
+    for home in filter(Path.is_absolute, dict.fromkeys(homes)):
         yield home / "models"
         with suppress(LlmchatError):
-            if isinstance(moved := read_object(home / "settings.json").get("downloadsFolder"), str) and moved:
+            moved = read_object(home / "settings.json").get("downloadsFolder")
+            if isinstance(moved, str) and os.path.isdir(moved):
                 yield Path(moved)
 
 

@@ -12,7 +12,7 @@ class Architecture:
     # What transformers assumes where config.json is silent. Windows and RoPE are described by such keys alone.
     defaults: dict[str, Any] = field(default_factory=dict)
     permuted: bool = False  # GGUF converters reorder Q and K, so that RoPE pairs neighbours
-    fused: bool = False  # Q, K and V are one tensor; so are gate and up
+    fused_ffn: bool = False  # gate and up are one tensor
     qkv_bias: bool = False
     head_norms: bool = False  # on each head of Q and K
     post_norms: bool = False  # on the outputs of attention and the feed-forward block
@@ -67,12 +67,12 @@ ARCHITECTURES = {
             "rms_norm_eps": 1e-5,
             "use_sliding_window": True,
         },
-        fused=True,
+        fused_ffn=True,
     ),
 }
 
 
-def architecture(name: object, path: Path) -> Architecture:
+def architecture(name: object, path: Path | str) -> Architecture:
     if not isinstance(name, str):
         raise LlmchatError(f"{path} names no architecture, so it is not a language model. Choose another model.")
     if name not in ARCHITECTURES:

@@ -1,6 +1,5 @@
 """A checkpoint's numbers and tensors, checked against each other and put together as a `Network`."""
 
-import hashlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from llmchat.core.weights.architectures import Architecture
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import damaged, unsupported
+from llmchat.core.weights.files import damaged, digest, unsupported
 from llmchat.core.weights.rope import make_rope, rope_config, usable_context
 from llmchat.core.weights.spec import Floats, Layer, Matrix, Network, Rope
 from llmchat.core.weights.tensors import slice_rows
@@ -41,10 +40,6 @@ class Checkpoint:
     norm_offset: float
 
 
-def digest(*values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:24]
-
-
 def assemble(checkpoint: Checkpoint, context: int | None) -> Network:
     return _Assembler(checkpoint).network(context)
 
@@ -73,11 +68,8 @@ class _Assembler:
         context = usable_context(rope_config(config, sliding=False), wanted_context)
         layers = tuple(self.layer(f"blk.{index}.", *span) for index, span in enumerate(self.spans(context)))
         embedding = self.matrix("token_embd.weight", None, self.width)
-        if config.get("tie_word_embeddings"):
-            output = embedding
-            self.unused.pop("output.weight", None)
-        else:
-            output = self.matrix("output.weight", embedding.rows, self.width)
+        tied = config.get("tie_word_embeddings") and "output.weight" not in self.unused
+        output = embedding if tied else self.matrix("output.weight", embedding.rows, self.width)
         output_norm = self.norm("output_norm.weight", self.width)
         for name in self.unused:  # ignoring it would give wrong replies
             raise unsupported(self.path, f"the tensor {self.spelled(name)}")
@@ -112,6 +104,8 @@ class _Assembler:
         first = config.count("max_window_layers", 0, low=0)
         kinds = ["full_attention", "sliding_attention"]
         usual = [kinds[on and index >= first] for index, on in enumerate(all_but_every("sliding_window_pattern"))]
+        if config.get("no_rope_layer_interval"):  # SmolLM3 has windows only where it has no positions
+            usual = [kinds[not on] for on in rotating]
         types = config.items("layer_types", count, kinds.__contains__, usual)
         sliding = [window > 0 and kind == "sliding_attention" for kind in types]
         neighbours = self.checkpoint.neighbours
@@ -127,9 +121,11 @@ class _Assembler:
         options, width = self.options, self.width
         query_rows, key_rows = self.heads * self.head_size, self.kv_heads * self.head_size
         attention = {"attn_q": query_rows, "attn_k": key_rows, "attn_v": key_rows}
-        query, key, value = self.side_by_side(prefix, attention, fused_name="attn_qkv")
-        gate, up = self.side_by_side(prefix, {"ffn_gate": self.hidden, "ffn_up": self.hidden}, fused_name="ffn_up")
-        biases = [self.vector(f"{prefix}{name}.bias", rows) for name, rows in attention.items() if options.qkv_bias]
+        query, key, value = self.side_by_side(prefix, attention, "attn_qkv", prefix + "attn_qkv.weight" in self.unused)
+        ffn = {"ffn_gate": self.hidden, "ffn_up": self.hidden}
+        gate, up = self.side_by_side(prefix, ffn, "ffn_up", options.fused_ffn)
+        biased = {"attn_qkv": sum(attention.values())} if prefix + "attn_qkv.bias" in self.unused else attention
+        biases = [self.vector(f"{prefix}{name}.bias", rows) for name, rows in biased.items() if options.qkv_bias]
         return Layer(
             attention_norm=self.norm(prefix + "attn_norm.weight", width),
             query=query,
@@ -149,9 +145,9 @@ class _Assembler:
             post_ffn_norm=self.norm(prefix + "post_ffw_norm.weight", width) if options.post_norms else None,
         )
 
-    def side_by_side(self, prefix: str, rows: dict[str, int], fused_name: str) -> list[Matrix]:
-        """Matrices that take the same input, which some architectures store as one."""
-        if not self.options.fused:
+    def side_by_side(self, prefix: str, rows: dict[str, int], fused_name: str, fused: bool) -> list[Matrix]:
+        """Matrices that take the same input, which some files store as one."""
+        if not fused:
             return [self.matrix(f"{prefix}{name}.weight", count, self.width) for name, count in rows.items()]
         counts = list(rows.values())
         whole = self.matrix(f"{prefix}{fused_name}.weight", sum(counts), self.width)

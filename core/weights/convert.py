@@ -1,4 +1,4 @@
-"""Changing the tensor types of a network. The work happens as the rows are read."""
+"""Which matrices of a network change their tensor type, and how. The work happens as the rows are read."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gguf import GGMLQuantizationType, quants
 
+from llmchat.core.kernels.formats import FORMATS
 from llmchat.core.weights.spec import Bytes, Layer, Matrix, Network
 from llmchat.core.weights.tensors import row_bytes
 
@@ -29,6 +30,23 @@ def substitute(network: Network, new: Mapping[Matrix, Matrix]) -> Network:
 
     layers = tuple(replace(layer, **changes(layer)) for layer in network.layers)
     return replace(network, layers=layers, **changes(network))
+
+
+def resident(network: Network) -> list[Matrix]:
+    """The matrices that the engine keeps in memory. It reads an untied embedding from the file, a row at a time."""
+    return [matrix for matrix in matrices(network) if matrix is network.output or matrix is not network.embedding]
+
+
+def conversions(network: Network, quant: str) -> dict[Matrix, Matrix]:
+    """With the quant "none", only types without a kernel change: to Q8_0, which loses next to nothing of them."""
+    q8 = GGMLQuantizationType.Q8_0
+    if quant == "none":
+        return {matrix: converted(matrix, q8) for matrix in resident(network) if matrix.kind not in FORMATS}
+    return {  # the output matrix suffers most from rounding, so it keeps eight bits
+        matrix: converted(matrix, q8 if matrix is network.output else GGMLQuantizationType[quant.upper()])
+        for matrix in resident(network)
+        if matrix.columns % 32 == 0
+    }
 
 
 def converted(matrix: Matrix, kind: GGMLQuantizationType) -> Matrix:

@@ -1,9 +1,11 @@
 """Opening model files, and saying what is wrong with one that is not what it should be."""
 
+import hashlib
 import json
 import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +13,24 @@ from llmchat.core.errors import LlmchatError
 
 MAX_TENSORS = 65_536
 MAX_JSON_BYTES = 16 * 2**20
+MAX_JSON_DEPTH = 32
 
 IMPOSTORS = {  # how a file starts, in lower case -> what it is, and the fix
     (b"version https://git-lfs",): "a Git LFS pointer, not the model. Run `git lfs pull` in its folder",
     (b"<!doctype", b"<html", b"<?xml"): "a saved web page, not the model. Use the page's download link",
     (b"lmgg", b"fmgg", b"tjgg", b"algg"): "in the old GGML format. Get a GGUF version of the model",
     (b"pk\x03\x04",): "a zip archive or a PyTorch checkpoint. Get a GGUF or safetensors version of the model",
+    (bytes(256),): "blank, like a download that is still under way. Let it finish, or download it again",
 }
 
 
 def size_text(size: int) -> str:
     unit, name = next((pair for pair in ((10**9, "GB"), (10**6, "MB")) if size >= pair[0]), (1000, "kB"))
-    return f"{size / unit:.1f} {name}"
+    return f"{size / unit:.{int(size < 100 * unit)}f} {name}"
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:24]
 
 
 def damaged(path: Path, cause: str) -> LlmchatError:
@@ -73,4 +81,11 @@ def read_object(path: Path) -> dict[str, Any]:
     with mapped(path) as data:
         if len(data) > MAX_JSON_BYTES:
             raise damaged(path, f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
-        return parse_object(data[:], path)
+        document = parse_object(data[:], path)
+    level: list[Any] = [document]
+    for _ in range(MAX_JSON_DEPTH):
+        inner = chain.from_iterable(value.values() if isinstance(value, dict) else value for value in level)
+        level = [value for value in inner if isinstance(value, dict | list)]
+    if level:
+        raise damaged(path, f"it is nested more than {MAX_JSON_DEPTH} deep")
+    return document

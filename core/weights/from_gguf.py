@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.architectures import COMMON, architecture
-from llmchat.core.weights.assemble import MAX_HEAD_SIZE, MAX_LAYERS, Checkpoint, digest
+from llmchat.core.weights.assemble import MAX_HEAD_SIZE, MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import damaged, unsupported
+from llmchat.core.weights.files import damaged, digest
 from llmchat.core.weights.gguf_file import parts, read_header
 from llmchat.core.weights.spec import Matrix
 from llmchat.core.weights.tensors import TensorFile
@@ -24,6 +25,7 @@ KEYS = {  # after the architecture's name in GGUF -> in config.json; of two spel
     "attention.head_count_kv": "num_key_value_heads",
     "attention.key_length": "head_dim",
     "attention.layer_norm_rms_epsilon": "rms_norm_eps",
+    "attention.rope_pattern": "no_rope_layers",
     "attention.sliding_window": "sliding_window",
     "attention.sliding_window_pattern": "sliding_window_pattern",
     "rope.dimension_count": "rotary_dim",
@@ -37,7 +39,7 @@ SCALING_KEYS = {  # likewise, in `rope_scaling`
     "rope.scaling.type": "rope_type",
     "rope.scale_linear": "factor",
     "rope.scaling.factor": "factor",
-    "rope.scaling.attn_factor": "attention_factor",
+    "rope.scaling.attn_factor": "attention_gain",
     "rope.scaling.beta_fast": "beta_fast",
     "rope.scaling.yarn_beta_fast": "beta_fast",
     "rope.scaling.yarn_beta_slow": "beta_slow",
@@ -54,14 +56,13 @@ VISION = ("v.", "mm.")  # ollama keeps an image encoder in the same file
 
 def read_gguf(path: Path) -> Checkpoint:
     first, *others = parts(path)
-    header = read_header(first)
-    metadata = header.metadata
+    metadata = read_header(first).metadata
     name = metadata.get("general.architecture")
+    if (kind := metadata.get("general.type", "model")) != "model":  # a LoRA adapter, an image encoder, statistics
+        raise LlmchatError(f"{path} is a file of the type {str(kind)[:80]!r}. Give the model that it goes with.")
     options = architecture(name, path)
-    if metadata.get("general.type", "model") != "model":
-        raise unsupported(path, f"support for files of the type {str(metadata['general.type'])[:80]!r}")
-    if metadata.get(f"{name}.attention.causal") is False:
-        raise unsupported(path, "bidirectional attention")
+    if metadata.get(f"{name}.attention.causal") is False or metadata.get(f"{name}.pooling_type"):
+        raise LlmchatError(f"{path} is an embedding model, which cannot write text. Choose another model.")
 
     tensors: dict[str, Matrix] = {}
     versions = []
@@ -91,7 +92,7 @@ def read_gguf(path: Path) -> Checkpoint:
     config = Config(values, path, spellings).updated({"rope_scaling": _scaling(renamed(SCALING_KEYS), tensors, path)})
     if name == "gemma3":
         config = _complete_gemma(config)
-    return Checkpoint(path, options, config, tensors, {}, digest(versions), options.permuted, norm_offset=0.0)
+    return Checkpoint(first, options, config, tensors, {}, digest(versions), options.permuted, norm_offset=0.0)
 
 
 def _scaling(settings: dict[str, Any], tensors: dict[str, Matrix], path: Path) -> dict[str, Any]:
@@ -104,7 +105,7 @@ def _scaling(settings: dict[str, Any], tensors: dict[str, Matrix], path: Path) -
                 settings[key] = factors.floats(0, 1)[0].tolist()
     kind = settings.get("rope_type", "linear")
     if "long_factor" in settings:
-        kind = "longrope"
+        kind, settings["attention_factor"] = "longrope", 1.0  # the file has it worked out, as the gain
     elif kind == "none" or (kind == "linear" and not settings.get("factor")):
         kind = "default"
     return {**settings, "rope_type": kind}

@@ -1,13 +1,14 @@
 """A Hugging Face folder as a `Checkpoint`: config.json, and the tensors of all its shards under their GGUF names."""
 
+import os
 import re
 from pathlib import Path
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.architectures import COMMON, Architecture, architecture
-from llmchat.core.weights.assemble import MAX_LAYERS, Checkpoint, digest
+from llmchat.core.weights.assemble import MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import read_object
+from llmchat.core.weights.files import damaged, digest, read_object
 from llmchat.core.weights.safetensors_file import read_entries, shards
 from llmchat.core.weights.spec import Matrix
 from llmchat.core.weights.tensors import TensorFile
@@ -44,7 +45,7 @@ IGNORED = re.compile(r"(model\.)?(vision_tower|multi_modal_projector)\.|.*\.rota
 def read_config(folder: Path) -> Config:
     """The text model's part of config.json, with `model_type` as the table of architectures spells it."""
     path = folder / "config.json"
-    if not path.exists():
+    if not os.path.exists(path):
         raise LlmchatError(f"{folder} has no config.json. Give a .gguf file, or a Hugging Face model's folder.")
     whole = Config(read_object(path), path)
     name = whole.get("model_type")
@@ -52,8 +53,7 @@ def read_config(folder: Path) -> Config:
     return whole.updated({**whole.table("text_config"), "model_type": name})
 
 
-def folder_architecture(config: Config) -> Architecture:
-    folder = config.path.parent
+def folder_architecture(config: Config, folder: Path | str) -> Architecture:
     options = architecture(config.get("model_type"), folder)
     if config.get("quantization_config") or config.get("quantization"):
         raise LlmchatError(
@@ -64,7 +64,7 @@ def folder_architecture(config: Config) -> Architecture:
 
 def read_safetensors(folder: Path) -> Checkpoint:
     stated = read_config(folder)
-    options = folder_architecture(stated)
+    options = folder_architecture(stated, folder)
     config = Config(COMMON | options.defaults, stated.path).updated(stated.values)
 
     names = NAMES | {
@@ -77,11 +77,13 @@ def read_safetensors(folder: Path) -> Checkpoint:
     tensors: dict[str, Matrix] = {}
     versions = []
     for path in shards(folder):
-        if not path.exists():
+        if not os.path.exists(path):
             raise LlmchatError(f"{path} is missing. Download it into the same folder; only safetensors weights load.")
         file = TensorFile(path)
         for name, matrix in file.matrices(e for e in read_entries(path) if not IGNORED.match(e.name)).items():
             ours = names.get(name.replace("language_model.", ""), name)
+            if ours in tensors:
+                raise damaged(path, f"it repeats the tensor {name[:200]!r}")
             tensors[ours], spellings[ours] = matrix, name
         versions.append(file.version)
     return Checkpoint(

@@ -4,6 +4,7 @@
 """
 
 import mmap
+import os
 import re
 import struct
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,8 @@ from llmchat.core.weights.files import MAX_TENSORS, cut_short, damaged, mapped, 
 
 MAX_HEADER_BYTES = 128 * 2**20
 MAX_KEYS = 65_536
-MAX_ITEMS = 2**23  # in all arrays together
+MAX_PARTS = 999
+MAX_ITEMS = 2**22  # in all arrays together
 
 NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 STRING, ARRAY = 8, 9
@@ -151,7 +153,7 @@ class _Parser:
         return _Array(kind, count, self.take(end - self.position))
 
 
-@lru_cache(maxsize=1)  # the tokenizer, the network and the sampling defaults all ask in turn
+@lru_cache(maxsize=2)  # the tokenizer, the network and the sampling defaults all ask for the given part and the first
 def _parse(path: Path, version: tuple[int, ...]) -> Header:
     with mapped(path) as data:
         return _Parser(data, path).header()
@@ -165,10 +167,16 @@ def read_header(path: Path) -> Header:
     return _parse(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
+def leading_architecture(start: bytes) -> str | None:
+    """From the first bytes of a file, if it starts with that key, as converters' files do."""
+    match = re.match(rb"(?s)GGUF.{20}\x14\0{7}general\.architecture\x08\0{3}(.)\0{7}(.*)", start)
+    return match[2][: ord(match[1])].decode(errors="replace") if match and len(match[2]) >= ord(match[1]) else None
+
+
 def part_names(name: str) -> list[str]:
     """The names of all the files of a split model, given any one of them."""
     match = PART.fullmatch(name)
-    if not match or not 1 <= int(match[2]) <= int(match[3]):
+    if not match or not 1 <= int(match[2]) <= int(match[3]) <= MAX_PARTS:
         return [name]
     return [f"{match[1]}-{number:05}-of-{match[3]}.gguf" for number in range(1, int(match[3]) + 1)]
 
@@ -184,7 +192,7 @@ def parts(path: Path) -> list[Path]:
             f"{path} is one part of a split model. Keep all parts in one folder, named like NAME-00001-of-00003.gguf."
         )
     for part in found:
-        if not part.exists():
+        if not os.path.exists(part):
             raise LlmchatError(f"{part} is missing: the model has {count} parts. Download it into the same folder.")
     return found
 

@@ -1,21 +1,20 @@
 """From a GGUF file or a Hugging Face folder to what the engine and the sampler need."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gguf import GGMLQuantizationType
-
 from llmchat.core.errors import UsageError
 from llmchat.core.events import Notice, Report, ignore
 from llmchat.core.options import ReplyOptions
-from llmchat.core.weights.assemble import assemble, digest
-from llmchat.core.weights.convert import converted, matrices, substitute
-from llmchat.core.weights.files import read_object, size_text
+from llmchat.core.weights.assemble import Checkpoint, assemble
+from llmchat.core.weights.convert import conversions, substitute
+from llmchat.core.weights.files import digest, read_object, size_text
 from llmchat.core.weights.from_gguf import read_gguf
 from llmchat.core.weights.from_safetensors import read_safetensors
 from llmchat.core.weights.gguf_file import read_metadata
-from llmchat.core.weights.quant_cache import quantised
+from llmchat.core.weights.quant_cache import kept
 from llmchat.core.weights.spec import Network
 from llmchat.core.weights.tensors import size_of
 
@@ -30,40 +29,43 @@ SAMPLING_KEYS = {  # our option -> its key in generation_config.json, and after 
     "mirostat_ent": ("mirostat_tau", "mirostat_tau"),
     "mirostat_lr": ("mirostat_eta", "mirostat_eta"),
 }
+DEFAULT_QUANT = "q8_0"
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    return read_safetensors(path) if os.path.isdir(path) else read_gguf(path)
+
+
+def applied_quant(path: Path, quant: str | None = None) -> str:
+    return (quant or DEFAULT_QUANT) if os.path.isdir(path) else "none"
 
 
 def load_network(
     path: Path, *, quant: str | None = None, context: int | None = None, report: Report = ignore
 ) -> Network:
     """`context` is the one that the user asked for, if any: with LongRoPE, it decides `Network.context`."""
-    if not path.is_dir():
-        return _runnable(assemble(read_gguf(path), context), report)
-    checkpoint = read_safetensors(path)
+    checkpoint = read_checkpoint(path)
     network = assemble(checkpoint, context)
-    if (quant := quant or "q8_0") != "none":
-        network = quantised(network, checkpoint, quant, report)
-    return replace(network, identity=digest(network.identity, quant))
-
-
-def _runnable(network: Network, report: Report) -> Network:
-    """Tensor types without a kernel become Q8_0, which loses next to nothing of them."""
-    from llmchat.core.kernels.formats import FORMATS
-
-    new = {old: converted(old, GGMLQuantizationType.Q8_0) for old in matrices(network) if old.kind not in FORMATS}
-    if new:
+    applied = applied_quant(path, quant)
+    if quant not in (None, applied):
+        report(Notice(f"--quant {quant} is for safetensors only. This GGUF file keeps its own tensor types."))
+    new = conversions(network, applied)
+    if not new:
+        return network
+    if applied == "none":
         kinds = ", ".join(sorted({old.kind.name for old in new}))
-        before, after = sum(map(size_of, new)), sum(map(size_of, new.values()))
-        report(
-            Notice(f"{kinds} tensors are converted to Q8_0: {size_text(before)} become {size_text(after)} in memory.")
-        )
-    return substitute(network, new)
+        before, after = (size_text(sum(map(size_of, side))) for side in (new, new.values()))
+        report(Notice(f"{kinds} tensors run as Q8_0: {before} become {after}, in memory and in llmchat's cache."))
+    copies = kept(list(new.values()), checkpoint, applied, report)
+    network = substitute(network, dict(zip(new, copies, strict=True)))
+    return replace(network, identity=digest(network.identity, applied))
 
 
 def generation_defaults(path: Path) -> ReplyOptions:
     """The sampling that the model's makers advise. A value that we would refuse from the user is left out."""
-    if path.is_dir():
+    if os.path.isdir(path):
         file = path / "generation_config.json"
-        stated = read_object(file) if file.exists() else {}
+        stated = read_object(file) if os.path.exists(file) else {}
         values = {name: stated.get(key) for name, (key, _) in SAMPLING_KEYS.items()}
     else:
         metadata = read_metadata(path)

@@ -62,7 +62,8 @@ def make_rope(config: Config, head_size: int, *, context: int, neighbours: bool)
         case kind:
             raise unsupported(config.path, f"RoPE scaling of the kind {kind[:80]!r}")
     frequencies /= config.items("rope_divisors", size // 2, is_positive, [1.0] * (size // 2))
-    return Rope(frequencies, neighbours, config.number("attention_factor", magnitude))
+    magnitude = config.number("attention_factor", magnitude) * config.number("attention_gain", 1)
+    return Rope(frequencies, neighbours, magnitude)
 
 
 def _stretch(frequencies: Frequencies, factor: float, share: Frequencies) -> Frequencies:

@@ -1,6 +1,8 @@
 """The header of a safetensors file, and which such files make up a model folder."""
 
 import math
+import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +55,7 @@ def _entry(name: str, claim: Any, start: int, path: Path) -> Entry:
 
 def shards(folder: Path) -> list[Path]:
     """The files that a complete model has in this folder. Some may be missing."""
-    if (folder / SINGLE).exists() or not (folder / INDEX).exists():
+    if os.path.exists(folder / SINGLE) or not os.path.exists(folder / INDEX):
         return [folder / SINGLE]
     files = read_object(folder / INDEX).get("weight_map")
     if not isinstance(files, dict) or not files or not all(map(_is_file_name, files.values())):
@@ -62,4 +64,4 @@ def shards(folder: Path) -> list[Path]:
 
 
 def _is_file_name(name: object) -> bool:
-    return isinstance(name, str) and name.isprintable() and len(name) < 128 and Path(name).name == name
+    return isinstance(name, str) and re.fullmatch(r"[\w. +-]{1,100}\.safetensors", name) is not None

@@ -60,7 +60,7 @@ class TensorFile:
         end = 0
         for entry in sorted(entries, key=lambda entry: entry.offset):
             if entry.name in found or entry.offset < end:
-                raise damaged(self.path, f"the tensor {entry.name!r} overlaps or repeats another")
+                raise damaged(self.path, f"the tensor {entry.name[:200]!r} overlaps or repeats another")
             found[entry.name] = self._matrix(entry)
             end = entry.offset + size_of(found[entry.name])
             if end > self.size:
@@ -75,7 +75,7 @@ class TensorFile:
             raise unsupported(self.path, f"tensor type {kind.name}")
         *outer, columns = entry.shape or (1,)
         if 0 in entry.shape or columns % GGML_QUANT_SIZES[kind][0]:
-            raise damaged(self.path, f"the {kind.name} tensor {entry.name!r} cannot have the shape {entry.shape}")
+            raise damaged(self.path, f"the {kind.name} tensor {entry.name[:200]!r} cannot have the shape {entry.shape}")
         rows, width = math.prod(outer), row_bytes(kind, columns)
 
         def read(start: int, stop: int) -> Bytes:

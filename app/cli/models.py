@@ -1,0 +1,91 @@
+"""`llmchat models`: list, pull, info and remove."""
+
+from argparse import ArgumentParser, Namespace, _SubParsersAction
+from collections.abc import Callable, Iterable, Sequence
+
+from llmchat.cli.status import Status
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import check_text, one_line
+
+
+def add_parsers(subparsers: "_SubParsersAction[ArgumentParser]") -> None:
+    help = "list, download, describe or remove models"
+    models = subparsers.add_parser("models", help=help, description=f"{help.capitalize()}.")
+    models.set_defaults(run=_list)
+    actions = models.add_subparsers(title="actions", metavar="ACTION")
+
+    def add(name: str, run: Callable[[Namespace], None], help: str, takes: str = "") -> None:
+        parser = actions.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}.")
+        parser.set_defaults(run=run)
+        if takes:
+            parser.add_argument("name", metavar="NAME", help=takes)
+
+    add("list", _list, "show the models on this machine, and some to download (the default)")
+    add("pull", _pull, "download a model, or the rest of it", "owner/repo[:QUANT] or a short name")
+    add("info", _info, "show a model's metadata and the prompt format chosen", "anything that --model takes")
+    add("remove", _remove, "delete what llmchat fetched or made for a model", "a name from the list, or a path")
+
+
+def _table(rows: Iterable[Sequence[str]]) -> None:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _list(args: Namespace) -> None:
+    from llmchat.core.catalog.listing import Offer, sort_out, suggested_models
+    from llmchat.core.catalog.stores import find_models
+    from llmchat.core.weights.files import size_text
+
+    def row(offer: Offer) -> list[str]:
+        fits = "yes" if offer.fits else "no"
+        return [offer.name, size_text(offer.size), offer.type, fits, offer.note or offer.source]
+
+    found, others = sort_out(find_models())
+    if found:
+        _table([["ON THIS MACHINE", "SIZE", "TYPE", "FITS", "FROM"], *map(row, found)])
+    else:
+        print("No model is on this machine yet.")
+    if others:
+        names = one_line(", ".join(model.name for model in others), 200)
+        print(f"\nFound, but cannot run (`llmchat models info NAME` says why): {names}")
+    if suggested := suggested_models():
+        print()
+        _table([["TO DOWNLOAD", "SIZE", "TYPE", "FITS", ""], *map(row, suggested)])
+    print("\nChat with one: llmchat -m NAME")
+
+
+def _pull(args: Namespace) -> None:
+    from llmchat.core.catalog.resolve import locate
+    from llmchat.core.weights.load import read_checkpoint
+
+    with Status() as report:
+        path = locate(check_text(args.name, "The name"), report)
+    try:
+        read_checkpoint(path)
+    except LlmchatError as error:  # "Download it again" alone would lead back here
+        raise LlmchatError(f"{error} This copy must go first: `llmchat models remove {args.name}`.") from None
+    print(one_line(str(path)))
+
+
+def _info(args: Namespace) -> None:
+    from llmchat.core.catalog.info import metadata_rows, summary_rows
+    from llmchat.core.catalog.resolve import find_here, not_found
+
+    path = find_here(args.name)
+    if path is None:
+        raise not_found(args.name)
+    _table(metadata_rows(path))  # first, since it is what explains a model that cannot run
+    print()
+    _table(summary_rows(path))
+
+
+def _remove(args: Namespace) -> None:
+    from llmchat.core.catalog.remove import remove
+    from llmchat.core.catalog.resolve import find_here
+    from llmchat.core.weights.files import size_text
+
+    print(f"Freed {size_text(remove(check_text(args.name, 'The name')))}.")
+    if path := find_here(args.name):
+        print(one_line(f"{path} stays, because llmchat did not fetch it."))
