@@ -13,19 +13,19 @@ from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.files import make_private_folder, replacing
 from llmchat.core.folders import config_folder, data_folder
 from llmchat.core.options import ModelOptions, Option, ReplyOptions
-from llmchat.core.remote.address import KEY_VARIABLE, parse_address
+from llmchat.core.remote.address import KEY_VARIABLE, api_key, parse_address
 from llmchat.core.text import one_line, read_text
 
 _OWN_KEYS = {
     "system": Option(str, "the system prompt of new conversations"),
-    "theme": Option(str, "the app's colours"),
+    "theme": Option(str, "the app's colours", choices=("dark", "light")),
     "model_folders": Option(str, "more folders to find models in", repeatable=True),
     "resume_cache_gb": Option(float, "most disk space for instant resume; 0 turns it off", low=0, high=10**6),
 }
 _KEYS = ModelOptions.table() | ReplyOptions.table() | _OWN_KEYS
 _PATH_KEYS = ("model", "tokenizer", "format", "grammar", "model_folders")
 _WINDOWS_PATH = "Write a Windows path in single quotes."
-FILE_KEYS = ("model", "tokenizer", "format", "grammar", "json_schema")  # each may name a file
+_FILE_KEYS = ("model", "tokenizer", "format", "grammar", "json_schema")  # each may name a file
 _MODEL_KEYS = ("model", "tokenizer", "format", "server")  # these only make sense together
 
 
@@ -50,7 +50,7 @@ class Settings:
         chosen = _switch(given, chosen)
         if chosen.server:
             parse_address(chosen.server)  # one with a password must not get as far as the store
-        if os.environ.get(KEY_VARIABLE) and chosen.server not in (None, given.server, self.model.server):
+        if api_key() and chosen.server not in (None, given.server, self.model.server):
             raise LlmchatError(
                 f"This conversation ran on {chosen.server}, which {KEY_VARIABLE} may not be meant for. "
                 "Name that server with --server, or unset the key."
@@ -122,9 +122,8 @@ def _pick(values: dict[str, Any], names: dict[str, Option]) -> dict[str, Any]:
 
 def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Options whose files are found from any working directory; those that are relative start at `folder`."""
-    if values.get("server"):
-        return values  # the model is the server's name for it
-    paths = {key: os.path.join(folder, os.path.expanduser(values[key])) for key in FILE_KEYS if values.get(key)}
+    keys = [key for key in _FILE_KEYS if values.get(key) and not (key == "model" and values.get("server"))]
+    paths = {key: os.path.join(folder, os.path.expanduser(values[key])) for key in keys}
     return values | {key: os.path.abspath(path) for key, path in paths.items() if os.path.exists(path)}
 
 

@@ -1,10 +1,17 @@
-"""A server's URL, as users type it."""
+"""A server's URL, as users type it, and its key."""
 
+import ipaddress
+import os
+from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
 from llmchat.core.errors import UsageError
 
 KEY_VARIABLE = "LLMCHAT_API_KEY"
+
+
+def api_key() -> str:
+    return os.environ.get(KEY_VARIABLE, "").strip()
 
 
 def parse_address(url: str) -> SplitResult:
@@ -22,4 +29,12 @@ def parse_address(url: str) -> SplitResult:
         usable = False
     if not usable:
         raise UsageError("--server takes a URL such as http://localhost:8080 or https://example.com/v1.")
+    if "://" not in url and api_key() and not is_loopback(parts.hostname or ""):
+        raise UsageError(f"Begin --server with https://, or with http:// if {KEY_VARIABLE} may travel unencrypted.")
     return parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1")
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import socket
 import ssl
 import threading
@@ -11,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from llmchat.core.errors import LlmchatError
-from llmchat.core.remote.address import KEY_VARIABLE, parse_address
+from llmchat.core.remote.address import KEY_VARIABLE, api_key, parse_address
 from llmchat.core.text import one_line, reason
 
 CONNECT_SECONDS = 10
@@ -32,13 +31,13 @@ class Client:
     def __init__(self, url: str) -> None:
         self.address = parse_address(url)
         self.url = self.address.geturl()
-        self.key = os.environ.get(KEY_VARIABLE, "").strip()
+        self.key = api_key()
         if not (self.key.isascii() and self.key.isprintable()):
             raise LlmchatError(f"{KEY_VARIABLE} holds a character that no key has. Copy the key again.")
 
-    def ask(self, path: str, body: object = None) -> Any:
+    def ask(self, path: str, body: object = None, *, slow: bool = False, cancel: threading.Event | None = None) -> Any:
         """GET, or POST with a body. A path with a leading slash lies beside /v1, not in it."""
-        with self._request(path, body, ANSWER_SECONDS, None) as response:
+        with self._request(path, body, SILENCE_SECONDS if slow else ANSWER_SECONDS, cancel) as response:
             return self._parse(response.read(MAX_ANSWER))
 
     def stream(self, path: str, body: object, cancel: threading.Event | None) -> Generator[Any, None, None]:

@@ -64,8 +64,8 @@ _COMMON = _same("max_tokens seed stop top_p frequency_penalty presence_penalty")
     "json_schema": "response_format",
 }
 
-# ollama cannot be told apart by its list of models, and takes just these.
 PLAIN = Dialect("This server", _COMMON)
+OLLAMA = Dialect("ollama", _COMMON)
 VLLM = Dialect(
     "vLLM",
     _COMMON
@@ -88,4 +88,4 @@ LLAMA_SERVER = Dialect(
     _count_on_llama_server,
 )
 
-BY_OWNER = {"llamacpp": LLAMA_SERVER, "vllm": VLLM}  # `owned_by` in the list of models
+BY_OWNER = {"llamacpp": LLAMA_SERVER, "vllm": VLLM, "library": OLLAMA}  # `owned_by` in the list of models

@@ -1,6 +1,5 @@
 """A `Backend` on an OpenAI-compatible server."""
 
-import ipaddress
 import secrets
 import threading
 from collections.abc import Generator, Iterator, Sequence
@@ -17,8 +16,10 @@ from llmchat.core.grammar.lark import Vocabulary
 from llmchat.core.grammar.source import MAX_BYTES, from_gbnf, read_schema
 from llmchat.core.messages import Message
 from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.remote import ollama
+from llmchat.core.remote.address import is_loopback
 from llmchat.core.remote.client import Cancelled, Client, ServerError
-from llmchat.core.remote.dialects import BY_OWNER, LLAMA_SERVER, PLAIN, Chat
+from llmchat.core.remote.dialects import BY_OWNER, LLAMA_SERVER, OLLAMA, PLAIN, Chat
 from llmchat.core.remote.stream import ReplyStream
 from llmchat.core.text import one_line, read_text
 
@@ -31,14 +32,17 @@ class RemoteModel:
             raise UsageError(f"--{name} is for the built-in engine; a server has its own. Leave it out.")
         self._client = Client(options.server or "")
         address = self._client.address
-        if self._client.key and address.scheme == "http" and not _is_loopback(address.hostname or ""):
+        if self._client.key and address.scheme == "http" and not is_loopback(address.hostname or ""):
             report(Notice(f"The key goes to {address.hostname} unencrypted. Use https, or an SSH tunnel."))
         with self._understood():
             cards = self._cards()
-            self._dialect = BY_OWNER.get(cards[0].get("owned_by", "") if cards else "", PLAIN)
+            owners = (card.get("owned_by", "") for card in cards)
+            self._dialect = next((BY_OWNER[owner] for owner in owners if owner in BY_OWNER), PLAIN)
             card = self._choose(cards, options.model)
             self._id = card.get("id")
             held = int(card.get("max_model_len") or (card.get("meta") or {}).get("n_ctx") or 0) or None
+            if self._dialect is OLLAMA:
+                held = ollama.context_size(self._client, str(self._id))
         if held and options.context and options.context > held:
             raise UsageError(f"--context is {options.context:,}, but the server's holds {held:,} tokens.")
         self.name = one_line(str(self._id or address.netloc), 200)
@@ -62,6 +66,8 @@ class RemoteModel:
         self, messages: Sequence[Message], options: ReplyOptions, *, cancel: threading.Event | None = None
     ) -> Generator[Event, None, None]:
         self._dialect.check(options)
+        if messages and messages[-1].role == "assistant":  # some servers would go on with it, and others start anew
+            raise UsageError("Continuing a reply needs the built-in engine. End the messages with the user's.")
         if options.seed is None:  # chosen here, so that the reply can be had again
             options = replace(options, seed=secrets.randbelow(2**31))
         grammar, matcher = None, None
@@ -74,14 +80,19 @@ class RemoteModel:
         schema = read_schema(options.json_schema) if options.json_schema else None
         request = self._chat(messages) | self._dialect.request(options, grammar, schema)
         request |= {"stream": True, "stream_options": {"include_usage": True}}
-        return self._events(request, ReplyStream(options, matcher), cancel or threading.Event())
+        return self._events(messages, request, ReplyStream(options, matcher), cancel or threading.Event())
 
     def close(self) -> None:
         """Each request has its own connection, so nothing is held."""
 
-    def _events(self, request: Chat, stream: ReplyStream, cancel: threading.Event) -> Generator[Event, None, None]:
+    def _events(
+        self, messages: Sequence[Message], request: Chat, stream: ReplyStream, cancel: threading.Event
+    ) -> Generator[Event, None, None]:
         chunks = self._client.stream("chat/completions", request, cancel)
+        least = [*(message for message in messages if message.role == "system"), *messages[-1:]]
         with suppress(Cancelled), closing(chunks):
+            if self._dialect is OLLAMA and self.context and _at_most(least) >= self.context:
+                ollama.check_fit(self._client, self._chat(least), self.context, cancel)
             for chunk in () if cancel.is_set() else chunks:
                 with self._understood():
                     data = stream.feed(chunk)
@@ -132,9 +143,3 @@ def _at_most(messages: Sequence[Message]) -> int:
 def _roughly(messages: Sequence[Message]) -> int:
     """Three bytes a token is about right for code and for Chinese, and on the safe side for English."""
     return _at_most(messages) // 3
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

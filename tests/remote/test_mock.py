@@ -1,0 +1,265 @@
+"""The remote backend against the documented behaviour of vLLM and ollama, and against broken servers."""
+
+import json
+import threading
+
+import pytest
+
+import llmchat
+from llmchat.cli.main import main
+from llmchat.core.errors import LlmchatError, PromptTooLongError, UsageError
+from llmchat.core.events import Piece
+from llmchat.core.messages import Message
+from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.remote.address import parse_address
+from llmchat.core.remote.model import RemoteModel
+from tests.history.helpers import stored_bytes
+from tests.remote.mock import DONE, OLLAMA, VLLM, WAIT, MockServer, delta, usage
+
+HI = [Message("user", "Hi")]
+CHAT = "/v1/chat/completions"
+KEY = "sk-very-secret"
+
+
+def connect(server, **options):
+    return RemoteModel(ModelOptions(server=server.url, **options))
+
+
+def finish(server, **options):
+    *pieces, finished = connect(server).reply(HI, ReplyOptions(**options))
+    assert b"".join(piece.data for piece in pieces).decode() == finished.text
+    return finished
+
+
+@pytest.mark.parametrize(
+    ("typed", "base"),
+    [
+        ("localhost:11434", "http://localhost:11434/v1"),
+        (" http://[::1]:8000/v1/ ", "http://[::1]:8000/v1"),
+        ("https://example.com/api/v1/chat/completions", "https://example.com/api/v1"),
+    ],
+)
+def test_urls_as_they_are_typed(typed, base):
+    assert parse_address(typed).geturl() == base
+
+
+@pytest.mark.parametrize("typed", ["", "file:///x", "http://", "a:port", "a..b", "http://u:pw@a", "a?key=pw", "a/b c"])
+def test_bad_urls_are_refused_without_being_repeated(typed):
+    with pytest.raises(UsageError, match="--server") as caught:
+        parse_address(typed)
+    assert "pw" not in str(caught.value)
+
+
+def test_a_key_is_not_sent_unencrypted_for_want_of_a_scheme(monkeypatch):
+    assert parse_address("gpu.invalid:8000").scheme == "http"
+    monkeypatch.setenv("LLMCHAT_API_KEY", KEY)
+    with pytest.raises(UsageError, match="https://"):
+        parse_address("gpu.invalid:8000")
+    assert {parse_address(url).scheme for url in ("http://gpu.invalid", "localhost:1", "[::1]:1")} == {"http"}
+
+
+def test_a_reply_with_its_counts(server):
+    finished = finish(server, temp=0, stop=["x"], max_tokens=9, no_speculate=True)
+    assert (finished.text, finished.stop_reason) == ("Hello 篇", "eos")
+    assert (finished.prompt_tokens, finished.reply_tokens) == (9, 3)
+    assert server.requests[-1] == (
+        CHAT,
+        None,
+        {
+            "model": "llama3:latest",
+            "messages": [{"role": "user", "content": "Hi"}],
+            "temperature": 0,
+            "stop": ["x"],
+            "max_tokens": 9,
+            "seed": finished.seed,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        },
+    )
+
+
+def test_event_streams_in_any_spelling(server):
+    text = json.dumps(delta("a\u2028篇"), ensure_ascii=False)
+    raw = f": ping\r\n\r\nevent: message\r\ndata:{text[:11]}\r\ndata: {text[11:]}\r\n\r\n".encode()
+    server.stream = [*(bytes([byte]) for byte in raw), delta("!", "stop")]
+    assert finish(server).text == "a\u2028篇!"
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+def test_reasoning_becomes_a_think_block(server, field):
+    server.stream = [delta(**{field: "h"}), delta(**{field: "m"}), delta("Yes", "stop"), DONE]
+    assert finish(server).text == "<think>\nhm\n</think>\n\nYes"
+
+
+@pytest.mark.parametrize(
+    ("choice", "max_tokens", "reason"),
+    [
+        ({"finish_reason": "length"}, 5, "length"),
+        ({"finish_reason": "length"}, 50, "context"),
+        ({"finish_reason": "length"}, None, "context"),
+        ({"finish_reason": "stop", "stop_reason": "END"}, None, "stop"),
+        ({"finish_reason": "stop", "stop_reason": 128009}, None, "eos"),
+    ],
+)
+def test_stop_reasons(server, choice, max_tokens, reason):
+    server.stream = [delta("a"), {"choices": [choice]}, usage(9, 5), DONE]
+    assert finish(server, max_tokens=max_tokens).stop_reason == reason
+
+
+def test_vllm_gets_its_own_names(server, tmp_path):
+    server.models = VLLM
+    (tmp_path / "g").write_text('root ::= "Hello " .')
+    finish(server, top_k=5, repeat_penalty=1.2, logit_bias=["7-inf", "8+1"], grammar=tmp_path / "g")
+    expected = {"top_k": 5, "repetition_penalty": 1.2, "logit_bias": {"7": -100, "8": 1}}
+    assert server.requests[-1][2].items() >= expected.items()
+    assert server.requests[-1][2]["structured_outputs"] == {"grammar": 'root ::= "Hello " .'}
+
+
+@pytest.mark.parametrize(
+    ("models", "option"), [(OLLAMA, "top_k"), (OLLAMA, "repeat_penalty"), (VLLM, "mirostat"), (VLLM, "tfs")]
+)
+def test_what_a_server_would_ignore_is_refused(server, models, option):
+    server.models = models
+    model = connect(server)
+    for call in (model.fit, model.reply):
+        with pytest.raises(UsageError, match=f"cannot honour --{option.replace('_', '-')}"):
+            call(HI, ReplyOptions(**{option: 1}))
+    assert CHAT not in [path for path, *_ in server.requests]
+
+
+@pytest.mark.parametrize("option", [{"threads": 2}, {"format": "chatml"}, {"quant": "q4_0"}, {"context": 401}])
+def test_the_engines_options_are_refused(server, option):
+    server.models = VLLM
+    with pytest.raises(UsageError, match=f"--{next(iter(option))}"):
+        connect(server, **option)
+
+
+def test_an_ignored_schema_is_an_error_and_a_cut_one_is_incomplete(server):
+    with pytest.raises(LlmchatError, match="does not follow the JSON schema"):
+        finish(server, json_schema="{}")
+    server.stream = [delta('{"a', "length"), DONE]
+    assert finish(server, json_schema="{}", max_tokens=1).incomplete
+
+
+def test_choosing_among_models(server):
+    server.models = [*OLLAMA, {"id": "qwen3:8b"}]
+    with pytest.raises(UsageError, match=r"several models.*llama3:latest, qwen3:8b"):
+        connect(server)
+    assert connect(server, model="llama3").name == "llama3"
+    server.fixed["/v1/models"] = (404, b"")
+    assert finish(server).text == "Hello 篇"
+
+
+def test_old_turns_leave_a_full_context(server):
+    turns = [Message(role, "word " * 50) for _ in range(5) for role in ("user", "assistant")]
+    messages = [Message("system", "S"), *turns, *HI]
+    assert connect(server).fit(messages, ReplyOptions()).dropped == 0  # its size is unknown
+    guessed = connect(server, context=400).fit(messages, ReplyOptions())
+    assert guessed.dropped >= 8 and guessed.tokens is None
+    assert connect(server, context=400).fit([Message("user", "word " * 500)], ReplyOptions()).dropped == 0
+    server.models = VLLM
+    counted = connect(server).fit(messages, ReplyOptions())
+    assert (counted.dropped, counted.tokens) == (8, 102)
+    with pytest.raises(PromptTooLongError, match=r"500 tokens.*400"):
+        connect(server).fit([Message("user", "word " * 500)], ReplyOptions())
+
+
+def test_ollama_never_gets_to_cut_a_message(server):
+    """The answers are those of ollama 0.24."""
+    server.fixed["/api/ps"] = (200, {"models": [{"name": "llama3:latest", "context_length": 512}]})
+    server.fixed["/api/chat"] = (400, {"error": "the input length exceeds the context length"})
+    model = connect(server, model="llama3")
+    assert model.context == 512
+    with pytest.raises(LlmchatError, match="does not fit ollama's context of 512"):
+        next(model.reply([Message("user", "1" * 600)], ReplyOptions()))
+    assert server.requests[-1][2]["truncate"] is False
+    assert next(model.reply(HI, ReplyOptions())) == Piece(b"Hel")
+
+
+def test_the_python_api(server):
+    with llmchat.load(server=server.url) as model:
+        reply = model.chat([{"role": "user", "content": "Hi"}], temp=0)
+        assert (list(reply), reply.finished.reply_tokens) == (["Hel", "lo 篇"], 3)
+        for local in (
+            lambda: model.complete("Once"),
+            lambda: model.logits([1]),
+            lambda: model.chat([*HI, Message("assistant", "Hel")]),
+        ):
+            with pytest.raises(llmchat.LlmchatError, match="needs the built-in engine"):
+                local()
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ((404, {"error": {"message": 'model "x" not found'}}), 'error 404: model "x" not found'),
+        ((400, {"object": "error", "message": "maximum context\nlength"}), "error 400: maximum context length"),
+        ((500, {"error": "\x1b]0;x\x07oops"}), r"error 500: \]0;xoops"),
+        ((502, b"<html>proxy</html>"), "error 502: Bad Gateway"),
+        ((401, {}), "wants a key. Set LLMCHAT_API_KEY"),
+        ((200, b"<html>a login page</html>"), "does not answer as an OpenAI-compatible"),
+    ],
+)
+def test_refusals_get_one_line(server, answer, message):
+    server.fixed[CHAT] = answer
+    with pytest.raises(LlmchatError, match=message):
+        finish(server)
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ([], "closed the connection"),
+        ([b'data: {"choi'], "closed the connection"),
+        ([{"error": {"message": "out of memory"}}, DONE], "out of memory"),
+        ([delta(finish="abort"), DONE], "broke off"),
+        ([b"data: nonsense\n\n"], "does not answer as"),
+        ([{"choices": [{"delta": {"content": 5}}]}], "does not answer as"),
+    ],
+)
+def test_a_failure_mid_reply_comes_after_the_text_so_far(server, rest, message):
+    server.stream = [delta("Hel"), *rest]
+    events = connect(server).reply(HI, ReplyOptions())
+    assert next(events) == Piece(b"Hel")
+    with pytest.raises(LlmchatError, match=message):
+        next(events)
+
+
+def test_nobody_listens():
+    with MockServer() as gone:
+        pass
+    with pytest.raises(LlmchatError, match="Cannot reach"):
+        connect(gone)
+
+
+def test_cancel_hangs_up_on_a_silent_server(server):
+    server.stream, cancel = [delta("Hel"), WAIT], threading.Event()
+    events = connect(server).reply(HI, ReplyOptions(), cancel=cancel)
+    next(events)
+    threading.Thread(target=lambda: server.waiting.wait() and cancel.set()).start()
+    assert [(event.text, event.stop_reason) for event in events] == [("Hel", "cancelled")]
+    assert server.hung_up.wait(60)
+
+
+def test_the_key_goes_to_one_server_only(server, monkeypatch):
+    monkeypatch.setenv("LLMCHAT_API_KEY", KEY + "\n")
+    with MockServer() as other:
+        monkeypatch.setenv("http_proxy", other.url)
+        server.fixed[CHAT] = (307, b"", {"Location": other.url + CHAT})
+        with pytest.raises(LlmchatError, match="redirects"):
+            finish(server)
+    assert other.requests == []
+    assert {request[1] for request in server.requests} == {f"Bearer {KEY}"}
+
+
+def test_the_key_is_never_stored_exported_or_shown(server, monkeypatch, capfd):
+    monkeypatch.setenv("LLMCHAT_API_KEY", KEY)
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    assert main(["--generate", "Hi", "--server", server.url, "--save"]) == 0
+    server.fixed[CHAT] = (400, {"error": f"bad header Bearer {KEY}"})
+    assert main(["--generate", "Again", "--server", server.url, "--resume"]) == 1
+    assert main(["--generate", "Hi", "--server", server.url.replace("//", f"//me:{KEY}@"), "--save"]) == 2
+    assert main(["export", "--as", "json"]) == 0
+    out, err = capfd.readouterr()
+    assert out.count("Hello 篇") == 2 and "Bearer [key]" in err
+    assert KEY not in out + err and KEY.encode() not in stored_bytes()
