@@ -105,8 +105,9 @@ def _import(args: Namespace) -> None:
     with _open() as store:
         added = store.conversation(store.add(archive))
     print(f"Imported as conversation {added.id}: {added.title or 'Untitled'}")
-    if archive.imported and archive.imported != archive.setup:
-        print("The model, server or files that it names are not used; it continues with your own.", file=sys.stderr)
+    given = archive.imported or archive.setup
+    if unused := [name for part in ("model", "options") for name in given[part] if name not in archive.setup[part]]:
+        print(f"It continues with your own {', '.join(unused)}, not the file's.", file=sys.stderr)
 
 
 def _delete(args: Namespace) -> None:

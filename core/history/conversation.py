@@ -68,7 +68,11 @@ class Node(NamedTuple):
 
     @property
     def reply(self) -> Reply | None:
-        return None if self.record is None else Reply(**json.loads(self.record))
+        """A damaged record counts as none, so that the message can still be read and exported."""
+        try:
+            return None if self.record is None else Reply(**json.loads(self.record))
+        except (ValueError, TypeError):
+            return None
 
 
 @dataclass(frozen=True)

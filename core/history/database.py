@@ -15,6 +15,8 @@ from llmchat.core.text import one_line, reason
 
 PATIENCE = 60.0  # seconds to wait for another instance, which may be importing or scrubbing
 
+_NO_ROOM_TO_SHARE = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
+
 
 class Database:
     """One connection, for one thread. Without a path, nothing leaves memory."""
@@ -24,12 +26,21 @@ class Database:
         with self._explained():
             if path:
                 _create_private(path)
-            self._connection = sqlite3.connect(path or ":memory:", timeout=PATIENCE, isolation_level=None)
             try:
-                self._prepare()
-            except BaseException:
-                self._connection.close()
-                raise
+                self._connect("NORMAL")
+            except sqlite3.OperationalError as error:
+                if getattr(error, "sqlite_errorcode", 0) not in _NO_ROOM_TO_SHARE:
+                    raise
+                self._connect("EXCLUSIVE")  # which writes no file, so that a full disk can still be read from
+
+    def _connect(self, locking: str) -> None:
+        self._connection = sqlite3.connect(self.path or ":memory:", timeout=PATIENCE, isolation_level=None)
+        try:
+            self._connection.execute(f"PRAGMA locking_mode = {locking}")
+            self._prepare()
+        except BaseException:
+            self._connection.close()
+            raise
 
     def _prepare(self) -> None:
         version = self._version()  # before anything is written
@@ -113,9 +124,11 @@ class Database:
             yield
         except UnicodeEncodeError:
             raise LlmchatError("The text is not valid Unicode, so it was not saved. Give it as UTF-8.") from None
+        except UnicodeDecodeError:  # of SQLite's own complaint, which quotes the damaged bytes
+            raise self.damaged("unreadable text") from None
         except OSError as error:
             raise LlmchatError(f"Cannot open {self.path}: {reason(error)}. Set LLMCHAT_DATA elsewhere.") from None
-        except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
+        except sqlite3.ProgrammingError:
             raise  # our mistake, not the user's
         except sqlite3.DatabaseError as error:
             cause = self._cause(error)
@@ -124,7 +137,7 @@ class Database:
     def _cause(self, error: sqlite3.DatabaseError) -> str:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
-                return f"Cannot save to {self.path}: {error}. If the disk is full, free some space; the rest is safe."
+                return f"Cannot save to {self.path}: the disk is full or failing. Free some space; the rest is safe."
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
                 return f"Another program keeps {self.path} locked. Close it and try again."
             case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:

@@ -11,7 +11,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from llmchat.core.history.markdown_export import MAX_MARKDOWN, MAX_NESTING, is_web_link
+from llmchat.core.history.markdown_export import MAX_MARKDOWN, MAX_NESTING, drops_cells, is_web_link
 from llmchat.core.history.transcript import Transcript, Turn
 from llmchat.core.text import detach
 
@@ -39,7 +39,7 @@ class _Markdown(MarkdownIt):
         return is_web_link(url)
 
 
-_MARKDOWN = _Markdown()
+_MARKDOWN, _WITHOUT_TABLES = _Markdown(), _Markdown().disable("table")
 
 
 def render(page: Transcript) -> str:
@@ -65,6 +65,8 @@ def _reply(text: str) -> str:
         fold, text = _fold("Thinking", _plain(thought[1].strip())), text[thought.end() :]
     if len(text) <= MAX_MARKDOWN:
         tokens = _MARKDOWN.parse(text)
+        if drops_cells(tokens, text.split("\n")):
+            tokens = _WITHOUT_TABLES.parse(text)
         if all(token.level < MAX_NESTING - 1 for token in tokens):
             return f'{fold}<div dir="auto">{_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})}</div>'
     return fold + _plain(text)

@@ -1,9 +1,10 @@
 """Reading a conversation from JSON: our own export, or an OpenAI-style list of messages.
 
-The file may come from anyone. What it says of a server, a model or another file is kept as a record, and not used.
+The file may come from anyone. A server, a download or a file that it names is kept as a record, and not used.
 """
 
 import json
+import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +18,6 @@ from llmchat.core.history.conversation import Archive, Conversation, Node, Reply
 from llmchat.core.history.json_export import VERSION
 from llmchat.core.messages import Role
 from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.settings import FILE_KEYS
 from llmchat.core.text import check_text, one_line, read_text
 
 MAX_MESSAGES = 100_000
@@ -45,7 +45,8 @@ def _archive(text: str) -> Archive:
     if ours and _get(document, "version", 0) > VERSION:
         raise LlmchatError("it was exported by a newer llmchat. Update llmchat.")
     system, nodes = _messages(document, ours)
-    title = _get(document, "title", "") or next((title_from(n.content) for n in nodes if n.role == "user"), "")
+    titles = (title_from(node.content) for node in nodes if node.role == "user")
+    title = one_line(_get(document, "title", "")) or next(filter(None, titles), "")
     if not ours:
         return Archive(Conversation(0, title, time.time(), time.time()), setup_to_json(Setup(system=system)), nodes)
     head = Conversation(0, title, _time(document, "created"), _time(document, "updated"))
@@ -55,24 +56,30 @@ def _archive(text: str) -> Archive:
 
 
 def _harmless(setup: Setup) -> Setup:
-    """Only what names no server, no file and no download."""
-    model = setup.model
-    usable = model.model and not model.server and _is_here(model.model)
-    options = {name: value for name, value in setup.options.given().items() if name not in FILE_KEYS}
-    kept = ModelOptions(model=model.model, quant=model.quant, context=model.context) if usable else ModelOptions()
-    return replace(setup, model=kept, options=ReplyOptions(**options))
+    """The file's author chooses no server, no download, and no file to read other than a model."""
+    from llmchat.core.formats.format_file import built_in
+
+    model, schema = setup.model, setup.options.json_schema or ""
+    options = replace(setup.options, grammar=None, json_schema=schema if schema.lstrip().startswith("{") else None)
+    if model.server or not model.model or not _is_here(model.model):
+        return Setup(ModelOptions(), setup.system, options)
+    format = model.format if model.format in built_in() else None
+    return Setup(replace(model, tokenizer=None, format=format, threads=None), setup.system, options)
 
 
 def _is_here(model: str) -> bool:
-    """Among those that `llmchat models` lists. The name is only compared, and never opened as a path."""
+    path = Path(model)
+    if path.is_absolute() and len(path.drive) <= 2:  # not \\host\share, which Windows would log in to
+        marker = path if path.suffix.lower() == ".gguf" else path / "config.json"
+        if os.path.isfile(marker):
+            return True
     from llmchat.core.catalog.hub_cache import cached
     from llmchat.core.catalog.names import parse_repository
     from llmchat.core.catalog.stores import find_models
 
-    repository = parse_repository(model)
-    return any(model in (found.name, str(found.path)) for found in find_models()) or bool(
-        repository and cached(repository)
-    )
+    if (repository := parse_repository(model)) and cached(repository):
+        return True
+    return any(model in (found.name, str(found.path)) for found in find_models())
 
 
 def _load(text: str) -> dict[str, Any]:

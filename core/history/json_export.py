@@ -17,7 +17,7 @@ def render(archive: Archive) -> str:
 
     def entry(node: Node) -> dict[str, Any]:
         place = {"id": numbers[node.id], "parent": numbers.get(node.parent), "active": bool(node.active)}
-        record = {"reply": json.loads(node.record)} if node.record else {}
+        record = {"reply": vars(reply)} if (reply := node.reply) else {}
         return {"role": node.role, "content": node.content, **place, "created": iso_time(node.created), **record}
 
     branch = active_branch(archive.nodes)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block.table import escapedSplit
 from markdown_it.token import Token
 
 from llmchat.core.history.transcript import Transcript
@@ -40,6 +41,21 @@ def is_web_link(url: str) -> bool:
     return url.lower().startswith(("http://", "https://", "mailto:"))
 
 
+def drops_cells(tokens: Iterable[Token], lines: list[str]) -> bool:
+    """A table shows only as many cells as its header has, so a row with `a || b` in it would lose its end."""
+    for token in tokens:
+        if token.type == "table_open":
+            start, end = token.map or (0, 0)
+            header, *rows = (_cells(line) for line in lines[start:end])
+            if max(rows) > header:
+                return True
+    return False
+
+
+def _cells(row: str) -> int:
+    return len(escapedSplit(row.lstrip("> \t").rstrip().removeprefix("|").removesuffix("|")))
+
+
 def _line(text: str) -> str:
     if not re.search(r"[<>\[\]`*\\&~]|\b_|#$", text):
         return text
@@ -54,7 +70,7 @@ def _contained(text: str) -> str:
     blocks = _blocks(_VIEWERS[0].parse(text))
     for block in reversed(blocks):
         start, end = block[0].map or (0, 0)
-        if _unsafe(block):
+        if _unsafe(block) or drops_cells(block, lines):
             lines[start:end] = [fenced("\n".join(lines[start:end]))]
     kept = "\n".join(lines)
     if _is_inert(kept):

@@ -30,12 +30,15 @@ MIGRATIONS: list[list[str]] = [
             record TEXT               -- JSON: how a reply was made
         )""",
         "CREATE INDEX messages_by_parent ON messages (conversation, parent)",
-        # Conversation 0 is the new one that has no message yet.
-        "CREATE TABLE drafts (conversation INTEGER PRIMARY KEY, content TEXT NOT NULL)",
+        """CREATE TABLE drafts (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            conversation INTEGER NOT NULL,  -- 0 is the new one that has no message yet
+            content TEXT NOT NULL
+        )""",
         "CREATE TABLE system_prompts (name TEXT PRIMARY KEY, content TEXT NOT NULL)",
         "CREATE TABLE preferences (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
         # A row here says that deleted text may still lie in the file's unused space.
-        "CREATE TABLE scrub_due (id INTEGER PRIMARY KEY)",
+        "CREATE TABLE scrub_due (id INTEGER PRIMARY KEY AUTOINCREMENT)",
         # See search.py for the rowids and the text. Marks are letters, or Hindi words would fall apart.
         """CREATE VIRTUAL TABLE search USING fts5 (
             words, columnsize = 0, tokenize = "unicode61 remove_diacritics 2 categories 'L* N* M* Co So'"

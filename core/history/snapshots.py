@@ -5,6 +5,7 @@ checksum of that state.
 """
 
 import os
+import shutil
 import struct
 import time
 from collections.abc import Callable, Sequence
@@ -63,6 +64,8 @@ class Snapshots:
             make_private_folder(self._folder.parent)
             make_private_folder(self._folder)
             self._make_room(size, path)
+            if size > shutil.disk_usage(self._folder).free // 2:  # the conversations need the room more
+                return False
             with replacing(path) as out:
                 out.write(head + xxhash.xxh3_64_digest(head))
                 summed = _Summed(out)

@@ -1,12 +1,14 @@
 """The saved conversations. Every call is one transaction, so whatever has returned survives a crash."""
 
 import json
+import math
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.folders import data_folder
 from llmchat.core.history import search, snapshots
 from llmchat.core.history.conversation import (
@@ -37,6 +39,7 @@ class Store:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._database = Database(path)
+        self._draft_ids: dict[int | None, int] = {}
 
     @classmethod
     def open(cls) -> Self:
@@ -49,10 +52,7 @@ class Store:
 
     def close(self) -> None:
         """Also finishes wiping what was deleted, here or in an instance that was killed."""
-        if self.path:
-            with suppress(LlmchatError):  # it stays due
-                snapshots.sweep(self.path.parent, self._exists)
-                self._database.scrub()
+        self._wipe()
         self._database.close()
         self.path = None
 
@@ -86,7 +86,9 @@ class Store:
         return search.find(self._database, query, limit)
 
     def setup(self, conversation: int) -> Setup:
-        return setup_from_json(self._json(conversation, "setup"))
+        (text,) = self._columns(conversation, "setup")
+        with self._intact(conversation):
+            return setup_from_json(json.loads(text))
 
     def configure(self, conversation: int, setup: Setup) -> None:
         with self._database.writing() as db:
@@ -109,10 +111,7 @@ class Store:
             db.execute("DELETE FROM drafts WHERE conversation = ?", [conversation])
             search.forget(db, conversation)
             db.execute("INSERT INTO scrub_due DEFAULT VALUES")
-        if self.path:
-            snapshots.sweep(self.path.parent, self._exists)
-            if self._database.size <= QUICK_SCRUB:
-                self._database.scrub()
+        self._wipe(up_to=QUICK_SCRUB)
         return archive
 
     def undelete(self, archive: Archive) -> int:
@@ -120,14 +119,17 @@ class Store:
         return self.add(archive, same_ids=True)
 
     def archive(self, conversation: int) -> Archive:
-        setup, imported = self._json(conversation, "setup"), self._json(conversation, "imported")
+        setup, (record,) = setup_to_json(self.setup(conversation)), self._columns(conversation, "imported")
+        with self._intact(conversation):
+            imported = record and setup_to_json(setup_from_json(json.loads(record)))
         nodes = [Node(*row) for row in self._database.rows(_NODES, [conversation])]
-        return Archive(self.conversation(conversation), setup, nodes, self.draft(conversation), imported)
+        drafts = "\n\n".join(text for _, text in self._drafts(conversation))
+        return Archive(self.conversation(conversation), setup, nodes, drafts, imported)
 
     def add(self, archive: Archive, *, same_ids: bool = False) -> int:
         """Store a whole conversation, and return its id."""
         head, imported = archive.conversation, archive.imported and json.dumps(archive.imported)
-        with self._database.writing() as db:
+        with self._database.writing():
             conversation = self._insert(
                 "conversations (id, title, created, updated, setup, imported)",
                 (head.id if same_ids else None, "", head.created, head.updated, json.dumps(archive.setup), imported),
@@ -136,8 +138,7 @@ class Store:
             ids: dict[int | None, int | None] = {None: None}
             for node in archive.nodes:
                 ids[node.id] = self._add_node(conversation, node._replace(parent=ids[node.parent]), same_ids)
-            if archive.draft:
-                db.execute("INSERT INTO drafts VALUES (?, ?)", (conversation, archive.draft))
+            self.save_draft(conversation, archive.draft)
         return conversation
 
     # Messages
@@ -196,16 +197,17 @@ class Store:
     # What the app remembers
 
     def draft(self, conversation: int | None) -> str:
-        """None is the new conversation that has no message yet."""
-        rows = self._database.rows("SELECT content FROM drafts WHERE conversation = ?", [conversation or 0])
-        return str(rows[0][0]) if rows else ""
+        """The newest one. None is the new conversation that has no message yet."""
+        self._draft_ids[conversation], text = (self._drafts(conversation) or [(0, "")])[-1]
+        return text
 
     def save_draft(self, conversation: int | None, text: str) -> None:
+        """It replaces only the draft that this store last read or wrote, never what another window typed since."""
         with self._database.writing() as db:
-            if not text:
-                db.execute("DELETE FROM drafts WHERE conversation = ?", [conversation or 0])
-            elif conversation is None or self._exists(conversation):
-                db.execute("REPLACE INTO drafts VALUES (?, ?)", (conversation or 0, text))
+            db.execute("DELETE FROM drafts WHERE id = ?", [self._draft_ids.get(conversation)])
+            wanted = text and (conversation is None or self._exists(conversation))
+            saved = self._insert("drafts (conversation, content)", (conversation or 0, text)) if wanted else 0
+        self._draft_ids[conversation] = saved
 
     def recent_prompts(self, limit: int = 200) -> list[str]:
         """What the user typed, newest first, each once and without its attachments."""
@@ -229,6 +231,18 @@ class Store:
         with self._database.writing() as db:
             db.execute("REPLACE INTO preferences VALUES (?, ?)", (name, value))
 
+    def _wipe(self, up_to: float = math.inf) -> None:
+        """Remove what deleted conversations left. If that fails, as on a full disk, it stays due."""
+        if self.path:
+            with suppress(LlmchatError):
+                snapshots.sweep(self.path.parent, self._exists)
+                if self._database.size <= up_to:
+                    self._database.scrub()
+
+    def _drafts(self, conversation: int | None) -> list[tuple[int, str]]:
+        query = "SELECT id, content FROM drafts WHERE conversation = ? ORDER BY id"
+        return self._database.rows(query, [conversation or 0])
+
     def _exists(self, conversation: int) -> bool:
         return bool(self._database.rows("SELECT 1 FROM conversations WHERE id = ?", [conversation]))
 
@@ -238,10 +252,12 @@ class Store:
                 return row
         raise LlmchatError(f"There is no conversation {conversation}. `llmchat list` shows those that are saved.")
 
-    def _json(self, conversation: int, column: str) -> Any:
+    @contextmanager
+    def _intact(self, conversation: int) -> Iterator[None]:
+        """SQLite notices damage to its own structure, but not inside our JSON."""
         try:
-            return json.loads(self._columns(conversation, column)[0] or "null")
-        except ValueError:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError, UsageError):
             raise self._database.damaged(f"conversation {conversation}") from None
 
     def _owner(self, message: int) -> int:

@@ -116,6 +116,17 @@ def test_html_lays_out_a_reply():
     assert "\nif x < 1: pass\n" in page.text
 
 
+@pytest.mark.parametrize("kind", ["md", "html"])
+@pytest.mark.parametrize("margin", ["", "> "])
+def test_a_table_loses_no_cell(kind, margin):
+    def page(row):
+        lines = ["| | Code |", "|-|-|", row]
+        return seen(exported("Hi", "\n".join(margin + line for line in lines)), kind)
+
+    assert "fallback" in page("| Or | `first || fallback` |").text
+    assert "table" in page(r"| Or | first \| fallback |").tags
+
+
 @pytest.mark.parametrize("reply", ["> " * 50 + "deep", "[" * 300_000 + "deep"])
 def test_what_is_too_deep_or_long_to_parse_is_still_shown(reply):
     assert reply in seen(exported("Hi", reply), "html").text

@@ -1,6 +1,5 @@
 """Importing our exports and OpenAI-style lists."""
 
-import copy
 import json
 import random
 
@@ -12,7 +11,8 @@ from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
 from llmchat.core.options import ModelOptions, ReplyOptions
 from tests.history.helpers import branching, contents
-from tests.long.fuzz_import import check
+from tests.long.fuzz_import import ODD, check, places
+from tests.support import SMALL_MODEL
 
 USER = {"role": "user", "content": "Hi"}
 
@@ -105,18 +105,31 @@ def test_a_broken_tree_is_refused(store, ours, change, message):
 
 
 def test_any_value_in_any_place_is_refused_or_works(ours):
-    odd = [None, True, -1, 0, 3, 1e999, 2**70, 0.5, "", "\ud800", "0001-01-01T00:00+23:00", [], [[]], {}, {"a": {}}]
-
-    def places(value, path=()):
-        children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-        return [path] * bool(path) + [place for key, child in children for place in places(child, (*path, key))]
-
     rng, accepted = random.Random(0), 0
-    for *parents, key in places(ours):
-        for value in rng.sample(odd, 3):
-            document = holder = copy.deepcopy(ours)
-            for parent in parents:
-                holder = holder[parent]
-            holder[key] = value
-            accepted += check(json.dumps(document).encode())
+    for holder, key in places(ours):
+        usual = holder[key]
+        for holder[key] in rng.sample(ODD, 3):
+            accepted += check(json.dumps(ours).encode())
+        holder[key] = usual
     assert accepted > 50
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"title": "\t ", "messages": [USER]},
+    ],
+)
+def test_what_the_fuzzer_found(document):
+    assert check(json.dumps(document).encode())
+
+
+def test_a_model_file_with_a_built_in_format_and_an_inline_schema_is_kept(store, ours, tmp_path):
+    (tmp_path / "mine.gguf").touch()
+    model, options = {"model": str(tmp_path / "mine.gguf"), "format": "llama3"}, {"json_schema": '{"type": "string"}'}
+    conversation = add(store, ours | {"model": model, "options": options})
+    assert store.setup(conversation) == Setup(ModelOptions(**model), "Be brief.", ReplyOptions(**options))
+
+
+def test_a_model_that_is_already_here_is_kept(store, ours, small_model_folder):
+    assert store.setup(add(store, ours | {"model": {"model": SMALL_MODEL}})).model == ModelOptions(model=SMALL_MODEL)

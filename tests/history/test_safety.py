@@ -11,13 +11,14 @@ import pytest
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.folders import data_folder
-from llmchat.core.history import schema
+from llmchat.core.history import export, schema
 from llmchat.core.history import store as store_module
 from llmchat.core.history.conversation import Setup
+from llmchat.core.history.database import Database
 from llmchat.core.history.snapshots import Snapshots
 from llmchat.core.history.store import Store
 from llmchat.core.messages import Message
-from tests.history.helpers import FakeEngine, chat, contents, stored_bytes
+from tests.history.helpers import FakeEngine, branching, chat, contents, stored_bytes
 from tests.support import ROOT
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX permissions or limits")
@@ -82,6 +83,11 @@ for n in range(15):
         (lambda path: sql("PRAGMA user_version = 99"), "newer llmchat.*Update"),
         (lambda path: (path.unlink(), sql("CREATE TABLE theirs (x)")), "another program's"),
         (lambda path: sql("UPDATE conversations SET setup = '{\"mod'"), "damaged"),
+        (lambda path: sql("UPDATE conversations SET setup = replace(setup, 'options', 'optiens')"), "damaged"),
+        (
+            lambda path: path.write_bytes(path.read_bytes().replace(b"CREATE TABLE dr", b"CREATE TAB\xffE dr")),
+            "damaged",
+        ),
         (lambda path: sql("UPDATE messages SET content = CAST(x'ff' AS TEXT)"), "damaged"),
     ],
 )
@@ -94,6 +100,12 @@ def test_a_damaged_or_newer_store_is_never_overwritten(spoil, message):
     with pytest.raises(LlmchatError, match=message), Store.open() as store:
         store.archive(store.conversation().id)
     assert path.read_bytes() == before
+
+
+def test_a_damaged_record_does_not_hide_its_message(store):
+    conversation = branching(store)
+    sql("UPDATE messages SET record = replace(record, 'seed', 'sead')")
+    assert all("In 1879" in export.render(store.archive(conversation), kind) for kind in export.FORMATS)
 
 
 def test_a_data_folder_that_is_a_file():
@@ -141,6 +153,27 @@ store.append(conversation, parent, Message("user", "room again"))
     assert int(saved) > 0 and "disk is full" in message
     with Store.open() as store:
         assert contents(store, 1) == [f"{n} " * 2000 for n in range(int(saved))] + ["room again"]
+
+
+@posix
+def test_a_full_disk_can_still_be_read_from():
+    with Store.open() as store:
+        chat(store, "precious")
+    code = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+with Store.open() as store:
+    print(contents(store, 1), len(store.search("precious")))
+"""
+    assert python(code, stdout=subprocess.PIPE).communicate()[0] == "['precious'] 1\n"
+
+
+def test_a_deletion_can_be_undone_even_if_there_is_no_room_to_wipe(store, monkeypatch):
+    def no_room(_):
+        raise LlmchatError("The disk is full.")
+
+    monkeypatch.setattr(Database, "scrub", no_room)
+    assert contents(store, store.undelete(store.delete(chat(store, "Hi")))) == ["Hi"]
 
 
 def mingled(store):

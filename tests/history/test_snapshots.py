@@ -2,6 +2,7 @@
 
 import os
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -59,6 +60,12 @@ def test_a_failed_save_keeps_the_old_file(snapshots):
     engine.save_state = fill_the_disk
     assert not snapshots.save(1, engine)
     assert files() == ["1.kv"] and snapshots.restore(1, FakeEngine())
+
+
+def test_never_takes_the_last_of_the_disk(monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=15_000))
+    assert not Snapshots(1).save(1, FakeEngine(TOKENS))
+    assert files() == []
 
 
 def test_the_cap_drops_what_was_used_longest_ago():

@@ -150,6 +150,18 @@ def test_drafts_prompts_and_preferences_survive_a_restart():
         assert store.preferences() == {"theme": "light"}
 
 
+def test_two_windows_keep_a_draft_each(store):
+    with Store.open() as other:
+        for text in ("mi", "mine"):
+            store.save_draft(None, text)
+            other.save_draft(None, f"not {text}")
+        other.save_draft(None, "")  # it was sent
+    with Store.open() as later:
+        assert later.draft(None) == "mine"
+        later.save_draft(None, "")
+        assert later.draft(None) == ""
+
+
 def test_a_temporary_chat_writes_no_file():
     with Store.temporary() as store:
         conversation = branching(store)

@@ -1,9 +1,16 @@
 """Fuzz the importer, and the exports of what it accepts: python -m tests.long.fuzz_import [SECONDS]. Needs atheris."""
 
+import copy
 import json
+import random
 import sys
 import tempfile
 from pathlib import Path
+
+from llmchat.core.options import ModelOptions, ReplyOptions
+
+KEYS = [*ModelOptions.table(), *ReplyOptions.table(), "reply", "tool_calls", "other_branches"]
+ODD = [None, True, -1, 0, 3, 1e999, 2**70, 0.5, "", "\ud800", "0001-01-01T00:00+23:00", [], [[]], {}, {"a": {}}]
 
 
 def check(data):
@@ -28,6 +35,39 @@ def check(data):
     return True
 
 
+def places(value):
+    """Each (list or object, key) inside a JSON value."""
+    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    return [place for key in keys for place in [(value, key), *places(value[key])]]
+
+
+def mutate(data, most, seed):
+    """Changed bytes are rarely JSON, so most changes are made to one value."""
+    import atheris
+
+    rng = random.Random(seed)
+    try:
+        document = json.loads(data)
+        holder, key = rng.choice(found := places(document))
+    except (ValueError, IndexError, RecursionError):
+        return atheris.Mutate(data, most)
+    match rng.randrange(8):
+        case 0:
+            return atheris.Mutate(data, most)
+        case 1:
+            del holder[key]
+        case 2:
+            other, other_key = rng.choice(found)
+            holder[key] = copy.deepcopy(other[other_key])
+        case 3 if isinstance(holder, dict):
+            holder[rng.choice(KEYS)] = rng.choice(ODD)
+        case 4 | 5 | 6 if isinstance(holder[key], str):
+            holder[key] = atheris.Mutate(holder[key].encode(errors="replace") or b" ", 2000).decode(errors="replace")
+        case _:
+            holder[key] = rng.choice(ODD)
+    return json.dumps(document).encode()[:most]
+
+
 def main():
     import atheris
 
@@ -42,7 +82,8 @@ def main():
         messages = [{"role": "user", "content": [{"text": "Hi"}]}, {"role": "assistant", "content": reply}]
         Path(corpus, "list").write_text(json.dumps(messages))
         seconds = sys.argv[1] if len(sys.argv) > 1 else 600
-        atheris.Setup([sys.argv[0], corpus, f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=1024"], check)
+        caps = [f"-max_total_time={seconds}", "-timeout=30", "-rss_limit_mb=1024", "-max_len=16384", "-len_control=0"]
+        atheris.Setup([sys.argv[0], corpus, *caps, *sys.argv[2:]], check, custom_mutator=mutate)
         atheris.Fuzz()
 
 
