@@ -8,13 +8,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
 
+from textual import events
 from textual.app import App
-from textual.binding import BindingType
 from textual.screen import Screen
 
-from llmchat.core.errors import LlmchatError, UsageError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
 from llmchat.core.options import ModelOptions, ReplyOptions
@@ -23,6 +22,7 @@ from llmchat.core.text import attach
 from llmchat.tui.actions import setup
 from llmchat.tui.chat import Chat, Draft
 from llmchat.tui.host import Opener, open_model
+from llmchat.tui.keyboard import Keyboard, Stroke, forgive_bad_bytes
 from llmchat.tui.render.palette import PALETTES
 from llmchat.tui.screens.main import Main
 from llmchat.tui.session import Session
@@ -31,7 +31,6 @@ from llmchat.tui.session import Session
 class ChatApp(App[None]):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
-    BINDINGS: ClassVar[list[BindingType]] = []
 
     def __init__(
         self,
@@ -65,17 +64,30 @@ class ChatApp(App[None]):
         chat.draft = replace(chat.draft, files=(*chat.draft.files, *new_files))
         defaults = replace(given, system=settings.system if given.system is None else given.system)
         self.session = Session(chat, defaults, settings, opener, self._post, lambda: self.main.redraw())
-        self.main = Main(self.session)
+        self.main, self.keyboard = Main(self.session), Keyboard(self, self._deliver)
+        self._named = bool(given.model.model or given.model.server)
         self._asked_for = model.model in (given.model.model, settings.model.model)
         self._kept = kept if conversation is not None and kept.model.model and kept.model != model else None
 
     def get_default_screen(self) -> Screen[None]:
         return self.main
 
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, Stroke) and not event.is_forwarded:
+            self.keyboard.waiting.put_nowait(event)
+        else:
+            await super().on_event(event)
+
+    async def _deliver(self, stroke: Stroke) -> None:
+        if self.screen is self.main and isinstance(stroke, events.Paste):
+            self.main.before_paste()
+        if not (self.screen is self.main and isinstance(stroke, events.Key) and self.main.obey(stroke.key)):
+            await super().on_event(stroke)
+
     def _post(self, work: Callable[[], object]) -> None:
         def run() -> None:
-            self.main.take_draft()
             try:
+                self.main.take_draft()
                 work()
             except LlmchatError as error:
                 self.session.complain(str(error))
@@ -84,9 +96,9 @@ class ChatApp(App[None]):
             self.main.call_later(run)
 
     def on_mount(self) -> None:
-        self.session.load(download=self._asked_for, before=self._kept)
+        self.session.load(download=self._asked_for, before=self._kept, failed=self._not_loaded)
         if not self.is_headless and os.name == "posix":
-            for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, partial(self._signalled, number))
 
     def on_ready(self) -> None:
@@ -95,15 +107,26 @@ class ChatApp(App[None]):
         self.main.redraw()
         if self.session.host.empty:
             setup.model(self.main, "")
+        self.run_worker(self.keyboard.serve())
+
+    def _not_loaded(self) -> None:
+        """A mistake on the command line is best put right there, unless the user has settled in."""
+        if self._named and not self.keyboard.used:
+            self.exit()
 
     def _signalled(self, number: int) -> None:
-        with suppress(LlmchatError):
-            self.save()  # first, because the terminal may be gone, and leaving it may then fail
+        if not os.isatty(1):  # the terminal is gone, and Textual would wait forever to write to it
+            try:
+                self.close()
+                self.session.store.close()
+            finally:
+                os._exit(128 + number)
         self.exit(return_code=128 + number)
 
-    def save(self) -> None:
+    def close(self) -> None:
+        """Keep the draft, the reply so far and the cache."""
         self.main.take_draft()
-        self.session.leave()
+        self.session.close()
 
 
 def _terminal_theme() -> str:
@@ -114,14 +137,17 @@ def _terminal_theme() -> str:
 def run(
     model: ModelOptions, reply: ReplyOptions, *, system: str | None, files: Sequence[str], resume: int | None
 ) -> None:
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise UsageError("The app needs a terminal. In a pipe or a script, use --generate.")
+    if reply.grammar or reply.json_schema:
+        from llmchat.core.grammar.source import load_grammar
+
+        load_grammar(reply)
+    forgive_bad_bytes()
     with Store.open() as store:
         app = ChatApp(store, Setup(model, system, reply), files=files, resume=resume)
         try:
             app.run()
         finally:
-            app.session.close()
+            app.close()
     if app.return_code:
         sys.exit(app.return_code)
     if problem := app.session.host.never_loaded:

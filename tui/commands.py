@@ -42,6 +42,7 @@ def palette(main: "Main", _: str) -> None:
     def find(query: str) -> list[Choice]:
         words = query.lower().removeprefix("/").split()
         found = [c for c in NAMED.values() if all(word in f"{c.name} {c.help}".lower() for word in words)]
+        found = found or [NAMED[ALIASES[word]] for word in words if word in ALIASES]
         found.sort(key=lambda command: not command.name.startswith(words[0] if words else ""))
         return [
             Choice(c, c.help, f"{key_label(c.keys.split()[0]) if c.keys else ''} /{c.name}")
@@ -58,7 +59,7 @@ def show_help(main: "Main", _: str) -> None:
         keys = dict.fromkeys(f"{command.keys} {command.writing} {command.reading} {command.chats}".split())
         labels = ["1…9" if key == "1" else key_label(key) for key in keys if key not in "23456789"]
         slash = f"/{command.name} {command.argument}" if command.name else ""
-        return " ".join(labels), slash, command.help if command.available(main) else f"{command.help}: {UNAVAILABLE}"
+        return " ".join(labels), slash, command.help if command.available(main) else UNAVAILABLE.capitalize()
 
     main.app.push_screen(Help({title: [row(command) for command in group] for title, group in GROUPS.items()}))
 
@@ -82,16 +83,17 @@ def hints(main: "Main") -> list[tuple[str, str]]:
 
 
 UNAVAILABLE = "unavailable on a server"
+ALIASES = {"exit": "quit", "bye": "quit", "clear": "new", "regenerate": "retry", "search": "chats"}  # from other apps
 
 # fmt: off
 GROUPS = {
     "Writing": [
+        Command("", "Send", writing.send, writing="enter", when=lambda main: not messages.can_extend(main)),
+        Command("", "Add a line", writing.new_line, writing="ctrl+j shift+enter", hint="new line"),
         Command("stop", "Stop the reply and keep what is there", messages.stop, writing="escape", reading="escape",
                 when=lambda main: main.session.busy, hint="stop"),
         Command("continue", "Continue the last reply", messages.extend, writing="enter", reading="enter",
                 when=messages.can_extend, hint="continue", local=True),
-        Command("", "Send", writing.send, writing="enter"),
-        Command("", "Add a line", writing.new_line, writing="ctrl+j shift+enter", hint="line"),
         Command("", "Cancel an edit", writing.cancel_edit, writing="escape",
                 when=lambda main: main.session.chat.editing is not None, hint="cancel"),
         Command("", "Recall an earlier prompt", partial(writing.recall, step=1), writing="up",
@@ -103,10 +105,10 @@ GROUPS = {
         Command("detach", "Remove an attached file", writing.detach, argument="[NAME]", complete=writing.attachments),
     ],
     "Reading (after Tab, on the selected message)": [
-        Command("", "Select messages", messages.read, writing="tab shift+tab ctrl+up", hint="messages",
+        Command("", "Select messages", messages.read, writing="tab shift+tab", hint="messages",
                 when=lambda main: main.session.chat.branch),
-        Command("", "Previous message", partial(messages.move, step=-1), reading="up ctrl+up"),
-        Command("", "Next message", partial(messages.move, step=1), reading="down ctrl+down"),
+        Command("", "Previous message", partial(messages.move, step=-1), reading="up"),
+        Command("", "Next message", partial(messages.move, step=1), reading="down"),
         Command("edit", "Edit a message, as a new branch", messages.edit, reading="e", hint="edit"),
         Command("retry", "Regenerate a reply, as a new branch", messages.retry, "ctrl+r", reading="r", hint="retry",
                 when=lambda main: main.session.chat.branch and main.place != "chats"),
@@ -125,7 +127,8 @@ GROUPS = {
         Command("", "Scroll a page up", partial(messages.page, step=-1), writing="pageup", reading="pageup"),
         Command("", "Scroll a page down", partial(messages.page, step=1), writing="pagedown", reading="pagedown"),
         Command("", "Go to the start", messages.start, writing="ctrl+home", reading="home"),
-        Command("", "Go to the end, and follow the reply", messages.end, writing="ctrl+end", reading="end"),
+        Command("", "Go to the end, and follow the reply", messages.end, writing="ctrl+end", reading="end",
+                when=lambda main: not main.transcript.at_end, hint="latest"),
         Command("", "Back to writing", writing.focus, reading="escape tab i", chats="tab", hint="write"),
     ],
     "Conversations": [

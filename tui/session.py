@@ -84,20 +84,22 @@ class Session:
         self.chat.configure(setup)
         self.load(download=True, before=before if self.host.backend else None)
 
-    def load(self, *, download: bool, before: Setup | None = None) -> None:
+    def load(self, *, download: bool, before: Setup | None = None, failed: Callable[[], object] | None = None) -> None:
         """Make the conversation's model the loaded one. If that fails, go back to `before`."""
         chat, wanted = self.chat, self.chat.setup.model
 
-        def failed(problem: str) -> None:
+        def refused(problem: str) -> None:
             if before and chat is self.chat:
                 chat.configure(replace(chat.setup, model=before.model))
                 self.load(download=False)
             self.complain(problem)
+            if failed:
+                failed()
 
         if (wanted.model or wanted.server) and (wanted != self.host.options or self.host.empty):
             self.preparing.set()
             self.used, self.overflows, self.costs = None, False, {}
-            self.host.load(wanted, download, self.prepare, failed)
+            self.host.load(wanted, download, self.prepare, refused)
         self.prepare()
 
     def leave(self) -> None:

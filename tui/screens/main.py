@@ -5,11 +5,10 @@ import difflib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
-from textual import events, on
+from textual import on
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widget import Widget
@@ -19,7 +18,7 @@ from llmchat.core.history.conversation import Node
 from llmchat.tui import clipboard, commands
 from llmchat.tui.actions import chats, messages
 from llmchat.tui.chat import Draft
-from llmchat.tui.commands import COMMANDS, NAMED, Command, Place
+from llmchat.tui.commands import NAMED, Command, Place
 from llmchat.tui.render import status
 from llmchat.tui.render.wrap import Line
 from llmchat.tui.session import Session
@@ -29,15 +28,12 @@ from llmchat.tui.widgets.lines import Lines
 from llmchat.tui.widgets.sidebar import Sidebar
 from llmchat.tui.widgets.transcript import Transcript
 
-PAUSE = 0.3  # seconds without a key, after which the draft is read; also how soon it is saved
+READ_AFTER = 0.15  # seconds without a key, after which the engine reads the draft
+SAVE_WITHIN = 0.4
 ROOMY = 120  # from this width on, the sidebar stays open beside a conversation
-
-# These come before a widget's own keys. The composer's go through `Composer`, which keeps them in order with typing.
-_KEYS = {key for command in COMMANDS for key in f"{command.keys} {command.reading} {command.chats}".split()}
 
 
 class Main(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding(key, f"key({key!r})", priority=True) for key in sorted(_KEYS)]
     AUTO_FOCUS = "Composer"
     ALLOW_SELECT = False
 
@@ -45,7 +41,7 @@ class Main(Screen[None]):
         super().__init__()
         self.session = session
         self.transcript = Transcript(self._welcome, self._draw_bars, self._clicked, partial(self.copy, what="the text"))
-        self.composer = Composer(self._composer_key)
+        self.composer = Composer()
         self.sidebar = Sidebar(session.store, lambda *hit: self.attempt(partial(chats.go_to, self, *hit)))
         self.recalled: list[str] = []
         self.recalling = 0
@@ -53,7 +49,7 @@ class Main(Screen[None]):
         self._completions = Completions(self._complete)
         self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}
         self._shown = ""  # the composer's text when it last agreed with the draft
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._due: dict[str, asyncio.TimerHandle] = {}
 
     def compose(self) -> ComposeResult:
         yield self._bars["title"]
@@ -61,9 +57,9 @@ class Main(Screen[None]):
             yield self.sidebar
             with Vertical():
                 yield self.transcript
-                with Vertical(id="desk"):
-                    yield from (self._bars["notes"], self._completions, self.composer)
-                    yield from (self._bars["status"], self._bars["footer"])
+                yield Vertical(self._bars["notes"], self._completions, self.composer, id="desk")
+        yield self._bars["status"]
+        yield self._bars["footer"]
 
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
@@ -101,7 +97,7 @@ class Main(Screen[None]):
 
     def run_typed(self, name: str, argument: str) -> None:
         """A command that fails stays in the composer, to be put right."""
-        if name not in NAMED:
+        if (name := commands.ALIASES.get(name, name)) not in NAMED:
             nearest = difflib.get_close_matches(name, NAMED, n=1, cutoff=0)[0]
             raise LlmchatError(f"There is no /{name}; the nearest is /{nearest}. To send it as text, write //{name}.")
         chat, text = self.session.chat, self.session.chat.draft.text
@@ -114,25 +110,18 @@ class Main(Screen[None]):
     def open(self, dialog: Screen[Any], chosen: Callable[[Any], object]) -> None:
         self.app.push_screen(dialog, lambda result: None if result is None else self.attempt(lambda: chosen(result)))
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action != "key":
+    def obey(self, key: str) -> bool:
+        """Whether the key is used up; if not, it goes to the widget that has the focus."""
+        self.take_draft()
+        if self.place == "writing" and self._completions.handle(key):
             return True
-        command = commands.for_key(self, key := str(parameters[0]))
-        return command is not None and (self.place != "writing" or key in command.keys.split())
-
-    def action_key(self, key: str) -> None:
         if command := commands.for_key(self, key):
             self.run(command, key if key.isdigit() else "")
+        return command is not None
 
-    def _composer_key(self, key: str) -> bool:
-        self.take_draft()
-        if self._completions.handle(key):
-            return True
-        command = commands.for_key(self, key)
-        if command and key in command.writing.split():
-            self.run(command)
-            return True
-        return False
+    def before_paste(self) -> None:
+        if self.place == "reading":
+            self.write()
 
     def _clicked(self, index: int, symbol: str) -> None:
         if symbol in "‹›":
@@ -175,19 +164,19 @@ class Main(Screen[None]):
 
     def _draft_changed(self) -> None:
         self._completions.offer(self._offers(self.session.chat.draft))
-        if timer := self._timers.pop("read", None):
+        if timer := self._due.pop("read", None):
             timer.cancel()
-        self._soon("read", self.session.prepare)
-        self._soon("save", lambda: self.session.chat.save_draft())
+        self._soon("read", READ_AFTER, self.session.prepare)
+        self._soon("save", SAVE_WITHIN, lambda: self.session.chat.save_draft())
         self._draw_bars()
 
-    def _soon(self, name: str, work: Callable[[], object]) -> None:
+    def _soon(self, name: str, seconds: float, work: Callable[[], object]) -> None:
         def due() -> None:
-            self._timers.pop(name, None)
+            self._due.pop(name, None)
             self.session.post(work)
 
-        if name not in self._timers:
-            self._timers[name] = asyncio.get_running_loop().call_later(PAUSE, due)
+        if name not in self._due:
+            self._due[name] = asyncio.get_running_loop().call_later(seconds, due)
 
     def _offers(self, draft: Draft) -> list[Completion]:
         name, argument = draft.command or (None, "")
@@ -201,8 +190,8 @@ class Main(Screen[None]):
             Completion(f"/{c.name}" + " " * bool(c.argument), f"/{c.name} {c.argument}", c.help, runs=True)
             if c.available(self)
             else Completion(f"/{c.name}", f"/{c.name}", commands.UNAVAILABLE, runs=True)
-            for c in sorted(NAMED.values(), key=lambda command: command.name != name)
-            if c.name.startswith(name)
+            for c in sorted(NAMED.values(), key=lambda c: (c.name != name, not c.when(self), c.name))
+            if c.name.startswith(name) or commands.ALIASES.get(name) == c.name
         ]
 
     def _complete(self, text: str) -> None:
@@ -211,8 +200,8 @@ class Main(Screen[None]):
 
     # Drawing
 
-    def on_resize(self, event: events.Resize) -> None:
-        self.redraw()
+    def on_resize(self) -> None:
+        self.on_descendant_focus()
 
     def redraw(self) -> None:
         if not self.composer.is_mounted:
@@ -233,9 +222,9 @@ class Main(Screen[None]):
 
     def _draw_bars(self) -> None:
         session, palette, bars = self.session, self.transcript.palette, self._bars
-        width = bars["status"].size.width or self.size.width
-        bars["title"].show([status.title(session, self.size.width, palette, self.transcript.raw)])
-        bars["notes"].show_all(status.notes(session, width, palette))
+        width = self.size.width
+        bars["title"].show([status.title(session, width, palette, self.transcript.raw)])
+        bars["notes"].show_all(status.notes(session, self.composer.outer_size.width or width, palette))
         bars["status"].show([status.status(session, width, palette)])
         bars["footer"].show([status.footer(commands.hints(self), width, palette)])
 

@@ -51,7 +51,7 @@ class Models(Choose):
         return choices + [Choice(query, f"Open “{query}”", "a path or owner/repo")] * bool(query)
 
     def _choice(self, offer: "Offer") -> Choice:
-        label = f"{'●' if offer.model == self._current else ' '} {offer.name}" + f" · {offer.note}" * bool(offer.note)
+        label = offer.name + " ✓" * (offer.model == self._current) + f" · {offer.note}" * bool(offer.note)
         facts = [offer.source] * (offer.source not in ("suggested", "Hugging Face")) + [offer.type]
         note = f"{' '.join(facts) if offer.fits else 'too big for memory'} {size_label(offer.size):>7}"
         return Choice(offer.model, label, note)

@@ -47,8 +47,8 @@ class SystemPrompt(Dialog[None]):
         self._editor.focus()
 
     def action_accept(self) -> None:
-        # Keys that were typed before Enter may still be on their way to the editor.
-        self._editor.call_later(lambda: self.attempt(lambda: self._accept(self._editor.text.strip())) and self.finish())
+        if self.attempt(lambda: self._accept(self._editor.text.strip())):
+            self.finish()
 
     def action_new_line(self) -> None:
         self._editor.insert("\n")

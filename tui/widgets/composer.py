@@ -1,7 +1,5 @@
 """The box that a message is written in."""
 
-from collections.abc import Callable
-
 from textual import events
 from textual.widgets import TextArea
 
@@ -32,15 +30,8 @@ class Editor(TextArea):
 
 
 class Composer(Editor):
-    def __init__(self, handle: Callable[[str], bool]) -> None:
-        """`handle` sees each key first and in order, so that Enter sends exactly what was typed before it."""
+    def __init__(self) -> None:
         super().__init__(placeholder="Write a message, or / for commands")
-        self._handle = handle
-
-    async def _on_key(self, event: events.Key) -> None:
-        if self._handle(event.key):
-            event.stop()
-            event.prevent_default()
 
     @property
     def at_top(self) -> bool:

@@ -48,6 +48,10 @@ class Transcript(Lines, can_focus=True):
         return self._top is None
 
     @property
+    def at_end(self) -> bool:
+        return self.following and self.selected in (None, len(self.nodes) - 1)
+
+    @property
     def margin(self) -> int:
         return max(self.size.width - WIDEST, 0) // 2
 

@@ -1,0 +1,57 @@
+"""Keys, taken strictly one after the other.
+
+Textual gives a key to the focused widget at once, but runs its binding only after it has bubbled up through every
+parent's queue. When keys arrive in a burst, over SSH or while the model loads, a letter would overtake the Backspace
+before it, or land in the composer instead of the dialog that the key before it opens.
+"""
+
+import asyncio
+import codecs
+import os
+from collections.abc import Callable
+from functools import partial
+
+from textual import events
+from textual.app import App
+from textual.message_pump import MessagePump
+
+Stroke = events.Key | events.Paste
+
+
+class Keyboard:
+    def __init__(self, app: App[None], deliver: Callable[[Stroke], object]) -> None:
+        self.waiting: asyncio.Queue[Stroke] = asyncio.Queue()
+        self.used = False
+        self._app, self._deliver = app, deliver
+
+    async def serve(self) -> None:
+        while True:
+            stroke, self.used = await self.waiting.get(), True
+            self._app.call_later(self._deliver, stroke)
+            # A letter only bubbles up. Another key's binding then sends messages of its own, and may move the focus.
+            rounds = 1 if isinstance(stroke, events.Key) and stroke.is_printable else 2
+            while rounds:
+                focus = self._focus()
+                for node in (self._app, *focus):
+                    await _drained(node)
+                rounds -= focus == self._focus()
+            self.waiting.task_done()
+
+    def _focus(self) -> list[MessagePump]:
+        return [*(self._app.focused or self._app.screen).ancestors_with_self] if self._app.screen_stack else []
+
+
+async def _drained(node: MessagePump) -> None:
+    """Until it has handled the messages that it has now, or is gone."""
+    reached = asyncio.get_running_loop().create_future()
+    if node.call_later(reached.set_result, None):
+        await asyncio.wait([reached, *filter(None, [node._task])], return_when=asyncio.FIRST_COMPLETED)
+
+
+def forgive_bad_bytes() -> None:
+    """Textual ends the app on a byte that is not UTF-8, as from a terminal set to Latin-1, and has no option for it."""
+    if os.name == "posix":
+        from textual.drivers import linux_driver
+
+        decoder = partial(codecs.getincrementaldecoder("utf-8"), errors="replace")
+        vars(linux_driver)["getincrementaldecoder"] = lambda _: decoder
