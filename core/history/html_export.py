@@ -13,6 +13,7 @@ from pygments.util import ClassNotFound
 
 from llmchat.core.history.markdown_export import MAX_MARKDOWN, MAX_NESTING, drops_cells, is_web_link
 from llmchat.core.history.transcript import Transcript, Turn
+from llmchat.core.markup import keep_characters
 from llmchat.core.text import detach
 
 MAX_HIGHLIGHT = 20_000  # characters; some lexers take quadratic time
@@ -33,7 +34,7 @@ class _Markdown(MarkdownIt):
     def __init__(self) -> None:
         options = {"html": False, "breaks": True, "highlight": _highlighted, "maxNesting": MAX_NESTING}
         super().__init__("js-default", options)
-        self.disable(["image", "reference"])
+        self.use(keep_characters)
 
     def validateLink(self, url: str) -> bool:
         return is_web_link(url)

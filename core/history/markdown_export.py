@@ -60,7 +60,8 @@ def _line(text: str) -> str:
     if not re.search(r"[<>\[\]`*\\&~]|\b_|#$", text):
         return text
     ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{ticks} {text} {ticks}"
+    space = " " * ("`" in text)
+    return f"{ticks}{space}{text}{space}{ticks}"
 
 
 def _contained(text: str) -> str:

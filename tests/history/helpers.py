@@ -1,6 +1,7 @@
-"""What the history tests share: a sample conversation, a stand-in engine, and a look at the raw files."""
+"""What the history tests share: a sample conversation, a stand-in engine, and a look at files and pages."""
 
 import random
+from html.parser import HTMLParser
 
 from llmchat.core.folders import data_folder
 from llmchat.core.history.conversation import Reply, Setup
@@ -43,6 +44,20 @@ def branching(store):
 
 def stored_bytes():
     return b"".join(path.read_bytes() for path in data_folder().rglob("*") if path.is_file())
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("href", "src")]
+
+    def handle_data(self, data):
+        self.text += data
 
 
 class FakeEngine:

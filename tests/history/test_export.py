@@ -2,7 +2,6 @@
 
 import json
 import os
-from html.parser import HTMLParser
 
 import pytest
 from hypothesis import given, settings
@@ -14,7 +13,7 @@ from llmchat.core.history.conversation import Reply, Setup
 from llmchat.core.history.store import Store
 from llmchat.core.messages import Message
 from llmchat.core.text import attached, printable
-from tests.history.helpers import HOSTILE, branching, chat
+from tests.history.helpers import HOSTILE, Page, branching, chat
 
 ACTIVE = {"script", "img", "iframe", "link", "object", "string", "b", "think"}
 PARTS = [
@@ -22,20 +21,6 @@ PARTS = [
     *("[a](javascript:x)", "<think>", "</think>", "```", "~~~", "`", "\\", "|", "|-|-|", "- ", "> ", "    ", "a"),
     *("\n", "\n", "\n\n", "> " * 25, "[" * 25, "```html\n"),
 ]
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.links, self.text = [], [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name in ("href", "src")]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def seen(archive, kind):
@@ -114,6 +99,12 @@ def test_html_lays_out_a_reply():
     page = seen(exported("Hi", reply), "html")
     assert {"details", "br", "table", "span"} <= set(page.tags)
     assert "\nif x < 1: pass\n" in page.text
+
+
+def test_html_keeps_what_only_looks_like_markup():
+    text = r"2*3*4, 2**8 + 3**2, __init__.py, \(x\), \\host\share and &lt;"
+    page = seen(exported("Hi", f"{text} *one* ***two***"), "html")
+    assert f"{text} one two" in page.text and page.tags[-3:] == ["em", "em", "strong"]
 
 
 @pytest.mark.parametrize("kind", ["md", "html"])

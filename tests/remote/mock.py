@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 OLLAMA = [{"id": "llama3:latest", "object": "model", "owned_by": "library"}]
@@ -27,6 +28,7 @@ class MockServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.models, self.stream = OLLAMA, HELLO
         self.fixed = {}  # path -> (status, body, headers)
+        self.files = {}  # path -> (bytes, headers), which are sent slowly and in ranges
         self.requests = []  # (path, Authorization, JSON)
         self.waiting, self.hung_up = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -46,6 +48,8 @@ class _Handler(BaseHTTPRequestHandler):
         server.requests.append((self.path, self.headers["Authorization"], body))
         if self.path in server.fixed:
             self._answer(*server.fixed[self.path])
+        elif self.path in server.files:
+            self._send_file(*server.files[self.path])
         elif self.path.endswith("/v1/models"):
             self._answer(200, {"object": "list", "data": server.models})
         elif self.path.startswith("/api/"):  # ollama's own API, with no model loaded
@@ -62,7 +66,14 @@ class _Handler(BaseHTTPRequestHandler):
                     return
                 self.wfile.write(part if isinstance(part, bytes) else f"data: {json.dumps(part)}\n\n".encode())
 
-    do_POST = do_GET
+    do_POST = do_HEAD = do_GET
+
+    def _send_file(self, data, headers):
+        start = int((self.headers["Range"] or "0").removeprefix("bytes=").rstrip("-"))
+        self._answer(206 if start else 200, b"", headers | {"Content-Length": len(data) - start})
+        for at in range(start, len(data) if self.command == "GET" else 0, 2**16):
+            self.wfile.write(data[at : at + 2**16])
+            time.sleep(0.005)
 
     def _answer(self, status, body, headers=()):
         self.send_response(status)

@@ -1,0 +1,196 @@
+"""Kill llmchat at random moments, and check what it leaves: python -m tests.long.kills [KILLS] [SEED]. POSIX only.
+
+All the kills hit one store, and each is followed by a check of everything that was ever acknowledged.
+"""
+
+import hashlib
+import json
+import os
+import random
+import shutil
+import sqlite3
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+from llmchat.core.folders import cache_folder, data_folder
+from llmchat.core.history.store import Store
+from tests.history.helpers import chat, contents, stored_bytes
+from tests.long.victims import Victim, check_resume_file
+from tests.remote.mock import MockServer, delta
+from tests.tiny_models import TINY, write_folder, write_gguf
+
+LOSS = 1.0  # seconds of a reply that a kill may cost
+REPOSITORY, COMMIT = "someone/tiny", "c" * 40
+# Wide keys and values make a resume file that takes a while to write.
+WIDE = TINY | {"num_hidden_layers": 4, "num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 128}
+LETTERS = [f"--logit-bias={token}-inf" for token in range(288) if not ord("a") <= token <= ord("z")]
+
+
+class Trials:
+    """Each trial kills one process, checks what is particular to it, and says where the kill landed."""
+
+    def __init__(self, folder, server, seed):
+        self.folder, self.server, self.random = folder, server, random.Random(seed)
+        self.known = {}  # conversation -> its messages
+        self.delays = {"import": 0.1, "delete": 0.05}  # they home in on the moment of the commit
+        self.model = write_gguf(folder / "wide.gguf", WIDE)
+        self.local = ["-m", self.model, "--format", "chatml", "-t", 1, *LETTERS]
+        self.fetching = ["--generate", "Hi", "-m", REPOSITORY, "--format", "chatml", "-t", 1, "-n", 20, "--temp", 0]
+        self.publish(write_folder(folder / "published", WIDE, shards=2))
+        self.fetched_reply = Victim(*self.fetching).finish()
+        Victim("--generate", "Hi", "-n", 1, *self.local).finish()  # so that no trial waits for the compiler
+
+    def publish(self, folder):
+        """The mock server is also the model hub."""
+        files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        info = {"id": REPOSITORY, "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+        self.server.fixed[f"/api/models/{REPOSITORY}"] = (200, info)
+        for name, data in files.items():
+            headers = {"ETag": hashlib.sha256(data).hexdigest(), "X-Repo-Commit": COMMIT}
+            self.server.files[f"/{REPOSITORY}/resolve/{COMMIT}/{name}"] = data, headers
+
+    def added(self):
+        """The messages of the conversation that the last process started, if it got so far."""
+        with Store.open() as store:
+            new = {c.id: contents(store, c.id) for c in store.conversations() if c.id not in self.known}
+        assert len(new) <= 1
+        self.known |= new
+        return next(iter(new.values()), [])
+
+    def generating(self, mark):
+        victim = Victim("--generate", mark, "--save", *self.local, pace=0.01)
+        if self.random.random() < 0.75:
+            victim.wait_for(victim.printed)
+            victim.kill(self.random.uniform(0, 2))
+        else:
+            victim.kill(self.random.uniform(0, 0.3))
+        printed, stored = victim.printed(), self.added()
+        if not printed:
+            return "before the reply"
+        due = "".join(text for moment, text in printed if moment < printed[-1][0] - LOSS)
+        assert stored[0] == mark and stored[1].startswith(due), (stored, due)
+        return "in the reply"
+
+    def app(self, mark):
+        """The real app on a terminal. Its reply comes from the mock server, which may fall silent."""
+        sent, length = [], self.random.choice([10, 1000])
+
+        def words():
+            for number in range(1000):
+                if number < length:
+                    yield delta(f"w{number} ")
+                    sent.append((time.monotonic(), f"w{number} "))
+                else:
+                    yield b": silent\n\n"
+                time.sleep(0.05)
+
+        self.server.stream = words()
+        victim = Victim("--server", self.server.url, terminal=True)
+        victim.wait_for(lambda: b"llama3" in victim.screen)
+        victim.type(f"{mark}\r")
+        victim.wait_for(lambda: b"w1" in victim.screen)
+        victim.type("unsent")
+        victim.wait_for(lambda: b"unsent" in victim.screen)
+        drafted = time.monotonic()
+        killed = victim.kill(self.random.uniform(0, 2.5))
+        stored, due = self.added(), "".join(text for moment, text in sent if moment < killed - LOSS)
+        assert stored[0] == mark and stored[1].startswith(due), (stored, due)
+        with Store.open() as store:
+            assert drafted > killed - LOSS or store.draft(max(self.known)) == "unsent"
+        return "in the reply" if len(sent) < length else "in a silence"
+
+    def importing(self, mark):
+        texts = [f"{mark} {number} " * 10 for number in range(1000)]
+        path = self.folder / "import.json"
+        path.write_text(json.dumps([{"role": "user", "content": text} for text in texts]))
+        victim = Victim("import", path)
+        victim.wait_for((data_folder() / "history.db-wal").exists)
+        victim.kill(self.random.uniform(0, 2 * self.delays["import"]))
+        stored = self.added()
+        self.delays["import"] *= 0.7 if stored else 1.3
+        assert stored == texts or not (stored or victim.printed())
+        return "after the commit" if stored else "before the commit"
+
+    def deleting(self, mark):
+        with Store.open() as store:
+            conversation = chat(store, mark, f"{mark} " * 1000)
+        victim = Victim("delete", conversation)
+        victim.wait_for((data_folder() / "history.db-wal").exists)
+        victim.kill(self.random.uniform(0, 2 * self.delays["delete"]))
+        self.delays["delete"] *= 0.6 if victim.printed() else 1.3
+        if stored := self.added():
+            assert stored == [mark, f"{mark} " * 1000] and not victim.printed()
+            return "before the commit"
+        assert mark.encode() not in stored_bytes()
+        return "after the wipe" if victim.printed() else "in the wipe"
+
+    def caching(self, mark):
+        Victim("--generate", f"{mark} " * 40, "--save", "-n", 5, *self.local).finish()
+        before = self.added()
+        conversation, folder = max(self.known), data_folder() / "resume"
+        victim = Victim("--generate", mark, "--resume", conversation, "-n", 5, *self.local)
+        victim.wait_for(lambda: any(folder.glob(f"{conversation}.*.part")))
+        victim.kill(self.random.expovariate(1 / 0.003))
+        half_written = any(folder.glob(f"{conversation}.*.part"))
+        with Store.open() as store:
+            self.known[conversation] = contents(store, conversation)
+        assert self.known[conversation] == [*before, mark, "".join(text for _, text in victim.printed()).strip()]
+        check_resume_file(self.model, conversation)
+        return "with half a resume file" if half_written else "after the file"
+
+    def downloading(self, _mark):
+        """And quantising. The next start must give the reply of a download that nobody disturbed."""
+        places = {"downloading": self.folder / "hub", "quantising": cache_folder() / "models"}
+        for place in places.values():
+            shutil.rmtree(place, ignore_errors=True)
+
+        def half_written(stage):
+            return any(name.endswith("part") for _, _, names in os.walk(places[stage]) for name in names)
+
+        victim, stage = Victim(*self.fetching), self.random.choice(["downloading", "downloading", "quantising"])
+        victim.wait_for(lambda: half_written(stage))
+        victim.kill(self.random.expovariate(1 / (0.2 if stage == "downloading" else 0.02)))
+        landed = next((f"{stage}, with half a file" for stage in places if half_written(stage)), "between files")
+        assert Victim(*self.fetching).finish() == self.fetched_reply
+        return landed
+
+    def check_store(self):
+        with Store.open() as store:
+            assert {c.id: contents(store, c.id) for c in store.conversations()} == self.known
+        with closing(sqlite3.connect(data_folder() / "history.db")) as db:
+            assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            db.execute("INSERT INTO search (search) VALUES ('integrity-check')")
+
+
+def main(kills=200, seed=0):
+    with tempfile.TemporaryDirectory() as name, MockServer() as server:
+        folder = Path(name)
+        places = {"LLMCHAT_DATA": "data", "LLMCHAT_CONFIG": "config", "HF_HOME": "hub", "HF_HUB_CACHE": "hub/hub"}
+        kernels = cache_folder() / "kernels"
+        kernels.mkdir(parents=True, exist_ok=True)
+        (folder / "cache").mkdir()
+        (folder / "cache" / "kernels").symlink_to(kernels.absolute())
+        os.environ |= {key: str(folder / place) for key, place in (places | {"LLMCHAT_CACHE": "cache"}).items()}
+        os.environ |= {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": "", "LLMCHAT_API_KEY": ""}
+        trials, landed = Trials(folder, server, seed), Counter()
+        # The app comes last: its check is timed, so the test suite's short run leaves it out.
+        kinds = [trials.generating, trials.importing, trials.deleting, trials.caching, trials.downloading, trials.app]
+        turn = 0
+        while landed.total() < kills:
+            kind, before = kinds[turn % len(kinds)], Victim.killed
+            where = kind(f"mark{turn}x")
+            trials.check_store()
+            if Victim.killed > before:  # and not finished before its moment came
+                landed[f"{kind.__name__}: {where}"] += 1
+            turn += 1
+        for where, count in sorted(landed.items()):
+            print(f"{count:4} {where}")
+        print(f"{landed.total()} kills, and nothing that was acknowledged is lost.")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

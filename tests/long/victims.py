@@ -1,0 +1,121 @@
+"""The processes of kills.py. They fork from one that has done the slow imports, so that 200 take minutes."""
+
+import io
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+
+import numpy as np
+
+PATIENCE = 600  # seconds
+
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(
+    [f"llmchat.{name}" for name in ("cli.generate", "core.engine.engine", "core.catalog.download", "tui.app")]
+    + ["llmchat.core.weights.load", "llmchat.core.history.importer", "tests.long.victims", "tests.tiny_models"]
+)
+
+
+class Victim:
+    """One run of the command. `pace` is a pause after each thing that it prints."""
+
+    killed = 0  # so far
+
+    def __init__(self, *arguments, pace=0, terminal=False):
+        self.screen, self._keys, self._tty = b"", None, None
+        self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
+        if terminal:
+            self._keys, self._tty = os.openpty()
+            threading.Thread(target=self._watch, daemon=True).start()
+        tty = terminal and os.ttyname(self._tty)
+        self._process = _processes.Process(target=_run, args=(list(map(str, arguments)), self._log.name, pace, tty))
+        self._process.daemon = True
+        self._process.start()
+
+    def _watch(self):
+        with suppress(OSError), open(self._keys, "rb", buffering=0) as terminal:
+            while data := terminal.read(65536):
+                self.screen += data
+
+    def type(self, text):
+        os.write(self._keys, text.encode())
+
+    def printed(self):
+        """(time, text) for each write to stdout."""
+        self._log.seek(0)
+        return [json.loads(line) for line in self._log.read().split("\n")[:-1]]
+
+    def wait_for(self, condition):
+        """Or for the process to end."""
+        deadline = time.monotonic() + PATIENCE
+        while not condition() and self._process.is_alive():
+            assert time.monotonic() < deadline, self.screen[-2000:]
+            time.sleep(0.001)
+
+    def kill(self, delay):
+        """Returns the moment."""
+        time.sleep(delay)
+        moment = time.monotonic()
+        self._process.kill()
+        self._process.join()
+        assert self._process.exitcode in (0, -signal.SIGKILL), self.screen[-2000:]
+        Victim.killed += self._process.exitcode != 0
+        if self._tty:
+            os.close(self._tty)
+        return moment
+
+    def finish(self):
+        self._process.join(PATIENCE)
+        assert self._process.exitcode == 0
+        return "".join(text for _, text in self.printed())
+
+
+class _Output(io.TextIOBase):
+    def __init__(self, path, pace):
+        self._file, self._pace = os.open(path, os.O_WRONLY), pace
+
+    def write(self, text):
+        os.write(self._file, json.dumps([time.monotonic(), text]).encode() + b"\n")
+        time.sleep(self._pace)
+        return len(text)
+
+
+def _run(arguments, log, pace, tty):
+    from llmchat.cli.main import main
+
+    if tty:
+        os.login_tty(os.open(tty, os.O_RDWR))
+        sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
+    else:
+        sys.stdout, sys.stderr = _Output(log, pace), io.StringIO()
+    if status := main(arguments):
+        print(sys.stderr.getvalue(), file=sys.__stderr__)
+    sys.exit(status)
+
+
+def check_resume_file(model, conversation):
+    """The conversation has one, old or new, and it gives the logits of a fresh reading, to the bit."""
+    process = _processes.Process(target=_compare_logits, args=(model, conversation))
+    process.start()
+    process.join(PATIENCE)
+    assert process.exitcode == 0
+
+
+def _compare_logits(path, conversation):
+    from llmchat.core.history.snapshots import Snapshots
+    from llmchat.core.model import open_model
+    from llmchat.core.options import ModelOptions
+
+    model = open_model(ModelOptions(model=str(path), threads=1))
+    assert Snapshots(1).restore(conversation, model.engine)
+    resumed = model.engine.feed([ord("a")])
+    tokens = list(model.engine.tokens)
+    model.engine.rewind([])
+    assert np.array_equal(resumed, model.engine.feed(tokens))
+    model.close()
