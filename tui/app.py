@@ -17,10 +17,9 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
 from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.settings import load_settings, settings_path
-from llmchat.core.text import attach
+from llmchat.core.settings import load_settings
 from llmchat.tui.actions import setup
-from llmchat.tui.chat import Chat, Draft
+from llmchat.tui.chat import Chat, read_attachment
 from llmchat.tui.host import Opener, open_model
 from llmchat.tui.keyboard import Keyboard, Stroke, forgive_bad_bytes
 from llmchat.tui.render.palette import PALETTES
@@ -47,8 +46,6 @@ class ChatApp(App[None]):
             os.environ.pop("NO_COLOR", None)  # an empty one does not count, but Textual would count it
         super().__init__(ansi_color=plain)
         settings = load_settings()
-        if settings.theme not in (None, "dark", "light"):
-            raise LlmchatError(f"{settings_path()}: theme takes dark or light, not {settings.theme!r}.")
         for palette in PALETTES.values():
             self.register_theme(palette.theme())
         self.theme = "plain" if plain else settings.theme or store.preferences().get("theme") or _terminal_theme()
@@ -60,7 +57,7 @@ class ChatApp(App[None]):
         system = kept.system if given.system is None else given.system
         chat = Chat(store, kept, conversation)
         chat.configure(Setup(model, system, given.options.over(kept.options)))
-        new_files = [file for file in Draft.parse(attach("", files)).files if file not in chat.draft.files]
+        new_files = [file for file in map(read_attachment, files) if file not in chat.draft.files]
         chat.draft = replace(chat.draft, files=(*chat.draft.files, *new_files))
         defaults = replace(given, system=settings.system if given.system is None else given.system)
         self.session = Session(chat, defaults, settings, opener, self._post, lambda: self.main.redraw())
@@ -79,9 +76,7 @@ class ChatApp(App[None]):
             await super().on_event(event)
 
     async def _deliver(self, stroke: Stroke) -> None:
-        if self.screen is self.main and isinstance(stroke, events.Paste):
-            self.main.before_paste()
-        if not (self.screen is self.main and isinstance(stroke, events.Key) and self.main.obey(stroke.key)):
+        if self.screen is not self.main or not self.main.take(stroke):
             await super().on_event(stroke)
 
     def _post(self, work: Callable[[], object]) -> None:

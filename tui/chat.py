@@ -2,11 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Node, Reply, Setup, dropped_before
 from llmchat.core.history.store import Store
 from llmchat.core.messages import Message
-from llmchat.core.text import attached, detach
+from llmchat.core.text import attached, detach, one_line, read_text
+
+MOST_ATTACHED = 4 * 2**20  # bytes: about a million tokens. It is counted and saved again as the user types.
+
+
+def read_attachment(path: str) -> tuple[str, str]:
+    return one_line(Path(path).name), read_text(path, MOST_ATTACHED).removesuffix("\n")
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,14 @@ class Chat:
     @property
     def saved_id(self) -> int | None:
         return None if self.temporary else self.id
+
+    @property
+    def gone(self) -> bool:
+        """Deleted in another window."""
+        try:
+            return self.id is not None and not self.store.conversation(self.id)
+        except LlmchatError:
+            return True
 
     def reload(self) -> None:
         if self.id is not None:

@@ -153,8 +153,8 @@ GROUPS = {
         Command("theme", "Switch between dark and light", setup.theme),
         Command("commands", "List the commands", palette, "ctrl+p", hint="commands"),
         Command("help", "Show the keys", show_help, "f1", hint="help"),
-        Command("", "Copy the selection, stop the reply, or quit", writing.interrupt, "ctrl+c"),
-        Command("quit", "Quit", lambda main, _: main.app.exit(), "ctrl+q"),
+        Command("", "Copy, stop, clear the draft, or quit", writing.interrupt, "ctrl+c"),
+        Command("quit", "Quit", writing.quit, "ctrl+q"),
     ],
 }
 # fmt: on

@@ -76,8 +76,8 @@ class Session:
         self.deleted.append(self.store.delete(conversation))
 
     def configure(self, setup: Setup) -> None:
-        if setup.options != self.chat.setup.options and setup.model == self.host.options and self.host.model:
-            self.host.model.check(setup.options.over(self.settings.reply))
+        if setup.options != self.chat.setup.options and setup.model == self.host.options and self.host.backend:
+            self.host.backend.check(setup.options.over(self.settings.reply))
         if setup.model != self.host.options:
             self.replies.stop()
         before = self.chat.setup
@@ -109,6 +109,8 @@ class Session:
     def _enter(self, chat: Chat) -> None:
         if self.chat.temporary:
             self.chat.store.close()
+        elif self.chat.gone:
+            chat.give_back(self.chat.draft)
         self.chat, self.used, self.overflows, self.notice = chat, None, False, ""
         self.load(download=False)
 

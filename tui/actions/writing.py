@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-import time
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,7 +15,7 @@ from textual.app import SuspendNotSupported
 from llmchat.core import text
 from llmchat.core.errors import LlmchatError
 from llmchat.tui.actions import setup
-from llmchat.tui.chat import Draft
+from llmchat.tui.chat import read_attachment
 from llmchat.tui.screens.dialogs import Choose
 from llmchat.tui.widgets.picker import Choice
 
@@ -24,6 +23,8 @@ if TYPE_CHECKING:
     from llmchat.tui.screens.main import Main
 
 MOST_ENTRIES = 20_000  # of one folder, for completion
+AGAIN = "Press Ctrl+C again to quit."
+ANYWAY = "Press Ctrl+Q again to quit without saving."
 
 
 def send(main: "Main", _: str) -> None:
@@ -78,11 +79,23 @@ def interrupt(main: "Main", _: str) -> None:
         main.copy(main.composer.selected_text, "the selection")
     elif main.session.replies.live:
         main.session.replies.stop()
-    elif time.monotonic() < main.interrupted + 2:
+    elif main.composer.text and main.place == "writing":
+        main.composer.set_text("")
+        main.take_draft()
+        main.session.say("Cleared. Ctrl+Z brings it back.")
+    elif main.warned == AGAIN:
         main.app.exit(return_code=130)
     else:
-        main.interrupted = time.monotonic()
-        main.session.say("Press Ctrl+C again to quit.")
+        main.session.say(AGAIN)
+
+
+def quit(main: "Main", _: str) -> None:
+    try:
+        main.session.leave()
+    except LlmchatError as error:
+        if not main.warned.endswith(ANYWAY):
+            raise LlmchatError(f"{error} {ANYWAY}") from None
+    main.app.exit()
 
 
 def editor(main: "Main", _: str) -> None:
@@ -122,7 +135,7 @@ def attach(main: "Main", name: str) -> None:
         start = os.path.join(name, "") if name else ""
         return main.open(Choose("Attach a text file", find, "Path", start), lambda path: attach(main, path))
     chat = main.session.chat
-    chat.draft = replace(chat.draft, files=chat.draft.files + Draft.parse(text.attach("", [typed_path(name)])).files)
+    chat.draft = replace(chat.draft, files=(*chat.draft.files, read_attachment(typed_path(name))))
     main.session.prepare()
     chat.save_draft()
 

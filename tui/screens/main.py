@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from textual import on
+from textual import events, on
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
@@ -19,6 +19,7 @@ from llmchat.tui import clipboard, commands
 from llmchat.tui.actions import chats, messages
 from llmchat.tui.chat import Draft
 from llmchat.tui.commands import NAMED, Command, Place
+from llmchat.tui.keyboard import Stroke
 from llmchat.tui.render import status
 from llmchat.tui.render.wrap import Line
 from llmchat.tui.session import Session
@@ -30,6 +31,7 @@ from llmchat.tui.widgets.transcript import Transcript
 
 READ_AFTER = 0.15  # seconds without a key, after which the engine reads the draft
 SAVE_WITHIN = 0.4
+MOST_PASTED = 1_000_000  # characters; the composer lays out all of them
 ROOMY = 120  # from this width on, the sidebar stays open beside a conversation
 
 
@@ -45,7 +47,7 @@ class Main(Screen[None]):
         self.sidebar = Sidebar(session.store, lambda *hit: self.attempt(partial(chats.go_to, self, *hit)))
         self.recalled: list[str] = []
         self.recalling = 0
-        self.interrupted = float("-inf")  # when Ctrl+C was last pressed with nothing to stop
+        self.warned = ""  # the notice that was showing when the present command began
         self._completions = Completions(self._complete)
         self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}
         self._shown = ""  # the composer's text when it last agreed with the draft
@@ -92,7 +94,7 @@ class Main(Screen[None]):
     def run(self, command: Command, argument: str = "") -> None:
         if not command.available(self):
             return self.session.complain(f"/{command.name} needs the built-in engine: it is {commands.UNAVAILABLE}.")
-        self.session.notice = ""
+        self.warned, self.session.notice = self.session.notice, ""
         self.attempt(lambda: command.run(self, argument))
 
     def run_typed(self, name: str, argument: str) -> None:
@@ -110,18 +112,23 @@ class Main(Screen[None]):
     def open(self, dialog: Screen[Any], chosen: Callable[[Any], object]) -> None:
         self.app.push_screen(dialog, lambda result: None if result is None else self.attempt(lambda: chosen(result)))
 
-    def obey(self, key: str) -> bool:
-        """Whether the key is used up; if not, it goes to the widget that has the focus."""
+    def take(self, stroke: Stroke) -> bool:
+        """Whether the key or paste is used up; if not, it goes to the widget that has the focus."""
         self.take_draft()
-        if self.place == "writing" and self._completions.handle(key):
+        if isinstance(stroke, events.Paste):
+            return self._refuses(stroke.text)
+        if self.place == "writing" and self._completions.handle(stroke.key):
             return True
-        if command := commands.for_key(self, key):
-            self.run(command, key if key.isdigit() else "")
+        if command := commands.for_key(self, stroke.key):
+            self.run(command, stroke.key if stroke.key.isdigit() else "")
         return command is not None
 
-    def before_paste(self) -> None:
-        if self.place == "reading":
+    def _refuses(self, pasted: str) -> bool:
+        if len(pasted) > MOST_PASTED:
+            self.session.complain(f"A paste may hold {MOST_PASTED:,} characters. Attach this one as a file.")
+        elif self.place == "reading":
             self.write()
+        return len(pasted) > MOST_PASTED
 
     def _clicked(self, index: int, symbol: str) -> None:
         if symbol in "‹›":

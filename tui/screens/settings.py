@@ -58,7 +58,10 @@ def with_typed(setup: Setup, typed: dict[str, str]) -> Setup:
 
 
 class Settings(Dialog[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("up", "app.focus_previous"), Binding("down", "app.focus_next")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up", "app.focus_previous", priority=True),
+        Binding("down", "app.focus_next", priority=True),
+    ]
 
     def __init__(self, session: Session) -> None:
         super().__init__("Settings of this conversation", "↑↓ move · Enter apply · Esc cancel")

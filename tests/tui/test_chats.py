@@ -1,0 +1,75 @@
+"""The sidebar, and exports."""
+
+import json
+
+from tests.tui.user import running, stored
+
+
+async def test_search_opens_the_message_that_it_found():
+    stored("physics", "关于爱因斯坦的生平", *["filler"] * 30)
+    stored("cooking", "Boil the pasta.")
+    async with running() as user:
+        await user.press("ctrl+o")
+        await user.sees("physics", "cooking")
+        await user.paste("因斯")
+        await user.misses("cooking")
+        await user.press("enter")
+        await user.misses("Search all")
+        await user.sees("关于爱因斯坦的生平", "filler")
+        await user.say("/chats nowhere")
+        await user.sees("Nothing found")
+        await user.press("enter", "escape", "x")
+        assert user.draft == "x"
+
+
+async def test_search_finds_another_branch():
+    async with running("Bee.", resume=stored("q", "Aardvark.")) as user:
+        await user.say("/retry", "/chats aardvark")
+        await user.press("enter")
+        assert user.saved == ["q", "Aardvark."]
+
+
+async def test_rename_delete_and_undo():
+    stored("older", "A.")
+    async with running(resume=stored("newer", "B.")) as user:
+        await user.press("ctrl+o", "down", "f2", *"Oak", "enter")
+        await user.sees("Oak")
+        await user.press("ctrl+d", "ctrl+d")
+        await user.sees("Deleted “newer”", "New conversation")
+        assert user.store.conversations() == []
+        await user.press("ctrl+z", "ctrl+z", "enter")
+        assert [each.title for each in user.store.conversations()] == ["newer", "Oak"] and user.saved == ["older", "A."]
+
+
+async def test_deleting_in_a_reply_keeps_it_for_undo():
+    async with running("Once upon") as user:
+        user.model.hold_after = 4
+        await user.enter("story")
+        await user.sees("Once")
+        await user.say("/delete", "/undo")
+        assert user.saved == ["story", "Once"]
+
+
+async def test_the_list_goes_on_past_its_first_page():
+    for number in range(120):
+        stored(f"chat {number:03}")
+    async with running() as user:
+        await user.press("ctrl+o", *["pagedown"] * 9)
+        await user.sees("chat 000")
+
+
+async def test_exports_never_replace_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with running(resume=stored("Hi <script>", "Yes.")) as user:
+        await user.say("/export md", "/export md", "/export a b.json", "/export")
+        await user.press("down", "enter", "enter")
+        await user.sees("Exported to")
+        await user.say("/export txt", "/export a b.json")
+        await user.sees("already there")
+        await user.press("ctrl+c")
+        await user.say("/export no/folder.md")
+        await user.sees("Cannot write")
+    for name in ("hi-script.md", "hi-script-2.md", "hi-script.txt", "hi-script.html"):
+        assert "Yes." in (tmp_path / name).read_text(encoding="utf-8")
+    assert "Hi &lt;script&gt;" in (tmp_path / "hi-script.html").read_text(encoding="utf-8")
+    assert json.loads((tmp_path / "a b.json").read_bytes())["messages"][1]["content"] == "Yes."

@@ -1,0 +1,165 @@
+"""The installed app in a real terminal: a real chat, a kill, and every way out."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+if os.name != "posix":
+    pytest.skip("needs a pseudo-terminal", allow_module_level=True)
+
+from llmchat.core.history.store import Store
+from tests.remote.mock import WAIT, MockServer, delta
+from tests.tui.terminal import PROGRAM, Terminal
+
+QUIT = "\x11"
+
+
+def saved():
+    with Store.open() as store:
+        newest = [each.id for each in store.conversations(1)]
+        return [node.content for each in newest for node in store.branch(each)]
+
+
+def saved_draft():
+    with Store.open() as store:
+        return store.draft(store.conversation().id)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.delenv("LLMCHAT_API_KEY", raising=False)
+    with MockServer() as server:
+        server.stream = [delta("Once upon"), WAIT]
+        yield server
+
+
+def in_a_reply(terminal):
+    terminal.sees("llama3")
+    terminal.send("story\r")
+    terminal.sees("Once upon")
+    terminal.send("unsent")
+    terminal.sees("unsent")
+
+
+def test_two_turns_with_a_real_model_and_an_export(small_model_folder, tmp_path):
+    with Terminal("-m", small_model_folder, "--temp", 0, "-n", 24, "-t", 1, cwd=tmp_path) as terminal:
+        terminal.sees("Write a message")
+        terminal.send("What is the capital of France?\r")
+        terminal.sees(" tokens · ")
+        terminal.send("And of Italy?\r")
+        terminal.until(lambda: terminal.screen.count(" tokens · ") == 2)
+        assert "Paris" in terminal.screen and "Rome" in terminal.screen
+        terminal.send("/export chat.md\r")
+        terminal.sees("Exported to")
+        terminal.send(QUIT)
+        assert terminal.wait() == 0
+        terminal.assert_restored()
+    messages = json.loads(subprocess.check_output([PROGRAM, "export", "--as", "json"]))["messages"]
+    assert [message["role"] for message in messages] == ["user", "assistant"] * 2
+    assert "Paris" in messages[1]["content"] and "Rome" in messages[3]["content"]
+    assert all(message["content"] in (tmp_path / "chat.md").read_text(encoding="utf-8") for message in messages)
+
+
+def test_kill_in_a_reply_that_never_pauses(server):
+    def endless():
+        for number in range(10**6):
+            time.sleep(0.01)
+            yield delta(f"w{number} ")
+
+    server.stream = endless()
+    with Terminal("--server", server.url) as terminal:
+        terminal.sees("llama3")
+        terminal.send("story\runsent")
+        terminal.until(lambda: "w100 " in "".join(saved()) and saved_draft() == "unsent")
+        terminal.child.kill(signal.SIGKILL)
+    story, reply = saved()
+    assert story == "story" and reply.startswith("".join(f"w{number} " for number in range(101)))
+    with Terminal("--resume") as terminal:
+        terminal.sees("interrupted")
+        terminal.sees("unsent")
+
+
+@pytest.mark.parametrize(
+    ("way", "status"),
+    [(QUIT, 0), ("\x03" * 4, 130), (signal.SIGTERM, 143), (signal.SIGINT, 130), (signal.SIGHUP, 129)],
+    ids=["Ctrl+Q", "Ctrl+C", "TERM", "INT", "HUP"],
+)
+def test_every_way_out_restores_the_terminal_and_keeps_the_reply(server, way, status):
+    with Terminal("--server", server.url) as terminal:
+        in_a_reply(terminal)
+        (terminal.send if isinstance(way, str) else terminal.child.kill)(way)
+        assert terminal.wait() == status
+        terminal.assert_restored()
+    assert saved() == ["story", "Once upon"] and b"Traceback" not in terminal.output
+    assert saved_draft() == ("" if way == "\x03" * 4 else "unsent")
+
+
+def test_a_closed_terminal_ends_the_app_and_loses_nothing(server):
+    with Terminal("--server", server.url) as terminal:
+        in_a_reply(terminal)
+        terminal.child.ptyproc.fileobj.close()
+        psutil.Process(terminal.child.pid).wait(120)
+        terminal.child.ptyproc.terminated = True
+    assert saved() == ["story", "Once upon"] and saved_draft() == "unsent"
+
+
+def test_a_bug_restores_the_terminal_and_loses_nothing(server):
+    bug = "import sys, llmchat.cli.main as m, llmchat.tui.commands as c; c.Help = None; sys.exit(m.main())"
+    with Terminal("-c", bug, "--server", server.url, program=sys.executable) as terminal:
+        in_a_reply(terminal)
+        terminal.send("\x1bOP")  # F1
+        assert terminal.wait() == 1
+        terminal.assert_restored()
+    assert saved() == ["story", "Once upon"] and saved_draft() == "unsent"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["-m", "gone.gguf"], "no model"), (["-m", "bad.gbnf"], "bad.gbnf"), (["--grammar", "bad.gbnf"], "line 1")],
+)
+def test_a_mistake_on_the_command_line_ends_with_one_line(arguments, cause, tmp_path):
+    (tmp_path / "bad.gbnf").write_text("root ::= gone")
+    with Terminal(*arguments, cwd=tmp_path) as terminal:
+        assert terminal.wait() == 1
+    (line,) = terminal.output[terminal.output.rindex(b"llmchat: ") :].decode().splitlines()
+    assert cause in line
+
+
+def test_keys_pastes_the_editor_and_hostile_text(server, tmp_path):
+    server.stream = [delta("a\x1b]0;pwned\x07b\x1b]52;c;eA==\x07c"), delta(finish="stop")]
+    editor = tmp_path / "my editor"
+    editor.write_text('#!/bin/sh\nprintf " edited\\r\\n" >> "$1"\n')
+    editor.chmod(0o700)
+    with Terminal("--server", server.url, VISUAL=str(editor), NO_COLOR="1") as terminal:
+        terminal.sees("llama3")
+        terminal.paste("one\rtwo\r")
+        terminal.send("three\nfour\x1b[13;2ucaf")  # Ctrl+J, and Shift+Enter in the kitty protocol
+        terminal.send(b"\xe9!\x07")  # a Latin-1 byte, and Ctrl+G
+        terminal.sees("edited")
+        terminal.send("\r")
+        terminal.sees("a]0;pwnedb]52;c;eA==c")
+    assert saved()[0] == "one\ntwo\nthree\nfour\ncaf\ufffd! edited"
+    assert not any(code in terminal.output for code in (b"\x1b]0;", b"\x1b]52;", b"38;2;", b"38;5;", b"48;5;"))
+
+
+def test_four_instances_on_an_empty_folder(server):
+    server.stream = [delta("Reply."), delta(finish="stop")]
+    with ExitStack() as stack:
+        terminals = [stack.enter_context(Terminal("--server", server.url)) for _ in range(4)]
+        for terminal in terminals:
+            terminal.sees("llama3")
+        for turn in range(3):
+            for number, terminal in enumerate(terminals):
+                terminal.send(f"{number}.{turn}\r")
+            for terminal in terminals:
+                terminal.until(lambda t=terminal, n=turn: t.screen.count("Reply.") > n and "Esc stop" not in t.screen)
+    with Store.open() as store:
+        chats = sorted([node.content for node in store.branch(each.id)] for each in store.conversations())
+    assert chats == [[text for turn in range(3) for text in (f"{n}.{turn}", "Reply.")] for n in range(4)]

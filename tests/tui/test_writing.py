@@ -1,0 +1,123 @@
+"""The composer: keys, paste, recall, drafts, attachments and slash commands."""
+
+import pytest
+
+from llmchat.tui.commands import COMMANDS, NAMED, key_label
+from tests.support import ROOT
+from tests.tui.user import running, stored
+
+
+async def test_lines_and_a_burst_of_keys_stay_in_order():
+    async with running() as user:
+        await user.press(*"ax", "backspace", "ctrl+j", *"c", "left", "b", "end", "shift+enter", "d", "enter", "e")
+        await user.rests()
+        assert user.saved == ["a\nbc\nd", "Hello."] and user.draft == "e"
+        await user.press("ctrl+p", *"renam", "enter", *"Abx", "backspace", "enter", "f")
+        assert user.session.chat.title == "Ab" and user.draft == "ef"
+
+
+async def test_a_paste_never_sends_and_holds_no_control_characters():
+    async with running(resume=stored("one", "A.")) as user:
+        await user.press("tab")
+        await user.paste("red\r\ntwo\x1b]0;x\x07\r")
+        await user.rests()
+        assert user.draft == "red\ntwo]0;x\n" and user.model.asked == []
+
+
+async def test_ctrl_c_clears_the_draft_and_quits_only_when_pressed_twice():
+    async with running() as user:
+        await user.press(*"ab", "ctrl+c")
+        assert user.draft == ""
+        await user.press("ctrl+z")
+        assert user.draft == "ab"
+        await user.press("ctrl+c", "ctrl+c")
+        await user.sees("again to quit")
+
+
+async def test_recall_keeps_what_was_being_typed():
+    stored("older", "A.", "newer", "B.")
+    async with running() as user:
+        await user.paste("mine")
+        for key, draft in [("up", "newer"), ("up", "older"), ("up", "older"), ("down", "newer"), ("down", "mine")]:
+            await user.press(key)
+            assert user.draft == draft
+        await user.press("up")
+    async with running() as user:
+        assert user.draft == "mine"
+
+
+async def test_each_conversation_has_a_draft_that_survives_a_restart():
+    conversation = stored("one", "A.")
+    async with running(resume=conversation) as user:
+        await user.paste("for the old")
+        await user.press("ctrl+n")
+        await user.paste("for a new")
+    async with running() as user:
+        assert user.draft == "for a new"
+        await user.press("ctrl+o", "enter")
+        assert user.draft == "for the old"
+
+
+async def test_attaching_with_completion_and_cost(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my café").mkdir()
+    (tmp_path / "my café" / "notes.txt").write_bytes("één\r\ntwee\r\n".encode("utf-16"))
+    (tmp_path / "old.txt").write_bytes("café".encode("latin-1"))
+    (tmp_path / "program").write_bytes(b"\x7fELF\0\0")
+    block = "File: notes.txt\n```\néén\ntwee\n```"
+    async with running() as user:
+        await user.paste("/attach my")
+        await user.press("tab", "tab")
+        assert user.draft == "/attach my café/notes.txt"
+        await user.press("enter")
+        await user.sees(f"+ notes.txt {len(block.encode())} tokens")
+        for name, cause in [("old.txt", "not UTF-8"), ("program", "binary"), ("gone", "No such file")]:
+            await user.say(f"/attach {name}")
+            await user.sees(cause)
+            assert user.draft == f"/attach {name}"
+            await user.press("ctrl+c")
+        await user.press("ctrl+t", *"my", "enter", "enter")
+        assert len(user.session.chat.draft.files) == 2
+        await user.say("/detach ")
+    async with running() as user:
+        await user.say("Translate")
+        await user.sees("+ notes.txt  2 lines")
+        assert user.saved[0] == block + "\n\nTranslate"
+
+
+async def test_slash_commands_complete_and_other_slashes_are_text():
+    async with running() as user:
+        await user.paste("/te")
+        await user.sees("/temporary", "never stored")
+        await user.press("tab")
+        assert user.draft == "/temporary"
+        await user.press("ctrl+c")
+        await user.say("/exprot")
+        await user.sees("the nearest is /export")
+        await user.press("ctrl+c")
+        await user.say("/usr/bin is where?", "//new")
+        assert user.saved[::2] == ["/usr/bin is where?", "/new"]
+        await user.say("/clear")
+        assert user.session.chat.branch == []
+
+
+@pytest.mark.parametrize("texts", [(), ("one", "A.")], ids=["empty", "saved"])
+async def test_every_command_runs_wherever_it_is_typed(texts):
+    async with running(resume=stored(*texts) if texts else None) as user:
+        for name in sorted(NAMED.keys() - {"quit", "model"}, key=lambda n: (n in ("delete", "new", "temporary"), n)):
+            await user.say(f"/{name}")
+            await user.press("escape", "escape")
+            assert user.app.screen is user.main and user.draft == "" and "Internal" not in user.session.notice, name
+
+
+async def test_help_and_the_guide_list_the_whole_table():
+    guide = (ROOT / "docs" / "guide.md").read_text(encoding="utf-8")
+    async with running(size=(80, 70)) as user:
+        await user.press("f1")
+        await user.sees(COMMANDS[-1].help, COMMANDS[0].help)
+        lines = user.screen.splitlines()
+    for command in COMMANDS:
+        key = key_label(f"{command.keys} {command.writing} {command.reading} {command.chats} /".split()[0])
+        name = f"/{command.name}" * bool(command.name)
+        assert any(command.help in line and key in line and name in line for line in lines), command.help
+        assert key in guide and name in guide, command.help

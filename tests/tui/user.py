@@ -1,0 +1,122 @@
+"""A user at the app, through Textual's pilot. It waits for conditions, never for a fixed time."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+from textual import events
+
+from llmchat.core.history.conversation import Reply, Setup
+from llmchat.core.history.store import Store
+from llmchat.core.messages import Message
+from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.tui.app import ChatApp
+from llmchat.tui.host import open_model
+from tests.scripted import ScriptedModel
+
+PATIENCE = 120
+SCRIPTED = ModelOptions(model="scripted")
+
+
+class User:
+    def __init__(self, pilot, model):
+        self.pilot, self.app, self.model = pilot, pilot.app, model
+        self.main, self.session, self.store = self.app.main, self.app.session, self.app.session.store
+
+    @property
+    def strips(self):
+        return self.app.screen._compositor.render_strips()
+
+    @property
+    def screen(self):
+        return "\n".join(strip.text.rstrip() for strip in self.strips)
+
+    @property
+    def draft(self):
+        return self.main.composer.text
+
+    @property
+    def saved(self):
+        """The open conversation, as another program reads it from the disk."""
+        with Store.open() as store:
+            return [node.content for node in store.branch(self.session.chat.id)]
+
+    @property
+    def prompt(self):
+        return self.model.asked[-1][0]
+
+    async def until(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            assert self.app.is_running and time.monotonic() < deadline, self.screen
+            await asyncio.sleep(0.02)
+
+    async def sees(self, *texts):
+        await self.until(lambda: all(text in self.screen for text in texts))
+
+    async def misses(self, text):
+        await self.until(lambda: text not in self.screen)
+
+    async def rests(self):
+        """Until the app has nothing left to do."""
+        await self.until(lambda: not self.session.worker.pending and "read" not in self.main._due)
+        await self.painted()
+
+    async def painted(self):
+        done = asyncio.Event()
+        self.app.screen.call_after_refresh(done.set)
+        await self.until(done.is_set)
+
+    async def strike(self, *strokes):
+        """All at once, as a terminal may deliver them."""
+        for stroke in strokes:
+            await self.app.on_event(stroke)
+        await asyncio.wait_for(self.app.keyboard.waiting.join(), PATIENCE)
+
+    async def press(self, *keys):
+        await self.strike(*(events.Key(key, key if len(key) == 1 else {"space": " "}.get(key)) for key in keys))
+
+    async def paste(self, text):
+        await self.strike(events.Paste(text))
+
+    async def enter(self, text):
+        await self.paste(text)
+        await self.press("enter")
+
+    async def say(self, *texts):
+        """Messages or slash commands."""
+        for text in texts:
+            await self.enter(text)
+            await self.until(lambda: not self.session.worker.pending)
+
+    async def resize(self, width, height):
+        await self.pilot.resize_terminal(width, height)
+
+
+@asynccontextmanager
+async def running(*replies, size=(80, 24), context=4096, system=None, options=None, **more):
+    """With a scripted model, unless `model` names another or there is an `opener`."""
+    named, scripted = more.pop("model", SCRIPTED), ScriptedModel(replies or ["Hello."], context=context)
+    more.setdefault("opener", (lambda *_: scripted) if named is SCRIPTED else open_model)
+    wait = more.pop("wait", True)
+    with Store.open() as store:
+        app = ChatApp(store, Setup(named, system, ReplyOptions(**options or {})), **more)
+        try:
+            async with app.run_test(size=size) as pilot:
+                user = User(pilot, scripted)
+                if wait:
+                    await user.until(lambda: not app.session.worker.pending)
+                yield user
+        finally:
+            app.close()
+
+
+def stored(*texts, title="", system=None, model=SCRIPTED):
+    """A conversation from an earlier day."""
+    with Store.open() as store:
+        conversation, parent = store.create(Setup(model, system), title), None
+        for index, text in enumerate(texts):
+            reply = Reply(model.model, stop_reason="eos", reply_tokens=len(text), generate_tps=42.0)
+            role = "assistant" if index % 2 else "user"
+            parent = store.append(conversation, parent, Message(role, text), reply if index % 2 else None)
+    return conversation
