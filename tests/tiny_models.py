@@ -26,7 +26,8 @@ CHATML = (
 )
 LLAMA3 = (
     "{{ bos_token }}{% for message in messages %}<|start_header_id|>{{ message['role'] }}<|end_header_id|>\n\n"
-    "{{ message['content'] | trim }}<|eot_id|>{% endfor %}<|start_header_id|>assistant<|end_header_id|>\n\n"
+    "{{ message['content'] | trim }}<|eot_id|>{% endfor %}"
+    "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}"
 )
 LLAMA2 = (
     "{% for message in messages %}{% if message['role'] == 'system' %}<<SYS>>\n{{ message['content'] }}\n<</SYS>>\n\n"
@@ -320,7 +321,10 @@ def gguf_tensors(config):
 
 
 def write_gguf(path, config=TINY, *, vocabulary=None, kind=Type.F16, metadata=None, tensors=None, split=0):
-    """`metadata` and `tensors` add or replace entries, and None removes one. `split` is the tensors in a part."""
+    """`metadata` and `tensors` add or replace entries, and None removes one. A tensor may be (bytes, type).
+
+    `split` is the tensors in a part.
+    """
     values = {"general.architecture": gguf_architecture(config), **gguf_numbers(config)}
     values |= {f"tokenizer.{key}": value for key, value in (vocabulary or tiny_vocabulary()).metadata.items()}
     values |= {"general.file_type": int(getattr(gguf.LlamaFileType, f"MOSTLY_{kind.name}", 0))} | (metadata or {})
@@ -332,7 +336,9 @@ def write_gguf(path, config=TINY, *, vocabulary=None, kind=Type.F16, metadata=No
                 key, value, gguf.GGUFValueType.UINT32 if unsigned else gguf.GGUFValueType.get_type(value)
             )
     for name, array in (gguf_tensors(config) | (tensors or {})).items():
-        if array is not None:
+        if isinstance(array, tuple):
+            writer.add_tensor(name, array[0], raw_dtype=array[1])
+        elif array is not None:
             own = kind if array.ndim == 2 else Type.F32
             writer.add_tensor(name, gguf.quants.quantize(array, own), raw_dtype=own)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -58,13 +58,14 @@ def _list(args: Namespace) -> None:
 
 def _pull(args: Namespace) -> None:
     from llmchat.core.catalog.resolve import locate
+    from llmchat.core.weights.files import DamagedFileError
     from llmchat.core.weights.load import read_checkpoint
 
-    with Status() as report:
-        path = locate(check_text(args.name, "The name"), report)
     try:
+        with Status() as report:
+            path = locate(check_text(args.name, "The name"), report)
         read_checkpoint(path)
-    except LlmchatError as error:  # "Download it again" alone would lead back here
+    except DamagedFileError as error:  # "Download it again" alone would lead back here
         raise LlmchatError(f"{error} This copy must go first: `llmchat models remove {args.name}`.") from None
     print(one_line(str(path)))
 

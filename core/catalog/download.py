@@ -51,7 +51,7 @@ def _gguf_file(repository: Repository, files: Collection[str], has_safetensors: 
         return file
     if models := gguf_models(files):
         problem = f"has no {repository.quant}" if repository.quant else "holds several models"
-        choices = one_line(", ".join(models), 600)
+        choices = one_line(", ".join(sorted(models)), 600)
         raise LlmchatError(f"{repository.id} {problem}. Add one of these after a colon: {choices}.")
     if has_safetensors:
         raise LlmchatError(f"{repository.id} has no GGUF files. Leave out ':{repository.quant}', and see --quant.")

@@ -28,7 +28,7 @@ class Remote:
 
 
 def look_up(repository_id: str, commit: str, name: str) -> Remote:
-    url = hub.hf_hub_url(repository_id, name, revision=commit, endpoint=constants.ENDPOINT)
+    url = hub.hf_hub_url(repository_id, name, revision=commit)
     metadata = hub.get_hf_file_metadata(url, timeout=TIMEOUT)
     if metadata.size is None:
         raise LlmchatError(f"{constants.ENDPOINT} gives no size for {name}. Check HF_ENDPOINT and your proxy.")

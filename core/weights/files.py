@@ -24,6 +24,13 @@ IMPOSTORS = {  # how a file starts, in lower case -> what it is, and the fix
 }
 
 
+class DamagedFileError(LlmchatError):
+    """Another copy of the file would do."""
+
+    def __init__(self, path: Path, verdict: str) -> None:
+        super().__init__(f"{path} is {verdict}. Download it again.")
+
+
 def size_text(size: int) -> str:
     unit, name = next((pair for pair in ((10**9, "GB"), (10**6, "MB")) if size >= pair[0]), (1000, "kB"))
     return f"{size / unit:.{int(size < 100 * unit)}f} {name}"
@@ -34,11 +41,11 @@ def digest(*values: object) -> str:
 
 
 def damaged(path: Path, cause: str) -> LlmchatError:
-    return LlmchatError(f"{path} is damaged: {cause}. Download it again.")
+    return DamagedFileError(path, f"damaged: {cause}")
 
 
 def cut_short(path: Path) -> LlmchatError:
-    return LlmchatError(f"{path} is incomplete or damaged: it ends too early. Download it again.")
+    return DamagedFileError(path, "incomplete or damaged: it ends too early")
 
 
 def unsupported(path: Path, what: str) -> LlmchatError:
@@ -54,7 +61,7 @@ def mapped(path: Path) -> Iterator[mmap.mmap]:
     """A model file's bytes, for reading its header. Files that commonly stand in a model's place are named."""
     try:
         if not path.stat().st_size:  # pipes and devices too, which opening could wait on
-            raise LlmchatError(f"{path} is empty. Download it again.")
+            raise DamagedFileError(path, "empty")
         with path.open("rb") as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:

@@ -89,6 +89,7 @@ def read_gguf(path: Path) -> Checkpoint:
         values["layer_types"] = ["sliding_attention" if on else "full_attention" for on in pattern]
         del values["sliding_window_pattern"]
     spellings = {ours: f"{name}.{key}" for key, ours in (KEYS | SCALING_KEYS).items()}
+    spellings |= {ours: tensor for tensor, ours in SCALING_TENSORS.items()}
     config = Config(values, path, spellings).updated({"rope_scaling": _scaling(renamed(SCALING_KEYS), tensors, path)})
     if name == "gemma3":
         config = _complete_gemma(config)

@@ -186,6 +186,8 @@ def parts(path: Path) -> list[Path]:
     count = read_header(path).metadata.get("split.count", 0)
     if count in (0, 1):
         return [path]
+    if isinstance(count, int) and count > MAX_PARTS:
+        raise damaged(path, f"it claims to be in {count:,} parts, and the limit is {MAX_PARTS}")
     found = [path.with_name(name) for name in part_names(path.name)]
     if len(found) != count:
         raise LlmchatError(

@@ -10,13 +10,15 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["llmchat.core.weights"]):
+import llmchat.core.engine.engine  # noqa: F401 (before the tracing starts: numba cannot compile traced code)
+
+with atheris.instrument_imports(include=["llmchat"]):
     from llmchat.core.errors import LlmchatError
     from llmchat.core.weights.gguf_file import _parse, read_header, read_metadata
     from tests.tiny_models import Vocabulary, write_gguf
     from tests.weights.probe import SEEDS, probe
 
-LIMITS = ["-max_total_time=600", "-timeout=10", "-rss_limit_mb=1024", "-max_len=8192"]
+LIMITS = ["-max_total_time=600", "-timeout=30", "-rss_limit_mb=1024", "-max_len=8192"]
 
 
 def main(folder):

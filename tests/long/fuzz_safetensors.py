@@ -10,11 +10,13 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["llmchat.core.weights"]):
+import llmchat.core.engine.engine  # noqa: F401 (before the tracing starts: numba cannot compile traced code)
+
+with atheris.instrument_imports(include=["llmchat"]):
     from tests.tiny_models import write_folder
     from tests.weights.probe import SEEDS, probe
 
-LIMITS = ["-max_total_time=600", "-timeout=10", "-rss_limit_mb=1024", "-max_len=8192"]
+LIMITS = ["-max_total_time=600", "-timeout=30", "-rss_limit_mb=1024", "-max_len=8192"]
 
 
 def main(folder):

@@ -1,9 +1,11 @@
-"""What the fuzzers and the mutation tests ask of any model file: it loads soundly, or is refused in one line."""
+"""What the fuzzers and the mutation tests ask of any model file: it runs, or is refused in one line."""
 
 import warnings
+from contextlib import closing
 
 import numpy as np
 
+from llmchat.core.engine.engine import Engine
 from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.load import generation_defaults, load_network
@@ -16,18 +18,16 @@ SEEDS["gemma3"] |= {"num_hidden_layers": 2, "sliding_window_pattern": 2}
 
 
 def probe(path):
-    """The network, or None if it was refused."""
+    """Whether it ran."""
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
     with warnings.catch_warnings(action="error"):
         try:
-            network = load_network(path, quant="none", context=4096)
+            network = load_network(path, quant="none")
             generation_defaults(path)
+            assert sum(matrix.rows * matrix.columns for matrix in matrices(network)) <= 8 * size
+            with closing(Engine(network, context=network.context, threads=1)) as engine:
+                assert np.isfinite(engine.feed([0, network.output.rows - 1, 0])).all()
         except LlmchatError as error:
             assert "\n" not in str(error) and len(str(error)) < 2000
-            return None
-    assert sum(matrix.rows * matrix.columns for matrix in matrices(network)) <= 8 * size
-    for matrix in matrices(network):
-        assert len(matrix.read(0, matrix.rows)) == matrix.rows
-    for layer in network.layers:
-        assert not layer.rope or (np.isfinite(layer.rope.frequencies).all() and np.isfinite(layer.rope.magnitude))
-    return network
+            return False
+    return True

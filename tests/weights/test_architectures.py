@@ -7,10 +7,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import llmchat
 from llmchat.core.engine.engine import Engine
 from llmchat.core.weights.load import load_network
 from tests.support import vectors
-from tests.tiny_models import MODELS, weights, write_folder, write_gguf
+from tests.tiny_models import (
+    MODELS,
+    gguf_tensors,
+    llama2_vocabulary,
+    llama3_vocabulary,
+    weights,
+    write_folder,
+    write_gguf,
+)
 from tests.weights.cases import CASES, ROWS, sample, tokens
 
 EXPECTED = {line["name"]: np.array(line["logits"]) for line in vectors("architectures")}
@@ -29,6 +38,41 @@ def error(name, path, change=lambda layer: layer):
 @pytest.mark.parametrize("name", CASES)
 def test_logits_match_transformers(name, write, tmp_path):
     assert error(name, write(tmp_path / "model", CASES[name][0])) < TOLERANCE
+
+
+@pytest.mark.parametrize(("name", "vocabulary"), [("llama2", llama2_vocabulary), ("llama3", llama3_vocabulary)])
+def test_llama_with_its_real_vocabulary_through_the_api(name, vocabulary, tmp_path):
+    chat, vocabulary = next(line for line in vectors("chats") if line["format"] == name), vocabulary()
+    for write in (write_gguf, write_folder):
+        path = write(tmp_path / write.__name__, MODELS[name], vocabulary=vocabulary)
+        with llmchat.load(path, quant="none", threads=1) as model:
+            assert np.abs(sample(model.logits(tokens(name))) - EXPECTED[name]).max() < TOLERANCE
+            reply = model.chat(chat["messages"], max_tokens=2)
+            list(reply)
+            assert reply.finished.prompt_ids == chat["ids"]
+
+
+def test_a_stored_output_matrix_wins_over_a_config_that_ties_it(tmp_path):
+    config = MODELS["qwen3"]
+    path = write_folder(tmp_path, config | {"tie_word_embeddings": True}, tensors=weights(config))
+    assert error("qwen3", path) < TOLERANCE
+
+
+def test_a_gguf_converted_with_fuse_qkv(tmp_path):
+    apart, changes = gguf_tensors(MODELS["qwen2"]), {}
+    for pattern in (f"blk.{layer}.attn_{{}}.{part}" for layer in range(2) for part in ("weight", "bias")):
+        names = [pattern.format(letter) for letter in "qkv"]
+        changes |= dict.fromkeys(names) | {pattern.format("qkv"): np.concatenate([apart[name] for name in names])}
+    assert error("qwen2", write_gguf(tmp_path / "m.gguf", MODELS["qwen2"], tensors=changes)) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "windows"),
+    [("smollm3", {}, [0, 0, 0, 24, 0]), ("qwen2", {"max_window_layers": 1}, [0, 24])],
+)
+def test_windows_that_a_config_may_switch_on(name, extra, windows, tmp_path):
+    config = MODELS[name] | {"use_sliding_window": True, "sliding_window": 24} | extra
+    assert [layer.window for layer in load_network(write_folder(tmp_path, config), quant="none").layers] == windows
 
 
 @pytest.mark.parametrize("name", ["mistral", "gemma3", "phi3"])

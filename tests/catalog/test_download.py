@@ -1,0 +1,213 @@
+"""Downloads from a mock Hub: what is fetched, what resumes, and what is said when it fails."""
+
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from huggingface_hub import constants, hf_hub_download, scan_cache_dir
+
+from llmchat.core.catalog.resolve import find_here, locate
+from llmchat.core.errors import LlmchatError
+from llmchat.core.events import Notice, Progress
+from tests.catalog.hub import TOKEN
+from tests.catalog.kills import kill_repeatedly
+from tests.tiny_models import TINY, Type, write_folder, write_gguf
+from tests.weights.doors import files_limited_to, logits, refusal, run
+
+NAME = "maker/tiny"
+
+
+@pytest.fixture
+def folder(hub, tmp_path):
+    files = hub.add(NAME, write_folder(tmp_path / "source", shards=2))
+    files |= dict.fromkeys(("README.md", "consolidated.safetensors", "original/params.json"), b"not wanted")
+    files["model-00001-of-00009.safetensors"] = b"left over from an earlier upload"
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def gguf(hub, tmp_path):
+    data = write_gguf(tmp_path / "source" / "tiny-Q4_K_M.gguf").read_bytes()
+    hub.add(NAME, tmp_path / "source")
+    return data
+
+
+def test_safetensors_come_with_size_and_progress_and_nothing_else(hub, folder):
+    events = []
+    path = locate(NAME, events.append)
+    assert {f.name: f.read_bytes() for f in path.iterdir()} == {f.name: f.read_bytes() for f in folder.iterdir()}
+    at = next(index for index, event in enumerate(events) if isinstance(event, Notice))
+    done, total = [event.done for event in events[at + 1 :]], events[-1].total
+    assert events[at].text == f"Downloading {NAME} ({total / 1000:.0f} kB)."
+    assert done == sorted(done) and (done[0], done[-1]) == (0, total) and total > hub.sent
+    assert all(f"/{NAME}" in path for _, _, path, _ in hub.requests)  # no telemetry
+
+
+def test_a_cached_model_starts_with_no_network_call(hub, folder):
+    first = logits(NAME)
+    hub.requests.clear()
+    for name in (NAME, NAME.upper(), f"https://huggingface.co/{NAME}"):
+        assert np.array_equal(logits(name), first)
+    assert run("--generate", "Hi", "-m", NAME, "-n", 2, "-t", 1)[0] == run("models")[0] == 0
+    assert hub.requests == []
+
+
+def test_the_cache_is_shared_with_huggingface_hub_both_ways(hub, gguf):
+    hub.repositories["maker/theirs"] = {"theirs-Q8_0.gguf": gguf}
+    theirs = hf_hub_download("maker/theirs", "theirs-Q8_0.gguf")
+    ours = locate(NAME)
+    hub.requests.clear()
+    assert str(locate("maker/theirs:q8_0")) == theirs
+    assert hf_hub_download(NAME, ours.name, local_files_only=True) == str(ours)
+    scan = scan_cache_dir(constants.HF_HUB_CACHE)
+    assert (scan.size_on_disk, scan.warnings, hub.requests) == (2 * len(gguf), [], [])
+
+
+def test_pull_picks_the_quant_with_all_its_parts(hub, tmp_path):
+    write_gguf(tmp_path / "source" / "Q8_0" / "tiny-Q8_0.gguf", kind=Type.Q8_0, split=8)
+    write_gguf(tmp_path / "source" / "tiny-Q4_0.gguf", kind=Type.Q4_0)
+    hub.add(NAME, tmp_path / "source")["mmproj-Q8_0.gguf"] = b"an image encoder"
+    status, out, err = run("models", "pull", f"{NAME}:q8_0")
+    path = find_here(f"{NAME}:Q8_0")
+    assert (status, out) == (0, f"{path}\n") and err.startswith(f"Downloading {NAME}:q8_0 (")
+    assert [len(list(path.parents[level].iterdir())) for level in (0, 1)] == [3, 1]
+    assert np.array_equal(logits(f"{NAME}:Q8_0"), logits(tmp_path / "source" / "Q8_0" / path.name))
+    assert refusal(f"{NAME}:Q6_K") == f"{NAME} has no Q6_K. Add one of these after a colon: Q4_0, Q8_0."
+
+
+def test_a_dropped_connection_is_taken_up_again(hub, gguf):
+    hub.tamper = lambda body: body[:60_000]
+    assert locate(NAME).read_bytes() == gguf
+    assert hub.sent == len(gguf) + 256
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_an_interrupted_download_is_never_used_and_resumes(hub, gguf, ranges):
+    hub.tamper = lambda body: body[:200_000] if len(body) == len(gguf) else b""
+    assert "try again; it resumes" in refusal(NAME)
+    assert find_here(NAME) is None and NAME not in run("models")[1]
+    hub.tamper, hub.sent, hub.ranges = bytes, 0, ranges
+    assert locate(NAME).read_bytes() == gguf
+    assert not ranges or hub.sent == len(gguf) - 200_000 + 256
+
+
+def test_ctrl_c_keeps_what_has_arrived(hub, gguf):
+    def interrupt(event):
+        if isinstance(event, Progress) and event.done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        locate(NAME, interrupt)
+    events = []
+    assert locate(NAME, events.append).read_bytes() == gguf
+    assert events[1].done >= 2**18
+
+
+@pytest.mark.parametrize("tamper", [lambda body: body[:-1] + b"?", lambda body: body + bytes(10**6)])
+def test_a_file_that_arrives_changed_is_discarded(hub, gguf, tamper):
+    hub.tamper = tamper
+    assert "arrived damaged" in refusal(NAME)
+    hub.tamper = bytes
+    assert locate(NAME).read_bytes() == gguf
+
+
+def test_a_gated_repository_is_explained_and_the_token_stays_with_the_hub(hub, gguf, home, monkeypatch):
+    hub.gated.add(NAME)
+    assert f"is gated. Accept its terms at {hub.url}/{NAME}, then run `hf auth login` or set HF_TOKEN" in refusal(NAME)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    assert locate(NAME).read_bytes() == gguf
+    assert {headers["Authorization"] for host, *_, headers in hub.requests if host == "storage"} == {None}
+    assert not any(TOKEN.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (None, "no such repository"),
+        ((429, b""), "status 429. Try again later"),
+        ((503, b""), "status 503. Try again later"),
+        ((403, b""), "status 403. Check the name and your access"),
+        ((200, b"<html>Sign in to the hotel's network</html>"), "the answer is not the Hub's"),
+        ((200, b"[]"), "the answer is not the Hub's"),
+        ((200, b'{"id": "a/b", "sha": "../..", "siblings": []}'), "the answer is not the Hub's"),
+    ],
+)
+def test_each_failure_has_its_cause_and_fix(hub, home, answer, words):
+    hub.answer = answer
+    assert words in refusal("maker/mistyped")
+    assert not (home / "hub").exists()
+
+
+def test_offline(hub, gguf, monkeypatch):
+    hub.close()
+    assert "Check the connection" in refusal(NAME)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert "HF_HUB_OFFLINE" in refusal(NAME)
+
+
+@pytest.mark.parametrize("name", ["models/mine.gguf", "./a/b", "a/b/c", "here/absent", "llama", "a/" + "b" * 300])
+def test_a_mistyped_path_does_not_go_to_the_network(hub, home, name):
+    (home / "here").mkdir()
+    assert "There is no model" in refusal(name)
+    assert hub.requests == []
+
+
+def test_a_model_that_cannot_run_is_refused_before_its_weights_come(hub, folder, tmp_path):
+    hub.repositories[NAME]["config.json"] = json.dumps(TINY | {"model_type": "mixtral"}).encode()
+    path = write_gguf(tmp_path / "moe.gguf", metadata={"general.architecture": "qwen3moe"})
+    hub.repositories["maker/moe"] = {path.name: path.read_bytes()}
+    assert refusal(NAME).startswith(f"{NAME} has the architecture 'mixtral'")
+    assert refusal("maker/moe").startswith("maker/moe has the architecture 'qwen3moe'")
+    assert hub.sent == 2 * 256
+
+
+@pytest.mark.parametrize(
+    ("files", "name", "words"),
+    [
+        (["pytorch_model.bin", "config.json"], NAME, "holds no GGUF or safetensors model"),
+        (["model.safetensors", "config.json"], f"{NAME}:Q4_K_M", "has no GGUF files"),
+        (["a-Q2_K.gguf", "a-Q6_K.gguf"], NAME, "holds several models. Add one of these after a colon: Q2_K, Q6_K."),
+        (["a-00001-of-00002.gguf"], NAME, "lacks its file a-00002-of-00002.gguf"),
+        (["../../../out.gguf"], NAME, "outside its own folder"),
+        (["C:\\out.gguf"], NAME, "outside its own folder"),
+    ],
+)
+def test_a_repository_without_the_model(hub, files, name, words):
+    hub.repositories[NAME] = dict.fromkeys(files, b"x")
+    assert words in refusal(name)
+
+
+def test_a_full_disk(hub, gguf, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+        assert "has 1.0 kB free. Make room, or set HF_HOME" in refusal(NAME)
+    with files_limited_to(100_000), pytest.raises(LlmchatError, match=r"Cannot store .* it resumes"):
+        locate(NAME)
+    assert find_here(NAME) is None
+    assert locate(NAME).read_bytes() == gguf
+
+
+def test_two_instances_share_one_download(hub, gguf):
+    both = threading.Barrier(2)
+
+    def meet(event):
+        if isinstance(event, Notice):
+            both.wait(120)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [path.read_bytes() for path in pool.map(locate, [NAME] * 2, [meet] * 2)] == [gguf] * 2
+    assert hub.sent == len(gguf) + 2 * 256
+
+
+def test_a_download_damaged_later_can_be_replaced(hub, folder):
+    (locate(NAME) / "model.safetensors.index.json").write_text("{")
+    assert f"llmchat models remove {NAME}" in run("models", "pull", NAME)[2]
+    assert run("models", "remove", NAME)[0] == run("models", "pull", NAME)[0] == 0
+
+
+def test_kills_leave_nothing_half_written_that_is_used(hub, tmp_path):
+    assert kill_repeatedly(hub, tmp_path, kills=6, seed=1).keys() >= {"download", "convert"}
