@@ -1,0 +1,38 @@
+"""llmchat perplexity: how well a model predicts a text, measured as llama-perplexity does it."""
+
+import argparse
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from llmchat.cli.arguments import add_options, read_options
+from llmchat.cli.status import Status
+from llmchat.core.errors import UsageError
+from llmchat.core.options import ModelOptions
+from llmchat.core.text import read_text
+
+CHUNK = 512
+
+
+def add_parsers(subparsers: Any) -> None:
+    about = "measure how well a model predicts a text"
+    details = f"The text is cut into chunks of --context tokens ({CHUNK}), and the second half of each is scored."
+    parser = subparsers.add_parser("perplexity", help=about, description=f"{about.capitalize()}. {details}")
+    parser.add_argument("text", metavar="TEXT_FILE", help="at least one chunk long")
+    add_options(parser, ModelOptions, ["model", "tokenizer", "quant", "context", "threads"])
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from llmchat.core.measure import perplexity
+    from llmchat.core.model import open_model
+    from llmchat.core.settings import load_settings
+
+    given, text = read_options(args, ModelOptions), read_text(args.text)
+    options = replace(load_settings().choose_model(given), context=given.context or CHUNK)
+    if options.server:
+        raise UsageError("perplexity needs the built-in engine. Give a model of this machine with -m.")
+    with Status() as status, closing(open_model(options, status)) as model:
+        start = model.tokenizer.start_ids
+        value, scored = perplexity(model.engine, [*start, *model.tokenizer.encode(text)], start, status)
+    print(f"Perplexity {value:.4f} over {scored:,} tokens")
