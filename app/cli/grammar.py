@@ -20,15 +20,17 @@ def add_parsers(subparsers: Any) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     from llmchat.core.grammar.matcher import check_text
-    from llmchat.core.grammar.source import load_gbnf, load_schema
+    from llmchat.core.grammar.source import MAX_BYTES, load_gbnf, load_schema
 
+    is_schema = args.grammar.lower().endswith(".json")
     try:
-        grammar = load_schema(args.grammar) if args.grammar.lower().endswith(".json") else load_gbnf(args.grammar)
+        grammar = load_schema(args.grammar) if is_schema else load_gbnf(args.grammar)
         if args.text is None:
             print(f"{grammar.name} is a valid grammar.")
             return
         name = "Standard input" if args.text == "-" else one_line(args.text)
-        check_text(grammar, read_stream(sys.stdin.buffer, name) if args.text == "-" else read_text(args.text), name)
+        text = read_stream(sys.stdin.buffer, name, MAX_BYTES) if args.text == "-" else read_text(args.text, MAX_BYTES)
+        check_text(grammar, text.rstrip(" \t\n") if is_schema else text, name)
         print(f"{name} follows {grammar.name}.")
     except PlacedError as error:
         raise LlmchatError(f"{error}\n{_excerpt(error)}") from None

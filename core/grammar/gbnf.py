@@ -2,13 +2,15 @@
 
 import difflib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from llmchat.core.errors import PlacedError
 
 MAX_NESTING = 100
-MAX_RULES = 50_000
+MAX_PARTS = 20_000  # llguidance numbers its symbols in 16 bits, and makes up to three of a part
 MAX_REPEAT = 100_000
+MAX_SEQUENCE = 1000  # a row of optional items costs the square of its length
 
 Ranges = tuple[tuple[int, int], ...]  # inclusive
 
@@ -62,6 +64,7 @@ class _Reader:
         self.rules: list[Rule] = [[]]  # a rule without alternatives is not defined yet
         self.numbers = {"root": 0}
         self.first_use: dict[str, int] = {}
+        self.parts = 0
 
     def grammar(self) -> list[Rule]:
         self.take(_LINES)
@@ -93,18 +96,22 @@ class _Reader:
                 self.at = end
                 return rule
             self.take(_LINES)
+            self.count_parts(1)
             rule.append(self.sequence(depth))
 
     def sequence(self, depth: int) -> list[Item]:
         """Outside parentheses, the end of the line ends it."""
         items: list[Item] = []
-        space = _LINES if depth else _SPACE
+        space, start = _LINES if depth else _SPACE, self.at
         while (last := self.term(depth)) is not None:
             self.take(space)
             while counts := self.counts():
+                self.count_parts(2 * ((counts[1] or counts[0]) // 2).bit_length())  # it is spelt out by halving
                 last = [] if counts == (0, 0) else [Repeat(self.add([last]), *counts)]
                 self.take(space)
             items += last
+        if sum(1 for _ in references([items])) > MAX_SEQUENCE:
+            raise self.error(f"this passes the limit of {MAX_SEQUENCE:,} names, groups and repetitions in a row", start)
         return items
 
     def term(self, depth: int) -> list[Item] | None:
@@ -200,10 +207,14 @@ class _Reader:
         return self.numbers[name]
 
     def add(self, rule: Rule) -> int:
-        if len(self.rules) == MAX_RULES:
-            raise self.error(f"there are more rules, groups and repetitions than the limit of {MAX_RULES:,}")
+        self.count_parts(1)
         self.rules.append(rule)
         return len(self.rules) - 1
+
+    def count_parts(self, more: int) -> None:
+        self.parts += more
+        if self.parts > MAX_PARTS:
+            raise self.error(f"this passes the limit of {MAX_PARTS:,} rules, groups, alternatives and repetitions")
 
     def peek(self) -> str:
         return self.text[self.at : self.at + 1]
@@ -225,6 +236,12 @@ class _Reader:
 
     def error(self, problem: str, at: int | None = None) -> PlacedError:
         return PlacedError(self.name, self.text, self.at if at is None else at, problem)
+
+
+def references(rule: Rule) -> Iterator[int]:
+    """The rules that it uses, from left to right."""
+    inner = (item.rule if isinstance(item, Repeat) else item for items in rule for item in items)
+    return (item for item in inner if isinstance(item, int))
 
 
 def complement(ranges: Ranges | list[tuple[int, int]], end: int) -> list[tuple[int, int]]:

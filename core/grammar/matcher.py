@@ -1,7 +1,9 @@
 """Which tokens a grammar allows next, from llguidance."""
 
 import re
+import threading
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -19,6 +21,13 @@ _ANY_SPELLING = '%llguidance {"no_forcing": true}\n'
 _LIMITS = LLParserLimits(
     max_items_in_row=200_000, step_max_items=20_000_000, max_grammar_size=2_000_000, verbose_errors=False
 )
+_CAUSES = {
+    "NoExtensionBias": "it reaches a point where nothing may follow, not even the end",
+    "symbols.len()": "it is too large",
+    "recursion limit": "it nests deeper than the limit of 127",
+}
+_STACK = 64 * 2**20  # compiling takes about 3 KB for each level of a schema, through every $ref
+_STEP = 256  # bytes checked in one call, between two chances for Ctrl-C
 
 
 class Masks:
@@ -30,14 +39,15 @@ class Masks:
 
     def matcher(self, grammar: Grammar, ends: Collection[int]) -> "Matcher":
         """`ends` are the tokens that end a reply."""
-        return Matcher(_start(grammar, self._vocabulary, self._tokenizer), grammar.name, ends)
+        size = len(self._vocabulary.pieces)
+        return Matcher(_start(grammar, self._vocabulary, self._tokenizer), grammar.name, ends, size)
 
 
 class Matcher:
     """One reply's way through a grammar. It is a `Constraint` for the sampler."""
 
-    def __init__(self, state: LLMatcher, name: str, ends: Collection[int]) -> None:
-        self._state, self._name, self._ends = state, name, ends
+    def __init__(self, state: LLMatcher, name: str, ends: Collection[int], size: int) -> None:
+        self._state, self._name, self._ends, self._size = state, name, ends, size
 
     @property
     def satisfied(self) -> bool:
@@ -50,7 +60,7 @@ class Matcher:
         satisfied = self.satisfied
         bits = np.frombuffer(self._state.compute_bitmask(), np.uint8)
         _raise_error(self._state, self._name)
-        mask = np.unpackbits(bits, bitorder="little").view(np.bool_)
+        mask = np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
         mask[list(self._ends)] = satisfied
         return mask
 
@@ -72,7 +82,11 @@ def check_start(grammar: Grammar) -> None:
 def check_text(grammar: Grammar, text: str, name: str) -> None:
     """Raise at the first place where the text departs from the grammar."""
     state, data = _start(grammar, None, _bytes()), text.encode()
-    good = state.try_consume_tokens(list(data))
+    good = 0
+    for start in range(0, len(data), _STEP):
+        good += state.try_consume_tokens(list(data[start : start + _STEP]))
+        if good < start + _STEP:
+            break
     _raise_error(state, grammar.name)
     at = len(data[:good].decode(errors="ignore"))
     if good < len(data):
@@ -83,7 +97,12 @@ def check_text(grammar: Grammar, text: str, name: str) -> None:
 
 
 def _start(grammar: Grammar, vocabulary: Vocabulary | None, tokenizer: LLTokenizer) -> LLMatcher:
-    state = LLMatcher(tokenizer, _ANY_SPELLING + grammar.lark(vocabulary), log_level=0, limits=_LIMITS)
+    text = _ANY_SPELLING + grammar.lark(vocabulary)
+    with ThreadPoolExecutor(1) as pool:  # for its stack: an overflow would end the process
+        usual = threading.stack_size(_STACK)
+        compiling = pool.submit(LLMatcher, tokenizer, text, log_level=0, limits=_LIMITS)
+        threading.stack_size(usual)
+    state = compiling.result()
     _raise_error(state, grammar.name)
     return state
 
@@ -91,8 +110,10 @@ def _start(grammar: Grammar, vocabulary: Vocabulary | None, tokenizer: LLTokeniz
 def _raise_error(state: LLMatcher, name: str) -> None:
     if state.is_error():
         # Without the place and the excerpt, which are those of our Lark and not of the user's file.
-        cause = re.sub(r"^at \d+\(\d+\): ", "", state.get_error().partition("\n")[0])
-        cause = cause.replace("NoExtensionBias", "it reaches a point where nothing may follow, not even the end")
+        first, _, rest = state.get_error().partition("\n")
+        cause = re.sub(r"^at \d+\(\d+\): | at line \d+ column \d+$", "", first)
+        cause += "".join(re.findall(r"^error:(.*)", rest, re.MULTILINE))  # what is wrong with a schema's pattern
+        cause = next((ours for theirs, ours in _CAUSES.items() if theirs in cause), cause)
         raise LlmchatError(f"Cannot use {name}: {one_line(cause, 300)}.")
 
 

@@ -11,9 +11,13 @@ from llmchat.core.options import ReplyOptions
 from llmchat.core.text import one_line, read_text
 
 MAX_BYTES = 2**20
+MAX_KEYS = 3000  # optional properties cost the square of their number
 
 # Left free, a small model can fill its whole reply with spaces between two values.
 _WHITESPACE = {"whitespace_pattern": r"[ \t]{1,2}|\n[ \t]{0,40}"}
+# Validators ignore words that they do not know, so sample data or a request's wrapper would allow any JSON at all.
+_KEYWORDS = {"type", "enum", "const", "properties", "required", "items", "prefixItems", "pattern", "format"}
+_KEYWORDS |= {"$ref", "allOf", "anyOf", "oneOf", "not", "if"}
 
 
 @dataclass(frozen=True)
@@ -45,14 +49,24 @@ def load_schema(given: str) -> Grammar:
 def read_schema(given: str) -> dict[str, Any]:
     """`given` is a file's path, or the JSON itself."""
     name, text = _schema_name(given), given if _inline(given) else read_text(given, MAX_BYTES)
+    keys = 0
+
+    def counted(found: dict[str, Any]) -> dict[str, Any]:
+        nonlocal keys
+        keys += len(found)
+        return found
+
     try:
-        schema = json.loads(text)
+        schema = json.loads(text, object_hook=counted)
+        json.dumps(schema, allow_nan=False)
     except json.JSONDecodeError as error:
         raise PlacedError(name, text, error.pos, f"this is not JSON ({error.msg.removesuffix(' at')})") from None
     except (RecursionError, ValueError):
-        raise LlmchatError(f"{name} nests too deeply, or has a number that is too long.") from None
-    if not isinstance(schema, dict):
-        raise LlmchatError(f'{name} is not a JSON Schema, which is an object such as {{"type": "string"}}.')
+        raise LlmchatError(f"{name} nests too deeply, or has a number that is too long or not finite.") from None
+    if not isinstance(schema, dict) or (schema and not _KEYWORDS & schema.keys()):
+        raise LlmchatError(f'{name} is not a JSON Schema, which is an object with a type, as in {{"type": "string"}}.')
+    if keys > MAX_KEYS:
+        raise LlmchatError(f"{name} has {keys:,} keys, and the limit is {MAX_KEYS:,}. Use a part of it.")
     return schema
 
 

@@ -1,0 +1,142 @@
+"""Grammars and schemas over whole vocabularies."""
+
+import json
+from random import Random
+
+import jsonschema
+import numpy as np
+import pytest
+
+from llmchat.core.errors import LlmchatError
+from llmchat.core.grammar.lark import Vocabulary
+from llmchat.core.grammar.matcher import Masks
+from llmchat.core.grammar.source import from_gbnf, load_schema
+from llmchat.core.options import ReplyOptions
+from llmchat.core.sampling.sampler import Sampler
+from tests.remote.mock import MockServer
+
+LONGER = [b"ab", b"abc", b'{"', b'":', b'",', b'"}', b" the", b"true", b"12", b"\\u", b"\xe7\xaf", b"\x87a", b"\xffa"]
+PIECES = [*(bytes([byte]) for byte in range(256)), *LONGER, b"<think>", b"", b""]
+THINK, CALL, END = range(len(PIECES) - 3, len(PIECES))
+MASKS = Masks(Vocabulary(PIECES, {"<|call|>": CALL, "<|end|>": END}))
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "minLength": 1, "maxLength": 6},
+        "age": {"type": "integer", "minimum": -3, "maximum": 120},
+        "share": {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
+        "code": {"type": "string", "pattern": "^[A-Z]{2}-[0-9]+$"},
+        "mood": {"enum": ["篇", "sad", None, 3]},
+        "pets": {"type": "array", "items": {"$ref": "#/$defs/pet"}, "minItems": 1, "maxItems": 2},
+    },
+    "required": ["name", "age", "pets"],
+    "additionalProperties": False,
+    "$defs": {"pet": {"anyOf": [{"type": "boolean"}, {"type": "string", "format": "date"}]}},
+}
+
+
+def offered(source, *tokens):
+    matcher = MASKS.matcher(from_gbnf(source, "g"), {END})
+    for token in tokens:
+        matcher.accept(token)
+    return set(np.flatnonzero(matcher.allowed()).tolist())
+
+
+def ids(*pieces):
+    return {PIECES.index(piece) for piece in pieces}
+
+
+@pytest.mark.parametrize("more", ["", ' | "(" root ")"'])
+def test_every_spelling_of_a_text_is_offered(more):
+    assert offered('root ::= "abc"' + more) - ids(b"(") == ids(b"a", b"ab", b"abc")
+    assert offered('root ::= "篇a"' + more) - ids(b"(") == ids(b"\xe7", b"\xe7\xaf")
+    assert offered('root ::= "篇a"' + more, 0xE7, 0xAF) == ids(b"\x87", b"\x87a")
+    assert offered('root ::= "a" "b"?' + more, 97) == {98, END}
+
+
+def test_tokens_by_name_and_by_id():
+    assert offered("root ::= <|call|> | <think> | <[97,99-100]>") == {CALL, THINK, 97, 99, 100}
+    assert offered('root ::= <|call|> "x"', CALL) == ids(b"x")
+    assert offered("root ::= !<think>") == set(range(END)) - {THINK}
+    assert offered("root ::= !<think>* <think>", 97, CALL, THINK) == {END}
+    for source, problem in (("<nope>", "no such token"), ("<[9999]>", f"ids run from 0 to {END}")):
+        with pytest.raises(LlmchatError, match=f"line 1, column 10: .*{problem}"):
+            offered(f"root ::= {source}")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "root ::= .*",
+        'root ::= "(" root ")" | [^()]+',
+        'root ::= <think> !<|call|>{0,3} <|call|> "ab"',
+        "{}",
+    ],
+)
+def test_asking_about_one_token_agrees_with_the_mask(source):
+    grammar = load_schema(source) if source == "{}" else from_gbnf(source, "g")
+    for seed in range(4):
+        matcher, random, token = MASKS.matcher(grammar, {END}), Random(seed), None
+        for _ in range(8):
+            one_by_one = [token for token in range(len(PIECES)) if matcher.allows(token)]
+            assert np.flatnonzero(matcher.allowed()).tolist() == one_by_one
+            if (token := random.choice(one_by_one[-12:])) == END:
+                break
+            matcher.accept(token)
+
+
+def test_200_replies_under_a_schema_all_validate():
+    grammar, random, replies = load_schema(json.dumps(SCHEMA)), np.random.RandomState(0), set()
+    validator = jsonschema.Draft202012Validator(SCHEMA)
+    for seed in range(200):
+        options = ReplyOptions(seed=seed, temp=1.5, top_k=[40, 0][seed % 2], min_p=0)
+        sampler, reply = Sampler(options, [], PIECES.__getitem__, len(PIECES), MASKS.matcher(grammar, {END})), b""
+        while (token := sampler.pick(np.float32(random.randn(len(PIECES))))) != END:
+            reply += PIECES[token]
+        validator.validate(json.loads(reply.decode()))
+        replies.add(reply)
+    assert len(replies) == 200
+
+
+def nested(depth, inner):
+    for _ in range(depth):
+        inner = {"items": inner}
+    return inner
+
+
+@pytest.mark.parametrize(
+    ("schema", "problem"),
+    [
+        ('{"type": "string",}', "line 1, column .*not JSON"),
+        ('{"type": "strng"}', "Invalid type: strng"),
+        ('{"type": "array", "uniqueItems": true}', "uniqueItems"),
+        ('{"not": {"type": "null"}}', "not"),
+        ('{"type": "string", "pattern": "(?=a)"}', "look-ahead"),
+        ('{"type": "number", "minimum": NaN}', "not finite"),
+        ('{"type": "integer", "minimum": 3, "maximum": 2}', "Unsatisfiable"),
+        ('{"$ref": "#/$defs/none"}', "/\\$defs/none"),
+        ('{"name": "person", "schema": {"type": "null"}}', "not a JSON Schema"),
+        (json.dumps(nested(127, {})), "limit of 127"),
+        ('{"items":' * 100_000, "nests too deeply"),
+        (json.dumps({"type": "null"} | dict.fromkeys(map(str, range(3000)))), "3,001 keys, and the limit is 3,000"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_schema_that_cannot_be_kept_to_is_refused(schema, problem):
+    with pytest.raises(LlmchatError, match=problem):
+        load_schema(schema)
+
+
+def test_the_deepest_schema_does_not_overflow_the_stack():
+    links = {str(i): nested(124, {"$ref": f"#/$defs/{i + 1}"}) for i in range(23)}
+    grammar = load_schema(json.dumps({"$ref": "#/$defs/0", "$defs": links | {"23": {}}}))
+    assert MASKS.matcher(grammar, {END}).allows(ord("["))
+
+
+def test_a_reference_is_never_fetched(tmp_path):
+    (tmp_path / "other.json").write_text('{"type": "null"}')
+    with MockServer() as server:
+        for address in (f"{server.url}/other.json", (tmp_path / "other.json").as_uri()):
+            with pytest.raises(LlmchatError, match=r"other\.json"):
+                load_schema(json.dumps({"$ref": address}))
+        assert not server.requests
