@@ -30,6 +30,9 @@ class Backend(Protocol):
         Raises `PromptTooLongError`. It does not touch the engine, so any thread may call it.
         """
 
+    def check(self, options: ReplyOptions) -> None:
+        """Raise what a reply with these options would."""
+
     def reply(
         self, messages: Sequence[Message], options: ReplyOptions, *, cancel: threading.Event | None = None
     ) -> Iterator[Event]:

@@ -4,12 +4,13 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from types import SimpleNamespace
 from typing import Any, Self
 
 from llmchat.core.errors import UsageError
+from llmchat.core.text import check_text
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Option:
         raise UsageError(f"--{name.replace('_', '-')} takes {wanted}, not {value!r}.")
 
 
+def nearest(name: str, known: Collection[str]) -> str:
+    begun = [one for one in known if name.lower().startswith(one)]  # as "temperature" is by "temp"
+    return difflib.get_close_matches(name[:100].lower(), begun or known, n=1, cutoff=0)[0]
+
+
 def option(kind: type, help: str, **details: Any) -> Any:
     return field(default=None, metadata={"option": Option(kind, help, **details)})
 
@@ -61,6 +67,8 @@ class OptionSet:
     def __post_init__(self) -> None:
         table = self.table()
         for name, value in self.given().items():
+            if "" in (value if isinstance(value, list | tuple) else [value]):  # often a shell variable that is not set
+                raise UsageError(f"--{name.replace('_', '-')} is empty. Give it a value, or leave it out.")
             object.__setattr__(self, name, table[name].check(name, value))
 
     @classmethod
@@ -71,8 +79,7 @@ class OptionSet:
     def parse(cls, values: Mapping[str, object]) -> Self:
         table = cls.table()
         for name in sorted(values.keys() - table.keys()):
-            nearest = difflib.get_close_matches(name, table, n=1, cutoff=0)[0]
-            raise UsageError(f"There is no option {name!r}; the nearest is {nearest!r}.")
+            raise UsageError(f"There is no option {name!r}; the nearest is {nearest(name, table)!r}.")
         return cls(**values)
 
     def given(self) -> dict[str, Any]:
@@ -138,8 +145,8 @@ class ReplyOptions(OptionSet):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.biases()
-        if "" in (self.stop or ()) + (self.dry_sequence_breaker or ()):
-            raise UsageError("--stop and --dry-sequence-breaker take some text; this one is empty.")
+        for text in (self.stop or ()) + (self.dry_sequence_breaker or ()):
+            check_text(text, "A stop string or sequence breaker")
         if self.grammar and self.json_schema:
             raise UsageError("Give --grammar or --json-schema, not both.")
 

@@ -9,8 +9,10 @@ from llmchat.core.events import Piece
 from llmchat.core.formats.load import load_format
 from llmchat.core.model import Model
 from llmchat.core.options import ReplyOptions
+from llmchat.core.tokenizers import splits
+from llmchat.core.tokenizers.alphabet import ALPHABET
 from llmchat.core.tokenizers.tokenizer import Tokenizer
-from llmchat.core.tokenizers.vocabulary import BYTE, BYTE_NAMES, CONTROL, Vocabulary
+from llmchat.core.tokenizers.vocabulary import CONTROL, NORMAL, Vocabulary
 
 START, END = 256, 257
 MARKERS = ["<|im_start|>", "<|im_end|>", "<|endoftext|>"]
@@ -18,7 +20,7 @@ MARKERS = ["<|im_start|>", "<|im_end|>", "<|endoftext|>"]
 
 class ByteTokenizer(Tokenizer):
     def __init__(self):
-        super().__init__(Vocabulary([*BYTE_NAMES, *MARKERS], [BYTE] * 256 + [CONTROL] * 3, merges=[], eos=END))
+        super().__init__(Vocabulary([*ALPHABET, *MARKERS], [NORMAL] * 256 + [CONTROL] * 3, (splits.GPT2,), eos=END))
 
     def spell(self, ids):
         """With its markers."""

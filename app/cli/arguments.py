@@ -1,11 +1,13 @@
 """Put sets of options on a parser, and read them back."""
 
 import argparse
+import difflib
 from collections.abc import Iterable
 from typing import NoReturn, TypeVar
 
 from llmchat.core.errors import UsageError
 from llmchat.core.options import Option, OptionSet
+from llmchat.core.text import one_line
 
 Options = TypeVar("Options", bound=OptionSet)
 
@@ -18,6 +20,14 @@ _METAVARS = {
     "json_schema": "FILE",
     "logit_bias": "ID+X",
 }
+_ALIASES = {  # llama.cpp's other names
+    "temp": ["--temperature"],
+    "typical": ["--typical-p"],
+    "context": ["--ctx-size"],
+    "max_tokens": ["--n-predict"],
+    "grammar": ["--grammar-file"],
+    "json_schema": ["--json-schema-file"],
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -28,6 +38,14 @@ class Parser(argparse.ArgumentParser):
             message += "; join a value that begins with a dash to its option with ="
         raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
+    def _check_value(self, action: argparse.Action, value: str) -> None:
+        """The usual mistake here is a prompt or a model in the place of a command."""
+        if action.dest == "command" and action.choices and value not in action.choices:
+            close = difflib.get_close_matches(value[:100], action.choices, n=1, cutoff=0.7)
+            fix = f"Did you mean {close[0]}?" if close else "A prompt goes after --generate, and a model after -m."
+            raise UsageError(f"There is no command {one_line(value, 60)!r}. {fix} See `llmchat --help`.")
+        super()._check_value(action, value)
+
 
 def add_options(parser: argparse._ActionsContainer, kind: type[OptionSet], names: Iterable[str] | None = None) -> None:
     """Add the options of `kind`, or those named, to a parser or a group."""
@@ -35,8 +53,8 @@ def add_options(parser: argparse._ActionsContainer, kind: type[OptionSet], names
     for name in table if names is None else names:
         option, flag = table[name], "--" + name.replace("_", "-")
         _add(parser, [option.short, flag] if option.short else [flag], name, option, _help(option))
-        if "_" in name:
-            _add(parser, [f"--{name}"], name, option, argparse.SUPPRESS)
+        for alias in [f"--{name}"] * ("_" in name) + _ALIASES.get(name, []):
+            _add(parser, [alias], name, option, argparse.SUPPRESS)
 
 
 def read_options(args: argparse.Namespace, kind: type[Options]) -> Options:

@@ -59,14 +59,16 @@ class Exchange:
         if self._kept and isinstance(backend, Model):
             self._snapshots.restore(conversation, backend.engine, backend.prompt(messages).ids)
         record = Reply(backend.name, self.options.given(), dropped)
-        yield from self._recorded(events, store.append(conversation, asked, Message("assistant", ""), record), record)
+        answered = store.append(conversation, asked, Message("assistant", ""), record)
+        # A server may stall after any piece, so what it sends cannot wait for the next.
+        yield from self._recorded(events, answered, record, SAVE_EVERY if isinstance(backend, Model) else 0)
         if self._kept and isinstance(backend, Model):
             self._snapshots.save(conversation, backend.engine)
 
     def close(self) -> None:
         self._store.close()
 
-    def _recorded(self, events: Iterator[Event], message: int, record: Reply) -> Iterator[Event]:
+    def _recorded(self, events: Iterator[Event], message: int, record: Reply, pause: float) -> Iterator[Event]:
         stream, text, saved = Utf8Stream(), "", time.monotonic()
         try:
             for event in events:
@@ -74,7 +76,7 @@ class Exchange:
                     text, record = event.text, record.finished(event)
                 elif isinstance(event, Piece):
                     text += stream.feed(event.data)
-                    if time.monotonic() > saved + SAVE_EVERY:
+                    if self._kept and time.monotonic() >= saved + pause:
                         self._store.update(message, text)
                         saved = time.monotonic()
                 yield event

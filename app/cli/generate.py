@@ -29,8 +29,8 @@ _JSON_FIELDS = ("text", "prompt_ids", "ids", "stop_reason", "seed", "prompt_tps"
 def run(args: argparse.Namespace, model: ModelOptions, reply: ReplyOptions) -> None:
     """Whatever can be refused without the model is refused before it loads."""
     raw = bool(args.raw) or args.suffix is not None
-    if raw and (args.system is not None or args.save or args.resume is not None):
-        raise UsageError("--raw and --suffix have no conversation, so --system, --save and --resume do not apply.")
+    if raw and any(value is not None for value in (args.system, args.format, args.save, args.resume)):
+        raise UsageError("--raw and --suffix have no conversation, so drop --system, --format, --save and --resume.")
     text = _text(args, raw)
     with ExitStack() as stack:
         exchange = Exchange(load_settings(), Setup(model, args.system, reply), save=bool(args.save), resume=args.resume)

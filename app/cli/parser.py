@@ -1,15 +1,14 @@
 """The whole command line: its options, its commands and its help."""
 
 import argparse
-import difflib
-import importlib.util
+import importlib
 import sys
 from functools import partial
 from typing import Any
 
 from llmchat.cli.arguments import Parser, add_options, read_options
 from llmchat.core.errors import LlmchatError, UsageError
-from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.options import ModelOptions, ReplyOptions, nearest
 from llmchat.core.text import check_text
 
 NEWEST = 0  # --resume without an id
@@ -56,8 +55,7 @@ def build_parser(commands: bool = True) -> Parser:
     if commands:
         subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", prog="llmchat")
         for name in _COMMAND_MODULES:
-            if importlib.util.find_spec(f"llmchat.cli.{name}"):  # TEMPORARY
-                importlib.import_module(f"llmchat.cli.{name}").add_parsers(subparsers)
+            importlib.import_module(f"llmchat.cli.{name}").add_parsers(subparsers)
         parser.set_defaults(commands=subparsers.choices)
     else:
         parser.add_argument("prompt", nargs="?", help=argparse.SUPPRESS)
@@ -110,8 +108,8 @@ def _unknown(word: str, parser: argparse.ArgumentParser) -> str:
     if not word.startswith("-"):
         return f"{word!r} is one argument too many. Put text with spaces in quotes."
     flag = word.partition("=")[0]
-    flags = [known for known in parser._option_string_actions if "_" not in known]
-    return f"There is no option {flag!r}; the nearest is {difflib.get_close_matches(flag, flags, 1, 0)[0]}."
+    flags = [known for known in parser._option_string_actions if known.startswith("--") and "_" not in known]
+    return f"There is no option {flag!r}; the nearest is {nearest(flag, flags)}."
 
 
 class _Version(argparse.Action):

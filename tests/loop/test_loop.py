@@ -1,0 +1,181 @@
+"""The generation loop, over engines whose logits the test chooses."""
+
+import threading
+from random import Random
+
+import numpy as np
+import pytest
+
+from llmchat.core import model as model_module
+from llmchat.core.errors import LlmchatError, PromptTooLongError, UsageError
+from llmchat.core.events import Finished, Piece, Progress
+from llmchat.core.messages import Message
+from llmchat.core.options import ReplyOptions
+from llmchat.core.stops import Stops
+from llmchat.core.utf8 import Utf8Stream
+from tests.scripted import END, ScriptedEngine, ScriptedModel, model_over
+
+HI = [Message("user", "abc, abd, abc, abe, abc")]
+SAMPLING = [
+    {"temp": 0},
+    {},
+    {"temp": 2, "top_k": 0, "min_p": 0},
+    {"temp": 0, "repeat_penalty": 1.3, "presence_penalty": 0.2, "frequency_penalty": 0.1, "repeat_last_n": 3},
+    {"dry_multiplier": 0.8, "typical": 0.9, "tfs": 0.99, "dynatemp_range": 0.5},
+    {"json_schema": '{"type": "array", "items": {"type": "string", "maxLength": 30}, "minItems": 3}'},
+    {"stop": ["ee", ", ad"]},
+    {"mirostat": 1},
+    {"mirostat": 2},
+]
+
+
+def babble(tokens):
+    """It tends to repeat `abc, `, and every token so far has a say."""
+    row = np.random.default_rng(hash(tuple(tokens)) % 2**32).standard_normal(ScriptedEngine.vocabulary) - 9
+    row[list(b'abcde, "[')] += 9
+    row[b"abc, a"[b"abc, ".find(tokens[-1] % 256) + 1]] += 3
+    row[END] = -50
+    return row
+
+
+def reply(model, prefix=(), cancel=None, **options):
+    *events, finished = model.reply(HI, ReplyOptions(**options), prefix=prefix, cancel=cancel)
+    assert isinstance(finished, Finished) and not any(isinstance(event, Finished) for event in events)
+    stream = Utf8Stream()
+    assert "".join(stream.feed(event.data) for event in events if isinstance(event, Piece)) == finished.text
+    return finished
+
+
+@pytest.mark.parametrize("options", SAMPLING, ids=str)
+def test_drafting_never_changes_a_token(options, monkeypatch):
+    """With the real drafter, and with one that knows the reply and spoils it at random places."""
+    options = options | {"seed": 3, "max_tokens": 80}
+    plain_model, random = model_over(babble), Random(0)
+    plain = reply(plain_model, no_speculate=True, **options)
+    assert reply(model_over(babble), **options).ids == plain.ids
+
+    def guess(_, tokens, *__):
+        coming = [*plain.prompt_ids, *plain.ids, *b"and more"][len(tokens) :][: random.randint(0, 7)]
+        return [token if random.random() < 0.8 else random.choice([END, *b"abc"]) for token in coming]
+
+    monkeypatch.setattr(model_module.Drafter, "guess", guess)
+    monkeypatch.setattr(model_module.Drafter, "learn", lambda *_: None)
+    drafting_model = model_over(babble)
+    drafted = reply(drafting_model, **options)
+    assert (drafted.ids, drafted.text, drafted.stop_reason) == (plain.ids, plain.text, plain.stop_reason)
+    assert drafting_model.engine.passes < 0.7 * plain_model.engine.passes
+
+
+@pytest.mark.parametrize("options", SAMPLING[:6], ids=str)
+def test_a_reply_that_is_stopped_and_continued_is_the_same(options):
+    whole = reply(model_over(babble), seed=1, max_tokens=40, **options)
+    rest = reply(model_over(babble), whole.ids[:15], seed=1, max_tokens=25, **options)
+    assert (rest.ids, rest.text) == (whole.ids, whole.text)
+
+
+def test_a_seed_gives_the_same_reply_again():
+    model = model_over(babble)
+    first, second = reply(model, max_tokens=60), reply(model, max_tokens=60)
+    assert first.ids != second.ids
+    assert reply(model, max_tokens=60, seed=first.seed).ids == first.ids
+
+
+def test_the_models_own_settings_yield_to_the_users():
+    model = model_over(babble, defaults=ReplyOptions(temp=0))
+    assert len({reply(model, max_tokens=40, seed=seed).text for seed in range(3)}) == 1
+    assert len({reply(model, max_tokens=40, seed=seed, temp=1).text for seed in range(3)}) == 3
+
+
+def test_each_way_to_end():
+    size = len(ScriptedModel().prompt(HI).ids)
+    for context, options, text, count, reason in [
+        (99, {}, "Hello.", 7, "eos"),
+        (99, {"max_tokens": 7}, "Hello.", 7, "eos"),
+        (99, {"max_tokens": 1}, "H", 1, "length"),
+        (99, {"stop": ["o.", "ll"]}, "He", 4, "stop"),
+        (99, {"stop": "llama", "max_tokens": 4}, "Hell", 4, "length"),
+        (size + 3, {"max_tokens": 50}, "Hel", 3, "context"),
+    ]:
+        finished = reply(ScriptedModel(context=context), temp=0, **options)
+        assert (finished.text, len(finished.ids), finished.stop_reason) == (text, count, reason)
+    with pytest.raises(PromptTooLongError):
+        reply(ScriptedModel(context=size))
+
+
+def test_a_reply_that_is_cut_inside_a_character_leaves_it_out():
+    assert [reply(ScriptedModel(["a🦙"]), temp=0, max_tokens=n).text for n in (2, 4, 5)] == ["a", "a", "a🦙"]
+
+
+def test_stop_strings_in_pieces():
+    for stop, pieces, shown, held in [
+        ("THE END", [b"ok TH", b"E E", b"ND x"], [b"ok ", b"", b""], b""),
+        ("###", [b"C", b"#"], [b"C", b""], b"#"),
+        ("aab", [b"aa", b"a", b"c"], [b"", b"a", b"aac"], b""),
+    ]:
+        stops = Stops([stop])
+        assert (list(map(stops.feed, pieces)), stops.held) == (shown, held)
+
+
+def test_a_stop_string_cuts_as_partition_does_however_the_text_comes():
+    random = Random(0)
+    for _ in range(500):
+        stop, text = ("".join(random.choices("ab篇", k=random.randint(1, size))) for size in (4, 20))
+        stops, rest, shown = Stops([stop]), text.encode(), b""
+        while rest and not stops.found:
+            size = random.randint(1, 5)
+            shown, rest = shown + stops.feed(rest[:size]), rest[size:]
+        assert (shown + stops.held).decode() == text.partition(stop)[0]
+
+
+@pytest.mark.parametrize("during", [Progress, Piece])
+def test_a_cancel_keeps_what_was_made_and_a_valid_cache(during):
+    messages, options = [Message("user", "abc, " * 60)], ReplyOptions(seed=0, max_tokens=30)
+    *_, fresh = model_over(babble).reply(messages, options)
+    model, cancel = model_over(babble), threading.Event()
+    for event in model.reply(messages, options, cancel=cancel):
+        if isinstance(event, during):
+            cancel.set()
+    assert (event.stop_reason, event.ids) == ("cancelled", fresh.ids[: during is Piece])
+    assert model.engine.fed == (64 if during is Progress else len(fresh.prompt_ids))
+    *_, again = model.reply(messages, options)
+    assert again.ids == fresh.ids
+
+
+def test_the_next_turn_reads_only_what_is_new():
+    model = ScriptedModel()
+    first = reply(model, temp=0, no_speculate=True)
+    messages = [*HI, Message("assistant", first.text), Message("user", "More")]
+    assert model.read_ahead(messages, cancel=threading.Event())
+    assert model.engine.fed == len(model.prompt(messages).ids)
+    list(model.reply(messages, ReplyOptions(max_tokens=1)))
+    assert model.engine.fed == len(model.prompt(messages).ids) + 1
+
+
+def test_inspect_gives_the_models_own_probabilities():
+    model = model_over(babble)
+    finished = reply(model, seed=0, max_tokens=40)
+    views = [view for view in model.inspect(HI, finished.ids) if not isinstance(view, Progress)]
+    assert b"".join(view.data for view in views).decode() == finished.text
+    for at, view in enumerate(views):
+        weights = np.exp(babble(finished.prompt_ids + finished.ids[:at]))
+        assert view.probability == pytest.approx(weights[view.id] / weights.sum(), rel=1e-4)
+        assert [other.id for other in view.alternatives] == np.argsort(-weights)[:8].tolist()
+
+
+def test_a_grammar_overrules_the_model_and_tells_a_cut_reply(tmp_path):
+    (path := tmp_path / "g.gbnf").write_text('root ::= "🍇" [a-c]{3} "."', "utf-8")
+    for options, incomplete in [
+        ({}, False),
+        ({"max_tokens": 8}, False),
+        ({"max_tokens": 7}, True),
+        ({"stop": "."}, True),
+    ]:
+        finished = reply(model_over(babble), grammar=path, **options)
+        assert finished.text.startswith("🍇") and finished.incomplete == incomplete
+    with pytest.raises(LlmchatError, match="does not follow"):
+        reply(model_over(babble), list(b"free text"), grammar=path)
+
+
+def test_a_bias_for_a_token_that_the_model_lacks_is_refused():
+    with pytest.raises(UsageError, match="ids run from 0 to 258"):
+        ScriptedModel().check(ReplyOptions(logit_bias="259+1"))
