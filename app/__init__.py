@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from llmchat.core.errors import LlmchatError
     from llmchat.core.formats.load import load_format
 
+__version__ = "0.1.0"
 __all__ = ["LlmchatError", "LoadedModel", "TextStream", "load", "load_format", "load_tokenizer"]
 
 _HOMES = {"LlmchatError": "errors", "load_format": "formats.load"}

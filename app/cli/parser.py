@@ -4,8 +4,8 @@ import argparse
 import importlib
 import sys
 from functools import partial
-from typing import Any
 
+from llmchat import __version__
 from llmchat.cli.arguments import Parser, add_options, read_options
 from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.options import ModelOptions, ReplyOptions, nearest
@@ -51,7 +51,7 @@ def build_parser(commands: bool = True) -> Parser:
         allow_abbrev=False,
     )
     parser.set_defaults(run=_chat, command=None, prompt=None, parser=parser)
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"llmchat {__version__}", help="show the version and exit")
     if commands:
         subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", prog="llmchat")
         for name in _COMMAND_MODULES:
@@ -110,13 +110,3 @@ def _unknown(word: str, parser: argparse.ArgumentParser) -> str:
     flag = word.partition("=")[0]
     flags = [known for known in parser._option_string_actions if known.startswith("--") and "_" not in known]
     return f"There is no option {flag!r}; the nearest is {nearest(flag, flags)}."
-
-
-class _Version(argparse.Action):
-    """Looked up only when asked for, because importing the package metadata is slow."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version
-
-        print(f"llmchat {version('llmchat')}")
-        parser.exit()
