@@ -6,12 +6,11 @@ import numpy as np
 from gguf import quants
 
 from llmchat.core.engine import memory
-from llmchat.core.kernels.activations import BLOCK, BYTE, SHORT
-from llmchat.core.kernels.matmul import BATCH, TILE
-from llmchat.core.weights.spec import Floats, Network
+from llmchat.core.kernels.activations import TILE, Rounding
+from llmchat.core.kernels.matmul import BATCH
+from llmchat.core.weights.spec import Bytes, Floats, Network
 
 LOGIT_ROWS = 32  # the most in one pass: a row can be a megabyte
-ROOM = BATCH + TILE  # a product reads whole tiles of tokens
 
 
 def _floats(rows: int, size: int) -> Floats:
@@ -24,8 +23,9 @@ class Buffers:
         width, hidden, queries = net.embedding.columns, net.layers[0].gate.rows, net.heads * net.head_size
         sizes = (width, width, queries + 2 * net.kv_heads * net.head_size, queries, hidden, hidden)
         memory.require(4 * BATCH * sum(sizes), "A batch of tokens", "Close other programs, or use a smaller model.")
-        self._activations = [_floats(ROOM, size) for size in sizes]
-        self.rounded = {p: memory.allocate(ROOM * max(sizes) // BLOCK * p.size, np.uint8) for p in (BYTE, SHORT)}
+        self._activations = [_floats(BATCH, size) for size in sizes]
+        self._widest = max(sizes)
+        self._rounded: dict[Rounding, Bytes] = {}
         self.logits = _floats(LOGIT_ROWS, net.output.rows)
         self.position = np.zeros(1, np.int64)
         self.turns = {rope: _floats(BATCH, 2 * len(rope.frequencies)) for rope in {n.rope for n in net.layers} if rope}
@@ -33,6 +33,12 @@ class Buffers:
     def first(self, tokens: int) -> list[Floats]:
         """The residual stream, a copy to work on, queries with keys and values, attention's output, gate and up."""
         return [array[:tokens] for array in self._activations]
+
+    def rounded(self, form: Rounding) -> Bytes:
+        """Room for any product's input in this form."""
+        if form not in self._rounded:
+            self._rounded[form] = memory.allocate((BATCH + TILE) * (self._widest // form.columns) * form.size, np.uint8)
+        return self._rounded[form]
 
     def begin(self, tokens: Sequence[int], position: int) -> None:
         """Fill in what a pass starts from. Embeddings come from the file, so an untied table takes no memory."""

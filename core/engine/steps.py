@@ -7,10 +7,9 @@ from llmchat.core.engine.kvcache import KeyValueCache
 from llmchat.core.engine.team import Plan
 from llmchat.core.engine.weights import Weights, strips
 from llmchat.core.kernels import attention, ops
-from llmchat.core.kernels.activations import BLOCK, FLOAT, rounding_kernel
+from llmchat.core.kernels.activations import Rounding, rounding_kernel
 from llmchat.core.kernels.formats import FORMATS
 from llmchat.core.kernels.matmul import product_kernel
-from llmchat.core.kernels.tile import precision_for
 from llmchat.core.weights.spec import Floats, Matrix, Network, Rope
 
 EVERYTHING = 1 << 30  # a window that no context reaches
@@ -44,15 +43,14 @@ class Steps:
     def multiply(self, x: Floats, *products: tuple[Matrix, Floats]) -> None:
         """out = x @ matrix.T for each (matrix, out)."""
         tokens, columns = x.shape
-        precisions = [precision_for(FORMATS[matrix.kind]) for matrix, _ in products]
-        inputs = {**self.buffers.rounded, FLOAT: x}
-        for precision in dict.fromkeys(precisions):
-            if precision != FLOAT:
-                self.plan.add(rounding_kernel(precision), tokens, x, inputs[precision], columns // BLOCK)
+        forms = [Rounding.of(FORMATS[matrix.kind]) for matrix, _ in products]
         with self.plan.together():
-            for (matrix, out), precision in zip(products, precisions, strict=True):
-                arguments = (self.weights[matrix], matrix.rows, columns, inputs[precision], tokens, out, _step(out))
-                self.plan.add(product_kernel(matrix.kind), strips(matrix), *arguments)
+            for form in dict.fromkeys(forms):
+                self.plan.add(rounding_kernel(form), tokens, x, self.buffers.rounded(form), columns // form.columns)
+        with self.plan.together():
+            for (matrix, out), form in zip(products, forms, strict=True):
+                arguments = (matrix.rows, columns, self.buffers.rounded(form), tokens, out, _step(out))
+                self.plan.add(product_kernel(matrix.kind), strips(matrix), self.weights[matrix], *arguments)
 
     def rotate(self, x: Floats, rope: Rope) -> None:
         size, turns = self.net.head_size, self.buffers.turns[rope]

@@ -74,7 +74,7 @@ def _product(rows: int, fresh: bool) -> Callable[..., None]:
         """c[row][lane] (+)= sum of a[row][k] * b[k][lane] over k < depth"""
         targets = [c + c_step * 4 * row for row in range(rows)]
         totals = [Variable(c.constant(F32, 0.0, LANES) if fresh else at.load(F32, LANES)) for at in targets]
-        with loop(depth) as k:
+        for k in loop(depth):
             (b + k * 2 * LANES + 2048).prefetch()
             cached = ISA.from_half((b + k * 2 * LANES).load(I16, LANES))
             for row, total in enumerate(totals):
@@ -114,7 +114,7 @@ def soften(scores: Address, first: Value, end: Value, state: Address, out: Addre
     shrink = exp((before - peak).splat(4)).fold(lambda a, b: a)
     state.store(peak)
     (state + 4).store((state + 4).load(F32) * shrink + total.fold(operator.add))
-    with loop(vectors) as i:
+    for i in loop(vectors):
         (out + i * 4 * LANES).store((out + i * 4 * LANES).load(F32, LANES) * shrink)
 
 

@@ -10,6 +10,10 @@ from llmchat.core.kernels.simd.vector import I8, I16, I32, Address, Value
 EACH_BYTE = 0x01010101
 
 
+def byte(word: Value, index: int) -> Value:
+    return word >> 8 * index & 255
+
+
 class Block:
     def __init__(self, start: Address, layout: dict[str, int]) -> None:
         self._fields = {}

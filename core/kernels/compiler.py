@@ -66,7 +66,7 @@ def _entry(name: str, parameters: list[Any]) -> Any:
     return llvm.parse_assembly(str(module))
 
 
-def compile_module(kernel: jit.Kernel) -> Any:
+def compile_kernel(kernel: jit.Kernel) -> bytes:
     while jit.pending_intrinsics:
         _register(*jit.pending_intrinsics.pop())
     signature = types.none(*map(numba_type, kernel.parameters))
@@ -75,8 +75,4 @@ def compile_module(kernel: jit.Kernel) -> Any:
     entry = _entry(compiled.fndesc.mangled_name, kernel.parameters)
     entry.triple, entry.data_layout = module.triple, module.data_layout
     module.link_in(entry)
-    return module
-
-
-def compile_kernel(kernel: jit.Kernel) -> bytes:
-    return bytes(jit.target_machine().emit_object(compile_module(kernel)))
+    return bytes(jit.target_machine().emit_object(module))

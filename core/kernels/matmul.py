@@ -1,138 +1,89 @@
 """Matrix products, generated for each tensor type from its description.
 
-A unit of work is a strip of `ISA.rows` rows. For a few tokens, memory sets the pace, so weights are decoded
-straight into registers. For a prompt, a slab of the strip is decoded once into scratch memory, which stays in
-the L1 cache while all tokens pass over it. Both ways do the same arithmetic in the same order.
+A unit of work is a strip of `ISA.rows` rows. For very few tokens, memory sets the pace, so weights are decoded
+straight into registers. For more, a slab of the strip is unpacked once into scratch memory, which stays in
+the L1 cache while the tokens pass over it in tiles. Both ways do the same arithmetic in the same order.
 """
 
-from collections.abc import Callable
 from functools import cache
 
 from gguf import GGMLQuantizationType
 
-from llmchat.core.kernels.activations import BLOCK
-from llmchat.core.kernels.block import Block
+from llmchat.core.kernels.activations import TILE, Rounding
 from llmchat.core.kernels.formats import FORMATS
 from llmchat.core.kernels.jit import Bytes, Floats, Kernel, intrinsic
 from llmchat.core.kernels.ops import as_floats
 from llmchat.core.kernels.simd.target import ISA
-from llmchat.core.kernels.simd.vector import F32, I8, I32, Address, Value, Variable, loop
-from llmchat.core.kernels.tile import VECTOR, Group, accumulate, decode, precision_for
+from llmchat.core.kernels.simd.vector import F32, I8, I32, Address, Value, Variable, cases, loop
+from llmchat.core.kernels.tile import VECTOR, Packed, Unpacked, multiply_block
 import os
 
 BATCH = int(os.environ.get("X_BATCH", 256))  # the most tokens in one product
-ROWS, TILE = ISA.rows, ISA.tokens
-SLAB = 16384  # bytes of decoded quants
-AHEAD = 2048  # bytes between the weights in use and those asked for
-TOTALS = (BATCH + TILE) * VECTOR
-SCRATCH = TOTALS + 4 * SLAB
+DIRECT = int(os.environ.get("X_DIRECT", 2))  # the most that go without a slab
+ROWS = ISA.rows
+SLAB = int(os.environ.get("X_SLAB", 21000))  # bytes
+DOTS, TOTALS = TILE * VECTOR, BATCH * VECTOR
+SCRATCH = DOTS + TOTALS + 2 * SLAB
 
 
 @cache
 def product_kernel(kind: GGMLQuantizationType) -> Kernel:
     format = FORMATS[kind]
-    precision = precision_for(format)
-    block_columns, block_bytes, input_bytes = format.columns, format.size * ROWS, precision.size
-    starts = range(0, block_columns, format.group)
-    words = format.group * precision.bytes // 4
-    group_bytes = (words + 2) * VECTOR
-    slab_blocks = max(1, SLAB // (block_columns * precision.bytes * ROWS))
-    factor_count = 0
+    block_columns, block_bytes, unpacked_bytes = format.columns, format.size * ROWS, Unpacked.size(format)
+    input_bytes = Rounding.of(format).size
+    tile_bytes, slab_blocks = TILE * input_bytes, max(1, SLAB // unpacked_bytes)
 
-    def direct(tokens: int) -> Callable[..., None]:
-        @intrinsic()
-        def multiply_directly(weights: Address, blocks: Value, x: Address, stride: Value, out: Address) -> None:
-            totals = [Variable(out.constant(F32, 0.0, ROWS)) for _ in range(tokens)]
-            with loop(blocks) as index:
-                here, row = weights + index * block_bytes, x + index * (block_columns // BLOCK * input_bytes)
-                sums = [total.value for total in totals]
-                for number, start in enumerate(starts):
-                    share = block_bytes // len(starts)
-                    (here + AHEAD + number * share).prefetch(share)
-                    inputs = [row + stride * token + start // BLOCK * input_bytes for token in range(tokens)]
-                    group = decode(format, Block(here, format.layout), start)
-                    sums = accumulate(format, group, start % BLOCK, inputs, sums)
-                for total, value in zip(totals, sums, strict=True):
-                    total.value = value
+    @intrinsic()
+    def multiply_directly(weights: Address, blocks: Value, x: Address, tokens: Value, out: Address) -> None:
+        for count in cases(tokens, range(1, DIRECT + 1)):
+            totals = [Variable(out.constant(F32, 0.0, ROWS)) for _ in range(count)]
+            dots = [Variable(out.constant(I32, 0, ROWS)) for _ in range(count)]
+            for block in loop(blocks):
+                inputs = [x + block * tile_bytes + token * input_bytes for token in range(count)]
+                multiply_block(Packed(format, weights + block * block_bytes), inputs, totals, dots)
             for token, total in enumerate(totals):
                 (out + token * VECTOR).store(total.value)
 
-        return multiply_directly
+    @intrinsic()
+    def unpack(weights: Address, blocks: Value, slab: Address) -> None:
+        for block in loop(blocks):
+            Unpacked(format, slab + block * unpacked_bytes).fill(Packed(format, weights + block * block_bytes))
 
     @intrinsic()
-    def decode_slab(weights: Address, blocks: Value, slab: Address) -> None:
-        nonlocal factor_count
-        with loop(blocks) as index:
-            here = weights + index * block_bytes
-            for number, start in enumerate(starts):
-                group = decode(format, Block(here, format.layout), start)
-                target, factors = slab + (index * len(starts) + number) * group_bytes, group.factors()
-                factor_count = len(factors)
-                for place, vector in enumerate(factors):
-                    (target + (words + place) * VECTOR).store(vector)
-                for place in range(words):
-                    (target + place * VECTOR).store(group.word(place))
+    def multiply_slab(slab: Address, blocks: Value, x: Address, tokens: Value, out: Address, room: Address, ahead: Address, following: Address) -> None:
+        for count in cases(tokens, range(1, TILE + 1)):
+            # These are in memory, because the dot products under way take all the registers.
+            totals = [Variable.at(out + token * VECTOR, F32, ROWS) for token in range(count)]
+            dots = [Variable.at(room + token * VECTOR, I32, ROWS) for token in range(count)]
+            for block in loop(blocks):
+                if "p" in os.environ.get("X_V", ""):
+                    (following + block * tile_bytes).prefetch(tile_bytes)
+                (ahead + block * (64 * format.groups)).prefetch(64 * format.groups)
+                inputs = [x + block * tile_bytes + token * input_bytes for token in range(count)]
+                multiply_block(Unpacked(format, slab + block * unpacked_bytes), inputs, totals, dots)
 
-    def decoded(here: Address) -> Group:
-        element = F32 if format.bits == 32 else I32
-        return Group(
-            lambda place: (here + place * VECTOR).load(element, ROWS),
-            words,
-            lambda: [(here + (words + place) * VECTOR).load(F32, ROWS) for place in range(factor_count)],
-        )
-
-    @intrinsic()
-    def multiply_slab(slab: Address, count: Value, x: Address, stride: Value, out: Address, ahead: Address) -> None:
-        with loop(count) as index:
-            inputs = [x + stride * token + index * input_bytes for token in range(TILE)]
-            for row in inputs:
-                (row + stride * TILE).prefetch(input_bytes)
-            (ahead + index * 64).prefetch()
-            for number, start in enumerate(range(0, BLOCK, format.group)):
-                group = decoded(slab + (index * (BLOCK // format.group) + number) * group_bytes)
-                sums = [(out + token * VECTOR).load(F32, ROWS) for token in range(TILE)]
-                for token, value in enumerate(accumulate(format, group, start, inputs, sums)):
-                    (out + token * VECTOR).store(value)
-
-    one, two, three, four = map(direct, (1, 2, 3, 4))
+    lines = format.groups * 64
 
     def multiply(
-        strip: int,
-        scratch: Bytes,
-        weights: Bytes,
-        rows: int,
-        columns: int,
-        x: Bytes,
-        tokens: int,
-        out: Floats,
-        step: int,
-    ) -> None:
+        strip: int, scratch: Bytes, weights: Bytes, rows: int, columns: int, x: Bytes, tokens: int, out: Floats, step: int
+    ) -> None:  # fmt: skip
         """out[token * step + row] = weights[row] . x[token]"""
-        blocks, stride = columns // block_columns, columns // BLOCK * input_bytes
+        blocks = columns // block_columns
         weights = weights + strip * blocks * block_bytes
-        totals, slab = as_floats(scratch), scratch + TOTALS
-        if tokens <= 8:
-            for token in range(0, tokens, 4):
-                inputs, sums, left = x + token * stride, totals + token * ROWS, tokens - token
-                if left == 1:
-                    one(weights, blocks, inputs, stride, sums)
-                elif left == 2:
-                    two(weights, blocks, inputs, stride, sums)
-                elif left == 3:
-                    three(weights, blocks, inputs, stride, sums)
-                else:
-                    four(weights, blocks, inputs, stride, sums)
+        totals, slab = as_floats(scratch + DOTS), scratch + (DOTS + TOTALS)
+        if tokens <= DIRECT:
+            multiply_directly(weights, blocks, x, tokens, totals)
         else:
-            for i in range((tokens + TILE) * ROWS):
+            for i in range(tokens * ROWS):
                 totals[i] = 0
             for first in range(0, blocks, slab_blocks):
                 size = min(slab_blocks, blocks - first)
-                decode_slab(weights + first * block_bytes, size, slab)
-                count = size * block_columns // BLOCK
-                inputs, ahead = x + first * block_columns // BLOCK * input_bytes, weights + (first + size) * block_bytes
-                for token in range(0, tokens, TILE):  # the last tile may run past the tokens; nobody reads that
-                    multiply_slab(slab, count, inputs + token * stride, stride, totals + token * ROWS, ahead)
-                    ahead = ahead + (count * 64 if token < 10 * TILE else 0)
+                unpack(weights + first * block_bytes, size, slab)
+                ahead = weights + (first + size) * block_bytes
+                for token in range(0, tokens, TILE):
+                    inputs = x + (token // TILE * blocks + first) * tile_bytes
+                    multiply_slab(slab, size, inputs, min(TILE, tokens - token), totals + token * ROWS, scratch, ahead, inputs + blocks * tile_bytes)
+                    ahead = ahead + (size * lines if token < 10 * TILE else 0)
         for token in range(tokens):
             for lane in range(min(ROWS, rows - strip * ROWS)):
                 out[token * step + strip * ROWS + lane] = totals[token * ROWS + lane]
@@ -148,7 +99,7 @@ def interleaving_kernel(kind: GGMLQuantizationType) -> Kernel:
 
     @intrinsic()
     def interleave_block(source: Address, stride: Value, target: Address) -> None:
-        with loop(stride.like(ROWS)) as lane:
+        for lane in loop(stride.like(ROWS)):
             offset = 0
             for field in format.layout.values():
                 piece = min(field, format.word)

@@ -3,12 +3,12 @@
 import math
 import operator
 
-from llmchat.core.kernels.activations import ROUNDER
 from llmchat.core.kernels.jit import Bytes, Floats, intrinsic, kernel
 from llmchat.core.kernels.simd.target import ISA
 from llmchat.core.kernels.simd.vector import F32, I32, Address, Value, Variable, loop
 
 LANES = 32
+ROUNDER = 1.5 * 2**23  # adding this leaves a float's nearest integer in its low bits
 
 
 @intrinsic(Floats)
@@ -32,7 +32,7 @@ def exp(x: Value) -> Value:
 def inverse_rms(x: Address, size: Value, epsilon: Value) -> Value:
     """`size` is a multiple of 8."""
     total = Variable(x.constant(F32, 0.0, 8))
-    with loop(size >> 3) as i:
+    for i in loop(size >> 3):
         numbers = (x + i * 32).load(F32, 8)
         total.value = ISA.fma(numbers, numbers, total.value)
     mean = total.value.fold(operator.add) / size.to(F32) + epsilon
@@ -78,7 +78,7 @@ def rotate(
 
 @intrinsic()
 def gate_vectors(gate: Address, up: Address, count: Value, linear: Value, cubic: Value) -> None:
-    with loop(count) as i:
+    for i in loop(count):
         x = (gate + i * 4 * LANES).load(F32, LANES)
         sigmoid_of = x * ISA.fma(x * x, x.like(cubic), x.like(linear))
         (gate + i * 4 * LANES).store(x / (exp(-sigmoid_of) + 1.0) * (up + i * 4 * LANES).load(F32, LANES))

@@ -1,85 +1,166 @@
-"""The inside of every matrix product: one group of columns, for `ISA.rows` rows and a few tokens.
+"""The inside of every matrix product: one block of columns, for `ISA.rows` rows and a few tokens.
 
 Each lane adds up its own row in column order, so a result does not depend on the batch or on the thread.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import Any
 
-from llmchat.core.kernels.activations import BLOCK, BYTE, FLOAT, SHORT, Precision
+from llmchat.core.kernels.activations import Rounding
 from llmchat.core.kernels.block import Block
 from llmchat.core.kernels.formats import Format
 from llmchat.core.kernels.simd.target import ISA
-from llmchat.core.kernels.simd.vector import F32, I16, I32, Address, Value
+from llmchat.core.kernels.simd.vector import F32, I16, I32, Address, Index, Value, Variable, loop
+import os
+X = os.environ.get("X_V", "")
 
 VECTOR = 4 * ISA.rows  # bytes
+AHEAD = int(os.environ.get("X_AHEAD", 2048))  # bytes between the weights in use and those asked for
 
 
-def precision_for(format: Format) -> Precision:
-    """The form in which weights and inputs meet."""
-    return FLOAT if format.bits == 32 else BYTE if ISA.byte_run(format.bits) else SHORT
+class Packed:
+    """A block as the engine keeps it. A word is decoded only when it is wanted, since registers are few."""
+
+    def __init__(self, format: Format, start: Address) -> None:
+        self.format, self.form, self._start = format, Rounding.of(format), start
+        self._block = Block(start, format.layout)
+
+    def groups(self) -> Iterable[Any]:
+        share = self.format.size * ISA.rows // self.format.groups
+        for group in range(self.format.groups):
+            (self._start + (AHEAD + group * share)).prefetch(share)
+            yield group
+
+    def word(self, group: int, index: int) -> Value:
+        column = group * self.format.group + index * 4 // self.form.bytes
+        if self.form.bytes == 2:
+            shorts = self.format.quants(self._block, column & ~3).view(I16)
+            return (shorts if index % 2 else shorts << 8).shift_signed(8).view(I32)
+        quants = self.format.quants(self._block, column)
+        return quants ^ 0x80808080 if self.form.zero == 128 else quants
+
+    def group_scale(self, group: int) -> Value:
+        assert self.format.group_scale
+        scale = self.format.group_scale(self._block, group)
+        return scale.view(I16).pick(i & ~1 for i in range(2 * ISA.rows)).view(I32) if self.form.partial == I16 else scale
+
+    def offset(self, group: int) -> Value:
+        assert self.format.offset
+        return self.format.offset(self._block, group)
+
+    def scale(self) -> Value:
+        return self._block.half("d")
 
 
-@dataclass(frozen=True)
-class Group:
-    """Weights, ready to multiply. A word is fetched only when it is wanted, since registers are few."""
+class Unpacked:
+    """The same in scratch memory, decoded once for many tokens: the scale, then each group's vectors."""
 
-    word: Callable[[int], Value]
-    words: int
-    factors: Callable[[], list[Value]]  # the scale and the offset, as far as the format has them
+    def __init__(self, format: Format, start: Address) -> None:
+        self.format, self.form, self._start = format, Rounding.of(format), start
+        self._words = format.group * self.form.bytes // 4
 
+    @staticmethod
+    def size(format: Format) -> int:
+        return VECTOR * (1 + Unpacked._group_vectors(format) * format.groups)
 
-def decode(format: Format, block: Block, start: int) -> Group:
-    """The group that starts at this column of the block."""
-    precision = precision_for(format)
-    shifted = format.bits == 8 and precision == BYTE and ISA.unsigned_weights
+    @staticmethod
+    def _group_vectors(format: Format) -> int:
+        return format.group * Rounding.of(format).bytes // 4 + bool(format.group_scale) + bool(format.offset)
 
-    def word(index: int) -> Value:
-        if precision == FLOAT:
-            return format.quants(block, start + index)
-        if precision == BYTE:
-            quants = format.quants(block, start + 4 * index)
-            return quants ^ 0x80808080 if shifted else quants
-        shorts = format.quants(block, start + 4 * (index // 2)).view(I16)
-        return (shorts if index % 2 else shorts << 8).shift_signed(8).view(I32)
+    def _at(self, group: Index, index: int) -> Address:
+        return self._start + group * (self._group_vectors(self.format) * VECTOR) + (1 + index) * VECTOR
 
-    def factors() -> list[Value]:
-        if format.scaling is None:
-            return []
-        scale, offset = format.scaling(block, start // format.group)
-        if shifted:
-            offset = scale * -128.0 if offset is None else offset - scale * 128.0
-        return [scale] if offset is None else [scale, offset]
+    def fill(self, packed: Packed) -> None:
+        for group in packed.groups():
+            for index in range(self._words):
+                self._at(group, index).store(ISA.pin(packed.word(group, index)))
+            if self.format.group_scale:
+                self._at(group, self._words).store(ISA.pin(packed.group_scale(group)))
+            if self.format.offset:
+                self._at(group, self._group_vectors(self.format) - 1).store(ISA.pin(packed.offset(group)))
+        if self.format.bits != 32:
+            self._start.store(packed.scale())
 
-    return Group(word, format.group * precision.bytes // 4, factors)
+    def groups(self) -> Iterable[Any]:
+        return loop(self._start.integer(self.format.groups)) if self.format.groups > 1 else [0]
 
+    def word(self, group: Index, index: int) -> Value:
+        return self._at(group, index).load(F32 if self.format.bits == 32 else I32, ISA.rows)
 
-def accumulate(format: Format, group: Group, start: int, inputs: list[Address], totals: list[Value]) -> list[Value]:
-    """Add the group's share to each token's totals. `inputs` are blocks, and `start` is a column in them."""
-    precision = precision_for(format)
-    run = ISA.byte_run(format.bits) if precision == BYTE else BLOCK
-    dots: list[Value] = []
-    for first in range(0, group.words, run):
-        parts: list[Value | None] = [None] * len(inputs)
-        for index in range(first, min(first + run, group.words)):
-            weights = ISA.pin(group.word(index))
-            words = (weights.like((x + start * precision.bytes + 4 * index).load(weights.element)) for x in inputs)
-            parts = [ISA.pin(_dot(precision, part, weights, x)) for part, x in zip(parts, words, strict=True)]
-        done = [ISA.finish(part) if precision == BYTE else part for part in parts if part]
-        dots = [a + b for a, b in zip(dots, done, strict=True)] if dots else done
+    def group_scale(self, group: Index) -> Value:
+        return self._at(group, self._words).load(I32, ISA.rows)
 
-    factors = group.factors()
+    def offset(self, group: Index) -> Value:
+        return self._at(group, self._group_vectors(self.format) - 1).load(F32, ISA.rows)
 
-    def add(total: Value, dot: Value, x: Address) -> Value:
-        if not factors:
-            return total + dot
-        total = ISA.fma(dot.to(F32), factors[0] * precision.scale(x), total)
-        return ISA.fma(factors[1], total.like(precision.sum(x, start, format.group)), total) if factors[1:] else total
-
-    return [ISA.pin(add(*cell)) for cell in zip(totals, dots, inputs, strict=True)]
+    def scale(self) -> Value:
+        return self._start.load(F32, ISA.rows)
 
 
-def _dot(precision: Precision, total: Value | None, weights: Value, x: Value) -> Value:
-    if precision == FLOAT:
-        return weights * x if total is None else ISA.fma(weights, x, total)
-    return (ISA.dot_bytes if precision == BYTE else ISA.dot_shorts)(total, weights, x)
+def multiply_block(weights: Packed | Unpacked, inputs: list[Address], totals: list[Variable], dots: list[Variable]) -> None:
+    """Add the block's share to each token's total. `dots` is room for its integer dot products."""
+    format, form = weights.format, weights.form
+    if format.group_scale:
+        for dot in dots:
+            dot.value = dot.value.like(0)
+        for group in weights.groups():
+            for partials in _runs(weights, group, inputs):
+                scale = weights.group_scale(group)
+                for dot, partial in zip(dots, partials, strict=True):
+                    dot.value = ISA.pin(dot.value + _widen(partial, scale))
+        sums = [dot.value for dot in dots]
+    else:
+        runs = [[_widen(p) for p in partials] for group in weights.groups() for partials in _runs(weights, group, inputs)]
+        sums = [sum(parts[1:], parts[0]) for parts in zip(*runs, strict=True)]
+
+    if form.bytes == 4:
+        for total, part in zip(totals, sums, strict=True):
+            total.value = ISA.pin(total.value + part)
+        return
+    if "a" in X:
+        sums = [ISA.pin(s) for s in sums]
+    sums = [s.to(F32) for s in sums]
+    if "b" in X:
+        sums = [ISA.pin(s) for s in sums]
+    scale = weights.scale()
+    if "c" in X:
+        sums = [ISA.pin(s * scale) for s in sums]
+        results = [ISA.pin(ISA.fma(s, form.scale(x).load(F32), t.value)) for s, x, t in zip(sums, inputs, totals, strict=True)]
+    else:
+        results = [ISA.pin(ISA.fma(s, scale * form.scale(x).load(F32), t.value)) for s, x, t in zip(sums, inputs, totals, strict=True)]
+    for group in range(format.groups if format.offset else 0):
+        offset = weights.offset(group)
+        results = [ISA.fma(offset, form.word(x, group).load(F32), r) for x, r in zip(inputs, results, strict=True)]
+        if len(inputs) > 1:
+            results = [ISA.pin(r) for r in results]
+    for total, result in zip(totals, results, strict=True):
+        total.value = result
+
+
+def _runs(weights: Packed | Unpacked, group: Any, inputs: list[Address]) -> Iterable[list[Value]]:
+    """Each token's dot product with the group; in several runs, if shorts could not hold the whole of it.
+
+    With a zero, a short may wrap around on the way, but it ends at its true value, which does fit.
+    """
+    format, form = weights.format, weights.form
+    words = form.group * form.bytes // 4
+    run = 32767 // (2 * 127 * (form.zero or 2**format.bits - 1)) if form.partial == I16 else words
+    assert run >= words or not form.zero
+    dot = {1: ISA.dot_bytes, 2: ISA.dot_shorts, 4: ISA.dot_floats}[form.bytes]
+    for first in range(0, words, run):
+        partials: list[Any] = [
+            form.word(x, group).load(I32).splat(ISA.rows).view(form.partial) if form.zero else None for x in inputs
+        ]
+        for index in range(first, min(first + run, words)):
+            word = ISA.pin(weights.word(group, index))
+            for token, x in enumerate(inputs):
+                numbers = word.like((form.quants(x, group) + 4 * index).load(word.element))
+                partials[token] = ISA.pin(dot(partials[token], word, numbers))
+        yield partials
+
+
+def _widen(partial: Value, scale: Value | None = None) -> Value:
+    """A run's dot product as one word, times its group's scale."""
+    if partial.element == I16:
+        return ISA.dot_shorts(None, partial, scale or partial.like(1))
+    return partial * scale if scale else partial

@@ -9,10 +9,7 @@ from llmchat.core.kernels.simd.vector import I8, I32, VOID, Value
 class Neon(Modern):
     needs = frozenset({"neon", "dotprod"})
     lanes, rows, tokens, queries = 4, 16, 4, 2
-    register = "w"
-
-    def byte_run(self, bits: int) -> int:
-        return 8
+    register, byte_bits = "w", 8
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"

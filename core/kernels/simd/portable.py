@@ -1,8 +1,5 @@
 """The primitives that an instruction set provides, in forms that any CPU can run."""
 
-import operator
-from functools import reduce
-
 from llvmlite import ir
 
 from llmchat.core.kernels.simd.vector import F16, F32, I8, I16, I32, Type, Value, bits_of, join, shaped
@@ -16,23 +13,22 @@ class Portable:
     rows = 8  # matrix rows that are interleaved, one to a lane
     tokens = 4  # tokens that share one load of the weights
     queries = 2  # attention rows that share one load of keys or values
-    unsigned_weights = False  # `dot_bytes` reads weights as unsigned, even past 127
-
-    def byte_run(self, bits: int) -> int:
-        """How often `dot_bytes` can add up weights of this many bits. 0 means that they go as shorts."""
-        return 0
+    byte_bits = 0  # `dot_bytes` serves weights of up to this many bits; wider ones go as shorts
+    unsigned_weights = False  # it reads them as unsigned, even past 127
+    partial = I32  # it adds up in these; I16 means two sums to a word
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        """total + the four products in each word, in a form that `finish` turns into words."""
-        products = weights.view(I8).to(I32, signed=not self.unsigned_weights) * inputs.view(I8).to(I32)
-        return _add_neighbours(total, products, 4)
-
-    def finish(self, total: Value) -> Value:
-        return total
+        """total + the four products in each word."""
+        raise NotImplementedError
 
     def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         """total + the two products in each word."""
-        return _add_neighbours(total, weights.view(I16).to(I32) * inputs.view(I16).to(I32), 2)
+        products = weights.view(I16).to(I32) * inputs.view(I16).to(I32)
+        pairs = products.pick(range(0, products.lanes, 2)) + products.pick(range(1, products.lanes, 2))
+        return pairs if total is None else total + pairs
+
+    def dot_floats(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        return weights * inputs if total is None else self.fma(weights, inputs, total)
 
     def look_up(self, table: Value, indices: Value) -> Value:
         """Each byte of `indices` replaced by that one of the table's 16."""
@@ -95,8 +91,3 @@ class Modern(Portable):
         parts = zip(*(argument.split(argument.lanes // count) for argument in arguments), strict=True)
         register = shaped(result, self.lanes * 32 // bits_of(result))
         return join([first.call(name, register, *rest) for first, *rest in parts])
-
-
-def _add_neighbours(total: Value | None, products: Value, count: int) -> Value:
-    sums: Value = reduce(operator.add, (products.pick(range(i, products.lanes, count)) for i in range(count)))
-    return sums if total is None else total + sums

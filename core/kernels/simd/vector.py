@@ -5,7 +5,6 @@ loop around it unrolls. Vectors may be wider than the CPU's registers; LLVM spli
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -15,6 +14,7 @@ I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F16, F32, VOID = ir.HalfType(), ir.FloatType(), ir.VoidType()
 ADDRESS = I8.as_pointer()
 Operand: TypeAlias = "Value | float"
+Index: TypeAlias = "Value | int"
 
 
 def bits_of(element: Type) -> int:
@@ -148,7 +148,7 @@ class Address:
     def __init__(self, builder: Any, pointer: Any) -> None:
         self.builder, self.ir = builder, builder.bitcast(pointer, ADDRESS)
 
-    def __add__(self, offset: Value | int) -> "Address":
+    def __add__(self, offset: Index) -> "Address":
         return Address(self.builder, self.builder.gep(self.ir, [I64(offset) if isinstance(offset, int) else offset.ir]))
 
     def typed(self, kind: Type) -> Any:
@@ -164,6 +164,9 @@ class Address:
         if isinstance(number, list):
             return Value(self.builder, shaped(element, len(number))(number))
         return Value(self.builder, shaped(element, lanes)(None)).like(number)
+
+    def integer(self, number: int) -> Value:
+        return self.constant(I64, number)
 
     def prefetch(self, size: int = 1) -> None:
         """Ask for these bytes early. It is safe for any address."""
@@ -181,6 +184,13 @@ class Variable:
             self._slot = self._builder.alloca(first.ir.type)
         self.value = first
 
+    @classmethod
+    def at(cls, place: Address, element: Type, lanes: int) -> "Variable":
+        """One that lives at this place, which is aligned for it, rather than in registers."""
+        variable = cls.__new__(cls)
+        variable._builder, variable._slot = place.builder, place.typed(shaped(element, lanes))
+        return variable
+
     @property
     def value(self) -> Value:
         return Value(self._builder, self._builder.load(self._slot))
@@ -190,9 +200,8 @@ class Variable:
         self._builder.store(new.ir, self._slot)
 
 
-@contextmanager
 def loop(count: Value) -> Iterator[Value]:
-    """A loop at run time, over range(count); count is at least 1."""
+    """Like range(count), but the loop happens at run time, so its body is written once. count is at least 1."""
     builder, index = count.builder, Variable(count.like(0))
     body, after = builder.append_basic_block(), builder.append_basic_block()
     builder.branch(body)
@@ -200,4 +209,18 @@ def loop(count: Value) -> Iterator[Value]:
     yield index.value
     index.value += 1
     builder.cbranch(index.value.compare("<", count).ir, body, after)
+    builder.position_at_end(after)
+
+
+def cases(number: Value, choices: range) -> Iterator[int]:
+    """The body is written for each choice, and at run time the one for `number` is taken."""
+    builder = number.builder
+    after = builder.append_basic_block()
+    switch = builder.switch(number.ir, after)
+    for choice in choices:
+        case = builder.append_basic_block()
+        switch.add_case(number.like(choice).ir, case)
+        builder.position_at_end(case)
+        yield choice
+        builder.branch(after)
     builder.position_at_end(after)

@@ -10,18 +10,12 @@ class Avx2(Modern):
     needs = frozenset({"avx2", "fma", "f16c"})
     lanes, rows, tokens, queries = 8, 16, int(__import__("os").environ.get("X_TILE", 4)), 3
     register, unsigned_weights = "v", True
+    byte_bits, partial = 7, I16  # vpmaddubsw leaves pairs of products in shorts, which eight bits would overflow
     shuffle = "llvm.x86.avx2.pshuf.b"
-
-    def byte_run(self, bits: int) -> int:
-        # vpmaddubsw leaves pairs of products in shorts, which must not overflow. Eight bits overflow at once.
-        return int(32767 // (2 * 127 * (2**bits - 1)))
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         pairs = self.each_register("llvm.x86.avx2.pmadd.ub.sw", I16, weights.view(I8), inputs.view(I8))
         return pairs if total is None else total + pairs
-
-    def finish(self, total: Value) -> Value:
-        return self.dot_shorts(None, total, total.like(1))
 
     def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         pairs = self.each_register("llvm.x86.avx2.pmadd.wd", I32, weights.view(I16), inputs.view(I16))
@@ -37,19 +31,15 @@ class Avx2(Modern):
 
 class AvxVnni(Avx2):
     needs = Avx2.needs | {"avxvnni"}
+    tokens = 6
     dot = "llvm.x86.avx512.vpdpbusd.256"
-
-    def byte_run(self, bits: int) -> int:
-        return 8
+    byte_bits, partial = 8, I32
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         return self.each_register(self.dot, I32, total or weights.like(0), weights.view(I8), inputs.view(I8))
 
-    def finish(self, total: Value) -> Value:
-        return total
-
 
 class Avx512(AvxVnni):
     needs = Avx2.needs | {"avx512f", "avx512bw", "avx512vl", "avx512vnni"}
-    lanes, rows, tokens, queries = 16, 32, 4, 4
+    lanes, rows, tokens, queries = 16, 32, 6, 4
     dot, shuffle = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.pshuf.b.512"

@@ -1,0 +1,46 @@
+"""The forward pass against plain NumPy, and its promise of identical bits. test_instruction_sets.py reruns this file."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+
+from llmchat.core.engine.engine import Engine
+from tests.engine.networks import random_network, reference_logits
+
+SHAPES = {
+    "llama": {},
+    "every option": {"extras": True, "size": 24},
+    "one key head": {"heads": 7, "kv_heads": 1, "size": 64},
+    "wide heads": {"heads": 2, "kv_heads": 2, "size": 256},
+}
+
+
+def logits(net, tokens, *, threads=1):
+    with closing(Engine(net, context=len(tokens), threads=threads)) as engine:
+        return engine.feed(tokens, rows=len(tokens))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_logits_match_numpy_over_several_pages(shape):
+    net, tokens = random_network(**SHAPES[shape]), np.random.default_rng(0).integers(101, size=300).tolist()
+    np.testing.assert_allclose(logits(net, tokens), reference_logits(net, tokens), atol=0.01)  # the cache is F16
+
+
+@pytest.mark.parametrize("extras", [False, True])
+def test_logits_are_the_same_bits_for_any_batches_threads_and_cache_state(extras):
+    rng = np.random.default_rng(1)
+    net = random_network(kinds=(Type.Q8_0, Type.Q4_K, Type.Q6_K, Type.F16), width=256, size=64, extras=extras)
+    tokens = rng.integers(101, size=400).tolist()
+    expected = logits(net, tokens)
+    assert np.corrcoef(expected.ravel(), reference_logits(net, tokens).ravel())[0, 1] > 0.998
+    for threads in (1, 2, 5):
+        with closing(Engine(net, context=500, threads=threads)) as engine:
+            for _ in range(25):
+                done = engine.rewind(tokens[: rng.integers(len(engine.tokens) // 2, len(tokens))])
+                count = min(int(rng.choice([1, 1, 2, 3, 4, 5, 9, 33, 300])), len(tokens) - done)
+                rows = int(rng.integers(count + 1))
+                found = engine.feed(tokens[done : done + count], rows=rows)
+                np.testing.assert_array_equal(found, expected[done + count - rows : done + count])
+                engine.feed(rng.integers(101, size=rng.integers(40)).tolist())  # left behind in the cache

@@ -1,0 +1,32 @@
+"""A pytest plugin that has the kernels run as they would on a CPU that we lack: the one that $PRETEND_ISA names.
+
+Its shapes, signs and sums are kept. Only its own instructions are replaced, by the portable ones of that meaning.
+"""
+
+import os
+
+from llmchat.core.kernels.simd import target
+from llmchat.core.kernels.simd.vector import I16
+
+real = next(isa for isa in target.BEST_FIRST if isa.__name__ == os.environ["PRETEND_ISA"])
+
+
+class Host(type(target.ISA)):
+    def dot_bytes(self, total, weights, inputs):
+        """Even and odd bytes apart, as shorts."""
+
+        def halves(words, signed):
+            shorts = words.view(I16)
+            return [part.shift_signed(8) if signed else part >> 8 for part in (shorts << 8, shorts)]
+
+        if real.partial == I16:
+            pairs = zip(halves(weights, False), halves(inputs, True), strict=True)
+            even, odd = (a * b for a, b in pairs)
+            return even + odd if total is None else total + even + odd
+        for a, b in zip(halves(weights, not real.unsigned_weights), halves(inputs, True), strict=True):
+            total = self.dot_shorts(total, a, b)
+        return total
+
+
+facts = {name: getattr(real, name) for name in ("rows", "tokens", "queries", "byte_bits", "unsigned_weights", "partial")}
+target.ISA = type(f"Pretended{real.__name__}", (Host,), facts)()

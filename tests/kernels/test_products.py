@@ -1,0 +1,72 @@
+"""Each tensor type's product against gguf's own dequantisation. test_instruction_sets.py reruns this file."""
+
+import numpy as np
+import pytest
+from gguf import GGML_QUANT_SIZES
+
+from llmchat.core.engine.memory import allocate
+from llmchat.core.engine.team import Plan, Team
+from llmchat.core.engine.weights import Weights, strips
+from llmchat.core.events import ignore
+from llmchat.core.kernels.activations import TILE, Rounding, rounding_kernel
+from llmchat.core.kernels.formats import FORMATS
+from llmchat.core.kernels.matmul import BATCH, product_kernel
+from tests.engine.networks import HALVES, matrix_of, random_matrix
+
+ROWS, COLUMNS = 37, 1280  # a ragged last strip, and a ragged last slab
+pytestmark = pytest.mark.parametrize("kind", FORMATS, ids=lambda kind: kind.name)
+
+
+def product(matrix, x, batch=BATCH):
+    weights, team, form = Weights([matrix]), Team(1), Rounding.of(FORMATS[matrix.kind])
+    weights.fill(1, ignore)
+    x, blocks = np.ascontiguousarray(x, np.float32), matrix.columns // form.columns
+    rounded, plan = allocate((BATCH + TILE) * blocks * form.size, np.uint8), Plan()
+    out = np.full((len(x), matrix.rows + 1), 7, np.float32)
+    for start in range(0, len(x), batch):
+        tokens = len(x[start : start + batch])
+        plan.add(rounding_kernel(form), tokens, x[start:], rounded, blocks)
+        arguments = (matrix.rows, matrix.columns, rounded, tokens, out[start:], matrix.rows + 1)
+        plan.add(product_kernel(matrix.kind), strips(matrix), weights[matrix], *arguments)
+    team.run(plan)
+    assert (out[:, -1] == 7).all(), "wrote past the last row"
+    return out[:, :-1]
+
+
+def test_unit_vectors_give_back_every_weight(kind):
+    matrix = random_matrix(np.random.default_rng(1), kind, ROWS, 512)
+    np.testing.assert_allclose(product(matrix, np.eye(512)).T, matrix.floats(0, ROWS), rtol=1e-5, atol=1e-7)
+
+
+def test_any_batch_size_gives_the_same_bits_near_the_true_product(kind):
+    rng = np.random.default_rng(2)
+    matrix, x = random_matrix(rng, kind, ROWS, COLUMNS), rng.standard_normal((29, COLUMNS))
+    x[5] = 0
+    whole = product(matrix, x)
+    np.testing.assert_allclose(whole, x @ matrix.floats(0, ROWS).T, atol=0.05)
+    for batch in range(1, 2 * TILE + 2):
+        np.testing.assert_array_equal(product(matrix, x, batch), whole)
+
+
+def test_the_largest_quants_and_inputs_do_not_overflow(kind):
+    block, size = GGML_QUANT_SIZES[kind]
+    if block == 1:
+        pytest.skip("floats have no integer sums")
+    patterns = [0x00, 0xFF, 0x80, 0x7F]
+    data = np.repeat(np.uint8(patterns * 4), 256 // block * size).reshape(16, -1, size)
+    fields = FORMATS[kind].layout
+    if "scales" in fields:  # each extreme of the quants with each extreme of the scales
+        start = sum(list(fields.values())[: list(fields).index("scales")])
+        data[:, :, start : start + fields["scales"]] = np.repeat(patterns, 4)[:, None, None]
+    for offset in HALVES.get(kind.name, (0,)):
+        data[:, :, offset : offset + 2] = np.float16([1]).view(np.uint8)
+    matrix, x = matrix_of(data, kind, 256), np.array([[1.0] * 256, [-1.0] * 256, [1.0, 1.0, -1.0, -1.0] * 64] * 3)
+    for batch in (1, BATCH):
+        np.testing.assert_allclose(product(matrix, x, batch), x @ matrix.floats(0, 16).T, rtol=1e-5, atol=0.1)
+
+
+def test_an_input_that_is_no_number_shows_in_the_result(kind):
+    x = np.ones((2, 256))
+    x[1, 77] = np.nan
+    out = product(random_matrix(np.random.default_rng(3), kind, 3, 256), x)
+    assert np.isfinite(out[0]).all() and np.isnan(out[1]).all()
