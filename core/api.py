@@ -63,7 +63,10 @@ class LoadedModel:
         **options: Any,
     ) -> TextStream:
         """The assistant's next turn. `file` is attached to the last message."""
-        turns, reply = list(map(as_message, messages)), _reply_options(options)
+        turns, reply = (
+            list(map(as_message, messages if isinstance(messages, Iterable) else [messages])),
+            _reply_options(options),
+        )
         if not turns:
             raise UsageError("There is no message to answer.")
         turns[-1] = Message(turns[-1].role, attach(turns[-1].content, [file] if isinstance(file, str | Path) else file))
@@ -104,6 +107,8 @@ class LoadedModel:
 
 def load(model: str | Path | None = None, *, report: Report | None = None, **options: Any) -> LoadedModel:
     """`report` is told of progress and notices; without one, notices are warnings."""
+    for name in sorted(options.keys() & ReplyOptions.table().keys()):
+        raise UsageError(f"{name} is an option of chat and complete, not of load.")
     chosen = ModelOptions.parse({"model": model, **options})
     opener = open_backend if chosen.server else open_model  # a base model has no chat format, and is still of use
     return LoadedModel(opener(chosen, report or _warn))
@@ -121,6 +126,8 @@ def _warn(event: Progress | Notice) -> None:
 
 def _reply_options(values: dict[str, Any]) -> ReplyOptions:
     """Where the command line has only text, Python may also give a dict."""
+    for name in sorted(values.keys() & ModelOptions.table().keys()):
+        raise UsageError(f"{name} is an option of llmchat.load.")
     try:
         if isinstance(schema := values.get("json_schema"), dict):
             values["json_schema"] = json.dumps(schema)

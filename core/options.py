@@ -159,8 +159,10 @@ class ReplyOptions(OptionSet):
         """`logit_bias`, by token id."""
         biases: dict[int, float] = {}
         for text in self.logit_bias or ():
-            parts = re.fullmatch(r"([0-9]{1,9})(-inf|[+-](?:[0-9]{1,9}\.?[0-9]*|\.[0-9]+)(?:e-[0-9]+)?)", text)
+            parts = re.fullmatch(
+                r"([0-9]{1,9})(-inf|[+-](?:[0-9]{1,9}\.?[0-9]*|\.[0-9]+)(?:e-[0-9]+|e\+?[0-2]?[0-9])?)", text
+            )
             if not parts:
                 raise UsageError(f"--logit-bias takes a token id and an amount, as in 42+1.5 or 42-inf, not {text!r}.")
-            biases[int(parts[1])] = biases.get(int(parts[1]), 0) + float(parts[2])
+            biases[int(parts[1])] = min(biases.get(int(parts[1]), 0) + float(parts[2]), 1e30)
         return biases

@@ -67,9 +67,8 @@ def _add(parser: argparse._ActionsContainer, flags: list[str], name: str, option
         parser.add_argument(*flags, dest=name, action="store_const", const=True, help=help)
         return
     metavar = "|".join(option.choices) or _METAVARS.get(name) or {int: "N", float: "X", str: "TEXT"}[option.kind]
-    parser.add_argument(
-        *flags, dest=name, action="append" if option.repeatable else "store", metavar=metavar, help=help
-    )
+    action = "append" if option.repeatable else "store"
+    parser.add_argument(*flags, dest=name, action=action, metavar=metavar, help=help)
 
 
 def _help(option: Option) -> str:

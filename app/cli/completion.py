@@ -16,14 +16,16 @@ def add_parsers(subparsers: Any) -> None:
 def _run(args: argparse.Namespace) -> None:
     import shtab
 
-    _offer_files(args.parser, shtab.FILE)
+    _offer_values(args.parser, shtab.FILE)
     print(shtab.complete(args.parser, args.shell))
 
 
-def _offer_files(parser: argparse.ArgumentParser, files: object) -> None:
+def _offer_values(parser: argparse.ArgumentParser, files: object) -> None:
     for action in parser._actions:
         if str(action.metavar).endswith(("FILE", "MODEL", "TOKENIZER", "FORMAT")):
             vars(action)["complete"] = files
+        if "|" in str(action.metavar):  # an option that checks its own choices
+            action.choices = str(action.metavar).split("|")
         if isinstance(action.choices, dict):
             for command in action.choices.values():
-                _offer_files(command, files)
+                _offer_values(command, files)

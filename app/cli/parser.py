@@ -51,7 +51,9 @@ def build_parser(commands: bool = True) -> Parser:
         allow_abbrev=False,
     )
     parser.set_defaults(run=_chat, command=None, prompt=None, parser=parser)
-    parser.add_argument("--version", action="version", version=f"llmchat {__version__}", help="show the version and exit")
+    parser.add_argument(
+        "--version", action="version", version=f"llmchat {__version__}", help="show the version and exit"
+    )
     if commands:
         subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", prog="llmchat")
         for name in _COMMAND_MODULES:
