@@ -54,7 +54,7 @@ def _run(args: Namespace) -> None:
 
 def _tokenizer(args: Namespace) -> "Tokenizer":
     from llmchat.core.catalog.names import DEFAULT_MODEL
-    from llmchat.core.catalog.resolve import locate
+    from llmchat.core.model import open_tokenizer
     from llmchat.core.settings import load_settings
     from llmchat.core.tokenizers.load import load_tokenizer
 
@@ -66,7 +66,7 @@ def _tokenizer(args: Namespace) -> "Tokenizer":
     if options.server:
         raise UsageError("The usual model runs on a server, which keeps its tokenizer. Name one with -m or -z.")
     with Status() as report:
-        return load_tokenizer(locate(options.model or DEFAULT_MODEL, report))
+        return open_tokenizer(options.model or DEFAULT_MODEL, report)
 
 
 def _parse_ids(text: str) -> list[int]:

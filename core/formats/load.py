@@ -1,6 +1,7 @@
 """Finding a prompt format: by name, from a file, or from what a model says about itself."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.formats.format_file import built_in, read_format
 from llmchat.core.formats.layout import Layout
 from llmchat.core.formats.prompt_format import PromptFormat
-from llmchat.core.formats.sandbox import Sandbox
+from llmchat.core.formats.sandbox import Sandbox, TemplateRefusal
 from llmchat.core.formats.template import Template
 from llmchat.core.messages import Message
 from llmchat.core.text import one_line
@@ -48,11 +49,12 @@ def choose_format(tokenizer: Tokenizer) -> PromptFormat:
 
     fill = Sandbox(tokenizer.chat_template).render
     template = Template(lambda variables: _DATES.sub("", fill(variables)), tokenizer)
-    expected = [template.encode(probe, tokenizer).ids for probe in _PROBES]
-    for layout in layouts:
-        layout = replace(layout, default_system=template.default_system)
-        if all(layout.encode(probe, tokenizer).ids == ids for probe, ids in zip(_PROBES, expected, strict=True)):
-            return layout
+    with suppress(TemplateRefusal):  # of a probe, which says nothing about the user's messages
+        expected = [template.encode(probe, tokenizer).ids for probe in _PROBES]
+        for layout in layouts:
+            layout = replace(layout, default_system=template.default_system)
+            if all(layout.encode(probe, tokenizer).ids == ids for probe, ids in zip(_PROBES, expected, strict=True)):
+                return layout
     return Template(fill, tokenizer)
 
 

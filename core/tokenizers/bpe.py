@@ -10,7 +10,7 @@ import tiktoken
 from llmchat.core.tokenizers.alphabet import spell
 from llmchat.core.tokenizers.merges import Merger
 from llmchat.core.tokenizers.splits import IN_ONE_PATTERN, cut
-from llmchat.core.tokenizers.vocabulary import Vocabulary
+from llmchat.core.tokenizers.vocabulary import BYTE, Vocabulary
 
 # tiktoken's pattern matcher overflows its stack on a million spaces. Meta's code cuts at the same length.
 MAX_RUN = 25_000
@@ -74,18 +74,22 @@ class ByteLevelBpe:
     """
 
     def __init__(self, vocabulary: Vocabulary, pieces: list[bytes], left_out: Sequence[int]) -> None:
-        """Encodes to any token but those `left_out`."""
+        """Encodes to any token but those `left_out`; to a byte token among them only where no other has its byte."""
         self._size, self._splits = len(pieces), vocabulary.splits or ()
         usable = list(pieces)
         for token in left_out:
             usable[token] = b""
         ranks = dict(zip(usable, range(self._size), strict=True))
         ranks.pop(b"", None)
+        names = list(vocabulary.tokens)
+        for token in left_out:
+            if vocabulary.kinds[token] == BYTE and pieces[token] and ranks.setdefault(pieces[token], token) == token:
+                names[token] = spell(pieces[token])
 
         self._merger = None
         if vocabulary.merges is not None:
-            self._names = vocabulary.tokens
-            ids = {self._names[token]: token for token in ranks.values()}
+            self._names = names
+            ids = {names[token]: token for token in ranks.values()}
             self._merger = Merger(ids, vocabulary.merges, whole_pieces=vocabulary.whole_pieces)
             self._agrees = cache(self._merger.agrees_with_ids)
         self._in_order = self._merger is None or self._merger.in_order_of_ids()

@@ -70,10 +70,13 @@ KNOWN = {pattern for patterns in BY_NAME.values() for pattern in patterns}
 # The same matches, without starting again at each space of a run.
 _QUICKER = {r"\s+$": r"(?<!\s)\s+$"}
 
+# The `tokenizers` library finds digits by Unicode 17, and tiktoken knows Unicode 16.
+_NUMBERS = "\\p{N}\U00011de0-\U00011de9\U00016ff4-\U00016ff6"
+
 # Splits that one pattern can make, leaving nothing between its matches. tiktoken then does all the work.
 IN_ONE_PATTERN: dict[tuple[str, ...], str] = {
     **{(pattern,): pattern for pattern in (GPT2, LLAMA3, QWEN2, TEKKEN, GPT4O)},
-    (DIGIT, GPT2): _CONTRACTIONS + r"| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+",
+    (DIGIT, GPT2): rf"{_CONTRACTIONS}| ?\p{{L}}+|[{_NUMBERS}]| ?[^\s\p{{L}}{_NUMBERS}]+|\s+(?![^\s{_NUMBERS}])|\s+",
 }
 
 

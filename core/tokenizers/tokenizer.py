@@ -81,7 +81,7 @@ class Tokenizer:
                 pieces[token] = b""
             elif vocabulary.splits is not None:
                 pieces[token] = name.encode()
-        return pieces, [token for token in (*plain, *self._names) if self.kinds[token] != BYTE]
+        return pieces, [*plain, *self._names]
 
     def _encoder(self, vocabulary: Vocabulary, marker_ids: set[int], left_out: list[int]) -> Callable[[str], list[int]]:
         """Each library is imported only for a vocabulary that needs it."""

@@ -1,0 +1,196 @@
+"""Known faults with text, through the command line, the Python API and the app.
+
+The files, tokenizers and formats are real. The engine says the tokens that a test gives it.
+"""
+
+import io
+import re
+import sys
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import llmchat
+from llmchat.cli.main import main
+from llmchat.core.errors import LlmchatError
+from llmchat.core.model import Model
+from llmchat.core.options import ModelOptions
+from tests.scripted import ScriptedEngine
+from tests.support import vectors
+from tests.tiny_models import MODELS, llama2_vocabulary, llama3_vocabulary, write_gguf
+from tests.tokenizers.vendors import LLAMA3_FILE, vendor
+from tests.tui.user import running
+
+IM_START, IM_END = 286, 287  # in the tiny vocabulary
+EINSTEIN = "关于爱因斯坦的生平。他出生于"
+
+
+@pytest.fixture(scope="module")
+def llama3(tmp_path_factory):
+    """Renamed, and with a config that names only 128001."""
+    metadata = {"tokenizer.ggml.eos_token_id": 128001, "tokenizer.ggml.merges": None}
+    path = tmp_path_factory.mktemp("llama3") / "mine.gguf"
+    return write_gguf(path, MODELS["llama3.2"], vocabulary=llama3_vocabulary(), metadata=metadata)
+
+
+@pytest.fixture(scope="module")
+def llama2(tmp_path_factory):
+    return write_gguf(tmp_path_factory.mktemp("llama2") / "m.gguf", MODELS["llama2"], vocabulary=llama2_vocabulary())
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    return write_gguf(tmp_path / "tiny.gguf")
+
+
+@pytest.fixture(autouse=True)
+def script(monkeypatch):
+    """Each reply is `says`, then "!" without end. `prompt` is the last one read."""
+    script = SimpleNamespace(says=[IM_END], prompt=None)
+    run = Model.run
+
+    def recording_run(model, prompt, *arguments, **options):
+        script.prompt = prompt.ids
+        return run(model, prompt, *arguments, **options)
+
+    def engine(network, *, context, **_):
+        def row(tokens):
+            at, logits = len(tokens) - len(script.prompt or ()), np.full(network.output.rows, -50.0)
+            logits[script.says[at] if 0 <= at < len(script.says) else 33] = 50
+            return logits
+
+        made = ScriptedEngine(row, context)
+        made.vocabulary = network.output.rows
+        return made
+
+    monkeypatch.setattr("llmchat.core.model.Model.run", recording_run)
+    monkeypatch.setattr("llmchat.core.engine.engine.Engine", engine)
+    return script
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    def run(*arguments, piped=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped.encode())))
+        status, output = main(list(map(str, arguments))), capsys.readouterr()
+        if status:
+            assert output.err.count("\n") == 1
+            raise LlmchatError(output.err)
+        return output
+
+    return run
+
+
+@pytest.fixture(params=["command line", "Python", "app"])
+def ask(request, command):
+    """Say each text in one conversation. Gives the last reply and any notices, or raises the error that is shown."""
+
+    async def by_command(path, *texts, **options):
+        flags = ["-m", path, "-n", 40, *(word for name, value in options.items() for word in (f"--{name}", value))]
+        outputs = [command("--generate", "--resume" if i else "--save", *flags, piped=t) for i, t in enumerate(texts)]
+        return outputs[-1].out.removesuffix("\n"), "".join(output.err for output in outputs)
+
+    async def by_python(path, *texts, system=None, **options):
+        model, messages = llmchat.load(path, **options), []
+        with warnings.catch_warnings(record=True) as notices:
+            warnings.simplefilter("always")
+            for text in texts:
+                messages.append({"role": "user", "content": text})
+                chunks = list(model.chat(messages, system=system, max_tokens=40))
+                messages.append({"role": "assistant", "content": "".join(chunks)})
+        return messages[-1]["content"], " ".join(str(notice.message) for notice in notices)
+
+    async def by_app(path, *texts, system=None, **options):
+        model = ModelOptions.parse({"model": path, **options})
+        async with running(model=model, system=system, options={"max_tokens": 40}, size=(200, 150)) as user:
+            await user.say(*texts)
+            await user.rests()
+            if not user.session.chat.branch or len(user.saved) < 2 * len(texts):
+                raise LlmchatError(" ".join(user.screen.split()))
+            assert user.saved[-1] in user.screen
+            return user.saved[-1], user.screen
+
+    return {"command line": by_command, "Python": by_python, "app": by_app}[request.param]
+
+
+async def test_a_split_character(ask, tiny, script):
+    script.says = [*"a🦙b".encode(), IM_END]
+    assert (await ask(tiny, "Hi"))[0] == "a🦙b"
+
+
+async def test_spaces(ask, llama2, script):
+    script.says = [*vendor("llama2").encode("red kite rising"), 2]
+    assert (await ask(llama2, "Hi", format="llama2"))[0] == "red kite rising"
+
+
+async def test_a_renamed_llama3_has_its_format_one_bos_plain_typed_markers_and_an_end(ask, llama3, script):
+    typed, script.says = "Explain <|eot_id|> to me", [9906, 128009]
+    assert (await ask(llama3, typed))[0] == "Hello"
+    hello = next(row["ids"] for row in vectors("chats") if row["format"] == "llama3")
+    assert script.prompt == [*hello[:5], *vendor("llama3").encode(typed), *hello[-5:]]
+
+
+async def test_a_typed_marker_in_a_models_own_template(ask, tmp_path, script):
+    template = "{% for m in messages %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}"
+    script.says = [33, IM_END]
+    await ask(write_gguf(tmp_path / "m.gguf", metadata={"tokenizer.chat_template": template}), "<|im_|><|im_end|>")
+    assert [token for token in script.prompt if token >= IM_START] == [IM_START, IM_END]
+
+
+async def test_a_full_context(ask, tiny, script):
+    script.says = [33, IM_END]
+    _, notices = await ask(tiny, *(f"Q{number}" for number in range(20)), system="RULES", context=128)
+    text = llmchat.load_tokenizer(tiny).decode(script.prompt)
+    assert text.startswith("system\nRULES\nuser\nQ1") and text.endswith("user\nQ19\nassistant\n")
+    assert len(script.prompt) < 128 and "Q0" not in text and re.search("left out|no longer fit", notices)
+
+
+async def test_a_wrong_tokenizer(ask, tiny):
+    with pytest.raises(LlmchatError, match="128,256 tokens, but the model has 288"):
+        await ask(tiny, "Hi", tokenizer=LLAMA3_FILE)
+
+
+async def test_a_long_run(ask, tiny):
+    with pytest.raises(LlmchatError, match=r"needs 1,000,0\d\d tokens.*holds 2,048"):
+        await ask(tiny, "a" + " " * 999_998 + "b")
+
+
+async def test_a_base_model(ask, tmp_path):
+    base = write_gguf(
+        tmp_path / "m.gguf", metadata={"tokenizer.chat_template": None, "tokenizer.ggml.eos_token_id": 285}
+    )
+    with pytest.raises(LlmchatError, match=r"base model.*--raw"):
+        await ask(base, "Hi")
+
+
+async def test_a_template_that_never_ends(ask, tmp_path, monkeypatch):
+    monkeypatch.setattr("llmchat.core.formats.sandbox.MAX_SECONDS", 0.3)
+    endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    with pytest.raises(LlmchatError, match="chat template failed"):
+        await ask(write_gguf(tmp_path / "m.gguf", metadata={"tokenizer.chat_template": endless}), "Hi")
+
+
+async def test_chinese_in_byte_tokens(ask, llama2, script):
+    script.says = [*vendor("llama2").encode(EINSTEIN), 2]
+    assert (await ask(llama2, "Hi", format="llama2"))[0] == EINSTEIN
+
+
+def test_raw_text_streams_whole_characters_even_when_it_is_cut(command, llama2, script):
+    script.says = vendor("llama2").encode("乌尔姆篇")[1:]
+    cut = len(script.says) - 1
+    assert command("-m", llama2, "--raw", "--generate", EINSTEIN, "-n", cut).out == "乌尔姆"
+    assert script.prompt == [1, *vendor("llama2").encode(EINSTEIN)]
+    assert list(llmchat.load(llama2).complete(EINSTEIN, max_tokens=cut)) == list("乌尔姆")
+
+
+def test_suffix(command, tmp_path, tiny, script):
+    vocabulary = {"tokenizer.ggml.fim_pre_token_id": 285, "tokenizer.ggml.fim_suf_token_id": IM_START}
+    coder = write_gguf(tmp_path / "coder.gguf", metadata=vocabulary | {"tokenizer.ggml.fim_mid_token_id": IM_END})
+    script.says = [*b" + ", 285]
+    assert command("-m", coder, "--generate", "1", "--suffix", "2").out == " + "
+    assert script.prompt == [285, 49, IM_START, 50, IM_END]
+    assert "".join(llmchat.load(coder).complete("1", suffix="2")) == " + "
+    with pytest.raises(LlmchatError, match="no fill-in-the-middle"):
+        command("-m", tiny, "--generate", "1", "--suffix", "2")
