@@ -25,6 +25,7 @@ _OWN_KEYS = {
 _KEYS = ModelOptions.table() | ReplyOptions.table() | _OWN_KEYS
 _PATH_KEYS = ("model", "tokenizer", "format", "grammar", "model_folders")
 _WINDOWS_PATH = "Write a Windows path in single quotes."
+_HINTS = {"“": "Use straight quotes.", "\xa0": "Replace its no-break spaces.", "\\": _WINDOWS_PATH}
 _FILE_KEYS = ("model", "tokenizer", "format", "grammar", "json_schema")  # each may name a file
 _MODEL_KEYS = ("model", "tokenizer", "format", "server")  # these only make sense together
 
@@ -91,8 +92,10 @@ def load_settings() -> Settings:
     except UsageError as error:
         raise LlmchatError(f"{path}: {one_line(str(error), 300).removeprefix('--')}") from None
     except (ValueError, RecursionError) as error:
-        hint = " Use straight quotes." if "“" in text else f" {_WINDOWS_PATH}" if "\\" in text else ""
-        raise LlmchatError(f"{path} is not valid TOML: {one_line(str(error))}.{hint}") from None
+        hint = next(
+            (hint for mark, hint in _HINTS.items() if mark in text), 'Write lines like temp = 0.7 or stop = "A".'
+        )
+        raise LlmchatError(f"{path} is not valid TOML: {one_line(str(error))}. {hint}") from None
 
 
 def _check(table: dict[str, Any]) -> dict[str, Any]:

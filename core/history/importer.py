@@ -86,8 +86,8 @@ def _load(text: str) -> dict[str, Any]:
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
-        hint = " Give one conversation in each file." if error.msg == "Extra data" else ""
-        raise LlmchatError(f"it is not valid JSON: {error.msg} (line {error.lineno}:{error.colno}).{hint}") from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise LlmchatError(f"it is not valid JSON ({place}): {_mistake(error)}.") from None
     except (RecursionError, ValueError):
         raise LlmchatError("it is nested too deeply, or holds a number with thousands of digits.") from None
     if isinstance(document, list):
@@ -95,6 +95,17 @@ def _load(text: str) -> dict[str, Any]:
     if not isinstance(document, dict) or "messages" not in document:
         raise LlmchatError('it is neither an llmchat export nor a list of {"role", "content"} objects.')
     return document
+
+
+def _mistake(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 12]
+    if not after:
+        return "it ends too early" if before else "it is empty"
+    if error.msg == "Extra data":
+        return "more follows its end. Give one conversation in each file"
+    if before.endswith(",") and after[0] in "]}":
+        return f"remove the comma before the {after[0]}"
+    return f"{error.msg.removesuffix(' at')} at {after!r}"
 
 
 def _messages(document: dict[str, Any], ours: bool) -> tuple[str | None, list[Node]]:

@@ -11,6 +11,7 @@ from llmchat.core.text import one_line
 
 MAX_QUERY = 1000  # characters
 EXCERPT = 100
+EXCERPT_REACH = 500_000  # characters of a message in which to look for one; the index holds them all
 
 # Scripts that are written without spaces, Korean with its attached particles, and emoji. Each character is indexed as
 # a word, and a typed word is looked up as a phrase, so a word of any length is found inside a sentence.
@@ -73,6 +74,7 @@ def _hit(database: Database, conversation: Conversation, terms: list[str]) -> Hi
     for message, content in database.rows(
         "SELECT id, content FROM messages WHERE conversation = ? ORDER BY id", [conversation.id]
     ):
+        content = content[:EXCERPT_REACH]
         folded = _fold(content)
         places = [found.start() for pattern in patterns if (found := pattern.search(folded))]
         if len(places) > best_count:

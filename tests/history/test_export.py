@@ -124,6 +124,12 @@ def test_what_is_too_deep_or_long_to_parse_is_still_shown(reply):
     assert f"```\n{reply}\n```" in export.render(exported("Hi", reply), "md")
 
 
+def test_what_is_just_inside_the_limits_is_laid_out():
+    assert seen(exported("Hi", "> " * 17 + "deep"), "html").tags.count("blockquote") == 17
+    for lines, coloured in ((2000, True), (2001, False)):
+        assert ("span" in seen(exported("Hi", "```python\n" + "x = 12345\n" * lines), "html").tags) == coloured
+
+
 @pytest.mark.parametrize(
     ("title", "name"),
     [("../../etc/passwd", "etc-passwd.md"), ("CON", "chat-con.md"), ("?*", "conversation.md"), ("你 好", "你-好.md")],

@@ -71,8 +71,10 @@ def test_files_as_editors_save_them(store, ours, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "not valid JSON"),
-        ('[\n{"role": "user",}]', r"line 2:17"),
+        ("", "it is empty"),
+        ('[{"role": "user"', "ends too early"),
+        ("```json\n[]\n```", "at '```json"),
+        ('[\n{"role": "user",}]', "line 2, .* comma"),
         ("{}\n{}", "one conversation in each file"),
         ("[]", "no messages"),
         ('{"a": 1}', "neither"),

@@ -1,4 +1,4 @@
-"""The store's file: permissions, several instances, damage, a full disk, and what a deletion leaves."""
+"""The store's file: permissions, several instances, kills, damage, a full disk, and what a deletion leaves."""
 
 import os
 import random
@@ -72,6 +72,13 @@ for n in range(15):
     with Store.open() as store:
         found = sorted(contents(store, c.id) for c in store.conversations())
     assert found == sorted([f"{name} {n} {i}" for i in range(4)] for name in "abcd" for n in range(15))
+
+
+@posix
+def test_one_kill_of_each_kind():
+    """Of generating, importing, deleting, writing a resume file and downloading."""
+    report = subprocess.check_output([sys.executable, "-m", "tests.long.kills", "5"], cwd=ROOT, text=True)
+    assert "5 kills, and nothing" in report
 
 
 @pytest.mark.parametrize(

@@ -75,3 +75,12 @@ def test_follows_renames_and_growing_replies(store):
 def test_newest_first_up_to_the_limit(store):
     ids = [chat(store, "same word") for _ in range(5)]
     assert [hit.conversation.id for hit in store.search("word", limit=3)] == ids[:1:-1]
+
+
+def test_the_limits_on_a_query_and_a_title(store):
+    words = [f"w{number}" for number in range(32)]
+    conversation = chat(store, " ".join(words))
+    assert store.search(" ".join([*words, "absent"])) and not store.search(" ".join([*words[1:], "absent"]))
+    assert store.search("w1".ljust(1000) + "absent")
+    store.rename(conversation, "x" * 201)
+    assert store.conversation(conversation).title == "x" * 199 + "…"

@@ -32,6 +32,11 @@ def test_a_relative_file_starts_at_the_settings_folder():
     assert settings('model = "settings.toml"').model.model == str(settings_path())
 
 
+def test_a_servers_model_is_no_file_but_its_grammar_is():
+    found = settings(f'server = "{A}"\nmodel = "settings.toml"\ngrammar = "settings.toml"')
+    assert (found.model.model, found.reply.grammar) == ("settings.toml", str(settings_path()))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -44,6 +49,9 @@ def test_a_relative_file_starts_at_the_settings_folder():
         ('model = "C:\\Users\\me"', "single quotes"),
         ('model = "D:\\new\\test.gguf"', "single quotes"),
         ("system = “Be brief”", "straight quotes"),
+        ("temp =\xa01", "no-break spaces"),
+        ("model = owner/repo", 'like .* stop = "A"'),
+        ('theme = "blue"', "theme takes dark or light"),
         ("[sampling]\ntemp = 1", r"remove the line \[sampling\]"),
         ("top_k = 1\ntop-k = 2", "set twice"),
         ('api_key = "sk-1"', "LLMCHAT_API_KEY"),

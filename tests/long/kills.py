@@ -181,7 +181,7 @@ def main(kills=200, seed=0):
         kinds = [trials.generating, trials.importing, trials.deleting, trials.caching, trials.downloading, trials.app]
         turn = 0
         while landed.total() < kills:
-            kind, before = kinds[turn % len(kinds)], Victim.killed
+            kind, before = kinds[landed.total() % len(kinds)], Victim.killed
             where = kind(f"mark{turn}x")
             trials.check_store()
             if Victim.killed > before:  # and not finished before its moment came

@@ -91,7 +91,9 @@ def _run(arguments, log, pace, tty):
 
     if tty:
         os.login_tty(os.open(tty, os.O_RDWR))
-        sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
+        for number, name in enumerate(("stdin", "stdout", "stderr")):
+            stream = os.fdopen(number, "w" if number else "r", encoding="utf-8", closefd=False)
+            vars(sys).update({name: stream, f"__{name}__": stream})
     else:
         sys.stdout, sys.stderr = _Output(log, pace), io.StringIO()
     if status := main(arguments):

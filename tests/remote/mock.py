@@ -23,9 +23,11 @@ HELLO = [delta("", role="assistant"), delta("Hel"), delta("lo 篇"), delta(finis
 
 
 class MockServer(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.models, self.stream = OLLAMA, HELLO
         self.fixed = {}  # path -> (status, body, headers)
         self.files = {}  # path -> (bytes, headers), which are sent slowly and in ranges

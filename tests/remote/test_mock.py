@@ -1,6 +1,10 @@
 """The remote backend against the documented behaviour of vLLM and ollama, and against broken servers."""
 
 import json
+import shutil
+import ssl
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -11,6 +15,7 @@ from llmchat.core.errors import LlmchatError, PromptTooLongError, UsageError
 from llmchat.core.events import Piece
 from llmchat.core.messages import Message
 from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.remote import client
 from llmchat.core.remote.address import parse_address
 from llmchat.core.remote.model import RemoteModel
 from tests.history.helpers import stored_bytes
@@ -263,3 +268,29 @@ def test_the_key_is_never_stored_exported_or_shown(server, monkeypatch, capfd):
     out, err = capfd.readouterr()
     assert out.count("Hello 篇") == 2 and "Bearer [key]" in err
     assert KEY not in out + err and KEY.encode() not in stored_bytes()
+
+
+@pytest.mark.parametrize(("limit", "message"), [("SILENCE_SECONDS", "sent nothing for"), ("MAX_ANSWER", "not answer")])
+def test_the_limits_on_silence_and_size(server, monkeypatch, limit, message):
+    model, server.stream = connect(server), [delta("x" * 2000), WAIT]
+    monkeypatch.setattr(client, limit, {"SILENCE_SECONDS": 0.2, "MAX_ANSWER": 1000}[limit])
+    with pytest.raises(LlmchatError, match=message):
+        list(model.reply(HI, ReplyOptions()))
+
+
+def test_https_refuses_a_certificate_that_the_system_does_not_trust(tmp_path, monkeypatch):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not on PATH")
+    request = (
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out crt"
+    )
+    subprocess.run(["openssl", *request.split()], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "crt", tmp_path / "key")
+    with MockServer(tls) as server:
+        with pytest.raises(LlmchatError, match="Cannot reach https"):
+            connect(server)
+        assert server.requests == []
+        if sys.platform == "linux":  # where this variable names the system's store
+            monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "crt"))
+            assert finish(server).text == "Hello 篇"

@@ -1,0 +1,61 @@
+"""Stores and exports of every format version still open. A new version adds its files; no file is ever remade."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from llmchat.core.folders import data_folder
+from llmchat.core.history import export, importer, json_export, schema
+from llmchat.core.history.conversation import Setup
+from llmchat.core.history.store import Store
+from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.text import detach
+from tests.history.helpers import HOSTILE, chat, contents
+from tests.support import ROOT
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def assert_branching(store, conversation):
+    assert contents(store, conversation) == ["Who was 爱因斯坦?", "A physicist.", "Born when?", "In 1879"]
+    first = store.branch(conversation)[1].reply
+    assert (first.seed, first.ids, first.stop_reason, first.options) == (7, [49, 22, 2], "eos", {"temp": 0.3})
+    setup = store.setup(conversation)
+    assert (setup.system, setup.options) == ("Be brief.", ReplyOptions(temp=0.3, stop=["END"]))
+    document = json.loads(export.render(store.archive(conversation), "json"))
+    assert document["model"] == {"model": "owner/repo", "context": 512}
+    store.select(store.branch(conversation)[2].siblings[0])
+    assert contents(store, conversation)[2:] == ["Born where?", "In Ulm."]
+    assert len(store.branch(conversation)[3].siblings) == 2
+
+
+def tables(path):
+    with closing(sqlite3.connect(path)) as db:
+        return sorted(db.execute("SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'search_%'"))
+
+
+@pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+def test_a_store(version, tmp_path):
+    data_folder().mkdir()
+    shutil.copy(FIXTURES / f"store-{version}.db", data_folder() / "history.db")
+    with Store.open() as store, Store(tmp_path / "new.db") as new:
+        assert_branching(store, 1)
+        assert_branching(store, 3)  # imported
+        question, answer = store.branch(2)
+        assert detach(question.content) == ([("notes.txt", "Café 🦙")], "Summarise this.")
+        assert (answer.content, answer.reply.stop_reason) == (HOSTILE, None)
+        assert store.setup(2) == Setup(ModelOptions(server="http://localhost:8080", model="big"))
+        assert [hit.conversation.title for hit in store.search("cafe 🦙")] == ["Notes"]
+        assert len(store.search("因斯 ulm")) == 2
+        assert (store.draft(1), store.draft(None)) == ("And died?", "Not sent")
+        assert (store.system_prompts(), store.preferences()) == ({"poet": "Rhyme."}, {"theme": "light"})
+        assert chat(store, "Hi") == 5  # 4 was deleted
+        assert tables(store.path) == tables(new.path)  # so no released step was edited
+
+
+@pytest.mark.parametrize("version", range(1, json_export.VERSION + 1))
+def test_an_export(version, store):
+    assert_branching(store, store.add(importer.read_archive(FIXTURES / f"export-{version}.json")))
