@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -181,6 +182,17 @@ def resume(args):
     print(f"reopen 4,000 tokens and answer: {kept:.2f} s, without the cache {again:.1f} s, {again / kept:.0f}x")
 
 
+def saving(args):
+    with app(args, "-n", args.tokens) as terminal, Store.open() as store:
+        timed(terminal, TASKS["prose"] + "\r", "Esc")
+        conversation, first_seen = store.conversation().id, {}
+        while not (last := store.branch(conversation)[-1]).reply.stop_reason:
+            first_seen.setdefault(last.content, time.perf_counter())
+            terminal.read(0.02)
+    pauses = [later - earlier for earlier, later in pairwise(list(first_seen.values())[1:])]
+    print(f"longest time between two saves of a reply: {max(pauses):.2f} s")
+
+
 def idle(args):
     with app(args, "-n", 8) as terminal:
         timed(terminal, "Hi\r", " tokens · ")
@@ -191,7 +203,7 @@ def idle(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (opening, search, streaming, read_ahead, resume, idle)}
+    parts = {part.__name__: part for part in (opening, search, streaming, read_ahead, resume, saving, idle)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: all of {', '.join(parts)}")
     parser.add_argument("-m", "--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")

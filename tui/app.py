@@ -60,7 +60,7 @@ class ChatApp(App[None]):
         new_files = [file for file in map(read_attachment, files) if file not in chat.draft.files]
         chat.draft = replace(chat.draft, files=(*chat.draft.files, *new_files))
         defaults = replace(given, system=settings.system if given.system is None else given.system)
-        self.session = Session(chat, defaults, settings, opener, self._post, lambda: self.main.redraw())
+        self.session = Session(chat, defaults, settings, opener, self._post)
         self.main, self.keyboard = Main(self.session), Keyboard(self, self._deliver)
         self._named = bool(given.model.model or given.model.server)
         self._asked_for = model.model in (given.model.model, settings.model.model)
@@ -76,6 +76,7 @@ class ChatApp(App[None]):
             await super().on_event(event)
 
     async def _deliver(self, stroke: Stroke) -> None:
+        self.app_focus = True  # a file may be dropped on a window that is behind another
         if self.screen is not self.main or not self.main.take(stroke):
             await super().on_event(stroke)
 
@@ -137,6 +138,7 @@ def run(
 
         load_grammar(reply)
     forgive_bad_bytes()
+    sys.setswitchinterval(0.0005)  # between two tokens, the engine would wait 5 ms for the drawing to yield
     with Store.open() as store:
         app = ChatApp(store, Setup(model, system, reply), files=files, resume=resume)
         try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Literal
 
 from llmchat.tui.actions import chats, messages, setup, writing
@@ -70,16 +70,25 @@ def key_label(key: str) -> str:
     return key if len(key) == 1 else label
 
 
+@cache
+def _keymap(place: Place) -> dict[str, list[Command]]:
+    keymap: dict[str, list[Command]] = {}
+    for command in COMMANDS:
+        for key in command.keys_in(place):
+            keymap.setdefault(key, []).append(command)
+    return keymap
+
+
 def for_key(main: "Main", key: str) -> Command | None:
-    return next((c for c in COMMANDS if key in c.keys_in(main.place) and c.when(main)), None)
+    return next((command for command in _keymap(main.place).get(key, ()) if command.when(main)), None)
 
 
 def hints(main: "Main") -> list[tuple[str, str]]:
     """The footer's keys and words: first those of the place where the focus is."""
-    offered = [c for c in COMMANDS if c.hint and c.keys_in(main.place) and c.available(main)]
-    offered = [c for c in offered if for_key(main, c.keys_in(main.place)[0]) is c]
-    offered.sort(key=lambda command: (command.name == "help", not getattr(command, main.place)))
-    return [(key_label(c.keys_in(main.place)[0]).replace("Ctrl+", "^"), c.hint) for c in offered]
+    place = main.place
+    offered = [(keys[0], c) for c in COMMANDS if c.hint and (keys := c.keys_in(place)) and c.available(main)]
+    offered.sort(key=lambda pair: (pair[1].name == "help", not getattr(pair[1], place), pair[1].hint == "new line"))
+    return [(key_label(key).replace("Ctrl+", "^"), c.hint) for key, c in offered if for_key(main, key) is c]
 
 
 UNAVAILABLE = "unavailable on a server"
@@ -106,7 +115,7 @@ GROUPS = {
     ],
     "Reading (after Tab, on the selected message)": [
         Command("", "Select messages", messages.read, writing="tab shift+tab", hint="messages",
-                when=lambda main: main.session.chat.branch),
+                when=lambda main: main.transcript.nodes),
         Command("", "Previous message", partial(messages.move, step=-1), reading="up"),
         Command("", "Next message", partial(messages.move, step=1), reading="down"),
         Command("edit", "Edit a message, as a new branch", messages.edit, reading="e", hint="edit"),
@@ -132,8 +141,9 @@ GROUPS = {
         Command("", "Back to writing", writing.focus, reading="escape tab i", chats="tab", hint="write"),
     ],
     "Conversations": [
-        Command("chats", "Open or close the list, and search it", chats.sidebar, "ctrl+o ctrl+f", chats="escape",
-                argument="[WORDS]", hint="chats"),
+        Command("chats", "Open the list, and search it", chats.sidebar, "ctrl+o ctrl+f", argument="[WORDS]",
+                when=lambda main: main.place != "chats", hint="chats"),
+        Command("", "Close the list", chats.close_sidebar, chats="escape ctrl+o", hint="close"),
         Command("new", "Start a new conversation", chats.new, "ctrl+n", hint="new"),
         Command("temporary", "Start a conversation that is never stored", partial(chats.new, temporary=True)),
         Command("rename", "Rename a conversation", chats.rename, chats="f2", argument="[TITLE]", hint="rename"),

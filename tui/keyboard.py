@@ -44,7 +44,7 @@ class Keyboard:
 async def _drained(node: MessagePump) -> None:
     """Until it has handled the messages that it has now, or is gone."""
     reached = asyncio.get_running_loop().create_future()
-    if node.call_later(reached.set_result, None):
+    if node.call_later(lambda: reached.set_result(None)):
         await asyncio.wait([reached, *filter(None, [node._task])], return_when=asyncio.FIRST_COMPLETED)
 
 

@@ -13,7 +13,9 @@ from llmchat.core.history.conversation import Node, Reply
 from llmchat.core.utf8 import Utf8Stream
 from llmchat.tui.worker import Post
 
-FRAME = 0.1  # seconds; every frame is time that the engine's threads do not get
+# Every frame is time that the engine's threads do not get, so costly ones, as of a long table, come less often.
+FRAME, LONGEST_FRAME = 0.08, 0.3  # seconds
+DRAWING_SHARE = 0.025  # of one core
 SAVE = 0.5
 
 
@@ -32,6 +34,7 @@ class Live:
         self._events: deque[tuple[float, Fit | Event]] = deque()
         self._awake = False  # a frame is on its way
         self._stream = Utf8Stream()
+        self._worked: float | None = None  # the app's CPU time at the last frame
         self._began, self._saved_at, self._saved = 0.0, time.monotonic(), self.text
 
     def produce(self, events: Iterator[Fit | Event]) -> Finished:
@@ -66,11 +69,12 @@ class Live:
         self.used = self.used and self.used + 1
         if self.pieces <= 2:  # the first may be a prefix, which came before the prompt was read
             self._began = moment
-        elif moment > self._began + FRAME:
+        elif moment > self._began + LONGEST_FRAME:
             self.speed = (self.pieces - 2) / (moment - self._began)
 
     def _frame(self) -> None:
-        started, news = time.thread_time(), self.drain()
+        now, news = time.thread_time(), self.drain()
+        cost, self._worked = now - (self._worked or now), now if news else None
         save = self.text != self._saved and (not news or time.monotonic() > self._saved_at + SAVE)
         if save:
             self._saved, self._saved_at = self.text, time.monotonic()
@@ -79,6 +83,5 @@ class Live:
         self._awake = news
         if news or self._events:
             self._awake = True
-            # Text that is costly to lay out, such as a long table, is drawn less often.
-            pause = min(max(FRAME, 40 * (time.thread_time() - started)), SAVE - FRAME)
+            pause = min(max(FRAME, cost / DRAWING_SHARE), LONGEST_FRAME)
             self._loop.call_later(pause, self._post, self._frame)

@@ -114,7 +114,7 @@ class Replies:
                 session.chat.store.update(live.node.id, live.text, live.record)
         except LlmchatError as error:  # the reply goes on, and the next save may work
             session.complain(str(error))
-        session.changed()
+        (session.changed if save or live.pieces <= 1 else session.grew)()
 
     def _end(self, live: Live, record: Reply, take_back: bool) -> None:
         session, self.live = self._session, None

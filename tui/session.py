@@ -1,6 +1,6 @@
 """The app without its widgets: the open conversation, the model, and the reply in between.
 
-Its methods run on the app's thread and raise `LlmchatError`. `changed` is called when there is something new to draw.
+Its methods run on the app's thread and raise `LlmchatError`.
 """
 
 import threading
@@ -18,14 +18,20 @@ from llmchat.tui.chat import Chat, Draft
 from llmchat.tui.host import Host, Opener
 from llmchat.tui.replies import Replies
 from llmchat.tui.turn import Turn
-from llmchat.tui.worker import Post, Worker
+from llmchat.tui.worker import Later, Post, Worker
+
+READ_AFTER = 0.15  # seconds without a key, after which the engine reads the draft
+
+
+def _nothing() -> None:
+    """Nobody is watching."""
 
 
 class Session:
-    def __init__(
-        self, chat: Chat, defaults: Setup, settings: Settings, opener: Opener, post: Post, changed: Callable[[], object]
-    ) -> None:
-        self.store, self.chat, self.settings, self.changed = chat.store, chat, settings, changed
+    def __init__(self, chat: Chat, defaults: Setup, settings: Settings, opener: Opener, post: Post) -> None:
+        self.store, self.chat, self.settings = chat.store, chat, settings
+        self.changed: Callable[[], object] = _nothing  # there is something new to draw
+        self.grew: Callable[[], object] = _nothing  # the same, for the reply's text alone
         self.worker = Worker(post)
         self.host = Host(self.worker, post, opener, Snapshots(settings.resume_cache_gb), self._loading_news)
         self.replies = Replies(self)
@@ -36,6 +42,7 @@ class Session:
         self.deleted: list[Archive] = []
         self._defaults, self.post = defaults, post
         self.preparing = threading.Event()
+        self.next_prepare = Later(post, READ_AFTER, self.prepare)
 
     def say(self, text: str, *, failed: bool = False) -> None:
         self.notice, self.failed = text, failed
@@ -45,7 +52,7 @@ class Session:
         self.say(text, failed=True)
 
     def close(self) -> None:
-        self.changed = lambda: None
+        self.changed = self.grew = _nothing
         try:
             self.leave()
         finally:
@@ -84,7 +91,7 @@ class Session:
         self.chat.configure(setup)
         self.load(download=True, before=before if self.host.backend else None)
 
-    def load(self, *, download: bool, before: Setup | None = None, failed: Callable[[], object] | None = None) -> None:
+    def load(self, *, download: bool, before: Setup | None = None, failed: Callable[[], object] = _nothing) -> None:
         """Make the conversation's model the loaded one. If that fails, go back to `before`."""
         chat, wanted = self.chat, self.chat.setup.model
 
@@ -93,14 +100,14 @@ class Session:
                 chat.configure(replace(chat.setup, model=before.model))
                 self.load(download=False)
             self.complain(problem)
-            if failed:
-                failed()
+            failed()
 
         if (wanted.model or wanted.server) and (wanted != self.host.options or self.host.empty):
             self.preparing.set()
             self.used, self.overflows, self.costs = None, False, {}
             self.host.load(wanted, download, self.prepare, refused)
-        self.prepare()
+        self.next_prepare.restart()  # after the screen is drawn
+        self.changed()
 
     def leave(self) -> None:
         self.replies.stop(take_back=False)
@@ -136,11 +143,12 @@ class Session:
 
     def prepare(self) -> None:
         """Count the draft's tokens and have the engine read it, so that Enter finds the work done."""
+        self.next_prepare.cancel()
         self.preparing.set()
         chat, model = self.chat, self.host.model
         if self.host.options.server and not self.replies.live:
-            reply = chat.branch[-1].reply if chat.branch else None
-            self.used = reply.prompt_tokens + reply.reply_tokens if reply else 0
+            counted = (reply for node in reversed(chat.branch) if (reply := node.reply) and reply.prompt_tokens)
+            self.used = next((reply.prompt_tokens + reply.reply_tokens for reply in counted), 0)
         elif model and not self.replies.live:
             draft, costs = Draft("", chat.draft.files) if chat.draft.command else chat.draft, self.costs
 

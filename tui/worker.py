@@ -1,5 +1,6 @@
 """The one thread that loads models and runs them. It touches no widget and no store."""
 
+import asyncio
 import queue
 import threading
 from collections.abc import Callable
@@ -14,6 +15,31 @@ Post = Callable[[Callable[[], object]], object]  # from any thread: run this on 
 
 class Abandoned(BaseException):
     """Raised into a job that is no longer wanted. No library's `except Exception` keeps it going."""
+
+
+class Later:
+    """Work for the app's thread, after a pause."""
+
+    def __init__(self, post: Post, seconds: float, work: Callable[[], object]) -> None:
+        self._post, self._seconds, self._work = post, seconds, work
+        self.timer: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        """Unless it is due already."""
+        self.timer = self.timer or asyncio.get_running_loop().call_later(self._seconds, self._post, self._run)
+
+    def restart(self) -> None:
+        self.cancel()
+        self.start()
+
+    def cancel(self) -> None:
+        if self.timer:
+            self.timer.cancel()
+        self.timer = None
+
+    def _run(self) -> None:
+        self.timer = None
+        self._work()
 
 
 class Worker:

@@ -23,7 +23,15 @@ from tests.support import SMALL_MODEL
 from tests.tui.user import running
 
 MODEL = ModelOptions(model=SMALL_MODEL, context=256, threads=1)
-PROMPTS = ["Tell a story.", "List some fruit", "Write Python code.", "你好，你是谁？", "Why? 🦙", "A table, please", "More"]
+PROMPTS = [
+    "Tell a story.",
+    "List some fruit",
+    "Write Python code.",
+    "你好，你是谁？",
+    "Why? 🦙",
+    "A table, please",
+    "More",
+]
 STEPS = {"send": 8, "stop": 3, "edit": 3, "regenerate": 3, "continue": 1}
 BETWEEN = ["nothing", "nothing", "branch", "switch", "resize", "scroll", "new", "tokens", "delete"]
 CHECKED = 0.15  # of the replies

@@ -32,7 +32,7 @@ async def test_an_oversized_message_is_refused_and_stays():
         await user.paste("word " * 300)
         await user.sees("1,519 / 96")
         await user.press("enter")
-        await user.sees("needs 1,519 tokens", "holds 96")
+        await user.sees("needs 1,519 tokens", "96. Shorten it, or raise context in /settings")
         assert user.draft == "word " * 300 and user.store.conversations() == []
         await user.press("ctrl+c")
         await user.say("short")

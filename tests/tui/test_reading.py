@@ -46,7 +46,7 @@ async def test_a_typed_marker_is_plain_text():
 
 async def test_thoughts_are_folded_and_the_raw_view_hides_nothing():
     async with running(resume=stored("q", "<think>\nlet me see\n</think>\n\n**Yes**")) as user:
-        await user.sees("▸ Thought, 3 words", "Yes")
+        await user.sees("▸ Thought, 10 characters", "Yes")
         assert "let me see" not in user.screen and "**" not in user.screen
         await user.press("tab", "c", "space")
         await user.sees("┊ let me see")
@@ -108,7 +108,7 @@ async def test_any_size_of_terminal():
     async with running(resume=stored("q", CODE + "\n\n|a|b|\n|-|-|\n|中文|2|")) as user:
         for keys in [(), ("ctrl+o",), ("escape", "tab", "t")]:
             await user.press(*keys)
-            for size in [(1, 1), (20, 6), (80, 24)]:
+            for size in [(1, 1), (4, 9), (8, 24), (40, 6), (80, 24)]:
                 await user.resize(*size)
                 await user.rests()
         await user.press("escape")

@@ -26,7 +26,7 @@ async def test_a_paste_never_sends_and_holds_no_control_characters():
 
 async def test_ctrl_c_clears_the_draft_and_quits_only_when_pressed_twice():
     async with running() as user:
-        await user.press(*"ab", "ctrl+c")
+        await user.press("a", "tab", "b", "ctrl+c")
         assert user.draft == ""
         await user.press("ctrl+z")
         assert user.draft == "ab"
@@ -112,7 +112,7 @@ async def test_every_command_runs_wherever_it_is_typed(texts):
 
 async def test_help_and_the_guide_list_the_whole_table():
     guide = (ROOT / "docs" / "guide.md").read_text(encoding="utf-8")
-    async with running(size=(80, 70)) as user:
+    async with running(size=(80, 72)) as user:
         await user.press("f1")
         await user.sees(COMMANDS[-1].help, COMMANDS[0].help)
         lines = user.screen.splitlines()

@@ -59,7 +59,7 @@ class User:
 
     async def rests(self):
         """Until the app has nothing left to do."""
-        await self.until(lambda: not self.session.worker.pending and "read" not in self.main._due)
+        await self.until(lambda: not self.session.worker.pending and not self.session.next_prepare.timer)
         await self.painted()
 
     async def painted(self):
@@ -116,7 +116,7 @@ def stored(*texts, title="", system=None, model=SCRIPTED):
     with Store.open() as store:
         conversation, parent = store.create(Setup(model, system), title), None
         for index, text in enumerate(texts):
-            reply = Reply(model.model, stop_reason="eos", reply_tokens=len(text), generate_tps=42.0)
+            reply = Reply(model.model or "", stop_reason="eos", reply_tokens=len(text), generate_tps=42.0)
             role = "assistant" if index % 2 else "user"
             parent = store.append(conversation, parent, Message(role, text), reply if index % 2 else None)
     return conversation

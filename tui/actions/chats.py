@@ -25,10 +25,12 @@ def _target(main: "Main") -> tuple[Store, int]:
     return store, conversation
 
 
+def close_sidebar(main: "Main", _: str) -> None:
+    main.sidebar.display = False
+    main.focus_on(main.composer)
+
+
 def sidebar(main: "Main", words: str) -> None:
-    if main.place == "chats" and not words:
-        main.sidebar.display = False
-        return main.focus_on(main.composer)
     main.sidebar.display, main.sidebar.field.value = True, words
     main.sidebar.show(main.session.chat.saved_id)
     main.focus_on(main.sidebar.field)

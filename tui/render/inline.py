@@ -1,7 +1,7 @@
 """The Markdown parser, and the text inside a block: emphasis, code spans and links.
 
-It departs from CommonMark wherever that would drop what a model meant to show: HTML, entities, link definitions,
-LaTeX and Windows backslashes, `2*3*4`, `__init__`, and a poem's line breaks and indents.
+It departs from CommonMark wherever that would drop what a model meant to show: HTML, a poem's line breaks and indents,
+and what `keep_characters` spares.
 """
 
 import re
@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from rich.segment import Segment
 from rich.style import Style
 
+from llmchat.core.markup import keep_characters
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, wrap
 
@@ -35,18 +35,8 @@ class _Parser(MarkdownIt):
         return True
 
 
-def _escape(state: StateInline, silent: bool) -> bool:
-    if state.src[state.pos : min(state.pos + 2, state.posMax)] not in ("\\*", "\\_", "\\`", "\\#"):
-        return False
-    if not silent:
-        state.pending += state.src[state.pos + 1]
-    state.pos += 2
-    return True
-
-
 PARSER = _Parser("commonmark", {"html": False, "maxNesting": MAX_NESTING})
-PARSER.enable(["table", "strikethrough"]).disable(["entity", "reference", "autolink", "image"])
-PARSER.inline.ruler.at("escape", _escape)
+PARSER.enable(["table", "strikethrough"]).disable("autolink").use(keep_characters)
 
 
 @lru_cache(maxsize=512)
@@ -58,23 +48,17 @@ def inline(source: str, width: int, palette: Palette, style: Style | None = None
 
 
 def _segments(tokens: Sequence[Token], palette: Palette, base: Style) -> Iterator[Segment]:
-    stack, last = [(base, Segment(""))], ""  # each open span's style, and what to show when it closes
+    stack = [(base, Segment(""))]  # each open span's style, and what to show when it closes
     for token in tokens:
         style = stack[-1][0]
         if token.type == "link_open":
             target = " ".join(str(value) for value in token.attrs.values())
             stack.append((style + palette.primary + Style(underline=True), Segment(f" ({target})", palette.muted)))
         elif token.nesting == 1:
-            if token.markup == "__" or (token.tag != "s" and last.isascii() and last.isalnum()):
-                stack.append((style, Segment(token.markup, style)))
-                yield stack[-1][1]
-            else:
-                stack.append((style + _EMPHASIS[token.tag], Segment("")))
+            stack.append((style + _EMPHASIS[token.tag], Segment("")))
         elif token.nesting == -1:
             yield stack.pop()[1]
         elif token.type == "code_inline":
             yield Segment(token.content, style + palette.code)
         else:
             yield Segment("\n" if token.type.endswith("break") else token.content, style)
-        if token.type != "text" or token.content:
-            last = token.content[-1:] if token.type == "text" else ""

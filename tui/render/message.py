@@ -30,6 +30,10 @@ def split_thought(text: str) -> tuple[str | None, str]:
     return ((found[1] or found[2] or "").strip(), text[found.end() :]) if found else (None, text)
 
 
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
 def model_label(name: str) -> str:
     return shortened(printable(re.split(r"[/\\]", name.rstrip("/\\"))[-1].removesuffix(".gguf")), 48)
 
@@ -72,7 +76,7 @@ class MessageLines:
         name = Segment("System", palette.secondary + palette.bold) if system else Segment("You", palette.heading)
         lines = [spread([name], self._switcher(node), width)]
         for file, body in files:
-            size = f"  {body.count(chr(10)) + 1:,} lines"
+            size = "  " + _count(body.count("\n") + 1, "line")
             lines += wrap([Segment("+ " + printable(file), palette.accent), Segment(size, palette.muted)], width)
         limit = FOLDED_LINES[node.role]
         shown = typed if whole else typed[: (limit + 2) * 4 * width]
@@ -105,8 +109,8 @@ class MessageLines:
 
     def _thought(self, thought: str, finished: bool) -> list[Line]:
         palette, unfolded = self.look.palette, self.look.unfolded
-        title = f"{'▾' if unfolded else '▸'} {'Thought' if finished else 'Thinking'}, {len(thought.split()):,} words"
-        lines = [[Segment(title, palette.muted)]]
+        title = f"{'▾' if unfolded else '▸'} {'Thought' if finished else 'Thinking'}"
+        lines = [[Segment(f"{title}, {_count(len(thought), 'character')}", palette.muted)]]
         if unfolded:
             slanted = palette.muted + Style(italic=True)
             lines += [styled([Segment("┊ "), *row], slanted) for row in self._as_written(thought, self.look.width - 2)]
@@ -119,7 +123,7 @@ class MessageLines:
 
     def _record(self, reply: Reply) -> Line:
         palette = self.look.palette
-        facts = [f"{reply.reply_tokens:,} token{'s' * (reply.reply_tokens != 1)}"] * (reply.reply_tokens > 0)
+        facts = [_count(reply.reply_tokens, "token")] * (reply.reply_tokens > 0)
         facts += [f"{reply.generate_tps:.1f} tok/s"] * (reply.generate_tps > 0)
         whole = reply.stop_reason == "stop" and not reply.options.keys() & {"grammar", "json_schema"}
         facts += ["ended at a stop string"] * whole

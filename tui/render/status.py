@@ -1,12 +1,14 @@
 """The lines around the transcript: title, welcome, attached files, status and key hints."""
 
+import re
+
 from rich.segment import Segment
 
 from llmchat.core.events import Progress
 from llmchat.core.text import printable
 from llmchat.tui.render.message import model_label
 from llmchat.tui.render.palette import Palette
-from llmchat.tui.render.wrap import Line, filled, shortened, spread, width_of, wrap, wrap_text
+from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, width_of, wrap, wrap_text
 from llmchat.tui.session import Session
 
 _LOGO = ("╷ ╷          ╷         ╷ ", "│ │ ╭─┬─╮ ╭─ ├─╮ ╭─╮  ─┼─", "╰ ╰ ╵ ╵ ╵ ╰─ ╵ ╵ ╰─┴   ╰─")
@@ -17,6 +19,12 @@ _STAGES = {
     "load": "loading",
     "prompt": "reading",
 }
+
+
+def reworded(problem: str) -> str:
+    """Errors name an option as the command line does, but here it is changed in /settings."""
+    problem = re.sub(r"^--([a-z-]+) takes", r"The \1 setting takes", problem)
+    return re.sub(r"(?<=[Rr]aise )--(context|max-tokens)", r"\1 in /settings", problem)
 
 
 def title(session: Session, width: int, palette: Palette, raw: bool) -> Line:
@@ -33,6 +41,7 @@ def welcome(palette: Palette, server: str | None) -> list[Line]:
     tips = (
         ("/", "commands"),
         ("Ctrl+L", "choose a model"),
+        ("/system", "set the system prompt"),
         ("Ctrl+O", "earlier conversations"),
         ("F1", "all the keys"),
     )
@@ -43,7 +52,7 @@ def welcome(palette: Palette, server: str | None) -> list[Line]:
         [Segment(place.center(width), palette.muted)],
         [],
         *(
-            [Segment(key.rjust(width // 2 - 8), palette.code), Segment("  " + text, palette.muted)]
+            [Segment(key.rjust(max(width // 2 - 8, 7)), palette.code), Segment("  " + text, palette.muted)]
             for key, text in tips
         ),
     ]
@@ -54,7 +63,7 @@ def notes(session: Session, width: int, palette: Palette) -> list[Line]:
     lines: list[Line] = []
     if text := session.notice:
         mark = Segment("✗ ", palette.error) if session.failed else Segment("• ", palette.primary)
-        rows = wrap_text(printable(text[:2000]), width - 4, palette.error if session.failed else None)
+        rows = wrap_text(reworded(printable(text[:2000])), width - 4, palette.error if session.failed else None)
         lines += [[Segment("  ") if index else mark, *row] for index, row in enumerate(rows[:8])]
     chips = []
     for file in session.chat.draft.files:
@@ -76,7 +85,7 @@ def status(session: Session, width: int, palette: Palette) -> Line:
         speed = live.speed if live else last.generate_tps if last else 0.0
         dot, state = Segment("● ", palette.success), [Segment(f"{speed:.1f} tok/s" * (speed > 0), palette.muted)]
     name = shortened(model_label(host.name) or "No model", max(width - width_of(state + right) - 8, 8))
-    return spread([Segment("  "), dot, Segment(name + "  "), *state], right, width)
+    return styled(spread([Segment("  "), dot, Segment(name + "  "), *state], right, width), palette.card)
 
 
 def _bar(share: float, cells: int, palette: Palette, alarm: bool = False) -> Line:
@@ -115,4 +124,4 @@ def footer(hints: list[tuple[str, str]], width: int, palette: Palette) -> Line:
     for part in parts:
         if width_of(line + part + last) <= width - 2:
             line += part
-    return spread(line, [*last, Segment("  ")], width)
+    return styled(spread(line, [*last, Segment("  ")], width), palette.card)

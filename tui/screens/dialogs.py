@@ -12,6 +12,7 @@ from textual.widgets import Input, Static
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import one_line
+from llmchat.tui.render.status import reworded
 from llmchat.tui.widgets.picker import Choice, Field, Picker
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class Dialog(ModalScreen[T]):
         yield from ()
 
     def note(self, text: str, *, error: bool = False) -> None:
-        self._note.update(Content(one_line(text)))
+        self._note.update(Content(reworded(one_line(text))))
         self._note.set_class(error, "error")
 
     def attempt(self, work: Callable[[], object]) -> bool:

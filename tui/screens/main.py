@@ -1,6 +1,5 @@
 """The main screen: it draws the session, and turns keys into commands."""
 
-import asyncio
 import difflib
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,9 +27,9 @@ from llmchat.tui.widgets.composer import Composer, typed
 from llmchat.tui.widgets.lines import Lines
 from llmchat.tui.widgets.sidebar import Sidebar
 from llmchat.tui.widgets.transcript import Transcript
+from llmchat.tui.worker import Later
 
-READ_AFTER = 0.15  # seconds without a key, after which the engine reads the draft
-SAVE_WITHIN = 0.4
+SAVE_WITHIN = 0.4  # seconds
 MOST_PASTED = 1_000_000  # characters; the composer lays out all of them
 ROOMY = 120  # from this width on, the sidebar stays open beside a conversation
 
@@ -42,6 +41,7 @@ class Main(Screen[None]):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
+        session.changed, session.grew = self.redraw, self._draw_transcript
         self.transcript = Transcript(self._welcome, self._draw_bars, self._clicked, partial(self.copy, what="the text"))
         self.composer = Composer()
         self.sidebar = Sidebar(session.store, lambda *hit: self.attempt(partial(chats.go_to, self, *hit)))
@@ -51,7 +51,7 @@ class Main(Screen[None]):
         self._completions = Completions(self._complete)
         self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}
         self._shown = ""  # the composer's text when it last agreed with the draft
-        self._due: dict[str, asyncio.TimerHandle] = {}
+        self._next_save = Later(session.post, SAVE_WITHIN, lambda: session.chat.save_draft())
 
     def compose(self) -> ComposeResult:
         yield self._bars["title"]
@@ -68,13 +68,8 @@ class Main(Screen[None]):
 
     @property
     def place(self) -> Place:
-        return (
-            "reading"
-            if self.focused is self.transcript
-            else "chats"
-            if self.focused is self.sidebar.field
-            else "writing"
-        )
+        focused = self.focused
+        return "reading" if focused is self.transcript else "chats" if focused is self.sidebar.field else "writing"
 
     @property
     def first(self) -> int:
@@ -156,7 +151,8 @@ class Main(Screen[None]):
         self.recalled, self.recalling, self.session.chat.unsent = [], 0, ""
         self.focus_on(self.composer)
         self.transcript.follow()
-        self.sidebar.show(self.session.chat.saved_id)
+        if not self.sidebar.field.value:  # the hits of a search stay as they are
+            self.sidebar.show(self.session.chat.saved_id)
 
     # The draft
 
@@ -171,19 +167,9 @@ class Main(Screen[None]):
 
     def _draft_changed(self) -> None:
         self._completions.offer(self._offers(self.session.chat.draft))
-        if timer := self._due.pop("read", None):
-            timer.cancel()
-        self._soon("read", READ_AFTER, self.session.prepare)
-        self._soon("save", SAVE_WITHIN, lambda: self.session.chat.save_draft())
+        self.session.next_prepare.restart()
+        self._next_save.start()
         self._draw_bars()
-
-    def _soon(self, name: str, seconds: float, work: Callable[[], object]) -> None:
-        def due() -> None:
-            self._due.pop(name, None)
-            self.session.post(work)
-
-        if name not in self._due:
-            self._due[name] = asyncio.get_running_loop().call_later(seconds, due)
 
     def _offers(self, draft: Draft) -> list[Completion]:
         name, argument = draft.command or (None, "")
@@ -222,10 +208,14 @@ class Main(Screen[None]):
         title = "" if chat.editing is None else "Editing: Enter makes a new branch"
         if (self.composer.border_title or "") != title:
             self.composer.border_title = title
+        self._draw_transcript()
+        self._draw_bars()
+
+    def _draw_transcript(self) -> None:
+        chat = self.session.chat
         system = [Node(0, None, "system", chat.setup.system, 0, True, None)] if chat.setup.system else []
         dropped = range(self.first, self.first + chat.dropped)
         self.transcript.update(system + chat.branch, dropped, growing=self.session.replies.live is not None)
-        self._draw_bars()
 
     def _draw_bars(self) -> None:
         session, palette, bars = self.session, self.transcript.palette, self._bars

@@ -54,7 +54,8 @@ def with_typed(setup: Setup, typed: dict[str, str]) -> Setup:
         raise LlmchatError(f"There is no setting {name}; the nearest is {nearest}.")
     values = {name: _parsed(name, text) for name, text in typed.items()}
     model = setup.model.given() | {name: values.pop(name) for name in _LOADING if name in values}
-    return replace(setup, model=ModelOptions(**model), options=ReplyOptions(**setup.options.given() | values))
+    kept = ReplyOptions(**setup.options.given() | dict.fromkeys(values))
+    return replace(setup, model=ModelOptions(**model), options=ReplyOptions(**values).over(kept))
 
 
 class Settings(Dialog[None]):

@@ -10,7 +10,7 @@ from textual import events
 from textual.app import ComposeResult
 
 from llmchat.core.events import Progress
-from llmchat.core.text import printable
+from llmchat.core.text import CONTROL, printable
 from llmchat.core.utf8 import Utf8Stream
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, shortened, wrap
@@ -33,7 +33,8 @@ def _style(probability: float, palette: Palette) -> Style:
 
 
 def _visible(text: str) -> str:
-    return printable(text).replace("\n", "↵").replace("\t", "→").replace(" ", "·")
+    spelled = CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    return spelled.replace("\n", "↵").replace("\t", "→").replace(" ", "·")
 
 
 class Tokens(Dialog[list[int]]):

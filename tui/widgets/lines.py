@@ -1,6 +1,7 @@
 """A widget that shows ready-made lines, and repaints only those that changed."""
 
 from rich.segment import Segment
+from rich.style import Style
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -45,15 +46,16 @@ class Lines(Widget):
         self._strips.clear()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        return [self.render_line(y).crop(crop.x, crop.right) for y in crop.line_range]
+        width, page = self.size.width, self.palette.page
+        lines = (self.lines[y] if y < len(self.lines) else [] for y in crop.line_range)
+        return [self._strip(line, width, page).crop(crop.x, crop.right) for line in lines]
 
     def render_line(self, y: int) -> Strip:
-        width, page = self.size.width, self.palette.page
-        if y >= len(self.lines):
-            return Strip.blank(width, page)
-        line = self.lines[y]
-        strip = self._strips.get(tuple(line))
+        return self.render_lines(Region(0, y, self.size.width, 1))[0]
+
+    def _strip(self, line: Line, width: int, page: Style) -> Strip:
+        strip = self._strips.get(key := tuple(line))
         if strip is None or strip.cell_length != width:
             segments = Segment.adjust_line_length(styled(line, page), width, page)
-            strip = self._strips[tuple(line)] = Strip(Segment.simplify(segments), width)
+            strip = self._strips[key] = Strip(Segment.simplify(segments), width)
         return strip

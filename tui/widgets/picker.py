@@ -57,8 +57,9 @@ class Picker(Vertical):
         same_query, self._query = self._query == self.field.value, self.field.value
         place = (self._list.highlighted or 0) if same_query else 0
         prefer = prefer or (self.value if same_query else None)
-        self.choices = self._find(self._query.strip()) or [Choice(None, "Nothing found")]
-        self._fill()
+        before, self.choices = self.choices, self._find(self._query.strip()) or [Choice(None, "Nothing found")]
+        if self.choices != before:
+            self._fill()
         usable = [index for index, choice in enumerate(self.choices) if choice.value is not None]
         self._list.highlighted = min(
             usable, key=lambda index: (self.choices[index].value != prefer, abs(index - place)), default=None

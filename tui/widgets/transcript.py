@@ -14,6 +14,7 @@ from llmchat.tui.widgets.lines import Lines
 
 WIDEST = 104  # longer lines are hard to read
 GUTTER = 2
+_SPACE = Segment(" ")
 
 Place = tuple[int, int]  # a message, and a line of it
 
@@ -42,6 +43,9 @@ class Transcript(Lines, can_focus=True):
         self._growing = False
         self._top: Place | None = None  # None follows the end
         self._drawn = lru_cache(maxsize=128)(lambda node_id, look: MessageLines(look))
+
+    def allow_focus(self) -> bool:
+        return bool(self.nodes)
 
     @property
     def following(self) -> bool:
@@ -128,11 +132,13 @@ class Transcript(Lines, can_focus=True):
             return
         self.places = self._rows(height) if self.nodes else []
         lines = {index: self._lines(index) for index in {index for index, _ in self.places}}
-        rows = [self._decorated(lines[index][line], index, line) for index, line in self.places]
+        margin = Segment(" " * self.margin)
+        rows = [[margin, *self._marked(lines[index], index, line)] for index, line in self.places]
         if all(node.role == "system" for node in self.nodes[:2]):
             welcome = self._welcome()
             left = Segment(" " * max((self.size.width - max(map(width_of, welcome))) // 2, 0))
-            rows += [[]] * ((height - len(rows) - len(welcome)) // 2) + [[left, *line] for line in welcome]
+            if (spare := height - len(rows) - len(welcome)) >= 0:
+                rows += [[]] * (spare // 2) + [[left, *line] for line in welcome]
         rows = (rows + [[]] * height)[:height]
         self._still = list(rows)
         if self._top is not None:
@@ -181,10 +187,13 @@ class Transcript(Lines, can_focus=True):
             lines += [[Segment(text.center(width, "┄")[:width], self.palette.accent)], []]
         return lines
 
-    def _decorated(self, line: Line, index: int, number: int) -> Line:
-        palette, mark = self.palette, Segment(" " * GUTTER)
-        if index in self._dropped:
-            mark, line = Segment("┆ ", palette.muted), list(Segment.apply_style(line, post_style=palette.muted))
-        if index == self.selected and (line or number < len(self._lines(index)) - 1):
-            mark = Segment("▌ ", palette.primary)
-        return [Segment(" " * self.margin), mark, *line]
+    def _marked(self, lines: list[Line], index: int, number: int) -> Line:
+        line, mark = lines[number], _SPACE
+        if index in self._dropped and (index < self._dropped[-1] or number < len(lines) - 2):
+            muted = self.palette.muted
+            mark, line = Segment("┆", muted), list(Segment.apply_style(line, post_style=muted))
+        if index == self.selected and number < len(lines) - 1:
+            mark = Segment("▌", self.palette.primary)
+        if line and self.nodes[index].role == "user":  # its card reaches into the margins
+            return [mark, edge := Segment(" ", self.palette.card), *line, edge]
+        return [mark, _SPACE, *line]

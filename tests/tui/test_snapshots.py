@@ -1,0 +1,85 @@
+"""The main screens at 80x24, against tests/tui/snapshots. LLMCHAT_SNAPSHOTS=update writes them anew."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from llmchat.core.catalog.listing import Offer
+from llmchat.tui.screens import models
+from tests.tui.user import running, stored
+
+REPLY = """<think>Short.</think>Use **slices**, as in `s[::-1]`:
+
+```python
+print("llama"[::-1])  # amall
+```
+
+| Text | Reversed |
+|---|---|
+| 你好 🦙 | 🦙 好你 |"""
+SCREENS = {  # the keys that lead to it from the one before, and a text that it ends up showing
+    "chat": ([], "tok/s"),
+    "selected": (["tab"], "e edit"),
+    "tokens": (["t"], "Token 1 of 159"),
+    "completions": (["escape", "escape", "/", "e"], "/export"),
+    "sidebar": (["ctrl+c", "ctrl+o"], "A poem"),
+    "welcome": (["ctrl+n"], "all the keys"),
+    "palette": (["ctrl+p"], "/retry"),
+    "help": (["escape", "f1"], "Select messages"),
+    "settings": (["escape", "ctrl+s"], "0 is greedy"),
+    "system": (["escape", *"/sy", "enter"], "None yet"),
+    "models": (["escape", "ctrl+l"], "4.9 GB"),
+}
+MARKED = {"sidebar": "How do I", "palette": "Stop the reply", "models": "llama3:8b", "tokens": "<"}
+
+
+def luminance(colour):
+    parts = [v / 12.92 if v <= 0.04045 else ((v + 0.055) / 1.055) ** 2.4 for v in colour.get_truecolor().normalized]
+    return 0.05 + 0.2126 * parts[0] + 0.7152 * parts[1] + 0.0722 * parts[2]
+
+
+def check_colours(user, theme):
+    """Words have WCAG's contrast for interface parts, or under NO_COLOR the terminal's own colours."""
+    left, top, right, bottom = next(iter(user.app.screen.query(".frame")), user.app.screen).region.corners
+    for text, style, _ in (segment for strip in user.strips[top:bottom] for segment in strip.crop(left, right)):
+        if theme == "plain":
+            assert not style or all(c is None or c.is_default for c in (style.color, style.bgcolor)), (text, style)
+        elif any(map(str.isalnum, text)):
+            darker, lighter = sorted([luminance(style.color), luminance(style.bgcolor)])
+            assert lighter / darker >= 3, (text, style)
+
+
+@pytest.mark.parametrize("theme", ["dark", "light", "plain"])
+async def test_the_main_screens(theme, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1" * (theme == "plain"))
+    monkeypatch.setenv("COLORFGBG", "0;15" * (theme == "light"))
+    offers = [Offer("llama3:8b", "llama3:8b", "ollama", 4_900_000_000, "Q4_K_M", 1)]
+    monkeypatch.setattr(models, "offers", lambda: (offers, [], ""))
+    monkeypatch.setattr("llmchat.tui.widgets.sidebar._age", lambda _: "3d")
+    stored("A poem", "No.")
+    async with running(resume=stored("How do I reverse a string?", REPLY)) as user:
+        user.model._last = REPLY.encode()
+        assert user.app.theme == theme
+        for name, (keys, text) in SCREENS.items():
+            await user.press(*keys)
+            await user.rests()
+            await user.sees(text)
+            check_colours(user, theme)
+            if theme == "plain" and name in MARKED:
+                assert any(MARKED[name] in part.text and part.style.reverse for row in user.strips for part in row)
+            if theme != "plain":
+                path = Path(__file__).parent / "snapshots" / f"{name}.txt"
+                if os.environ.get("LLMCHAT_SNAPSHOTS") == "update":
+                    path.write_text(user.screen + "\n", encoding="utf-8")
+                await user.until(lambda path=path: user.screen + "\n" == path.read_text(encoding="utf-8"))
+
+
+async def test_the_theme_is_remembered(monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.delenv("COLORFGBG", raising=False)
+    async with running() as user:
+        await user.say("/theme")
+        await user.until(lambda: all(luminance(part.style.bgcolor) > 0.8 for part in user.strips[5]))
+    async with running() as user:
+        assert user.app.theme == "light"
