@@ -24,7 +24,9 @@ def add_parsers(subparsers: Any) -> None:
     parser = subparsers.add_parser("bench", help=about, description=f"{about.capitalize()}.")
     add_options(parser, ModelOptions, ["model", "quant", "threads"])
     for name, count in _COUNTS.items():
-        parser.add_argument(f"--{name}", default=count.default, metavar="N", help=f"{count.help} (default: %(default)s)")
+        parser.add_argument(
+            f"--{name}", default=count.default, metavar="N", help=f"{count.help} (default: %(default)s)"
+        )
     parser.add_argument("--json", action="store_true", help="print prompt_tps and generate_tps as an object")
     parser.set_defaults(run=_run)
 

@@ -36,7 +36,7 @@ class Engine:
         self._team = Team(threads or default_threads())
         self._plans: dict[tuple[int, int], Plan] = {}
         loaders = [matmul.interleaving_kernel(matrix.kind) for matrix in matrices]
-        _prepare([*loaders, *self._plan(1, 1).kernels, schedule.work], report)
+        _compile([*loaders, *self._plan(1, 1).kernels, schedule.work], report)
         self._weights.fill(self._team.threads, report)
 
     @property
@@ -114,12 +114,8 @@ class Engine:
         return plan
 
 
-def _prepare(kernels: list[Kernel], report: Report) -> None:
-    """Load the kernels, compiling those that the cache lacks."""
-    kernels = list(dict.fromkeys(kernels))
-    missing = [kernel for kernel in kernels if not kernel.ready()]
+def _compile(kernels: list[Kernel], report: Report) -> None:
+    missing = [kernel for kernel in dict.fromkeys(kernels) if not kernel.ready()]
     for done, kernel in enumerate(missing):
         report(Progress("compile", done, len(missing)))
-        kernel.address  # noqa: B018
-    for kernel in kernels:
         kernel.address  # noqa: B018

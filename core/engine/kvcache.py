@@ -44,7 +44,7 @@ class KeyValueCache:
             self._pages.append(page)
 
     def keep(self, count: int) -> None:
-        """Forget all but the first tokens. One spare page stays, since a rejected draft often steps back over an edge."""
+        """Forget all but the first tokens. A spare page stays: a rejected draft often steps back over an edge."""
         del self.tokens[count:]
         del self._pages[_pages_for(count) + 1 :]
 

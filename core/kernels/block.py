@@ -5,7 +5,7 @@ offset N of a block in the file becomes the vector at offset N * rows, with one 
 """
 
 from llmchat.core.kernels.simd.target import ISA
-from llmchat.core.kernels.simd.vector import I8, I16, I32, Address, Value
+from llmchat.core.kernels.simd.vector import I8, I16, I32, Address, Index, Value
 
 EACH_BYTE = 0x01010101
 
@@ -20,13 +20,13 @@ class Block:
         for name, size in layout.items():
             self._fields[name], start = start, start + size * ISA.rows
 
-    def short(self, field: str, index: int = 0) -> Value:
-        return (self._fields[field] + 2 * index * ISA.rows).load(I16, ISA.rows)
+    def short(self, field: str, index: Index = 0) -> Value:
+        return (self._fields[field] + index * 2 * ISA.rows).load(I16, ISA.rows)
 
-    def half(self, field: str, index: int = 0) -> Value:
+    def half(self, field: str, index: Index = 0) -> Value:
         return ISA.from_half(self.short(field, index))
 
-    def word(self, field: str, offset: int = 0) -> Value:
+    def word(self, field: str, offset: Index = 0) -> Value:
         return (self._fields[field] + offset * ISA.rows).load(I32, ISA.rows)
 
     def number(self, field: str, byte: int, shift: int = 0, width: int = 8) -> Value:
@@ -36,15 +36,16 @@ class Block:
     def signed_byte(self, field: str, byte: int) -> Value:
         return (self.word(field, byte & ~3) << 24 - byte % 4 * 8).shift_signed(24)
 
-    def planes(self, field: str, column: int, *, width: int, span: int) -> Value:
+    def planes(self, field: str, column: Index, *, width: int, span: int) -> Value:
         """The `width`-bit numbers of four columns, one to a byte, packed in GGML's usual way.
 
         `span` bytes hold `span` columns in their lowest bits, the next `span` columns in the bits above, and so on.
         """
-        run, plane = divmod(column // span, 8 // width)
-        return self.word(field, run * span + column % span) >> plane * width & ((1 << width) - 1) * EACH_BYTE
+        row, place = divmod(column, span)
+        run, plane = divmod(row, 8 // width)
+        return self.word(field, run * span + place) >> plane * width & ((1 << width) - 1) * EACH_BYTE
 
-    def bit_row(self, field: str, column: int) -> Value:
+    def bit_row(self, field: str, column: Index) -> Value:
         """The bits of four columns, one to a byte, from a word whose bit N is column N's."""
         return (self.word(field) >> column & 15) * 0x00204081 & EACH_BYTE
 

@@ -1,5 +1,6 @@
 """A kernel's Python source -> numba -> an object file that stands alone."""
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,8 @@ from llmchat.core.kernels.simd.vector import ADDRESS, F32, I32, I64, VOID, Addre
 
 # No exceptions, no allocation and no wrappers, so that the code needs nothing of numba's or Python's at run time.
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_numbers = itertools.count()
+_vector_code: list[Any] = []  # a function for each intrinsic that the kernel being compiled calls
 
 
 def numba_type(kind: Any) -> Any:
@@ -39,11 +42,18 @@ def _register(emit: Callable[..., Any], result: type | None) -> None:
             return numba_type(result)(*arguments)
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        """numba gets only a call: it would optimise and compile the vector code, and we would do both again."""
+        name, returned = f"vector{next(_numbers)}", context.get_value_type(signature.return_type)
+        kind = ir.FunctionType(returned, [argument.type for argument in arguments])
+        function = ir.Function(ir.Module(), kind, name)
+        inner = ir.IRBuilder(function.append_basic_block())
         kinds = [Address if isinstance(kind, types.CPointer) else Value for kind in signature.args]
-        value = emit(*(kind(builder, argument) for kind, argument in zip(kinds, arguments, strict=True)))
-        if result is None:
-            return context.get_dummy_value()
-        return builder.bitcast(value.ir, context.get_value_type(signature.return_type))
+        value = emit(*(kind(inner, argument) for kind, argument in zip(kinds, function.args, strict=True)))
+        inner.ret(inner.bitcast(value.ir, returned) if result else returned(None))
+        function.attributes.add("alwaysinline")
+        _vector_code.append(function)
+        llvm.add_symbol(name, 1)  # numba's own machine code is linked, but never run
+        return builder.call(ir.Function(builder.module, kind, name), arguments)
 
     numba.core.typing.templates.infer_global(emit, types.Function(Template))
     extending.lower_builtin(emit, types.VarArg(types.Any))(lower)
@@ -63,16 +73,24 @@ def _entry(name: str, parameters: list[Any]) -> Any:
     unused = builder.bitcast(builder.alloca(ADDRESS), ADDRESS)  # where numba puts a result, and an exception
     builder.call(kernel, [unused, unused, *arguments])
     builder.ret_void()
-    return llvm.parse_assembly(str(module))
+    return entry
 
 
 def compile_kernel(kernel: jit.Kernel) -> bytes:
     while jit.pending_intrinsics:
         _register(*jit.pending_intrinsics.pop())
+    _vector_code.clear()
     signature = types.none(*map(numba_type, kernel.parameters))
     (compiled,) = numba.njit(signature, **OPTIONS)(kernel.function).overloads.values()
-    module = llvm.parse_assembly(compiled.library.get_llvm_str())
-    entry = _entry(compiled.fndesc.mangled_name, kernel.parameters)
-    entry.triple, entry.data_layout = module.triple, module.data_layout
-    module.link_in(entry)
-    return bytes(jit.target_machine().emit_object(module))
+    module, machine = llvm.parse_assembly(compiled.library.get_llvm_str()), jit.target_machine()
+    for function in (*_vector_code, _entry(compiled.fndesc.mangled_name, kernel.parameters)):
+        function.module.triple, function.module.data_layout = module.triple, module.data_layout
+        module.link_in(llvm.parse_assembly(str(function.module)))
+    for function in module.functions:
+        if not function.is_declaration and function.name != "entry":
+            function.linkage = "internal"
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # numba has done these
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.kernels.block import Block, byte
-from llmchat.core.kernels.simd.vector import F32, I32, Value
+from llmchat.core.kernels.simd.vector import F32, I32, Index, Value
 
 
 @dataclass(frozen=True, eq=False)
 class Format:
     layout: dict[str, int]  # a block's fields and their bytes, in the file's order; "d" is the scale, a half
     bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes, and 32 floats without a scale
-    quants: Callable[[Block, int], Value]  # column -> its quant and the next three, as one word; or its float
+    quants: Callable[[Block, Index], Value]  # column -> its quant and the next three, as one word; or its float
     zero: int = 0
     group_scale: Callable[[Block, int], Value] | None = None  # group -> an integer that fits a signed byte
     offset: Callable[[Block, int], Value] | None = None  # group -> a float
@@ -35,15 +35,15 @@ class Format:
         return self.columns // self.group
 
 
-def nibbles(b: Block, column: int) -> Value:
+def nibbles(b: Block, column: Index) -> Value:
     return b.planes("qs", column, width=4, span=16)
 
 
-def five_bits(b: Block, column: int) -> Value:
+def five_bits(b: Block, column: Index) -> Value:
     return nibbles(b, column) | b.bit_row("qh", column) << 4
 
 
-def non_linear(b: Block, column: int) -> Value:
+def non_linear(b: Block, column: Index) -> Value:
     return b.look_up([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], nibbles(b, column))
 
 
@@ -69,7 +69,7 @@ def iq4_xs_scale(b: Block, group: int) -> Value:
 
 
 FORMATS = {
-    Type.F32: Format({"w": 128}, 32, lambda b, c: b.word("w", 4 * c).view(F32)),
+    Type.F32: Format({"w": 128}, 32, lambda b, c: b.word("w", c * 4).view(F32)),
     Type.F16: Format({"w": 64}, 32, lambda b, c: b.half("w", c), word=2),
     Type.BF16: Format({"w": 64}, 32, lambda b, c: (b.short("w", c).to(I32) << 16).view(F32), word=2),
     Type.Q8_0: Format({"d": 2, "qs": 32}, 8, lambda b, c: b.word("qs", c)),

@@ -73,7 +73,6 @@ def arithmetic_id() -> str:
     """Changes with anything that could change a kernel: any source file here, LLVM, the CPU."""
     digest = hashlib.sha256(repr((llvmlite.__version__, target.CPU, target.FEATURES, type(target.ISA))).encode())
     digest.update(llvm.get_process_triple().encode())
-    digest.update(repr([v for v in sorted(os.environ.items()) if v[0].startswith("X_")]).encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:20]

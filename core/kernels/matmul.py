@@ -5,6 +5,7 @@ straight into registers. For more, a slab of the strip is unpacked once into scr
 the L1 cache while the tokens pass over it in tiles. Both ways do the same arithmetic in the same order.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 from gguf import GGMLQuantizationType
@@ -14,16 +15,20 @@ from llmchat.core.kernels.formats import FORMATS
 from llmchat.core.kernels.jit import Bytes, Floats, Kernel, intrinsic
 from llmchat.core.kernels.ops import as_floats
 from llmchat.core.kernels.simd.target import ISA
-from llmchat.core.kernels.simd.vector import F32, I8, I32, Address, Value, Variable, cases, loop
+from llmchat.core.kernels.simd.vector import F32, I8, Address, Value, cases, loop
 from llmchat.core.kernels.tile import VECTOR, Packed, Unpacked, multiply_block
-import os
 
-BATCH = int(os.environ.get("X_BATCH", 256))  # the most tokens in one product
-DIRECT = int(os.environ.get("X_DIRECT", 2))  # the most that go without a slab
+BATCH = 256  # the most tokens in one product
+DIRECT = 4  # the most that go without a slab
 ROWS = ISA.rows
-SLAB = int(os.environ.get("X_SLAB", 21000))  # bytes
-DOTS, TOTALS = TILE * VECTOR, BATCH * VECTOR
-SCRATCH = DOTS + TOTALS + 2 * SLAB
+SLAB = 21000  # bytes
+TOTALS = BATCH * VECTOR
+SCRATCH = TOTALS + 2 * SLAB
+
+
+@intrinsic()
+def copy_vector(source: Address, target: Address) -> None:
+    target.store(source.load(F32, ROWS))
 
 
 @cache
@@ -33,16 +38,19 @@ def product_kernel(kind: GGMLQuantizationType) -> Kernel:
     input_bytes = Rounding.of(format).size
     tile_bytes, slab_blocks = TILE * input_bytes, max(1, SLAB // unpacked_bytes)
 
+    lookahead = -(-block_bytes // 128) * 64  # so that two tiles ask for a whole slab
+
+    def multiply_tile(
+        source: Callable[[Value], Packed | Unpacked], blocks: Value, x: Address, tokens: int, out: Address
+    ) -> None:
+        for block in loop(blocks):
+            inputs = [x + block * tile_bytes + token * input_bytes for token in range(tokens)]
+            multiply_block(source(block), inputs, out)
+
     @intrinsic()
-    def multiply_directly(weights: Address, blocks: Value, x: Address, tokens: Value, out: Address) -> None:
+    def multiply_packed(weights: Address, blocks: Value, x: Address, tokens: Value, out: Address) -> None:
         for count in cases(tokens, range(1, DIRECT + 1)):
-            totals = [Variable(out.constant(F32, 0.0, ROWS)) for _ in range(count)]
-            dots = [Variable(out.constant(I32, 0, ROWS)) for _ in range(count)]
-            for block in loop(blocks):
-                inputs = [x + block * tile_bytes + token * input_bytes for token in range(count)]
-                multiply_block(Packed(format, weights + block * block_bytes), inputs, totals, dots)
-            for token, total in enumerate(totals):
-                (out + token * VECTOR).store(total.value)
+            multiply_tile(lambda block: Packed(format, weights + block * block_bytes), blocks, x, count, out)
 
     @intrinsic()
     def unpack(weights: Address, blocks: Value, slab: Address) -> None:
@@ -50,43 +58,40 @@ def product_kernel(kind: GGMLQuantizationType) -> Kernel:
             Unpacked(format, slab + block * unpacked_bytes).fill(Packed(format, weights + block * block_bytes))
 
     @intrinsic()
-    def multiply_slab(slab: Address, blocks: Value, x: Address, tokens: Value, out: Address, room: Address, ahead: Address, following: Address) -> None:
-        for count in cases(tokens, range(1, TILE + 1)):
-            # These are in memory, because the dot products under way take all the registers.
-            totals = [Variable.at(out + token * VECTOR, F32, ROWS) for token in range(count)]
-            dots = [Variable.at(room + token * VECTOR, I32, ROWS) for token in range(count)]
-            for block in loop(blocks):
-                if "p" in os.environ.get("X_V", ""):
-                    (following + block * tile_bytes).prefetch(tile_bytes)
-                (ahead + block * (64 * format.groups)).prefetch(64 * format.groups)
-                inputs = [x + block * tile_bytes + token * input_bytes for token in range(count)]
-                multiply_block(Unpacked(format, slab + block * unpacked_bytes), inputs, totals, dots)
+    def multiply_slab(slab: Address, blocks: Value, x: Address, tokens: Value, out: Address, ahead: Address) -> None:
+        def source(block: Value) -> Unpacked:
+            (ahead + block * lookahead).prefetch(lookahead)
+            return Unpacked(format, slab + block * unpacked_bytes)
 
-    lines = format.groups * 64
+        for count in cases(tokens, range(1, TILE + 1)):
+            multiply_tile(source, blocks, x, count, out)
 
     def multiply(
-        strip: int, scratch: Bytes, weights: Bytes, rows: int, columns: int, x: Bytes, tokens: int, out: Floats, step: int
+        strip: int, scratch: Bytes, weights: Bytes, rows: int, columns: int,
+        x: Bytes, tokens: int, out: Floats, step: int,
     ) -> None:  # fmt: skip
         """out[token * step + row] = weights[row] . x[token]"""
         blocks = columns // block_columns
         weights = weights + strip * blocks * block_bytes
-        totals, slab = as_floats(scratch + DOTS), scratch + (DOTS + TOTALS)
+        totals, slab = as_floats(scratch), scratch + TOTALS
+        for i in range(tokens * ROWS):
+            totals[i] = 0
         if tokens <= DIRECT:
-            multiply_directly(weights, blocks, x, tokens, totals)
+            multiply_packed(weights, blocks, x, tokens, totals)
         else:
-            for i in range(tokens * ROWS):
-                totals[i] = 0
             for first in range(0, blocks, slab_blocks):
                 size = min(slab_blocks, blocks - first)
                 unpack(weights + first * block_bytes, size, slab)
-                ahead = weights + (first + size) * block_bytes
                 for token in range(0, tokens, TILE):
                     inputs = x + (token // TILE * blocks + first) * tile_bytes
-                    multiply_slab(slab, size, inputs, min(TILE, tokens - token), totals + token * ROWS, scratch, ahead, inputs + blocks * tile_bytes)
-                    ahead = ahead + (size * lines if token < 10 * TILE else 0)
+                    ahead = weights + ((first + size) * block_bytes + (size * lookahead if token else 0))
+                    multiply_slab(slab, size, inputs, min(TILE, tokens - token), totals + token * ROWS, ahead)
         for token in range(tokens):
-            for lane in range(min(ROWS, rows - strip * ROWS)):
-                out[token * step + strip * ROWS + lane] = totals[token * ROWS + lane]
+            if (strip + 1) * ROWS <= rows:
+                copy_vector(totals + token * ROWS, out + (token * step + strip * ROWS))
+            else:
+                for lane in range(rows % ROWS):
+                    out[token * step + strip * ROWS + lane] = totals[token * ROWS + lane]
 
     return Kernel(multiply, f"-{kind.name}")
 

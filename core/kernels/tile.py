@@ -11,11 +11,9 @@ from llmchat.core.kernels.block import Block
 from llmchat.core.kernels.formats import Format
 from llmchat.core.kernels.simd.target import ISA
 from llmchat.core.kernels.simd.vector import F32, I16, I32, Address, Index, Value, Variable, loop
-import os
-X = os.environ.get("X_V", "")
 
 VECTOR = 4 * ISA.rows  # bytes
-AHEAD = int(os.environ.get("X_AHEAD", 2048))  # bytes between the weights in use and those asked for
+AHEAD = 2048  # bytes between the weights in use and those asked for
 
 
 class Packed:
@@ -23,26 +21,33 @@ class Packed:
 
     def __init__(self, format: Format, start: Address) -> None:
         self.format, self.form, self._start = format, Rounding.of(format), start
-        self._block = Block(start, format.layout)
+        self._block, self._scales = Block(start, format.layout), start.stack(format.groups * VECTOR)
 
-    def groups(self) -> Iterable[Any]:
-        share = self.format.size * ISA.rows // self.format.groups
-        for group in range(self.format.groups):
-            (self._start + (AHEAD + group * share)).prefetch(share)
-            yield group
+    def groups(self) -> Iterable[Index]:
+        format = self.format
+        if format.group_scale:
+            for group in range(format.groups):
+                scale = format.group_scale(self._block, group)
+                if self.form.partial == I16:  # one for each short
+                    scale = scale.view(I16).pick(i & ~1 for i in range(2 * ISA.rows))
+                (self._scales + group * VECTOR).store(ISA.pin(scale))
+        # Unrolled whole, a long block would outgrow the CPU's cache of decoded instructions.
+        turns, share = max(1, format.columns // 64), format.size * ISA.rows // format.groups
+        for turn in loop(self._start.integer(turns)) if turns > 1 else [0]:
+            for group in (turn * (format.groups // turns) + i for i in range(format.groups // turns)):
+                (self._start + AHEAD + group * share).prefetch(share)
+                yield group
 
-    def word(self, group: int, index: int) -> Value:
-        column = group * self.format.group + index * 4 // self.form.bytes
+    def word(self, group: Index, index: int) -> Value:
+        first = group * self.format.group
         if self.form.bytes == 2:
-            shorts = self.format.quants(self._block, column & ~3).view(I16)
+            shorts = self.format.quants(self._block, first + index // 2 * 4).view(I16)
             return (shorts if index % 2 else shorts << 8).shift_signed(8).view(I32)
-        quants = self.format.quants(self._block, column)
+        quants = self.format.quants(self._block, first + index * 4 // self.form.bytes)
         return quants ^ 0x80808080 if self.form.zero == 128 else quants
 
-    def group_scale(self, group: int) -> Value:
-        assert self.format.group_scale
-        scale = self.format.group_scale(self._block, group)
-        return scale.view(I16).pick(i & ~1 for i in range(2 * ISA.rows)).view(I32) if self.form.partial == I16 else scale
+    def group_scale(self, group: Index) -> Value:
+        return (self._scales + group * VECTOR).load(I32, ISA.rows)
 
     def offset(self, group: int) -> Value:
         assert self.format.offset
@@ -76,12 +81,12 @@ class Unpacked:
                 self._at(group, index).store(ISA.pin(packed.word(group, index)))
             if self.format.group_scale:
                 self._at(group, self._words).store(ISA.pin(packed.group_scale(group)))
-            if self.format.offset:
-                self._at(group, self._group_vectors(self.format) - 1).store(ISA.pin(packed.offset(group)))
+        for group in range(self.format.groups if self.format.offset else 0):
+            self._at(group, self._group_vectors(self.format) - 1).store(ISA.pin(packed.offset(group)))
         if self.format.bits != 32:
             self._start.store(packed.scale())
 
-    def groups(self) -> Iterable[Any]:
+    def groups(self) -> Iterable[Index]:
         return loop(self._start.integer(self.format.groups)) if self.format.groups > 1 else [0]
 
     def word(self, group: Index, index: int) -> Value:
@@ -97,47 +102,42 @@ class Unpacked:
         return self._start.load(F32, ISA.rows)
 
 
-def multiply_block(weights: Packed | Unpacked, inputs: list[Address], totals: list[Variable], dots: list[Variable]) -> None:
-    """Add the block's share to each token's total. `dots` is room for its integer dot products."""
+def multiply_block(weights: Packed | Unpacked, inputs: list[Address], out: Address) -> None:
+    """Add the block's share to each token's vector in `out`."""
     format, form = weights.format, weights.form
-    if format.group_scale:
-        for dot in dots:
-            dot.value = dot.value.like(0)
-        for group in weights.groups():
-            for partials in _runs(weights, group, inputs):
-                scale = weights.group_scale(group)
-                for dot, partial in zip(dots, partials, strict=True):
-                    dot.value = ISA.pin(dot.value + _widen(partial, scale))
-        sums = [dot.value for dot in dots]
-    else:
-        runs = [[_widen(p) for p in partials] for group in weights.groups() for partials in _runs(weights, group, inputs)]
-        sums = [sum(parts[1:], parts[0]) for parts in zip(*runs, strict=True)]
-
+    dots = _scaled_dots(weights, inputs) if format.group_scale else _plain_dots(weights, inputs)
+    places = [out + token * VECTOR for token in range(len(inputs))]
     if form.bytes == 4:
-        for total, part in zip(totals, sums, strict=True):
-            total.value = ISA.pin(total.value + part)
-        return
-    if "a" in X:
-        sums = [ISA.pin(s) for s in sums]
-    sums = [s.to(F32) for s in sums]
-    if "b" in X:
-        sums = [ISA.pin(s) for s in sums]
-    scale = weights.scale()
-    if "c" in X:
-        sums = [ISA.pin(s * scale) for s in sums]
-        results = [ISA.pin(ISA.fma(s, form.scale(x).load(F32), t.value)) for s, x, t in zip(sums, inputs, totals, strict=True)]
+        totals = [place.load(F32, ISA.rows) + dot for place, dot in zip(places, dots, strict=True)]
     else:
-        results = [ISA.pin(ISA.fma(s, scale * form.scale(x).load(F32), t.value)) for s, x, t in zip(sums, inputs, totals, strict=True)]
+        scale = weights.scale()
+        totals = [
+            ISA.pin(ISA.fma(dot.to(F32), scale * form.scale(x).load(F32), place.load(F32, ISA.rows)))
+            for dot, x, place in zip(dots, inputs, places, strict=True)
+        ]
     for group in range(format.groups if format.offset else 0):
-        offset = weights.offset(group)
-        results = [ISA.fma(offset, form.word(x, group).load(F32), r) for x, r in zip(inputs, results, strict=True)]
-        if len(inputs) > 1:
-            results = [ISA.pin(r) for r in results]
-    for total, result in zip(totals, results, strict=True):
-        total.value = result
+        offset, sums = weights.offset(group), (form.word(x, group).load(F32) for x in inputs)
+        totals = [ISA.pin(ISA.fma(offset, each, total)) for each, total in zip(sums, totals, strict=True)]
+    for place, total in zip(places, totals, strict=True):
+        place.store(total)
 
 
-def _runs(weights: Packed | Unpacked, group: Any, inputs: list[Address]) -> Iterable[list[Value]]:
+def _plain_dots(weights: Packed | Unpacked, inputs: list[Address]) -> list[Value]:
+    runs = [[_widen(partial) for partial in run] for group in weights.groups() for run in _runs(weights, group, inputs)]
+    return [sum(parts[1:], parts[0]) for parts in zip(*runs, strict=True)]
+
+
+def _scaled_dots(weights: Packed | Unpacked, inputs: list[Address]) -> list[Value]:
+    dots = [Variable(x.constant(I32, 0, ISA.rows)) for x in inputs]
+    for group in weights.groups():
+        for run in _runs(weights, group, inputs):
+            scale = weights.group_scale(group)
+            for dot, partial in zip(dots, run, strict=True):
+                dot.value = ISA.pin(dot.value + _widen(partial, scale))
+    return [dot.value for dot in dots]
+
+
+def _runs(weights: Packed | Unpacked, group: Index, inputs: list[Address]) -> Iterable[list[Value]]:
     """Each token's dot product with the group; in several runs, if shorts could not hold the whole of it.
 
     With a zero, a short may wrap around on the way, but it ends at its true value, which does fit.

@@ -1,4 +1,4 @@
-"""The forward pass against plain NumPy, and its promise of identical bits. test_instruction_sets.py reruns this file."""
+"""The forward pass against NumPy, and its promise of identical bits. test_instruction_sets.py reruns this file."""
 
 from contextlib import closing
 

@@ -14,7 +14,9 @@ V2 = {"proc/self/cgroup": "0::/pod/job\n"}
 
 def machine(root, files):
     """16 cores with two threads each."""
-    cores = {f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 16},{n % 16 + 16}" for n in range(32)}
+    cores = {
+        f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 16},{n % 16 + 16}" for n in range(32)
+    }
     for name, text in (cores | files).items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)

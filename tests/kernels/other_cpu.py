@@ -28,5 +28,7 @@ class Host(type(target.ISA)):
         return total
 
 
-facts = {name: getattr(real, name) for name in ("rows", "tokens", "queries", "byte_bits", "unsigned_weights", "partial")}
+facts = {
+    name: getattr(real, name) for name in ("rows", "tokens", "queries", "byte_bits", "unsigned_weights", "partial")
+}
 target.ISA = type(f"Pretended{real.__name__}", (Host,), facts)()

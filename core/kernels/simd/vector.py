@@ -58,6 +58,10 @@ class Value:
     def __truediv__(self, other: Operand) -> "Value":
         return self._binary("div", other)
 
+    def __divmod__(self, divisor: int) -> tuple["Value", "Value"]:
+        """Not for negative numbers."""
+        return self._binary("udiv", divisor), self._binary("urem", divisor)
+
     def __and__(self, other: Operand) -> "Value":
         return self._binary("and_", other)
 
@@ -70,9 +74,9 @@ class Value:
     def __lshift__(self, count: int) -> "Value":
         return self._binary("shl", count)
 
-    def __rshift__(self, count: int) -> "Value":
+    def __rshift__(self, count: Index) -> "Value":
         """Shifts zeros in."""
-        return self._binary("lshr", count)
+        return self._binary("lshr", count if isinstance(count, int) else count.to(self.element))
 
     def shift_signed(self, count: int) -> "Value":
         return self._binary("ashr", count)
@@ -168,6 +172,13 @@ class Address:
     def integer(self, number: int) -> Value:
         return self.constant(I64, number)
 
+    def stack(self, size: int) -> "Address":
+        """Room for the duration of this intrinsic."""
+        with self.builder.goto_block(self.builder.function.entry_basic_block):
+            room = self.builder.alloca(ir.ArrayType(I8, size))
+            room.align = 64
+        return Address(self.builder, room)
+
     def prefetch(self, size: int = 1) -> None:
         """Ask for these bytes early. It is safe for any address."""
         read, keep, data = (self.constant(I32, number) for number in (0, 3, 1))
@@ -183,13 +194,6 @@ class Variable:
         with self._builder.goto_block(self._builder.function.entry_basic_block):
             self._slot = self._builder.alloca(first.ir.type)
         self.value = first
-
-    @classmethod
-    def at(cls, place: Address, element: Type, lanes: int) -> "Variable":
-        """One that lives at this place, which is aligned for it, rather than in registers."""
-        variable = cls.__new__(cls)
-        variable._builder, variable._slot = place.builder, place.typed(shaped(element, lanes))
-        return variable
 
     @property
     def value(self) -> Value:

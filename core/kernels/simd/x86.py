@@ -8,7 +8,7 @@ from llmchat.core.kernels.simd.vector import I8, I16, I32, VOID, Value
 
 class Avx2(Modern):
     needs = frozenset({"avx2", "fma", "f16c"})
-    lanes, rows, tokens, queries = 8, 16, int(__import__("os").environ.get("X_TILE", 4)), 3
+    lanes, rows, tokens, queries = 8, 16, 4, 3
     register, unsigned_weights = "v", True
     byte_bits, partial = 7, I16  # vpmaddubsw leaves pairs of products in shorts, which eight bits would overflow
     shuffle = "llvm.x86.avx2.pshuf.b"
