@@ -99,7 +99,7 @@ def load_settings() -> Settings:
 
 
 def _check(table: dict[str, Any]) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in table.items():
         name = key.replace("-", "_")
         if isinstance(value, dict):

@@ -50,8 +50,8 @@ def _archive(text: str) -> Archive:
     if not ours:
         return Archive(Conversation(0, title, time.time(), time.time()), setup_to_json(Setup(system=system)), nodes)
     head = Conversation(0, title, _time(document, "created"), _time(document, "updated"))
-    model, options = _get(document, "model", {}), _get(document, "options", {})
-    given = Setup(_options(ModelOptions.parse, model), system, _options(ReplyOptions.parse, options))
+    model = _options(ModelOptions.parse, _get(document, "model", {}))
+    given = Setup(model, system, _options(ReplyOptions.parse, _get(document, "options", {})))
     return Archive(head, setup_to_json(_harmless(given)), nodes, imported=setup_to_json(given))
 
 

@@ -94,7 +94,8 @@ def _fold(text: str) -> str:
 
 
 def _pattern(term: str) -> str:
-    first, *rest = re.findall(r"[^\W_]+", _fold(term)) or [term]
+    words: list[str] = re.findall(r"[^\W_]+", _fold(term))
+    first, *rest = words or [term]
     # The look-behind comes after the word, because a pattern that starts with plain text is searched far faster.
     starts_word = f"(?<![a-z0-9].{{{len(first)}}})" if first.isascii() else ""
     return re.escape(first) + starts_word + "".join(rf"[\W_]*{re.escape(word)}" for word in rest)

@@ -280,7 +280,7 @@ class Store:
 
 
 def _record(reply: Reply | None) -> str | None:
-    return reply and json.dumps(vars(reply), separators=(",", ":"))
+    return json.dumps(vars(reply), separators=(",", ":")) if reply else None
 
 
 def _portable(setup: Setup) -> dict[str, Any]:

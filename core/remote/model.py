@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llmchat.core import context
 from llmchat.core.backend import Fit
@@ -22,6 +22,9 @@ from llmchat.core.remote.client import Cancelled, Client, ServerError
 from llmchat.core.remote.dialects import BY_OWNER, LLAMA_SERVER, OLLAMA, PLAIN, Chat
 from llmchat.core.remote.stream import ReplyStream
 from llmchat.core.text import one_line, read_text
+
+if TYPE_CHECKING:
+    from llmchat.core.grammar.matcher import Matcher
 
 TEMPLATE_TOKENS, TURN_TOKENS = 200, 16  # more than a chat template adds to a prompt, and to each message
 
@@ -62,14 +65,26 @@ class RemoteModel:
         # A guess is no ground for refusing a message, so the server has the last word.
         return replace(fit(lambda kept: min(_roughly(kept), size - min(context.LEAST_ROOM, size // 4))), tokens=None)
 
+    def check(self, options: ReplyOptions) -> None:
+        self._fields(options)
+
     def reply(
         self, messages: Sequence[Message], options: ReplyOptions, *, cancel: threading.Event | None = None
     ) -> Generator[Event, None, None]:
-        self._dialect.check(options)
         if messages and messages[-1].role == "assistant":  # some servers would go on with it, and others start anew
             raise UsageError("Continuing a reply needs the built-in engine. End the messages with the user's.")
         if options.seed is None:  # chosen here, so that the reply can be had again
             options = replace(options, seed=secrets.randbelow(2**31))
+        fields, matcher = self._fields(options)
+        request = self._chat(messages) | fields | {"stream": True, "stream_options": {"include_usage": True}}
+        return self._events(messages, request, ReplyStream(options, matcher), cancel or threading.Event())
+
+    def close(self) -> None:
+        """Each request has its own connection, so nothing is held."""
+
+    def _fields(self, options: ReplyOptions) -> tuple[dict[str, Any], "Matcher | None"]:
+        """The options as the server takes them, and what checks the reply against their grammar."""
+        self._dialect.check(options)
         grammar, matcher = None, None
         if options.grammar:
             from llmchat.core.grammar.matcher import Masks
@@ -78,12 +93,7 @@ class RemoteModel:
             masks = Masks(Vocabulary([bytes([byte]) for byte in range(256)], {}))
             matcher = masks.matcher(from_gbnf(grammar, one_line(options.grammar)), ends=())
         schema = read_schema(options.json_schema) if options.json_schema else None
-        request = self._chat(messages) | self._dialect.request(options, grammar, schema)
-        request |= {"stream": True, "stream_options": {"include_usage": True}}
-        return self._events(messages, request, ReplyStream(options, matcher), cancel or threading.Event())
-
-    def close(self) -> None:
-        """Each request has its own connection, so nothing is held."""
+        return self._dialect.request(options, grammar, schema), matcher
 
     def _events(
         self, messages: Sequence[Message], request: Chat, stream: ReplyStream, cancel: threading.Event

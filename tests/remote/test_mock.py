@@ -6,6 +6,7 @@ import ssl
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 
@@ -126,9 +127,9 @@ def test_vllm_gets_its_own_names(server, tmp_path):
 def test_what_a_server_would_ignore_is_refused(server, models, option):
     server.models = models
     model = connect(server)
-    for call in (model.fit, model.reply):
+    for call in (partial(model.fit, HI), partial(model.reply, HI), model.check):
         with pytest.raises(UsageError, match=f"cannot honour --{option.replace('_', '-')}"):
-            call(HI, ReplyOptions(**{option: 1}))
+            call(ReplyOptions(**{option: 1}))
     assert CHAT not in [path for path, *_ in server.requests]
 
 
