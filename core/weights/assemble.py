@@ -15,7 +15,9 @@ from llmchat.core.weights.spec import Floats, Layer, Matrix, Network, Rope
 from llmchat.core.weights.tensors import slice_rows
 
 MAX_LAYERS = 1024
-MAX_HEAD_SIZE = 1024
+MAX_HEADS = 1024
+MAX_HEAD_SIZE = 512
+MAX_WIDTH = 2**18
 
 ACTIVATIONS: dict[str, Literal["silu", "gelu"]] = {"silu": "silu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
 LACKING = {  # a key that must be unset -> what it asks for
@@ -52,9 +54,9 @@ class _Assembler:
         for key, what in LACKING.items():
             if config.get(key):
                 raise unsupported(self.path, what)
-        self.width = config.count("hidden_size")
-        self.hidden = config.count("intermediate_size")
-        self.heads = config.count("num_attention_heads")
+        self.width = config.count("hidden_size", high=MAX_WIDTH)
+        self.hidden = config.count("intermediate_size", high=MAX_WIDTH)
+        self.heads = config.count("num_attention_heads", high=MAX_HEADS)
         self.kv_heads = config.count("num_key_value_heads", self.heads)
         self.head_size = config.count("head_dim", self.width // self.heads, high=MAX_HEAD_SIZE)
         if self.heads % self.kv_heads:
@@ -167,7 +169,7 @@ class _Assembler:
 
     def vector(self, name: str, size: int) -> Floats:
         with np.errstate(all="ignore"):
-            values = self.matrix(name, 1, size).floats(0, 1)[0]
+            values: Floats = self.matrix(name, 1, size).floats(0, 1)[0]
         if not np.isfinite(values).all():
             raise damaged(self.path, f"the tensor {self.spelled(name)} holds values that are not numbers")
         return values

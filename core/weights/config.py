@@ -35,8 +35,10 @@ class Config:
         return value
 
     def count(self, key: str, fallback: int | None = None, *, low: int = 1, high: int = 2**31 - 1) -> int:
-        wanted = f"a whole number from {low} to {high:,}"
-        return int(self.checked(key, fallback, wanted, lambda value: type(value) is int and low <= value <= high))
+        def fits(value: Any) -> bool:
+            return type(value) in (int, float) and low <= value <= high and value % 1 == 0
+
+        return int(self.checked(key, fallback, f"a whole number from {low} to {high:,}", fits))
 
     def number(self, key: str, fallback: float | None = None) -> float:
         return float(self.checked(key, fallback, "a positive number", is_positive))

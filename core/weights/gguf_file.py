@@ -8,7 +8,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -96,14 +96,14 @@ class _Parser:
         self.limit(tensors, MAX_TENSORS, "tensors")
         self.limit(keys, MAX_KEYS, "metadata keys")
         values = {self.string(): self.value() for _ in range(keys)}
-        table = [(self.string(), self.shape(), *self.numbers("IQ")) for _ in range(tensors)]
+        table = [Entry(self.string(), self.shape(), *self.numbers("IQ")) for _ in range(tensors)]
         if len(values) < keys:
             raise damaged(self.path, "a metadata key appears twice")
         alignment = values.get("general.alignment", 32)
         if type(alignment) is not int or alignment < 1:
             raise damaged(self.path, "general.alignment is not a positive whole number")
         start = self.position + -self.position % alignment
-        return Header(Metadata(values), tuple(Entry(*row[:3], start + row[3]) for row in table))
+        return Header(Metadata(values), tuple(replace(entry, offset=start + entry.offset) for entry in table))
 
     def limit(self, count: int, most: int, what: str) -> None:
         if count > most:

@@ -11,11 +11,13 @@ from collections import Counter
 from tests.tiny_models import TINY, write_folder
 
 CHILD = """
+import sys
 from llmchat.core.catalog.resolve import locate
 from llmchat.core.weights.load import load_network
 
 def report(event):
     print(getattr(event, "stage", "download"), flush=True)
+    sys.stdin.read(1)  # so that it cannot run far ahead of its killer
 
 load_network(locate("maker/victim", report), report=report)
 """
@@ -29,7 +31,8 @@ def kill_repeatedly(hub, scratch, kills, seed):
     environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "LLMCHAT_CACHE": str(home), "no_proxy": "127.0.0.1"}
 
     def start():
-        return subprocess.Popen([sys.executable, "-c", CHILD], env=environment, stdout=subprocess.PIPE, text=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen([sys.executable, "-c", CHILD], env=environment, text=True, **pipes)
 
     def finish():
         with start() as child:
@@ -42,9 +45,11 @@ def kill_repeatedly(hub, scratch, kills, seed):
         return data
 
     expected, stages = finish(), Counter()
-    while stages.total() < kills:
+    while stages.total() < kills or len(stages) < 2:
         with start() as child:
-            lines = [line for _ in range(chance.randint(1, 30)) if (line := child.stdout.readline())]
+            steps = chance.randint(1, 30)
+            os.write(child.stdin.fileno(), b"." * steps)
+            lines = [line for _ in range(steps) if (line := child.stdout.readline())]
             time.sleep(chance.random() / 500)
             child.kill()
         assert child.returncode <= 0 or os.name == "nt"

@@ -10,6 +10,7 @@ import psutil
 import pytest
 from huggingface_hub import hf_hub_download
 
+from llmchat.core.catalog import stores
 from llmchat.core.catalog.listing import OVERHEAD, found_models, suggested_models
 from llmchat.core.catalog.names import DEFAULT_MODEL, Repository, parse_repository, pick_gguf, suggestions
 from llmchat.core.catalog.resolve import find_here, locate
@@ -84,12 +85,20 @@ def test_every_place_is_listed_and_opens_in_place(hub, home, tmp_path):
     hub.add("maker/tiny", write_folder(tmp_path / "source"))
     places = {
         "maker/tiny": ("Hugging Face", "BF16", locate("maker/tiny")),
-        "llama3.2:latest": ("ollama", "Q4_0", ollama(home / ".ollama/models", "registry.ollama.ai/library/llama3.2/latest", "template")),
+        "llama3.2:latest": (
+            "ollama",
+            "Q4_0",
+            ollama(home / ".ollama/models", "registry.ollama.ai/library/llama3.2/latest", "template"),
+        ),
         "hf.co/a/b:Q4_0": ("ollama", "Q4_0", ollama(home / "service", "hf.co/a/b/Q4_0")),
-        "big-Q8_0": ("LM Studio", "Q8_0", write_gguf(home / ".lmstudio/models/a/b/big-Q8_0.gguf", kind=Type.Q8_0, split=8)),
+        "big-Q8_0": (
+            "LM Studio",
+            "Q8_0",
+            write_gguf(home / ".lmstudio/models/a/b/big-Q8_0.gguf", kind=Type.Q8_0, split=8),
+        ),
         "mine": ("settings", "F16", write_gguf(settings_folder(home) / "deep" / "mine.gguf")),
         "tuned": ("settings", "F32", write_folder(settings_folder(home) / "tuned", dtype="F32", shards=2)),
-    }  # fmt: skip
+    }
     before, hub.requests[:] = files_below(home), []
     assert {o.name: (o.source, o.type, find_here(o.model)) for o in found_models()} == places
     out = run("models", "list")[1]
@@ -206,3 +215,10 @@ def test_remove_never_touches_a_model_that_the_user_brought(home):
         assert files_below(home) != before
         assert run("models", "remove", name)[0] == 0
         assert files_below(home) == before
+
+
+def test_the_search_of_a_folder_is_bounded(home, monkeypatch):
+    monkeypatch.setattr(stores, "MAX_FOLDERS", 3)
+    for name in "abc":
+        write_gguf(settings_folder(home) / name / f"{name}.gguf")
+    assert [offer.name for offer in found_models()] == ["a", "b"]

@@ -120,13 +120,16 @@ def test_no_lm_head_is_an_error_unless_tied(tmp_path):
         ("RoPE scaling of the kind 'ntk'", {"llama.rope.scaling.type": "ntk"}, {}),
         ("llama.block_count is missing", {"llama.block_count": None}, {}),
         ("block_count is 1025, but must be a whole number from 1 to 1,024", {"llama.block_count": 1025}, {}),
-        ("key_length is 1032, but must be a whole number from 1 to 1,024", {"llama.attention.key_length": 1032}, {}),
+        ("key_length is 520, but must be a whole number from 1 to 512", {"llama.attention.key_length": 520}, {}),
         ("cannot share 3 key/value heads", {"llama.attention.head_count_kv": 3}, {}),
         ("rope.dimension_count is 64", {"llama.rope.dimension_count": 64}, {}),
         ("rope.freq_base is nan", {"llama.rope.freq_base": float("nan")}, {}),
         ("'blk.2.attn_q.weight' is missing", {"llama.block_count": 3}, {}),
         ("needs the tensor 'blk.1.", {"llama.block_count": 1}, {}),
-        ("is 192 x 128, not 2147483647 x 128", {"llama.feed_forward_length": 2**31 - 1}, {}),
+        ("is 192 x 128, not 262144 x 128", {"llama.feed_forward_length": 2**18}, {}),
+        ("from 1 to 262,144", {"llama.feed_forward_length": 2**18 + 1}, {}),
+        ("embedding_length is 262145", {"llama.embedding_length": 2**18 + 1}, {}),
+        ("head_count is 1025", {"llama.attention.head_count": 1025}, {}),
         ("'blk.1.ffn_down.weight' is missing", {}, {"blk.1.ffn_down.weight": None}),
         ("needs the tensor 'blk.0.ffn_up.bias'", {}, {"blk.0.ffn_up.bias": np.ones(192, np.float32)}),
         ("rope_freqs.weight is [0.0", {}, {"rope_freqs.weight": np.zeros(16, np.float32)}),
@@ -139,8 +142,14 @@ def test_a_gguf_that_we_cannot_run(words, metadata, tensors, tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "kind", "offset"),
-    [("type 99", 99, None), ("type Q8_1", 9, None), ("cannot have the shape", 12, None), ("overlaps", 1, 0), ("ends too early", 1, 2**64 - 32)],
-)  # fmt: skip
+    [
+        ("type 99", 99, None),
+        ("type Q8_1", 9, None),
+        ("cannot have the shape", 12, None),
+        ("overlaps", 1, 0),
+        ("ends too early", 1, 2**64 - 32),
+    ],
+)
 def test_a_tensor_with_a_wrong_type_or_place(words, kind, offset, tmp_path):
     path = write_gguf(tmp_path / "m.gguf")
     data = bytearray(path.read_bytes())
@@ -228,3 +237,11 @@ def test_any_changed_byte_of_a_header_runs_or_is_refused(tmp_path):
         ran.append(probe(tmp_path / f"{at}"))
         (tmp_path / f"{at}").unlink()
     assert 0 < sum(ran) < len(ran)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"head_dim": 12}, "not a multiple of 8"), ({"intermediate_size": 40}, "not a multiple of 32")],
+)
+def test_sizes_that_the_kernels_cannot_take(change, words, tmp_path):
+    assert words in refusal(write_folder(tmp_path, TINY | change | {"num_attention_heads": 8}))

@@ -179,7 +179,8 @@ def test_a_loaded_model_outlives_its_file_and_notices_a_cut(tmp_path, monkeypatc
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows(encoding, tmp_path):
     expected = logits(write_folder(tmp_path))
-    (tmp_path / "config.json").write_text(json.dumps(TINY, indent=2), encoding=encoding, newline="\r\n")
+    config = TINY | {"max_position_embeddings": 2048.0}
+    (tmp_path / "config.json").write_text(json.dumps(config, indent=2), encoding=encoding, newline="\r\n")
     assert np.array_equal(logits(tmp_path / "config.json"), expected)
 
 
