@@ -20,6 +20,10 @@ _KEYS: dict[str, type] = {
     "strip_after_joining": bool,
 }
 _KIND_NAMES = {str: "text in quotes", list: 'a list of texts, such as ["a", "b"]', bool: "true or false"}
+_WORD_PROCESSOR = {
+    r"[=\[,] *[“‘]": 'Use straight quotes ("), not curly ones',
+    "=\xa0|\xa0=": "Use a plain space beside =, not a no-break space",
+}
 
 
 def built_in() -> dict[str, Path]:
@@ -33,9 +37,9 @@ def read_format(path: Path) -> Layout:
     try:
         values = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        hint = ' Use straight quotes ("), not curly ones.' if re.search(r"[=\[,] *[“‘]", text) else " Correct it."
+        hint = next((fix for sign, fix in _WORD_PROCESSOR.items() if re.search(sign, text)), "Correct it")
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else one_line(str(error), 200)
-        raise LlmchatError(f"{path} is not valid TOML: {cause}.{hint}") from None
+        raise LlmchatError(f"{path} is not valid TOML: {cause}. {hint}.") from None
 
     keys = [re.match(r"""\s*\[*["']?([\w-]*)["']?\s*[=.\]]""", line) for line in text.split("\n")]
     lines = {found[1]: number for number, found in reversed(list(enumerate(keys, 1))) if found}
@@ -51,11 +55,15 @@ def read_format(path: Path) -> Layout:
     return Layout(name=path.stem, places=places, **values)
 
 
+def _is_a(kind: type, value: object) -> bool:
+    return type(value) is kind and (not isinstance(value, list) or all(type(item) is str for item in value))
+
+
 def _mistake(key: str, value: Any) -> str | None:
     if key not in _KEYS:
         nearest = difflib.get_close_matches(key[:80], _KEYS, n=1, cutoff=0)[0]
         return f"there is no key `{one_line(key, 80)}`; the nearest is `{nearest}`"
-    if type(value) is not _KEYS[key] or (isinstance(value, list) and not all(type(item) is str for item in value)):
+    if not _is_a(_KEYS[key], value):
         return f"`{key}` takes {_KIND_NAMES[_KEYS[key]]}"
     if key in get_args(Role) and value.count(CONTENT) != 1:
         return f"`{key}` must hold {CONTENT} once, where the message goes"

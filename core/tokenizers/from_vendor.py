@@ -13,6 +13,7 @@ from llmchat.core.tokenizers.vocabulary import (
     BYTE_NAMES,
     CONTROL,
     LLAMA3_NORMAL_TOKENS,
+    MAX_GAPS,
     MAX_TOKENS,
     NORMAL,
     SPACE,
@@ -91,7 +92,7 @@ def read_tekken(document: dict[str, Any]) -> Vocabulary:
     special = expect(config.get("default_num_special_tokens"), int, "count of special tokens")
     entries = expect_list(document.get("vocab"), dict, "vocab")
     _limit(size)
-    if not 3 <= special <= size <= special + len(entries):
+    if not 3 <= special <= MAX_GAPS or not special <= size <= special + len(entries):
         raise DamagedError("its sizes do not fit its tokens")
     listed = expect_list(document.get("special_tokens") or [], dict, "special_tokens")
     names = [expect(entry.get("token_str"), str, "special token") for entry in listed]

@@ -8,6 +8,7 @@ T = TypeVar("T")
 
 MAX_TOKENS = 2**20
 MAX_TOKEN_LENGTH = 1024  # in characters
+MAX_GAPS = 2**14  # ids without a token; one high id in a small file must not cost seconds
 LLAMA3_NORMAL_TOKENS = 128_000
 
 # Token types, numbered as in GGUF and SentencePiece.
@@ -68,6 +69,8 @@ class Vocabulary:
         size = len(self.tokens)
         if not 0 < size <= MAX_TOKENS:
             raise DamagedError(f"it has {size:,} tokens, not 1 to {MAX_TOKENS:,}")
+        if self.tokens.count("") > MAX_GAPS:
+            raise DamagedError(f"more than {MAX_GAPS:,} of its ids have no token")
         if max(map(len, self.tokens)) > MAX_TOKEN_LENGTH:
             raise DamagedError(f"a token is longer than the limit of {MAX_TOKEN_LENGTH:,} characters")
         if len(self.kinds) != size or not set(self.kinds) <= set(range(NORMAL, BYTE + 1)):

@@ -105,10 +105,12 @@ def ask(request, command):
     async def by_app(path, *texts, system=None, **options):
         model = ModelOptions.parse({"model": path, **options})
         async with running(model=model, system=system, options={"max_tokens": 40}, size=(200, 150)) as user:
-            await user.say(*texts)
+            for text in texts:
+                if not user.session.failed:
+                    await user.say(text)
+            if user.session.failed:
+                raise LlmchatError(user.session.notice)
             await user.rests()
-            if not user.session.chat.branch or len(user.saved) < 2 * len(texts):
-                raise LlmchatError(" ".join(user.screen.split()))
             assert user.saved[-1] in user.screen
             return user.saved[-1], user.screen
 

@@ -230,6 +230,17 @@ def test_limits(tmp_path):
     assert "64 MiB" in refusal(path)
 
 
+def test_a_small_file_cannot_declare_a_million_tokens(tmp_path, files):
+    def ending_at(token):
+        return write_json(tmp_path / "t", tokenizer_json(["a"], [], added_tokens=[added(token, "<x>")]))
+
+    assert load_tokenizer(ending_at(2**14 + 1)).size == 2**14 + 2
+    assert "16,384 of its ids have no token" in refusal(ending_at(2**20 - 1))
+    tekken = json.loads(files["tekken"])
+    tekken["config"] |= {"default_vocab_size": 2**20, "default_num_special_tokens": 2**20}
+    assert "sizes do not fit" in refusal(write_json(tmp_path / "t", tekken))
+
+
 def test_a_slice_of_the_fuzzing(tmp_path, files):
     dice = random.Random(0)
     for data in files.values():
@@ -239,4 +250,4 @@ def test_a_slice_of_the_fuzzing(tmp_path, files):
             else:
                 at = dice.randrange(len(data))
                 changed = data[:at] + dice.randbytes(1) + data[at + dice.randrange(3) :]
-            samples.probe(changed.replace(b"1048575", b"99"), tmp_path)  # a million tokens take seconds
+            samples.probe(changed, tmp_path)
