@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from llmchat.tui.actions import chats, messages, setup, writing
 from llmchat.tui.screens.dialogs import Choose
 from llmchat.tui.screens.help import Help
-from llmchat.tui.widgets.picker import Choice
+from llmchat.tui.widgets.choices import Choice
 
 if TYPE_CHECKING:
     from llmchat.tui.screens.main import Main

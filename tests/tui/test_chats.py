@@ -58,6 +58,16 @@ async def test_the_list_goes_on_past_its_first_page():
         await user.sees("chat 000")
 
 
+async def test_a_click_opens_a_conversation():
+    stored("older", "A.")
+    stored("newer", "B.")
+    async with running() as user:
+        await user.press("ctrl+o")
+        await user.sees("older")
+        await user.pilot.click(user.main.sidebar.list, (4, 1))
+        await user.sees("A.")
+
+
 async def test_exports_never_replace_a_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     async with running(resume=stored("Hi <script>", "Yes.")) as user:

@@ -31,7 +31,6 @@ SCREENS = {  # the keys that lead to it from the one before, and a text that it 
     "system": (["escape", *"/sy", "enter"], "None yet"),
     "models": (["escape", "ctrl+l"], "4.9 GB"),
 }
-MARKED = {"sidebar": "How do I", "palette": "Stop the reply", "models": "llama3:8b", "tokens": "<"}
 
 
 def luminance(colour):
@@ -66,9 +65,9 @@ async def test_the_main_screens(theme, monkeypatch):
             await user.rests()
             await user.sees(text)
             check_colours(user, theme)
-            if theme == "plain" and name in MARKED:
-                assert any(MARKED[name] in part.text and part.style.reverse for row in user.strips for part in row)
-            if theme != "plain":
+            if theme == "plain":
+                assert name not in ("selected", "tokens", "completions", "sidebar", "palette") or "▌" in user.screen
+            else:
                 path = Path(__file__).parent / "snapshots" / f"{name}.txt"
                 if os.environ.get("LLMCHAT_SNAPSHOTS") == "update":
                     path.write_text(user.screen + "\n", encoding="utf-8")

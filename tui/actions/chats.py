@@ -9,7 +9,7 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.history.store import Store
 from llmchat.tui.actions.writing import typed_path
 from llmchat.tui.screens.dialogs import Ask, Choose
-from llmchat.tui.widgets.picker import Choice
+from llmchat.tui.widgets.choices import Choice
 
 if TYPE_CHECKING:
     from llmchat.tui.screens.main import Main

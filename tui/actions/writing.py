@@ -17,7 +17,7 @@ from llmchat.core.errors import LlmchatError
 from llmchat.tui.actions import setup
 from llmchat.tui.chat import read_attachment
 from llmchat.tui.screens.dialogs import Choose
-from llmchat.tui.widgets.picker import Choice
+from llmchat.tui.widgets.choices import Choice
 
 if TYPE_CHECKING:
     from llmchat.tui.screens.main import Main

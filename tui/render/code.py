@@ -5,6 +5,7 @@ from functools import lru_cache
 from pygments import token as kinds
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
+from pygments.token import is_token_subtype
 from pygments.util import ClassNotFound
 from rich.segment import Segment
 from rich.style import Style
@@ -15,6 +16,7 @@ from llmchat.tui.render.wrap import Line, filled, spread, wrap, wrap_text
 _LOOK_BACK = 12  # lines that are lexed again to colour a new one, unless a string or comment began earlier
 _MOST_HIGHLIGHTED = 100_000  # characters; lexers are slow, and some are quadratic in a line's length
 _LONGEST_LINE = 2_000
+_OVER_LINES = (kinds.String, kinds.Comment.Multiline)
 
 
 @lru_cache(maxsize=32)
@@ -44,7 +46,7 @@ def _style(kind: kinds._TokenType, palette: Palette) -> Style | None:
         (kinds.Generic.Deleted, palette.error),
         (kinds.Generic.Heading, palette.heading),
     )
-    return next((style for family, style in looks if kind in family), None)
+    return next((style for family, style in looks if is_token_subtype(kind, family)), None)
 
 
 class CodeBlock:
@@ -86,7 +88,7 @@ class CodeBlock:
                 rows[-1].append(Segment(part.removesuffix("\n"), _style(kind, self._palette)))
                 if part.endswith("\n"):
                     rows.append([])
-                    if kind not in kinds.String and kind not in kinds.Comment.Multiline:
+                    if not any(is_token_subtype(kind, family) for family in _OVER_LINES):
                         restarts.append(start)
         return rows[:-1], restarts
 

@@ -13,7 +13,8 @@ from textual.widgets import Input, Static
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import one_line
 from llmchat.tui.render.status import reworded
-from llmchat.tui.widgets.picker import Choice, Field, Picker
+from llmchat.tui.widgets.choices import Choice
+from llmchat.tui.widgets.picker import Field, Picker
 
 T = TypeVar("T")
 

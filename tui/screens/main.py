@@ -40,10 +40,11 @@ class Main(Screen[None]):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self.session = session
+        self.session: Session = session
         session.changed, session.grew = self.redraw, self._draw_transcript
-        self.transcript = Transcript(self._welcome, self._draw_bars, self._clicked, partial(self.copy, what="the text"))
-        self.composer = Composer()
+        copy = partial(self.copy, what="the text")
+        self.transcript: Transcript = Transcript(self._welcome, self._draw_bars, self._clicked, copy)
+        self.composer: Composer = Composer()
         self.sidebar = Sidebar(session.store, lambda *hit: self.attempt(partial(chats.go_to, self, *hit)))
         self.recalled: list[str] = []
         self.recalling = 0

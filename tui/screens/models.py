@@ -7,7 +7,7 @@ from textual import work
 from llmchat.core.errors import LlmchatError
 from llmchat.tui.render.status import size_label
 from llmchat.tui.screens.dialogs import Choose
-from llmchat.tui.widgets.picker import Choice
+from llmchat.tui.widgets.choices import Choice
 
 if TYPE_CHECKING:
     from llmchat.core.catalog.listing import Offer

@@ -4,7 +4,7 @@ import difflib
 import json
 import os
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual import events
 from textual.app import ComposeResult
@@ -33,7 +33,7 @@ def _shown(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _parsed(name: str, text: str) -> object:
+def _parsed(name: str, text: str) -> Any:
     option = FIELDS[name]
     if not text:
         return None

@@ -8,8 +8,9 @@ from textual.binding import Binding, BindingType
 
 from llmchat.core.history.store import Store
 from llmchat.tui.screens.dialogs import Ask, Dialog
+from llmchat.tui.widgets.choices import Choice
 from llmchat.tui.widgets.composer import Editor
-from llmchat.tui.widgets.picker import Choice, Picker
+from llmchat.tui.widgets.picker import Picker
 
 
 class SystemPrompt(Dialog[None]):
@@ -58,7 +59,7 @@ class SystemPrompt(Dialog[None]):
             self.app.push_screen(Ask("Name this prompt", "", lambda name: self._save(name, self._editor.text.strip())))
 
     def action_forget(self) -> None:
-        if name := self._named.value:
+        if name := self._named.list.value:
             self._load(name)  # so that Ctrl+S can bring it back
             if self.attempt(lambda: self._save(name, "")):
                 self.note(f"Forgot “{name}”. Its text is in the editor.")

@@ -1,18 +1,15 @@
 """A list that is narrowed by typing: the sidebar, the palette and the model picker are each one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from textual import events, on
 from textual.app import ComposeResult
 from textual.containers import Vertical
-from textual.content import Content
-from textual.widgets import Input, OptionList
-from textual.widgets.option_list import Option
+from textual.widgets import Input
 
 from llmchat.core.text import one_line, printable
-from llmchat.tui.render.wrap import shortened
+from llmchat.tui.widgets.choices import Choice, Choices
 
 
 class Field(Input):
@@ -26,53 +23,23 @@ class Field(Input):
         super().replace(printable(text), start, end)
 
 
-@dataclass(frozen=True)
-class Choice:
-    value: Any  # None for a heading, or for what cannot be chosen
-    label: str
-    note: str = ""  # at the right
-    detail: str = ""  # on a second line
-
-
 class Picker(Vertical):
     def __init__(self, find: Callable[[str], list[Choice]], choose: Callable[[Any], object], placeholder: str) -> None:
         super().__init__()
         self._find, self._choose = find, choose
-        self.choices: list[Choice] = []
-        self.field, self._list = Field(placeholder=placeholder), OptionList(compact=True)
-        self._list.can_focus = False
+        self.field, self.list = Field(placeholder=placeholder), Choices(self._chosen)
         self._query = ""
 
     def compose(self) -> ComposeResult:
         yield self.field
-        yield self._list
-
-    @property
-    def value(self) -> Any:
-        index = self._list.highlighted
-        return None if index is None else self.choices[index].value
+        yield self.list
 
     def reload(self, prefer: Any = None) -> None:
         """Stay on the same value or, if that is gone, at the same place."""
         same_query, self._query = self._query == self.field.value, self.field.value
-        place = (self._list.highlighted or 0) if same_query else 0
-        prefer = prefer or (self.value if same_query else None)
-        before, self.choices = self.choices, self._find(self._query.strip()) or [Choice(None, "Nothing found")]
-        if self.choices != before:
-            self._fill()
-        usable = [index for index, choice in enumerate(self.choices) if choice.value is not None]
-        self._list.highlighted = min(
-            usable, key=lambda index: (self.choices[index].value != prefer, abs(index - place)), default=None
-        )
-
-    def _fill(self) -> None:
-        width = max(self.size.width - 3, 10)
-        self._list.set_options(Option(_prompt(choice, width), disabled=choice.value is None) for choice in self.choices)
-
-    def on_resize(self) -> None:
-        index = self._list.highlighted
-        self._fill()
-        self._list.highlighted = index
+        choices = self._find(self._query.strip()) or [Choice(None, "Nothing found")]
+        place, marked = (self.list.index or 0, self.list.value) if same_query else (0, None)
+        self.list.fill(choices, place, prefer or marked)
 
     @on(Input.Changed)
     def _narrow(self, event: Input.Changed) -> None:
@@ -81,29 +48,16 @@ class Picker(Vertical):
             self.reload()
 
     @on(Input.Submitted)
-    @on(OptionList.OptionSelected)
-    def _chosen(self, event: Input.Submitted | OptionList.OptionSelected) -> None:
+    def _submitted(self, event: Input.Submitted) -> None:
         event.stop()
-        if self.value is not None:
-            self._choose(self.value)
+        self._chosen()
+
+    def _chosen(self) -> None:
+        if self.list.value is not None:
+            self._choose(self.list.value)
 
     def on_key(self, event: events.Key) -> None:
-        moves = {
-            "up": self._list.action_cursor_up,
-            "down": self._list.action_cursor_down,
-            "pageup": self._list.action_page_up,
-            "pagedown": self._list.action_page_down,
-        }
-        if event.key in moves:
+        page = self.list.size.height
+        if step := {"up": -1, "down": 1, "pageup": -page, "pagedown": page}.get(event.key):
             event.stop()
-            moves[event.key]()
-
-
-def _prompt(choice: Choice, width: int) -> Content:
-    note = Content.styled(shortened(printable(choice.note), width // 2), "$muted")
-    room = width - note.cell_length
-    label = Content(shortened(printable(choice.label), room - bool(note)))
-    prompt = label.pad_right(room - label.cell_length) + note
-    if choice.detail:
-        prompt += Content.styled("\n" + shortened(printable(choice.detail), width), "$muted")
-    return prompt
+            self.list.move(step)

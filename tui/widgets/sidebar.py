@@ -3,9 +3,12 @@
 import time
 from collections.abc import Callable
 
+from textual import events, on
+
 from llmchat.core.history.conversation import Conversation
 from llmchat.core.history.store import Store
-from llmchat.tui.widgets.picker import Choice, Picker
+from llmchat.tui.widgets.choices import Choice
+from llmchat.tui.widgets.picker import Picker
 
 PAGE = 100
 _AGES = ((365 * 86400, "y"), (30 * 86400, "mo"), (86400, "d"), (3600, "h"), (60, "m"))
@@ -26,14 +29,16 @@ class Sidebar(Picker):
 
     @property
     def marked(self) -> int | None:
-        return self.value[0] if self.value else None
+        return self.list.value[0] if self.list.value else None
 
     def show(self, conversation: int | None = None) -> None:
         if self.display:
             self.reload((conversation, None) if conversation else None)
 
-    def on_option_list_option_highlighted(self) -> None:
-        if len(self.choices) == self._limit and self.value == self.choices[-1].value:
+    @on(events.Key)
+    @on(events.MouseScrollDown)
+    def _fetch_more(self) -> None:
+        if (self.list.index or 0) > self._limit - PAGE // 2 and len(self.list.choices) == self._limit:
             self._limit += PAGE
             self.reload()
 

@@ -107,7 +107,8 @@ class Transcript(Lines, can_focus=True):
     def on_mouse_move(self, event: events.MouseMove) -> None:
         if self._drag:
             self._drag = (self._drag[0], (event.y, event.x))
-            self.show(marked(self._still, *sorted(self._drag), self.margin + GUTTER, self.palette.marked)[0])
+            start, end = sorted(self._drag)
+            self.show(marked(self._still, start, end, self.margin + GUTTER, self.palette.marked)[0])
 
     def on_mouse_up(self, event: events.MouseUp) -> None:
         if self._drag:

@@ -1,0 +1,98 @@
+"""A list with one marked choice. Only the rows in view are drawn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.geometry import Size
+
+from llmchat.core.text import printable
+from llmchat.tui.render.wrap import Line, filled, shortened, spread, width_of
+from llmchat.tui.widgets.lines import Lines
+
+
+@dataclass(frozen=True)
+class Choice:
+    value: Any  # None for a heading, or for what cannot be chosen
+    label: str
+    note: str = ""  # at the right
+    detail: str = ""  # on a second line
+
+
+class Choices(Lines):
+    def __init__(self, clicked: Callable[[], object]) -> None:
+        super().__init__()
+        self.choices: list[Choice] = []
+        self.index: int | None = None
+        self._clicked = clicked
+        self._rows: list[tuple[int, bool]] = []  # a choice, and whether this is its second line
+        self._top = 0
+
+    @property
+    def value(self) -> Any:
+        return None if self.index is None else self.choices[self.index].value
+
+    def fill(self, choices: list[Choice], place: int = 0, prefer: Any = None) -> None:
+        """Mark the choice with the value `prefer`, or else the nearest to `place`."""
+        rows = [
+            (index, second) for index, each in enumerate(choices) for second in (False, True)[: 1 + bool(each.detail)]
+        ]
+        if len(rows) != len(self._rows):
+            self.refresh(layout=True)
+        self.choices, self._rows = choices, rows
+        self.index = min(self._usable(), key=lambda i: (choices[i].value != prefer, abs(i - place)), default=None)
+        self.draw()
+
+    def move(self, step: int) -> None:
+        if self.index is not None:
+            usable = self._usable()
+            self.index = usable[max(0, min(usable.index(self.index) + step, len(usable) - 1))]
+            self.draw()
+
+    def _usable(self) -> list[int]:
+        return [index for index, choice in enumerate(self.choices) if choice.value is not None]
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return len(self._rows)
+
+    def on_resize(self) -> None:
+        self.draw()
+
+    def on_click(self, event: events.Click) -> None:
+        for index, _ in self._rows[self._top + event.y :][:1]:
+            if self.choices[index].value is not None:
+                self.index = index
+                self.draw()
+                self._clicked()
+
+    def on_mouse_scroll_up(self) -> None:
+        self.move(-1)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.move(1)
+
+    def draw(self) -> None:
+        width, height = self.size
+        if not height:
+            return
+        row = 0 if self.index is None else self._rows.index((self.index, False))
+        self._top = max(min(max(min(self._top, row - 1), row + 2 - height), len(self._rows) - height, row), 0)
+        lines = [self._line(*each, width) for each in self._rows[self._top : self._top + height]]
+        if lines and self._top + height < len(self._rows):
+            lines[-1] = spread(lines[-1], [Segment("↓", self.palette.muted)], width)
+        self.show(lines)
+
+    def _line(self, index: int, second: bool, width: int) -> Line:
+        choice, palette, marked, room = self.choices[index], self.palette, index == self.index, width - 4
+        if second:
+            text = [Segment(shortened(printable(choice.detail), room), palette.muted)]
+        else:
+            note = [Segment(shortened(printable(choice.note), room * 2 // 3), palette.muted)]
+            style = palette.muted + Style(italic=True) if choice.value is None else palette.heading if marked else None
+            label = shortened(printable(choice.label), room - width_of(note) - bool(choice.note))
+            text = spread([Segment(label, style)], note, room)
+        line = [Segment("▌ " if marked else "  ", palette.primary), *text]
+        return filled(line, width, palette.card) if marked else line
