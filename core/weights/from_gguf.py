@@ -118,7 +118,7 @@ def _complete_gemma(config: Config) -> Config:
     share = config.count("hidden_size") // config.count("num_attention_heads")
     config = config.updated({"query_pre_attn_scalar": share if layers == 62 else config.get("head_dim")})  # 27B
     scaling = config.table("rope_scaling")
-    if layers in (34, 48, 62) and "factor" not in scaling:  # ollama's 4B, 12B and 27B
+    if layers in (34, 48, 62) and scaling.get("factor") in (None, 1):  # ollama's 4B, 12B and 27B
         return config.updated({"rope_scaling": {**scaling, "rope_type": "linear", "factor": 8.0}})
     if layers == 26:  # ollama's 1B declares a cap that the model does not have
         return config.updated({"final_logit_softcapping": None})

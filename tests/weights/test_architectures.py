@@ -123,7 +123,12 @@ def test_the_text_model_of_a_gemma_with_an_image_encoder(prefix, tmp_path):
 
 @pytest.mark.parametrize(
     ("layers", "extra", "query_scale", "stretch"),
-    [(26, {"gemma3.final_logit_softcapping": 30.0}, 64**-0.5, 1), (34, {}, 64**-0.5, 8), (62, {}, 32**-0.5, 8)],
+    [
+        (26, {"gemma3.final_logit_softcapping": 30.0}, 64**-0.5, 1),
+        (34, {}, 64**-0.5, 8),
+        (48, {"gemma3.rope.scaling.factor": 1.0}, 64**-0.5, 8),
+        (62, {}, 32**-0.5, 8),
+    ],
 )
 def test_gemma_files_as_ollama_writes_them(layers, extra, query_scale, stretch, tmp_path):
     config = MODELS["gemma3"] | {"num_hidden_layers": layers, "rope_scaling": {}, "intermediate_size": 32}
