@@ -6,6 +6,7 @@ It needs the test extras, for Llama 3's vocabulary. Times are CPU time on one th
 import argparse
 import json
 import time
+from functools import partial
 from importlib import resources
 from pathlib import Path
 
@@ -43,6 +44,18 @@ PEOPLE = [
     ("Alan Turing", 1912, "A model of computation, and breaking ciphers in the war", ["logic", "computing"]),
 ]
 REPLY = json.dumps({"people": [dict(zip(PERSON["required"], p, strict=True)) for p in PEOPLE]}, ensure_ascii=False)
+
+
+class WholeMasks:
+    """In a sampler's place: the mask alone, over the whole vocabulary, which top-k lets a sampler do without."""
+
+    def __init__(self, masks, grammar):
+        self.constraint = masks.matcher(grammar, ())
+
+    def pick(self, row):
+        self.constraint.allowed()
+        self.constraint.accept(token := int(row.argmax()))
+        return token
 
 
 def milliseconds(start, rows):
@@ -85,6 +98,7 @@ def main():
     grammars = {"a JSON Schema": load_schema(json.dumps(SCHEMA)), "any JSON, by schema": load_schema("{}")}
     for name, grammar in (grammars | {Path(path).name: load_gbnf(path) for path in args.grammars}).items():
         times[f"added by {name}"] = timed({}, grammar) - times["default chain"]
+        times[f"{name}, a whole mask (without top-k)"] = milliseconds(partial(WholeMasks, masks, grammar), rows)
 
     print(f"{len(rows)} tokens of JSON, a vocabulary of {tokenizer.size:,}\n")
     print(f"| Step | ms a token | Of {args.token_ms:g} ms |\n|---|---|---|")

@@ -184,7 +184,7 @@ class Model:
         for token in options.biases():
             if token >= size:
                 raise UsageError(f"--logit-bias names token {token}, but this model's ids run from 0 to {size - 1}.")
-        constraint = grammar and self._masks.matcher(grammar, ends or self.tokenizer.end_ids)
+        constraint = self._masks.matcher(grammar, ends or self.tokenizer.end_ids) if grammar else None
         return Sampler(options, prompt, self.tokenizer.piece, size, constraint)
 
     @cached_property

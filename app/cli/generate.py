@@ -122,8 +122,8 @@ def _conclude(finished: Finished, status: Status) -> None:
     if finished.stop_reason == "context" and not finished.incomplete:
         status(CONTEXT_FULL)
     if status.visible:
-        cut = ", cut by --max-tokens" * (finished.stop_reason == "length")
+        cut = ", cut by -n" * (finished.stop_reason == "length")
         say(
-            f"[prompt: {finished.prompt_tokens:,} tokens, {finished.prompt_tps:.0f}/s; "
-            f"reply: {finished.reply_tokens:,} tokens, {finished.generate_tps:.1f}/s{cut}; seed {finished.seed}]"
+            f"[prompt {finished.prompt_tokens:,} tokens, {finished.prompt_tps:.0f}/s; "
+            f"reply {finished.reply_tokens:,} tokens, {finished.generate_tps:.1f}/s{cut}; seed {finished.seed}]"
         )

@@ -17,9 +17,14 @@ from llmchat.core.text import one_line
 
 # Otherwise, where the grammar leaves no choice of text, a mask would hold only the tokenizer's own spelling of it.
 _ANY_SPELLING = '%llguidance {"no_forcing": true}\n'
-# With one character to a terminal, a list of words or a large vocabulary takes more items than llguidance expects.
+# One character to a terminal asks more of the parser than llguidance expects, and one terminal for all, of the lexer.
 _LIMITS = LLParserLimits(
-    max_items_in_row=200_000, step_max_items=20_000_000, max_grammar_size=2_000_000, verbose_errors=False
+    max_items_in_row=200_000,
+    step_max_items=20_000_000,
+    max_grammar_size=2_000_000,
+    step_lexer_fuel=5_000_000,
+    max_lexer_states=1_000_000,
+    verbose_errors=False,
 )
 _CAUSES = {
     "NoExtensionBias": "it reaches a point where nothing may follow, not even the end",

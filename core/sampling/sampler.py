@@ -71,7 +71,7 @@ class Sampler:
         greedy = o.temp == 0 and not o.dynatemp_range
         if self.constraint:
             _constrain(logits, self.constraint, 1 if greedy else 0 if o.mirostat else o.top_k)
-        best = logits.argmax(keepdims=True)
+        best = logits.argmax(0, keepdims=True)
         if logits[best[0]] == -np.inf:
             raise LlmchatError("No token is left to choose. Check --logit-bias, and that the grammar can go on.")
         if greedy:

@@ -11,7 +11,7 @@ from llmchat.core.engine import limits
 from llmchat.core.engine.team import Team
 from llmchat.core.folders import data_folder
 from tests.cli.shell import answer, refusal, run, saved
-from tests.tiny_models import TINY, gguf_tensors, write_gguf
+from tests.tiny_models import LLAMA3_ROPE, TINY, gguf_tensors, write_folder, write_gguf
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -29,6 +29,21 @@ def test_logits_that_are_no_numbers(folder, tensor):
     for use in (lambda model: list(model.chat(HI, temp=0)), lambda model: model.logits([1])):
         with pytest.raises(llmchat.LlmchatError, match="damaged"), llmchat.load(path, threads=1) as model:
             use(model)
+
+
+def test_part_2_of_a_tied_model_with_rope_scaling_answers_as_its_folder_does(folder):
+    """tests/weights holds the logits of both against transformers."""
+    config, text = (
+        TINY | {"rope_scaling": LLAMA3_ROPE, "rope_theta": 5e5, "max_position_embeddings": 10**4},
+        "a b c d e " * 900,
+    )
+    first = write_gguf(folder / "m.gguf", config, split=8)
+    second, words = str(first).replace("00001-of", "00002-of"), (text, "--raw", "--temp", 0, "-n", 8, "-t", 1)
+    with llmchat.load(write_folder(folder / "m", config), quant="none", threads=1) as model:
+        list(reply := model.complete(text, temp=0, max_tokens=8))
+    assert answer(*words, "-m", second)["ids"] == reply.finished.ids
+    unscaled = write_gguf(folder / "plain.gguf", config, tensors={"rope_freqs.weight": None})
+    assert answer(*words, "-m", unscaled)["ids"] != reply.finished.ids
 
 
 def test_an_oversized_message_is_refused_with_both_counts_and_the_next_one_works(tiny):

@@ -76,7 +76,7 @@ def test_a_terminal_shows_progress_and_speed_and_what_it_can_of_the_reply(tiny):
         assert b"llmchat:" not in shown and b"Traceback" not in shown
         shown += os.read(ours, 4096)
     assert process.wait(600) == 0
-    assert b"Reading the prompt [#" in shown and b' \r"\xe9?"\r\n[prompt: 1,2' in shown
+    assert b"Reading the prompt [#" in shown and b' \r"\xe9?"\r\n[prompt 1,2' in shown
     os.close(ours)
     os.close(theirs)
 

@@ -1,6 +1,9 @@
 """Grammars and schemas over whole vocabularies."""
 
 import json
+import re
+from importlib import resources
+from pathlib import Path
 from random import Random
 
 import jsonschema
@@ -13,6 +16,7 @@ from llmchat.core.grammar.matcher import Masks
 from llmchat.core.grammar.source import from_gbnf, load_schema
 from llmchat.core.options import ReplyOptions
 from llmchat.core.sampling.sampler import Sampler
+from llmchat.core.tokenizers.load import load_tokenizer
 from tests.remote.mock import MockServer
 
 LONGER = [b"ab", b"abc", b'{"', b'":', b'",', b'"}', b" the", b"true", b"12", b"\\u", b"\xe7\xaf", b"\x87a", b"\xffa"]
@@ -83,6 +87,13 @@ def test_asking_about_one_token_agrees_with_the_mask(source):
             if (token := random.choice(one_by_one[-12:])) == END:
                 break
             matcher.accept(token)
+
+
+def test_counts_within_counts_over_llama_3s_vocabulary():
+    tokenizer = load_tokenizer(Path(str(resources.files("llama_models") / "llama3" / "tokenizer.model")))
+    grammar = from_gbnf('root ::= ([a-zA-Z ]{1,20} " "?){0,200}', "g")
+    matcher = Masks(Vocabulary(tokenizer.pieces, tokenizer.markers)).matcher(grammar, ())
+    assert matcher.allowed().tolist() == [bool(re.fullmatch(b"[a-zA-Z ]+", piece)) for piece in tokenizer.pieces]
 
 
 def test_200_replies_under_a_schema_all_validate():
