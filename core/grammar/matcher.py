@@ -28,6 +28,7 @@ _LIMITS = LLParserLimits(
 )
 _CAUSES = {
     "NoExtensionBias": "it reaches a point where nothing may follow, not even the end",
+    "coerce_one_of": "the choices of a oneOf overlap; write anyOf",
     "symbols.len()": "it is too large",
     "recursion limit": "it nests deeper than the limit of 127",
 }

@@ -121,6 +121,7 @@ def nested(depth, inner):
         ('{"type": "string",}', "line 1, column .*not JSON"),
         ('{"type": "strng"}', "Invalid type: strng"),
         ('{"type": "array", "uniqueItems": true}', "uniqueItems"),
+        ('{"oneOf": [{"type": "number"}, {"type": "integer"}]}', "write anyOf"),
         ('{"not": {"type": "null"}}', "not"),
         ('{"type": "string", "pattern": "(?=a)"}', "look-ahead"),
         ('{"type": "number", "minimum": NaN}', "not finite"),
