@@ -97,9 +97,9 @@ def opening(args):
 
 
 def search(args):
-    with Store.open():  # so that the log is not folded into the file after each conversation
+    with Store.open() as store:
         for number in range(10_000):
-            stored(SENTENCE.format(number), MESSAGE.format(number), title=f"day {number}")
+            stored(SENTENCE.format(number), MESSAGE.format(number), title=f"day {number}", store=store)
     with app(args) as terminal:
         for word, shown in [("keeper", "The keeper"), ("4242", "day 4242")]:
             times = []
@@ -158,10 +158,11 @@ def read_ahead(args):
 
 
 def resume(args):
-    options, times, replies = marked_reply(args), {}, set()
-    with app(args, *options) as terminal:
+    times, replies = {}, set()
+    with app(args, "-n", 8) as terminal:
         terminal.paste(text_of(args, 4000))
         timed(terminal, "\r", " tokens · ")
+        timed(terminal, "/set max-tokens 1\r", "is now")
         leave(terminal)
     data = Path(os.environ["LLMCHAT_DATA"])
     for way in ("kept", "read again"):
@@ -171,11 +172,9 @@ def resume(args):
         with app(args) as terminal:
             terminal.send(SIDEBAR)
             settle(terminal)
-            started = time.perf_counter()
-            terminal.send("\r/set logit-bias\r/set max-tokens 1\rWho wrote?\r")
-            timed(terminal, "", "1 token · ")
-            times[way] = time.perf_counter() - started
-            timed(terminal, "/set max-tokens 20\r\r", "21 tokens · ")
+            times[way] = timed(terminal, "\r\x1b[200~Describe the keepers.\x1b[201~\r", "1 token · ")
+            terminal.send("/set max-tokens 20\r\r")
+            settle(terminal)
             replies.add(leave(terminal)[0])
     assert len(replies) == 1, replies
     kept, again = times.values()

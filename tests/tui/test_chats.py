@@ -31,8 +31,8 @@ async def test_search_finds_another_branch():
 
 async def test_rename_delete_and_undo():
     stored("older", "A.")
-    async with running(resume=stored("newer", "B.")) as user:
-        await user.press("ctrl+o", "down", "f2", *"Oak", "enter")
+    async with running(resume=stored("newer", "B.\n" * 40)) as user:
+        await user.press("pageup", "ctrl+o", "down", "f2", *"Oak", "enter")
         await user.sees("Oak")
         await user.press("ctrl+d", "ctrl+d")
         await user.sees("Deleted “newer”", "New conversation")

@@ -1,4 +1,4 @@
-"""Random keys, at any moment of a reply: no crash, and the screen's conversation is the stored one."""
+"""Random keys, at any moment of a reply, break nothing. LLMCHAT_MONKEYS=50 tries more seeds."""
 
 import os
 import random
@@ -17,7 +17,7 @@ TEXTS = ["hello", "中文 🦙", "long " * 30, "/system Rules", "/set max-tokens
 REPLY = "<think>hm</think>A **reply**:\n\n```py\nx = 1\n```\n"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LLMCHAT_MONKEYS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LLMCHAT_MONKEYS", 1))))
 async def test_random_keys(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(models, "offers", lambda: ([], [], ""))

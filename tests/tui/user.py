@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from textual import events
 
@@ -71,7 +71,9 @@ class User:
         """All at once, as a terminal may deliver them."""
         for stroke in strokes:
             await self.app.on_event(stroke)
-        await asyncio.wait_for(self.app.keyboard.waiting.join(), PATIENCE)
+        taken = asyncio.ensure_future(self.app.keyboard.waiting.join())
+        await asyncio.wait([taken], timeout=1)
+        await self.until(taken.done)
 
     async def press(self, *keys):
         await self.strike(*(events.Key(key, key if len(key) == 1 else {"space": " "}.get(key)) for key in keys))
@@ -111,9 +113,9 @@ async def running(*replies, size=(80, 24), context=4096, system=None, options=No
             app.close()
 
 
-def stored(*texts, title="", system=None, model=SCRIPTED):
+def stored(*texts, title="", system=None, model=SCRIPTED, store=None):
     """A conversation from an earlier day."""
-    with Store.open() as store:
+    with nullcontext(store) if store else Store.open() as store:
         conversation, parent = store.create(Setup(model, system), title), None
         for index, text in enumerate(texts):
             reply = Reply(model.model or "", stop_reason="eos", reply_tokens=len(text), generate_tps=42.0)

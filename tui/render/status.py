@@ -6,6 +6,7 @@ from rich.segment import Segment
 
 from llmchat.core.events import Progress
 from llmchat.core.text import printable
+from llmchat.core.weights.files import size_text
 from llmchat.tui.render.message import model_label
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, width_of, wrap, wrap_text
@@ -100,7 +101,7 @@ def _progress(progress: Progress | None, palette: Palette) -> Line:
     if progress is None or not progress.total:
         return [Segment(_STAGES[progress.stage if progress else "load"] + "…", palette.muted)]
     share = progress.done / progress.total
-    amount = f"{share:.0%}" + f" of {size_label(progress.total)}" * (progress.stage == "download")
+    amount = f"{share:.0%}" + f" of {size_text(progress.total)}" * (progress.stage == "download")
     stage = Segment(_STAGES[progress.stage] + " ", palette.muted)
     return [stage, *_bar(share, 10, palette), Segment(" " + amount, palette.muted)]
 
@@ -111,10 +112,6 @@ def _meter(session: Session, palette: Palette) -> Line:
         return [Segment(f"{used:,} tokens" if used else "", palette.muted)]
     count = Segment(f" {used:,} / {context:,}", palette.error if session.overflows else palette.muted)
     return [*_bar(used / context, 8, palette, session.overflows), count]
-
-
-def size_label(size: int) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
 def footer(hints: list[tuple[str, str]], width: int, palette: Palette) -> Line:

@@ -1,6 +1,5 @@
 """The main screen: it draws the session, and turns keys into commands."""
 
-import difflib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from textual.widget import Widget
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Node
+from llmchat.core.options import nearest
 from llmchat.tui import clipboard, commands
 from llmchat.tui.actions import chats, messages
 from llmchat.tui.chat import Draft
@@ -96,8 +96,8 @@ class Main(Screen[None]):
     def run_typed(self, name: str, argument: str) -> None:
         """A command that fails stays in the composer, to be put right."""
         if (name := commands.ALIASES.get(name, name)) not in NAMED:
-            nearest = difflib.get_close_matches(name, NAMED, n=1, cutoff=0)[0]
-            raise LlmchatError(f"There is no /{name}; the nearest is /{nearest}. To send it as text, write //{name}.")
+            meant = nearest(name, NAMED)
+            raise LlmchatError(f"There is no /{name}; the nearest is /{meant}. To send it as text, write //{name}.")
         chat, text = self.session.chat, self.session.chat.draft.text
         chat.draft = replace(chat.draft, text="")
         self.redraw()

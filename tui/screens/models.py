@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from textual import work
 
 from llmchat.core.errors import LlmchatError
-from llmchat.tui.render.status import size_label
+from llmchat.core.weights.files import size_text
 from llmchat.tui.screens.dialogs import Choose
 from llmchat.tui.widgets.choices import Choice
 
@@ -53,5 +53,5 @@ class Models(Choose):
     def _choice(self, offer: "Offer") -> Choice:
         label = offer.name + " ✓" * (offer.model == self._current) + f" · {offer.note}" * bool(offer.note)
         facts = [offer.source] * (offer.source not in ("suggested", "Hugging Face")) + [offer.type]
-        note = f"{' '.join(facts) if offer.fits else 'too big for memory'} {size_label(offer.size):>7}"
+        note = f"{' '.join(facts) if offer.fits else 'too big for memory'} {size_text(offer.size):>7}"
         return Choice(offer.model, label, note)

@@ -1,6 +1,5 @@
 """A form for the conversation's options, made from the same tables as the command line's."""
 
-import difflib
 import json
 import os
 from dataclasses import replace
@@ -15,7 +14,7 @@ from textual.widgets import Label
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Setup
-from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.options import ModelOptions, ReplyOptions, nearest
 from llmchat.tui.screens.dialogs import Dialog
 from llmchat.tui.session import Session
 from llmchat.tui.widgets.picker import Field
@@ -50,8 +49,7 @@ def _parsed(name: str, text: str) -> Any:
 def with_typed(setup: Setup, typed: dict[str, str]) -> Setup:
     """Empty text gives an option its default."""
     for name in typed.keys() - FIELDS.keys():
-        nearest = difflib.get_close_matches(name, FIELDS, n=1, cutoff=0)[0].replace("_", "-")
-        raise LlmchatError(f"There is no setting {name}; the nearest is {nearest}.")
+        raise LlmchatError(f"There is no setting {name}; the nearest is {nearest(name, FIELDS).replace('_', '-')}.")
     values = {name: _parsed(name, text) for name, text in typed.items()}
     model = setup.model.given() | {name: values.pop(name) for name in _LOADING if name in values}
     kept = ReplyOptions(**setup.options.given() | dict.fromkeys(values))

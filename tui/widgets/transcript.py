@@ -61,6 +61,9 @@ class Transcript(Lines, can_focus=True):
 
     def update(self, nodes: list[Node], dropped: range, growing: bool) -> None:
         self.nodes, self._dropped, self._growing = nodes, dropped, growing
+        self.places = [place for place in self.places if place[0] < len(nodes)]
+        if self._top is not None and self._top[0] >= len(nodes):
+            self._top = None
         if self.selected is not None:
             self.selected = min(self.selected, len(nodes) - 1) if nodes else None
         self.draw()
@@ -69,7 +72,7 @@ class Transcript(Lines, can_focus=True):
         self._move(None)
 
     def go_to(self, index: int) -> None:
-        self._move((index, 0))
+        self._move((index, 0) if self.nodes else None)
 
     def scroll_lines(self, count: int) -> None:
         if self.places:
@@ -153,7 +156,7 @@ class Transcript(Lines, can_focus=True):
         self.show(rows)
 
     def _rows(self, height: int) -> list[Place]:
-        if self._top is not None and self._top[0] < len(self.nodes):
+        if self._top is not None:
             places = self._from(self._walk(self._top, 0), height + 1)
             if len(places) > height:
                 return places[:height]
