@@ -1,6 +1,5 @@
 """The user's defaults: the settings file, and the model that was used last."""
 
-import difflib
 import json
 import os
 import tomllib
@@ -12,7 +11,7 @@ from typing import Any
 from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.files import make_private_folder, replacing
 from llmchat.core.folders import config_folder, data_folder
-from llmchat.core.options import ModelOptions, Option, ReplyOptions
+from llmchat.core.options import ModelOptions, Option, ReplyOptions, nearest
 from llmchat.core.remote.address import KEY_VARIABLE, api_key, parse_address
 from llmchat.core.text import one_line, read_text
 
@@ -107,9 +106,7 @@ def _check(table: dict[str, Any]) -> dict[str, Any]:
         if name.lower().endswith("key"):
             raise UsageError(f"a server's key does not belong in a file; set {KEY_VARIABLE} instead.")
         if name not in _KEYS:
-            begun = [known for known in _KEYS if name.lower().startswith(known)]  # as "temperature" is by "temp"
-            nearest = difflib.get_close_matches(name[:100].lower(), begun or _KEYS, n=1, cutoff=0)[0]
-            raise UsageError(f"there is no setting {key!r}; the nearest is {nearest!r}.")
+            raise UsageError(f"there is no setting {key!r}; the nearest is {nearest(name, _KEYS)!r}.")
         if name in values:
             raise UsageError(f"{name} is set twice.")
         values[name] = _KEYS[name].check(name, value)
