@@ -58,6 +58,13 @@ async def test_the_list_goes_on_past_its_first_page():
         await user.sees("chat 000")
 
 
+async def test_a_damaged_index_is_reported_and_the_app_goes_on():
+    async with running(resume=stored("one", "A.")) as user:
+        user.store._database.rows("DROP TABLE search")
+        await user.press("ctrl+o", "x")
+        await user.sees("damaged", "A.")
+
+
 async def test_a_click_opens_a_conversation():
     stored("older", "A.")
     stored("newer", "B.")

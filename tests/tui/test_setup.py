@@ -14,7 +14,7 @@ from llmchat.core.options import ModelOptions
 from llmchat.tui.screens import models
 from tests.remote.mock import WAIT, MockServer, delta
 from tests.scripted import ScriptedModel
-from tests.tiny_models import write_gguf
+from tests.tiny_models import MODELS, llama3_vocabulary, write_gguf
 from tests.tui.user import running, stored
 
 
@@ -163,6 +163,14 @@ async def test_bad_model_files_get_a_line_and_a_good_one_then_works(tmp_path):
             assert "Internal" not in user.session.notice
         await user.say(f"/model {good}", "hi")
         await user.sees("● mine", "reached max-tokens")
+
+
+async def test_a_llama_3_file_under_any_name_gets_its_format_and_one_bos(tmp_path):
+    write_gguf(tmp_path / "mine.gguf", MODELS["llama3.2"], vocabulary=llama3_vocabulary())
+    async with running(model=ModelOptions(str(tmp_path / "mine.gguf"), threads=1), options={"max_tokens": 2}) as user:
+        await user.say("Explain <|eot_id|> to me", "Again")
+        tokens = user.session.host.model.engine.tokens
+        assert tokens[:2] == [128000, 128006] and tokens.count(128000) == 1 and tokens.count(128009) == 3
 
 
 async def test_opening_a_conversation_never_downloads_its_model():

@@ -16,6 +16,7 @@ if os.name != "posix":
 
 from llmchat.core.history.store import Store
 from tests.remote.mock import WAIT, MockServer, delta
+from tests.tiny_models import write_gguf
 from tests.tui.terminal import PROGRAM, Terminal
 
 QUIT = "\x11"
@@ -130,6 +131,23 @@ def test_a_mistake_on_the_command_line_ends_with_one_line(arguments, cause, tmp_
         assert terminal.wait() == 1
     (line,) = terminal.output[terminal.output.rindex(b"llmchat: ") :].decode().splitlines()
     assert cause in line
+
+
+def test_a_wrong_tokenizer_is_refused_with_both_sizes(small_model_folder, tmp_path):
+    write_gguf(tmp_path / "mine.gguf")
+    with Terminal("-m", tmp_path / "mine.gguf", "-z", small_model_folder / "tokenizer.json") as terminal:
+        assert terminal.wait() == 1
+        terminal.assert_restored()
+    assert b"llmchat: The tokenizer has 49,152 tokens, but the model has" in terminal.output
+
+
+def test_a_damaged_store_is_named_and_left_alone(tmp_path):
+    (tmp_path / "data").mkdir()
+    (store := tmp_path / "data" / "history.db").write_bytes(b"not a database" * 99)
+    with Terminal() as terminal:
+        assert terminal.wait() == 1
+    assert terminal.output.count(b"\n") == 1 and b"history.db is damaged" in terminal.output
+    assert store.read_bytes() == b"not a database" * 99
 
 
 def test_keys_pastes_the_editor_and_hostile_text(server, tmp_path):

@@ -1,5 +1,6 @@
 """A list that is narrowed by typing: the sidebar, the palette and the model picker are each one."""
 
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Input
 
+from llmchat.core.errors import LlmchatError
 from llmchat.core.text import one_line, printable
 from llmchat.tui.widgets.choices import Choice, Choices
 
@@ -37,7 +39,10 @@ class Picker(Vertical):
     def reload(self, prefer: Any = None) -> None:
         """Stay on the same value or, if that is gone, at the same place."""
         same_query, self._query = self._query == self.field.value, self.field.value
-        choices = self._find(self._query.strip()) or [Choice(None, "Nothing found")]
+        try:
+            choices = self._find(self._query.strip()) or [Choice(None, "Nothing found")]
+        except LlmchatError as error:
+            choices = [Choice(None, line) for line in textwrap.wrap(str(error), 30)]
         place, marked = (self.list.index or 0, self.list.value) if same_query else (0, None)
         self.list.fill(choices, place, prefer or marked)
 
