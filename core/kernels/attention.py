@@ -7,18 +7,17 @@ Pages begin at fixed positions, and a masked key adds an exact zero, so the batc
 """
 
 import operator
-from collections.abc import Callable
 
 from llmchat.core.kernels.jit import Bytes, Floats, Halves, Ints, intrinsic, kernel
 from llmchat.core.kernels.ops import LANES, as_floats, exp
 from llmchat.core.kernels.simd.target import ISA
-from llmchat.core.kernels.simd.vector import ADDRESS, F32, I16, I32, Address, Value, Variable, loop
+from llmchat.core.kernels.simd.vector import ADDRESS, F32, I16, I32, Address, Value, Variable, cases, loop
 
 PAGE = 128
 QUERIES = 48  # the most rows in a unit of work; a row is one query head of one token
 MAX_HEAD_SIZE = 512
 SCRATCH = 4 * QUERIES * (2 * MAX_HEAD_SIZE + PAGE + 2)
-TILE = ISA.queries
+TILE = 6  # rows that share one load of keys or values
 NOTHING = -1e30  # below every score
 
 
@@ -68,29 +67,21 @@ def remember(
             keys[(slot // LANES * room + i) * LANES + slot % LANES] = key[i]
 
 
-def _product(rows: int, fresh: bool) -> Callable[..., None]:
-    @intrinsic()
-    def product(a: Address, a_step: Value, b: Address, depth: Value, c: Address, c_step: Value) -> None:
-        """c[row][lane] (+)= sum of a[row][k] * b[k][lane] over k < depth"""
-        targets = [c + c_step * 4 * row for row in range(rows)]
-        totals = [Variable(c.constant(F32, 0.0, LANES) if fresh else at.load(F32, LANES)) for at in targets]
-        for k in loop(depth):
-            (b + k * 2 * LANES + 2048).prefetch()
-            cached = ISA.from_half((b + k * 2 * LANES).load(I16, LANES))
-            for row, total in enumerate(totals):
-                total.value = ISA.fma(cached, cached.like((a + (a_step * row + k) * 4).load(F32)), total.value)
-        for at, total in zip(targets, totals, strict=True):
-            at.store(total.value)
-
-    return product
-
-
-score_tile, score_row, mix_tile, mix_row = (
-    _product(TILE, True),
-    _product(1, True),
-    _product(TILE, False),
-    _product(1, False),
-)
+@intrinsic()
+def product(a: Address, a_step: Value, rows: Value, b: Address, depth: Value, c: Address, c_step: Value) -> None:
+    """c[row][lane] += sum of a[row][k] * b[k][lane] over k < depth, for up to `TILE` rows"""
+    for count in cases(rows, range(1, TILE + 1)):
+        width = LANES if (count + 1) * LANES < ISA.registers * ISA.lanes else LANES // 2
+        for part in loop(c.integer(LANES // width)):
+            targets = [c + (c_step * row + part * width) * 4 for row in range(count)]
+            totals = [Variable(target.load(F32, width)) for target in targets]
+            for k in loop(depth):
+                (b + k * 2 * LANES + 4096).prefetch()
+                cached = ISA.from_half((b + (k * LANES + part * width) * 2).load(I16, width))
+                for row, total in enumerate(totals):
+                    total.value = ISA.pin(ISA.fma(cached, (a + (a_step * row + k) * 4).load(F32), total.value))
+            for target, total in zip(targets, totals, strict=True):
+                target.store(total.value)
 
 
 @intrinsic()
@@ -130,7 +121,7 @@ def attend(
     rows, origin = min(unit_rows, tokens * group - first), position[0] + skipped
     queries = as_floats(scratch)
     sums, scores = queries + rows * room, queries + 2 * rows * room
-    state = scores + rows * PAGE
+    state = scores + TILE * PAGE
     for row in range(rows):
         token, head = (first + row) // group, kv_head * group + (first + row) % group
         for i in range(size):
@@ -139,23 +130,21 @@ def attend(
             sums[row * room + i] = 0
         state[2 * row], state[2 * row + 1] = NOTHING, 0
 
-    tiled, end = rows - rows % TILE, origin + (first + rows - 1) // group + 1
+    end = origin + (first + rows - 1) // group + 1
     for page in range(max(0, origin + first // group + 1 - window) // PAGE, (end + PAGE - 1) // PAGE):
         keys = page_at(pages, page) + (base + kv_head * 2 * PAGE * room)
         values, count = keys + PAGE * room, min(PAGE, end - page * PAGE)
-        for key in range(0, count, LANES):
-            for row in range(0, tiled, TILE):
-                score_tile(queries + row * room, room, keys + key * room, size, scores + (row * PAGE + key), PAGE)
-            for row in range(tiled, rows):
-                score_row(queries + row * room, room, keys + key * room, size, scores + (row * PAGE + key), PAGE)
-        for row in range(rows):
-            seen = origin + (first + row) // group + 1 - page * PAGE
-            soften(scores + row * PAGE, seen - window, seen, state + 2 * row, sums + row * room, room // LANES)
-        for i in range(0, room, LANES):
-            for row in range(0, tiled, TILE):
-                mix_tile(scores + row * PAGE, PAGE, values + i * PAGE, count, sums + (row * room + i), room)
-            for row in range(tiled, rows):
-                mix_row(scores + row * PAGE, PAGE, values + i * PAGE, count, sums + (row * room + i), room)
+        for row in range(0, rows, TILE):
+            tile = min(TILE, rows - row)
+            for i in range(tile * PAGE):
+                scores[i] = 0
+            for key in range(0, count, LANES):
+                product(queries + row * room, room, tile, keys + key * room, size, scores + key, PAGE)
+            for i in range(row, row + tile):
+                seen = origin + (first + i) // group + 1 - page * PAGE
+                soften(scores + (i - row) * PAGE, seen - window, seen, state + 2 * i, sums + i * room, room // LANES)
+            for i in range(0, room, LANES):
+                product(scores, PAGE, tile, values + i * PAGE, count, sums + (row * room + i), room)
 
     for row in range(rows):
         token, head = (first + row) // group, kv_head * group + (first + row) % group

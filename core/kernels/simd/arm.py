@@ -8,7 +8,7 @@ from llmchat.core.kernels.simd.vector import I8, I32, VOID, Value
 
 class Neon(Modern):
     needs = frozenset({"neon", "dotprod"})
-    lanes, rows, tokens, queries = 4, 16, 4, 2
+    registers, rows = 32, 16
     register, byte_bits = "w", 8
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:

@@ -10,9 +10,9 @@ class Portable:
 
     needs: frozenset[str] = frozenset()  # LLVM's names for CPU features
     lanes = 4  # words in a register
+    registers = 16
     rows = 8  # matrix rows that are interleaved, one to a lane
     tokens = 4  # tokens that share one load of the weights
-    queries = 2  # attention rows that share one load of keys or values
     byte_bits = 0  # `dot_bytes` serves weights of up to this many bits; wider ones go as shorts
     unsigned_weights = False  # it reads them as unsigned, even past 127
     partial = I32  # it adds up in these; I16 means two sums to a word

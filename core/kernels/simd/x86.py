@@ -8,7 +8,7 @@ from llmchat.core.kernels.simd.vector import I8, I16, I32, VOID, Value
 
 class Avx2(Modern):
     needs = frozenset({"avx2", "fma", "f16c"})
-    lanes, rows, tokens, queries = 8, 16, 4, 3
+    lanes, rows = 8, 16
     register, unsigned_weights = "v", True
     byte_bits, partial = 7, I16  # vpmaddubsw leaves pairs of products in shorts, which eight bits would overflow
     shuffle = "llvm.x86.avx2.pshuf.b"
@@ -41,5 +41,5 @@ class AvxVnni(Avx2):
 
 class Avx512(AvxVnni):
     needs = Avx2.needs | {"avx512f", "avx512bw", "avx512vl", "avx512vnni"}
-    lanes, rows, tokens, queries = 16, 32, 6, 4
+    lanes, registers, rows = 16, 32, 32
     dot, shuffle = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.pshuf.b.512"
