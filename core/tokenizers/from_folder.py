@@ -53,7 +53,7 @@ def add_folder_settings(vocabulary: Vocabulary, folder: Path, *, is_json: bool) 
 
 def _add_tokens(vocabulary: Vocabulary, folder: Path, config: Json) -> None:
     for name, token in _optional(folder, "added_tokens.json").items():
-        if expect(token, int, "added token's id") >= len(vocabulary.tokens) or vocabulary.tokens[token:][:1] == [""]:
+        if not 0 <= expect(token, int, "added token's id") < len(vocabulary.tokens) or not vocabulary.tokens[token]:
             vocabulary.put(token, name, USER_DEFINED)
     for token, added in expect(config.get("added_tokens_decoder") or {}, dict, "added_tokens_decoder").items():
         if not (token.isdecimal() and len(token) < 10):

@@ -136,3 +136,4 @@ def _read_template(document: Json, vocabulary: Vocabulary) -> None:
                 vocabulary.bos, vocabulary.add_bos = vocabulary.tokens.index(first["id"]), True
             if last.get("id") in vocabulary.tokens:
                 vocabulary.eos, vocabulary.add_eos = vocabulary.tokens.index(last["id"]), True
+            return
