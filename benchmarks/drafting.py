@@ -13,11 +13,12 @@ from llmchat.core.options import ModelOptions, ReplyOptions
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
+    parser.add_argument("--draft-model")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--temp", type=float, default=0)
     parser.add_argument("--max-tokens", type=int, default=256)
     args = parser.parse_args()
-    model = open_model(ModelOptions(model=args.model, threads=args.threads))
+    model = open_model(ModelOptions(model=args.model, threads=args.threads, draft_model=args.draft_model))
 
     def reply(messages: list[Message], plain: bool) -> Finished:
         options = ReplyOptions(temp=args.temp, seed=1, max_tokens=args.max_tokens, no_speculate=plain)

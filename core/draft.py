@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from llmchat.core.lookup import LONGEST, Guess, Lookup
+from llmchat.core.sampling.filters import softmax
 from llmchat.core.weights.spec import Floats
 
+if TYPE_CHECKING:
+    from llmchat.core.generate import Engine
+
 MOST = 15  # tokens in a draft
+CATCH_UP = 64  # tokens that a draft model reads between two passes, so that a long prompt never stalls the reply
 
 
 class Chances:
@@ -55,8 +61,26 @@ class Costs:
         self.since_plain = self.since_plain + 1 if drafted else 0
 
 
+def predict(small: "Engine", tokens: Sequence[int]) -> list[int]:
+    """What a smaller model would write, for as long as it is fairly sure."""
+    if max(tokens) >= small.vocabulary:
+        return []
+    cached = small.rewind(tokens)
+    if len(tokens) - cached > CATCH_UP:
+        small.feed(tokens[cached : cached + CATCH_UP], rows=0)
+        return []
+    draft, unread, sure = list[int](), tokens[cached:], 1.0
+    while len(draft) < min(3, small.context - len(tokens)) and sure > 0.4:
+        chances = softmax(small.feed(unread)[0])
+        unread = [int(chances.argmax())]
+        draft, sure = [*draft, *unread], sure * chances.max()
+    return draft
+
+
 class Drafter:
-    def __init__(self) -> None:
+    def __init__(self, small: "Engine | None" = None) -> None:
+        """`small` is a draft model with the same tokens."""
+        self._small = small
         self._lookup, self._chances, self._costs = Lookup(), Chances(), Costs()
         self._guesses: list[Guess] = []  # the last ones, drafted or not
         self._position = 0  # of the first of them
@@ -79,9 +103,15 @@ class Drafter:
         # Costs are known only beside plain passes, so now and then one takes the place of a draft that promises little.
         if self._costs.since_plain > (8 if max(gains) < 1.15 else 64):
             return []
+        if self._small and max(gains) < 1.7 and (draft := predict(self._small, tokens)):
+            return draft
         return [guess.token for guess in self._guesses[: np.argmax(gains)]]
 
     def learn(self, tokens: Sequence[int], logits: Floats, drafted: int, accepted: int, seconds: float) -> None:
         """After a pass, which left `tokens` in the cache and gave these logits."""
         self._lookup.learn(tokens, logits, accepted)
         self._costs.note(drafted, seconds)
+
+    def close(self) -> None:
+        if self._small:
+            self._small.close()

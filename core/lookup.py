@@ -28,7 +28,7 @@ class Lookup:
         self._hint: Floats | None = None
 
     def learn(self, tokens: Sequence[int], logits: Floats, used: int) -> None:
-        """The logits after each of the last tokens. Row `used` gave the reply's newest token; later ones went unused."""
+        """The logits after each of the last tokens. Row `used` gave the reply's newest token."""
         for end, row in enumerate(logits, len(tokens) - len(logits)):
             likely = np.flatnonzero(row > row.max() - 6)
             likely = likely[np.argsort(row[likely])[-10:]]
@@ -49,7 +49,7 @@ class Lookup:
             # So does each prediction that the model made after this token.
             known = np.flatnonzero(self._predicted[1] == text[-1])
             known_votes = self._weights[known] * np.where(self._predicted[0, known] == text[-2], 4, 1)
-            recent = text[-RECENT:]
+            recent = text[-1:] if hint is None else text[-RECENT:]
             voted = np.concatenate([followers, self._predicted[2, known], recent])
             candidates, which = np.unique(voted, return_inverse=True)
             votes = np.bincount(which, np.concatenate([matches**2.5, known_votes, 0.01 * (recent != text[-1])]))

@@ -32,6 +32,7 @@ from llmchat.core.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from llmchat.core.grammar.matcher import Masks
+    from llmchat.core.weights.spec import Network
 
 PADDING = 1024  # makers round a model's rows up, or add a few tokens that it never got
 SMALL_BATCH = 32  # for work that must give way at once, and for rows of logits, which are large
@@ -67,12 +68,13 @@ class Model:
         format: PromptFormat | None,
         defaults: ReplyOptions,
         batch: int,
+        draft_engine: Engine | None = None,
     ) -> None:
         self.name, self.engine, self.tokenizer = name, engine, tokenizer
         self.context = engine.context
         self.defaults = defaults  # the model's own sampling settings
         self._format, self._batch = format, batch
-        self._drafter = Drafter()
+        self._drafter = Drafter(draft_engine)
 
     @cached_property
     def format(self) -> PromptFormat:
@@ -176,6 +178,7 @@ class Model:
 
     def close(self) -> None:
         self.engine.close()
+        self._drafter.close()
 
     def _sampler(
         self, prompt: Sequence[int], options: ReplyOptions, grammar: Grammar | None, ends: frozenset[int] = frozenset()
@@ -219,6 +222,7 @@ def open_model(options: ModelOptions, report: Report = ignore, *, chat: bool = F
     )
     _check_sizes(tokenizer, network.output.rows, path if options.tokenizer else None)
     defaults = generation_defaults(path)
+    small = _draft_network(options.draft_model, tokenizer, network.output.rows, report) if options.draft_model else None
     if options.context and options.context > network.context:
         report(Notice(f"This model was trained for {network.context:,} tokens; past that, its replies fall apart."))
 
@@ -228,8 +232,9 @@ def open_model(options: ModelOptions, report: Report = ignore, *, chat: bool = F
 
         format = chosen.result() if chosen else format
     engine = Engine(network, context=options.context or network.context, threads=options.threads, report=report)
+    draft_engine = Engine(small, context=engine.context, threads=options.threads, report=report) if small else None
     shown = Path(os.path.abspath(name)).name if os.path.exists(name) else name
-    return Model(shown, engine, tokenizer, format=format, defaults=defaults, batch=BATCH)
+    return Model(shown, engine, tokenizer, format=format, defaults=defaults, batch=BATCH, draft_engine=draft_engine)
 
 
 def open_tokenizer(name: str, report: Report = ignore) -> Tokenizer:
@@ -240,6 +245,20 @@ def open_tokenizer(name: str, report: Report = ignore) -> Tokenizer:
     direct = os.path.isfile(path) and path.suffix != ".safetensors"
     direct = direct or any(os.path.exists(path / file) for file in TOKENIZER_NAMES)
     return load_tokenizer(path if direct else locate(name, report))
+
+
+def _draft_network(name: str, tokenizer: Tokenizer, rows: int, report: Report) -> "Network":
+    """It is never downloaded here, since a conversation or the last start may name it."""
+    from llmchat.core.catalog.resolve import find_here
+    from llmchat.core.weights.load import load_network
+
+    if not (path := find_here(name)):
+        raise LlmchatError(f"The draft model {name} is not on this computer. Get it with `llmchat models pull`.")
+    network, other = load_network(path, report=report), load_tokenizer(path)
+    differing = sum(ours != theirs for ours, theirs in zip(tokenizer.pieces, other.pieces, strict=False))
+    if network.output.rows > rows or differing + abs(tokenizer.size - other.size) > min(PADDING, rows // 100):
+        raise LlmchatError(f"The draft model {name} has other tokens than the model. Choose one of the same family.")
+    return network
 
 
 def _check_sizes(tokenizer: Tokenizer, rows: int, replaces: Path | None) -> None:

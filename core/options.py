@@ -103,6 +103,7 @@ class ModelOptions(OptionSet):
     quant: str | None = option(str, "precision for safetensors (default: q8_0)", choices=("q8_0", "q4_0", "none"))
     context: int | None = option(int, "most tokens in prompt and reply together", low=8, high=2**24, short="-c")
     threads: int | None = option(int, "default: the physical cores that are ours", low=1, high=256, short="-t")
+    draft_model: str | None = option(str, "a much smaller model with the same tokens, to guess ahead; same reply")
     server: str | None = option(str, "use the OpenAI-compatible server at this URL")
 
 

@@ -22,11 +22,11 @@ _OWN_KEYS = {
     "resume_cache_gb": Option(float, "most disk space for instant resume; 0 turns it off", low=0, high=10**6),
 }
 _KEYS = ModelOptions.table() | ReplyOptions.table() | _OWN_KEYS
-_PATH_KEYS = ("model", "tokenizer", "format", "grammar", "model_folders")
+_PATH_KEYS = ("model", "draft_model", "tokenizer", "format", "grammar", "model_folders")
 _WINDOWS_PATH = "Write a Windows path in single quotes."
 _HINTS = {"“": "Use straight quotes.", "\xa0": "Replace its no-break spaces.", "\\": _WINDOWS_PATH}
-_FILE_KEYS = ("model", "tokenizer", "format", "grammar", "json_schema")  # each may name a file
-_MODEL_KEYS = ("model", "tokenizer", "format", "server")  # these only make sense together
+_FILE_KEYS = ("model", "draft_model", "tokenizer", "format", "grammar", "json_schema")  # each may name a file
+_MODEL_KEYS = ("model", "draft_model", "tokenizer", "format", "server")  # these only make sense together
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _switch(top: ModelOptions, base: ModelOptions) -> ModelOptions:
     if top.server not in (None, base.server):
         return top
     if top.model not in (None, base.model):
-        base = replace(base, tokenizer=None, format=None)
+        base = replace(base, draft_model=None, tokenizer=None, format=None)
         if os.path.exists(str(top.model)):
             base = replace(base, server=None)
     return top.over(base)

@@ -64,7 +64,7 @@ def _harmless(setup: Setup) -> Setup:
     if model.server or not model.model or not _is_here(model.model):
         return Setup(ModelOptions(), setup.system, options)
     format = model.format if model.format in built_in() else None
-    return Setup(replace(model, tokenizer=None, format=format, threads=None), setup.system, options)
+    return Setup(replace(model, draft_model=None, tokenizer=None, format=format, threads=None), setup.system, options)
 
 
 def _is_here(model: str) -> bool:

@@ -105,8 +105,8 @@ def soften(scores: Address, first: Value, end: Value, state: Address, out: Addre
     shrink = exp((before - peak).splat(4)).fold(lambda a, b: a)
     state.store(peak)
     (state + 4).store((state + 4).load(F32) * shrink + total.fold(operator.add))
-    for i in loop(vectors):
-        (out + i * 4 * LANES).store((out + i * 4 * LANES).load(F32, LANES) * shrink)
+    for vector in loop(vectors):
+        (out + vector * 4 * LANES).store((out + vector * 4 * LANES).load(F32, LANES) * shrink)
 
 
 @kernel

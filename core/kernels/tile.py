@@ -26,11 +26,11 @@ class Packed:
     def groups(self) -> Iterable[Index]:
         format = self.format
         if format.group_scale:
-            for group in range(format.groups):
-                scale = format.group_scale(self._block, group)
+            for index in range(format.groups):
+                scale = format.group_scale(self._block, index)
                 if self.form.partial == I16:  # one for each short
                     scale = scale.view(I16).pick(i & ~1 for i in range(2 * ISA.rows))
-                (self._scales + group * VECTOR).store(ISA.pin(scale))
+                (self._scales + index * VECTOR).store(ISA.pin(scale))
         # Unrolled whole, a long block would outgrow the CPU's cache of decoded instructions.
         turns, share = max(1, format.columns // 64), format.size * ISA.rows // format.groups
         for turn in loop(self._start.integer(turns)) if turns > 1 else [0]:

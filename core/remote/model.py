@@ -32,7 +32,9 @@ TEMPLATE_TOKENS, TURN_TOKENS = 200, 16  # more than a chat template adds to a pr
 class RemoteModel:
     def __init__(self, options: ModelOptions, report: Report = ignore) -> None:
         for name in sorted(options.given().keys() - {"server", "model", "context"}):
-            raise UsageError(f"--{name} is for the built-in engine; a server has its own. Leave it out.")
+            raise UsageError(
+                f"--{name.replace('_', '-')} is for the built-in engine; a server has its own. Leave it out."
+            )
         self._client = Client(options.server or "")
         address = self._client.address
         if self._client.key and address.scheme == "http" and not is_loopback(address.hostname or ""):

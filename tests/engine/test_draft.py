@@ -1,12 +1,18 @@
 """What is guessed, and how much of it is drafted. Times here are made up, not measured."""
 
-from itertools import islice
+from itertools import count, islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from llmchat.core.draft import MOST, Drafter
+from llmchat.core.errors import LlmchatError
 from llmchat.core.lookup import MEMORY, Lookup
+from llmchat.core.messages import Message
+from llmchat.core.model import open_model
+from llmchat.core.options import ModelOptions, ReplyOptions
+from tests.tiny_models import write_gguf
 
 
 def logits(*favourites):
@@ -15,8 +21,8 @@ def logits(*favourites):
     return rows
 
 
-def guessed(lookup, tokens, count=1):
-    return [guess.token for guess in islice(lookup.guesses(tokens), count)]
+def guessed(lookup, tokens, length=1):
+    return [guess.token for guess in islice(lookup.guesses(tokens), length)]
 
 
 def speedup(prompt, reply, cost):
@@ -71,3 +77,22 @@ def test_a_copied_text_gets_long_drafts():
 def test_drafting_backs_off_where_it_does_not_pay(each, variety):
     noise = np.random.default_rng(1).integers(variety, size=600).tolist()
     assert speedup(noise[:50], noise[50:], lambda drafted: 1 + each * drafted) > 0.97
+
+
+@pytest.mark.parametrize("temp", [0, 0.8])
+def test_a_draft_model_saves_passes_and_changes_no_token(small_model_folder, monkeypatch, temp):
+    monkeypatch.setattr("llmchat.core.generate.time", SimpleNamespace(perf_counter=count().__next__))
+    model = open_model(ModelOptions(model=str(small_model_folder), draft_model=str(small_model_folder), threads=1))
+    passes, feed = [], model.engine.feed
+    monkeypatch.setattr(model.engine, "feed", lambda *a, **k: passes.append(1) or feed(*a, **k))
+    question, options = [Message("user", "Why is the sky blue?")], {"temp": temp, "seed": 1, "max_tokens": 30}
+    *_, drafted = model.reply(question, ReplyOptions(**options))
+    assert len(passes) < 22
+    *_, plain = model.reply(question, ReplyOptions(**options, no_speculate=True))
+    assert drafted.ids == plain.ids and len(plain.ids) == 30
+
+
+def test_a_draft_model_must_be_here_and_have_the_same_tokens(small_model_folder, tmp_path):
+    for name, cause in ((write_gguf(tmp_path / "tiny.gguf"), "other tokens"), ("owner/absent", "models pull")):
+        with pytest.raises(LlmchatError, match=cause):
+            open_model(ModelOptions(model=str(small_model_folder), draft_model=name))

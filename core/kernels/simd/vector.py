@@ -49,6 +49,8 @@ class Value:
     def __add__(self, other: Operand) -> "Value":
         return self._binary("add", other)
 
+    __radd__ = __add__
+
     def __sub__(self, other: Operand) -> "Value":
         return self._binary("sub", other)
 
