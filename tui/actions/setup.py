@@ -19,7 +19,8 @@ def model(main: "Main", name: str) -> None:
     def use(name: str, server: str | None = None) -> None:
         setup = session.chat.setup
         if (name, server) != (setup.model.model, setup.model.server):
-            setup = replace(setup, model=replace(setup.model, model=name, server=server, tokenizer=None, format=None))
+            bare = replace(setup.model, tokenizer=None, format=None, draft_model=None)  # those were the old model's
+            setup = replace(setup, model=replace(bare, model=name, server=server))
         session.configure(setup)
 
     if name:

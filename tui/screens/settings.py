@@ -19,7 +19,7 @@ from llmchat.tui.screens.dialogs import Dialog
 from llmchat.tui.session import Session
 from llmchat.tui.widgets.picker import Field
 
-_LOADING = ("context", "threads", "quant", "format")  # changing one of these loads the model again
+_LOADING = ("context", "threads", "quant", "format", "draft_model")  # changing one of these loads the model again
 _FIRST = ("temp", "max_tokens", "seed", "top_k", "top_p", "min_p", "repeat_penalty", "stop", "grammar", "json_schema")
 _ALL = ReplyOptions.table() | ModelOptions.table()
 FIELDS = {name: _ALL[name] for name in (*_FIRST, *_LOADING, *ReplyOptions.table())}
