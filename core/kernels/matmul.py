@@ -5,7 +5,6 @@ straight into registers. For more, a slab of the strip is unpacked once into scr
 the L1 cache while the tokens pass over it in tiles. Both ways do the same arithmetic in the same order.
 """
 
-from collections.abc import Callable
 from functools import cache
 
 from gguf import GGMLQuantizationType
@@ -21,6 +20,7 @@ from llmchat.core.kernels.tile import VECTOR, Packed, Unpacked, multiply_block
 BATCH = 256  # the most tokens in one product
 DIRECT = 4  # the most that go without a slab
 ROWS = ISA.rows
+AHEAD = 2048  # bytes between the block in use and the weights that are asked for
 SLAB = 21000  # bytes
 TOTALS = BATCH * VECTOR
 SCRATCH = TOTALS + 2 * SLAB
@@ -38,19 +38,18 @@ def product_kernel(kind: GGMLQuantizationType) -> Kernel:
     input_bytes = Rounding.of(format).size
     tile_bytes, slab_blocks = TILE * input_bytes, max(1, SLAB // unpacked_bytes)
 
-    lookahead = -(-block_bytes // 128) * 64  # so that two tiles ask for a whole slab
+    half_block = -(-block_bytes // 2)  # what a tile asks for, so that two fetch the next slab
 
-    def multiply_tile(
-        source: Callable[[Value], Packed | Unpacked], blocks: Value, x: Address, tokens: int, out: Address
-    ) -> None:
-        for block in loop(blocks):
-            inputs = [x + block * tile_bytes + token * input_bytes for token in range(tokens)]
-            multiply_block(source(block), inputs, out)
+    def inputs(x: Address, block: Value, tokens: int) -> list[Address]:
+        return [x + block * tile_bytes + token * input_bytes for token in range(tokens)]
 
     @intrinsic()
     def multiply_packed(weights: Address, blocks: Value, x: Address, tokens: Value, out: Address) -> None:
         for count in cases(tokens, range(1, DIRECT + 1)):
-            multiply_tile(lambda block: Packed(format, weights + block * block_bytes), blocks, x, count, out)
+            for block in loop(blocks):
+                here = weights + block * block_bytes
+                ahead = here + block_bytes + AHEAD
+                multiply_block(Packed(format, here), inputs(x, block, count), out, ahead, block_bytes)
 
     @intrinsic()
     def unpack(weights: Address, blocks: Value, slab: Address) -> None:
@@ -59,12 +58,10 @@ def product_kernel(kind: GGMLQuantizationType) -> Kernel:
 
     @intrinsic()
     def multiply_slab(slab: Address, blocks: Value, x: Address, tokens: Value, out: Address, ahead: Address) -> None:
-        def source(block: Value) -> Unpacked:
-            (ahead + block * lookahead).prefetch(lookahead)
-            return Unpacked(format, slab + block * unpacked_bytes)
-
         for count in cases(tokens, range(1, TILE + 1)):
-            multiply_tile(source, blocks, x, count, out)
+            for block in loop(blocks):
+                weights = Unpacked(format, slab + block * unpacked_bytes)
+                multiply_block(weights, inputs(x, block, count), out, ahead + block * half_block, half_block)
 
     def multiply(
         strip: int, scratch: Bytes, weights: Bytes, rows: int, columns: int,
@@ -83,9 +80,9 @@ def product_kernel(kind: GGMLQuantizationType) -> Kernel:
                 size = min(slab_blocks, blocks - first)
                 unpack(weights + first * block_bytes, size, slab)
                 for token in range(0, tokens, TILE):
-                    inputs = x + (token // TILE * blocks + first) * tile_bytes
-                    ahead = weights + ((first + size) * block_bytes + (size * lookahead if token else 0))
-                    multiply_slab(slab, size, inputs, min(TILE, tokens - token), totals + token * ROWS, ahead)
+                    tile = x + (token // TILE * blocks + first) * tile_bytes
+                    ahead = weights + ((first + size) * block_bytes + (size * half_block if token else 0))
+                    multiply_slab(slab, size, tile, min(TILE, tokens - token), totals + token * ROWS, ahead)
         for token in range(tokens):
             if (strip + 1) * ROWS <= rows:
                 copy_vector(totals + token * ROWS, out + (token * step + strip * ROWS))

@@ -3,7 +3,9 @@
 Each lane adds up its own row in column order, so a result does not depend on the batch or on the thread.
 """
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import Any
 
 from llmchat.core.kernels.activations import Rounding
@@ -13,7 +15,6 @@ from llmchat.core.kernels.simd.target import ISA
 from llmchat.core.kernels.simd.vector import F32, I16, I32, Address, Index, Value, Variable, loop
 
 VECTOR = 4 * ISA.rows  # bytes
-AHEAD = 2048  # bytes between the weights in use and those asked for
 
 
 class Packed:
@@ -32,11 +33,9 @@ class Packed:
                     scale = scale.view(I16).pick(i & ~1 for i in range(2 * ISA.rows))
                 (self._scales + index * VECTOR).store(ISA.pin(scale))
         # Unrolled whole, a long block would outgrow the CPU's cache of decoded instructions.
-        turns, share = max(1, format.columns // 64), format.size * ISA.rows // format.groups
+        turns = max(1, format.columns // 64)
         for turn in loop(self._start.integer(turns)) if turns > 1 else [0]:
-            for group in (turn * (format.groups // turns) + i for i in range(format.groups // turns)):
-                (self._start + AHEAD + group * share).prefetch(share)
-                yield group
+            yield from (turn * (format.groups // turns) + i for i in range(format.groups // turns))
 
     def word(self, group: Index, index: int) -> Value:
         first = group * self.format.group
@@ -102,10 +101,26 @@ class Unpacked:
         return self._start.load(F32, ISA.rows)
 
 
-def multiply_block(weights: Packed | Unpacked, inputs: list[Address], out: Address) -> None:
-    """Add the block's share to each token's vector in `out`."""
+def multiply_block(weights: Packed | Unpacked, inputs: list[Address], out: Address, ahead: Address, size: int) -> None:
+    """Add the block's share to each token's vector in `out`. Meanwhile ask for `size` bytes `ahead`, bit by bit."""
     format, form = weights.format, weights.form
-    dots = _scaled_dots(weights, inputs) if format.group_scale else _plain_dots(weights, inputs)
+
+    def runs() -> Iterator[tuple[Index, list[Value]]]:
+        for group in weights.groups():
+            (ahead + group * (size // format.groups)).prefetch(size // format.groups)
+            yield from ((group, run) for run in _runs(weights, group, inputs))
+
+    if format.group_scale:
+        sums = [Variable(out.constant(I32, 0, ISA.rows)) for _ in inputs]
+        for group, run in runs():
+            scale = weights.group_scale(group)
+            for total, partial in zip(sums, run, strict=True):
+                total.value = ISA.pin(total.value + _widen(partial, scale))
+        dots = [total.value for total in sums]
+    else:
+        parts = zip(*([_widen(partial) for partial in run] for _, run in runs()), strict=True)
+        dots = [reduce(operator.add, each) for each in parts]
+
     places = [out + token * VECTOR for token in range(len(inputs))]
     if form.bytes == 4:
         totals = [place.load(F32, ISA.rows) + dot for place, dot in zip(places, dots, strict=True)]
@@ -115,26 +130,11 @@ def multiply_block(weights: Packed | Unpacked, inputs: list[Address], out: Addre
             ISA.pin(ISA.fma(dot.to(F32), scale * form.scale(x).load(F32), place.load(F32, ISA.rows)))
             for dot, x, place in zip(dots, inputs, places, strict=True)
         ]
-    for group in range(format.groups if format.offset else 0):
-        offset, sums = weights.offset(group), (form.word(x, group).load(F32) for x in inputs)
-        totals = [ISA.pin(ISA.fma(offset, each, total)) for each, total in zip(sums, totals, strict=True)]
-    for place, total in zip(places, totals, strict=True):
-        place.store(total)
-
-
-def _plain_dots(weights: Packed | Unpacked, inputs: list[Address]) -> list[Value]:
-    runs = [[_widen(partial) for partial in run] for group in weights.groups() for run in _runs(weights, group, inputs)]
-    return [sum(parts[1:], parts[0]) for parts in zip(*runs, strict=True)]
-
-
-def _scaled_dots(weights: Packed | Unpacked, inputs: list[Address]) -> list[Value]:
-    dots = [Variable(x.constant(I32, 0, ISA.rows)) for x in inputs]
-    for group in weights.groups():
-        for run in _runs(weights, group, inputs):
-            scale = weights.group_scale(group)
-            for dot, partial in zip(dots, run, strict=True):
-                dot.value = ISA.pin(dot.value + _widen(partial, scale))
-    return [dot.value for dot in dots]
+    for index in range(format.groups if format.offset else 0):
+        offset, words = weights.offset(index), (form.word(x, index).load(F32) for x in inputs)
+        totals = [ISA.pin(ISA.fma(offset, word, total)) for word, total in zip(words, totals, strict=True)]
+    for place, result in zip(places, totals, strict=True):
+        place.store(result)
 
 
 def _runs(weights: Packed | Unpacked, group: Index, inputs: list[Address]) -> Iterable[list[Value]]:
