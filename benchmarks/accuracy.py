@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("f16", type=Path)
     parser.add_argument("quantised", type=Path, nargs="+")
     parser.add_argument("--chunks", type=int, default=4)
+    parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--python", default=sys.executable, help="one that has llama-cpp-python")
     args = parser.parse_args()
     ids = llmchat.load_tokenizer(args.f16).encode(args.text.read_text(encoding="utf-8"))
@@ -37,13 +38,13 @@ def main() -> None:
             source, target = Path(folder, "ids.npy"), Path(folder, "logits.npy")
             np.save(source, chunks)
             script = Path(__file__).with_name("llama_cpp_python.py")
-            subprocess.run([args.python, script, "logits", model, source, target], check=True)
+            subprocess.run([args.python, script, "logits", model, str(args.threads), source, target], check=True)
             return log_softmax(np.load(target))
 
     base = peer(args.f16)
     print("| File | llmchat | llama.cpp | Ratio |\n|---|---|---|---|")
     for path in args.quantised:
-        model = llmchat.load(path)
+        model = llmchat.load(path, threads=args.threads)
         logits = log_softmax(np.concatenate([model.logits(chunk.tolist())[CHUNK // 2 :] for chunk in chunks]))
         ours, theirs = ((np.exp(base) * (base - other)).sum(axis=1).mean() for other in (logits, peer(path)))
         print(f"| {path.stem} | {ours:.5f} | {theirs:.5f} | {ours / theirs:.2f} |", flush=True)

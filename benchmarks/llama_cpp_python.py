@@ -2,7 +2,7 @@
 
 llama_cpp_python.py speed MODEL THREADS FLASH PROMPT TOKENS DEPTH    prints what `llmchat bench --json` does
 llama_cpp_python.py reply MODEL THREADS                              prints the first token of a reply
-llama_cpp_python.py logits MODEL IDS.npy OUT.npy                     for the second half of each row of ids
+llama_cpp_python.py logits MODEL THREADS IDS.npy OUT.npy             for the second half of each row of ids
 """
 
 import json
@@ -37,10 +37,10 @@ def reply(path: str, threads: str) -> None:
     print(model.create_chat_completion(messages, max_tokens=1)["choices"][0]["message"]["content"])
 
 
-def logits(path: str, source: str, target: str) -> None:
+def logits(path: str, threads: str, source: str, target: str) -> None:
     chunks = np.load(source)
     size = chunks.shape[1]
-    model, rows = llama_cpp.Llama(path, n_ctx=size, n_batch=size, logits_all=True, verbose=False), []
+    model, rows = load(path, int(threads), n_ctx=size, n_batch=size, logits_all=True), []
     for chunk in chunks:
         model.reset()
         model.eval(chunk.tolist())

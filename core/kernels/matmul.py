@@ -17,7 +17,7 @@ from llmchat.core.kernels.simd.target import ISA
 from llmchat.core.kernels.simd.vector import F32, I8, Address, Value, cases, loop
 from llmchat.core.kernels.tile import VECTOR, Packed, Unpacked, multiply_block
 
-BATCH = 256  # the most tokens in one product
+BATCH = 192  # the most tokens in one product
 DIRECT = 4  # the most that go without a slab
 ROWS = ISA.rows
 AHEAD = 2048  # bytes between the block in use and the weights that are asked for
