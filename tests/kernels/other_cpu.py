@@ -28,7 +28,5 @@ class Host(type(target.ISA)):
         return total
 
 
-facts = {
-    name: getattr(real, name) for name in ("rows", "tokens", "queries", "byte_bits", "unsigned_weights", "partial")
-}
+facts = {name: getattr(real, name) for name in ("rows", "tokens", "byte_bits", "unsigned_weights", "partial")}
 target.ISA = type(f"Pretended{real.__name__}", (Host,), facts)()
