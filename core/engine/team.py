@@ -4,6 +4,7 @@ import ctypes
 import queue
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from llmchat.core.engine.headcount import Headcount
 from llmchat.core.engine.memory import allocate
 from llmchat.core.kernels import attention, matmul, schedule
 from llmchat.core.kernels.jit import Kernel
@@ -72,7 +74,7 @@ class Team:
     """The calling thread and `threads - 1` others, which sleep between plans."""
 
     def __init__(self, threads: int) -> None:
-        self.threads = threads
+        self.threads, self._headcount = threads, Headcount(threads)
         self._scratch = _scratch()
         self._queues: list[queue.SimpleQueue[Job | None]] = [queue.SimpleQueue() for _ in range(threads - 1)]
         for jobs in self._queues:
@@ -80,14 +82,16 @@ class Team:
         self.close = weakref.finalize(self, _dismiss, self._queues)
 
     def run(self, plan: Plan) -> None:
-        counters = np.zeros(schedule.COUNTERS, np.int64)
-        words = np.array(schedule.work.words(plan.table, counters, self.threads, SLEEP, NAP), np.int64)
+        threads, counters = self._headcount.threads, np.zeros(schedule.COUNTERS, np.int64)
+        words = np.array(schedule.work.words(plan.table, counters, threads, SLEEP, NAP), np.int64)
         entry, steps = Entry(schedule.work.address), len(plan.table)
+        start, cpu_start = time.perf_counter(), time.process_time()
         try:
-            for jobs in self._queues:
+            for jobs in self._queues[: threads - 1]:
                 jobs.put((plan, counters, words))
         finally:  # even on Ctrl-C: the others must not still be writing when we return
             entry(words.ctypes.data, steps, self._scratch.ctypes.data)
+        self._headcount.note(time.perf_counter() - start, time.process_time() - cpu_start)
 
 
 def _scratch() -> NDArray[np.uint8]:

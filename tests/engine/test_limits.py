@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from llmchat.core.engine.headcount import Headcount
 from llmchat.core.engine.limits import container_memory, default_threads
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="affinity and control groups are Linux's")
@@ -43,3 +44,17 @@ def test_default_threads(tmp_path, monkeypatch, affinity, files, threads):
 def test_the_tightest_memory_limit_counts_less_what_we_hold(tmp_path):
     limits = {"sys/fs/cgroup/pod/memory.max": f"{10**11}\n", "sys/fs/cgroup/pod/job/memory.max": "max\n"}
     assert 9 * 10**10 < container_memory(machine(tmp_path, V2 | limits)) < 10**11
+
+
+@pytest.mark.parametrize(("threads", "free"), [(2, 1), (8, 7), (8, 3)])
+def test_the_team_shrinks_to_the_free_cores_and_grows_back(threads, free):
+    def used(cores):
+        """Passes of 30 ms, of which half is a stall if there are more threads than cores."""
+        for _ in range(1000):
+            yield (now := headcount.threads)
+            headcount.note(0.03, 0.03 * now * (0.55 if now > cores else 0.97))
+
+    headcount = Headcount(threads)
+    assert set(used(threads)) == {threads}
+    assert list(used(free)).count(free) > 850
+    assert list(used(threads))[200:] == [threads] * 800
