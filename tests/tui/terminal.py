@@ -18,7 +18,7 @@ class Terminal:
         env = os.environ | {"TERM": "xterm-256color", "HF_HUB_OFFLINE": "1"} | variables
         for name in ("TMUX", "COLUMNS", "LINES"):
             env.pop(name, None)
-        self.child = pexpect.spawn(program, [*map(str, arguments)], env=env, cwd=cwd, dimensions=size[::-1])
+        self.child = pexpect.spawn("env", [program, *map(str, arguments)], env=env, cwd=cwd, dimensions=size[::-1])
         self.child.delaybeforesend = None
         self.output = b""
         self._screen = pyte.Screen(*size)
