@@ -40,7 +40,9 @@ def _run(args: argparse.Namespace) -> None:
     options = load_settings().choose_model(read_options(args, ModelOptions))
     if options.server:
         raise UsageError("bench measures the built-in engine. Give a model of this machine with -m.")
-    options = replace(options, context=max(8, counts["depth"] + max(counts["prompt"], counts["tokens"])))
+    options = replace(
+        options, draft_model=None, context=max(8, counts["depth"] + max(counts["prompt"], counts["tokens"]))
+    )
     with Status() as status, closing(open_model(options, status)) as model:
         prompt_tps, generate_tps = speed(model.engine, **counts, report=status)
     if args.json:

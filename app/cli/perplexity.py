@@ -29,7 +29,7 @@ def _run(args: argparse.Namespace) -> None:
     from llmchat.core.settings import load_settings
 
     given, text = read_options(args, ModelOptions), read_text(args.text)
-    options = replace(load_settings().choose_model(given), context=given.context or CHUNK)
+    options = replace(load_settings().choose_model(given), draft_model=None, context=given.context or CHUNK)
     if options.server:
         raise UsageError("perplexity needs the built-in engine. Give a model of this machine with -m.")
     with Status() as status, closing(open_model(options, status)) as model:

@@ -12,6 +12,7 @@ from llmchat.core.events import Progress, Report
 from llmchat.core.kernels.formats import FORMATS
 from llmchat.core.kernels.matmul import ROWS, interleaving_kernel
 from llmchat.core.weights.spec import Bytes, Matrix
+from llmchat.core.weights.tensors import row_bytes
 
 PIECE = 1 << 18  # bytes read at once: few enough to be in the CPU's cache when they are rearranged
 
@@ -20,16 +21,11 @@ def strips(matrix: Matrix) -> int:
     return -(-matrix.rows // ROWS)
 
 
-def row_bytes(matrix: Matrix) -> int:
-    format = FORMATS[matrix.kind]
-    return matrix.columns // format.columns * format.size
-
-
 class Weights:
     """Room for all the matrices, one after the other in the order of their use."""
 
     def __init__(self, matrices: Iterable[Matrix]) -> None:
-        sizes = {matrix: strips(matrix) * ROWS * row_bytes(matrix) for matrix in matrices}
+        sizes = {matrix: strips(matrix) * ROWS * row_bytes(matrix.kind, matrix.columns) for matrix in matrices}
         self.size = sum(size + -size % 64 for size in sizes.values())
         memory.require(self.size, "The model", "Close other programs, or use a smaller model or quantisation.")
         room = memory.allocate(self.size, np.uint8, huge=True)
@@ -51,7 +47,7 @@ class Weights:
             pool.shutdown(cancel_futures=True)
 
     def _fill(self, matrix: Matrix) -> int:
-        place, width = self._places[matrix], row_bytes(matrix)
+        place, width = self._places[matrix], row_bytes(matrix.kind, matrix.columns)
         kernel, blocks = interleaving_kernel(matrix.kind), width // FORMATS[matrix.kind].size
         step = max(1, PIECE // (ROWS * width)) * ROWS
         for start in range(0, matrix.rows, step):
