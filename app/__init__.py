@@ -4,20 +4,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from llmchat.core.api import LoadedModel, TextStream, load, load_tokenizer
-    from llmchat.core.errors import LlmchatError
+    from llmchat.api import LoadedModel, TextStream, load, load_tokenizer
+    from llmchat.core.base.errors import LlmchatError
     from llmchat.core.formats.load import load_format
 
 __version__ = "0.1.0"
 __all__ = ["LlmchatError", "LoadedModel", "TextStream", "load", "load_format", "load_tokenizer"]
 
-_HOMES = {"LlmchatError": "errors", "load_format": "formats.load"}
+_HOMES = {"LlmchatError": "core.base.errors", "load_format": "core.formats.load"}
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'llmchat' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"llmchat.core.{_HOMES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"llmchat.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -18,8 +18,8 @@ from statistics import median
 import pexpect
 import psutil
 
+from llmchat.core.base.options import ModelOptions
 from llmchat.core.history.store import Store
-from llmchat.core.options import ModelOptions
 from tests.tui.terminal import PROGRAM, Terminal
 from tests.tui.user import stored
 

@@ -4,10 +4,10 @@ import argparse
 import tomllib
 from pathlib import Path
 
-from llmchat.core.events import Finished
-from llmchat.core.messages import Message
-from llmchat.core.model import open_model
-from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.backends.local import open_model
+from llmchat.core.base.events import Finished
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 
 
 def main() -> None:

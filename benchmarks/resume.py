@@ -10,15 +10,15 @@ import tempfile
 import time
 from contextlib import closing
 
-from llmchat.core.catalog.names import DEFAULT_MODEL
-from llmchat.core.events import Finished, Piece
-from llmchat.core.folders import data_folder
+from llmchat.core.backends.catalog.names import DEFAULT_MODEL
+from llmchat.core.backends.local import Model, open_model
+from llmchat.core.base.events import Finished, Piece
+from llmchat.core.base.folders import data_folder
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.engine.resume import Snapshots
 from llmchat.core.history.conversation import Setup, prompt_messages
-from llmchat.core.history.snapshots import Snapshots
 from llmchat.core.history.store import Store
-from llmchat.core.messages import Message
-from llmchat.core.model import Model, open_model
-from llmchat.core.options import ModelOptions, ReplyOptions
 
 QUESTION = "Which of these towns would you visit first?"
 OPTIONS = ReplyOptions(seed=1, max_tokens=32)

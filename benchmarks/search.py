@@ -11,9 +11,9 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
+from llmchat.core.base.messages import Message
 from llmchat.core.history.conversation import Archive, Conversation, Node, Setup, setup_to_json
 from llmchat.core.history.store import Store
-from llmchat.core.messages import Message
 
 TURNS = 4
 WORDS = {"user": 20, "assistant": 150}

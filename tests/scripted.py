@@ -5,14 +5,14 @@ import threading
 
 import numpy as np
 
-from llmchat.core.events import Piece
+from llmchat.core.backends.local import Model
+from llmchat.core.base.events import Piece
+from llmchat.core.base.options import ReplyOptions
 from llmchat.core.formats.load import load_format
-from llmchat.core.model import Model
-from llmchat.core.options import ReplyOptions
-from llmchat.core.tokenizers import splits
-from llmchat.core.tokenizers.alphabet import ALPHABET
-from llmchat.core.tokenizers.tokenizer import Tokenizer
-from llmchat.core.tokenizers.vocabulary import CONTROL, NORMAL, Vocabulary
+from llmchat.core.formats.tokenizers import splits
+from llmchat.core.formats.tokenizers.alphabet import ALPHABET
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.formats.tokenizers.vocabulary import CONTROL, NORMAL, Vocabulary
 
 START, END = 256, 257
 MARKERS = ["<|im_start|>", "<|im_end|>", "<|endoftext|>"]

@@ -20,9 +20,9 @@ import pytest
 
 from llmchat.cli.arguments import read_options
 from llmchat.cli.parser import build_parser, parse
-from llmchat.core.model import Model
-from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.settings import load_settings, remember_model, settings_path
+from llmchat.core.backends.local import Model
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.settings import load_settings, remember_model, settings_path
 from tests.support import ROOT, SMALL_MODEL
 from tests.tiny_models import write_gguf
 
@@ -69,7 +69,7 @@ def test_examples(page, tmp_path, monkeypatch, request):
     (folder := tmp_path / "work").mkdir()
     monkeypatch.chdir(folder)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("llmchat.core.model.DEFAULT_MODEL", "model.gguf")
+    monkeypatch.setattr("llmchat.core.backends.local.DEFAULT_MODEL", "model.gguf")
     remember_model(ModelOptions(model=write_gguf(folder / "model.gguf")))
 
     def run_briefly(model, prompt, options, grammar, **more):

@@ -13,11 +13,11 @@ from textual import events
 from textual.app import App
 from textual.screen import Screen
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.settings import load_settings
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
-from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.settings import load_settings
 from llmchat.tui.actions import setup
 from llmchat.tui.chat import Chat, read_attachment
 from llmchat.tui.host import Opener, open_model
@@ -134,7 +134,7 @@ def run(
     model: ModelOptions, reply: ReplyOptions, *, system: str | None, files: Sequence[str], resume: int | None
 ) -> None:
     if reply.grammar or reply.json_schema:
-        from llmchat.core.grammar.source import load_grammar
+        from llmchat.core.decode.grammar.source import load_grammar
 
         load_grammar(reply)
     forgive_bad_bytes()

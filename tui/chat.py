@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Message
+from llmchat.core.base.text import attached, detach, one_line, read_text
 from llmchat.core.history.conversation import Node, Reply, Setup, dropped_before
 from llmchat.core.history.store import Store
-from llmchat.core.messages import Message
-from llmchat.core.text import attached, detach, one_line, read_text
 
 MOST_ATTACHED = 4 * 2**20  # bytes: about a million tokens. It is counted and saved again as the user types.
 

@@ -7,16 +7,16 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
-from llmchat.core.backend import Backend
-from llmchat.core.errors import LlmchatError
-from llmchat.core.events import Notice, Progress, Report
-from llmchat.core.history.snapshots import Snapshots
-from llmchat.core.options import ModelOptions
-from llmchat.core.settings import remember_model
+from llmchat.core.backends.backend import Backend
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Notice, Progress, Report
+from llmchat.core.base.options import ModelOptions
+from llmchat.core.base.settings import remember_model
+from llmchat.core.engine.resume import Snapshots
 from llmchat.tui.worker import Abandoned, Post, Worker
 
 if TYPE_CHECKING:
-    from llmchat.core.model import Model
+    from llmchat.core.backends.local import Model
 
 Opener = Callable[[ModelOptions, Report, bool], Backend]  # the last: whether it may download
 
@@ -24,11 +24,11 @@ Opener = Callable[[ModelOptions, Report, bool], Backend]  # the last: whether it
 def open_model(options: ModelOptions, report: Report, download: bool) -> Backend:
     """The slow imports happen here, on the worker, after the app has painted."""
     if options.server:
-        from llmchat.core.remote.model import RemoteModel
+        from llmchat.core.backends.remote.model import RemoteModel
 
         return RemoteModel(options, report)
-    from llmchat.core.catalog.resolve import find_here
-    from llmchat.core.model import open_backend
+    from llmchat.core.backends.catalog.resolve import find_here
+    from llmchat.core.backends.local import open_backend
 
     if not download and not find_here(options.model or ""):
         raise LlmchatError(f"{options.model} is not on this computer. Get it, or choose another, with /model.")

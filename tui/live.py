@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from llmchat.core.backend import Fit
-from llmchat.core.events import Event, Finished, Piece, Progress
+from llmchat.core.backends.backend import Fit
+from llmchat.core.base.events import Event, Finished, Piece, Progress
+from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.core.history.conversation import Node, Reply
-from llmchat.core.utf8 import Utf8Stream
 from llmchat.tui.worker import Post
 
 # Every frame is time that the engine's threads do not get, so costly ones, as of a long table, come less often.

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.events import Finished
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Finished
+from llmchat.core.base.messages import Message
 from llmchat.core.history.conversation import Node, Reply, dropped_before, prompt_messages
-from llmchat.core.messages import Message
 from llmchat.tui.chat import Chat, Draft
 from llmchat.tui.live import Live
 

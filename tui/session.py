@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.settings import Settings
+from llmchat.core.base.text import attached
+from llmchat.core.engine.resume import Snapshots
 from llmchat.core.history.conversation import Archive, Setup, dropped_before
-from llmchat.core.history.snapshots import Snapshots
 from llmchat.core.history.store import Store
-from llmchat.core.options import ReplyOptions
-from llmchat.core.settings import Settings
-from llmchat.core.text import attached
 from llmchat.tui.chat import Chat, Draft
 from llmchat.tui.host import Host, Opener
 from llmchat.tui.replies import Replies

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from llmchat.core.backend import Fit
-from llmchat.core.context import kept as without_oldest
-from llmchat.core.errors import LlmchatError, PromptTooLongError
-from llmchat.core.events import Event, Progress
+from llmchat.core.backends.backend import Fit
+from llmchat.core.backends.fitting import kept as without_oldest
+from llmchat.core.base.errors import LlmchatError, PromptTooLongError
+from llmchat.core.base.events import Event, Progress
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ReplyOptions
 from llmchat.core.history.conversation import Node, prompt_messages
-from llmchat.core.messages import Message
-from llmchat.core.options import ReplyOptions
 from llmchat.tui.host import Host
 from llmchat.tui.worker import Abandoned
 
 if TYPE_CHECKING:
-    from llmchat.core.model import Model, TokenView
-    from llmchat.core.tokenizers.tokenizer import Tokenizer
+    from llmchat.core.backends.local import Model, TokenView
+    from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
 ROOM_TO_CONTINUE = 64
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 
 T = TypeVar("T")
 Post = Callable[[Callable[[], object]], object]  # from any thread: run this on the app's

@@ -5,9 +5,9 @@ import difflib
 from collections.abc import Iterable
 from typing import NoReturn, TypeVar
 
-from llmchat.core.errors import UsageError
-from llmchat.core.options import Option, OptionSet
-from llmchat.core.text import one_line
+from llmchat.core.base.errors import UsageError
+from llmchat.core.base.options import Option, OptionSet
+from llmchat.core.base.text import one_line
 
 Options = TypeVar("Options", bound=OptionSet)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from llmchat.cli.arguments import add_options, read_options
 from llmchat.cli.status import Status
-from llmchat.core.errors import UsageError
-from llmchat.core.options import ModelOptions, Option
+from llmchat.core.base.errors import UsageError
+from llmchat.core.base.options import ModelOptions, Option
 
 _COUNTS = {
     "prompt": Option(int, "tokens to read as a prompt", low=1, high=2**20, default=512),
@@ -32,9 +32,9 @@ def add_parsers(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from llmchat.core.measure import speed
-    from llmchat.core.model import open_model
-    from llmchat.core.settings import load_settings
+    from llmchat.core.backends.local import open_model
+    from llmchat.core.backends.measure import speed
+    from llmchat.core.base.settings import load_settings
 
     counts: dict[str, Any] = {name: count.check(name, getattr(args, name)) for name, count in _COUNTS.items()}
     options = load_settings().choose_model(read_options(args, ModelOptions))

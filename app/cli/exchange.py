@@ -4,17 +4,17 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
-from llmchat.core.backend import Backend
-from llmchat.core.catalog.names import DEFAULT_MODEL
-from llmchat.core.context import kept
-from llmchat.core.events import Event, Finished, Piece, Report, left_out
+from llmchat.core.backends.backend import Backend
+from llmchat.core.backends.catalog.names import DEFAULT_MODEL
+from llmchat.core.backends.fitting import kept
+from llmchat.core.backends.local import Model
+from llmchat.core.base.events import Event, Finished, Piece, Report, left_out
+from llmchat.core.base.messages import Message
+from llmchat.core.base.settings import Settings
+from llmchat.core.base.utf8 import Utf8Stream
+from llmchat.core.engine.resume import Snapshots
 from llmchat.core.history.conversation import Reply, Setup, dropped_before, prompt_messages
-from llmchat.core.history.snapshots import Snapshots
 from llmchat.core.history.store import Store
-from llmchat.core.messages import Message
-from llmchat.core.model import Model
-from llmchat.core.settings import Settings
-from llmchat.core.utf8 import Utf8Stream
 
 SAVE_EVERY = 0.5  # seconds
 

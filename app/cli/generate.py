@@ -11,17 +11,17 @@ from functools import partial
 
 from llmchat.cli.exchange import Exchange
 from llmchat.cli.status import Status, say
-from llmchat.core.backend import Backend
-from llmchat.core.errors import IncompleteError, UsageError
-from llmchat.core.events import CONTEXT_FULL, Event, Finished, Progress
-from llmchat.core.grammar.source import Grammar, load_grammar
+from llmchat.core.backends.backend import Backend
+from llmchat.core.backends.local import Model, open_backend, open_model
+from llmchat.core.base.errors import IncompleteError, UsageError
+from llmchat.core.base.events import CONTEXT_FULL, Event, Finished, Progress
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.settings import load_settings, remember_model
+from llmchat.core.base.text import attach, printable, read_stream, read_text
+from llmchat.core.base.utf8 import Utf8Stream
+from llmchat.core.decode.grammar.source import Grammar, load_grammar
 from llmchat.core.history.conversation import Setup
-from llmchat.core.messages import Message
-from llmchat.core.model import Model, open_backend, open_model
-from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.settings import load_settings, remember_model
-from llmchat.core.text import attach, printable, read_stream, read_text
-from llmchat.core.utf8 import Utf8Stream
 
 _JSON_FIELDS = ("text", "prompt_ids", "ids", "stop_reason", "seed", "prompt_tps", "generate_tps")
 

@@ -4,8 +4,8 @@ import argparse
 import sys
 from typing import Any
 
-from llmchat.core.errors import LlmchatError, PlacedError
-from llmchat.core.text import one_line, printable, read_stream, read_text
+from llmchat.core.base.errors import LlmchatError, PlacedError
+from llmchat.core.base.text import one_line, printable, read_stream, read_text
 
 _AROUND = 35  # characters of a long line, on each side of the place
 
@@ -19,8 +19,8 @@ def add_parsers(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from llmchat.core.grammar.matcher import check_text
-    from llmchat.core.grammar.source import MAX_BYTES, load_gbnf, load_schema
+    from llmchat.core.decode.grammar.matcher import check_text
+    from llmchat.core.decode.grammar.source import MAX_BYTES, load_gbnf, load_schema
 
     is_schema = args.grammar.lower().endswith(".json")
     try:

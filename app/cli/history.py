@@ -50,9 +50,9 @@ def _list(args: Namespace) -> None:
 
 
 def _search(args: Namespace) -> None:
-    from llmchat.core.text import check_text
+    from llmchat.core.base.text import check_unicode
 
-    query = check_text(" ".join(args.words), "The search")
+    query = check_unicode(" ".join(args.words), "The search")
     with _open() as store:
         hits = store.search(query, limit=-1)
     _show([(hit.conversation, {"excerpt": hit.excerpt}) for hit in hits], args.json, "Nothing found.")
@@ -95,8 +95,8 @@ def _write(document: str) -> None:
 
 
 def _import(args: Namespace) -> None:
+    from llmchat.core.base.text import read_stream
     from llmchat.core.history.importer import parse, read_archive
-    from llmchat.core.text import read_stream
 
     if args.file == "-":
         archive = parse(read_stream(sys.stdin.buffer, "Standard input"), "standard input")

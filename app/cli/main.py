@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from llmchat.cli.parser import parse
 from llmchat.cli.status import say
-from llmchat.core.errors import LlmchatError, UsageError
-from llmchat.core.text import one_line, reason
+from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.base.text import one_line, reason
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Callable, Iterable, Sequence
 
 from llmchat.cli.status import Status
-from llmchat.core.errors import LlmchatError
-from llmchat.core.text import check_text, one_line
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.text import check_unicode, one_line
 
 
 def add_parsers(subparsers: "_SubParsersAction[ArgumentParser]") -> None:
@@ -34,8 +34,8 @@ def _table(rows: Iterable[Sequence[str]]) -> None:
 
 
 def _list(args: Namespace) -> None:
-    from llmchat.core.catalog.listing import Offer, sort_out, suggested_models
-    from llmchat.core.catalog.stores import find_models
+    from llmchat.core.backends.catalog.listing import Offer, sort_out, suggested_models
+    from llmchat.core.backends.catalog.stores import find_models
     from llmchat.core.weights.files import size_text
 
     def row(offer: Offer) -> list[str]:
@@ -57,13 +57,13 @@ def _list(args: Namespace) -> None:
 
 
 def _pull(args: Namespace) -> None:
-    from llmchat.core.catalog.resolve import locate
+    from llmchat.core.backends.catalog.resolve import locate
     from llmchat.core.weights.files import DamagedFileError
     from llmchat.core.weights.load import read_checkpoint
 
     try:
         with Status() as report:
-            path = locate(check_text(args.name, "The name"), report)
+            path = locate(check_unicode(args.name, "The name"), report)
         read_checkpoint(path)
     except DamagedFileError as error:  # "Download it again" alone would lead back here
         raise LlmchatError(f"{error} This copy must go first: `llmchat models remove {args.name}`.") from None
@@ -71,8 +71,8 @@ def _pull(args: Namespace) -> None:
 
 
 def _info(args: Namespace) -> None:
-    from llmchat.core.catalog.info import metadata_rows, summary_rows
-    from llmchat.core.catalog.resolve import find_here, not_found
+    from llmchat.core.backends.catalog.info import metadata_rows, summary_rows
+    from llmchat.core.backends.catalog.resolve import find_here, not_found
 
     path = find_here(args.name)
     if path is None:
@@ -83,10 +83,10 @@ def _info(args: Namespace) -> None:
 
 
 def _remove(args: Namespace) -> None:
-    from llmchat.core.catalog.remove import remove
-    from llmchat.core.catalog.resolve import find_here
+    from llmchat.core.backends.catalog.remove import remove
+    from llmchat.core.backends.catalog.resolve import find_here
     from llmchat.core.weights.files import size_text
 
-    print(f"Freed {size_text(remove(check_text(args.name, 'The name')))}.")
+    print(f"Freed {size_text(remove(check_unicode(args.name, 'The name')))}.")
     if path := find_here(args.name):
         print(one_line(f"{path} stays, because llmchat did not fetch it."))

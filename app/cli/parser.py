@@ -7,9 +7,9 @@ from functools import partial
 
 from llmchat import __version__
 from llmchat.cli.arguments import Parser, add_options, read_options
-from llmchat.core.errors import LlmchatError, UsageError
-from llmchat.core.options import ModelOptions, ReplyOptions, nearest
-from llmchat.core.text import check_text
+from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.base.options import ModelOptions, ReplyOptions, nearest
+from llmchat.core.base.text import check_unicode
 
 NEWEST = 0  # --resume without an id
 
@@ -84,7 +84,7 @@ def build_parser(commands: bool = True) -> Parser:
 def _chat(args: argparse.Namespace) -> None:
     model, reply = read_options(args, ModelOptions), read_options(args, ReplyOptions)
     for name in ("generate", "prompt", "system", "suffix"):
-        check_text(getattr(args, name) or "", "The prompt" if name in ("generate", "prompt") else f"--{name}")
+        check_unicode(getattr(args, name) or "", "The prompt" if name in ("generate", "prompt") else f"--{name}")
     if args.generate is not None:
         from llmchat.cli import generate
 

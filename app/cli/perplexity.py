@@ -7,9 +7,9 @@ from typing import Any
 
 from llmchat.cli.arguments import add_options, read_options
 from llmchat.cli.status import Status
-from llmchat.core.errors import UsageError
-from llmchat.core.options import ModelOptions
-from llmchat.core.text import read_text
+from llmchat.core.base.errors import UsageError
+from llmchat.core.base.options import ModelOptions
+from llmchat.core.base.text import read_text
 
 CHUNK = 512
 
@@ -24,9 +24,9 @@ def add_parsers(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from llmchat.core.measure import perplexity
-    from llmchat.core.model import open_model
-    from llmchat.core.settings import load_settings
+    from llmchat.core.backends.local import open_model
+    from llmchat.core.backends.measure import perplexity
+    from llmchat.core.base.settings import load_settings
 
     given, text = read_options(args, ModelOptions), read_text(args.text)
     options = replace(load_settings().choose_model(given), draft_model=None, context=given.context or CHUNK)

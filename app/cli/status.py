@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from llmchat.core.events import Notice, Progress
-from llmchat.core.text import one_line, printable
+from llmchat.core.base.events import Notice, Progress
+from llmchat.core.base.text import one_line, printable
 
 _DOING = {
     "download": "Downloading",

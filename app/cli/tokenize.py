@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from llmchat.cli.arguments import add_options, read_options
 from llmchat.cli.status import Status
-from llmchat.core.errors import UsageError
-from llmchat.core.options import ModelOptions
-from llmchat.core.text import one_line, printable, read_stream
+from llmchat.core.base.errors import UsageError
+from llmchat.core.base.options import ModelOptions
+from llmchat.core.base.text import one_line, printable, read_stream
 
 if TYPE_CHECKING:
-    from llmchat.core.tokenizers.tokenizer import Tokenizer
+    from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
 _STYLES = ("black on bright_cyan", "black on bright_yellow", "black on bright_green", "black on bright_magenta")
 
@@ -53,10 +53,10 @@ def _run(args: Namespace) -> None:
 
 
 def _tokenizer(args: Namespace) -> "Tokenizer":
-    from llmchat.core.catalog.names import DEFAULT_MODEL
-    from llmchat.core.model import open_tokenizer
-    from llmchat.core.settings import load_settings
-    from llmchat.core.tokenizers.load import load_tokenizer
+    from llmchat.core.backends.catalog.names import DEFAULT_MODEL
+    from llmchat.core.backends.local import open_tokenizer
+    from llmchat.core.base.settings import load_settings
+    from llmchat.core.formats.tokenizers.load import load_tokenizer
 
     options = read_options(args, ModelOptions)
     if not (options.tokenizer or options.model):

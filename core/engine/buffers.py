@@ -6,8 +6,8 @@ import numpy as np
 from gguf import quants
 
 from llmchat.core.engine import memory
-from llmchat.core.kernels.activations import TILE, Rounding
-from llmchat.core.kernels.matmul import BATCH
+from llmchat.core.engine.kernels.matmul import BATCH
+from llmchat.core.engine.kernels.rounding import TILE, Rounding
 from llmchat.core.weights.spec import Bytes, Floats, Network
 
 LOGIT_ROWS = 32  # the most in one pass: a row can be a megabyte

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.kernels.attention import MAX_HEAD_SIZE
-from llmchat.core.kernels.formats import FORMATS
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.engine.kernels.attention import MAX_HEAD_SIZE
+from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.weights.spec import Floats, Matrix, Network
 
 

@@ -6,18 +6,18 @@ from typing import BinaryIO
 
 import numpy as np
 
+from llmchat.core.base.errors import LlmchatError, PromptTooLongError
+from llmchat.core.base.events import Progress, Report, ignore
 from llmchat.core.engine.buffers import LOGIT_ROWS, Buffers
 from llmchat.core.engine.checks import checked_matrices
+from llmchat.core.engine.kernels import matmul, schedule
+from llmchat.core.engine.kernels.jit import Kernel, arithmetic_id
 from llmchat.core.engine.kvcache import KeyValueCache
 from llmchat.core.engine.limits import default_threads
 from llmchat.core.engine.steps import Steps
 from llmchat.core.engine.team import Plan, Team
 from llmchat.core.engine.transformer import forward
 from llmchat.core.engine.weights import Weights
-from llmchat.core.errors import LlmchatError, PromptTooLongError
-from llmchat.core.events import Progress, Report, ignore
-from llmchat.core.kernels import matmul, schedule
-from llmchat.core.kernels.jit import Kernel, arithmetic_id
 from llmchat.core.weights.spec import Floats, Network
 
 BATCH = matmul.BATCH

@@ -6,10 +6,10 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.engine import memory
-from llmchat.core.errors import LlmchatError
-from llmchat.core.kernels.attention import PAGE, padded
-from llmchat.core.kernels.ops import LANES
+from llmchat.core.engine.kernels.attention import PAGE, padded
+from llmchat.core.engine.kernels.ops import LANES
 from llmchat.core.weights.spec import Network
 
 

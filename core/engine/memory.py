@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike, NDArray
 
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.engine.limits import container_memory
-from llmchat.core.errors import LlmchatError
 
 HUGE_PAGE = 2 << 20
 

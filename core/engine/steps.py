@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from llmchat.core.engine.buffers import Buffers
+from llmchat.core.engine.kernels import attention, ops
+from llmchat.core.engine.kernels.formats import FORMATS
+from llmchat.core.engine.kernels.matmul import product_kernel
+from llmchat.core.engine.kernels.rounding import Rounding, rounding_kernel
 from llmchat.core.engine.kvcache import KeyValueCache
 from llmchat.core.engine.team import Plan
 from llmchat.core.engine.weights import Weights, strips
-from llmchat.core.kernels import attention, ops
-from llmchat.core.kernels.activations import Rounding, rounding_kernel
-from llmchat.core.kernels.formats import FORMATS
-from llmchat.core.kernels.matmul import product_kernel
 from llmchat.core.weights.spec import Floats, Matrix, Network, Rope
 
 EVERYTHING = 1 << 30  # a window that no context reaches

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Progress, Report
 from llmchat.core.engine import memory
+from llmchat.core.engine.kernels.formats import FORMATS
+from llmchat.core.engine.kernels.matmul import ROWS, interleaving_kernel
 from llmchat.core.engine.team import call
-from llmchat.core.errors import LlmchatError
-from llmchat.core.events import Progress, Report
-from llmchat.core.kernels.formats import FORMATS
-from llmchat.core.kernels.matmul import ROWS, interleaving_kernel
 from llmchat.core.weights.spec import Bytes, Matrix
 from llmchat.core.weights.tensors import row_bytes
 

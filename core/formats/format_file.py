@@ -6,10 +6,10 @@ import tomllib
 from pathlib import Path
 from typing import Any, get_args
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Role
+from llmchat.core.base.text import one_line, read_text
 from llmchat.core.formats.layout import CONTENT, Layout
-from llmchat.core.messages import Role
-from llmchat.core.text import one_line, read_text
 
 MAX_FILE_BYTES = 2**20
 

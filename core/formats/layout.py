@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Message
 from llmchat.core.formats.prompt_format import PromptFormat
-from llmchat.core.messages import Message
-from llmchat.core.tokenizers.markers import END_NAMES
-from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.formats.tokenizers.markers import END_NAMES
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
 CONTENT = "{content}"
 
@@ -64,21 +64,21 @@ class Layout(PromptFormat):
 
     def render(self, messages: list[Message], unfinished: str, tokenizer: Tokenizer) -> str:
         layout = self.suited_to(tokenizer)
-        turns = [getattr(layout, turn.role).replace(CONTENT, turn.content) for turn in layout._turns(messages)]
+        turns = [getattr(layout, turn.role).replace(CONTENT, turn.text_with_files) for turn in layout._turns(messages)]
         opening = layout.assistant.partition(CONTENT)[0]
         # A space before the reply belongs to the reply's first token.
         return "".join([layout.start, *turns, opening + unfinished if unfinished else opening.rstrip(" ")])
 
     def _turns(self, messages: list[Message]) -> list[Message]:
         if self.default_system is not None and messages[0].role != "system":
-            messages = [Message("system", self.default_system), *messages]
+            messages = [Message.of("system", self.default_system), *messages]
         steps = [self._stripped, self._joined]
         for step in reversed(steps) if self.strip_after_joining else steps:
             messages = step(messages)
         return messages
 
     def _stripped(self, messages: list[Message]) -> list[Message]:
-        return [replace(one, content=one.content.strip()) if one.role in self.strip else one for one in messages]
+        return [Message.of(one.role, one.text.strip()) if one.role in self.strip else one for one in messages]
 
     def _joined(self, messages: list[Message]) -> list[Message]:
         if self.system is not None and self.system_in is None:
@@ -89,8 +89,8 @@ class Layout(PromptFormat):
 def system_into_user(messages: list[Message], text: str | None = None, *, last: bool = False) -> list[Message]:
     """For a model without system turns: the system prompt, set in `text`, goes before the first user message."""
     text = CONTENT + "\n\n" if text is None else text
-    before = "".join(text.replace(CONTENT, message.content) for message in messages if message.role == "system")
+    before = "".join(text.replace(CONTENT, message.text_with_files) for message in messages if message.role == "system")
     others = [message for message in messages if message.role != "system"]
     index = [index for index, message in enumerate(others) if message.role == "user"][-1 if last else 0]
-    others[index] = Message("user", before + others[index].content)
+    others[index] = Message.of("user", before + others[index].text_with_files)
     return others

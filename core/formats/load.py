@@ -5,25 +5,25 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from llmchat.core.errors import LlmchatError, UsageError
+from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.base.messages import Message
+from llmchat.core.base.text import one_line
 from llmchat.core.formats.format_file import built_in, read_format
 from llmchat.core.formats.layout import Layout
 from llmchat.core.formats.prompt_format import PromptFormat
 from llmchat.core.formats.sandbox import Sandbox, TemplateRefusal
 from llmchat.core.formats.template import Template
-from llmchat.core.messages import Message
-from llmchat.core.text import one_line
-from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
 # They have what templates treat differently: padding, a system prompt, its switches, and earlier thinking.
 _TURNS = [
-    Message("user", " One \n"),
-    Message("assistant", "\n<think>\nHm\n</think>\n\nTwo \n"),
-    Message("user", "\nThree "),
-    Message("assistant", "Four"),
-    Message("user", "Five"),
+    Message.of("user", " One \n"),
+    Message.of("assistant", "\n<think>\nHm\n</think>\n\nTwo \n"),
+    Message.of("user", "\nThree "),
+    Message.of("assistant", "Four"),
+    Message.of("user", "Five"),
 ]
-_PROBES = [_TURNS[:1], _TURNS, [Message("system", " Zero /no_think \n"), *_TURNS]]
+_PROBES = [_TURNS[:1], _TURNS, [Message.of("system", " Zero /no_think \n"), *_TURNS]]
 
 # The templates of Llama 3.1 and later add these lines, in a system turn of their own if there is none. Meta's code
 # does not, and today's date would make yesterday's seeds and saved caches useless, so they count for nothing here.

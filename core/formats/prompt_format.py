@@ -3,13 +3,21 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.messages import Message, Prompt, as_message
-from llmchat.core.tokenizers.tokenizer import Tokenizer, check_length
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Message
+from llmchat.core.base.openai_shape import read_messages
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer, check_length
 
 _THINKING = re.compile("(</?think>)")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    stop_ids: frozenset[int]  # any of these ends the reply
 
 
 class PromptFormat(ABC):
@@ -25,12 +33,12 @@ class PromptFormat(ABC):
 
     def encode(self, messages: Sequence[Message | Mapping[str, str]], tokenizer: Tokenizer) -> Prompt:
         """The prompt for the assistant's turn. If the last message is the assistant's, the reply will continue it."""
-        checked = list(map(as_message, messages))
-        check_length(sum(len(message.content) for message in checked))
-        quoted = [Message(message.role, _quote(message, tokenizer)) for message in checked]
-        unfinished = quoted.pop().content if quoted and quoted[-1].role == "assistant" else ""
+        checked = read_messages(messages)
+        check_length(sum(len(message.text_with_files) for message in checked))
+        quoted = [Message.of(message.role, _quote(message, tokenizer)) for message in checked]
+        unfinished = quoted.pop().text_with_files if quoted and quoted[-1].role == "assistant" else ""
         if all(message.role != "user" for message in quoted):
-            quoted.append(Message("user", ""))
+            quoted.append(Message.of("user", ""))
         ids = self._encode_markup(self.render(quoted, unfinished, tokenizer), tokenizer)
         if ids[:1] != tokenizer.start_ids:
             ids[:0] = tokenizer.start_ids
@@ -54,5 +62,5 @@ class PromptFormat(ABC):
 
 def _quote(message: Message, tokenizer: Tokenizer) -> str:
     """A model wrote its thinking tags as tokens, and its template looks for them, so those stay."""
-    parts = _THINKING.split(message.content) if message.role == "assistant" else [message.content]
+    parts = _THINKING.split(message.text_with_files) if message.role == "assistant" else [message.text_with_files]
     return "".join(part if index % 2 else tokenizer.markup.quote(part) for index, part in enumerate(parts))

@@ -1,8 +1,8 @@
 """Prompts without a chat format: text to continue, and a gap to fill."""
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.messages import Prompt
-from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.formats.prompt_format import Prompt
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
 _INFILL_END_NAMES = ("<|fim_pad|>", "<fim_pad>", "<fim-pad>", "<|repo_name|>", "<|file_sep|>", "<|file_separator|>")
 

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.text import one_line
-from llmchat.core.tokenizers.tokenizer import MAX_TEXT
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.text import one_line
+from llmchat.core.formats.tokenizers.tokenizer import MAX_TEXT
 
 MAX_SECONDS = 5.0
 MAX_MEMORY = 2**30

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from llmchat.core.events import Finished, StopReason
-from llmchat.core.messages import Message, Role
-from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.text import detach, one_line
+from llmchat.core.base.events import Finished, StopReason
+from llmchat.core.base.messages import Message, Role
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.text import detach, one_line
 
 TITLE_WIDTH = 60
 
@@ -41,13 +41,17 @@ class Reply:
     stop_reason: StopReason | None = None  # None while it grows, and after a crash or an error
     prompt_tokens: int = 0
     reply_tokens: int = 0
+    reasoning_tokens: int = 0
     prompt_tps: float = 0.0
     generate_tps: float = 0.0
     ids: list[int] = field(default_factory=list)
 
     def finished(self, event: Finished) -> Self:
         names = ("seed", "stop_reason", "prompt_tokens", "reply_tokens", "prompt_tps", "generate_tps", "ids")
-        return replace(self, **{name: getattr(event, name) for name in names})
+        return replace(self, **{name: getattr(event, name) for name in (*names, "reasoning_tokens")})
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self), separators=(",", ":"))
 
 
 class Node(NamedTuple):
@@ -55,16 +59,15 @@ class Node(NamedTuple):
 
     id: int
     parent: int | None
-    role: Role
-    content: str
+    message: Message
     created: float
     active: bool  # the one of its siblings that is shown
     record: str | None
     siblings: Sequence[int] = ()  # ids, oldest first, with its own; filled in by `active_branch`
 
     @property
-    def message(self) -> Message:
-        return Message(self.role, self.content)
+    def role(self) -> Role:
+        return self.message.role
 
     @property
     def reply(self) -> Reply | None:

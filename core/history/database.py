@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.files import make_private_folder
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.files import make_private_folder
+from llmchat.core.base.text import one_line, reason
 from llmchat.core.history.schema import APPLICATION_ID, MIGRATIONS
-from llmchat.core.text import one_line, reason
 
 PATIENCE = 60.0  # seconds to wait for another instance, which may be importing or scrubbing
 

@@ -4,12 +4,12 @@ import os
 import re
 from pathlib import Path
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.files import replacing
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.files import replacing
+from llmchat.core.base.text import one_line, reason
 from llmchat.core.history import json_export
 from llmchat.core.history.conversation import Archive
 from llmchat.core.history.transcript import transcript
-from llmchat.core.text import one_line, reason
 
 FORMATS = ("md", "txt", "json", "html")
 

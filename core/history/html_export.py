@@ -11,10 +11,10 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
+from llmchat.core.base.markup import keep_characters
+from llmchat.core.base.text import detach
 from llmchat.core.history.markdown_export import MAX_MARKDOWN, MAX_NESTING, drops_cells, is_web_link
 from llmchat.core.history.transcript import Transcript, Turn
-from llmchat.core.markup import keep_characters
-from llmchat.core.text import detach
 
 MAX_HIGHLIGHT = 20_000  # characters; some lexers take quadratic time
 

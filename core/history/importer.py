@@ -12,13 +12,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from llmchat.core.errors import LlmchatError, UsageError
-from llmchat.core.events import StopReason
+from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.base.events import StopReason
+from llmchat.core.base.messages import Role
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.text import check_unicode, one_line, read_text
 from llmchat.core.history.conversation import Archive, Conversation, Node, Reply, Setup, setup_to_json, title_from
 from llmchat.core.history.json_export import VERSION
-from llmchat.core.messages import Role
-from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.text import check_text, one_line, read_text
 
 MAX_MESSAGES = 100_000
 
@@ -73,9 +73,9 @@ def _is_here(model: str) -> bool:
         marker = path if path.suffix.lower() == ".gguf" else path / "config.json"
         if os.path.isfile(marker):
             return True
-    from llmchat.core.catalog.hub_cache import cached
-    from llmchat.core.catalog.names import parse_repository
-    from llmchat.core.catalog.stores import find_models
+    from llmchat.core.backends.catalog.hub_cache import cached
+    from llmchat.core.backends.catalog.names import parse_repository
+    from llmchat.core.backends.catalog.stores import find_models
 
     if (repository := parse_repository(model)) and cached(repository):
         return True
@@ -193,7 +193,7 @@ def _options(parse_set: Callable[[dict[str, Any]], T], values: dict[str, Any]) -
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, list | dict) or len(name) > 100:
                 raise LlmchatError(f"the option {name[:40]!r} is not one that llmchat writes.")
-            check_text(str(item), f"the option {name!r}")
+            check_unicode(str(item), f"the option {name!r}")
     try:
         return parse_set(values)
     except UsageError as error:
@@ -223,5 +223,5 @@ def _get(values: dict[str, Any], name: str, usual: T) -> T:
     elif type(value) not in (int, kind) or not 0 <= value < 2**53:
         raise LlmchatError(f'"{name}" must be a {"whole " * (kind is int)}number, 0 or more.')
     if isinstance(value, str):
-        check_text(value, f'"{name}"')
+        check_unicode(value, f'"{name}"')
     return value  # type: ignore[no-any-return]

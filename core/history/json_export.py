@@ -5,8 +5,8 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
+from llmchat.core.base.text import CONTROL
 from llmchat.core.history.conversation import Archive, Node, active_branch
-from llmchat.core.text import CONTROL
 
 VERSION = 1
 

@@ -7,8 +7,8 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block.table import escapedSplit
 from markdown_it.token import Token
 
+from llmchat.core.base.text import fenced
 from llmchat.core.history.transcript import Transcript
-from llmchat.core.text import fenced
 
 MAX_MARKDOWN = 200_000  # characters; a longer message is shown as it is, unparsed
 MAX_NESTING = 20  # the parser skips what lies deeper

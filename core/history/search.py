@@ -5,9 +5,9 @@ import sqlite3
 import unicodedata
 from dataclasses import dataclass
 
+from llmchat.core.base.text import one_line
 from llmchat.core.history.conversation import Conversation
 from llmchat.core.history.database import Database
-from llmchat.core.text import one_line
 
 MAX_QUERY = 1000  # characters
 EXCERPT = 100

@@ -8,9 +8,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from llmchat.core.errors import LlmchatError, UsageError
-from llmchat.core.folders import data_folder
-from llmchat.core.history import search, snapshots
+from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.base.folders import data_folder
+from llmchat.core.base.messages import Message
+from llmchat.core.base.settings import anchored
+from llmchat.core.base.text import detach, one_line
+from llmchat.core.engine import resume
+from llmchat.core.history import search
 from llmchat.core.history.conversation import (
     Archive,
     Conversation,
@@ -23,9 +27,6 @@ from llmchat.core.history.conversation import (
     title_from,
 )
 from llmchat.core.history.database import Database
-from llmchat.core.messages import Message
-from llmchat.core.settings import anchored
-from llmchat.core.text import detach, one_line
 
 QUICK_SCRUB = 16 * 2**20  # a store up to this size is rewritten without a pause that anyone would notice
 MAX_TITLE = 200
@@ -235,7 +236,7 @@ class Store:
         """Remove what deleted conversations left. If that fails, as on a full disk, it stays due."""
         if self.path:
             with suppress(LlmchatError):
-                snapshots.sweep(self.path.parent, self._exists)
+                resume.sweep(self.path.parent, self._exists)
                 if self._database.size <= up_to:
                     self._database.scrub()
 

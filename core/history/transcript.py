@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from llmchat.core.base.messages import Role
+from llmchat.core.base.text import one_line, printable
 from llmchat.core.history.conversation import Archive, Node, active_branch
-from llmchat.core.messages import Role
-from llmchat.core.text import one_line, printable
 
 _CUT = {
     None: "unfinished",

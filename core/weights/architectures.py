@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 
 
 @dataclass(frozen=True)

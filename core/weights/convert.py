@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gguf import GGMLQuantizationType, quants
 
-from llmchat.core.kernels.formats import FORMATS
+from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.weights.spec import Bytes, Layer, Matrix, Network
 from llmchat.core.weights.tensors import row_bytes
 

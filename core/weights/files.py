@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 
 MAX_TENSORS = 65_536
 MAX_JSON_BYTES = 16 * 2**20

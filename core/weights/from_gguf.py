@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.architectures import COMMON, architecture
 from llmchat.core.weights.assemble import MAX_HEAD_SIZE, MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.architectures import COMMON, Architecture, architecture
 from llmchat.core.weights.assemble import MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config

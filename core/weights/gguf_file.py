@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.files import MAX_TENSORS, cut_short, damaged, mapped, unreadable
 
 MAX_HEADER_BYTES = 128 * 2**20

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from llmchat.core.errors import UsageError
-from llmchat.core.events import Notice, Report, ignore
-from llmchat.core.options import ReplyOptions
+from llmchat.core.base.errors import UsageError
+from llmchat.core.base.events import Notice, Report, ignore
+from llmchat.core.base.options import ReplyOptions
 from llmchat.core.weights.assemble import Checkpoint, assemble
 from llmchat.core.weights.convert import conversions, substitute
 from llmchat.core.weights.files import digest, read_object, size_text

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.files import (
     MAX_JSON_BYTES,
     MAX_TENSORS,

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_download, scan_cache_dir
 
-from llmchat.core.catalog.resolve import find_here, locate
-from llmchat.core.errors import LlmchatError
-from llmchat.core.events import Notice, Progress
+from llmchat.core.backends.catalog.resolve import find_here, locate
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Notice, Progress
 from tests.catalog.hub import TOKEN
 from tests.catalog.kills import kill_repeatedly
 from tests.tiny_models import TINY, Type, write_folder, write_gguf

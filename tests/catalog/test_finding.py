@@ -10,11 +10,11 @@ import psutil
 import pytest
 from huggingface_hub import hf_hub_download
 
-from llmchat.core.catalog import stores
-from llmchat.core.catalog.listing import OVERHEAD, found_models, suggested_models
-from llmchat.core.catalog.names import DEFAULT_MODEL, Repository, parse_repository, pick_gguf, suggestions
-from llmchat.core.catalog.resolve import find_here, locate
-from llmchat.core.folders import config_folder
+from llmchat.core.backends.catalog import stores
+from llmchat.core.backends.catalog.listing import OVERHEAD, found_models, suggested_models
+from llmchat.core.backends.catalog.names import DEFAULT_MODEL, Repository, parse_repository, pick_gguf, suggestions
+from llmchat.core.backends.catalog.resolve import find_here, locate
+from llmchat.core.base.folders import config_folder
 from tests.tiny_models import MODELS, TINY, Type, write_folder, write_gguf
 from tests.weights.doors import logits, refusal, run
 

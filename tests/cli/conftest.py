@@ -2,9 +2,9 @@
 
 import pytest
 
+from llmchat import api
 from llmchat.cli import generate
-from llmchat.core import api
-from llmchat.core import model as model_module
+from llmchat.core.backends import local as model_module
 from tests.scripted import ScriptedModel
 from tests.tiny_models import write_gguf
 

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from llmchat.core.draft import MOST, Drafter
-from llmchat.core.errors import LlmchatError
-from llmchat.core.lookup import MEMORY, Lookup
-from llmchat.core.messages import Message
-from llmchat.core.model import open_model
-from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.backends.local import open_model
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.decode.speculation.draft import MOST, Drafter
+from llmchat.core.decode.speculation.lookup import MEMORY, Lookup
 from tests.tiny_models import write_gguf
 
 
@@ -81,7 +81,7 @@ def test_drafting_backs_off_where_it_does_not_pay(each, variety):
 
 @pytest.mark.parametrize("temp", [0, 0.8])
 def test_a_draft_model_saves_passes_and_changes_no_token(small_model_folder, monkeypatch, temp):
-    monkeypatch.setattr("llmchat.core.generate.time", SimpleNamespace(perf_counter=count().__next__))
+    monkeypatch.setattr("llmchat.core.decode.generate.time", SimpleNamespace(perf_counter=count().__next__))
     model = open_model(ModelOptions(model=str(small_model_folder), draft_model=str(small_model_folder), threads=1))
     passes, feed = [], model.engine.feed
     monkeypatch.setattr(model.engine, "feed", lambda *a, **k: passes.append(1) or feed(*a, **k))

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from gguf import GGMLQuantizationType as Type
 
+from llmchat.core.base.errors import LlmchatError, PromptTooLongError
 from llmchat.core.engine.engine import Engine
-from llmchat.core.errors import LlmchatError, PromptTooLongError
 from llmchat.core.weights.spec import Rope
 from tests.engine.networks import random_network
 

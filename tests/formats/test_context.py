@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import pytest
 
-from llmchat.core.context import fit, kept
-from llmchat.core.errors import PromptTooLongError
-from llmchat.core.messages import Message
+from llmchat.core.backends.fitting import fit, kept
+from llmchat.core.base.errors import PromptTooLongError
+from llmchat.core.base.messages import Message
 
 
 def count(messages):

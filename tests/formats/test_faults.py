@@ -14,9 +14,9 @@ import pytest
 
 import llmchat
 from llmchat.cli.main import main
-from llmchat.core.errors import LlmchatError
-from llmchat.core.model import Model
-from llmchat.core.options import ModelOptions
+from llmchat.core.backends.local import Model
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ModelOptions
 from tests.scripted import ScriptedEngine
 from tests.support import vectors
 from tests.tiny_models import MODELS, llama2_vocabulary, llama3_vocabulary, write_gguf
@@ -65,7 +65,7 @@ def script(monkeypatch):
         made.vocabulary = network.output.rows
         return made
 
-    monkeypatch.setattr("llmchat.core.model.Model.run", recording_run)
+    monkeypatch.setattr("llmchat.core.backends.local.Model.run", recording_run)
     monkeypatch.setattr("llmchat.core.engine.engine.Engine", engine)
     return script
 

@@ -5,7 +5,7 @@ import gc
 import psutil
 import pytest
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.formats import sandbox
 from llmchat.core.formats.load import choose_format
 from llmchat.core.formats.sandbox import Sandbox

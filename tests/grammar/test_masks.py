@@ -10,13 +10,13 @@ import jsonschema
 import numpy as np
 import pytest
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.grammar.lark import Vocabulary
-from llmchat.core.grammar.matcher import Masks
-from llmchat.core.grammar.source import from_gbnf, load_schema
-from llmchat.core.options import ReplyOptions
-from llmchat.core.sampling.sampler import Sampler
-from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.decode.grammar.lark import Vocabulary
+from llmchat.core.decode.grammar.matcher import Masks
+from llmchat.core.decode.grammar.source import from_gbnf, load_schema
+from llmchat.core.decode.sampling.sampler import Sampler
+from llmchat.core.formats.tokenizers.load import load_tokenizer
 from tests.remote.mock import MockServer
 
 LONGER = [b"ab", b"abc", b'{"', b'":', b'",', b'"}', b" the", b"true", b"12", b"\\u", b"\xe7\xaf", b"\x87a", b"\xffa"]

@@ -3,10 +3,10 @@
 import random
 from html.parser import HTMLParser
 
-from llmchat.core.folders import data_folder
+from llmchat.core.base.folders import data_folder
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import Reply, Setup
-from llmchat.core.messages import Message
-from llmchat.core.options import ModelOptions, ReplyOptions
 
 HOSTILE = "[/old] List<String> \x1b]0;x\x07 <script>alert(1)</script> \x9b2J"
 

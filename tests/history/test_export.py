@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from llmchat.core.base.messages import Message
+from llmchat.core.base.text import attached, printable
 from llmchat.core.history import export
 from llmchat.core.history.conversation import Reply, Setup
 from llmchat.core.history.store import Store
-from llmchat.core.messages import Message
-from llmchat.core.text import attached, printable
 from tests.history.helpers import HOSTILE, Page, branching, chat
 
 ACTIVE = {"script", "img", "iframe", "link", "object", "string", "b", "think"}

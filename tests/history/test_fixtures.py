@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from llmchat.core.folders import data_folder
+from llmchat.core.base.folders import data_folder
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.text import detach
 from llmchat.core.history import export, importer, json_export, schema
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
-from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.text import detach
 from tests.history.helpers import HOSTILE, chat, contents
 from tests.support import ROOT
 

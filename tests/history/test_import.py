@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history import export, importer
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
-from llmchat.core.options import ModelOptions, ReplyOptions
 from tests.history.helpers import branching, contents
 from tests.long.fuzz_import import ODD, check, places
 from tests.support import SMALL_MODEL

@@ -9,15 +9,15 @@ from contextlib import closing
 
 import pytest
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.folders import data_folder
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.folders import data_folder
+from llmchat.core.base.messages import Message
+from llmchat.core.engine.resume import Snapshots
 from llmchat.core.history import export, schema
 from llmchat.core.history import store as store_module
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.database import Database
-from llmchat.core.history.snapshots import Snapshots
 from llmchat.core.history.store import Store
-from llmchat.core.messages import Message
 from tests.history.helpers import FakeEngine, branching, chat, contents, stored_bytes
 from tests.support import ROOT
 
@@ -142,7 +142,7 @@ def test_a_migration_is_all_or_nothing():
 def test_a_full_disk_is_reported_and_loses_nothing():
     code = """
 import resource
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 store = Store.open()
 conversation, parent, saved = store.create(Setup()), None, 0
 resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.options import ModelOptions as M
-from llmchat.core.options import ReplyOptions
-from llmchat.core.settings import Settings, last_model, load_settings, remember_model, settings_path
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ModelOptions as M
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.settings import Settings, last_model, load_settings, remember_model, settings_path
 
 A, B = "http://127.0.0.1:1", "http://127.0.0.1:2"
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmchat.core.folders import data_folder
-from llmchat.core.history.snapshots import Snapshots
+from llmchat.core.base.folders import data_folder
+from llmchat.core.engine.resume import Snapshots
 from tests.history.helpers import FakeEngine
 
 TOKENS = list(range(1000, 1100))

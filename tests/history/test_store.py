@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.folders import data_folder
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.folders import data_folder
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.text import attached
 from llmchat.core.history.conversation import Reply, Setup, dropped_before, prompt_messages
 from llmchat.core.history.store import Store
-from llmchat.core.messages import Message
-from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.text import attached
 from tests.history.helpers import HOSTILE, branching, chat, contents
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.text import attach, attached, check_text, decode, detach, printable, read_stream, read_text
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.text import attach, attached, check_unicode, decode, detach, printable, read_stream, read_text
 
 TEXT = "café 篇 🦙\nsecond line\n"
 
@@ -55,7 +55,7 @@ def test_an_endless_stream_is_refused_at_the_limit():
 
 def test_a_lone_surrogate_is_refused():
     with pytest.raises(LlmchatError, match="The prompt is not valid Unicode at character 4"):
-        check_text("caf\udce9", "The prompt")
+        check_unicode("caf\udce9", "The prompt")
 
 
 def test_printable_removes_every_control_character_and_no_letter():

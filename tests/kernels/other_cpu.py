@@ -5,8 +5,8 @@ Its shapes, signs and sums are kept. Only its own instructions are replaced, by 
 
 import os
 
-from llmchat.core.kernels.simd import target
-from llmchat.core.kernels.simd.vector import I16
+from llmchat.core.engine.kernels.simd import target
+from llmchat.core.engine.kernels.simd.vector import I16
 
 real = next(isa for isa in target.BEST_FIRST if isa.__name__ == os.environ["PRETEND_ISA"])
 

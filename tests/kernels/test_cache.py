@@ -13,7 +13,7 @@ import llmchat
 ADD = """
 import sys, numpy as np
 from llmchat.core.engine.team import call
-from llmchat.core.kernels import ops
+from llmchat.core.engine.kernels import ops
 x = np.float32([5])
 call(ops.add, x, np.float32([2]), 1, 0)
 print(x[0], "compiled" if "numba" in sys.modules else "cached")
@@ -47,7 +47,7 @@ def test_a_change_in_any_kernel_file_is_compiled(tmp_path, file, old, new, resul
     shutil.copytree(Path(llmchat.__file__).parent, tmp_path / "llmchat", ignore=shutil.ignore_patterns("__pycache__"))
     places = {"LLMCHAT_CACHE": tmp_path, "PYTHONPATH": tmp_path, "PYTHONDONTWRITEBYTECODE": 1}
     assert run(ADD, **places) == "7.0 compiled"
-    source = tmp_path / "llmchat/core/kernels" / file
+    source = tmp_path / "llmchat/core/engine/kernels" / file
     source.write_text(source.read_text().replace(old, new))
     assert run(ADD, **places) == f"{result} compiled"
 

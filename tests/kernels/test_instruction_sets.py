@@ -10,8 +10,8 @@ import sys
 
 import pytest
 
-from llmchat.core.kernels.simd import target
-from llmchat.core.kernels.simd.x86 import Avx2, Avx512, AvxVnni
+from llmchat.core.engine.kernels.simd import target
+from llmchat.core.engine.kernels.simd.x86 import Avx2, Avx512, AvxVnni
 from tests.support import ROOT
 
 TESTS = ["tests/kernels/test_products.py", "tests/engine/test_forward.py"]
@@ -45,8 +45,8 @@ def test_the_real_instructions_compile(isa, opcode):
     script = f"""
 import re
 from gguf import GGMLQuantizationType as Type
-from llmchat.core.kernels import attention, compiler, matmul
-from llmchat.core.kernels.simd.target import ISA
+from llmchat.core.engine.kernels import attention, compiler, matmul
+from llmchat.core.engine.kernels.simd.target import ISA
 compiler.compile_kernel(attention.attend)
 code = compiler.compile_kernel(matmul.product_kernel(Type.IQ4_NL))
 print(type(ISA).__name__, len(re.findall(rb"{opcode}", code, re.DOTALL)))

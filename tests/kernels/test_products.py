@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from gguf import GGML_QUANT_SIZES
 
+from llmchat.core.base.events import ignore
+from llmchat.core.engine.kernels.formats import FORMATS
+from llmchat.core.engine.kernels.matmul import BATCH, product_kernel
+from llmchat.core.engine.kernels.rounding import TILE, Rounding, rounding_kernel
 from llmchat.core.engine.memory import allocate
 from llmchat.core.engine.team import Plan, Team
 from llmchat.core.engine.weights import Weights, strips
-from llmchat.core.events import ignore
-from llmchat.core.kernels.activations import TILE, Rounding, rounding_kernel
-from llmchat.core.kernels.formats import FORMATS
-from llmchat.core.kernels.matmul import BATCH, product_kernel
 from tests.engine.networks import HALVES, matrix_of, random_matrix
 
 ROWS, COLUMNS = 37, 1280  # a ragged last strip, and a ragged last slab

@@ -12,9 +12,9 @@ from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.formats.load import _DATES, choose_format, load_format
-from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.formats.tokenizers.load import load_tokenizer
 from tests.formats.byte_vocabulary import spelled, with_markers
 from tests.support import vectors
 from tests.tokenizers.vendors import random_texts

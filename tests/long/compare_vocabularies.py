@@ -10,7 +10,7 @@ import unicodedata
 from itertools import accumulate
 from pathlib import Path
 
-from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.formats.tokenizers.load import load_tokenizer
 from tests.tokenizers.vendors import random_texts
 
 # The two know different versions of Unicode. llama.cpp also skips the NFC that Qwen's own tokenizer applies, and

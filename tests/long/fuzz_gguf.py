@@ -13,7 +13,7 @@ import atheris
 import llmchat.core.engine.engine  # noqa: F401 (before the tracing starts: numba cannot compile traced code)
 
 with atheris.instrument_imports(include=["llmchat"]):
-    from llmchat.core.errors import LlmchatError
+    from llmchat.core.base.errors import LlmchatError
     from llmchat.core.weights.gguf_file import _parse, read_header, read_metadata
     from tests.tiny_models import Vocabulary, write_gguf
     from tests.weights.probe import SEEDS, probe

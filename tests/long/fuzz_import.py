@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from llmchat.core.options import ModelOptions, ReplyOptions
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 
 KEYS = [*ModelOptions.table(), *ReplyOptions.table(), "reply", "tool_calls", "other_branches"]
 ODD = [None, True, -1, 0, 3, 1e999, 2**70, 0.5, "", "\ud800", "0001-01-01T00:00+23:00", [], [[]], {}, {"a": {}}]
@@ -15,10 +15,10 @@ ODD = [None, True, -1, 0, 3, 1e999, 2**70, 0.5, "", "\ud800", "0001-01-01T00:00+
 
 def check(data):
     """A file is refused in one line, or it can be stored, exported in every format and imported again unchanged."""
-    from llmchat.core.errors import LlmchatError
+    from llmchat.core.base.errors import LlmchatError
+    from llmchat.core.base.text import decode, printable
     from llmchat.core.history import export, importer
     from llmchat.core.history.store import Store
-    from llmchat.core.text import decode, printable
 
     try:
         archive = importer.parse(decode(data, "file"), "file")

@@ -16,7 +16,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from llmchat.core.folders import cache_folder, data_folder
+from llmchat.core.base.folders import cache_folder, data_folder
 from llmchat.core.history.store import Store
 from tests.history.helpers import chat, contents, stored_bytes
 from tests.long.victims import Victim, check_resume_file

@@ -24,7 +24,7 @@ from ctypes import (
 from pathlib import Path
 from random import Random
 
-from llmchat.core.grammar import gbnf
+from llmchat.core.decode.grammar import gbnf
 from tests.grammar.reference import sentences
 from tests.sampling.reference import recorded_logits
 from tests.support import ROOT, public

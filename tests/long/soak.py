@@ -15,10 +15,10 @@ from dataclasses import replace
 
 import psutil
 
-from llmchat.core.context import kept
+from llmchat.core.backends.fitting import kept
+from llmchat.core.backends.local import open_model
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import prompt_messages
-from llmchat.core.model import open_model
-from llmchat.core.options import ModelOptions, ReplyOptions
 from tests.support import SMALL_MODEL
 from tests.tui.user import running
 

@@ -110,9 +110,9 @@ def check_resume_file(model, conversation):
 
 
 def _compare_logits(path, conversation):
-    from llmchat.core.history.snapshots import Snapshots
-    from llmchat.core.model import open_model
-    from llmchat.core.options import ModelOptions
+    from llmchat.core.backends.local import open_model
+    from llmchat.core.base.options import ModelOptions
+    from llmchat.core.engine.resume import Snapshots
 
     model = open_model(ModelOptions(model=str(path), threads=1))
     assert Snapshots(1).restore(conversation, model.engine)

@@ -6,13 +6,13 @@ from random import Random
 import numpy as np
 import pytest
 
-from llmchat.core import model as model_module
-from llmchat.core.errors import LlmchatError, PromptTooLongError, UsageError
-from llmchat.core.events import Finished, Piece, Progress
-from llmchat.core.messages import Message
-from llmchat.core.options import ReplyOptions
-from llmchat.core.stops import Stops
-from llmchat.core.utf8 import Utf8Stream
+from llmchat.core.backends import local as model_module
+from llmchat.core.base.errors import LlmchatError, PromptTooLongError, UsageError
+from llmchat.core.base.events import Finished, Piece, Progress
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.utf8 import Utf8Stream
+from llmchat.core.decode.stops import Stops
 from tests.scripted import END, ScriptedEngine, ScriptedModel, model_over
 
 HI = [Message("user", "abc, abd, abc, abe, abc")]

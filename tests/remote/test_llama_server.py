@@ -12,13 +12,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from llmchat.core.context import kept
-from llmchat.core.errors import LlmchatError, PromptTooLongError, UsageError
+from llmchat.core.backends.fitting import kept
+from llmchat.core.backends.remote.client import Client
+from llmchat.core.backends.remote.model import RemoteModel
+from llmchat.core.base.errors import LlmchatError, PromptTooLongError, UsageError
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history.store import Store
-from llmchat.core.messages import Message
-from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.remote.client import Client
-from llmchat.core.remote.model import RemoteModel
 from tests.tiny_models import TINY, write_gguf
 
 KEY = "test-key"

@@ -12,13 +12,13 @@ import pytest
 
 import llmchat
 from llmchat.cli.main import main
-from llmchat.core.errors import LlmchatError, PromptTooLongError, UsageError
-from llmchat.core.events import Piece
-from llmchat.core.messages import Message
-from llmchat.core.options import ModelOptions, ReplyOptions
-from llmchat.core.remote import client
-from llmchat.core.remote.address import parse_address
-from llmchat.core.remote.model import RemoteModel
+from llmchat.core.backends.remote import client
+from llmchat.core.backends.remote.model import RemoteModel
+from llmchat.core.base.address import parse_address
+from llmchat.core.base.errors import LlmchatError, PromptTooLongError, UsageError
+from llmchat.core.base.events import Piece
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 from tests.history.helpers import stored_bytes
 from tests.remote.mock import DONE, OLLAMA, VLLM, WAIT, MockServer, delta, usage
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.options import ReplyOptions
-from llmchat.core.sampling import filters
-from llmchat.core.sampling.sampler import Sampler
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.decode.sampling import filters
+from llmchat.core.decode.sampling.sampler import Sampler
 from tests.sampling import reference as ref
 from tests.support import vectors
 

@@ -7,10 +7,10 @@ import weakref
 
 import pytest
 
-from llmchat.core.catalog.listing import Offer
-from llmchat.core.errors import LlmchatError
-from llmchat.core.events import Progress
-from llmchat.core.options import ModelOptions
+from llmchat.core.backends.catalog.listing import Offer
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Progress
+from llmchat.core.base.options import ModelOptions
 from llmchat.tui.screens import models
 from tests.remote.mock import WAIT, MockServer, delta
 from tests.scripted import ScriptedModel

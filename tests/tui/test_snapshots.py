@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from llmchat.core.catalog.listing import Offer
+from llmchat.core.backends.catalog.listing import Offer
 from llmchat.tui.screens import models
 from tests.tui.user import running, stored
 

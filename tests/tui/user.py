@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, nullcontext
 
 from textual import events
 
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import Reply, Setup
 from llmchat.core.history.store import Store
-from llmchat.core.messages import Message
-from llmchat.core.options import ModelOptions, ReplyOptions
 from llmchat.tui.app import ChatApp
 from llmchat.tui.host import open_model
 from tests.scripted import ScriptedModel

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import numpy as np
 
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.engine.engine import Engine
-from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.load import generation_defaults, load_network
 from tests.tiny_models import MODELS

@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.history.store import Store
 from llmchat.tui.actions.writing import typed_path
 from llmchat.tui.screens.dialogs import Ask, Choose

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from llmchat.core.errors import LlmchatError
-from llmchat.core.text import printable
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.text import printable
 from llmchat.tui.actions import setup
 from llmchat.tui.render.markdown import code_blocks
 from llmchat.tui.render.message import split_thought

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.tui.screens.models import Models
 from llmchat.tui.screens.settings import FIELDS, Settings, with_typed
 from llmchat.tui.screens.system import SystemPrompt

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from textual.app import SuspendNotSupported
 
-from llmchat.core import text
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base import text
+from llmchat.core.base.errors import LlmchatError
 from llmchat.tui.actions import setup
 from llmchat.tui.chat import read_attachment
 from llmchat.tui.screens.dialogs import Choose

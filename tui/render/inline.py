@@ -13,7 +13,7 @@ from markdown_it.token import Token
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.core.markup import keep_characters
+from llmchat.core.base.markup import keep_characters
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, wrap
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from rich.segment import Segment
 from rich.style import Style
 
+from llmchat.core.base.text import detach, printable
 from llmchat.core.history.conversation import Node, Reply
-from llmchat.core.text import detach, printable
 from llmchat.tui.render.markdown import Markdown
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, wrap, wrap_text

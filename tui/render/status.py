@@ -4,8 +4,8 @@ import re
 
 from rich.segment import Segment
 
-from llmchat.core.events import Progress
-from llmchat.core.text import printable
+from llmchat.core.base.events import Progress
+from llmchat.core.base.text import printable
 from llmchat.core.weights.files import size_text
 from llmchat.tui.render.message import model_label
 from llmchat.tui.render.palette import Palette

@@ -11,9 +11,9 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widget import Widget
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import nearest
 from llmchat.core.history.conversation import Node
-from llmchat.core.options import nearest
 from llmchat.tui import clipboard, commands
 from llmchat.tui.actions import chats, messages
 from llmchat.tui.chat import Draft

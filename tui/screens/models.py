@@ -4,18 +4,18 @@ from typing import TYPE_CHECKING
 
 from textual import work
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.files import size_text
 from llmchat.tui.screens.dialogs import Choose
 from llmchat.tui.widgets.choices import Choice
 
 if TYPE_CHECKING:
-    from llmchat.core.catalog.listing import Offer
+    from llmchat.core.backends.catalog.listing import Offer
 
 
 def offers() -> "tuple[list[Offer], list[Offer], str]":
-    from llmchat.core.catalog.listing import found_models, suggested_models
-    from llmchat.core.catalog.names import DEFAULT_MODEL
+    from llmchat.core.backends.catalog.listing import found_models, suggested_models
+    from llmchat.core.backends.catalog.names import DEFAULT_MODEL
 
     return found_models(), suggested_models(), DEFAULT_MODEL
 

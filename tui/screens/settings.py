@@ -12,9 +12,9 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 from textual.widgets import Label
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ModelOptions, ReplyOptions, nearest
 from llmchat.core.history.conversation import Setup
-from llmchat.core.options import ModelOptions, ReplyOptions, nearest
 from llmchat.tui.screens.dialogs import Dialog
 from llmchat.tui.session import Session
 from llmchat.tui.widgets.picker import Field

@@ -9,9 +9,9 @@ from rich.style import Style
 from textual import events
 from textual.app import ComposeResult
 
-from llmchat.core.events import Progress
-from llmchat.core.text import CONTROL, printable
-from llmchat.core.utf8 import Utf8Stream
+from llmchat.core.base.events import Progress
+from llmchat.core.base.text import CONTROL, printable
+from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, shortened, wrap
 from llmchat.tui.screens.dialogs import Dialog
@@ -19,7 +19,7 @@ from llmchat.tui.session import Session
 from llmchat.tui.widgets.lines import Lines
 
 if TYPE_CHECKING:
-    from llmchat.core.model import TokenView
+    from llmchat.core.backends.local import TokenView
 
 SURE, UNSURE = 0.6, 0.2
 

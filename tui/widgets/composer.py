@@ -3,7 +3,7 @@
 from textual import events
 from textual.widgets import TextArea
 
-from llmchat.core.text import printable
+from llmchat.core.base.text import printable
 
 
 def typed(text: str) -> str:

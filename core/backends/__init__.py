@@ -1,0 +1,1 @@
+"""What answers a request: a model on this machine, or one on a server."""

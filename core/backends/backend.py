@@ -1,0 +1,64 @@
+"""What a front end needs of a model, whether it runs here or on a server."""
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from llmchat.core.base.events import Event, Progress, TokenOdds
+from llmchat.core.base.request import Request, Signals
+
+if TYPE_CHECKING:  # they bring in numpy, which the app does not wait for
+    from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+    from llmchat.core.weights.spec import Floats
+
+Ability = Literal["continue", "inspect", "see"]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How much of a conversation goes into the prompt."""
+
+    dropped: int  # the oldest messages, after the system prompt, that stay out
+    tokens: int | None  # the prompt's exact length; a server does not tell it beforehand
+
+
+class Backend(Protocol):
+    """Any number of threads may use it at once. What it cannot do raises a `UsageError` that says so."""
+
+    name: str
+    abilities: frozenset[Ability]  # so that a front end need not offer what would be refused
+
+    @property
+    def context(self) -> int | None: ...
+
+    @property
+    def tokenizer(self) -> "Tokenizer": ...
+
+    def count(self, text: str) -> int | None:
+        """Its tokens, if that can be known without the network."""
+
+    def fit(self, request: Request, *, dropped: int = 0, asking: bool = True) -> Fit:
+        """Leave out at least `dropped` messages, as the last turn did, so that its cache still serves.
+
+        Raises `PromptTooLongError`. Without `asking`, nothing goes over the network: the text may never be sent.
+        """
+
+    def check(self, request: Request) -> None:
+        """Raise what a reply with these options and tools would."""
+
+    def reply(self, request: Request, signals: Signals) -> Generator[Event]:
+        """Answer exactly these messages; `fit` says which to pass. Closing the generator frees its work."""
+
+    def read_ahead(self, request: Request, cancel: threading.Event) -> None:
+        """Cache the prompt of a request that may come soon. What was read stays after a cancel."""
+
+    def inspect(self, request: Request, cancel: threading.Event) -> Iterator[Progress | TokenOdds]:
+        """The odds of each token of the reply in `request.start`."""
+
+    def logits(self, ids: Sequence[int]) -> "Floats": ...
+
+    def forget(self, conversation: int) -> None:
+        """It was deleted, so no resume file of it may be written."""
+
+    def close(self) -> None: ...

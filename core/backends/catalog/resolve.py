@@ -1,0 +1,76 @@
+"""From whatever `--model` says to a GGUF file or a model folder on this machine."""
+
+import difflib
+import os
+from pathlib import Path
+
+from llmchat.core.backends.catalog.hub_cache import cached
+from llmchat.core.backends.catalog.names import gguf_models, parse_repository, suggestions
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Report, ignore
+from llmchat.core.base.text import one_line
+from llmchat.core.weights.safetensors_file import shards
+
+FILE_ENDINGS = (".gguf", ".safetensors", ".bin", ".json", ".model")
+
+
+def locate(name: str, report: Report = ignore) -> Path:
+    """Downloads only a repository of which no complete copy is here."""
+    if path := find_here(name):
+        return path
+    if (repository := parse_repository(name)) and not _means_a_file(name):
+        from llmchat.core.backends.catalog.download import download
+
+        return download(repository, report)
+    raise not_found(name)
+
+
+def find_here(name: str) -> Path | None:
+    """A path comes first, then the Hugging Face cache, then the names that `llmchat models` lists."""
+    if os.path.exists(typed := os.path.expanduser(name)):
+        return _model_at(Path(typed).absolute())  # not resolved: the parts of a split model are links in one folder
+    if (repository := parse_repository(name)) and (path := cached(repository)):
+        return path
+    from llmchat.core.backends.catalog.stores import find_models
+
+    matches = [model.path for model in find_models() if model.name.lower() in (name.lower(), f"{name.lower()}:latest")]
+    if len(matches) > 1:
+        raise LlmchatError(f"Several models are called {name}. Give a path: {', '.join(map(str, matches))}.")
+    return matches[0] if matches else None
+
+
+def _model_at(path: Path) -> Path:
+    folder = path.parent if path.name == "config.json" or _is_safetensors(path) else path
+    if os.path.isdir(folder) and not os.path.exists(folder / "config.json"):
+        inside = list(gguf_models([file.name for file in folder.glob("*")]).values())
+        fix = (
+            f"Give a file in it, such as {inside[0]}" if inside else "Give a .gguf file or a Hugging Face model folder"
+        )
+        raise LlmchatError(f"{folder} is a folder without a config.json. {fix}.")
+    if _is_safetensors(path) and path not in (wanted := shards(folder)):
+        raise LlmchatError(f"{path} is not what config.json goes with. Give the folder, with {wanted[0].name} in it.")
+    return folder
+
+
+def _is_safetensors(path: Path) -> bool:
+    return path.suffix == ".safetensors" and not os.path.isdir(path)
+
+
+def _means_a_file(name: str) -> bool:
+    """A mistyped path such as models/mine.gguf has the form of owner/repo, but must not go to the network."""
+    if name.count("/") != 1:
+        return False
+    return name.partition(":")[0].lower().endswith(FILE_ENDINGS) or os.path.isdir(name.partition("/")[0])
+
+
+def not_found(name: str) -> LlmchatError:
+    from llmchat.core.backends.catalog.stores import find_models
+
+    known = [*suggestions(), *(model.name for model in find_models())]
+    nearest = difflib.get_close_matches(name[:200], known, n=1)
+    hint = f"Did you mean {nearest[0]}?" if nearest else "Check the path, or see `llmchat models`."
+    if parse_repository(name) and not _means_a_file(name):
+        hint = f"Get it with `llmchat models pull {name}`."
+    elif parse_repository(name) and not name.lower().endswith(FILE_ENDINGS):
+        hint += f" For the repository, write hf.co/{name}."
+    return LlmchatError(f"There is no model {one_line(name, 300)!r} on this machine. {hint}")

@@ -1,0 +1,159 @@
+"""JSON and event streams over HTTP. It follows no redirect and uses no proxy, so the key reaches one host only."""
+
+import http.client
+import json
+import socket
+import ssl
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from llmchat.core.base.address import KEY_VARIABLE, api_key, parse_address
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.text import one_line, reason
+
+CONNECT_SECONDS = 10
+ANSWER_SECONDS = 30
+SILENCE_SECONDS = 1800  # a server may load a model, queue and read a long prompt before its first word
+MAX_ANSWER = 16 * 2**20  # bytes of one answer or event
+
+
+class ServerError(LlmchatError):
+    """The server answered, with an error."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Client:
+    def __init__(self, url: str) -> None:
+        self.address = parse_address(url)
+        self.url = self.address.geturl()
+        self.key = api_key()
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise LlmchatError(f"{KEY_VARIABLE} holds a character that no key has. Copy the key again.")
+
+    def ask(self, path: str, body: object = None, *, slow: bool = False, cancel: threading.Event | None = None) -> Any:
+        """GET, or POST with a body. A path with a leading slash lies beside /v1, not in it."""
+        with self._request(path, body, SILENCE_SECONDS if slow else ANSWER_SECONDS, cancel) as response:
+            return self._parse(response.read(MAX_ANSWER))
+
+    def stream(self, path: str, body: object, cancel: threading.Event | None) -> Generator[Any, None, None]:
+        """Each event's JSON, up to `[DONE]`, the end of the connection, or a cancel."""
+        with self._request(path, body, SILENCE_SECONDS, cancel) as response:
+            data = bytearray()
+            while line := response.readline(MAX_ANSWER):
+                if cancel and cancel.is_set():
+                    return
+                field, _, value = line.partition(b":")
+                if field == b"data":
+                    data += value
+                elif field == b"error":  # older llama-servers
+                    raise self._refusal(500, value)
+                elif line.lstrip().startswith((b"{", b"<")) or len(data) > MAX_ANSWER:
+                    raise self.foreign()
+                if not line.strip() and (event := bytes(data).strip()):
+                    if event == b"[DONE]":
+                        return
+                    data.clear()
+                    yield self._parse(event)
+
+    @contextmanager
+    def _request(
+        self, path: str, body: object, patience: float, cancel: threading.Event | None
+    ) -> Iterator[http.client.HTTPResponse]:
+        base = self.address.path
+        path = base.removesuffix("/v1") + path if path.startswith("/") else f"{base}/{path}"
+        headers = {"Content-Type": "application/json", "User-Agent": "llmchat"}
+        if self.key:
+            headers["Authorization"] = f"Bearer {self.key}"
+        with closing(self._connect()) as connection, _hung_up_on(cancel, connection.sock):
+            try:
+                connection.sock.settimeout(patience)
+                data = None if body is None else json.dumps(body).encode()
+                connection.request("GET" if data is None else "POST", path, data, headers)
+                with connection.getresponse() as response:
+                    if response.status != 200:
+                        raise self._refusal(response.status, response.read(MAX_ANSWER))
+                    yield response
+            except TimeoutError:
+                raise LlmchatError(f"{self.url} sent nothing for {patience} seconds. Check the server.") from None
+            except (OSError, http.client.HTTPException):
+                if cancel and cancel.is_set():
+                    raise Cancelled from None
+                raise self.hung_up() from None
+
+    def _connect(self) -> http.client.HTTPConnection:
+        if self.address.scheme == "https":
+            import truststore
+
+            context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            connection: http.client.HTTPConnection = http.client.HTTPSConnection(
+                self.address.netloc, timeout=CONNECT_SECONDS, context=context
+            )
+        else:
+            connection = http.client.HTTPConnection(self.address.netloc, timeout=CONNECT_SECONDS)
+        try:
+            connection.connect()
+        except OSError as error:
+            connection.close()
+            cause = one_line(reason(error), 200)
+            raise LlmchatError(f"Cannot reach {self.url}: {cause}. Check the URL, and that the server runs.") from None
+        return connection
+
+    def hung_up(self) -> LlmchatError:
+        return LlmchatError(f"{self.url} closed the connection before it had finished. Check that the server runs.")
+
+    def foreign(self) -> LlmchatError:
+        return LlmchatError(f"{self.url} does not answer as an OpenAI-compatible server. Check the URL.")
+
+    def _parse(self, data: bytes) -> Any:
+        try:
+            value = json.loads(data)
+        except (ValueError, RecursionError):
+            raise self.foreign() from None
+        if not isinstance(value, dict):
+            raise self.foreign()
+        if value.get("error") or value.get("object") == "error":
+            raise self._refusal(500, data)
+        return value
+
+    def _refusal(self, status: int, body: bytes) -> ServerError:
+        if status in (401, 403):  # its own words are left out: some servers quote a part of the key
+            fix = f"refused the key in {KEY_VARIABLE}" if self.key else f"wants a key. Set {KEY_VARIABLE}"
+            return ServerError(f"{self.url} {fix}.", status)
+        if 300 <= status < 400:
+            return ServerError(f"{self.url} redirects elsewhere. Give the final URL to --server.", status)
+        said = http.client.responses.get(status, "")
+        with suppress(ValueError, RecursionError, AttributeError):
+            answer = json.loads(body)
+            error = answer.get("error") or answer
+            said = str(error if isinstance(error, str) else error.get("message") or error.get("detail") or said)
+        said = said.replace(self.key, "[key]") if self.key else said
+        return ServerError(f"{self.url} answered with error {status}: {one_line(said, 400)}", status)
+
+
+class Cancelled(Exception):
+    """A request was broken off at the user's wish."""
+
+
+@contextmanager
+def _hung_up_on(cancel: threading.Event | None, connection: socket.socket) -> Iterator[None]:
+    """Hanging up wakes a blocked read, and is how these servers are told to stop generating."""
+    done = threading.Event()
+
+    def watch(cancel: threading.Event) -> None:
+        while not done.wait(0.05):
+            if cancel.is_set():
+                with suppress(OSError):
+                    socket.socket.shutdown(connection, socket.SHUT_RDWR)  # below TLS, which is not thread-safe
+                return
+
+    if cancel:
+        threading.Thread(target=watch, args=[cancel], daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

@@ -1,0 +1,1 @@
+"""A conversation under way: its turns, with their documents and tools."""

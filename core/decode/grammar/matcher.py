@@ -1,0 +1,143 @@
+"""Which tokens a grammar allows next, from llguidance."""
+
+import re
+import threading
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from numpy.typing import NDArray
+
+from llmchat.core.base.errors import LlmchatError, PlacedError
+from llmchat.core.base.text import one_line
+from llmchat.core.decode.grammar.lark import Vocabulary
+from llmchat.core.decode.grammar.source import Grammar
+
+# Otherwise, where the grammar leaves no choice of text, a mask would hold only the tokenizer's own spelling of it.
+_ANY_SPELLING = '%llguidance {"no_forcing": true}\n'
+# One character to a terminal asks more of the parser than llguidance expects, and one terminal for all, of the lexer.
+_LIMITS = LLParserLimits(
+    max_items_in_row=200_000,
+    step_max_items=20_000_000,
+    max_grammar_size=2_000_000,
+    step_lexer_fuel=5_000_000,
+    max_lexer_states=1_000_000,
+    verbose_errors=False,
+)
+_CAUSES = {
+    "NoExtensionBias": "it reaches a point where nothing may follow, not even the end",
+    "coerce_one_of": "the choices of a oneOf overlap; write anyOf",
+    "symbols.len()": "it is too large",
+    "recursion limit": "it nests deeper than the limit of 127",
+}
+_STACK = 64 * 2**20  # compiling takes about 3 KB for each level of a schema, through every $ref
+_STEP = 256  # bytes checked in one call, between two chances for Ctrl-C
+
+
+class Masks:
+    """A vocabulary, arranged for matching. That is slow, so one serves every grammar."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._tokenizer = _arrange(vocabulary.pieces)
+
+    def matcher(self, grammar: Grammar, ends: Collection[int]) -> "Matcher":
+        """`ends` are the tokens that end a reply."""
+        size = len(self._vocabulary.pieces)
+        return Matcher(_start(grammar, self._vocabulary, self._tokenizer), grammar.name, ends, size)
+
+
+class Matcher:
+    """One reply's way through a grammar. It is a `Constraint` for the sampler."""
+
+    def __init__(self, state: LLMatcher, name: str, ends: Collection[int], size: int) -> None:
+        self._state, self._name, self._ends, self._size = state, name, ends, size
+
+    @property
+    def satisfied(self) -> bool:
+        return self._state.is_accepting()
+
+    def allows(self, token: int) -> bool:
+        return self.satisfied if token in self._ends else self._state.validate_tokens([token]) == 1
+
+    def allowed(self) -> NDArray[np.bool_]:
+        satisfied = self.satisfied
+        bits = np.frombuffer(self._state.compute_bitmask(), np.uint8)
+        _raise_error(self._state, self._name)
+        mask = np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
+        mask[list(self._ends)] = satisfied
+        return mask
+
+    def accept(self, token: int) -> None:
+        if not self.allows(token):
+            _raise_error(self._state, self._name)
+            raise LlmchatError(f"The reply so far does not follow {self._name}, so it cannot be continued under it.")
+        if token not in self._ends:
+            self._state.consume_token(token)
+
+
+def check_start(grammar: Grammar) -> None:
+    """Raise if the grammar does not compile, or if no text can begin under it."""
+    state = _start(grammar, None, _bytes())
+    state.compute_bitmask()
+    _raise_error(state, grammar.name)
+
+
+def check_text(grammar: Grammar, text: str, name: str) -> None:
+    """Raise at the first place where the text departs from the grammar."""
+    state, data = _start(grammar, None, _bytes()), text.encode()
+    good = 0
+    for start in range(0, len(data), _STEP):
+        good += state.try_consume_tokens(list(data[start : start + _STEP]))
+        if good < start + _STEP:
+            break
+    _raise_error(state, grammar.name)
+    at = len(data[:good].decode(errors="ignore"))
+    if good < len(data):
+        problem = "the text should end here, before" if state.is_stopped() else "the grammar does not allow"
+        raise PlacedError(name, text, at, f"{problem} {text[at]!r}")
+    if not state.is_accepting():
+        raise PlacedError(name, text, at, "the text ends here, but the grammar needs more")
+
+
+def _start(grammar: Grammar, vocabulary: Vocabulary | None, tokenizer: LLTokenizer) -> LLMatcher:
+    text = _ANY_SPELLING + grammar.lark(vocabulary)
+    with ThreadPoolExecutor(1) as pool:  # for its stack: an overflow would end the process
+        usual = threading.stack_size(_STACK)
+        compiling = pool.submit(LLMatcher, tokenizer, text, log_level=0, limits=_LIMITS)
+        threading.stack_size(usual)
+    state = compiling.result()
+    _raise_error(state, grammar.name)
+    return state
+
+
+def _raise_error(state: LLMatcher, name: str) -> None:
+    if state.is_error():
+        # Without the place and the excerpt, which are those of our Lark and not of the user's file.
+        first, _, rest = state.get_error().partition("\n")
+        cause = re.sub(r"^at \d+\(\d+\): | at line \d+ column \d+$", "", first)
+        cause += "".join(re.findall(r"^error:(.*)", rest, re.MULTILINE))  # what is wrong with a schema's pattern
+        cause = next((ours for theirs, ours in _CAUSES.items() if theirs in cause), cause)
+        raise LlmchatError(f"Cannot use {name}: {one_line(cause, 300)}.")
+
+
+@cache
+def _bytes() -> LLTokenizer:
+    return _arrange([*(bytes([byte]) for byte in range(256)), b""])
+
+
+def _arrange(pieces: Sequence[bytes]) -> LLTokenizer:
+    return LLTokenizer(TokenizerWrapper(_Pieces(pieces)))
+
+
+class _Pieces:
+    """What llguidance asks of a tokenizer. Its end token is an extra one: ours vary with the prompt format."""
+
+    def __init__(self, pieces: Sequence[bytes]) -> None:
+        self.tokens = [*pieces, b""]
+        self.eos_token_id, self.bos_token_id = len(pieces), None
+
+    def __call__(self, text: bytes) -> list[int]:
+        return []  # only forcing would need text encoded

@@ -1,0 +1,127 @@
+"""The tensor types that stay as they are in memory. Each is a description; matmul.py makes the kernels from it.
+
+    weight = scale * group_scale * (quant - zero) + offset
+
+A block of 32 or 256 columns shares its scale; a group of 16 or 32 shares the rest. No type has both zero and offset.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gguf import GGMLQuantizationType as Type
+
+from llmchat.core.engine.kernels.block import Block, byte
+from llmchat.core.engine.kernels.simd.vector import F32, I32, Index, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Format:
+    layout: dict[str, int]  # a block's fields and their bytes, in the file's order; "d" is the scale, a half
+    bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes, and 32 floats without a scale
+    quants: Callable[[Block, Index], Value]  # column -> its quant and the next three, as one word; or its float
+    zero: int = 0
+    group_scale: Callable[[Block, int], Value] | None = None  # group -> an integer that fits a signed byte
+    offset: Callable[[Block, int], Value] | None = None  # group -> a float
+    columns: int = 32  # in a block
+    group: int = 32
+    word: int = 4  # rows are interleaved in pieces of this many bytes, or by whole fields where those are smaller
+
+    @property
+    def size(self) -> int:
+        return sum(self.layout.values())
+
+    @property
+    def groups(self) -> int:
+        return self.columns // self.group
+
+
+def nibbles(b: Block, column: Index) -> Value:
+    return b.planes("qs", column, width=4, span=16)
+
+
+def five_bits(b: Block, column: Index) -> Value:
+    return nibbles(b, column) | b.bit_row("qh", column) << 4
+
+
+def non_linear(b: Block, column: Index) -> Value:
+    return b.look_up([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], nibbles(b, column))
+
+
+def six_bits(b: Block, group: int, which: int) -> Value:
+    """Twelve bytes hold eight scales (0) and eight minimums (1). Those of the last four groups are split."""
+    first, last = b.word("scales", 4 * which), b.word("scales", 8)
+    four = first & 0x3F3F3F3F if group < 4 else last >> 4 * which & 0x0F0F0F0F | first >> 2 & 0x30303030
+    return byte(four, group % 4)
+
+
+def q4_k_offset(b: Block, group: int) -> Value:
+    return -b.half("dmin") * six_bits(b, group, 1).to(F32)
+
+
+def q3_k_scale(b: Block, group: int) -> Value:
+    low, high = b.number("scales", group % 8, group // 8 * 4, 4), b.number("scales", 8 + group % 4, group // 4 * 2, 2)
+    return (low | high << 4) - 32
+
+
+def iq4_xs_scale(b: Block, group: int) -> Value:
+    low, high = b.number("scales_l", group // 2, group % 2 * 4, 4), b.short("scales_h").to(I32) >> 2 * group & 3
+    return (low | high << 4) - 32
+
+
+FORMATS = {
+    Type.F32: Format({"w": 128}, 32, lambda b, c: b.word("w", c * 4).view(F32)),
+    Type.F16: Format({"w": 64}, 32, lambda b, c: b.half("w", c), word=2),
+    Type.BF16: Format({"w": 64}, 32, lambda b, c: (b.short("w", c).to(I32) << 16).view(F32), word=2),
+    Type.Q8_0: Format({"d": 2, "qs": 32}, 8, lambda b, c: b.word("qs", c)),
+    Type.Q4_0: Format({"d": 2, "qs": 16}, 4, nibbles, zero=8),
+    Type.Q4_1: Format({"d": 2, "m": 2, "qs": 16}, 4, nibbles, offset=lambda b, g: b.half("m")),
+    Type.Q5_0: Format({"d": 2, "qh": 4, "qs": 16}, 5, five_bits, zero=16),
+    Type.Q5_1: Format({"d": 2, "m": 2, "qh": 4, "qs": 16}, 5, five_bits, offset=lambda b, g: b.half("m")),
+    Type.IQ4_NL: Format({"d": 2, "qs": 16}, 8, non_linear),
+    Type.IQ4_XS: Format(
+        {"d": 2, "scales_h": 2, "scales_l": 4, "qs": 128}, 8, non_linear, group_scale=iq4_xs_scale, columns=256
+    ),
+    Type.Q2_K: Format(
+        {"scales": 16, "qs": 64, "d": 2, "dmin": 2},
+        bits=2,
+        quants=lambda b, c: b.planes("qs", c, width=2, span=32),
+        group_scale=lambda b, g: b.number("scales", g, 0, 4),
+        offset=lambda b, g: -b.half("dmin") * b.number("scales", g, 4, 4).to(F32),
+        columns=256,
+        group=16,
+    ),
+    Type.Q3_K: Format(
+        {"hmask": 32, "qs": 64, "scales": 12, "d": 2},
+        bits=3,
+        quants=lambda b, c: b.planes("qs", c, width=2, span=32) | b.planes("hmask", c, width=1, span=32) << 2,
+        zero=4,
+        group_scale=q3_k_scale,
+        columns=256,
+        group=16,
+    ),
+    Type.Q4_K: Format(
+        {"d": 2, "dmin": 2, "scales": 12, "qs": 128},
+        bits=4,
+        quants=lambda b, c: b.planes("qs", c, width=4, span=32),
+        group_scale=lambda b, g: six_bits(b, g, 0),
+        offset=q4_k_offset,
+        columns=256,
+    ),
+    Type.Q5_K: Format(
+        {"d": 2, "dmin": 2, "scales": 12, "qh": 32, "qs": 128},
+        bits=5,
+        quants=lambda b, c: b.planes("qs", c, width=4, span=32) | b.planes("qh", c, width=1, span=32) << 4,
+        group_scale=lambda b, g: six_bits(b, g, 0),
+        offset=q4_k_offset,
+        columns=256,
+    ),
+    Type.Q6_K: Format(
+        {"ql": 128, "qh": 64, "scales": 16, "d": 2},
+        bits=6,
+        quants=lambda b, c: b.planes("ql", c, width=4, span=64) | b.planes("qh", c, width=2, span=32) << 4,
+        zero=32,
+        group_scale=lambda b, g: b.signed_byte("scales", g),
+        columns=256,
+        group=16,
+    ),
+}

@@ -1,0 +1,24 @@
+"""NEON with the dot-product extension: Apple Silicon, and most Arm cores since 2018."""
+
+from llvmlite import ir
+
+from llmchat.core.engine.kernels.simd.portable import Modern
+from llmchat.core.engine.kernels.simd.vector import I8, I32, VOID, Value
+
+
+class Neon(Modern):
+    needs = frozenset({"neon", "dotprod"})
+    registers, rows = 32, 16
+    register, byte_bits = "w", 8
+
+    def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+        return self.each_register(name, I32, total or weights.like(0), weights.view(I8), inputs.view(I8))
+
+    def look_up(self, table: Value, indices: Value) -> Value:
+        indices = indices.view(I8)
+        tables = table.pick(i % 16 for i in range(indices.lanes))
+        return self.each_register("llvm.aarch64.neon.tbl1.v16i8", I8, tables, indices).view(I32)
+
+    def pause(self, anchor: Value) -> None:
+        anchor.builder.asm(ir.FunctionType(VOID, []), "isb", "", [], side_effect=True)

@@ -1,0 +1,93 @@
+"""The primitives that an instruction set provides, in forms that any CPU can run."""
+
+from llvmlite import ir
+
+from llmchat.core.engine.kernels.simd.vector import F16, F32, I8, I16, I32, Type, Value, bits_of, join, shaped
+
+
+class Portable:
+    """Other instruction sets replace what they do better. A word is a 32-bit lane: four bytes or two shorts."""
+
+    needs: frozenset[str] = frozenset()  # LLVM's names for CPU features
+    lanes = 4  # words in a register
+    registers = 16
+    rows = 8  # matrix rows that are interleaved, one to a lane
+    tokens = 4  # tokens that share one load of the weights
+    byte_bits = 0  # `dot_bytes` serves weights of up to this many bits; wider ones go as shorts
+    unsigned_weights = False  # it reads them as unsigned, even past 127
+    partial = I32  # it adds up in these; I16 means two sums to a word
+
+    def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        """total + the four products in each word."""
+        raise NotImplementedError
+
+    def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        """total + the two products in each word."""
+        products = weights.view(I16).to(I32) * inputs.view(I16).to(I32)
+        pairs = products.pick(range(0, products.lanes, 2)) + products.pick(range(1, products.lanes, 2))
+        return pairs if total is None else total + pairs
+
+    def dot_floats(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        return weights * inputs if total is None else self.fma(weights, inputs, total)
+
+    def look_up(self, table: Value, indices: Value) -> Value:
+        """Each byte of `indices` replaced by that one of the table's 16."""
+        indices = indices.view(I8)
+        choices = [table.pick([i] * indices.lanes) for i in range(16)]
+        for bit in (1, 2, 4, 8):
+            clear = (indices & bit).compare("==", 0)
+            choices = [even.where(clear, odd) for even, odd in zip(choices[::2], choices[1::2], strict=True)]
+        return choices[0].view(I32)
+
+    def fma(self, a: Value, b: Value, c: Value) -> Value:
+        return a * b + c
+
+    def from_half(self, halves: Value) -> Value:
+        """Without an instruction for this, LLVM would call a library that may not be there."""
+        bits = halves.to(I32, signed=False)
+        size = (((bits & 0x7FFF) << 13).view(F32) * 2.0**112).view(I32)
+        size = size.where((bits & 0x7C00).compare("!=", 0x7C00), size | 0x7F800000)
+        return (size | (bits & 0x8000) << 16).view(F32)
+
+    def to_half(self, floats: Value) -> Value:
+        """For values that a half can hold."""
+        bits = floats.view(I32)
+        size = ((bits & 0x7FFFFFFF).view(F32) * 2.0**-112).view(I32)
+        rounded = (size + 0xFFF + (size >> 13 & 1)) >> 13
+        return (rounded.at_most(0x7E00) | bits >> 16 & 0x8000).to(I16)
+
+    def pin(self, value: Value) -> Value:
+        """The value, but in registers at this very point. Left alone, LLVM reorders long sums until they spill."""
+        return value
+
+    def pause(self, anchor: Value) -> None:
+        """Tell the core that this thread is spinning."""
+
+
+class Modern(Portable):
+    """What AVX2 and NEON have in common."""
+
+    register: str  # how inline assembly asks for a vector register
+
+    def pin(self, value: Value) -> Value:
+        def pinned(part: Value) -> Value:
+            signature, constraint = ir.FunctionType(part.ir.type, [part.ir.type]), f"={self.register},0"
+            return Value(part.builder, part.builder.asm(signature, "", constraint, [part.ir], side_effect=True))
+
+        return join([pinned(part) for part in value.split(self.lanes * 32 // bits_of(value.element))])
+
+    def fma(self, a: Value, b: Value, c: Value) -> Value:
+        return a.call(f"llvm.fma.v{a.lanes}f32", a.ir.type, a.like(b), c)
+
+    def from_half(self, halves: Value) -> Value:
+        return halves.view(F16).to(F32)
+
+    def to_half(self, floats: Value) -> Value:
+        return floats.to(F16).view(I16)
+
+    def each_register(self, name: str, result: Type, *arguments: Value) -> Value:
+        """One instruction, applied to vectors that fill several registers."""
+        count = arguments[0].view(I32).lanes // self.lanes
+        parts = zip(*(argument.split(argument.lanes // count) for argument in arguments), strict=True)
+        register = shaped(result, self.lanes * 32 // bits_of(result))
+        return join([first.call(name, register, *rest) for first, *rest in parts])

@@ -1,0 +1,34 @@
+"""The CPU that kernels are compiled for, and so the instruction set. numba's variables override the host."""
+
+import os
+import platform
+import sys
+
+from llvmlite import binding as llvm
+
+from llmchat.core.engine.kernels.simd.arm import Neon
+from llmchat.core.engine.kernels.simd.portable import Portable
+from llmchat.core.engine.kernels.simd.x86 import Avx2, Avx512, AvxVnni
+
+BEST_FIRST = (Avx512, AvxVnni, Avx2, Neon, Portable)
+
+
+def _host_features() -> str:
+    if sys.platform == "darwin" and platform.machine() == "arm64":
+        return "+neon,+dotprod"  # every Apple Silicon Mac has both, and LLVM may not list them there
+    try:
+        return str(llvm.get_host_cpu_features().flatten())
+    except RuntimeError:
+        return ""
+
+
+def choose(features: str) -> Portable:
+    present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    return next(isa for isa in BEST_FIRST if isa.needs <= present)()
+
+
+CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+FEATURES = os.environ.get(
+    "NUMBA_CPU_FEATURES", "" if os.environ.get("NUMBA_CPU_NAME") == "generic" else _host_features()
+)
+ISA = choose(FEATURES)

@@ -1,0 +1,45 @@
+"""AVX2, AVX-VNNI and AVX-512 VNNI."""
+
+from llvmlite import ir
+
+from llmchat.core.engine.kernels.simd.portable import Modern
+from llmchat.core.engine.kernels.simd.vector import I8, I16, I32, VOID, Value
+
+
+class Avx2(Modern):
+    needs = frozenset({"avx2", "fma", "f16c"})
+    lanes, rows = 8, 16
+    register, unsigned_weights = "v", True
+    byte_bits, partial = 7, I16  # vpmaddubsw leaves pairs of products in shorts, which eight bits would overflow
+    shuffle = "llvm.x86.avx2.pshuf.b"
+
+    def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        pairs = self.each_register("llvm.x86.avx2.pmadd.ub.sw", I16, weights.view(I8), inputs.view(I8))
+        return pairs if total is None else total + pairs
+
+    def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        pairs = self.each_register("llvm.x86.avx2.pmadd.wd", I32, weights.view(I16), inputs.view(I16))
+        return pairs if total is None else total + pairs
+
+    def look_up(self, table: Value, indices: Value) -> Value:
+        indices = indices.view(I8)
+        return self.each_register(self.shuffle, I8, table.pick(i % 16 for i in range(indices.lanes)), indices).view(I32)
+
+    def pause(self, anchor: Value) -> None:
+        anchor.builder.asm(ir.FunctionType(VOID, []), "pause", "", [], side_effect=True)
+
+
+class AvxVnni(Avx2):
+    needs = Avx2.needs | {"avxvnni"}
+    tokens = 6
+    dot = "llvm.x86.avx512.vpdpbusd.256"
+    byte_bits, partial = 8, I32
+
+    def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
+        return self.each_register(self.dot, I32, total or weights.like(0), weights.view(I8), inputs.view(I8))
+
+
+class Avx512(AvxVnni):
+    needs = Avx2.needs | {"avx512f", "avx512bw", "avx512vl", "avx512vnni"}
+    lanes, registers, rows = 16, 32, 32
+    dot, shuffle = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.pshuf.b.512"
