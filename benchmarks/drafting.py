@@ -4,7 +4,7 @@ import argparse
 import tomllib
 from pathlib import Path
 
-from llmchat.core.backends.local import open_model
+from llmchat.core.backends.open import open_model
 from llmchat.core.base.events import Finished
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions

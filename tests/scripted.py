@@ -1,11 +1,12 @@
-"""A real Model whose engine has no kernels and says what it is told to. One token is one byte."""
+"""A real LocalModel whose engine has no kernels and says what it is told to. One token is one byte."""
 
 import json
 import threading
+from contextlib import closing
 
 import numpy as np
 
-from llmchat.core.backends.local import Model
+from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.events import Piece
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.formats.load import load_format
@@ -68,43 +69,52 @@ class ScriptedEngine:
 
 
 def model_over(row, *, context=4096, name="scripted", defaults=None):
-    """A Model whose logits are any function of the tokens."""
+    """A LocalModel whose logits are any function of the tokens."""
     engine, format = ScriptedEngine(row, context), load_format("chatml")
-    return Model(name, engine, ByteTokenizer(), format=format, defaults=defaults or ReplyOptions(), batch=64)
+    return LocalModel(name, engine, ByteTokenizer(), format=format, defaults=defaults or ReplyOptions(), batch=64)
 
 
-class ScriptedModel(Model):
-    """Gives its replies in turn, the last one again and again. A reply with a prefix goes on with the one before."""
+class ScriptedModel(LocalModel):
+    """Gives its replies in turn, the last one again and again. A reply with a start goes on with the one before."""
 
-    def __init__(self, replies=("Hello.",), *, context=4096, name="scripted"):
-        engine = ScriptedEngine(self._row, context)
-        super().__init__(name, engine, ByteTokenizer(), format=load_format("chatml"), defaults=ReplyOptions(), batch=64)
+    def __init__(self, replies=("Hello.",), *, context=4096, name="scripted", resume_cache_gb=0):
+        engine, format = ScriptedEngine(self._row, context), load_format("chatml")
+        super().__init__(
+            name,
+            engine,
+            ByteTokenizer(),
+            format=format,
+            defaults=ReplyOptions(),
+            batch=64,
+            resume_cache_gb=resume_cache_gb,
+        )
         self.replies = list(replies)
         self.asked = []  # (the prompt with its markers, the options), for each reply
         self.hold_after = None  # pieces, after which the next reply waits for `release` or a cancel
         self.fail_after = None  # (pieces, the error that the next reply then raises)
         self.holding, self.release = threading.Event(), threading.Event()
-        self._scripts = {}  # the prompt's length -> its reply
-        self._start, self._last = 0, b""
+        self._scripts = {}  # a prompt's ids -> its reply
+        self._last = b""
 
-    def run(self, prompt, options, grammar, *, continues=False, cancel=None, prefix=()):
-        cancel = cancel or threading.Event()
-        events = super().run(prompt, options, grammar, continues=continues, cancel=cancel, prefix=prefix)
-        self.asked.append((self.tokenizer.spell(prompt.ids), options))
-        if not prefix or not self._scripts:
+    def reply(self, request, signals):
+        events, prompt = super().reply(request, signals), tuple(self.prompt(request).ids)
+        self.asked.append((self.tokenizer.spell(prompt), request.options))
+        if not request.start or not self._scripts:
             reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
-            self._last = self._scripts[len(prompt.ids)] = reply if isinstance(reply, bytes) else reply.encode()
-        self._start = len(prompt.ids)
-        return self._interrupted(events, cancel)
+            self._last = self._scripts[prompt] = reply if isinstance(reply, bytes) else reply.encode()
+        self._scripts.setdefault(prompt, self._last)
+        return self._interrupted(events, signals.cancel)
 
-    def inspect(self, messages, ids, *, cancel=None):
-        self._start = len(self.prompt(messages).ids)
-        return super().inspect(messages, ids, cancel=cancel)
+    def inspect(self, request, cancel):
+        self._scripts.setdefault(tuple(self.prompt(request).ids), self._last)
+        return super().inspect(request, cancel)
 
     def _row(self, tokens):
         """The script's byte is all but certain; the next byte in ASCII comes second."""
-        script, at = self._scripts.get(self._start, self._last), len(tokens) - self._start
-        best = script[at] if 0 <= at < len(script) else END
+        known = (prompt for prompt in list(self._scripts) if tuple(tokens[: len(prompt)]) == prompt)
+        prompt = max(known, key=len, default=())
+        script, at = self._scripts.get(prompt, b""), len(tokens) - len(prompt)
+        best = script[at] if at < len(script) else END
         row = np.full(self.engine.vocabulary, -20.0)
         row[(best + 1) % 256], row[best] = 0, 4
         return row
@@ -112,17 +122,18 @@ class ScriptedModel(Model):
     def _interrupted(self, events, cancel):
         hold, (fail, error), pieces = self.hold_after, self.fail_after or (None, None), 0
         self.hold_after = self.fail_after = None
-        while True:
-            if pieces == fail:
-                raise error
-            if pieces == hold:
-                hold = None
-                self.holding.set()
-                while not (cancel.is_set() or self.release.wait(0.005)):
-                    pass
-                self.holding.clear()
-                self.release.clear()
-            if (event := next(events, None)) is None:
-                return
-            pieces += isinstance(event, Piece)
-            yield event
+        with closing(events):
+            while True:
+                if pieces == fail:
+                    raise error
+                if pieces == hold:
+                    hold = None
+                    self.holding.set()
+                    while not (cancel.is_set() or self.release.wait(0.005)):
+                        pass
+                    self.holding.clear()
+                    self.release.clear()
+                if (event := next(events, None)) is None:
+                    return
+                pieces += isinstance(event, Piece)
+                yield event

@@ -32,8 +32,8 @@ def add_parsers(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from llmchat.core.backends.local import open_model
     from llmchat.core.backends.measure import speed
+    from llmchat.core.backends.open import open_model
     from llmchat.core.base.settings import load_settings
 
     counts: dict[str, Any] = {name: count.check(name, getattr(args, name)) for name, count in _COUNTS.items()}

@@ -24,8 +24,8 @@ def add_parsers(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from llmchat.core.backends.local import open_model
     from llmchat.core.backends.measure import perplexity
+    from llmchat.core.backends.open import open_model
     from llmchat.core.base.settings import load_settings
 
     given, text = read_options(args, ModelOptions), read_text(args.text)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmchat.core.base.events import Event, Finished, Piece, Progress, StopReason
+from llmchat.core.base.messages import Message
 from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.speculation.draft import Drafter
@@ -59,6 +60,7 @@ def generate(
     drafter: Drafter | None,
     cancel: threading.Event,
     prefix: Sequence[int] = (),
+    odds: Callable[[int, Logits], Event] | None = None,
 ) -> Iterator[Event]:
     """One reply, which starts with the tokens of `prefix`. `spell` gets each of its tokens once, in order."""
     tokens, stops = [*prompt.ids, *prefix], Stops(limits.stop)
@@ -92,6 +94,8 @@ def generate(
         before = len(tokens)
         for row, guess in zip(rows, [*draft, None], strict=True):
             tokens.append(token := sampler.pick(row))
+            if odds:
+                yield odds(token, row)
             if token not in prompt.stop_ids and (data := stops.feed(spell(token))):
                 text += data
                 yield Piece(data)
@@ -112,7 +116,8 @@ def generate(
         yield Piece(stops.held)
     ids, made = tokens[len(prompt.ids) :], len(tokens) - given
     yield Finished(
-        text=Utf8Stream().feed(bytes(text)),
+        message=Message.of("assistant", Utf8Stream().feed(bytes(text))),
+        cached_tokens=min(given - unread, len(prompt.ids)),
         prompt_ids=list(prompt.ids),
         ids=ids,
         stop_reason=stop_reason() or "cancelled",

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from llmchat.core.backends.local import open_model
+from llmchat.core.backends.open import open_model
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
