@@ -18,7 +18,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from llmchat.core.engine.memory import allocate
+from llmchat.core.base.memory import allocate
 
 Rates = tuple[float, float]  # tokens a second: the prompt, decoding
 Settings = dict[str, Callable[[], Rates]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from gguf import quants
 
-from llmchat.core.engine import memory
+from llmchat.core.base import memory
 from llmchat.core.engine.kernels.matmul import BATCH
 from llmchat.core.engine.kernels.rounding import TILE, Rounding
 from llmchat.core.weights.spec import Bytes, Floats, Network

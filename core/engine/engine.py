@@ -8,12 +8,12 @@ import numpy as np
 
 from llmchat.core.base.errors import LlmchatError, PromptTooLongError
 from llmchat.core.base.events import Progress, Report, ignore
+from llmchat.core.base.limits import default_threads
 from llmchat.core.engine.buffers import LOGIT_ROWS, Buffers
 from llmchat.core.engine.checks import checked_matrices
 from llmchat.core.engine.kernels import matmul, schedule
 from llmchat.core.engine.kernels.jit import Kernel, arithmetic_id
 from llmchat.core.engine.kvcache import KeyValueCache
-from llmchat.core.engine.limits import default_threads
 from llmchat.core.engine.steps import Steps
 from llmchat.core.engine.team import Plan, Team
 from llmchat.core.engine.transformer import forward

@@ -6,8 +6,8 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.engine import memory
 from llmchat.core.engine.kernels.attention import PAGE, padded
 from llmchat.core.engine.kernels.ops import LANES
 from llmchat.core.weights.spec import Network

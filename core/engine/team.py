@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from llmchat.core.base.memory import allocate
 from llmchat.core.engine.headcount import Headcount
 from llmchat.core.engine.kernels import attention, matmul, schedule
 from llmchat.core.engine.kernels.jit import Kernel
-from llmchat.core.engine.memory import allocate
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)  # ctypes drops the GIL for the call
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress, Report
-from llmchat.core.engine import memory
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.matmul import ROWS, interleaving_kernel
 from llmchat.core.engine.team import call

@@ -12,10 +12,10 @@ from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
+from llmchat.core.base import memory
 from llmchat.core.base.events import Notice, Progress, Report
 from llmchat.core.base.folders import cache_folder
 from llmchat.core.base.text import reason
-from llmchat.core.engine import memory
 from llmchat.core.weights.assemble import Checkpoint
 from llmchat.core.weights.files import digest, size_text
 from llmchat.core.weights.gguf_file import Entry

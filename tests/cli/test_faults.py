@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import llmchat
+from llmchat.core.base import limits
 from llmchat.core.base.folders import data_folder
-from llmchat.core.engine import limits
 from llmchat.core.engine.team import Team
 from tests.cli.shell import answer, refusal, run, saved
 from tests.tiny_models import LLAMA3_ROPE, TINY, gguf_tensors, write_folder, write_gguf

@@ -5,10 +5,10 @@ import pytest
 from gguf import GGML_QUANT_SIZES
 
 from llmchat.core.base.events import ignore
+from llmchat.core.base.memory import allocate
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.matmul import BATCH, product_kernel
 from llmchat.core.engine.kernels.rounding import TILE, Rounding, rounding_kernel
-from llmchat.core.engine.memory import allocate
 from llmchat.core.engine.team import Plan, Team
 from llmchat.core.engine.weights import Weights, strips
 from tests.engine.networks import HALVES, matrix_of, random_matrix

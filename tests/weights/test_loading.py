@@ -11,9 +11,9 @@ import gguf
 import numpy as np
 import pytest
 
+from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice, Progress
-from llmchat.core.engine import memory
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.gguf_file import read_header
 from llmchat.core.weights.load import generation_defaults, load_network

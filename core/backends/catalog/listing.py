@@ -12,7 +12,7 @@ from llmchat.core.backends.catalog.hub_cache import cached
 from llmchat.core.backends.catalog.names import parse_repository, suggestions
 from llmchat.core.backends.catalog.stores import Found, find_models
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.engine.limits import container_memory
+from llmchat.core.base.limits import container_memory
 from llmchat.core.weights.assemble import assemble
 from llmchat.core.weights.convert import conversions, resident
 from llmchat.core.weights.gguf_file import parts, read_metadata

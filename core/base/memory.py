@@ -10,18 +10,30 @@ import psutil
 from numpy.typing import DTypeLike, NDArray
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.engine.limits import container_memory
+from llmchat.core.base.limits import container_memory
 
 HUGE_PAGE = 2 << 20
 
 
+def free() -> int:
+    """Bytes that this process may still take. The system would hand out more, and kill us on first use."""
+    system = psutil.virtual_memory()
+    if sys.platform == "darwin":  # whatever is not wired makes room by being compressed, which `available` ignores
+        return int(system.total - system.wired - psutil.Process().memory_info().rss)
+    swap = 0
+    with contextlib.suppress(OSError, RuntimeError):  # Windows needs performance counters for it, which may be off
+        swap = psutil.swap_memory().free
+    return int(min(system.available + swap, container_memory()))
+
+
+def shortage(size: int, room: int, purpose: str) -> str:
+    return f"{purpose} needs {size / 1e6:,.0f} MB of memory, but {room / 1e6:,.0f} MB is free."
+
+
 def require(size: int, purpose: str, advice: str) -> None:
-    """Raise unless `size` more bytes fit. The system would hand them out anyway, and kill us on first use."""
-    free = min(psutil.virtual_memory().available + psutil.swap_memory().free, container_memory())
-    if size > free:
-        raise LlmchatError(
-            f"{purpose} needs {size / 1e6:,.0f} MB of memory, but {free / 1e6:,.0f} MB is free. {advice}"
-        )
+    """Raise unless `size` more bytes fit."""
+    if size > (room := free()):
+        raise LlmchatError(f"{shortage(size, room, purpose)} {advice}")
 
 
 def allocate(count: int, dtype: DTypeLike, *, huge: bool = False) -> NDArray[Any]:

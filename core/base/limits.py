@@ -1,6 +1,7 @@
 """How much of the machine is ours: cores, affinity and a container's quotas."""
 
 import contextlib
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -36,6 +37,15 @@ def container_memory(root: Path = ROOT) -> int:
     return max(0, min(limits, default=sys.maxsize) - int(psutil.Process().memory_info().rss))
 
 
+def _performance_cores() -> int:
+    """How many of a Mac's cores are of its fastest kind, or 0 if it does not say."""
+    count = ctypes.c_int(0)
+    size = ctypes.c_size_t(ctypes.sizeof(count))
+    name, nothing = b"hw.perflevel0.physicalcpu", ctypes.c_size_t(0)
+    ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(count), ctypes.byref(size), None, nothing)
+    return count.value
+
+
 def default_threads(root: Path = ROOT) -> int:
     """One for each physical core that we may use. More would only wait for each other."""
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
@@ -45,6 +55,8 @@ def default_threads(root: Path = ROOT) -> int:
             for cpu in os.sched_getaffinity(0)
         ]
         cores = len({siblings.read_text() if siblings.exists() else cpu for cpu, siblings in topology})
+    elif sys.platform == "darwin":
+        cores = _performance_cores() or cores  # every step would wait for a unit that an efficiency core has in hand
     elif sys.platform == "win32":
         cores = min(cores, len(psutil.Process().cpu_affinity()))
     for group in _groups("cpu", root):
