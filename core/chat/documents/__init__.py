@@ -1,0 +1,1 @@
+"""Files as parts of a message, and questions about more of them than the context holds."""
