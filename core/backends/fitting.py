@@ -6,10 +6,12 @@ from functools import cache
 
 from llmchat.core.backends.backend import Fit
 from llmchat.core.base.errors import PromptTooLongError
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Message, Reasoning, Text, ToolCall, ToolResult
 
 USUAL_ROOM = 1024  # tokens kept free for a reply of unknown length, if that is at most a quarter of the context
 LEAST_ROOM = 16  # with less than this, even the newest turn alone is refused
+ROOM_TO_CONTINUE = 64
+NOT_RUN = "The call was stopped, so there is no result."
 
 
 def _system_count(messages: Sequence[Message]) -> int:
@@ -17,9 +19,36 @@ def _system_count(messages: Sequence[Message]) -> int:
 
 
 def kept(messages: Sequence[Message], dropped: int) -> list[Message]:
-    """The system prompt, and the messages that follow the `dropped` oldest."""
+    """What the model gets to read: the system prompt, and the messages that follow the `dropped` oldest.
+
+    Earlier thoughts stay out, and what a stop or a crash left half done is made well-formed.
+    """
     system = _system_count(messages)
-    return [*messages[:system], *messages[system + dropped :]]
+    turns = messages[system + dropped :]
+    question = max((index for index, message in enumerate(turns) if message.role == "user"), default=0)
+    prompt, unanswered = list(messages[:system]), False
+    for index, message in enumerate(turns):
+        if index < question and message.role == "assistant":
+            if message.reasoning:
+                message = Message("assistant", tuple(p for p in message.parts if not isinstance(p, Reasoning)))
+            if not message.parts:
+                unanswered = True
+                continue
+        if prompt and (calls := prompt[-1].all(ToolCall)):
+            if message.role == "tool":
+                message = _with_every_result(calls, message)
+            else:
+                prompt.append(_with_every_result(calls, Message("tool")))
+        if unanswered and prompt and prompt[-1].role == message.role == "user":  # most formats need roles to alternate
+            message = Message("user", (*prompt.pop().parts, Text("\n\n"), *message.parts))
+        prompt.append(message)
+        unanswered = False
+    return prompt
+
+
+def _with_every_result(calls: Sequence[ToolCall], results: Message) -> Message:
+    missing = [ToolResult(call.id, call.name, NOT_RUN, failed=True) for call in calls[len(results.parts) :]]
+    return Message("tool", (*results.parts, *missing))
 
 
 def fit(
@@ -29,11 +58,13 @@ def fit(
     context: int,
     max_tokens: int | None = None,
     dropped: int = 0,
+    begun: int = 0,
 ) -> Fit:
     """Leave out at least `dropped` messages, and whole turns only. `count` gives a prompt's length in tokens.
 
     Dropping a turn changes the start of the prompt, so all of it is read again. When the context is full, half of
-    it is therefore freed at once, and the turns that follow reuse the cache.
+    it is therefore freed at once, and the turns that follow reuse the cache. `begun` tokens of the reply are
+    there already; they count as a part of the result.
     """
     turns = messages[_system_count(messages) :]
     starts = [0, *(index for index, message in enumerate(turns) if index and message.role == "user")]
@@ -46,6 +77,8 @@ def fit(
     room = min(max_tokens, context // 2) if max_tokens else min(USUAL_ROOM, context // 4)
     if tokens(0) + min(room, LEAST_ROOM, context // 4) > context:
         raise PromptTooLongError(tokens(0), context)
+    if begun:
+        room = max(room, begun + ROOM_TO_CONTINUE)
 
     # The prompt grows by steps, so that a long history costs little more than what fits of it.
     budget, choice = context - room, 0
@@ -54,4 +87,4 @@ def fit(
     if tokens(choice) > budget:
         target = (tokens(0) + budget) // 2
         choice = max(bisect_left(range(choice), True, key=lambda fewer: tokens(fewer) > target) - 1, 0)
-    return Fit(cuts[choice], tokens(choice))
+    return Fit(cuts[choice], tokens(choice) + begun)

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
-from llmchat.core.base.errors import UsageError
+from llmchat.core.base.errors import OptionName, UsageError
 
 KEY_VARIABLE = "LLMCHAT_API_KEY"
 
@@ -18,7 +18,9 @@ def parse_address(url: str) -> SplitResult:
     """The base of the API, such as http://host:8080/v1. No error repeats the URL, which may hold a secret."""
     url = url.strip()
     if any(mark in url for mark in "@?#"):
-        raise UsageError(f"--server takes no password or query, since it is saved. Put the key in {KEY_VARIABLE}.")
+        raise UsageError(
+            OptionName("server"), f" takes no password or query, since it is saved. Put the key in {KEY_VARIABLE}."
+        )
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         plain = url.isascii() and url.isprintable() and " " not in url
@@ -28,9 +30,10 @@ def parse_address(url: str) -> SplitResult:
     except ValueError:
         usable = False
     if not usable:
-        raise UsageError("--server takes a URL such as http://localhost:8080 or https://example.com/v1.")
+        raise UsageError(OptionName("server"), " takes a URL such as http://localhost:8080 or https://example.com/v1.")
     if "://" not in url and api_key() and not is_loopback(parts.hostname or ""):
-        raise UsageError(f"Begin --server with https://, or with http:// if {KEY_VARIABLE} may travel unencrypted.")
+        fix = f" with https://, or with http:// if {KEY_VARIABLE} may travel unencrypted."
+        raise UsageError("Begin ", OptionName("server"), fix)
     return parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1")
 
 

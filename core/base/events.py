@@ -7,13 +7,13 @@ from typing import Literal
 from llmchat.core.base.errors import OptionName, Spelling, spelled
 from llmchat.core.base.messages import Message, ToolCall
 
-Stage = Literal["download", "convert", "compile", "load", "prompt"]
+Stage = Literal["download", "convert", "compile", "load", "prompt", "document"]
 StopReason = Literal["eos", "stop", "length", "context", "cancelled"]  # "stop" is a stop string
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Bytes for download, convert and load; kernels for compile; tokens for prompt."""
+    """Bytes for download, convert and load; kernels for compile; tokens for prompt; parts for document."""
 
     stage: Stage
     done: int
@@ -105,6 +105,13 @@ class Finished:
     @property
     def tool_calls(self) -> list[ToolCall]:
         return self.message.all(ToolCall)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The passages of a long document that a reply is made from, such as "report.pdf, page 12"."""
+
+    labels: tuple[str, ...]
 
 
 Event = Progress | Piece | ToolCall | TokenOdds | Finished

@@ -132,6 +132,15 @@ class OptionSet:
     def without(self, names: Iterable[str]) -> Self:
         return replace(self, **dict.fromkeys(names))
 
+    def anchored(self, folder: str | os.PathLike[str] = ".") -> Self:
+        """So that its files are found from any working directory; those that are relative start at `folder`."""
+        values = self.given()
+        if "server" in values:
+            values.pop("model", None)  # the server's name for it
+        names = [name for name in self.having("file") if name in values]
+        paths = {name: os.path.join(folder, os.path.expanduser(values[name])) for name in names}
+        return replace(self, **{name: os.path.abspath(path) for name, path in paths.items() if os.path.exists(path)})
+
     def filled(self) -> SimpleNamespace:
         """Every option, with its default where it is not given."""
         return SimpleNamespace(**{name: option.default for name, option in self.table().items()} | self.given())
@@ -183,6 +192,10 @@ class ReplyOptions(OptionSet):
     tool: tuple[str, ...] | None = option(
         str, "offer a built-in tool, or an MCP server of the settings file",
         repeatable=True, placeholder="NAME", imported=False,
+    )  # fmt: skip
+    long: str | None = option(
+        str, "for files past the context: answer from the passages that match, or read all of it in parts",
+        choices=("search", "read"),
     )  # fmt: skip
     temp: float | None = sampler(
         float, "temperature; 0 is greedy", low=0, high=1000, default=0.8, aliases=("temperature",)

@@ -1,54 +1,80 @@
-"""Text from users and models: reading it from files, attaching it, and making it safe to show."""
+"""Text from users and models: reading it from files, and making it safe to show."""
 
+import codecs
+import os
 import re
-from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 import webencodings
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
 
 MAX_TEXT_BYTES = 64 * 2**20
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls but tab and newline, and the overrides that make a line read in another order than it is stored.
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_ATTACHMENT = re.compile(r"File: ([^\n]+)\n(`{3,})\n")
 
 
-def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES, *, encoding: str | None = None) -> str:
     """A text file as any editor saves it, with `\\n` for line ends."""
     try:
         with open(Path(path).expanduser(), "rb") as file:
-            return read_stream(file, str(path), limit)
+            return read_stream(file, str(path), limit, encoding=encoding)
     except (OSError, ValueError, RuntimeError) as error:  # the last two: a NUL in the name, an unknown ~user
         raise LlmchatError(f"Cannot read {one_line(str(path))}: {reason(error)}.") from None
 
 
-def read_stream(file: BinaryIO, name: str, limit: int = MAX_TEXT_BYTES) -> str:
+def read_once(path: str, limit: int = MAX_TEXT_BYTES) -> str:
+    """For a file that is read again for each reply. A pipe gives its text only once, so that is remembered."""
+    return read_text(path, limit) if os.path.isfile(os.path.expanduser(path)) else _read_pipe(path, limit)
+
+
+_read_pipe = cache(read_text)
+
+
+def read_stream(file: BinaryIO, name: str, limit: int = MAX_TEXT_BYTES, *, encoding: str | None = None) -> str:
     """Like `read_text`, for a pipe or an open file."""
     data = bytearray()
     while len(data) <= limit and (chunk := file.read(2**20)):
         data += chunk
     if len(data) > limit:
         raise LlmchatError(f"{one_line(name)} is larger than the limit of {limit // 2**20} MiB. Use a part of it.")
-    return decode(bytes(data), name)
+    return decode(bytes(data), name, encoding=encoding)
 
 
-def decode(data: bytes, name: str) -> str:
-    """UTF-8, or UTF-16 with a byte order mark. `name` says in an error where the bytes came from."""
+class EncodingError(LlmchatError):
+    """Where the user can name an encoding, `with_offer` says so."""
+
+    def with_offer(self) -> LlmchatError:
+        offer = ", or name its encoding with ", OptionName("encoding"), ", such as cp1252."
+        return LlmchatError(str(self).removesuffix("."), *offer)
+
+
+def decode(data: bytes, name: str, *, encoding: str | None = None) -> str:
+    """A byte order mark decides; else `encoding`, or UTF-8. `name` says in an error where the bytes came from."""
     name = one_line(name)
     try:
-        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
+        text: str = webencodings.decode(data, _codec(encoding or "utf-8"), errors="strict")[0]
     except UnicodeDecodeError as error:
         if error.encoding != "utf-8" or b"\0" not in data:
             line = data.count(b"\n", 0, error.start) + 1
-            raise LlmchatError(f"{name} is not UTF-8 text (line {line}). Save it as UTF-8.") from None
+            raise EncodingError(f"{name} is not {encoding or 'UTF-8'} text (line {line}). Save it as UTF-8.") from None
         text = "\0"
     if "\0" in text:
-        raise LlmchatError(f"{name} holds NUL bytes, so it is binary or in an unmarked encoding. Use UTF-8 text.")
+        raise EncodingError(f"{name} holds NUL bytes, so it is binary or in an unmarked encoding. Use UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _codec(encoding: str) -> "webencodings.Encoding":
+    try:
+        "".encode(encoding)  # which refuses codecs that are not for text, such as zlib
+        return webencodings.Encoding(encoding, codecs.lookup(encoding))
+    except (LookupError, ValueError):
+        problem = f" takes a name such as cp1252, latin-1 or shift_jis, not {encoding!r}."
+        raise UsageError(OptionName("encoding"), problem) from None
 
 
 def check_unicode(text: str, name: str = "The text") -> str:
@@ -78,25 +104,3 @@ def fenced(text: str) -> str:
     """A Markdown code block that nothing in `text` can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
     return f"{fence}\n{text}\n{fence}"
-
-
-def attach(text: str, paths: Iterable[str | Path]) -> str:
-    return attached([(Path(path).name, read_text(path).removesuffix("\n")) for path in paths], text)
-
-
-def attached(files: Iterable[tuple[str, str]], text: str) -> str:
-    """One message: each file's content under its name, then the typed text."""
-    parts = [f"File: {one_line(name) or '?'}\n{fenced(content)}" for name, content in files]
-    return "\n\n".join([*parts, text] if text else parts)
-
-
-def detach(message: str) -> tuple[list[tuple[str, str]], str]:
-    """The reverse of `attached`."""
-    files, at = [], 0
-    while (head := _ATTACHMENT.match(message, at)) and (end := message.find("\n" + head[2], head.end())) >= 0:
-        after = end + 1 + len(head[2])
-        if message[after : after + 2] not in ("", "\n\n"):
-            break
-        files.append((head[1], message[head.end() : end]))
-        at = after + 2
-    return files, message[at:]

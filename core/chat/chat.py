@@ -1,0 +1,119 @@
+"""An open conversation: its setup and its shown branch, kept equal to the store."""
+
+import datetime
+from dataclasses import replace
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.request import ReplyStart, Request
+from llmchat.core.base.settings import Settings
+from llmchat.core.chat.tools.toolbox import Toolbox
+from llmchat.core.chat.turn import Turn
+from llmchat.core.history.conversation import Node, Reply, Setup, dropped_before
+from llmchat.core.history.store import Store
+
+
+class Chat:
+    """It belongs to the store's thread. Other windows may write meanwhile, so messages are changed by id only."""
+
+    def __init__(self, store: Store, settings: Settings, setup: Setup, id: int | None = None) -> None:
+        self.store, self.settings, self.setup = store, settings, setup
+        self.id = id  # None until the first message
+        self.title = ""
+        self.branch: list[Node] = []
+        self._date = datetime.date.today()
+        self.reload()
+
+    @property
+    def temporary(self) -> bool:
+        return self.store.path is None
+
+    @property
+    def saved_id(self) -> int | None:
+        return None if self.temporary else self.id
+
+    @property
+    def gone(self) -> bool:
+        """Deleted in another window."""
+        try:
+            return self.id is not None and not self.store.conversation(self.id)
+        except LlmchatError:
+            return True
+
+    @property
+    def options(self) -> ReplyOptions:
+        return self.setup.options.over(self.settings.reply)
+
+    @property
+    def dropped(self) -> int:
+        """How many old messages the last reply went without."""
+        return dropped_before(self.branch)
+
+    def turn(
+        self,
+        index: int | None = None,
+        unsent: Message | None = None,
+        *,
+        start: ReplyStart | None = None,
+        toolbox: Toolbox | None = None,
+    ) -> Turn:
+        """For what follows the first `index` messages, and then `unsent`. It copies what it needs."""
+        before = self.branch[:index]
+        messages = [Message.of("system", self.setup.system)] if self.setup.system else []
+        messages += [node.message for node in before]
+        messages += [unsent] if unsent else []
+        # The date is the first day's, or a template that prints it would change the prompt at midnight.
+        request = Request(tuple(messages), self.options, start=start, date=self._date, conversation=self.saved_id)
+        return Turn(request, dropped_before(before), toolbox)
+
+    def turn_of(self, index: int, *, toolbox: Toolbox | None = None) -> Turn:
+        """The turn that made this reply, to go on with it or to inspect it. It keeps the reply's seed."""
+        node = self.branch[index]
+        reply = node.reply or Reply()
+        turn = self.turn(index, start=ReplyStart(tuple(reply.ids), node.message), toolbox=toolbox)
+        if reply.seed is None or not 0 <= reply.seed < 2**32:
+            return turn
+        return replace(turn, request=replace(turn.request, spare_seed=reply.seed))
+
+    def reload(self) -> None:
+        if self.id is not None:
+            head = self.store.conversation(self.id)
+            self.title, self._date = head.title, datetime.date.fromtimestamp(head.created)
+            self.branch = self.store.branch(self.id)
+
+    def configure(self, setup: Setup) -> None:
+        if self.id is not None:
+            self.store.configure(self.id, setup)
+        self.setup = setup
+
+    def select(self, message: int) -> None:
+        self.store.select(message)
+        self.reload()
+
+    def id_at(self, index: int) -> int | None:
+        return self.branch[index].id if 0 <= index < len(self.branch) else None
+
+    def add(self, parent: int | None, message: Message, reply: Reply | None = None) -> int:
+        """It ends the branch. What followed `parent` becomes its sibling."""
+        conversation = self.id or self.store.create(self.setup)
+        added = self.store.append(conversation, parent, message, reply)
+        self.id = conversation
+        self.reload()
+        return added
+
+    def show(self, id: int, message: Message, reply: Reply | None) -> None:
+        """Change a message of the branch, without saving it."""
+        for index in reversed(range(len(self.branch))):
+            if self.branch[index].id == id:
+                self.branch[index] = self.branch[index]._replace(message=message, record=reply and reply.to_json())
+                return
+
+    def retract(self, id: int, instead: int | None = None) -> None:
+        """Take back a message that nothing follows, and the conversation with it if nothing is left."""
+        self.store.retract(id)
+        if instead is not None:
+            self.store.select(instead)
+        self.reload()
+        if self.id is not None and not self.branch and self.store.discard_if_empty(self.id):
+            self.id, self.title = None, ""

@@ -1,0 +1,1 @@
+"""Tools that a model may call: ours, MCP servers', and Python functions."""

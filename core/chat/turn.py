@@ -1,0 +1,93 @@
+"""One turn: from a request to the answer, with what has to be left out of the prompt and the tools on the way.
+
+The app, the command line, Python and the server all run this. It touches no store, so any thread may.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from llmchat.core.backends.backend import Backend, Fit
+from llmchat.core.backends.fitting import kept
+from llmchat.core.base.errors import LlmchatError, OptionName
+from llmchat.core.base.events import Event, Finished, Notice, Progress, Sources, TokenOdds
+from llmchat.core.base.messages import Image, Message, ToolResult
+from llmchat.core.base.request import Request, Signals
+from llmchat.core.chat.tools.toolbox import Toolbox
+
+MAX_ROUNDS = 10  # of tool calls; then the model has to answer
+
+# Each reply is a `Fit`, its events and `Finished`. If it called tools, their results and another reply follow.
+TurnEvent = Fit | Notice | Sources | Event | ToolResult
+
+
+@dataclass(frozen=True)
+class Turn:
+    request: Request  # with all the messages of the conversation
+    dropped: int = 0  # how many the last turn left out
+    toolbox: Toolbox | None = None
+    whole: bool = False  # what does not fit is refused, rather than old turns left out
+    signals: Signals = field(default_factory=Signals)
+
+    def run(self, backend: Backend) -> Generator[TurnEvent]:
+        request, dropped = self._with_tools(), self.dropped
+        _check_pictures(backend, request)
+        for rounds in range(MAX_ROUNDS + 1):
+            if rounds == MAX_ROUNDS:
+                request = replace(request, tools=replace(request.tools, choice="none"))
+            fit = self._fit(backend, request, dropped)
+            dropped = fit.dropped
+            yield fit
+            with closing(backend.reply(_fitted(request, fit), self.signals)) as events:
+                for event in events:
+                    yield event
+            assert isinstance(event, Finished)
+            calls = event.tool_calls
+            if event.stop_reason != "eos" or not self.toolbox or not self.toolbox.runs(calls):
+                return
+            results = []
+            for call in calls:
+                results.append(self.toolbox.run(call, self.signals.cancel))
+                yield results[-1]
+            messages = (*request.messages, event.message, Message("tool", tuple(results)))
+            request = replace(request, messages=messages, start=None)
+
+    def measure(self, backend: Backend) -> Fit:
+        """For a message that is not sent yet, so nothing goes over the network. Raises what sending it would."""
+        request = self._with_tools()
+        _check_pictures(backend, request)
+        return self._fit(backend, request, self.dropped, asking=False)
+
+    def read_ahead(self, backend: Backend, fit: Fit) -> None:
+        """Have the prompt cached by the time that it is sent. `fit` is from `measure`."""
+        backend.read_ahead(_fitted(self._with_tools(), fit), self.signals.cancel)
+
+    def inspect(self, backend: Backend) -> Iterator[Progress | TokenOdds]:
+        """The odds of each token of the reply in `request.start`."""
+        fit = self.measure(backend)
+        return backend.inspect(_fitted(self._with_tools(), fit), self.signals.cancel)
+
+    def _with_tools(self) -> Request:
+        if not self.toolbox:
+            return self.request
+        return replace(self.request, tools=replace(self.request.tools, offered=self.toolbox.offered))
+
+    def _fit(self, backend: Backend, request: Request, dropped: int, *, asking: bool = True) -> Fit:
+        if self.whole or request.raw:
+            return Fit(0, None)
+        fit = backend.fit(request, dropped=dropped, asking=asking)
+        if dropped and 2 * (fit.tokens or 0) < (backend.context or 1):
+            # The context may have grown since those turns were left out.
+            everything = backend.fit(request, asking=asking)
+            return fit if everything.dropped else everything
+        return fit
+
+
+def _fitted(request: Request, fit: Fit) -> Request:
+    return replace(request, messages=tuple(kept(request.messages, fit.dropped)))
+
+
+def _check_pictures(backend: Backend, request: Request) -> None:
+    if "see" not in backend.abilities and any(message.all(Image) for message in request.messages):
+        problem = f"{backend.name} cannot see pictures. Leave them out, or choose another "
+        raise LlmchatError(problem, OptionName("model"), ".")
