@@ -1,16 +1,22 @@
 """A conversation as values: its setup, and its tree of messages."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Finished, StopReason
 from llmchat.core.base.messages import Message, Role
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.text import detach, one_line
+from llmchat.core.base.options import ModelOptions, OptionSet, ReplyOptions
+from llmchat.core.base.text import one_line
 
 TITLE_WIDTH = 60
+CONVERSATION_COLUMNS = "id, title, created, updated, pinned"
+
+Options = TypeVar("Options", bound=OptionSet)
+Row = TypeVar("Row", bound=Sequence[Any])
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,7 @@ class Setup:
     model: ModelOptions = field(default_factory=ModelOptions)
     system: str | None = None
     options: ReplyOptions = field(default_factory=ReplyOptions)
+    allowed_tools: tuple[str, ...] = ()  # which may run without asking; an import never brings any
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Conversation:
     title: str
     created: float  # seconds since 1970
     updated: float
+    pinned: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ class Reply:
     prompt_tps: float = 0.0
     generate_tps: float = 0.0
     ids: list[int] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)  # the passages of a long document that were read
 
     def finished(self, event: Finished) -> Self:
         names = ("seed", "stop_reason", "prompt_tokens", "reply_tokens", "prompt_tps", "generate_tps", "ids")
@@ -85,36 +94,54 @@ class Archive:
     conversation: Conversation
     setup: dict[str, Any]  # as from `setup_to_json`
     nodes: list[Node]  # parents come before their children
-    draft: str = ""
+    drafts: list[Message] = field(default_factory=list)  # one for each window that left one
     imported: dict[str, Any] | None = None  # the setup as an imported file gave it, of which `setup` is the safe part
+    origin: str | None = None  # by which a second import knows it again
 
 
 def setup_to_json(setup: Setup) -> dict[str, Any]:
-    return {"model": setup.model.given(), "system": setup.system, "options": setup.options.given()}
+    values = {"model": setup.model.given(), "system": setup.system, "options": setup.options.given()}
+    return values | {"allowed_tools": list(setup.allowed_tools)} if setup.allowed_tools else values
 
 
 def setup_from_json(values: dict[str, Any]) -> Setup:
-    return Setup(ModelOptions.parse(values["model"]), values["system"], ReplyOptions.parse(values["options"]))
+    model, options = known_options(ModelOptions, values["model"]), known_options(ReplyOptions, values["options"])
+    return Setup(model, values["system"], options, tuple(values.get("allowed_tools", ())))
 
 
-def active_branch(nodes: Iterable[Sequence[Any]]) -> list[Node]:
-    """The path from the root along the active children. It takes nodes or bare rows, oldest first."""
+def known_options(kind: type[Options], values: dict[str, Any]) -> Options:
+    """Without those that this version does not take, so that renaming an option locks nobody out of a conversation."""
+    with suppress(LlmchatError):
+        return kind.parse(values)
+    options = kind()
+    for name, value in values.items():
+        with suppress(LlmchatError):
+            options = kind.parse({name: value}).over(options)
+    return options
+
+
+def active_branch(nodes: Iterable[Node]) -> list[Node]:
+    """The path from the root along the active children. The nodes come oldest first."""
+    return [node._replace(siblings=siblings) for node, siblings in active_rows(nodes)]
+
+
+def active_rows(rows: Iterable[Row]) -> Iterator[tuple[Row, list[int]]]:
+    """The same for anything in the order of a `Node`'s fields: each row of the path, with its siblings' ids."""
     children: dict[int | None, list[int]] = {}
     shown = {}
-    for node in nodes:
-        children.setdefault(node[1], []).append(node[0])
-        if node[5]:
-            shown[node[1]] = node
-    branch, parent = [], None
+    for row in rows:
+        children.setdefault(row[1], []).append(row[0])
+        if row[4]:
+            shown[row[1]] = row
+    parent = None
     while found := shown.pop(parent, None):
-        branch.append(Node._make((*found[:7], children[parent])))
+        yield found, children[parent]
         parent = found[0]
-    return branch
 
 
 def prompt_messages(system: str | None, branch: Iterable[Node]) -> list[Message]:
     """What `Backend.fit` takes."""
-    return ([Message("system", system)] if system else []) + [node.message for node in branch]
+    return ([Message.of("system", system)] if system else []) + [node.message for node in branch]
 
 
 def dropped_before(branch: Sequence[Node]) -> int:
@@ -122,6 +149,6 @@ def dropped_before(branch: Sequence[Node]) -> int:
     return next((reply.dropped for node in reversed(branch) if (reply := node.reply)), 0)
 
 
-def title_from(message: str) -> str:
-    files, typed = detach(message)
-    return one_line(typed.lstrip()[: 20 * TITLE_WIDTH] or ", ".join(name for name, _ in files), TITLE_WIDTH)
+def title_from(message: Message) -> str:
+    names = ", ".join(attachment.name for attachment in message.attachments)
+    return one_line(message.text.lstrip()[: 20 * TITLE_WIDTH] or names, TITLE_WIDTH)

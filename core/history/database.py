@@ -54,7 +54,10 @@ class Database:
             with self.writing() as db:
                 for step in MIGRATIONS[self._version() :]:  # another instance may have been quicker
                     for statement in step:
-                        db.execute(statement)
+                        if isinstance(statement, str):
+                            db.execute(statement)
+                        else:
+                            statement(db)
                 db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
     def _version(self) -> int:
@@ -95,6 +98,24 @@ class Database:
         with self._explained(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """Several queries that see one state of the store, whatever other instances write meanwhile."""
+        if self._connection.in_transaction:
+            yield self._connection
+            return
+        with self._explained(), self._connection:
+            self._connection.execute("BEGIN")
+            yield self._connection
+
+    @contextmanager
+    def decoding(self, what: str) -> Iterator[None]:
+        """Around code that takes stored values to be as they were written."""
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError):
+            raise self.damaged(what) from None
 
     @property
     def size(self) -> int:

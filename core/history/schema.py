@@ -4,9 +4,34 @@ A store's version, in `PRAGMA user_version`, is the number of steps that it has 
 step; never edit one that has been released.
 """
 
+import sqlite3
+from collections.abc import Callable
+
+from llmchat.core.history import rows, search_index
+from llmchat.core.history.flat_text import recover
+from llmchat.core.history.parts import to_columns
+
 APPLICATION_ID = int.from_bytes(b"llmc")
 
-MIGRATIONS: list[list[str]] = [
+
+def _split_into_parts(db: sqlite3.Connection) -> None:
+    """Version 1 wrote attachments and thoughts into a message's text."""
+    marked = db.execute("SELECT id FROM messages WHERE content GLOB 'File: *' OR instr(content, 'think>')").fetchall()
+    for (row,) in marked:
+        query = "SELECT conversation, role, content FROM messages WHERE id = ?"
+        conversation, role, content = db.execute(query, [row]).fetchone()
+        message = recover(role, content)
+        rows.update(db, "messages", row, **to_columns(message))
+        search_index.index(db, conversation, row, search_index.searchable(message))
+
+
+def _add_checksums(db: sqlite3.Connection) -> None:
+    db.create_function("checksum_of", -1, lambda *values: rows.checksum(values))
+    for table, columns in rows.CHECKED.items():
+        db.execute(f"UPDATE {table} SET checksum = checksum_of({', '.join(columns)})")
+
+
+MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
     [
         f"PRAGMA application_id = {APPLICATION_ID}",
         # AUTOINCREMENT never gives an id twice, so undo can bring ids back and a stale id finds nothing.
@@ -39,9 +64,32 @@ MIGRATIONS: list[list[str]] = [
         "CREATE TABLE preferences (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
         # A row here says that deleted text may still lie in the file's unused space.
         "CREATE TABLE scrub_due (id INTEGER PRIMARY KEY AUTOINCREMENT)",
-        # See search.py for the rowids and the text. Marks are letters, or Hindi words would fall apart.
+        # See search_index.py for the rowids and the text. Marks are letters, or Hindi words would fall apart.
         """CREATE VIRTUAL TABLE search USING fts5 (
             words, columnsize = 0, tokenize = "unicode61 remove_diacritics 2 categories 'L* N* M* Co So'"
         )""",
+    ],
+    [
+        "ALTER TABLE conversations ADD pinned INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE conversations ADD origin TEXT",  # by which a second import knows it again
+        "ALTER TABLE conversations ADD size INTEGER NOT NULL DEFAULT 0",  # messages, so that a lost one is missed
+        "UPDATE conversations SET size = (SELECT count(*) FROM messages WHERE conversation = conversations.id)",
+        "CREATE INDEX conversations_by_origin ON conversations (origin)",
+        "CREATE INDEX conversations_as_listed ON conversations (pinned, updated)",
+        *(
+            f"ALTER TABLE {table} ADD checksum INTEGER"
+            for table in ("conversations", "messages", "drafts", "system_prompts")
+        ),
+        "ALTER TABLE messages ADD parts TEXT",  # see parts.py
+        "ALTER TABLE messages ADD pictures BLOB",
+        "ALTER TABLE drafts ADD owner TEXT",  # see drafts.py
+        """CREATE TABLE draft_attachments (
+            draft INTEGER PRIMARY KEY REFERENCES drafts ON DELETE CASCADE,
+            checksum INTEGER,
+            parts TEXT NOT NULL,
+            pictures BLOB
+        )""",
+        _split_into_parts,
+        _add_checksums,
     ],
 ]

@@ -3,35 +3,39 @@
 import json
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import Message
 from llmchat.core.base.settings import anchored
-from llmchat.core.base.text import detach, one_line
+from llmchat.core.base.text import one_line
 from llmchat.core.engine import resume
-from llmchat.core.history import search
+from llmchat.core.history import rows, search, search_index
 from llmchat.core.history.conversation import (
+    CONVERSATION_COLUMNS,
     Archive,
     Conversation,
     Node,
     Reply,
     Setup,
-    active_branch,
+    active_rows,
     setup_from_json,
     setup_to_json,
     title_from,
 )
 from llmchat.core.history.database import Database
+from llmchat.core.history.drafts import NEW_CONVERSATION, Drafts
+from llmchat.core.history.parts import from_columns, to_columns
 
 QUICK_SCRUB = 16 * 2**20  # a store up to this size is rewritten without a pause that anyone would notice
 MAX_TITLE = 200
 
-_NODES = "SELECT id, parent, role, content, created, active, record FROM messages WHERE conversation = ? ORDER BY id"
+_NODES = """SELECT id, parent, role, created, active, record, content, parts, pictures
+    FROM messages WHERE conversation = ? ORDER BY id"""
 
 
 class Store:
@@ -40,7 +44,7 @@ class Store:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._database = Database(path)
-        self._draft_ids: dict[int | None, int] = {}
+        self._drafts = Drafts(self._database)
 
     @classmethod
     def open(cls) -> Self:
@@ -53,6 +57,8 @@ class Store:
 
     def close(self) -> None:
         """Also finishes wiping what was deleted, here or in an instance that was killed."""
+        with suppress(LlmchatError):  # they are free anyway once this process has ended
+            self._drafts.release()
         self._wipe()
         self._database.close()
         self.path = None
@@ -73,73 +79,94 @@ class Store:
     def conversation(self, conversation: int | None = None) -> Conversation:
         """That one, or the newest."""
         if conversation is not None:
-            return Conversation(*self._columns(conversation, "id, title, created, updated"))
-        for newest in self.conversations(limit=1):
-            return newest
-        raise LlmchatError("No conversation is saved yet. Start one with `llmchat`.")
+            return Conversation(*self._columns(conversation, CONVERSATION_COLUMNS))
+        query = f"SELECT {CONVERSATION_COLUMNS} FROM conversations ORDER BY updated DESC, id DESC LIMIT 1"
+        if not (newest := self._database.rows(query)):
+            raise LlmchatError("No conversation is saved yet. Start one with `llmchat`.")
+        return Conversation(*newest[0])
 
     def conversations(self, limit: int = -1, offset: int = 0) -> list[Conversation]:
-        """Newest first."""
-        query = "SELECT id, title, created, updated FROM conversations ORDER BY updated DESC, id DESC LIMIT ? OFFSET ?"
-        return [Conversation(*row) for row in self._database.rows(query, (limit, offset))]
+        """The pinned ones, then the others; newest first."""
+        query = f"SELECT {CONVERSATION_COLUMNS} FROM conversations ORDER BY pinned DESC, updated DESC, id DESC"
+        return [Conversation(*row) for row in self._database.rows(f"{query} LIMIT ? OFFSET ?", (limit, offset))]
 
     def search(self, query: str, limit: int = 50) -> list[search.Hit]:
         return search.find(self._database, query, limit)
 
     def setup(self, conversation: int) -> Setup:
         (text,) = self._columns(conversation, "setup")
-        with self._intact(conversation):
+        with self._database.decoding(f"conversation {conversation}"):
             return setup_from_json(json.loads(text))
 
     def configure(self, conversation: int, setup: Setup) -> None:
         with self._database.writing() as db:
             if setup != self.setup(conversation):
-                values = (json.dumps(_portable(setup)), conversation)
-                db.execute("UPDATE conversations SET setup = ?, imported = NULL WHERE id = ?", values)
+                rows.update(db, "conversations", conversation, setup=json.dumps(_portable(setup)), imported=None)
 
     def rename(self, conversation: int, title: str) -> None:
         title = one_line(title, MAX_TITLE)
         with self._database.writing() as db:
             self.conversation(conversation)
-            db.execute("UPDATE conversations SET title = ? WHERE id = ?", (title, conversation))
-            search.index(db, conversation, 0, title)
+            rows.update(db, "conversations", conversation, title=title)
+            search_index.index(db, conversation, search_index.TITLE, title)
+
+    def pin(self, conversation: int, pinned: bool) -> None:
+        with self._database.writing() as db:
+            self.conversation(conversation)
+            rows.update(db, "conversations", conversation, pinned=pinned)
 
     def delete(self, conversation: int) -> Archive:
         """Remove it from the disk. The result is the only copy left, and `undelete` takes it."""
         with self._database.writing() as db:
             archive = self.archive(conversation)
-            db.execute("DELETE FROM conversations WHERE id = ?", [conversation])
-            db.execute("DELETE FROM drafts WHERE conversation = ?", [conversation])
-            search.forget(db, conversation)
+            self._remove(conversation)
             db.execute("INSERT INTO scrub_due DEFAULT VALUES")
         self._wipe(up_to=QUICK_SCRUB)
         return archive
+
+    def discard_if_empty(self, conversation: int) -> bool:
+        """Remove it unless it has a message or a draft, of any window. Says whether it is gone."""
+        with self._database.writing() as db:
+            for table in ("messages", "drafts"):
+                if db.execute(f"SELECT 1 FROM {table} WHERE conversation = ?", [conversation]).fetchone():
+                    return False
+            self._remove(conversation)
+        return True
 
     def undelete(self, archive: Archive) -> int:
         """Bring it back with the ids that it had."""
         return self.add(archive, same_ids=True)
 
     def archive(self, conversation: int) -> Archive:
-        setup, (record,) = setup_to_json(self.setup(conversation)), self._columns(conversation, "imported")
-        with self._intact(conversation):
-            imported = record and setup_to_json(setup_from_json(json.loads(record)))
-        nodes = [Node(*row) for row in self._database.rows(_NODES, [conversation])]
-        drafts = "\n\n".join(text for _, text in self._drafts(conversation))
-        return Archive(self.conversation(conversation), setup, nodes, drafts, imported)
+        with self._database.reading(), self._database.decoding(f"conversation {conversation}"):
+            setup, imported, origin = self._columns(conversation, "setup, imported, origin")
+            return Archive(
+                self.conversation(conversation),
+                json.loads(setup),
+                [_node(row) for row in self._database.rows(_NODES, [conversation])],
+                self._drafts.of_all_windows(conversation),
+                imported and json.loads(imported),
+                origin,
+            )
 
     def add(self, archive: Archive, *, same_ids: bool = False) -> int:
         """Store a whole conversation, and return its id."""
-        head, imported = archive.conversation, archive.imported and json.dumps(archive.imported)
-        with self._database.writing():
-            conversation = self._insert(
-                "conversations (id, title, created, updated, setup, imported)",
-                (head.id if same_ids else None, "", head.created, head.updated, json.dumps(archive.setup), imported),
-            )
+        head = archive.conversation
+        columns = vars(head) | {
+            "id": head.id if same_ids else None,
+            "setup": json.dumps(archive.setup),
+            "imported": archive.imported and json.dumps(archive.imported),
+            "origin": archive.origin,
+            "size": len(archive.nodes),
+        }
+        with self._database.writing() as db:
+            conversation = rows.insert(db, "conversations", **columns)
             self.rename(conversation, head.title)
             ids: dict[int | None, int | None] = {None: None}
             for node in archive.nodes:
                 ids[node.id] = self._add_node(conversation, node._replace(parent=ids[node.parent]), same_ids)
-            self.save_draft(conversation, archive.draft)
+            for draft in archive.drafts:
+                self._drafts.add(conversation, draft)
         return conversation
 
     # Messages
@@ -147,30 +174,32 @@ class Store:
     def branch(self, conversation: int) -> list[Node]:
         """The messages that are shown, first to last."""
         self.conversation(conversation)
-        return active_branch(self._database.rows(_NODES, [conversation]))
+        with self._database.decoding(f"conversation {conversation}"):
+            return [_node(row, siblings) for row, siblings in active_rows(self._database.rows(_NODES, [conversation]))]
 
     def append(self, conversation: int, parent: int | None, message: Message, reply: Reply | None = None) -> int:
         """Add a message, which becomes the end of the active branch. A parent's second child starts a branch."""
-        node = Node(0, parent, message.role, message.content, time.time(), False, _record(reply))
+        node = Node(0, parent, message, time.time(), False, reply.to_json() if reply else None)
         with self._database.writing() as db:
-            if not self.conversation(conversation).title and message.role == "user":
-                self.rename(conversation, title_from(message.content))
+            title, size = self._columns(conversation, "title, size")
+            if not title and message.role == "user":
+                self.rename(conversation, title_from(message))
             if parent is not None and self._owner(parent) != conversation:
                 raise ValueError(f"message {parent} is not in conversation {conversation}")
             added = self._add_node(conversation, node)
             self.select(added)
-            db.execute("UPDATE conversations SET updated = ? WHERE id = ?", (node.created, conversation))
+            rows.update(db, "conversations", conversation, updated=node.created, size=size + 1)
         return added
 
-    def update(self, message: int, content: str, reply: Reply | None = None) -> None:
+    def update(self, node: int, message: Message, reply: Reply | None = None) -> None:
         """Save a reply as it grows, and with its record when it ends."""
+        record = {"record": reply.to_json()} if reply else {}
         with self._database.writing() as db:
-            search.index(db, self._owner(message), message, content)
-            query = "UPDATE messages SET content = ?, record = coalesce(?, record) WHERE id = ?"
-            db.execute(query, (content, _record(reply), message))
+            search_index.index(db, self._owner(node), node, search_index.searchable(message))
+            rows.update(db, "messages", node, **to_columns(message), **record)
 
     def retract(self, message: int) -> None:
-        """Take back a message that nothing follows, such as a reply that failed before its first word."""
+        """Take back a message, such as a reply that failed before its first word. One that another follows stays."""
         with self._database.writing() as db:
             conversation = self._owner(message)
             family = "SELECT max(id) FROM messages WHERE conversation = ? AND parent IS ?"
@@ -178,7 +207,9 @@ class Store:
                 return
             parent, active = db.execute("SELECT parent, active FROM messages WHERE id = ?", [message]).fetchone()
             db.execute("DELETE FROM messages WHERE id = ?", [message])
-            search.forget(db, conversation, message)
+            search_index.forget(db, conversation, message)
+            (size,) = self._columns(conversation, "size")
+            rows.update(db, "conversations", conversation, size=size - 1)
             if active:
                 db.execute(f"UPDATE messages SET active = 1 WHERE id = ({family})", (conversation, parent))
 
@@ -197,32 +228,31 @@ class Store:
 
     # What the app remembers
 
-    def draft(self, conversation: int | None) -> str:
-        """The newest one. None is the new conversation that has no message yet."""
-        self._draft_ids[conversation], text = (self._drafts(conversation) or [(0, "")])[-1]
-        return text
+    def draft(self, conversation: int | None) -> Message:
+        """This window's, or one that a closed window left. None is the new conversation that has no message yet."""
+        return self._drafts.read(conversation or NEW_CONVERSATION)
 
-    def save_draft(self, conversation: int | None, text: str) -> None:
-        """It replaces only the draft that this store last read or wrote, never what another window typed since."""
-        with self._database.writing() as db:
-            db.execute("DELETE FROM drafts WHERE id = ?", [self._draft_ids.get(conversation)])
-            wanted = text and (conversation is None or self._exists(conversation))
-            saved = self._insert("drafts (conversation, content)", (conversation or 0, text)) if wanted else 0
-        self._draft_ids[conversation] = saved
+    def save_draft(self, conversation: int | None, message: Message) -> None:
+        """It replaces the draft that this store last read or wrote. A message without parts removes that."""
+        with self._database.writing():
+            if conversation is None or self._exists(conversation):
+                self._drafts.save(conversation or NEW_CONVERSATION, message)
 
     def recent_prompts(self, limit: int = 200) -> list[str]:
         """What the user typed, newest first, each once and without its attachments."""
-        rows = self._database.rows("SELECT content FROM messages WHERE role = 'user' ORDER BY id DESC LIMIT ?", [limit])
-        return list(dict.fromkeys(typed for (content,) in rows if (typed := detach(content)[1])))
+        query = "SELECT content FROM messages WHERE role = 'user' ORDER BY id DESC LIMIT ?"
+        return list(dict.fromkeys(typed for (typed,) in self._database.rows(query, [limit]) if typed))
 
     def system_prompts(self) -> dict[str, str]:
         return dict(self._database.rows("SELECT name, content FROM system_prompts ORDER BY name COLLATE NOCASE"))
 
     def save_system_prompt(self, name: str, text: str) -> None:
         """An empty text removes the name."""
+        name = one_line(name, MAX_TITLE)
         with self._database.writing() as db:
-            db.execute("REPLACE INTO system_prompts VALUES (?, ?)", (one_line(name, MAX_TITLE), text))
-            db.execute("DELETE FROM system_prompts WHERE content = ''")
+            db.execute("DELETE FROM system_prompts WHERE name = ?", [name])
+            if text:
+                rows.insert(db, "system_prompts", name=name, content=text)
 
     def preferences(self) -> dict[str, str]:
         """What was chosen in the app, such as its theme."""
@@ -240,9 +270,11 @@ class Store:
                 if self._database.size <= up_to:
                     self._database.scrub()
 
-    def _drafts(self, conversation: int | None) -> list[tuple[int, str]]:
-        query = "SELECT id, content FROM drafts WHERE conversation = ? ORDER BY id"
-        return self._database.rows(query, [conversation or 0])
+    def _remove(self, conversation: int) -> None:
+        with self._database.writing() as db:
+            db.execute("DELETE FROM conversations WHERE id = ?", [conversation])
+            db.execute("DELETE FROM drafts WHERE conversation = ?", [conversation])
+            search_index.forget(db, conversation)
 
     def _exists(self, conversation: int) -> bool:
         return bool(self._database.rows("SELECT 1 FROM conversations WHERE id = ?", [conversation]))
@@ -253,35 +285,23 @@ class Store:
                 return row
         raise LlmchatError(f"There is no conversation {conversation}. `llmchat list` shows those that are saved.")
 
-    @contextmanager
-    def _intact(self, conversation: int) -> Iterator[None]:
-        """SQLite notices damage to its own structure, but not inside our JSON."""
-        try:
-            yield
-        except (ValueError, TypeError, LookupError, AttributeError, UsageError):
-            raise self._database.damaged(f"conversation {conversation}") from None
-
     def _owner(self, message: int) -> int:
         for (conversation,) in self._database.rows("SELECT conversation FROM messages WHERE id = ?", [message]):
             return int(conversation)
         raise LlmchatError("This conversation was deleted in another window. Start a new one.")
 
-    def _insert(self, table: str, values: tuple[object, ...]) -> int:
-        with self._database.writing() as db:
-            return db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values).lastrowid or 0
-
     def _add_node(self, conversation: int, node: Node, same_id: bool = False) -> int:
+        place = {"id": node.id if same_id else None, "conversation": conversation, "parent": node.parent}
+        columns = {"role": node.role, "created": node.created, "active": node.active, "record": node.record}
         with self._database.writing() as db:
-            added = self._insert(
-                "messages (conversation, id, parent, role, content, created, active, record)",
-                (conversation, node.id if same_id else None, *node[1:7]),
-            )
-            search.index(db, conversation, added, node.content)
+            added = rows.insert(db, "messages", **place, **columns, **to_columns(node.message))
+            search_index.index(db, conversation, added, search_index.searchable(node.message))
         return added
 
 
-def _record(reply: Reply | None) -> str | None:
-    return json.dumps(vars(reply), separators=(",", ":")) if reply else None
+def _node(row: Sequence[Any], siblings: Sequence[int] = ()) -> Node:
+    id, parent, role, created, active, record, content, parts, pictures = row
+    return Node(id, parent, from_columns(role, content, parts, pictures), created, active, record, siblings)
 
 
 def _portable(setup: Setup) -> dict[str, Any]:

@@ -11,16 +11,20 @@ from llmchat.core.history.conversation import Reply, Setup
 HOSTILE = "[/old] List<String> \x1b]0;x\x07 <script>alert(1)</script> \x9b2J"
 
 
+def as_message(role, text):
+    return text if isinstance(text, Message) else Message.of(role, text)
+
+
 def chat(store, *texts, setup=None):
     """A new conversation in which user and assistant take turns."""
     conversation, parent = store.create(setup or Setup()), None
     for number, text in enumerate(texts):
-        parent = store.append(conversation, parent, Message("assistant" if number % 2 else "user", text))
+        parent = store.append(conversation, parent, as_message("assistant" if number % 2 else "user", text))
     return conversation
 
 
 def contents(store, conversation):
-    return [node.content for node in store.branch(conversation)]
+    return [node.message.text for node in store.branch(conversation)]
 
 
 def branching(store):
@@ -30,7 +34,7 @@ def branching(store):
 
     def add(parent, role, text, **record):
         reply = Reply("repo", {"temp": 0.3}, generate_tps=41.5, **record) if record else None
-        return store.append(conversation, parent, Message(role, text), reply)
+        return store.append(conversation, parent, Message.of(role, text), reply)
 
     question = add(None, "user", "Who was 爱因斯坦?")
     answer = add(question, "assistant", "A physicist.", seed=7, stop_reason="eos", ids=[49, 22, 2])

@@ -6,9 +6,8 @@ import pytest
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import File, Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.text import attached
 from llmchat.core.history.conversation import Reply, Setup, dropped_before, prompt_messages
 from llmchat.core.history.store import Store
 from tests.history.helpers import HOSTILE, branching, chat, contents
@@ -17,7 +16,7 @@ from tests.history.helpers import HOSTILE, branching, chat, contents
 def test_a_branch_is_as_it_was_last_seen(store):
     conversation = branching(store)
     branch = store.branch(conversation)
-    assert [node.content for node in branch[2:]] == ["Born when?", "In 1879"]
+    assert [node.message.text for node in branch[2:]] == ["Born when?", "In 1879"]
     assert [len(node.siblings) for node in branch] == [1, 1, 2, 1]
     assert dropped_before(branch) == 0
     store.select(branch[2].siblings[0])
@@ -42,7 +41,7 @@ def test_random_edits_match_a_plain_tree(seed):
             if target and rng.random() < 0.5:
                 store.select(target)
             else:
-                added = store.append(conversation, target, Message("user", "x"))
+                added = store.append(conversation, target, Message.of("user", "x"))
                 parents[added], target = target, added
             while target:
                 shown[parents[target]] = target
@@ -56,17 +55,17 @@ def test_random_edits_match_a_plain_tree(seed):
 def test_a_reply_is_saved_as_it_grows(store):
     conversation = chat(store, "Hi")
     question = store.branch(conversation)[0].id
-    reply = store.append(conversation, question, Message("assistant", ""), Reply("m"))
-    store.update(reply, "Hel")
+    reply = store.append(conversation, question, Message.of("assistant", ""), Reply("m"))
+    store.update(reply, Message.of("assistant", "Hel"))
     with Store.open() as other:
         node = other.branch(conversation)[1]
-        assert (node.content, node.reply) == ("Hel", Reply("m"))
-        store.update(reply, "Hello", Reply("m", seed=3, stop_reason="eos", ids=[5, 2]))
+        assert (node.message.text, node.reply) == ("Hel", Reply("m"))
+        store.update(reply, Message.of("assistant", "Hello"), Reply("m", seed=3, stop_reason="eos", ids=[5, 2]))
         assert other.branch(conversation)[1].reply.ids == [5, 2]
         assert prompt_messages("S", other.branch(conversation)) == [
-            Message("system", "S"),
-            Message("user", "Hi"),
-            Message("assistant", "Hello"),
+            Message.of("system", "S"),
+            Message.of("user", "Hi"),
+            Message.of("assistant", "Hello"),
         ]
 
 
@@ -84,8 +83,8 @@ def test_a_setup_finds_its_files_from_another_folder(store, tmp_path, monkeypatc
     [
         ("  Two\nlines ", "Two lines"),
         ("word " * 40, "word " * 11 + "word…"),
-        (attached([("a.py", "print()")], "Explain this"), "Explain this"),
-        (attached([("a.py", ""), ("b.py", "")], ""), "a.py, b.py"),
+        (Message.of("user", "Explain this", File.of("a.py", "print()")), "Explain this"),
+        (Message.of("user", "", File.of("a.py", ""), File.of("b.py", "")), "a.py, b.py"),
         (HOSTILE, "[/old] List<String> ]0;x <script>alert(1)</script> 2J"),
     ],
 )
@@ -101,20 +100,20 @@ def test_text_is_kept_exactly(store):
 def test_a_lone_surrogate_is_refused_and_the_store_goes_on(store):
     conversation = chat(store, "Hi")
     with pytest.raises(LlmchatError, match="not valid Unicode"):
-        store.append(conversation, None, Message("user", "caf\udce9"))
+        store.append(conversation, None, Message.of("user", "caf\udce9"))
     assert contents(store, conversation) == ["Hi"]
 
 
 def test_the_newest_is_the_one_last_written_to(store):
     old, new = chat(store, "a"), chat(store, "b")
     assert store.conversation().id == new
-    store.append(old, None, Message("user", "c"))
+    store.append(old, None, Message.of("user", "c"))
     assert [c.id for c in store.conversations()] == [old, new]
 
 
 def test_undo_brings_everything_back(store):
     conversation = branching(store)
-    store.save_draft(conversation, "unsent")
+    store.save_draft(conversation, Message.of("user", "unsent"))
     before = store.archive(conversation)
     archive = store.delete(conversation)
     assert chat(store, "meanwhile") != conversation
@@ -130,21 +129,21 @@ def test_writing_to_what_another_window_deleted(store):
     with Store.open() as other:
         other.delete(conversation)
     with pytest.raises(LlmchatError, match="deleted"):
-        store.update(message, "more")
-    store.save_draft(conversation, "orphan")
-    assert store.draft(conversation) == ""
+        store.update(message, Message.of("assistant", "more"))
+    store.save_draft(conversation, Message.of("user", "orphan"))
+    assert store.draft(conversation).text == ""
 
 
 def test_drafts_prompts_and_preferences_survive_a_restart():
     with Store.open() as store:
-        conversation = chat(store, "one", "r", attached([("f", "body")], "two"), "r", "one")
-        store.save_draft(None, "new")
-        store.save_draft(conversation, "old")
+        conversation = chat(store, "one", "r", Message.of("user", "two", File.of("f", "body")), "r", "one")
+        store.save_draft(None, Message.of("user", "new"))
+        store.save_draft(conversation, Message.of("user", "old"))
         for name, text in [("poet", "Rhyme."), ("Coder", "Be exact."), ("gone", "x"), ("gone", "")]:
             store.save_system_prompt(name, text)
         store.save_preference("theme", "light")
     with Store.open() as store:
-        assert (store.draft(None), store.draft(conversation)) == ("new", "old")
+        assert (store.draft(None).text, store.draft(conversation).text) == ("new", "old")
         assert store.recent_prompts() == ["one", "two"]
         assert list(store.system_prompts().items()) == [("Coder", "Be exact."), ("poet", "Rhyme.")]
         assert store.preferences() == {"theme": "light"}
@@ -153,18 +152,18 @@ def test_drafts_prompts_and_preferences_survive_a_restart():
 def test_two_windows_keep_a_draft_each(store):
     with Store.open() as other:
         for text in ("mi", "mine"):
-            store.save_draft(None, text)
-            other.save_draft(None, f"not {text}")
-        other.save_draft(None, "")  # it was sent
+            store.save_draft(None, Message.of("user", text))
+            other.save_draft(None, Message.of("user", f"not {text}"))
+        other.save_draft(None, Message.of("user", ""))  # it was sent
     with Store.open() as later:
-        assert later.draft(None) == "mine"
-        later.save_draft(None, "")
-        assert later.draft(None) == ""
+        assert later.draft(None).text == "mine"
+        later.save_draft(None, Message.of("user", ""))
+        assert later.draft(None).text == ""
 
 
 def test_a_temporary_chat_writes_no_file():
     with Store.temporary() as store:
         conversation = branching(store)
-        store.save_draft(conversation, "secret")
+        store.save_draft(conversation, Message.of("user", "secret"))
         store.delete(conversation)
     assert not data_folder().exists()

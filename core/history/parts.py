@@ -1,0 +1,54 @@
+"""A message's parts as JSON, for the store and the JSON export. The two keep a picture's bytes in different places."""
+
+import io
+import json
+from collections.abc import Callable
+from typing import Any
+
+from llmchat.core.base.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolCall, ToolResult
+
+PART_TYPES: dict[str, type[Part]] = {
+    "text": Text,
+    "reasoning": Reasoning,
+    "file": File,
+    "image": Image,
+    "tool_call": ToolCall,
+    "tool_result": ToolResult,
+}
+_NAMES = {kind: name for name, kind in PART_TYPES.items()}
+
+
+def part_to_json(part: Part, write_picture: Callable[[bytes], object]) -> dict[str, Any]:
+    values = {"type": _NAMES[type(part)], **vars(part)}
+    if isinstance(part, File):
+        values["pages"] = [vars(page) for page in part.pages]
+    if isinstance(part, Image):
+        values["data"] = write_picture(part.data)
+    return values
+
+
+def part_from_json(values: dict[str, Any], read_picture: Callable[[Any], bytes]) -> Part:
+    fields = dict(values)
+    kind = PART_TYPES[fields.pop("type")]
+    if kind is File:
+        fields["pages"] = tuple(Page(**page) for page in fields["pages"])
+    if kind is Image:
+        fields["data"] = read_picture(fields["data"])
+    return kind(**fields)
+
+
+def to_columns(message: Message) -> dict[str, Any]:
+    """Most messages are only text, and need no JSON. A picture's `data` is its length in `pictures`."""
+    columns = {"content": message.text, "parts": None, "pictures": None}
+    if message != Message.of(message.role, message.text):
+        pictures = io.BytesIO()
+        parts = [part_to_json(part, pictures.write) for part in message.parts]
+        return columns | {"parts": json.dumps(parts, ensure_ascii=False), "pictures": pictures.getvalue() or None}
+    return columns
+
+
+def from_columns(role: Role, content: str, parts: str | None, pictures: bytes | None) -> Message:
+    if parts is None:
+        return Message(role, (Text(content),) if content else ())
+    read_picture = io.BytesIO(pictures or b"").read
+    return Message(role, tuple([part_from_json(values, read_picture) for values in json.loads(parts)]))

@@ -1,0 +1,45 @@
+"""Writing rows with a checksum. SQLite notices damage to its own structure, but not inside the values."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+# The columns that each table's checksum covers.
+CHECKED = {
+    "conversations": ("title", "created", "updated", "setup", "imported", "pinned", "origin", "size"),
+    "messages": ("conversation", "parent", "role", "created", "content", "record", "parts", "pictures"),
+    "drafts": ("conversation", "content"),
+    "draft_attachments": ("parts", "pictures"),
+    "system_prompts": ("name", "content"),
+}
+
+
+def checksum(values: Iterable[object]) -> int:
+    total = 0
+    for value in values:
+        if isinstance(value, int | float):
+            value = float(value)  # SQLite gives True back as 1, and a whole time as a float
+        total = zlib.crc32(value if isinstance(value, bytes) else str(value).encode(), total)
+    return total
+
+
+def insert(db: sqlite3.Connection, table: str, **columns: Any) -> int:
+    """Returns the new row's id."""
+    columns["checksum"] = checksum(map(columns.get, CHECKED[table]))
+    query = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+    return db.execute(query, list(columns.values())).lastrowid or 0
+
+
+def update(db: sqlite3.Connection, table: str, row: int, **columns: Any) -> None:
+    others = [name for name in CHECKED[table] if name not in columns]
+    stored = db.execute(f"SELECT {', '.join(others)} FROM {table} WHERE rowid = ?", [row]).fetchone()
+    values = dict(zip(others, stored, strict=True)) | columns
+    columns["checksum"] = checksum(map(values.get, CHECKED[table]))
+    changes = ", ".join(f"{name} = ?" for name in columns)
+    db.execute(f"UPDATE {table} SET {changes} WHERE rowid = ?", [*columns.values(), row])
+
+
+def are_intact(db: sqlite3.Connection, table: str, condition: str = "true", *values: object) -> bool:
+    found = db.execute(f"SELECT checksum, {', '.join(CHECKED[table])} FROM {table} WHERE {condition}", values)
+    return all(stored == checksum(columns) for stored, *columns in found)
