@@ -7,11 +7,14 @@ import os
 
 from llmchat.core.engine.kernels.simd import target
 from llmchat.core.engine.kernels.simd.vector import I16
+from llmchat.core.engine.kernels.simd.x86 import Avx2
 
 real = next(isa for isa in target.BEST_FIRST if isa.__name__ == os.environ["PRETEND_ISA"])
+# Not the wider sets' own: 16 rows do not fill their registers, and this way every x86 host runs the same code.
+host = Avx2 if isinstance(target.ISA, Avx2) else type(target.ISA)
 
 
-class Host(type(target.ISA)):
+class Host(host):
     def dot_bytes(self, total, weights, inputs):
         """Even and odd bytes apart, as shorts."""
 

@@ -1,6 +1,7 @@
 """Compiled kernels are reused, but never when they are damaged or out of date."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,14 +10,15 @@ from pathlib import Path
 import pytest
 
 import llmchat
+from llmchat.core.engine.kernels import cache
 
-ADD = """
+ROUND = """
 import sys, numpy as np
 from llmchat.core.engine.team import call
-from llmchat.core.engine.kernels import ops
-x = np.float32([5])
-call(ops.add, x, np.float32([2]), 1, 0)
-print(x[0], "compiled" if "numba" in sys.modules else "cached")
+from llmchat.core.engine.kernels.rounding import Rounding, rounding_kernel
+out = np.zeros(64, np.int8)
+call(rounding_kernel(Rounding(1, 32, 32, 0)), np.ones(32, np.float32), out, 1)
+print(out[0], "compiled" if "numba" in sys.modules else "cached")
 """
 
 
@@ -26,30 +28,56 @@ def run(script, **environment):
 
 
 def test_a_damaged_kernel_is_compiled_again(tmp_path):
-    assert run(ADD, LLMCHAT_CACHE=tmp_path) == "7.0 compiled"
-    (file,) = tmp_path.glob("kernels/*/*")
+    assert run(ROUND, LLMCHAT_CACHE=tmp_path) == "127 compiled"
+    (file,) = tmp_path.glob("kernels/*")
     for damaged in (b"", file.read_bytes()[:-9] + b"x" * 9):
-        assert run(ADD, LLMCHAT_CACHE=tmp_path) == "7.0 cached"
+        assert run(ROUND, LLMCHAT_CACHE=tmp_path) == "127 cached"
         file.write_bytes(damaged)
-        assert run(ADD, LLMCHAT_CACHE=tmp_path) == "7.0 compiled"
+        assert run(ROUND, LLMCHAT_CACHE=tmp_path) == "127 compiled"
 
 
 def test_kernels_run_without_a_cache_folder(tmp_path):
     (tmp_path / "file").touch()
-    assert run(ADD, LLMCHAT_CACHE=tmp_path / "file" / "cache") == "7.0 compiled"
+    assert run(ROUND, LLMCHAT_CACHE=tmp_path / "file" / "cache") == "127 compiled"
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "result"),
-    [("ops.py", "] += other", "] -= other", "3.0"), ("simd/vector.py", "import ir", "import ir  # changed", "7.0")],
+    [
+        ("rounding.py", "largest = 127.0", "largest = 99.0", "99 compiled"),
+        ("simd/portable.py", "import ir", "import ir  # changed", "127 compiled"),
+        ("compiler.py", "import ir", "import ir  # changed", "127 compiled"),
+        ("matmul.py", "import cache", "import cache  # changed", "127 cached"),
+    ],
 )
-def test_a_change_in_any_kernel_file_is_compiled(tmp_path, file, old, new, result):
+def test_a_change_compiles_the_kernels_that_depend_on_it(tmp_path, file, old, new, result):
     shutil.copytree(Path(llmchat.__file__).parent, tmp_path / "llmchat", ignore=shutil.ignore_patterns("__pycache__"))
     places = {"LLMCHAT_CACHE": tmp_path, "PYTHONPATH": tmp_path, "PYTHONDONTWRITEBYTECODE": 1}
-    assert run(ADD, **places) == "7.0 compiled"
+    assert run(ROUND, **places) == "127 compiled"
     source = tmp_path / "llmchat/core/engine/kernels" / file
     source.write_text(source.read_text().replace(old, new))
-    assert run(ADD, **places) == f"{result} compiled"
+    assert run(ROUND, **places) == result
+
+
+def test_kernels_import_nothing_that_their_key_would_miss():
+    """It follows `from llmchat.core.engine.kernels... import`, and knows a module by its last name."""
+    files = [file for file in Path(cache.__file__).parent.rglob("*.py") if file.stem != "__init__"]
+    assert len({file.stem for file in files}) == len(files)
+    for file in files:
+        for line in re.findall(r"^ *(?:from|import) (?:llmchat|\.).*", file.read_text(), re.MULTILINE):
+            assert file.stem == "cache" or line.strip().startswith("from llmchat.core.engine.kernels"), file
+
+
+def test_what_was_long_unused_is_removed(tmp_path):
+    used, unused, folder = tmp_path / "used", tmp_path / "unused", tmp_path / "folder"
+    cache.save(used, b"code")
+    cache.save(unused, b"code")
+    cache.save(folder / "kernel", b"code")
+    for path in (used, unused, folder):
+        os.utime(path, (0, 0))
+    assert cache.load(used) == b"code"
+    cache.save(tmp_path / "new", b"code")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new", "used"]
 
 
 def test_a_whole_pass_runs_from_the_cache_without_numba():

@@ -7,10 +7,12 @@ import os
 import platform
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from llmchat.core.engine.kernels.simd import target
+from llmchat.core.engine.kernels.simd.arm import Neon
 from llmchat.core.engine.kernels.simd.x86 import Avx2, Avx512, AvxVnni
 from tests.support import ROOT
 
@@ -38,21 +40,22 @@ def test_kernels(isa):
         run(["-m", "pytest", "-qx", "-p", "tests.kernels.other_cpu", *TESTS], {"PRETEND_ISA": isa.__name__})
 
 
-@pytest.mark.skipif(not X86, reason="compiles for x86")
-@pytest.mark.parametrize(("isa", "opcode"), [(AvxVnni, r"\xc4..\x50"), (Avx512, r"\x62...\x50")])
-def test_the_real_instructions_compile(isa, opcode):
-    """Pretending leaves out just these, so see that LLVM takes them and emits vpdpbusd."""
-    script = f"""
-import re
-from gguf import GGMLQuantizationType as Type
-from llmchat.core.engine.kernels import attention, compiler, matmul
-from llmchat.core.engine.kernels.simd.target import ISA
-compiler.compile_kernel(attention.attend)
-code = compiler.compile_kernel(matmul.product_kernel(Type.IQ4_NL))
-print(type(ISA).__name__, len(re.findall(rb"{opcode}", code, re.DOTALL)))
-"""
-    name, count = run(["-c", script], cpu_for(isa)).split()
-    assert name == isa.__name__ and int(count) >= 16 * sum(range(isa.tokens + 1))
+@pytest.mark.parametrize(("isa", "opcode"), [(AvxVnni, "vpdpbusd"), (Avx512, "zmm"), (Neon, "sdot")])
+def test_every_kernel_compiles_with_the_real_instructions(isa, opcode):
+    """Pretending leaves out just these. LLVM aborts on one that it cannot select, hence the process."""
+    if not X86 and isa is not Neon:
+        pytest.skip("LLVM can read inline assembly only for the host")
+    assert opcode in run(["-m", "tests.kernels.cross_compile", isa.__name__], {}).split()
+
+
+@pytest.mark.parametrize(("capabilities", "name"), [(0x1FFFFF, "Neon"), (0x0FFFFF, "Portable")])
+def test_linux_on_arm_is_asked_for_the_dot_product(monkeypatch, capabilities, name):
+    """HWCAP_ASIMDDP is bit 20 of AT_HWCAP, which is entry 16: arch/arm64/include/uapi/asm/hwcap.h."""
+    monkeypatch.setattr(target, "sys", SimpleNamespace(platform="linux"))
+    monkeypatch.setattr(target, "platform", SimpleNamespace(machine=lambda: "aarch64"))
+    library = SimpleNamespace(getauxval={16: capabilities}.get)
+    monkeypatch.setattr(target, "ctypes", SimpleNamespace(CDLL=lambda name: library))
+    assert type(target.choose(target.host_features())).__name__ == name
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,6 @@ python3 -m pip install --quiet --upgrade --target "$arm/packages" --python-versi
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numba gguf psutil platformdirs pytest
 python3 -m pip install --quiet --upgrade --target "$arm/packages" --no-deps .
 
-export PYTHONPATH="$arm/packages" NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon,+dotprod
+export PYTHONPATH="$arm/packages"
 qemu-aarch64-static -cpu neoverse-n1 -L "$arm/aarch64-conda-linux-gnu/sysroot" -E LD_LIBRARY_PATH="$arm/lib" \
     "$arm/bin/python3.12" -m pytest -q tests/kernels/test_products.py tests/engine/test_forward.py

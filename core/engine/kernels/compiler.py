@@ -1,4 +1,4 @@
-"""A kernel's Python source -> numba -> an object file that stands alone."""
+"""A kernel's Python source -> numba -> an LLVM module that stands alone."""
 
 import itertools
 import operator
@@ -10,7 +10,6 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import extending, types
 
-from llmchat.core.engine.kernels import jit
 from llmchat.core.engine.kernels.simd.vector import ADDRESS, F32, I32, I64, VOID, Address, Value
 
 # No exceptions, no allocation and no wrappers, so that the code needs nothing of numba's or Python's at run time.
@@ -34,7 +33,7 @@ def _pointer_sum(context: Any, builder: Any, signature: Any, arguments: Any) -> 
     return builder.gep(arguments[0], [arguments[1]])
 
 
-def _register(emit: Callable[..., Any], result: type | None) -> None:
+def register_intrinsic(emit: Callable[..., Any], result: type | None) -> None:
     class Template(numba.core.typing.templates.AbstractTemplate):  # type: ignore[misc]
         key = emit
 
@@ -76,14 +75,13 @@ def _entry(name: str, parameters: list[Any]) -> Any:
     return entry
 
 
-def compile_kernel(kernel: jit.Kernel) -> bytes:
-    while jit.pending_intrinsics:
-        _register(*jit.pending_intrinsics.pop())
+def compile_function(kernel: Callable[..., None], parameters: list[Any], machine: Any) -> Any:
     _vector_code.clear()
-    signature = types.none(*map(numba_type, kernel.parameters))
-    (compiled,) = numba.njit(signature, **OPTIONS)(kernel.function).overloads.values()
-    module, machine = llvm.parse_assembly(compiled.library.get_llvm_str()), jit.target_machine()
-    for function in (*_vector_code, _entry(compiled.fndesc.mangled_name, kernel.parameters)):
+    signature = types.none(*map(numba_type, parameters))
+    (compiled,) = numba.njit(signature, **OPTIONS)(kernel).overloads.values()
+    module = llvm.parse_assembly(compiled.library.get_llvm_str())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    for function in (*_vector_code, _entry(compiled.fndesc.mangled_name, parameters)):
         function.module.triple, function.module.data_layout = module.triple, module.data_layout
         module.link_in(llvm.parse_assembly(str(function.module)))
     for function in module.functions:
@@ -93,4 +91,4 @@ def compile_kernel(kernel: jit.Kernel) -> bytes:
     tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # numba has done these
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
-    return bytes(machine.emit_object(module))
+    return module

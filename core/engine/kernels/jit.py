@@ -1,27 +1,25 @@
-"""The two decorators that kernels are written with, and the cache of their machine code.
+"""The two decorators that kernels are written with, and the loading of their machine code.
 
 They only take notes. numba is imported when something has to be compiled, so a warm start goes without it.
 """
 
-import contextlib
 import ctypes
-import hashlib
-import os
 import struct
+import sys
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
-import llvmlite
 import numpy as np
 from llvmlite import binding as llvm
 
-from llmchat.core.base.folders import cache_folder
+from llmchat.core.engine.kernels import cache
 from llmchat.core.engine.kernels.simd import target
+from llmchat.core.engine.kernels.simd.vector import Address
 
 T = TypeVar("T")
+arithmetic_id = cache.arithmetic_id
 
 
 class Pointer(Generic[T]):
@@ -54,7 +52,7 @@ class Ints(Pointer[int]):
 
 
 # Those that the compiler has not seen yet, with their result types.
-pending_intrinsics: list[tuple[Callable[..., Any], type | None]] = []
+_pending_intrinsics: list[tuple[Callable[..., Any], type | None]] = []
 _llvm_lock = threading.Lock()
 
 
@@ -62,29 +60,30 @@ def intrinsic(result: type | None = None) -> Callable[[Callable[..., Any]], Call
     """Vector code that kernels may call. It runs while compiling: pointers come as `Address`, numbers as `Value`."""
 
     def note(function: Callable[..., Any]) -> Callable[..., Any]:
-        pending_intrinsics.append((function, result))
+        _pending_intrinsics.append((function, result))
         return function
 
     return note
 
 
-@cache
-def arithmetic_id() -> str:
-    """Changes with anything that could change a kernel: any source file here, LLVM, the CPU."""
-    digest = hashlib.sha256(repr((llvmlite.__version__, target.CPU, target.FEATURES, type(target.ISA))).encode())
-    digest.update(llvm.get_process_triple().encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:20]
+@intrinsic(Floats)
+def as_floats(pointer: Address) -> Address:
+    return pointer
 
 
-def target_machine() -> Any:
+def library_functions(platform: str) -> list[str]:
+    """LLVM turns plain loops into calls of these. They are all that a kernel needs from outside."""
+    everywhere = ["memset", "memcpy", "memmove"]
+    return [*everywhere, "bzero", "memset_pattern16"] if platform == "darwin" else everywhere
+
+
+def _native_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
-    # LLVM turns plain loops into calls of these; they are all that a kernel needs from outside.
-    for name, function in (("memset", ctypes.memset), ("memcpy", ctypes.memmove), ("memmove", ctypes.memmove)):
-        llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+    library = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None)
+    for name in library_functions(sys.platform):
+        llvm.add_symbol(name, ctypes.cast(library[name], ctypes.c_void_p).value)
     machine = llvm.Target.from_triple(llvm.get_process_triple())
     return machine.create_target_machine(cpu=target.CPU, features=target.FEATURES, opt=3, jit=True)
 
@@ -110,37 +109,29 @@ class Kernel:
 
     def ready(self) -> bool:
         """Whether `address` needs no compiling."""
-        return "address" in vars(self) or self._cached() is not None
+        return "address" in vars(self) or cache.load(cache.file_for(self.name, self.function.__module__)) is not None
 
     @cached_property
     def address(self) -> int:
         with _llvm_lock:
-            code = self._cached() or self._compile()
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+            file, machine = cache.file_for(self.name, self.function.__module__), _native_machine()
+            code = cache.load(file)
+            if code is None:
+                code = bytes(machine.emit_object(self.optimised(machine)))
+                cache.save(file, code)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             vars(self).setdefault("_engines", []).append(engine)  # it owns the code
             return int(engine.get_function_address("entry"))
 
-    def _file(self) -> Path:
-        return cache_folder() / "kernels" / arithmetic_id() / self.name
+    def optimised(self, machine: Any) -> Any:
+        """An LLVM module, from which `machine` can emit the code."""
+        from llmchat.core.engine.kernels import compiler
 
-    def _cached(self) -> bytes | None:
-        """The file is a checksum, then the code; so a damaged or half-written one is never run."""
-        with contextlib.suppress(OSError):
-            data = self._file().read_bytes()
-            if hashlib.sha256(data[32:]).digest() == data[:32]:
-                return data[32:]
-        return None
-
-    def _compile(self) -> bytes:
-        from llmchat.core.engine.kernels.compiler import compile_kernel
-
-        code = compile_kernel(self)
-        with contextlib.suppress(OSError):  # without a cache, the next start compiles again
-            os.makedirs(self._file().parent, exist_ok=True)
-            self._file().write_bytes(hashlib.sha256(code).digest() + code)
-        return code
+        while _pending_intrinsics:
+            compiler.register_intrinsic(*_pending_intrinsics.pop())
+        return compiler.compile_function(self.function, self.parameters, machine)
 
 
 kernel = Kernel

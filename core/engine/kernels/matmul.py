@@ -10,8 +10,7 @@ from functools import cache
 from gguf import GGMLQuantizationType
 
 from llmchat.core.engine.kernels.formats import FORMATS
-from llmchat.core.engine.kernels.jit import Bytes, Floats, Kernel, intrinsic
-from llmchat.core.engine.kernels.ops import as_floats
+from llmchat.core.engine.kernels.jit import Bytes, Floats, Kernel, as_floats, intrinsic
 from llmchat.core.engine.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import F32, I8, Address, Value, cases, loop

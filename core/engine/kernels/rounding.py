@@ -6,14 +6,14 @@ Tokens come in tiles, [tile][block][token], which is the order that a product re
 """
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, reduce
 
 from llmchat.core.engine.kernels.formats import Format
 from llmchat.core.engine.kernels.jit import Bytes, Floats, Kernel, intrinsic
-from llmchat.core.engine.kernels.ops import ROUNDER
 from llmchat.core.engine.kernels.simd.target import ISA
-from llmchat.core.engine.kernels.simd.vector import F32, I8, I16, I32, Address, Index, Type, Value, join, loop
+from llmchat.core.engine.kernels.simd.vector import F32, I8, I16, I32, ROUNDER, Address, Index, Type, Value, join, loop
 
 TILE = ISA.tokens
 
@@ -32,6 +32,11 @@ class Rounding:
         size = 4 if format.bits == 32 else 1 if format.bits <= ISA.byte_bits else 2
         lifted = size == 1 and format.bits == 8 and ISA.unsigned_weights
         return cls(size, format.columns, format.group, 128 if lifted else format.zero)
+
+    @property
+    def name(self) -> str:
+        """For the name of a kernel that is made for this form."""
+        return f"{self.bytes}-{self.columns}-{self.group}-{self.zero}"
 
     @property
     def size(self) -> int:
@@ -53,11 +58,11 @@ class Rounding:
 
 
 @cache
-def rounding_kernel(form: Rounding) -> Kernel:
+def row_rounder(form: Rounding) -> Callable[..., None]:
+    """The intrinsic that rounds part of a token's row, for any kernel that makes a product's input."""
     largest = 127.0 if form.bytes == 1 else 2.0**18 / form.columns - 1  # a block's dot product must fit a word
     columns, size, groups = form.columns, form.size, form.columns // form.group
 
-    @intrinsic()
     def round_block(source: Address, target: Address) -> None:
         if form.bytes == 4:
             target.store(source.load(F32, columns))
@@ -82,9 +87,21 @@ def rounding_kernel(form: Rounding) -> Kernel:
                 word = four.fold(operator.add) * -form.zero
             form.word(target, group).store(word)
 
-    def round_row(token: int, scratch: Bytes, x: Floats, out: Bytes, blocks: int) -> None:
-        for block in range(blocks):
-            place = (token // TILE * blocks + block) * TILE + token % TILE
-            round_block(x + (token * blocks + block) * columns, out + place * size)
+    @intrinsic()
+    def round_blocks(source: Address, out: Address, token: Value, first: Value, count: Value, blocks: Value) -> None:
+        """`source` has the floats of `count` blocks, at least one, from block `first` of a row of `blocks`."""
+        tile, place = divmod(token, TILE)
+        for block in loop(count):
+            round_block(source + block * (4 * columns), out + ((tile * blocks + first + block) * TILE + place) * size)
 
-    return Kernel(round_row, f"-{form.bytes}-{columns}-{form.group}-{form.zero}")
+    return round_blocks
+
+
+@cache
+def rounding_kernel(form: Rounding) -> Kernel:
+    round_blocks, columns = row_rounder(form), form.columns
+
+    def round_row(token: int, scratch: Bytes, x: Floats, out: Bytes, blocks: int) -> None:
+        round_blocks(x + token * blocks * columns, out, token, 0, blocks, blocks)
+
+    return Kernel(round_row, f"-{form.name}")

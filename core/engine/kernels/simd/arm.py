@@ -1,9 +1,9 @@
 """NEON with the dot-product extension: Apple Silicon, and most Arm cores since 2018."""
 
-from llvmlite import ir
-
 from llmchat.core.engine.kernels.simd.portable import Modern
 from llmchat.core.engine.kernels.simd.vector import I8, I32, VOID, Value
+
+FULL_SYSTEM = 15  # the only kind of instruction barrier
 
 
 class Neon(Modern):
@@ -21,4 +21,4 @@ class Neon(Modern):
         return self.each_register("llvm.aarch64.neon.tbl1.v16i8", I8, tables, indices).view(I32)
 
     def pause(self, anchor: Value) -> None:
-        anchor.builder.asm(ir.FunctionType(VOID, []), "isb", "", [], side_effect=True)
+        anchor.to(I32).like(FULL_SYSTEM).call("llvm.aarch64.isb", VOID)

@@ -1,5 +1,6 @@
 """The CPU that kernels are compiled for, and so the instruction set. numba's variables override the host."""
 
+import ctypes
 import os
 import platform
 import sys
@@ -11,11 +12,14 @@ from llmchat.core.engine.kernels.simd.portable import Portable
 from llmchat.core.engine.kernels.simd.x86 import Avx2, Avx512, AvxVnni
 
 BEST_FIRST = (Avx512, AvxVnni, Avx2, Neon, Portable)
+AT_HWCAP, HWCAP_ASIMDDP = 16, 1 << 20  # how Linux on Arm reports the dot-product extension
 
 
-def _host_features() -> str:
+def host_features() -> str:
     if sys.platform == "darwin" and platform.machine() == "arm64":
         return "+neon,+dotprod"  # every Apple Silicon Mac has both, and LLVM may not list them there
+    if sys.platform == "linux" and platform.machine() == "aarch64":  # LLVM never lists dotprod there
+        return "+neon,+dotprod" if ctypes.CDLL(None).getauxval(AT_HWCAP) & HWCAP_ASIMDDP else "+neon"
     try:
         return str(llvm.get_host_cpu_features().flatten())
     except RuntimeError:
@@ -29,6 +33,6 @@ def choose(features: str) -> Portable:
 
 CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
 FEATURES = os.environ.get(
-    "NUMBA_CPU_FEATURES", "" if os.environ.get("NUMBA_CPU_NAME") == "generic" else _host_features()
+    "NUMBA_CPU_FEATURES", "" if os.environ.get("NUMBA_CPU_NAME") == "generic" else host_features()
 )
 ISA = choose(FEATURES)

@@ -15,6 +15,7 @@ F16, F32, VOID = ir.HalfType(), ir.FloatType(), ir.VoidType()
 ADDRESS = I8.as_pointer()
 Operand: TypeAlias = "Value | float"
 Index: TypeAlias = "Value | int"
+ROUNDER = 1.5 * 2**23  # adding this leaves a float's nearest integer in its low bits
 
 
 def bits_of(element: Type) -> int:

@@ -11,14 +11,16 @@ class Avx2(Modern):
     lanes, rows = 8, 16
     register, unsigned_weights = "v", True
     byte_bits, partial = 7, I16  # vpmaddubsw leaves pairs of products in shorts, which eight bits would overflow
+    # Each instruction has a name for each register width, so a set with other `lanes` must replace them all.
+    multiply_bytes, multiply_shorts = "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"
     shuffle = "llvm.x86.avx2.pshuf.b"
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        pairs = self.each_register("llvm.x86.avx2.pmadd.ub.sw", I16, weights.view(I8), inputs.view(I8))
+        pairs = self.each_register(self.multiply_bytes, I16, weights.view(I8), inputs.view(I8))
         return pairs if total is None else total + pairs
 
     def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        pairs = self.each_register("llvm.x86.avx2.pmadd.wd", I32, weights.view(I16), inputs.view(I16))
+        pairs = self.each_register(self.multiply_shorts, I32, weights.view(I16), inputs.view(I16))
         return pairs if total is None else total + pairs
 
     def look_up(self, table: Value, indices: Value) -> Value:
@@ -32,14 +34,16 @@ class Avx2(Modern):
 class AvxVnni(Avx2):
     needs = Avx2.needs | {"avxvnni"}
     tokens = 6
-    dot = "llvm.x86.avx512.vpdpbusd.256"
+    multiply_bytes = "llvm.x86.avx512.vpdpbusd.256"
     byte_bits, partial = 8, I32
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        return self.each_register(self.dot, I32, total or weights.like(0), weights.view(I8), inputs.view(I8))
+        total = total or weights.like(0)
+        return self.each_register(self.multiply_bytes, I32, total, weights.view(I8), inputs.view(I8))
 
 
 class Avx512(AvxVnni):
     needs = Avx2.needs | {"avx512f", "avx512bw", "avx512vl", "avx512vnni"}
     lanes, registers, rows = 16, 32, 32
-    dot, shuffle = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.pshuf.b.512"
+    multiply_bytes, multiply_shorts = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.pmaddw.d.512"
+    shuffle = "llvm.x86.avx512.pshuf.b.512"
