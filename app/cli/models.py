@@ -57,13 +57,17 @@ def _list(args: Namespace) -> None:
 
 
 def _pull(args: Namespace) -> None:
-    from llmchat.core.backends.catalog.resolve import locate
+    from llmchat.core.backends.catalog.names import parse_repository
+    from llmchat.core.backends.catalog.resolve import fetch_companion, find_here, locate
     from llmchat.core.weights.files import DamagedFileError
     from llmchat.core.weights.load import read_checkpoint
 
     try:
         with Status() as report:
-            path = locate(check_unicode(args.name, "The name"), report)
+            name = check_unicode(args.name, "The name")
+            if find_here(name) and (repository := parse_repository(name)):
+                fetch_companion(repository, report)
+            path = locate(name, report, with_companion=True)
         read_checkpoint(path)
     except DamagedFileError as error:  # "Download it again" alone would lead back here
         raise LlmchatError(f"{error} This copy must go first: `llmchat models remove {args.name}`.") from None

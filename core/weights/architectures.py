@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.weights.files import ELSEWHERE
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def architecture(name: object, path: Path | str) -> Architecture:
         raise LlmchatError(f"{path} names no architecture, so it is not a language model. Choose another model.")
     if name not in ARCHITECTURES:
         raise LlmchatError(
-            f"{path} has the architecture {name[:80]!r}, and llmchat runs {', '.join(ARCHITECTURES)}. "
-            "Choose another model, or use --server."
+            f"{path} has the architecture {name[:80]!r}, and llmchat runs {', '.join(ARCHITECTURES)}. ",
+            *ELSEWHERE,
         )
     return ARCHITECTURES[name]

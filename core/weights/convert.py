@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 from gguf import GGMLQuantizationType, quants
 
-from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.weights.spec import Bytes, Layer, Matrix, Network
 from llmchat.core.weights.tensors import row_bytes
 
+# The tensor types that the engine multiplies as they are stored.
+KERNEL_TYPES = (
+    *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "IQ4_XS"),
+    *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"),
+)
 STEP = 2**16  # values converted at a time, so that the temporary arrays stay in the processor's cache
 
 
@@ -37,11 +41,15 @@ def resident(network: Network) -> list[Matrix]:
     return [matrix for matrix in matrices(network) if matrix is network.output or matrix is not network.embedding]
 
 
+def weights_per_token(network: Network) -> int:
+    return sum(matrix.rows * matrix.columns for matrix in resident(network))
+
+
 def conversions(network: Network, quant: str) -> dict[Matrix, Matrix]:
     """With the quant "none", only types without a kernel change: to Q8_0, which loses next to nothing of them."""
     q8 = GGMLQuantizationType.Q8_0
     if quant == "none":
-        return {matrix: converted(matrix, q8) for matrix in resident(network) if matrix.kind not in FORMATS}
+        return {matrix: converted(matrix, q8) for matrix in resident(network) if matrix.kind.name not in KERNEL_TYPES}
     return {  # the output matrix suffers most from rounding, so it keeps eight bits
         matrix: converted(matrix, q8 if matrix is network.output else GGMLQuantizationType[quant.upper()])
         for matrix in resident(network)

@@ -2,18 +2,19 @@
 
 import hashlib
 import json
-import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OptionName
 
 MAX_TENSORS = 65_536
 MAX_JSON_BYTES = 16 * 2**20
 MAX_JSON_DEPTH = 32
+ELSEWHERE = ("Choose another model, or use ", OptionName("server"), ".")
 
 IMPOSTORS = {  # how a file starts, in lower case -> what it is, and the fix
     (b"version https://git-lfs",): "a Git LFS pointer, not the model. Run `git lfs pull` in its folder",
@@ -49,28 +50,46 @@ def cut_short(path: Path) -> LlmchatError:
 
 
 def unsupported(path: Path, what: str) -> LlmchatError:
-    return LlmchatError(f"{path} needs {what}, which llmchat lacks. Choose another model, or use --server.")
+    return LlmchatError(f"{path} needs {what}, which llmchat lacks. ", *ELSEWHERE)
 
 
 def unreadable(path: Path, error: OSError) -> LlmchatError:
     return LlmchatError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
 
 
+class FileBytes:
+    """Slices of a file, read on demand. A memory map would kill the process if the file shrank meanwhile."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._size = file, os.fstat(file.fileno()).st_size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(self._size)
+        self._file.seek(start)
+        return self._file.read(max(0, stop - start))
+
+
 @contextmanager
-def mapped(path: Path) -> Iterator[mmap.mmap]:
+def opened(path: Path) -> Iterator[FileBytes]:
     """A model file's bytes, for reading its header. Files that commonly stand in a model's place are named."""
     try:
         if not path.stat().st_size:  # pipes and devices too, which opening could wait on
             raise DamagedFileError(path, "empty")
         with path.open("rb") as file:
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            data = FileBytes(file)
+            start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+            for starts, verdict in IMPOSTORS.items():
+                if start.startswith(starts):
+                    raise LlmchatError(f"{path} is {verdict}.")
+            yield data
     except OSError as error:
         raise unreadable(path, error) from None
-    with data:
-        for starts, verdict in IMPOSTORS.items():
-            if data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith(starts):
-                raise LlmchatError(f"{path} is {verdict}.")
-        yield data
+
+
+mapped = opened
 
 
 def parse_object(text: str | bytes, path: Path) -> dict[str, Any]:
@@ -85,7 +104,7 @@ def parse_object(text: str | bytes, path: Path) -> dict[str, Any]:
 
 def read_object(path: Path) -> dict[str, Any]:
     """One of the JSON files that describe a model."""
-    with mapped(path) as data:
+    with opened(path) as data:
         if len(data) > MAX_JSON_BYTES:
             raise damaged(path, f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
         document = parse_object(data[:], path)

@@ -3,7 +3,6 @@
 `gguf.GGUFReader` needs ten seconds for a large vocabulary and trusts every count, hence this reader.
 """
 
-import mmap
 import os
 import re
 import struct
@@ -14,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.weights.files import MAX_TENSORS, cut_short, damaged, mapped, unreadable
+from llmchat.core.weights.files import MAX_TENSORS, FileBytes, cut_short, damaged, opened, unreadable
 
 MAX_HEADER_BYTES = 128 * 2**20
 MAX_KEYS = 65_536
 MAX_PARTS = 999
 MAX_ITEMS = 2**22  # in all arrays together
+READ_AHEAD = 2**20
 
 NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 STRING, ARRAY = 8, 9
@@ -82,12 +82,13 @@ class Header:
 
 
 class _Parser:
-    def __init__(self, data: mmap.mmap, path: Path) -> None:
-        self.data, self.path = data, path
+    def __init__(self, file: FileBytes, path: Path) -> None:
+        self.file, self.path = file, path
+        self.data = bytearray()  # as much of the file's start as was needed so far
         self.position = self.items = 0
 
     def header(self) -> Header:
-        if self.data[:4] != b"GGUF":
+        if self.file[:4] != b"GGUF":
             raise LlmchatError(f"{self.path} is not a GGUF file. Give a .gguf file, or a folder with safetensors.")
         _, version, tensors, keys = self.numbers("4sIQQ")
         if version not in (2, 3):
@@ -109,12 +110,18 @@ class _Parser:
         if count > most:
             raise damaged(self.path, f"it declares {count:,} {what}, and the limit is {most:,}")
 
+    def read_to(self, end: int) -> None:
+        if end <= len(self.file):
+            self.limit(end, MAX_HEADER_BYTES, "bytes of metadata")
+            self.data += self.file[len(self.data) : min(end + READ_AHEAD, MAX_HEADER_BYTES)]
+        if end > len(self.data):
+            raise cut_short(self.path)
+
     def take(self, size: int) -> bytes:
         start, self.position = self.position, self.position + size
         if self.position > len(self.data):
-            raise cut_short(self.path)
-        self.limit(self.position, MAX_HEADER_BYTES, "bytes of metadata")
-        return self.data[start : self.position]
+            self.read_to(self.position)
+        return bytes(self.data[start : self.position])
 
     def numbers(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack("<" + layout, self.take(struct.calcsize("<" + layout)))
@@ -145,17 +152,18 @@ class _Parser:
         if kind != STRING:
             return _Array(kind, count, self.take(count * struct.calcsize("<" + self.layout(kind))))
         data, end = self.data, self.position
-        try:
-            for _ in range(count):  # most of the reading time, so the bounds are left to `struct`
+        for _ in range(count):  # most of the reading time, so the bounds are left to `struct`
+            try:
                 end += 8 + _length_at(data, end)[0]
-        except (struct.error, OverflowError):
-            raise cut_short(self.path) from None
+            except (struct.error, OverflowError):
+                self.read_to(end + 8)
+                end += 8 + _length_at(data, end)[0]
         return _Array(kind, count, self.take(end - self.position))
 
 
 @lru_cache(maxsize=2)  # the tokenizer, the network and the sampling defaults all ask for the given part and the first
 def _parse(path: Path, version: tuple[int, ...]) -> Header:
-    with mapped(path) as data:
+    with opened(path) as data:
         return _Parser(data, path).header()
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from llmchat.core.base.errors import UsageError
+from llmchat.core.base.errors import OptionName, UsageError
 from llmchat.core.base.events import Notice, Report, ignore
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.weights.assemble import Checkpoint, assemble
@@ -13,8 +13,10 @@ from llmchat.core.weights.convert import conversions, substitute
 from llmchat.core.weights.files import digest, read_object, size_text
 from llmchat.core.weights.from_gguf import read_gguf
 from llmchat.core.weights.from_safetensors import read_safetensors
-from llmchat.core.weights.gguf_file import read_metadata
-from llmchat.core.weights.quant_cache import kept
+from llmchat.core.weights.gguf_file import part_names, read_metadata
+from llmchat.core.weights.lock import size_now
+from llmchat.core.weights.quant_cache import cached_copies
+from llmchat.core.weights.safetensors_file import shards
 from llmchat.core.weights.spec import Network
 from llmchat.core.weights.tensors import size_of
 
@@ -36,6 +38,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return read_safetensors(path) if os.path.isdir(path) else read_gguf(path)
 
 
+def size_on_disk(path: Path) -> int:
+    """Of the weights, in all their files. Judged by the files' names, so no header is read."""
+    files = shards(path) if os.path.isdir(path) else map(path.with_name, part_names(path.name))
+    return sum(map(size_now, files))
+
+
 def applied_quant(path: Path, quant: str | None = None) -> str:
     return (quant or DEFAULT_QUANT) if os.path.isdir(path) else "none"
 
@@ -48,7 +56,9 @@ def load_network(
     network = assemble(checkpoint, context)
     applied = applied_quant(path, quant)
     if quant not in (None, applied):
-        report(Notice(f"--quant {quant} is for safetensors only. This GGUF file keeps its own tensor types."))
+        report(
+            Notice(OptionName("quant"), f" {quant} is for safetensors only. This GGUF file keeps its own tensor types.")
+        )
     new = conversions(network, applied)
     if not new:
         return network
@@ -56,7 +66,7 @@ def load_network(
         kinds = ", ".join(sorted({old.kind.name for old in new}))
         before, after = (size_text(sum(map(size_of, side))) for side in (new, new.values()))
         report(Notice(f"{kinds} tensors run as Q8_0: {before} become {after}, in memory and in llmchat's cache."))
-    copies = kept(list(new.values()), checkpoint, applied, report)
+    copies = cached_copies(list(new.values()), checkpoint, applied, report)
     network = substitute(network, dict(zip(new, copies, strict=True)))
     return replace(network, identity=digest(network.identity, applied))
 

@@ -40,7 +40,7 @@ def orphans() -> list[Path]:
     return found
 
 
-def kept(targets: list[Matrix], checkpoint: Checkpoint, quant: str, report: Report) -> list[Matrix]:
+def cached_copies(targets: list[Matrix], checkpoint: Checkpoint, quant: str, report: Report) -> list[Matrix]:
     """The same matrices, from a copy on the disk if one can be had."""
     layout = [(int(target.kind), target.rows, target.columns) for target in targets]
     *offsets, total = [0, *accumulate(map(size_of, targets))]

@@ -12,7 +12,7 @@ from llmchat.core.weights.files import (
     MAX_TENSORS,
     cut_short,
     damaged,
-    mapped,
+    opened,
     parse_object,
     read_object,
 )
@@ -24,7 +24,7 @@ TYPES = {"F32": (0, 4), "F16": (1, 2), "BF16": (30, 2)}  # GGML's number for the
 
 def read_entries(path: Path) -> list[Entry]:
     """The file is a 64-bit length, that much JSON, and the tensors."""
-    with mapped(path) as data:
+    with opened(path) as data:
         start = 8 + int.from_bytes(data[:8], "little")
         if len(data) > 8 and data[8:9] != b"{":
             raise damaged(path, "it is not a safetensors file")

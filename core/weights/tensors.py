@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.files import cut_short, damaged, unreadable, unsupported
 from llmchat.core.weights.gguf_file import Entry
 from llmchat.core.weights.spec import Bytes, Matrix
@@ -40,7 +41,10 @@ def _decodable(kind: GGMLQuantizationType) -> bool:
 
 
 class TensorFile:
-    """Stays open while any of its matrices lives, so that moving or replacing the file cannot change a model."""
+    """Stays open while any of its matrices lives, so that moving or replacing the file cannot change a model.
+
+    Writing into the file itself would, as `cp` does; so every read is checked for that.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,9 +54,12 @@ class TensorFile:
             raise unreadable(path, error) from None
         weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
+        self.size, self._written = self._stamp()
+        self.version = (str(path.resolve()), self.size, self._written)
+
+    def _stamp(self) -> tuple[int, int]:
         stat = os.fstat(self._file.fileno())
-        self.size = stat.st_size
-        self.version = (str(path.resolve()), stat.st_size, stat.st_mtime_ns)
+        return stat.st_size, stat.st_mtime_ns
 
     def matrices(self, entries: Iterable[Entry]) -> dict[str, Matrix]:
         """A vector is one row. Tensors may not overlap, so together they are never larger than the file."""
@@ -98,6 +105,8 @@ class TensorFile:
                         count = self._file.readinto(target)
             except OSError as error:
                 raise unreadable(self.path, error) from None
+            if self._stamp() != (self.size, self._written):
+                raise LlmchatError(f"{self.path} was changed while the model was in use. Load it again.")
             if not count:
                 raise cut_short(self.path)
             target, offset = target[count:], offset + count

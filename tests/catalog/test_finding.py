@@ -68,6 +68,9 @@ def test_names_of_repositories(name, expected):
         ("Q4_XS", None),
         ("Q4_K", None),
         ("UD-Q4_K_XL", "m-UD-Q4_K_XL.gguf"),
+        ("q4_k_xl", "m-UD-Q4_K_XL.gguf"),
+        ("MXFP4_MOE", "m-MTP-MXFP4_MOE.gguf"),
+        ("Q5_0", None),
         ("F16", "m-f16.gguf"),
         ("BF16", "BF16/m-BF16-00001-of-00002.gguf"),
         ("Q8_0", "m-q8_0.gguf"),
@@ -77,6 +80,7 @@ def test_names_of_repositories(name, expected):
 def test_picking_a_file_among_names_as_publishers_write_them(quant, expected):
     files = """README.md m.Q4_K_M.gguf m-Q4_0.gguf m-Q4_0_4_4.gguf m-IQ4_XS.gguf m-UD-Q4_K_XL.gguf m-f16.gguf
         mmproj-F16.gguf BF16/m-BF16-00002-of-00002.gguf BF16/m-BF16-00001-of-00002.gguf
+        mtp-m-Q8_0.gguf dflash-m-Q4_0.gguf drafts/dspark-m-BF16.gguf m-eagle3-Q5_0.gguf m-MTP-MXFP4_MOE.gguf
         m-q8_0.gguf m-q8_0-00001-of-00002.gguf m-q8_0-00002-of-00002.gguf"""
     assert pick_gguf(files.split(), quant) == expected
 

@@ -11,10 +11,13 @@ import gguf
 import numpy as np
 import pytest
 
+import llmchat
 from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice, Progress
-from llmchat.core.weights.convert import matrices
+from llmchat.core.engine.kernels.formats import FORMATS
+from llmchat.core.weights.convert import KERNEL_TYPES, matrices
+from llmchat.core.weights.files import FileBytes
 from llmchat.core.weights.gguf_file import read_header
 from llmchat.core.weights.load import generation_defaults, load_network
 from tests.tiny_models import TINY, UNTIED, Type, weights, write_folder, write_gguf
@@ -31,7 +34,8 @@ def load(path, **options):
     return load_network(path, report=events.append, **options), events
 
 
-def test_the_header_equals_the_stock_readers(tmp_path):
+def test_the_header_equals_the_stock_readers(tmp_path, monkeypatch):
+    monkeypatch.setattr("llmchat.core.weights.gguf_file.READ_AHEAD", 7)
     writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama")
     writer.add_custom_alignment(256)
     samples = {"STRING": "Cửa\0Việt", "BOOL": True, "FLOAT32": 0.1, "FLOAT64": 0.1, "UINT64": 2**64 - 1}
@@ -161,6 +165,30 @@ def test_a_type_without_a_kernel_is_converted_with_its_cost_told(kind, tmp_path)
     assert np.isfinite(logits(path)).all()
 
 
+def test_exactly_the_types_with_a_kernel_run_as_stored():
+    assert sorted(KERNEL_TYPES) == sorted(kind.name for kind in FORMATS)
+
+
+@pytest.mark.parametrize("other", [TINY, UNTIED, TINY | {"num_hidden_layers": 1}])
+def test_another_model_copied_over_a_loaded_one_is_one_clear_error(other, tmp_path):
+    path = write_gguf(tmp_path / "m.gguf")
+    os.utime(path, (1, 1))
+    with llmchat.load(path, threads=1) as model:
+        expected = model.logits([5, 1])
+        path = path.rename(tmp_path / "moved.gguf")
+        assert np.array_equal(model.logits([5, 1]), expected)
+        shutil.copyfile(write_gguf(tmp_path / "other.gguf", other), path)
+        with pytest.raises(LlmchatError, match=r"m\.gguf was changed while the model was in use\. Load it again"):
+            model.logits([7, 3])
+
+
+def test_a_file_that_shrinks_while_its_header_is_read(tmp_path, monkeypatch):
+    path, read = write_gguf(tmp_path / "m.gguf"), FileBytes.__getitem__
+    monkeypatch.setattr(FileBytes, "__getitem__", lambda *args: (read(*args), os.truncate(path, 5000))[0])
+    with pytest.raises(LlmchatError, match="ends too early"):
+        read_header(path)
+
+
 def test_quant_is_not_silently_ignored_for_a_gguf(tmp_path):
     err = run("--generate", "Hi", "-m", write_gguf(tmp_path / "m.gguf"), "--quant", "q4_0", "-n", 1, "-t", 1)[2]
     assert "--quant q4_0 is for safetensors only" in err
@@ -172,7 +200,7 @@ def test_a_loaded_model_outlives_its_file_and_notices_a_cut(tmp_path, monkeypatc
     monkeypatch.delattr(os, "preadv", raising=False)  # as on Windows
     assert contents(network) == expected
     os.truncate(tmp_path / "m.gguf", 100_000)
-    with pytest.raises(LlmchatError, match="ends too early"):
+    with pytest.raises(LlmchatError, match="was changed while the model was in use"):
         contents(network)
 
 

@@ -12,7 +12,7 @@ from huggingface_hub.utils import httpx
 from llmchat.core.backends.catalog import transfer
 from llmchat.core.backends.catalog.hub_cache import repository_folder
 from llmchat.core.backends.catalog.names import Repository, gguf_models, pick_gguf
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.events import Notice, Progress, Report
 from llmchat.core.base.text import one_line, reason
 from llmchat.core.formats.tokenizers.from_folder import TOKENIZER_NAMES
@@ -54,7 +54,8 @@ def _gguf_file(repository: Repository, files: Collection[str], has_safetensors: 
         choices = one_line(", ".join(sorted(models)), 600)
         raise LlmchatError(f"{repository.id} {problem}. Add one of these after a colon: {choices}.")
     if has_safetensors:
-        raise LlmchatError(f"{repository.id} has no GGUF files. Leave out ':{repository.quant}', and see --quant.")
+        problem = f"{repository.id} has no GGUF files. Leave out ':{repository.quant}', and see "
+        raise LlmchatError(problem, OptionName("quant"), ".")
     raise LlmchatError(f"{repository.id} holds no GGUF or safetensors model. Look for a GGUF version of it.")
 
 

@@ -10,14 +10,15 @@ from gguf import LlamaFileType
 
 from llmchat.core.backends.catalog.hub_cache import cached
 from llmchat.core.backends.catalog.names import parse_repository, suggestions
+from llmchat.core.backends.catalog.resolve import missing_companion
 from llmchat.core.backends.catalog.stores import Found, find_models
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.limits import container_memory
 from llmchat.core.weights.assemble import assemble
 from llmchat.core.weights.convert import conversions, resident
-from llmchat.core.weights.gguf_file import parts, read_metadata
-from llmchat.core.weights.load import applied_quant, read_checkpoint
-from llmchat.core.weights.safetensors_file import shards
+from llmchat.core.weights.files import size_text
+from llmchat.core.weights.gguf_file import read_metadata
+from llmchat.core.weights.load import applied_quant, read_checkpoint, size_on_disk
 from llmchat.core.weights.spec import Network
 from llmchat.core.weights.tensors import size_of
 
@@ -63,8 +64,11 @@ def suggested_models() -> list[Offer]:
     offers = []
     for name, model in suggestions().items():
         if (repository := parse_repository(name)) and not cached(repository):
-            memory = int(model["size"] * (1 if repository.quant else Q8_SHARE)) + OVERHEAD
-            offers.append(Offer(name, name, "suggested", model["size"], model["type"], memory, model["note"]))
+            memory = int(model.size * (1 if repository.quant else Q8_SHARE)) + OVERHEAD
+            note = model.note
+            if companion := missing_companion(repository):
+                note += f"; with its companion {companion.name} ({size_text(companion.size)})"
+            offers.append(Offer(name, name, "suggested", model.size, model.type, memory, note))
     return offers
 
 
@@ -73,8 +77,7 @@ def describe(found: Found, model: str) -> Offer:
     network = assemble(read_checkpoint(path), context=None)
     new = conversions(network, applied_quant(path))
     memory = sum(size_of(new.get(matrix, matrix)) for matrix in resident(network)) + OVERHEAD
-    size = sum(file.stat().st_size for file in (shards(path) if path.is_dir() else parts(path)))
-    return Offer(found.name, model, found.source, size, _type(path, network), memory)
+    return Offer(found.name, model, found.source, size_on_disk(path), _type(path, network), memory)
 
 
 def _type(path: Path, network: Network) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from typing import Any
 
 from llmchat.core.weights.gguf_file import part_names
 
@@ -19,7 +18,10 @@ _REPOSITORY = re.compile(
     r"(?:(?::|/(?:blob|resolve)/main/)(?P<quant>[^?]+)(?:\?.*)?|/|/tree/main)?",
     re.ASCII,
 )
-_QUANT = re.compile(r"(?:^|[-_./])((?:UD-)?[IT]?Q\d(?:_[0-9A-Z]+)*|B?FP?16|FP?32)$", re.IGNORECASE)
+_QUANT = re.compile(r"(?:^|[-_./])((?:UD-)?[IT]?Q\d(?:_[0-9A-Z]+)*|B?FP?16|FP?32|MXFP4(?:_MOE)?)$", re.IGNORECASE)
+# Files that go with a model: image encoders, statistics, and the heads that draft for it. The last are named in lower
+# case, where a whole model that includes such a head says -MTP-.
+_SIDECAR = re.compile(r"(?i:mmproj|imatrix\.gguf$)|(mtp|dflash|dspark|eagle3)-[^/]*$")
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,32 @@ class Repository:
         return f"{self.id}:{self.quant}" if self.quant else self.id
 
 
+@dataclass(frozen=True)
+class Suggestion:
+    """An entry of suggested.toml, which explains the fields."""
+
+    name: str
+    repository: str
+    type: str
+    size: int
+    note: str
+    companion: str | None = None
+
+
 @cache
-def suggestions() -> dict[str, dict[str, Any]]:
-    return tomllib.loads((resources.files(__package__) / "suggested.toml").read_text(encoding="utf-8"))
+def suggestions() -> dict[str, Suggestion]:
+    table = tomllib.loads((resources.files(__package__) / "suggested.toml").read_text(encoding="utf-8"))
+    return {name: Suggestion(name, **entry) for name, entry in table.items()}
+
+
+def suggestion_for(repository: Repository) -> Suggestion | None:
+    return next((one for one in suggestions().values() if one.repository.lower() == str(repository).lower()), None)
 
 
 def parse_repository(name: str) -> Repository | None:
     """From a short name, owner/repo[:QUANT], or the address of a repository or of a file in it."""
-    match = _REPOSITORY.fullmatch(suggestions().get(name.lower(), {}).get("repository", name))
+    suggestion = suggestions().get(name.lower())
+    match = _REPOSITORY.fullmatch(suggestion.repository if suggestion else name)
     return Repository(match["id"], match["quant"]) if match else None
 
 
@@ -49,11 +69,7 @@ def stem(file: str) -> str:
 
 def gguf_models(files: Collection[str]) -> dict[str, str]:
     """The first file of each GGUF model, under its quant where that tells it from the rest."""
-    firsts = {
-        part_names(file)[0]
-        for file in files
-        if file.lower().endswith(".gguf") and not re.search(r"mmproj|imatrix\.gguf$", file, re.IGNORECASE)
-    }
+    firsts = {part_names(file)[0] for file in files if file.lower().endswith(".gguf") and not _SIDECAR.search(file)}
     # Some repositories have a model both whole and split. The shorter name, which is the whole one, wins.
     by_stem = {stem(file): file for file in sorted(firsts, key=lambda file: (-len(file), file))}
     quants = {name: match[1].upper() if (match := _QUANT.search(name)) else name for name in by_stem}
@@ -64,7 +80,8 @@ def gguf_models(files: Collection[str]) -> dict[str, str]:
 def pick_gguf(files: Collection[str], quant: str | None) -> str | None:
     models = gguf_models(files)
     if quant is None:
-        usual = [models[name] for name in USUAL_QUANTS if name in models]
+        usual = [file for name in USUAL_QUANTS if (file := pick_gguf(files, name))]
         return usual[0] if usual else next(iter(models.values())) if len(models) == 1 else None
+    spellings = {spelling.lower(): file for name, file in models.items() for spelling in (name, stem(file))}
     wanted = stem(quant).lower()
-    return next((file for name, file in models.items() if wanted in (name.lower(), stem(file).lower())), None)
+    return spellings.get(wanted) or spellings.get(f"ud-{wanted}")

@@ -5,24 +5,59 @@ import os
 from pathlib import Path
 
 from llmchat.core.backends.catalog.hub_cache import cached
-from llmchat.core.backends.catalog.names import gguf_models, parse_repository, suggestions
+from llmchat.core.backends.catalog.names import (
+    Repository,
+    Suggestion,
+    gguf_models,
+    parse_repository,
+    suggestion_for,
+    suggestions,
+)
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Report, ignore
+from llmchat.core.base.events import Notice, Report, ignore
 from llmchat.core.base.text import one_line
+from llmchat.core.weights.files import size_text
 from llmchat.core.weights.safetensors_file import shards
 
 FILE_ENDINGS = (".gguf", ".safetensors", ".bin", ".json", ".model")
 
 
-def locate(name: str, report: Report = ignore) -> Path:
-    """Downloads only a repository of which no complete copy is here."""
+def locate(name: str, report: Report = ignore, *, with_companion: bool = False) -> Path:
+    """Downloads only a repository of which no complete copy is here; and only then its companion, if it names one."""
     if path := find_here(name):
         return path
-    if (repository := parse_repository(name)) and not _means_a_file(name):
-        from llmchat.core.backends.catalog.download import download
+    repository = parse_repository(name)
+    if not repository or _means_a_file(name):
+        raise not_found(name)
+    from llmchat.core.backends.catalog.download import download
 
-        return download(repository, report)
-    raise not_found(name)
+    model, companion = suggestion_for(repository), missing_companion(repository)
+    if with_companion and model and companion:
+        both = f"{model.name} ({size_text(model.size)}) comes with {companion.name} ({size_text(companion.size)})"
+        report(Notice(f"{both}, a companion that makes its replies faster."))
+    path = download(repository, report)
+    if with_companion:
+        fetch_companion(repository, report)
+    return path
+
+
+def missing_companion(repository: Repository) -> Suggestion | None:
+    """The one that a suggested model names, unless it is here already."""
+    model = suggestion_for(repository)
+    if model and model.companion and (its := parse_repository(model.companion)) and not cached(its):
+        return suggestions()[model.companion]
+    return None
+
+
+def fetch_companion(repository: Repository, report: Report) -> None:
+    """The model runs without it, so a failure is only told."""
+    if companion := missing_companion(repository):
+        try:
+            locate(companion.repository, report)
+        except LlmchatError as error:
+            report(
+                Notice(*error.args, f" The model runs without it; `llmchat models pull {companion.name}` tries again.")
+            )
 
 
 def find_here(name: str) -> Path | None:
