@@ -5,13 +5,13 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import Message
-from llmchat.core.base.settings import anchored
 from llmchat.core.base.text import one_line
 from llmchat.core.engine import resume
 from llmchat.core.history import rows, search, search_index
@@ -306,5 +306,4 @@ def _node(row: Sequence[Any], siblings: Sequence[int] = ()) -> Node:
 
 def _portable(setup: Setup) -> dict[str, Any]:
     """So that the conversation finds its files again from another working directory."""
-    values = setup_to_json(setup)
-    return values | {key: anchored(values[key], Path()) for key in ("model", "options")}
+    return setup_to_json(replace(setup, model=setup.model.anchored(), options=setup.options.anchored()))

@@ -149,12 +149,14 @@ def test_drafts_prompts_and_preferences_survive_a_restart():
         assert store.preferences() == {"theme": "light"}
 
 
-def test_two_windows_keep_a_draft_each(store):
+def test_two_windows_keep_a_draft_each():
+    store = Store.open()
     with Store.open() as other:
         for text in ("mi", "mine"):
             store.save_draft(None, Message.of("user", text))
             other.save_draft(None, Message.of("user", f"not {text}"))
         other.save_draft(None, Message.of("user", ""))  # it was sent
+    store.close()
     with Store.open() as later:
         assert later.draft(None).text == "mine"
         later.save_draft(None, Message.of("user", ""))
