@@ -1,0 +1,121 @@
+"""What a network keeps of a run of tokens, and how far back that can be cut."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from llmchat.core.base import memory
+from llmchat.core.engine import checkpoints
+from llmchat.core.engine.kernels.tables import PAGE, TREE_PAGE
+from llmchat.core.engine.pages import PageTable, Sizes, pages_for
+from llmchat.core.weights.spec import Bytes
+
+
+def shared_start(first: Sequence[int], second: Sequence[int]) -> int:
+    """The number of tokens that both begin with. It compares slices, which is far quicker than a loop."""
+    known, limit = 0, min(len(first), len(second))
+    middle = limit
+    while known < limit:
+        if list(first[known:middle]) == list(second[known:middle]):
+            known = middle
+        else:
+            limit = middle - 1
+        middle = (known + limit + 1) // 2
+    return known
+
+
+class Past:
+    def __init__(self, sizes: Sizes, context: int) -> None:
+        self.sizes = sizes
+        self.tokens: list[int] = []
+        self.full, self.sliding = PageTable(sizes.full_page, context), PageTable(sizes.sliding_page, context)
+        self.state = self.new_state()  # the recurrent layers', after all the tokens
+        self.checkpoints = {0: self.state}  # by position; these are never written again, so they can be shared
+        self.prompt_end = 0
+
+    def new_state(self, *, huge: bool = False) -> Bytes:
+        return memory.allocate(self.sizes.state, np.uint8, huge=huge)
+
+    def arrays(self) -> Iterator[Bytes]:
+        """The memory that it holds, alone or not. The tree's page and the empty state are hardly ever touched."""
+        for table in self._tables():
+            yield from (page for index, page in table.pages.items() if index != TREE_PAGE)
+        states = self.checkpoints | {len(self.tokens): self.state}
+        yield from (state for position, state in states.items() if position)
+
+    def reusable(self, tokens: Sequence[int]) -> int:
+        """The longest start of `tokens` that it can be cut back to."""
+        shared = shared_start(self.tokens, tokens)
+        has_state = not self.sizes.state or shared == len(self.tokens)
+        if has_state and all(index in self.sliding.pages for index in self.sizes.window_pages(shared)):
+            return shared
+        return max(position for position in self.checkpoints if position <= shared)
+
+    def cut(self, length: int) -> None:
+        """Go back to a length that `reusable` gave."""
+        self.state = self.checkpoints.get(length, self.state)
+        self.checkpoints = {position: state for position, state in self.checkpoints.items() if position <= length}
+        del self.tokens[length:]
+        self.full.cut(length)
+        self.sliding.cut(length)
+
+    def share(self, other: "Past", length: int) -> None:
+        """Become the start of another, to a length that its `reusable` gave."""
+        if self.sizes.state and length == len(other.tokens):
+            other.checkpoints[length] = other.state
+        self.tokens, self.checkpoints = other.tokens[:length], dict(other.checkpoints)
+        self.full.share(other.full, length)
+        self.sliding.share(other.sliding, length)
+        self.cut(length)
+
+    def expect(self, prompt_end: int) -> None:
+        """A prompt is about to be read from here, which is where an edit of its new part would go back to."""
+        self.prompt_end = prompt_end
+        if self.sizes.forgets and len(self.tokens) - max(self.checkpoints) >= checkpoints.NEAR:
+            self.checkpoints[len(self.tokens)] = self.state
+
+    def prepare_tree(self) -> None:
+        for table in self._tables():
+            table.writable(TREE_PAGE)
+
+    def drop_tree(self) -> None:
+        for table in self._tables():
+            table.pages.pop(TREE_PAGE, None)
+
+    def prepare(self, count: int) -> dict[int, Bytes]:
+        """Make room for more tokens. Returns where the recurrent state is to be left, by position and in order."""
+        start, end = len(self.tokens), len(self.tokens) + count
+        for table in self._tables():
+            for index in range(start // PAGE, pages_for(end)):
+                table.writable(index)
+        if not self.sizes.forgets:
+            return {}
+        stops = checkpoints.due(start, end, self.prompt_end)
+        states = {position: self.new_state(huge=True) for position in stops if position < end}
+        return states | {end: self.new_state(huge=True) if start in self.checkpoints else self.state}
+
+    def extend(self, tokens: Sequence[int], states: dict[int, Bytes]) -> None:
+        """The kernels have filled in what `prepare` made room for."""
+        start, end = len(self.tokens), len(self.tokens) + len(tokens)
+        self.tokens.extend(map(int, tokens))
+        if self.sizes.forgets:
+            self.state = states[end]
+            self.checkpoints |= {
+                position: states[position] for position in checkpoints.due(start, end, self.prompt_end)
+            }
+            self._forget()
+
+    def abandon(self) -> None:
+        """The kernels were interrupted, and may have moved the state on already."""
+        if self.sizes.state:
+            self.cut(max(self.checkpoints))
+
+    def _forget(self) -> None:
+        window, end = self.sizes.window, len(self.tokens)
+        while position := checkpoints.least_useful(self.checkpoints, window, self.prompt_end, end):
+            del self.checkpoints[position]
+        places = (*self.checkpoints, max(0, end - checkpoints.NEAR), end)
+        self.sliding.retain({index for place in places for index in self.sizes.window_pages(place)})
+
+    def _tables(self) -> tuple[PageTable, ...]:
+        return (self.full, self.sliding) if self.sizes.window else (self.full,)

@@ -1,0 +1,248 @@
+"""The sequences that an engine runs, and the pool of memory that they share. Nothing here touches a kernel."""
+
+import weakref
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from llmchat.core.base import memory
+from llmchat.core.base.errors import BusyError, OptionName, PromptTooLongError
+from llmchat.core.engine.kernels.tables import NO_NODE
+from llmchat.core.engine.pages import Sizes, pages_for
+from llmchat.core.engine.past import Past
+from llmchat.core.weights.spec import Bytes
+
+MAX_TREE = 64  # pending nodes in a sequence
+MOST_CLOSED = 16  # sequences that stay as a cache once they are closed
+CACHE_SHARE = 1 / 8  # of the memory that we could have, for those but the newest
+SMALL_LOSS = 32  # tokens; a closed sequence that has no more to lose is taken over instead of shared
+SAFE_SHARE = 0.9  # of the free memory, which `capacity` counts on: it is never quite the same a moment later
+
+
+@dataclass(frozen=True)
+class Span:
+    """More tokens for a sequence. The logits after each of the last `rows` are wanted.
+
+    With `parents` they are nodes of a tree, which stay pending until `TokenSequence.keep`. A parent is the number
+    of an earlier pending node, of this span or of one before it, or -1 for the end of the sequence.
+    """
+
+    sequence: "TokenSequence"
+    tokens: Sequence[int]
+    parents: Sequence[int] | None = None
+    rows: int = 1
+
+    def history(self, index: int) -> list[int]:
+        """All that the token at `index` sees, itself included. Only for as long as the span is being run."""
+        sequence = self.sequence
+        if self.parents is None:
+            return [*sequence.tokens, *self.tokens[: index + 1]]
+        path = sequence.path_to(len(sequence.pending) - len(self.tokens) + index)
+        return [*sequence.tokens, *(sequence.pending[node] for node in path)]
+
+
+class TokenSequence:
+    """A run of tokens that the network has read, and perhaps a tree of guesses at its end."""
+
+    def __init__(self, pool: "Sequences") -> None:
+        self._pool, self.past = pool, Past(pool.sizes, pool.context)
+        self.pending: list[int] = []  # the tokens of the tree's nodes
+        self.parents: list[int] = []
+        self.notes = memory.allocate(MAX_TREE * pool.sizes.note, np.uint8)  # their inputs to the recurrent layers
+        self.reserved = 0
+
+    @property
+    def tokens(self) -> list[int]:
+        """Not to be changed."""
+        return self.past.tokens
+
+    def rewind(self, tokens: Sequence[int]) -> int:
+        """Hold the longest start of `tokens` that any sequence has, less one token to feed. Returns its length."""
+        self._drop_tree()
+        kept = self._pool.recall(self, tokens[:-1])
+        self.past.expect(len(tokens))
+        return kept
+
+    def reserve(self, tokens: int) -> None:
+        """Set memory aside for this many tokens in all, or raise `BusyError`."""
+        if tokens > self._pool.context:
+            raise PromptTooLongError(tokens, self._pool.context)
+        settled = max(self.reserved, len(self.tokens))
+        if pages_for(tokens) > pages_for(settled):
+            self._pool.make_room(settled, tokens)
+        self.reserved = max(settled, tokens)
+
+    def path_to(self, node: int) -> list[int]:
+        """The pending nodes from a root down to this one."""
+        path = []
+        while node != NO_NODE:
+            path.append(node)
+            node = self.parents[node]
+        return path[::-1]
+
+    def keep(self, path: Sequence[int]) -> None:
+        """Make these pending nodes, from a root down, the next tokens, and drop the others."""
+        if not all(0 <= node < len(self.parents) and self.parents[node] == up for up, node in pairwise([-1, *path])):
+            raise ValueError(f"{path} is no path from a root of the tree {self.parents}")
+        if len(path):
+            with self._pool.extending([Span(self, [self.pending[node] for node in path], rows=0)]) as (states,):
+                self._pool.settle(self, path, states)
+        self._drop_tree()
+
+    def close(self) -> None:
+        """What it has read stays for later sequences, until the memory is needed."""
+        self._drop_tree()
+        self._pool.close(self)
+
+    def _drop_tree(self) -> None:
+        self.pending, self.parents = [], []
+
+
+States = dict[int, Bytes]  # see `Past.prepare`
+Settle = Callable[[TokenSequence, Sequence[int], States], None]  # moves a path's results to their lasting places
+
+
+class Sequences:
+    """Memory comes from the system as it is needed, up to `most_pages` if that is given."""
+
+    def __init__(
+        self,
+        context: int,
+        sizes: Sizes = Sizes(full_page=1),  # noqa: B008 (it is frozen)
+        settle: Settle = lambda *_: None,
+        *,
+        most_pages: int | None = None,
+    ) -> None:
+        self.context, self.sizes, self.settle, self._most_pages = context, sizes, settle, most_pages
+        self._open: weakref.WeakSet[TokenSequence] = weakref.WeakSet()
+        self._closed: list[Past] = []  # the one that was used last comes last
+
+    def open(self) -> TokenSequence:
+        sequence = TokenSequence(self)
+        self._open.add(sequence)
+        return sequence
+
+    def close(self, sequence: TokenSequence) -> None:
+        past, sequence.past = sequence.past, Past(self.sizes, 0)
+        self._open.discard(sequence)
+        if not past.tokens:
+            return
+        past.drop_tree()
+        longer = [other for other in self._closed if other.reusable(past.tokens) == len(past.tokens)]
+        self._use(longer[0] if longer else past)
+        if len(self._closed) > 1:
+            bound = CACHE_SHARE * (memory.free() + self._held(self._closed))
+            while len(self._closed) > MOST_CLOSED or self._held(self._closed) - self._held(self._closed[-1:]) > bound:
+                del self._closed[0]
+
+    def clear(self) -> None:
+        """Forget everything. Open sequences stay open, and are empty."""
+        self._closed.clear()
+        for sequence in self._open:
+            sequence.rewind([])
+
+    def recall(self, sequence: TokenSequence, tokens: Sequence[int]) -> int:
+        """Give the sequence the longest start of `tokens` that is to be had."""
+        best, kept = sequence.past, sequence.past.reusable(tokens)
+        for past in (*reversed(self._closed), *(other.past for other in self._open)):
+            promising = kept < min(len(past.tokens), len(tokens)) and past.tokens[kept] == tokens[kept]
+            if promising and (length := past.reusable(tokens)) > kept:
+                best, kept = past, length
+        if best in self._closed and len(best.tokens) - kept <= min(SMALL_LOSS, kept):
+            self._closed.remove(best)
+            sequence.past = best
+        if best is sequence.past:
+            best.cut(kept)
+        else:
+            sequence.past.share(best, kept)
+            if best in self._closed:
+                self._use(best)
+        return kept
+
+    def admit(self, spans: Sequence[Span]) -> None:
+        """Raise, before anything has changed, unless all the spans can run."""
+        if len({span.sequence for span in spans}) < len(spans):
+            raise ValueError("a sequence has two spans")
+        for span in spans:
+            if span.sequence not in self._open:
+                raise ValueError("the sequence is closed, or another engine's")
+            if not 0 <= span.rows <= len(span.tokens):
+                raise ValueError(f"{len(span.tokens)} tokens cannot give {span.rows} rows of logits")
+            span.sequence.reserve(len(span.sequence.tokens) + _depth(span))
+
+    @contextmanager
+    def extending(self, spans: Sequence[Span]) -> Iterator[list[States]]:
+        """Around the running of spans: makes room for them before, and adds them to their sequences after."""
+        self.admit(spans)
+        try:
+            yield (prepared := [_prepare(span) for span in spans])
+            for span, states in zip(spans, prepared, strict=True):
+                if span.parents is None:
+                    span.sequence.keep([])
+                    span.sequence.past.extend(span.tokens, states)
+        except BaseException:
+            for span in spans:
+                span.sequence.keep([])
+                span.sequence.past.abandon()
+            raise
+
+    def capacity(self) -> int:
+        """The tokens that one sequence could hold, if it were alone."""
+        room = self._free(SAFE_SHARE) + self._held(self._closed)
+        return bisect_right(range(1, self.context + 1), room, key=self.sizes.sequence)
+
+    def make_room(self, tokens: int, wanted: int) -> None:
+        """For a sequence to grow from `tokens` to `wanted`. Closed ones give way, the oldest first."""
+        size = self.sizes.sequence
+        needed = size(wanted) - size(tokens)
+        promised = sum(max(0, size(other.reserved) - size(len(other.tokens))) for other in self._open)
+        room = self._free() - promised
+        if needed <= room:
+            return
+        held = self._held(self._closed)
+        if needed > (most := room + held - self._held([])):
+            problem = memory.shortage(needed, max(0, most), f"Growing the cache to {wanted:,} tokens")
+            raise BusyError(f"{problem} Close other programs, or lower ", OptionName("context"), ".")
+        while needed > room + held - self._held(self._closed):
+            del self._closed[0]
+
+    def _use(self, past: Past) -> None:
+        self._closed = [*(other for other in self._closed if other is not past), past]
+
+    def _free(self, share: float = 1.0) -> int:
+        if self._most_pages is None:
+            return int(share * memory.free())
+        return self._most_pages * self.sizes.full_page - self._held(self._closed)
+
+    def _held(self, closed: Iterable[Past]) -> int:
+        """The bytes of the open sequences and of these closed ones, with what they share counted once."""
+        pasts = (*closed, *(sequence.past for sequence in self._open))
+        return sum({id(array): array.nbytes for past in pasts for array in past.arrays()}.values())
+
+
+def _depth(span: Span) -> int:
+    """How many positions the span reaches beyond the end of its sequence."""
+    if span.parents is None:
+        return len(span.tokens)
+    parents = [*span.sequence.parents, *span.parents]
+    if len(span.parents) != len(span.tokens) or len(parents) > MAX_TREE:
+        raise ValueError(f"a tree has a parent for each token, and at most {MAX_TREE} of them")
+    depths = {NO_NODE: 0}
+    for node, parent in enumerate(parents):
+        if parent not in depths:
+            raise ValueError(f"a node comes before its parent in {parents}")
+        depths[node] = depths[parent] + 1
+    return max(depths.values())
+
+
+def _prepare(span: Span) -> States:
+    if span.parents is None:
+        return span.sequence.past.prepare(len(span.tokens))
+    span.sequence.past.prepare_tree()
+    span.sequence.pending += map(int, span.tokens)
+    span.sequence.parents += map(int, span.parents)
+    return {}
