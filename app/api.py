@@ -1,97 +1,144 @@
-"""What `llmchat.load` returns: a model's events, reduced to text."""
+"""What `llmchat.load` returns: a turn's events, reduced to text."""
 
 import json
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
-from llmchat.core.backends.backend import Backend
-from llmchat.core.backends.fitting import kept
-from llmchat.core.backends.local import Model, open_backend, open_model, open_tokenizer
-from llmchat.core.base.errors import IncompleteError, UsageError
-from llmchat.core.base.events import CONTEXT_FULL, Event, Finished, Notice, Piece, Progress, Report, left_out
-from llmchat.core.base.messages import Message, as_message
+from llmchat.core.backends.backend import Backend, Fit
+from llmchat.core.backends.open import open_backend, open_tokenizer
+from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
+from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Progress, Report, left_out
+from llmchat.core.base.messages import Message
+from llmchat.core.base.openai_shape import read_messages, read_tool, write_messages
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.text import attach
-from llmchat.core.base.utf8 import Utf8Stream
-from llmchat.core.decode.generate import Logits
-from llmchat.core.decode.grammar.source import load_grammar
+from llmchat.core.base.request import RawText, Request
+from llmchat.core.base.settings import load_settings
+from llmchat.core.chat.batch import PARALLEL, run_batch
+from llmchat.core.chat.documents.attach import read_attachments
+from llmchat.core.chat.outcome import Outcome
+from llmchat.core.chat.tools.sources import ToolSources
+from llmchat.core.chat.tools.toolbox import Function, Toolbox
+from llmchat.core.chat.turn import Turn, TurnEvent
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.weights.spec import Floats
+
+Messages = Iterable[Message | Mapping[str, Any]]
+Files = str | Path | Sequence[str | Path]
+ToolList = Iterable[Callable[..., object] | Mapping[str, Any]]
 
 
 class TextStream(Iterator[str]):
-    """A reply in whole characters, made as it is read. At its end, `finished` holds the ids, seed and stop reason."""
+    """An answer in whole characters, made as it is read. At its end, `finished` holds the thought, ids and seed."""
 
-    def __init__(self, events: Iterator[Event], lock: threading.Lock) -> None:
+    def __init__(self, events: Generator[TurnEvent], report: Report) -> None:
         self.finished: Finished | None = None
-        self._events, self._lock, self._stream = events, lock, Utf8Stream()
+        self._events, self._report, self._outcome = events, report, Outcome()
+        self._lock = threading.Lock()
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """What the reply has added to the conversation, with calls and results, to pass back with the next message."""
+        return write_messages(self._outcome.messages)
 
     def __next__(self) -> str:
         with self._lock:
             for event in self._events:
-                if isinstance(event, Piece) and (text := self._stream.feed(event.data)):
+                if text := self._outcome.add(event):
                     return text
-                if isinstance(event, Finished):
-                    self.finished = event
-                    if event.incomplete:
-                        raise IncompleteError(event.stop_reason)
-                    if event.stop_reason == "context":
-                        warnings.warn(CONTEXT_FULL.text, stacklevel=2)
+                if isinstance(event, Progress | Notice):
+                    self._report(event)
+                elif isinstance(event, Fit) and event.dropped and not self._outcome.messages:
+                    self._report(left_out(event.dropped))
+            if self.finished is None and self._outcome.finished:
+                self.finished = self._outcome.finished
+                if self._outcome.result().stop_reason == "context":
+                    self._report(CONTEXT_FULL)
         raise StopIteration
+
+    def close(self) -> None:
+        """Stop, and free what the reply holds. Dropping the last reference does the same."""
+        with self._lock:
+            self._events.close()
 
 
 class LoadedModel:
     """Threads may share it, and replies may be read in turns: each is the same as it would be alone."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._lock = threading.Lock()
+    def __init__(self, backend: Backend, report: Report) -> None:
+        self._backend, self._report = backend, report
+        self._sources: ToolSources | None = None
         self.name, self.context = backend.name, backend.context
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return self._local("tokenizer").tokenizer
+        return self._backend.tokenizer
 
     def chat(
         self,
-        messages: Iterable[Message | Mapping[str, str]],
+        messages: Messages,
         *,
         system: str | None = None,
-        file: str | Path | Sequence[str | Path] = (),
+        file: Files = (),
+        encoding: str | None = None,
+        tools: ToolList = (),
         **options: Any,
     ) -> TextStream:
         """The assistant's next turn. `file` is attached to the last message."""
-        turns, reply = (
-            list(map(as_message, messages if isinstance(messages, Iterable) else [messages])),
-            _reply_options(options),
-        )
-        if not turns:
-            raise UsageError("There is no message to answer.")
-        turns[-1] = Message(turns[-1].role, attach(turns[-1].content, [file] if isinstance(file, str | Path) else file))
-        if system is not None:
-            turns = [as_message(Message("system", system)), *(turn for turn in turns if turn.role != "system")]
-        if dropped := self._backend.fit(turns, reply).dropped:
-            warnings.warn(left_out(dropped).text, stacklevel=2)
-        return TextStream(self._backend.reply(kept(turns, dropped), reply), self._lock)
+        chosen, turns = _reply_options(options), _messages(messages, system)
+        if file:
+            names = [file] if isinstance(file, str | Path) else file
+            attachments = read_attachments(names, encoding=encoding, report=self._report)
+            turns = (*turns[:-1], Message(turns[-1].role, (*attachments, *turns[-1].parts)))
+        return self._stream(Turn(Request(turns, chosen), toolbox=self._toolbox(tools, chosen)))
 
     def complete(self, text: str, *, suffix: str | None = None, **options: Any) -> TextStream:
         """What follows the text, or what lies between it and `suffix`."""
-        model, reply = self._local("complete"), _reply_options(options)
         if not isinstance(text, str) or not isinstance(suffix, str | None):
             raise UsageError("complete takes text; for messages, use chat.")
-        return TextStream(model.complete(text, suffix, reply, load_grammar(reply)), self._lock)
+        return self._stream(Turn(Request(options=_reply_options(options), raw=RawText(text, suffix))))
 
-    def logits(self, ids: Iterable[int]) -> Logits:
+    def batch(
+        self,
+        conversations: Iterable[Messages | str],
+        *,
+        system: str | None = None,
+        tools: ToolList = (),
+        parallel: int = PARALLEL,
+        **options: Any,
+    ) -> Iterator[Finished]:
+        """The reply to each list of messages, in order. They are made together, and are the same as each alone."""
+        chosen = _reply_options(options)
+        toolbox = self._toolbox(tools, chosen)
+        self._backend.check(Request(options=chosen))
+        if isinstance(conversations, str) or not isinstance(parallel, int) or parallel < 1:
+            raise UsageError("batch takes a list of conversations, and for parallel a whole number from 1.")
+
+        def turn(given: Messages | str) -> Turn:
+            messages = [{"role": "user", "content": given}] if isinstance(given, str) else given
+            return Turn(Request(_messages(messages, system), chosen), toolbox=toolbox, whole=True)
+
+        def results() -> Iterator[Finished]:
+            with closing(run_batch(self._backend, map(turn, conversations), parallel)) as outcomes:
+                for result in outcomes:
+                    if isinstance(result, LlmchatError):
+                        raise result
+                    yield result
+
+        return results()
+
+    def logits(self, ids: Iterable[int]) -> Floats:
         """float32, one row for each position."""
-        with self._lock:
-            return self._local("logits").logits(list(ids))
+        return self._backend.logits(list(ids))
 
     def close(self) -> None:
         """Give the memory and the threads back."""
-        with self._lock:
-            self._backend.close()
+        if self._sources:
+            self._sources.close()
+        self._backend.close()
 
     def __enter__(self) -> Self:
         return self
@@ -99,19 +146,27 @@ class LoadedModel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _local(self, what: str) -> Model:
-        if not isinstance(self._backend, Model):
-            raise UsageError(f"{what} needs the built-in engine; a server offers only chat.")
-        return self._backend
+    def _stream(self, turn: Turn) -> TextStream:
+        turn.check(self._backend)
+        return TextStream(turn.run(self._backend), self._report)
+
+    def _toolbox(self, tools: ToolList, options: ReplyOptions) -> Toolbox | None:
+        if callable(tools) or isinstance(tools, Mapping):
+            tools = [tools]
+        functions = list(map(_function, tools))
+        if options.tool:
+            self._sources = self._sources or ToolSources(load_settings())
+            self._sources.check(options.tool)
+            functions += self._sources.functions(options.tool)
+        return Toolbox(lambda: functions) if functions else None
 
 
 def load(model: str | Path | None = None, *, report: Report | None = None, **options: Any) -> LoadedModel:
     """`report` is told of progress and notices; without one, notices are warnings."""
-    for name in sorted(options.keys() & ReplyOptions.table().keys()):
-        raise UsageError(f"{name} is an option of chat and complete, not of load.")
-    chosen = ModelOptions.parse({"model": model, **options})
-    opener = open_backend if chosen.server else open_model  # a base model has no chat format, and is still of use
-    return LoadedModel(opener(chosen, report or _warn))
+    if misplaced := sorted(options.keys() & ReplyOptions.spellings().keys()):
+        raise UsageError(OptionName(misplaced[0]), " is an option of chat and complete, not of load.")
+    chosen, report = ModelOptions.parse({"model": model, **options}), report or _warn
+    return LoadedModel(open_backend(chosen, report, chat=False), report)  # a base model is still of use
 
 
 def load_tokenizer(path: str | Path) -> Tokenizer:
@@ -121,13 +176,30 @@ def load_tokenizer(path: str | Path) -> Tokenizer:
 
 def _warn(event: Progress | Notice) -> None:
     if isinstance(event, Notice):
-        warnings.warn(event.text, stacklevel=2)
+        warnings.warn(event.text, stacklevel=3)
+
+
+def _messages(given: Messages, system: str | None) -> tuple[Message, ...]:
+    messages = read_messages(given if isinstance(given, Iterable) else [given])
+    if not messages:
+        raise UsageError("There is no message to answer.")
+    if system is None:
+        return messages
+    return read_messages([{"role": "system", "content": system}, *(one for one in messages if one.role != "system")])
+
+
+def _function(tool: Callable[..., object] | Mapping[str, Any]) -> Function:
+    if not callable(tool):
+        return Function(read_tool(tool))
+    from llmchat.core.chat.tools.functions import from_callable  # pydantic is slow to import
+
+    return from_callable(tool)
 
 
 def _reply_options(values: dict[str, Any]) -> ReplyOptions:
     """Where the command line has only text, Python may also give a dict."""
-    for name in sorted(values.keys() & ModelOptions.table().keys()):
-        raise UsageError(f"{name} is an option of llmchat.load.")
+    if misplaced := sorted(values.keys() & ModelOptions.spellings().keys()):
+        raise UsageError(OptionName(misplaced[0]), " is an option of llmchat.load.")
     try:
         if isinstance(schema := values.get("json_schema"), dict):
             values["json_schema"] = json.dumps(schema)

@@ -1,33 +1,14 @@
 """Put sets of options on a parser, and read them back."""
 
 import argparse
-import difflib
 from collections.abc import Iterable
 from typing import NoReturn, TypeVar
 
 from llmchat.core.base.errors import UsageError
-from llmchat.core.base.options import Option, OptionSet
+from llmchat.core.base.options import Option, OptionSet, ReplyOptions, nearest
 from llmchat.core.base.text import one_line
 
 Options = TypeVar("Options", bound=OptionSet)
-
-_METAVARS = {
-    "model": "MODEL",
-    "tokenizer": "FILE",
-    "format": "FORMAT",
-    "server": "URL",
-    "grammar": "FILE",
-    "json_schema": "FILE",
-    "logit_bias": "ID+X",
-}
-_ALIASES = {  # llama.cpp's other names
-    "temp": ["--temperature"],
-    "typical": ["--typical-p"],
-    "context": ["--ctx-size"],
-    "max_tokens": ["--n-predict"],
-    "grammar": ["--grammar-file"],
-    "json_schema": ["--json-schema-file"],
-}
 
 
 class Parser(argparse.ArgumentParser):
@@ -41,19 +22,31 @@ class Parser(argparse.ArgumentParser):
     def _check_value(self, action: argparse.Action, value: str) -> None:
         """The usual mistake here is a prompt or a model in the place of a command."""
         if action.dest == "command" and action.choices and value not in action.choices:
-            close = difflib.get_close_matches(value[:100], action.choices, n=1, cutoff=0.7)
-            fix = f"Did you mean {close[0]}?" if close else "A prompt goes after --generate, and a model after -m."
+            close = None if " " in value else nearest(value, list(action.choices))
+            fix = f"Did you mean {close}?" if close else "A prompt goes after --generate, and a model after -m."
             raise UsageError(f"There is no command {one_line(value, 60)!r}. {fix} See `llmchat --help`.")
         super()._check_value(action, value)
+
+
+def as_flag(name: str) -> str:
+    """The command line's `Spelling`."""
+    return "--" + name.replace("_", "-")
+
+
+def add_reply_options(parser: argparse.ArgumentParser) -> None:
+    samplers = ReplyOptions.having("sampler")
+    add_options(parser.add_argument_group("reply"), ReplyOptions, [n for n in ReplyOptions.table() if n not in samplers])
+    sampling = parser.add_argument_group("sampling", "A model's own recommended settings replace these defaults.")
+    add_options(sampling, ReplyOptions, samplers)
 
 
 def add_options(parser: argparse._ActionsContainer, kind: type[OptionSet], names: Iterable[str] | None = None) -> None:
     """Add the options of `kind`, or those named, to a parser or a group."""
     table = kind.table()
     for name in table if names is None else names:
-        option, flag = table[name], "--" + name.replace("_", "-")
+        option, flag = table[name], as_flag(name)
         _add(parser, [option.short, flag] if option.short else [flag], name, option, _help(option))
-        for alias in [f"--{name}"] * ("_" in name) + _ALIASES.get(name, []):
+        for alias in sorted({f"--{name}", *map(as_flag, option.aliases)} - {flag}):
             _add(parser, [alias], name, option, argparse.SUPPRESS)
 
 
@@ -66,13 +59,13 @@ def _add(parser: argparse._ActionsContainer, flags: list[str], name: str, option
     if option.kind is bool:
         parser.add_argument(*flags, dest=name, action="store_const", const=True, help=help)
         return
-    metavar = "|".join(option.choices) or _METAVARS.get(name) or {int: "N", float: "X", str: "TEXT"}[option.kind]
+    metavar = option.placeholder or "|".join(option.choices) or {int: "N", float: "X", str: "TEXT"}[option.kind]
     action = "append" if option.repeatable else "store"
     parser.add_argument(*flags, dest=name, action=action, metavar=metavar, help=help)
 
 
 def _help(option: Option) -> str:
-    text = option.help + "; repeatable" * option.repeatable
+    text = f"{option.help}; repeatable" if option.repeatable else option.help
     if option.default in (None, ()):
         return text
     shown = " ".join(map(repr, option.default)) if isinstance(option.default, tuple) else option.default

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from llmchat.cli.arguments import as_flag
 from llmchat.cli.parser import parse
 from llmchat.cli.status import say
 from llmchat.core.base.errors import LlmchatError, UsageError
@@ -24,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has all that it wants, as in `llmchat list | head -1`
         return 0
     except LlmchatError as error:
-        say(f"llmchat: {error}")
+        say(f"llmchat: {error.spelled(as_flag)}")
         return 2 if isinstance(error, UsageError) else 1
     except MemoryError:
         say("llmchat: Out of memory. Close other programs, or choose a smaller model or --context.")

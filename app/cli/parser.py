@@ -6,16 +6,16 @@ import sys
 from functools import partial
 
 from llmchat import __version__
-from llmchat.cli.arguments import Parser, add_options, read_options
+from llmchat.cli.arguments import Parser, add_options, add_reply_options, as_flag, read_options
 from llmchat.core.base.errors import LlmchatError, UsageError
 from llmchat.core.base.options import ModelOptions, ReplyOptions, nearest
 from llmchat.core.base.text import check_unicode
 
 NEWEST = 0  # --resume without an id
 
-_COMMAND_MODULES = ("history", "models", "tokenize", "grammar", "bench", "perplexity", "completion")
-_ONLY_GENERATE = ("raw", "suffix", "save", "json")
-_REPLY = ("max_tokens", "seed", "stop", "grammar", "json_schema", "no_speculate")
+_COMMAND_MODULES = ("batch", "history", "models", "tokenize", "grammar", "bench", "perplexity", "completion")
+_ONLY_GENERATE = ("raw", "suffix", "save", "json", "show_thinking")
+_FILE = "attach a text, document, picture, folder or glob; FILE:10-40 takes lines or pages; repeatable"
 _USAGE = """\
 llmchat [options]                    open the full-screen app
        llmchat --generate PROMPT [options]  print one reply
@@ -32,8 +32,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     generating = any(word.partition("=")[0] == "--generate" for word in argv) and argv[0].startswith("-")
     parser = build_parser(commands=not generating)
     args, unknown = parser.parse_known_args(argv)
-    for word in unknown:
-        raise UsageError(_unknown(word, args.commands[args.command] if args.command else parser))
+    if unknown:
+        raise UsageError(_unknown(unknown[0], args.commands[args.command] if args.command else parser))
     if args.command and argv[0] != args.command:
         raise UsageError(f"Put the options after the command: llmchat {args.command} ...")
     return args
@@ -64,7 +64,8 @@ def build_parser(commands: bool = True) -> Parser:
 
     add = parser.add_argument_group("conversation").add_argument
     add("-s", "--system", metavar="TEXT", help="the system prompt")
-    add("-f", "--file", metavar="FILE", action="append", default=[], help="attach a text file; repeatable")
+    add("-f", "--file", metavar="FILE", action="append", default=[], help=_FILE)
+    add("--encoding", metavar="NAME", help="of text that is neither UTF-8 nor marked, such as cp1252")
     add("--resume", metavar="ID", nargs="?", const=NEWEST, type=_id, help="go on with that conversation, or the newest")
 
     add = parser.add_argument_group("one reply on stdout").add_argument
@@ -73,11 +74,10 @@ def build_parser(commands: bool = True) -> Parser:
     add("--suffix", metavar="TEXT", help="fill in the middle, between PROMPT and this text")
     add("--save", action="store_const", const=True, help="keep the exchange as a new conversation")
     add("--json", action="store_const", const=True, help="print one object, with token ids, seed and speeds")
+    add("--show-thinking", action="store_const", const=True, help="write the model's thought to stderr")
 
     add_options(parser.add_argument_group("model"), ModelOptions)
-    add_options(parser.add_argument_group("reply"), ReplyOptions, _REPLY)
-    sampling = parser.add_argument_group("sampling", "A model's own recommended settings replace these defaults.")
-    add_options(sampling, ReplyOptions, [name for name in ReplyOptions.table() if name not in _REPLY])
+    add_reply_options(parser)
     return parser
 
 
@@ -87,17 +87,18 @@ def _chat(args: argparse.Namespace) -> None:
         check_unicode(getattr(args, name) or "", "The prompt" if name in ("generate", "prompt") else f"--{name}")
     if args.generate is not None:
         from llmchat.cli import generate
+        from llmchat.core.history.conversation import Setup
 
-        generate.run(args, model, reply)
+        generate.run(args, Setup(model, args.system, reply))
         return
     for name in _ONLY_GENERATE:
         if getattr(args, name) is not None:
-            raise UsageError(f"--{name} goes with --generate.")
+            raise UsageError(f"{as_flag(name)} goes with --generate.")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise LlmchatError('The app needs a terminal. In a pipe or a script, use --generate "PROMPT".')
     from llmchat.tui import app
 
-    app.run(model, reply, system=args.system, files=args.file, resume=args.resume)
+    app.run(model, reply, system=args.system, files=args.file, encoding=args.encoding, resume=args.resume)
 
 
 def _id(text: str) -> int:
@@ -111,4 +112,5 @@ def _unknown(word: str, parser: argparse.ArgumentParser) -> str:
         return f"{word!r} is one argument too many. Put text with spaces in quotes."
     flag = word.partition("=")[0]
     flags = [known for known in parser._option_string_actions if known.startswith("--") and "_" not in known]
-    return f"There is no option {flag!r}; the nearest is {nearest(flag, flags)}."
+    meant = nearest(flag, flags)
+    return f"There is no option {flag!r}" + (f"; the nearest is {meant}." if meant else f". See `{parser.prog} --help`.")

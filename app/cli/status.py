@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
+from llmchat.cli.arguments import as_flag
 from llmchat.core.base.events import Notice, Progress
 from llmchat.core.base.text import one_line, printable
 
@@ -15,15 +16,17 @@ _DOING = {
     "compile": "Compiling for this CPU, once",
     "load": "Loading",
     "prompt": "Reading the prompt",
+    "read": "Reading",
+    "answer": "Answering",
 }
 _BAR = 20
 _REDRAW = 0.1  # seconds
 
 
-def say(text: str) -> None:
+def say(text: str, end: str = "\n") -> None:
     """A message on stderr. There is nobody to tell if that fails."""
     with suppress(OSError):
-        print(printable(text), file=sys.stderr, flush=True)
+        print(printable(text), end=end, file=sys.stderr, flush=True)
 
 
 class Status:
@@ -33,19 +36,32 @@ class Status:
         self.visible = sys.stderr.isatty()
         self._width = 0
         self._drawn = ("", 0.0)
+        self._thought = 0  # characters
+        self._thought_open = False  # stderr ends in the middle of a line of it
 
     def __call__(self, event: Progress | Notice) -> None:
         if isinstance(event, Notice):
             self.clear()
-            say(one_line(event.text))
+            say(one_line(event.spelled(as_flag)))
             return
-        stage, at = self._drawn
-        if self.visible and (event.stage != stage or time.monotonic() > at + _REDRAW):
-            self._drawn = event.stage, time.monotonic()
-            self._draw(_describe(event))
+        self._update(event.stage, _describe(event))
+
+    def thought(self, text: str, *, shown: bool) -> None:
+        """More of a thought. If it is not `shown`, a terminal is still told why nothing comes."""
+        self._thought += len(text)
+        if not shown:
+            self._update("think", f"Thinking: {self._thought:,} characters")
+        elif text:
+            if self._width:
+                self._draw("")
+            say(text, end="")
+            self._thought_open = not text.endswith("\n")
 
     def clear(self) -> None:
         """Call before writing anything else to the terminal."""
+        if self._thought_open:
+            self._thought_open = False
+            say("")
         if self._width:
             self._draw("")
 
@@ -54,6 +70,12 @@ class Status:
 
     def __exit__(self, *_: object) -> None:
         self.clear()
+
+    def _update(self, stage: str, line: str) -> None:
+        drawn, at = self._drawn
+        if self.visible and (stage != drawn or not self._width or time.monotonic() > at + _REDRAW):
+            self._drawn = stage, time.monotonic()
+            self._draw(line)
 
     def _draw(self, line: str) -> None:
         # Spaces and a carriage return, since not every Windows console takes escape codes.
@@ -65,8 +87,10 @@ class Status:
 
 
 def _describe(event: Progress) -> str:
-    filled = min(_BAR, _BAR * event.done // max(event.total, 1))
-    if event.stage in ("compile", "prompt"):
+    if not event.total:
+        return f"{_DOING[event.stage]}: {event.done:,}"
+    filled = min(_BAR, _BAR * event.done // event.total)
+    if event.stage not in ("download", "convert", "load"):
         amount = f"{event.done:,} of {event.total:,}"
     else:
         amount = f"{event.done / 1e6:,.0f} of {event.total / 1e6:,.0f} MB"

@@ -7,13 +7,13 @@ from typing import Literal
 from llmchat.core.base.errors import OptionName, Spelling, spelled
 from llmchat.core.base.messages import Message, ToolCall
 
-Stage = Literal["download", "convert", "compile", "load", "prompt", "document"]
+Stage = Literal["download", "convert", "compile", "load", "prompt", "read", "answer"]
 StopReason = Literal["eos", "stop", "length", "context", "cancelled"]  # "stop" is a stop string
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Bytes for download, convert and load; kernels for compile; tokens for prompt; parts for document."""
+    """Bytes for download, convert and load; kernels for compile; tokens for prompt; files or parts for read; lines for answer."""
 
     stage: Stage
     done: int

@@ -57,7 +57,7 @@ def decode(data: bytes, name: str, *, encoding: str | None = None) -> str:
     """A byte order mark decides; else `encoding`, or UTF-8. `name` says in an error where the bytes came from."""
     name = one_line(name)
     try:
-        text: str = webencodings.decode(data, _codec(encoding or "utf-8"), errors="strict")[0]
+        text: str = webencodings.decode(data, codec(encoding), errors="strict")[0]
     except UnicodeDecodeError as error:
         if error.encoding != "utf-8" or b"\0" not in data:
             line = data.count(b"\n", 0, error.start) + 1
@@ -68,7 +68,8 @@ def decode(data: bytes, name: str, *, encoding: str | None = None) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _codec(encoding: str) -> "webencodings.Encoding":
+def codec(encoding: str | None) -> "webencodings.Encoding":
+    encoding = encoding or "utf-8"
     try:
         "".encode(encoding)  # which refuses codecs that are not for text, such as zlib
         return webencodings.Encoding(encoding, codecs.lookup(encoding))
@@ -95,7 +96,7 @@ def one_line(text: str, width: int | None = None) -> str:
     return line if width is None or len(line) <= width else line[: width - 1].rstrip() + "…"
 
 
-def reason(error: Exception) -> str:
+def reason(error: BaseException) -> str:
     """Why a file operation failed, without the error number and the path."""
     return getattr(error, "strerror", None) or str(error)
 

@@ -3,6 +3,7 @@
 The app, the command line, Python and the server all run this. It touches no store, so any thread may.
 """
 
+import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -51,6 +52,15 @@ class Turn:
                 yield results[-1]
             messages = (*request.messages, event.message, Message("tool", tuple(results)))
             request = replace(request, messages=messages, start=None)
+
+    def check(self, backend: Backend) -> None:
+        """Raise now what would stop it before its first word."""
+        backend.check(self._with_tools())
+        if not self.request.options.long:
+            self.measure(backend)
+
+    def stopped_by(self, cancel: threading.Event) -> "Turn":
+        return replace(self, signals=Signals(cancel))
 
     def measure(self, backend: Backend) -> Fit:
         """For a message that is not sent yet, so nothing goes over the network. Raises what sending it would."""

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from llmchat.core.base.address import KEY_VARIABLE, api_key, parse_address
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.text import one_line, reason
 
 CONNECT_SECONDS = 10
@@ -22,8 +22,8 @@ MAX_ANSWER = 16 * 2**20  # bytes of one answer or event
 class ServerError(LlmchatError):
     """The server answered, with an error."""
 
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
+    def __init__(self, *words: str, status: int) -> None:
+        super().__init__(*words)
         self.status = status
 
 
@@ -41,7 +41,7 @@ class Client:
             return self._parse(response.read(MAX_ANSWER))
 
     def stream(self, path: str, body: object, cancel: threading.Event | None) -> Generator[Any, None, None]:
-        """Each event's JSON, up to `[DONE]`, the end of the connection, or a cancel."""
+        """Each event's JSON, up to the end of the connection, a cancel, or `[DONE]`, which comes as None."""
         with self._request(path, body, SILENCE_SECONDS, cancel) as response:
             data = bytearray()
             while line := response.readline(MAX_ANSWER):
@@ -56,6 +56,7 @@ class Client:
                     raise self.foreign()
                 if not line.strip() and (event := bytes(data).strip()):
                     if event == b"[DONE]":
+                        yield None
                         return
                     data.clear()
                     yield self._parse(event)
@@ -109,6 +110,14 @@ class Client:
     def foreign(self) -> LlmchatError:
         return LlmchatError(f"{self.url} does not answer as an OpenAI-compatible server. Check the URL.")
 
+    @contextmanager
+    def understood(self) -> Iterator[None]:
+        """Around code that takes a server's JSON to have the documented shape."""
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            raise self.foreign() from None
+
     def _parse(self, data: bytes) -> Any:
         try:
             value = json.loads(data)
@@ -123,16 +132,17 @@ class Client:
     def _refusal(self, status: int, body: bytes) -> ServerError:
         if status in (401, 403):  # its own words are left out: some servers quote a part of the key
             fix = f"refused the key in {KEY_VARIABLE}" if self.key else f"wants a key. Set {KEY_VARIABLE}"
-            return ServerError(f"{self.url} {fix}.", status)
+            return ServerError(f"{self.url} {fix}.", status=status)
         if 300 <= status < 400:
-            return ServerError(f"{self.url} redirects elsewhere. Give the final URL to --server.", status)
+            return ServerError(f"{self.url} redirects elsewhere. Give the final URL to ", OptionName("server"), ".", status=status)
         said = http.client.responses.get(status, "")
-        with suppress(ValueError, RecursionError, AttributeError):
+        with suppress(ValueError, RecursionError, AttributeError, IndexError):
             answer = json.loads(body)
+            answer = answer[0] if isinstance(answer, list) else answer  # Google's API
             error = answer.get("error") or answer
             said = str(error if isinstance(error, str) else error.get("message") or error.get("detail") or said)
         said = said.replace(self.key, "[key]") if self.key else said
-        return ServerError(f"{self.url} answered with error {status}: {one_line(said, 400)}", status)
+        return ServerError(f"{self.url} answered with error {status}: {one_line(said, 400)}", status=status)
 
 
 class Cancelled(Exception):

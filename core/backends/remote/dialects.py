@@ -5,53 +5,74 @@ from dataclasses import dataclass
 from typing import Any
 
 from llmchat.core.backends.remote.client import Client
-from llmchat.core.base.errors import UsageError
+from llmchat.core.base.errors import OptionName, UsageError
 from llmchat.core.base.options import ReplyOptions
 
-Chat = dict[str, Any]  # the model and the messages of a request
+Body = dict[str, Any]  # of a request, or a part of one
+
+# Options that need no field of their own: we see to them here, or they never change a reply.
+_OURS = frozenset({"no_speculate", "tool", "long", "think"})
 
 
 @dataclass(frozen=True)
 class Dialect:
     name: str
     fields: dict[str, str]  # each option that it honours, and its name in a request
-    count: Callable[[Client, Chat], int] | None = None  # a prompt's exact length in tokens
+    count: Callable[[Client, Body], int] | None = None  # a prompt's exact length in tokens
+    template_switch: bool = False  # thinking is switched in its chat template's variables, not by an effort
+    budget: str | None = None  # the field for a thought's most tokens
+    any_bias: bool = False  # it takes biases past 100, and `false` for a ban
 
     def check(self, options: ReplyOptions) -> None:
-        for name in options.given().keys() - self.fields.keys() - {"no_speculate"}:  # which never changes a reply
-            raise UsageError(f"{self.name} cannot honour --{name.replace('_', '-')}. Leave it out, also in settings.")
+        if unknown := sorted(options.given().keys() - self.fields.keys() - _OURS):
+            raise self._refusal(unknown[0], ". Leave it out, also in settings.")
         if self is LLAMA_SERVER and options.seed == 2**32 - 1:
-            raise UsageError(f"{self.name} takes --seed {options.seed} to mean a random one. Choose another.")
+            raise self._refusal("seed", f" {options.seed}, which it takes to mean a random one. Choose another.")
+        if self is LLAMA_SERVER and options.dry_sequence_breaker == ("none",):
+            raise self._refusal("dry_sequence_breaker", " none. Name at least one.")
 
-    def request(self, options: ReplyOptions, grammar: str | None, schema: dict[str, Any] | None) -> dict[str, Any]:
+    def body(self, options: ReplyOptions, grammar: str | None, schema: dict[str, Any] | None) -> Body:
         values = options.given()
         if options.logit_bias:
             values["logit_bias"] = {token: self._bias(amount) for token, amount in options.biases().items()}
-        if options.dry_sequence_breaker == ("none",):
-            raise UsageError(f"{self.name} cannot honour --dry-sequence-breaker none. Name at least one.")
         values["grammar"] = {"grammar": grammar} if grammar and self is VLLM else grammar
-        values["json_schema"] = schema is not None and {
-            "type": "json_schema",
-            "json_schema": {"name": "reply", "schema": schema},
-        }
+        values["json_schema"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
         asked = [name for name in self.fields if getattr(options, name) not in (None, "", ())]
-        return {self.fields[name]: values[name] for name in asked}
+        return {self.fields[name]: values[name] for name in asked} | self.thinking(options.think)
+
+    def thinking(self, think: int | str | None) -> Body:
+        if think is None:
+            return {}
+        fields: Body = {}
+        on = think not in ("off", 0)
+        if self.template_switch:
+            fields["chat_template_kwargs"] = {"enable_thinking": on}
+        elif think == "on" or not on:
+            fields["reasoning_effort"] = "medium" if on else "none"
+        if think in ("low", "medium", "high"):
+            fields["reasoning_effort"] = think
+        if isinstance(think, int) and on and self.budget:
+            fields[self.budget] = think
+        return fields
 
     def _bias(self, amount: float) -> float | bool:
-        """JSON has no infinity. llama-server bans a token with `false`; OpenAI's range ends at -100, for a ban."""
+        """JSON has no infinity. OpenAI's range ends at -100, for a ban."""
         if amount == float("-inf"):
-            return False if self is LLAMA_SERVER else -100
-        if self is not LLAMA_SERVER and abs(amount) > 100:
-            raise UsageError(f"{self.name} takes a --logit-bias from -100 to 100, or -inf.")
+            return False if self.any_bias else -100
+        if not self.any_bias and abs(amount) > 100:
+            raise self._refusal("logit_bias", " past 100. Give -100 to 100, or -inf.")
         return amount
 
+    def _refusal(self, option: str, rest: str) -> UsageError:
+        return UsageError(f"{self.name} cannot honour ", OptionName(option), rest)
 
-def _count_on_llama_server(client: Client, chat: Chat) -> int:
+
+def _count_on_llama_server(client: Client, chat: Body) -> int:
     prompt = client.ask("/apply-template", chat)["prompt"]
     return len(client.ask("/tokenize", {"model": chat["model"], "content": prompt, "add_special": True})["tokens"])
 
 
-def _count_on_vllm(client: Client, chat: Chat) -> int:
+def _count_on_vllm(client: Client, chat: Body) -> int:
     return int(client.ask("/tokenize", chat)["count"])
 
 
@@ -72,6 +93,7 @@ VLLM = Dialect(
     | _same("top_k min_p logit_bias")
     | {"repeat_penalty": "repetition_penalty", "grammar": "structured_outputs"},
     _count_on_vllm,
+    template_switch=True,
 )
 LLAMA_SERVER = Dialect(
     "llama-server",
@@ -86,6 +108,18 @@ LLAMA_SERVER = Dialect(
         "dry_sequence_breaker": "dry_sequence_breakers",
     },
     _count_on_llama_server,
+    template_switch=True,
+    budget="thinking_budget_tokens",
+    any_bias=True,
+)
+# `llmchat serve` reads its requests by this table too. It takes llama-server's names, which editors already know.
+LLMCHAT = Dialect(
+    "llmchat serve",
+    LLAMA_SERVER.fields | {"tfs": "tfs_z"},
+    _count_on_vllm,
+    template_switch=True,
+    budget="thinking_budget_tokens",
+    any_bias=True,
 )
 
-BY_OWNER = {"llamacpp": LLAMA_SERVER, "vllm": VLLM, "library": OLLAMA}  # `owned_by` in the list of models
+BY_OWNER = {"llamacpp": LLAMA_SERVER, "vllm": VLLM, "library": OLLAMA, "llmchat": LLMCHAT}  # `owned_by` of a model

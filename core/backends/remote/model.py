@@ -1,157 +1,224 @@
 """A `Backend` on an OpenAI-compatible server."""
 
-import secrets
+import json
 import threading
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from llmchat.core.backends import fitting
-from llmchat.core.backends.backend import Fit
+from llmchat.core.backends.backend import Ability, Fit
 from llmchat.core.backends.remote import ollama
 from llmchat.core.backends.remote.client import Cancelled, Client, ServerError
-from llmchat.core.backends.remote.dialects import BY_OWNER, LLAMA_SERVER, OLLAMA, PLAIN, Chat
+from llmchat.core.backends.remote.dialects import OLLAMA, Body
+from llmchat.core.backends.remote.discovery import discover
 from llmchat.core.backends.remote.stream import ReplyStream
 from llmchat.core.base.address import is_loopback
-from llmchat.core.base.errors import UsageError
-from llmchat.core.base.events import Event, Notice, Piece, Report, ignore
-from llmchat.core.base.messages import Message
+from llmchat.core.base.errors import OptionName, UsageError
+from llmchat.core.base.events import Event, Notice, Report, ignore
+from llmchat.core.base.messages import Image, Message, Text, ToolCall, ToolResult
+from llmchat.core.base.openai_shape import write_messages, write_tool
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.text import one_line, read_text
-from llmchat.core.decode.grammar.lark import Vocabulary
-from llmchat.core.decode.grammar.source import MAX_BYTES, from_gbnf, read_schema
+from llmchat.core.base.request import Request, Signals
+from llmchat.core.base.text import one_line, read_once
 
 if TYPE_CHECKING:
     from llmchat.core.decode.grammar.matcher import Matcher
 
 TEMPLATE_TOKENS, TURN_TOKENS = 200, 16  # more than a chat template adds to a prompt, and to each message
+PICTURE_TOKENS = 3000  # on the scale of `_at_most`, where three make a real one
+BUDGET_SLACK = 8  # pieces that a server which takes a budget may go past it, as it closes the thought
+ANSWER_NOW = "\n\nYou have thought this far:\n\n{thought}\n\nThink no further, and answer now."
 
 
 class RemoteModel:
     def __init__(self, options: ModelOptions, report: Report = ignore) -> None:
-        for name in sorted(options.given().keys() - {"server", "model", "context"}):
-            raise UsageError(
-                f"--{name.replace('_', '-')} is for the built-in engine; a server has its own. Leave it out."
-            )
+        if local := [name for name in ModelOptions.having("local") if name in options.given()]:
+            raise UsageError(OptionName(local[0]), " is for the built-in engine; a server has its own. Leave it out.")
         self._client = Client(options.server or "")
         address = self._client.address
         if self._client.key and address.scheme == "http" and not is_loopback(address.hostname or ""):
             report(Notice(f"The key goes to {address.hostname} unencrypted. Use https, or an SSH tunnel."))
-        with self._understood():
-            cards = self._cards()
-            owners = (card.get("owned_by", "") for card in cards)
-            self._dialect = next((BY_OWNER[owner] for owner in owners if owner in BY_OWNER), PLAIN)
-            card = self._choose(cards, options.model)
-            self._id = card.get("id")
-            held = int(card.get("max_model_len") or (card.get("meta") or {}).get("n_ctx") or 0) or None
-            if self._dialect is OLLAMA:
-                held = ollama.context_size(self._client, str(self._id))
-        if held and options.context and options.context > held:
-            raise UsageError(f"--context is {options.context:,}, but the server's holds {held:,} tokens.")
-        self.name = one_line(str(self._id or address.netloc), 200)
-        self.context = options.context or held
+        served = discover(self._client, options.model)
+        if served.context and options.context and options.context > served.context:
+            problem = f" is {options.context:,}, but the server's holds {served.context:,} tokens."
+            raise UsageError(OptionName("context"), problem)
+        self.name = one_line(served.id or address.netloc, 200)
+        self.context = options.context or served.context
+        self.abilities = frozenset[Ability](["see"] if served.sees else [])
+        self._id, self._dialect = served.id, served.dialect
+        self._renamed: dict[str, str | None] = {}  # fields that this server refused, and what it takes instead
 
-    def fit(self, messages: Sequence[Message], options: ReplyOptions, *, dropped: int = 0) -> Fit:
+    @property
+    def tokenizer(self) -> NoReturn:
+        _refuse("The tokenizer")
+
+    def count(self, text: str) -> None:
+        return None
+
+    def fit(self, request: Request, *, dropped: int = 0, asking: bool = True) -> Fit:
         """Near a full context this asks the server to count, so it waits on the network and sends the messages."""
-        self._dialect.check(options)
+        self._dialect.check(request.options)
         if not (size := self.context):
             return Fit(dropped, None)
-        fit = partial(fitting.fit, messages, context=size, max_tokens=options.max_tokens, dropped=dropped)
-        if _at_most(fitting.kept(messages, dropped)) <= size // 2:
-            return replace(fit(_at_most), tokens=None)
-        if count := self._dialect.count:
-            with suppress(ServerError), self._understood():  # a gateway may pass on only /v1
-                return fit(lambda kept: count(self._client, self._chat(kept)))
-        # A guess is no ground for refusing a message, so the server has the last word.
-        return replace(fit(lambda kept: min(_roughly(kept), size - min(fitting.LEAST_ROOM, size // 4))), tokens=None)
+        fit = partial(
+            fitting.fit, request.messages, context=size, max_tokens=request.options.max_tokens, dropped=dropped
+        )
+        at_most = partial(_at_most, request)
+        if at_most(fitting.kept(request.messages, dropped)) <= size // 2:
+            return replace(fit(at_most), tokens=None)
+        if asking and (count := self._dialect.count):
+            with suppress(ServerError), self._client.understood():  # a gateway may pass on only /v1
+                return fit(lambda messages: count(self._client, self._chat(request, messages)))
+        # Three bytes a token is about right for code and for Chinese, and on the safe side for English. A guess is
+        # no ground for refusing a message, so the server has the last word.
+        most = size - min(fitting.LEAST_ROOM, size // 4)
+        return replace(fit(lambda messages: min(at_most(messages) // 3, most)), tokens=None)
 
-    def check(self, options: ReplyOptions) -> None:
-        self._fields(options)
+    def check(self, request: Request) -> None:
+        self._fields(request)
 
-    def reply(
-        self, messages: Sequence[Message], options: ReplyOptions, *, cancel: threading.Event | None = None
-    ) -> Generator[Event, None, None]:
-        if messages and messages[-1].role == "assistant":  # some servers would go on with it, and others start anew
-            raise UsageError("Continuing a reply needs the built-in engine. End the messages with the user's.")
-        if options.seed is None:  # chosen here, so that the reply can be had again
-            options = replace(options, seed=secrets.randbelow(2**31))
-        fields, matcher = self._fields(options)
-        request = self._chat(messages) | fields | {"stream": True, "stream_options": {"include_usage": True}}
-        return self._events(messages, request, ReplyStream(options, matcher), cancel or threading.Event())
+    def reply(self, request: Request, signals: Signals) -> Generator[Event]:
+        fields, matcher = self._fields(request)
+        return self._events(request, fields, ReplyStream(request, matcher), signals)
+
+    def read_ahead(self, request: Request, cancel: threading.Event) -> None:
+        """What is not sent yet stays on this machine."""
+
+    def inspect(self, request: Request, cancel: threading.Event) -> NoReturn:
+        _refuse("The token view")
+
+    def logits(self, ids: Sequence[int]) -> NoReturn:
+        _refuse("logits")
+
+    def forget(self, conversation: int) -> None:
+        """A server's cache is its own."""
 
     def close(self) -> None:
         """Each request has its own connection, so nothing is held."""
 
-    def _fields(self, options: ReplyOptions) -> tuple[dict[str, Any], "Matcher | None"]:
+    def _fields(self, request: Request) -> tuple[Body, "Matcher | None"]:
         """The options as the server takes them, and what checks the reply against their grammar."""
+        if request.raw:
+            _refuse("Raw text")
+        # Some servers would go on with a last message of the assistant's, and others start anew.
+        if request.start or (request.messages and request.messages[-1].role == "assistant"):
+            _refuse("Continuing a reply")
+        options = request.options
         self._dialect.check(options)
-        grammar, matcher = None, None
-        if options.grammar:
-            from llmchat.core.decode.grammar.matcher import Masks
+        grammar, schema, matcher = _constraints(options)
+        return self._dialect.body(replace(options, seed=request.seed), grammar, schema), matcher
 
-            grammar = read_text(options.grammar, MAX_BYTES)
-            masks = Masks(Vocabulary([bytes([byte]) for byte in range(256)], {}))
-            matcher = masks.matcher(from_gbnf(grammar, one_line(options.grammar)), ends=())
-        schema = read_schema(options.json_schema) if options.json_schema else None
-        return self._dialect.request(options, grammar, schema), matcher
+    def _events(self, request: Request, fields: Body, stream: ReplyStream, signals: Signals) -> Generator[Event]:
+        messages, think, cancel = request.messages, request.options.think, signals.cancel
+        budget = think + (BUDGET_SLACK if self._dialect.budget else 0) if isinstance(think, int) else float("inf")
 
-    def _events(
-        self, messages: Sequence[Message], request: Chat, stream: ReplyStream, cancel: threading.Event
-    ) -> Generator[Event, None, None]:
-        chunks = self._client.stream("chat/completions", request, cancel)
-        least = [*(message for message in messages if message.role == "system"), *messages[-1:]]
-        with suppress(Cancelled), closing(chunks):
-            if self._dialect is OLLAMA and self.context and _at_most(least) >= self.context:
-                ollama.check_fit(self._client, self._chat(least), self.context, cancel)
-            for chunk in () if cancel.is_set() else chunks:
-                with self._understood():
-                    data = stream.feed(chunk)
-                if data:
-                    yield Piece(data)
+        def thought_enough() -> bool:
+            return stream.thinking and (signals.answer_now.is_set() or stream.thought_pieces >= budget)
+
+        with suppress(Cancelled):
+            self._check_fit_on_ollama(request, cancel)
+            with closing(self._response(request, self._chat(request, messages) | fields, stream, cancel)) as events:
+                for event in events:
+                    yield event
+                    if thought_enough():
+                        break
+            if thought_enough() and not stream.ended and not cancel.is_set():
+                # No API can close a thought from outside. So we have hung up, and now ask for the answer alone.
+                thinking = self._dialect.thinking(think)
+                fields = {name: value for name, value in fields.items() if name not in thinking}
+                if limit := request.options.max_tokens:
+                    fields["max_tokens"] = max(1, limit - stream.thought_pieces)
+                chat = self._chat(request, _asking_for_answer(messages, stream.message.reasoning))
+                stream.restart()
+                yield from self._response(request, chat | fields | self._dialect.thinking("off"), stream, cancel)
         if not stream.ended and not cancel.is_set():
             raise self._client.hung_up()
-        with self._understood():
-            finished = stream.finished()
-        yield finished
+        with self._client.understood():
+            last = [*stream.flush(), stream.finished()]
+        yield from last
 
-    def _chat(self, messages: Sequence[Message]) -> Chat:
-        turns = [{"role": message.role, "content": message.content} for message in messages]
-        return {"model": self._id, "messages": turns} if self._id else {"messages": turns}
+    def _response(self, request: Request, body: Body, stream: ReplyStream, cancel: threading.Event) -> Generator[Event]:
+        body = body | {"stream": True, "stream_options": {"include_usage": True}}
+        while not cancel.is_set():
+            sent = {name: value for field, value in body.items() if (name := self._renamed.get(field, field))}
+            try:
+                with closing(self._client.stream("chat/completions", sent, cancel)) as chunks:
+                    for chunk in chunks:
+                        with self._client.understood():
+                            events = stream.feed(chunk)
+                        yield from events
+                return
+            except ServerError as error:
+                if not self._adapt(error, sent, request.options):
+                    raise
 
-    def _cards(self) -> list[dict[str, Any]]:
-        try:
-            return list(self._client.ask("models").get("data") or [])
-        except ServerError as error:
-            if error.status in (404, 405, 501):  # not every server lists its models
-                return []
-            raise
+    def _adapt(self, error: ServerError, sent: Body, options: ReplyOptions) -> bool:
+        """Some hosted APIs refuse a field that we can do without, or want another name for it."""
+        others: dict[str, str | None] = {"stream_options": None}
+        if "max_completion_tokens" in str(error):
+            others["max_tokens"] = "max_completion_tokens"
+        if options.seed is None:
+            others["seed"] = None
+        refused = {name: other for name, other in others.items() if name in sent and name in str(error)}
+        if error.status not in (400, 422) or not refused:
+            return False
+        self._renamed |= refused
+        return True
 
-    def _choose(self, cards: list[dict[str, Any]], name: str | None) -> dict[str, Any]:
-        for card in cards:
-            if name in (card["id"], *(card.get("aliases") or ())) or (name is None and len(cards) == 1):
-                return card
-        # Other servers may know names that they do not list. llama-server would answer to any name at all.
-        if cards and (name is None or self._dialect is LLAMA_SERVER):
-            problem = f"has no model {name!r}" if name else "has several models"
-            served = one_line(", ".join(card["id"] for card in cards), 400)
-            raise UsageError(f"{self._client.url} {problem}. Choose with --model from: {served}.")
-        return {"id": name}
+    def _check_fit_on_ollama(self, request: Request, cancel: threading.Event) -> None:
+        messages = request.messages
+        least = [*(message for message in messages if message.role == "system"), *messages[-1:]]
+        if self._dialect is OLLAMA and self.context and _at_most(request, least) >= self.context:
+            texts = [{"role": message.role, "content": _all_text(message)} for message in least]
+            ollama.check_fit(self._client, {"model": self._id, "messages": texts}, self.context, cancel)
 
-    @contextmanager
-    def _understood(self) -> Iterator[None]:
-        """Around code that takes a server's JSON to have the documented shape."""
-        try:
-            yield
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-            raise self._client.foreign() from None
+    def _chat(self, request: Request, messages: Sequence[Message]) -> Body:
+        chat: Body = {"model": self._id} if self._id else {}
+        chat["messages"], tools = write_messages(messages), request.tools
+        if tools.offered:
+            chat["tools"] = list(map(write_tool, tools.offered))
+            if tools.only or tools.choice != "auto":
+                named = {"type": "function", "function": {"name": tools.only}}
+                chat["tool_choice"] = named if tools.only else tools.choice
+        return chat
 
 
-def _at_most(messages: Sequence[Message]) -> int:
-    return TEMPLATE_TOKENS + sum(TURN_TOKENS + len(message.content.encode(errors="replace")) for message in messages)
+def _refuse(what: str) -> NoReturn:
+    raise UsageError(f"{what} needs the built-in engine; a server offers only chat.")
 
 
-def _roughly(messages: Sequence[Message]) -> int:
-    """Three bytes a token is about right for code and for Chinese, and on the safe side for English."""
-    return _at_most(messages) // 3
+def _constraints(options: ReplyOptions) -> tuple[str | None, dict[str, Any] | None, "Matcher | None"]:
+    if not (options.grammar or options.json_schema):
+        return None, None, None
+    from llmchat.core.decode.grammar.lark import Vocabulary
+    from llmchat.core.decode.grammar.matcher import Masks
+    from llmchat.core.decode.grammar.source import MAX_BYTES, from_gbnf, read_schema
+
+    if not options.grammar:
+        return None, read_schema(options.json_schema or ""), None
+    grammar = read_once(options.grammar, MAX_BYTES)
+    masks = Masks(Vocabulary([bytes([byte]) for byte in range(256)], {}))
+    return grammar, None, masks.matcher(from_gbnf(grammar, one_line(options.grammar)), ends=())
+
+
+def _asking_for_answer(messages: Sequence[Message], thought: str) -> list[Message]:
+    note = ANSWER_NOW.format(thought=thought)
+    if messages[-1].role == "user":
+        return [*messages[:-1], Message("user", (*messages[-1].parts, Text(note)))]
+    return [*messages, Message.of("user", note.lstrip())]
+
+
+def _all_text(message: Message) -> str:
+    results = "".join(result.text for result in message.all(ToolResult))
+    calls = "".join(json.dumps(call.arguments, ensure_ascii=False) for call in message.all(ToolCall))
+    return message.reasoning + message.text_with_files + calls + results
+
+
+def _at_most(request: Request, messages: Sequence[Message]) -> int:
+    """No token is shorter than a byte."""
+    tools = sum(len(json.dumps(write_tool(tool))) for tool in request.tools.offered)
+    texts = sum(TURN_TOKENS + len(_all_text(message).encode(errors="replace")) for message in messages)
+    return TEMPLATE_TOKENS + tools + texts + PICTURE_TOKENS * sum(len(message.all(Image)) for message in messages)

@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 
 from llmchat.core.backends.remote.client import Client, ServerError
-from llmchat.core.backends.remote.dialects import Chat
+from llmchat.core.backends.remote.dialects import Body
 from llmchat.core.base.errors import LlmchatError
 
 
@@ -18,7 +18,13 @@ def context_size(client: Client, model: str) -> int | None:
     return None
 
 
-def check_fit(client: Client, chat: Chat, context: int, cancel: threading.Event) -> None:
+def sees(client: Client, model: str) -> bool:
+    with suppress(ServerError):
+        return "vision" in client.ask("/api/show", {"model": model}).get("capabilities", ["vision"])
+    return True
+
+
+def check_fit(client: Client, chat: Body, context: int, cancel: threading.Event) -> None:
     """It cannot count tokens, but it can be asked for one token of a reply to the uncut prompt."""
     request = chat | {"truncate": False, "stream": False, "options": {"num_predict": 1}}
     try:

@@ -1,12 +1,16 @@
-"""One streamed reply: from a server's chunks to text, a stop reason and speeds."""
+"""One streamed reply: from a server's chunks to a message, a stop reason and speeds."""
 
 import json
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from llmchat.core.backends.remote.deltas import Deltas
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Finished, StopReason
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.events import Finished, Piece, StopReason
+from llmchat.core.base.growing import GrowingMessage
+from llmchat.core.base.messages import Message, ToolCall
+from llmchat.core.base.request import Request
 from llmchat.core.base.text import one_line
 
 if TYPE_CHECKING:
@@ -14,62 +18,83 @@ if TYPE_CHECKING:
 
 
 class ReplyStream:
-    """`matcher` follows the reply byte by byte: llama-server generates freely under a grammar that it cannot use."""
+    """`matcher` follows the answer byte by byte: llama-server generates freely under a grammar that it cannot use."""
 
-    def __init__(self, options: ReplyOptions, matcher: "Matcher | None") -> None:
-        self._options, self._matcher = options, matcher
-        self._pieces: list[str] = []
-        self._answer: list[str] = []  # without the reasoning
-        self._thinking = False
+    def __init__(self, request: Request, matcher: "Matcher | None") -> None:
+        self.thinking = False  # the last piece was of a thought
+        self.thought_pieces = 0  # about its tokens, since servers send them one by one
+        self._options, self._seed, self._matcher = request.options, request.seed, matcher
+        self._deltas, self._growing, self._pieces = Deltas(), GrowingMessage(), 0
         self._choice: dict[str, Any] = {}  # the one with the finish reason
         self._counts: dict[str, Any] = {}  # `usage`, and llama-server's `timings`
+        self._cut_tokens = 0  # of a response that was broken off, which the last one's counts lack
         self._asked = self._first = self._last = time.perf_counter()
 
     @property
     def ended(self) -> bool:
         return bool(self._choice)
 
-    def feed(self, chunk: dict[str, Any]) -> bytes:
-        """The chunk's text. Reasoning, which servers send apart, goes between the tags that local models use."""
+    @property
+    def message(self) -> Message:
+        return self._growing.message
+
+    def feed(self, chunk: dict[str, Any] | None) -> list[Piece | ToolCall]:
+        """None is the stream's `[DONE]`, which some servers send without a finish reason."""
+        if chunk is None:
+            self._choice = self._choice or {"finish_reason": "stop"}
+            return []
         self._counts |= (chunk.get("usage") or {}) | (chunk.get("timings") or {})
         choice = (chunk.get("choices") or [{}])[0]
         if choice.get("finish_reason"):
             self._choice = choice
-        delta = choice.get("delta") or {}
-        text = delta.get("reasoning_content") or delta.get("reasoning") or ""
-        if text and not self._thinking:
-            text, self._thinking = "<think>\n" + text, True
-        if content := delta.get("content") or delta.get("refusal"):
-            self._follow(content)
-            text, self._thinking = text + "\n</think>\n\n" * self._thinking + content, False
-        data: bytes = text.encode(errors="replace")
-        if data:
-            self._last = time.perf_counter()
-            self._first = self._first if self._pieces else self._last
-            self._pieces.append(data.decode())
-        return data
+        return self._take(self._deltas.feed(choice.get("delta") or {}))
+
+    def restart(self) -> None:
+        """The thought was broken off, and a second response brings the answer."""
+        self._deltas, self._choice, self._counts, self._cut_tokens = Deltas(), {}, {}, self._pieces
+
+    def flush(self) -> list[Piece | ToolCall]:
+        return self._take(self._deltas.finish())
 
     def finished(self) -> Finished:
         """A reply that has not `ended` was cancelled."""
-        prompt_tokens = int(self._counts.get("prompt_tokens") or 0)
-        reply_tokens = int(self._counts.get("completion_tokens") or len(self._pieces))
+        counts, message = self._counts, self.message
+        prompt_tokens = int(counts.get("prompt_tokens") or 0)
+        reply_tokens = int(counts.get("completion_tokens") or self._pieces - self._cut_tokens) + self._cut_tokens
         reason = self._reason(reply_tokens)
-        incomplete = not self._satisfied()
+        incomplete = not message.all(ToolCall) and not self._satisfied(message.text)
         if incomplete and reason == "eos" and not self._options.stop:
             raise self._unconstrained()
         reading, writing = self._first - self._asked, self._last - self._first
         return Finished(
-            "".join(self._pieces),
-            [],
-            [],
-            reason,
-            self._options.seed or 0,
-            prompt_tokens,
-            reply_tokens,
-            float(self._counts.get("prompt_per_second") or (reading and prompt_tokens / reading)),
-            float(self._counts.get("predicted_per_second") or (writing and (reply_tokens - 1) / writing)),
-            incomplete,
+            message,
+            prompt_ids=[],
+            ids=[],
+            stop_reason=reason,
+            seed=self._seed,
+            prompt_tokens=prompt_tokens,
+            reply_tokens=reply_tokens,
+            prompt_tps=float(counts.get("prompt_per_second") or (reading and prompt_tokens / reading)),
+            generate_tps=float(counts.get("predicted_per_second") or (writing and (reply_tokens - 1) / writing)),
+            incomplete=incomplete,
+            cached_tokens=int((counts.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
+            reasoning_tokens=int(
+                (counts.get("completion_tokens_details") or {}).get("reasoning_tokens") or self.thought_pieces
+            ),
         )
+
+    def _take(self, events: Iterable[Piece | ToolCall]) -> list[Piece | ToolCall]:
+        events = list(events)
+        for event in events:
+            self.thinking = isinstance(event, Piece) and event.reasoning
+            if isinstance(event, Piece) and not event.reasoning:
+                self._follow(event.data)
+            self._growing.add(event)
+            self._last = time.perf_counter()
+            self._first = self._first if self._pieces else self._last
+            self._pieces += 1
+            self.thought_pieces += self.thinking
+        return events
 
     def _reason(self, reply_tokens: int) -> StopReason:
         match self._choice.get("finish_reason"):
@@ -80,20 +105,19 @@ class ReplyStream:
                 return "context" if short or not self._options.max_tokens else "length"
             case "abort" | "error" | "content_filter" as why:
                 raise LlmchatError(f"The server broke off the reply ({why}). See its log.")
-        return "stop" if isinstance(self._choice.get("stop_reason"), str) else "eos"  # only vLLM tells them apart
+        return "stop" if isinstance(self._choice.get("stop_reason"), str) else "eos"  # only some tell them apart
 
-    def _follow(self, content: str) -> None:
-        self._answer.append(content)
+    def _follow(self, data: bytes) -> None:
         if self._matcher:
-            for byte in content.encode(errors="replace"):
+            for byte in data:
                 if not self._matcher.allows(byte):
                     raise self._unconstrained()
                 self._matcher.accept(byte)
 
-    def _satisfied(self) -> bool:
+    def _satisfied(self, answer: str) -> bool:
         if self._options.json_schema:  # servers differ in spacing and order, so only the syntax is checked
             try:
-                json.loads("".join(self._answer))
+                json.loads(answer)
             except (ValueError, RecursionError):
                 return False
         return not self._matcher or self._matcher.satisfied

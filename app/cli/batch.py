@@ -1,0 +1,101 @@
+"""llmchat batch: many prompts, answered together. JSON Lines in, JSON Lines out."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import Any
+
+from llmchat.cli.arguments import add_options, add_reply_options, read_options, as_flag
+from llmchat.cli.status import Status
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Progress
+from llmchat.core.base.messages import Message
+from llmchat.core.base.openai_shape import read_messages
+from llmchat.core.base.options import ModelOptions, Option, ReplyOptions
+from llmchat.core.base.lines import TextLines
+from llmchat.core.base.text import check_unicode
+
+PARALLEL = Option(int, "replies that are made together (default: 16)", low=1, high=256)
+_SHAPES = 'a JSON string, {"prompt": "..."} or {"messages": [...]}'
+
+
+def add_parsers(subparsers: Any) -> None:
+    about = "answer many prompts together"
+    details = f"Each line of FILE is {_SHAPES}. Each line of the output is what --generate --json prints."
+    parser = subparsers.add_parser("batch", help=about, description=f"{about.capitalize()}. {details}")
+    parser.add_argument("input", metavar="FILE", help="JSON Lines; - is standard input")
+    parser.add_argument("-s", "--system", metavar="TEXT", help="the system prompt of lines that have none")
+    parser.add_argument("--encoding", metavar="NAME", help="of a FILE that is neither UTF-8 nor marked")
+    parser.add_argument("--parallel", metavar="N", help=PARALLEL.help)
+    add_options(parser.add_argument_group("model"), ModelOptions)
+    add_reply_options(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from llmchat.cli.tools import pipe_toolbox
+    from llmchat.core.backends.open import open_backend
+    from llmchat.core.base.request import Request
+    from llmchat.core.base.settings import load_settings
+    from llmchat.core.chat import batch
+    from llmchat.core.chat.outcome import summary
+    from llmchat.core.chat.setup import resolve_setup
+    from llmchat.core.chat.tools.sources import ToolSources
+    from llmchat.core.chat.turn import Turn
+    from llmchat.core.history.conversation import Setup
+
+    parallel: Any = PARALLEL.check("parallel", args.parallel or batch.PARALLEL)
+    check_unicode(args.system or "", "--system")
+    settings = load_settings()
+    setup = resolve_setup(settings, Setup(read_options(args, ModelOptions), args.system, read_options(args, ReplyOptions)))
+    options = setup.options.over(settings.reply)
+    with ExitStack() as stack:
+        lines = stack.enter_context(closing(TextLines(args.input, args.encoding)))
+        status = stack.enter_context(Status())
+        total = lines.count() if status.visible else 0
+        toolbox = pipe_toolbox(stack.enter_context(closing(ToolSources(settings))), options, status)
+        backend = stack.enter_context(closing(open_backend(setup.model, status)))
+        Turn(Request(options=options), toolbox=toolbox, whole=True).check(backend)
+
+        def turns() -> Iterator[Turn | LlmchatError]:
+            for number, line in lines:
+                try:
+                    yield Turn(Request(_messages(line, setup.system), options), toolbox=toolbox, whole=True)
+                except LlmchatError as error:
+                    yield LlmchatError(f"Line {number}: ", *error.args)
+
+        done = failed = 0
+        status(Progress("answer", 0, total))
+        for result in stack.enter_context(closing(batch.run_batch(backend, turns(), parallel))):
+            refused = isinstance(result, LlmchatError)
+            record = {"error": result.spelled(as_flag)} if isinstance(result, LlmchatError) else summary(result)
+            if sys.stdout.isatty():
+                status.clear()
+            print(json.dumps(record, ensure_ascii=sys.stdout.isatty()), flush=True)
+            done, failed = done + 1, failed + refused
+            status(Progress("answer", done, total))
+    if failed:
+        raise LlmchatError(f'{failed:,} of {done:,} lines failed. Their results hold the cause, as "error".')
+
+
+def _messages(line: str | LlmchatError, system: str | None) -> tuple[Message, ...]:
+    if isinstance(line, LlmchatError):
+        raise line
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError):
+        raise LlmchatError(f"It is not JSON. Give {_SHAPES}, on one line.") from None
+    match entry:
+        case str(prompt) | {"prompt": str(prompt)} if prompt.strip():
+            given = [{"role": "user", "content": prompt}]
+        case {"messages": [_, *_] as given}:
+            pass
+        case _:
+            raise LlmchatError(f"It holds no prompt. Give {_SHAPES}.")
+    if isinstance(entry, dict) and (options := sorted(entry.keys() & {"system", *ReplyOptions.spellings()})):
+        raise LlmchatError(f"A line cannot set {options[0]}. Give that on the command line, for all lines.")
+    messages = read_messages(given)
+    has_system = any(message.role == "system" for message in messages)
+    return (Message.of("system", system), *messages) if system and not has_system else messages

@@ -1,0 +1,77 @@
+"""From the deltas that a server streams to the pieces and calls of a reply."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Piece
+from llmchat.core.base.messages import ToolCall
+from llmchat.core.base.openai_shape import read_call
+
+OPEN, CLOSE = "<think>", "</think>"  # as some servers leave them in the content
+
+
+class Deltas:
+    """For one response."""
+
+    def __init__(self) -> None:
+        self._calls: dict[object, dict[str, str]] = {}
+        self._held = ""  # content that may turn out to be a marker, or the space beside one
+        self._state = "start"  # then "opened", "thought" and "after" if the content opens one; then "answer"
+
+    def feed(self, delta: dict[str, Any]) -> Iterator[Piece]:
+        yield from _piece(delta.get("reasoning_content") or delta.get("reasoning") or "", reasoning=True)
+        content = delta.get("content") or delta.get("refusal") or ""
+        for block in content if isinstance(content, list) else [{"text": content}]:
+            thought = block.get("thinking") or ""  # Mistral's API
+            thought = "".join(part["text"] for part in thought) if isinstance(thought, list) else thought
+            yield from _piece(thought, reasoning=True)
+            yield from self._content(block.get("text") or "")
+        for part in delta.get("tool_calls") or ():
+            self._add_to_call(part)
+
+    def finish(self) -> Iterator[Piece | ToolCall]:
+        """A call that was cut or is malformed is given back as text."""
+        yield from _piece(self._held, reasoning=self._state == "thought")
+        for call in self._calls.values():
+            try:
+                yield read_call(call)
+            except LlmchatError:
+                yield from _piece(f"{call['name']}({call['arguments']})")
+
+    def _add_to_call(self, part: dict[str, Any]) -> None:
+        key = part.get("index", part.get("id"))
+        if key in self._calls and part.get("id") and self._calls[key]["id"] not in ("", part["id"]):
+            key = part["id"]  # some servers give every call the index 0
+        call, function = self._calls.setdefault(key, {"id": "", "name": "", "arguments": ""}), part.get("function") or {}
+        call["id"], call["name"] = call["id"] or part.get("id") or "", call["name"] or function.get("name") or ""
+        call["arguments"] += function.get("arguments") or ""
+
+    def _content(self, text: str) -> Iterator[Piece]:
+        text, self._held = self._held + text, ""
+        if self._state == "start":
+            if text.lstrip().startswith(OPEN):
+                self._state, text = "opened", text.lstrip().removeprefix(OPEN)
+            elif OPEN.startswith(text.lstrip()):
+                self._held = text
+                return
+            else:
+                self._state = "answer"
+        if self._state == "opened" and (text := text.lstrip()):
+            self._state = "thought"
+        if self._state == "thought":
+            thought, closed, text = text.partition(CLOSE)
+            if closed:
+                self._state = "after"
+            else:
+                begun = next(size for size in reversed(range(len(CLOSE))) if thought.endswith(CLOSE[:size]))
+                self._held = thought[len(thought[: len(thought) - begun].rstrip()) :]
+            yield from _piece(thought.removesuffix(self._held).rstrip(), reasoning=True)
+        if self._state == "after" and (text := text.lstrip()):
+            self._state = "answer"
+        yield from _piece(text)
+
+
+def _piece(text: str, *, reasoning: bool = False) -> Iterator[Piece]:
+    if data := text.encode(errors="replace"):
+        yield Piece(data, reasoning)

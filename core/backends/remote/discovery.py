@@ -1,0 +1,61 @@
+"""Finding out what kind of server it is, which of its models is meant, and what that can do."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from llmchat.core.backends.remote import ollama
+from llmchat.core.backends.remote.client import Client, ServerError
+from llmchat.core.backends.remote.dialects import BY_OWNER, LLAMA_SERVER, LLMCHAT, OLLAMA, PLAIN, Dialect
+from llmchat.core.base.errors import OptionName, UsageError
+from llmchat.core.base.text import one_line
+
+Card = dict[str, Any]  # an entry of /v1/models
+
+
+@dataclass(frozen=True)
+class Served:
+    dialect: Dialect
+    id: str | None
+    context: int | None
+    sees: bool  # pictures; also if the server does not say, since it will then refuse them itself
+
+
+def discover(client: Client, name: str | None) -> Served:
+    with client.understood():
+        listing = _listing(client)
+        cards = list(listing.get("data") or [])
+        owners = (card.get("owned_by", "") for card in cards)
+        dialect = next((BY_OWNER[owner] for owner in owners if owner in BY_OWNER), PLAIN)
+        card = _choose(client, dialect, cards, name)
+        id = card.get("id") and str(card["id"])
+        if dialect is OLLAMA:
+            return Served(dialect, id, ollama.context_size(client, str(id)), ollama.sees(client, str(id)))
+        if dialect is LLMCHAT:  # it knows the size only of a model that it has loaded
+            card = client.ask("/tokenize", {"model": id, "prompt": ""}, slow=True)
+        elif dialect is LLAMA_SERVER and len(listing.get("models") or ()) == 1:
+            card = listing["models"][0] | card
+        context = int(card.get("max_model_len") or (card.get("meta") or {}).get("n_ctx") or 0) or None
+        return Served(dialect, id, context, dialect is PLAIN or "multimodal" in card.get("capabilities", ["multimodal"]))
+
+
+def _listing(client: Client) -> dict[str, Any]:
+    try:
+        return dict(client.ask("models"))
+    except ServerError as error:
+        if error.status in (404, 405, 501):  # not every server lists its models
+            return {}
+        raise
+
+
+def _choose(client: Client, dialect: Dialect, cards: list[Card], name: str | None) -> Card:
+    if name is None and (len(cards) == 1 or dialect is LLMCHAT):  # ours lists its default first
+        return cards[0]
+    for card in cards:
+        if name in (card["id"], *(card.get("aliases") or ())):
+            return card
+    # Other servers may know names that they do not list. llama-server would answer to any name at all.
+    if cards and (name is None or dialect is LLAMA_SERVER):
+        problem = f"has no model {name!r}" if name else "has several models"
+        served = one_line(", ".join(card["id"] for card in cards), 400)
+        raise UsageError(f"{client.url} {problem}. Choose with ", OptionName("model"), f" from: {served}.")
+    return {"id": name}

@@ -1,0 +1,53 @@
+"""A turn as a pipe or a program wants it: one text, and one summary of all its replies."""
+
+from dataclasses import replace
+from typing import Any
+
+from llmchat.core.base.errors import IncompleteError
+from llmchat.core.base.events import Finished, Piece
+from llmchat.core.base.messages import Message, Text, ToolResult
+from llmchat.core.base.utf8 import Utf8Stream
+from llmchat.core.chat.turn import TurnEvent
+
+BETWEEN = "\n\n"  # what a model said before it called a tool, and after
+
+
+class Outcome:
+    def __init__(self) -> None:
+        self.finished: Finished | None = None  # the last reply's, but with the parts of them all
+        self.messages: list[Message] = []  # what the turn adds to the conversation
+        self._stream, self._gap = Utf8Stream(), ""
+
+    def add(self, event: TurnEvent) -> str:
+        """Returns the whole characters that the event adds to the answer."""
+        if isinstance(event, Piece) and not event.reasoning and (text := self._stream.feed(event.data)):
+            gap, self._gap = self._gap, ""
+            return gap + text
+        if isinstance(event, ToolResult):
+            earlier = self.messages.pop().parts if self.messages[-1].role == "tool" else ()
+            self.messages.append(Message("tool", (*earlier, event)))
+        elif isinstance(event, Finished):
+            self.messages.append(event.message)
+            self.finished = _joined(self.finished, event) if self.finished else event
+            self._stream, self._gap = Utf8Stream(), BETWEEN if self.finished.text else ""
+        return ""
+
+    def result(self) -> Finished:
+        """At the turn's end. Raises if the reply was cut before the end of its grammar or schema."""
+        assert self.finished
+        if self.finished.incomplete:
+            raise IncompleteError(self.finished.stop_reason)
+        return self.finished
+
+
+def _joined(first: Finished, last: Finished) -> Finished:
+    gap = [Text(BETWEEN)] if first.text and last.text else []
+    return replace(last, message=Message("assistant", (*first.message.parts, *gap, *last.message.parts)))
+
+
+def summary(finished: Finished) -> dict[str, Any]:
+    """The object of `--json`, and of a line of `batch`."""
+    calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in finished.tool_calls]
+    facts = ("prompt_ids", "ids", "stop_reason", "seed", "prompt_tps", "generate_tps")
+    words = {"text": finished.text, "reasoning": finished.reasoning, "tool_calls": calls}
+    return words | {name: getattr(finished, name) for name in facts}
