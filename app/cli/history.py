@@ -3,7 +3,6 @@
 import sys
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -26,10 +25,13 @@ def add_parsers(subparsers: "_SubParsersAction[ArgumentParser]") -> None:
     parser.add_argument("words", nargs="+", metavar="WORDS", help='words or their beginnings; "in quotes" for a phrase')
     parser.add_argument("--json", action="store_true", help="print a list of objects")
 
-    parser = add("export", _export, "write a conversation out")
-    parser.add_argument("id", nargs="?", type=int, metavar="ID", help="default: the newest")
+    parser = add("export", _export, "write a conversation out, or back them all up")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("id", nargs="?", type=int, metavar="ID", help="default: the newest")
+    which.add_argument("--all", action="store_true", help="every conversation, as a JSON backup that `import` restores")
     parser.add_argument("--as", dest="kind", choices=_FORMATS, help="default: by the file's ending, else md")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    parser.add_argument("--force", action="store_true", help="replace the file if it is there")
 
     parser = add("import", _import, "add a conversation from a file")
     parser.add_argument("file", metavar="FILE", help="our JSON export, or a list of {role, content}; - is stdin")
@@ -59,33 +61,50 @@ def _search(args: Namespace) -> None:
 
 
 def _show(rows: list[tuple["Conversation", dict[str, str]]], as_json: bool, nothing: str) -> None:
-    from llmchat.core.history.json_export import dumps, iso_time
-    from llmchat.core.history.transcript import local_time
+    from llmchat.core.history.json_export import dumps
+    from llmchat.core.history.printout import local_time
 
     if as_json:
-        times = ({"created": iso_time(c.created), "updated": iso_time(c.updated)} for c, _ in rows)
-        _write(dumps([{"id": c.id, "title": c.title, **t, **more} for (c, more), t in zip(rows, times, strict=True)]))
+        _write(dumps([_described(conversation) | more for conversation, more in rows]))
         return
     if not rows:
         print(nothing, file=sys.stderr)
     width = max((len(str(conversation.id)) for conversation, _ in rows), default=0)
     for conversation, more in rows:
-        print(f"{conversation.id:>{width}}  {local_time(conversation.updated)}  {conversation.title or 'Untitled'}")
+        title = (conversation.title or "Untitled") + (" (pinned)" if conversation.pinned else "")
+        print(f"{conversation.id:>{width}}  {local_time(conversation.updated)}  {title}")
         if more.get("excerpt"):
             print(f"{'':{width}}  {more['excerpt']}")
 
 
+def _described(conversation: "Conversation") -> dict[str, object]:
+    from llmchat.core.history.json_export import iso_time
+
+    return vars(conversation) | {"created": iso_time(conversation.created), "updated": iso_time(conversation.updated)}
+
+
 def _export(args: Namespace) -> None:
+    from llmchat.core.base.errors import LlmchatError, UsageError
     from llmchat.core.history import export
 
-    with _open() as store:
-        archive = store.archive(store.conversation(args.id).id)
-    ending = Path(args.output or "").suffix.lower().removeprefix(".")
-    kind = args.kind or (ending if ending in export.FORMATS else "md")
-    if args.output in (None, "-"):
-        _write(export.render(archive, kind))
-    else:
-        export.write(archive, kind, args.output)
+    path = None if args.output == "-" else args.output
+    if path == "":
+        raise UsageError("--output is empty. Give it a file's name, or leave it out.")
+    kind = args.kind or export.format_of(path or "", default="json" if args.all else "md")
+    if args.all and kind != "json":
+        raise UsageError("--all writes JSON. Give a file that ends in .json, and no other format.")
+    try:
+        with _open() as store:
+            if args.all and path:
+                export.write_backup(store, path, force=args.force)
+            elif args.all:
+                export.send_backup(store, sys.stdout.buffer)
+            elif path:
+                export.write(store.archive(store.conversation(args.id).id), path, kind, force=args.force)
+            else:
+                export.send(store.archive(store.conversation(args.id).id), sys.stdout.buffer, kind)
+    except export.ExistsError as error:
+        raise LlmchatError(str(error).removesuffix("."), ", or replace it with --force.") from None
 
 
 def _write(document: str) -> None:

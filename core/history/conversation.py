@@ -1,6 +1,7 @@
 """A conversation as values: its setup, and its tree of messages."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,8 @@ from llmchat.core.base.messages import Message, Role
 from llmchat.core.base.options import ModelOptions, OptionSet, ReplyOptions
 from llmchat.core.base.text import one_line
 
-TITLE_WIDTH = 60
+MAX_TITLE = 200
+LAST_TIME = 32_000_000_000  # about the year 3000, past which Windows cannot show one
 CONVERSATION_COLUMNS = "id, title, created, updated, pinned"
 
 Options = TypeVar("Options", bound=OptionSet)
@@ -36,6 +38,14 @@ class Conversation:
     created: float  # seconds since 1970
     updated: float
     pinned: bool = False
+
+    @classmethod
+    def from_row(cls, row: Sequence[Any]) -> Self:
+        """From `CONVERSATION_COLUMNS`. Values that no list could show, as damage leaves them, are an error."""
+        id, title, created, updated, pinned = row
+        if not isinstance(title, str) or not (0 <= created < LAST_TIME and 0 <= updated < LAST_TIME):
+            raise ValueError(f"conversation {id}")
+        return cls(id, title, created, updated, bool(pinned))
 
 
 @dataclass(frozen=True)
@@ -97,6 +107,7 @@ class Archive:
     drafts: list[Message] = field(default_factory=list)  # one for each window that left one
     imported: dict[str, Any] | None = None  # the setup as an imported file gave it, of which `setup` is the safe part
     origin: str | None = None  # by which a second import knows it again
+    damaged: bool = False  # something in it is not as it was stored, or is missing
 
 
 def setup_to_json(setup: Setup) -> dict[str, Any]:
@@ -139,6 +150,16 @@ def active_rows(rows: Iterable[Row]) -> Iterator[tuple[Row, list[int]]]:
         parent = found[0]
 
 
+def is_tree(nodes: Sequence[Node]) -> bool:
+    """Whether each follows an earlier one, and exactly one of a parent's children is active."""
+    seen: set[int | None] = {None}
+    for node in nodes:
+        if node.parent not in seen:
+            return False
+        seen.add(node.id)
+    return Counter(node.parent for node in nodes if node.active) == Counter({node.parent for node in nodes})
+
+
 def prompt_messages(system: str | None, branch: Iterable[Node]) -> list[Message]:
     """What `Backend.fit` takes."""
     return ([Message.of("system", system)] if system else []) + [node.message for node in branch]
@@ -151,4 +172,4 @@ def dropped_before(branch: Sequence[Node]) -> int:
 
 def title_from(message: Message) -> str:
     names = ", ".join(attachment.name for attachment in message.attachments)
-    return one_line(message.text.lstrip()[: 20 * TITLE_WIDTH] or names, TITLE_WIDTH)
+    return one_line(message.text.lstrip()[: 20 * MAX_TITLE] or names, MAX_TITLE)

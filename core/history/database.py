@@ -1,67 +1,119 @@
 """The SQLite file: opening it safely, transactions, clear errors, and wiping what was deleted."""
 
 import os
+import random
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.files import make_private_folder
+from llmchat.core.base.folders import data_folder
 from llmchat.core.base.text import one_line, reason
-from llmchat.core.history.schema import APPLICATION_ID, MIGRATIONS
+from llmchat.core.history.schema import APPLICATION_ID, MIGRATIONS, migrate
 
 PATIENCE = 60.0  # seconds to wait for another instance, which may be importing or scrubbing
+PAUSE = 0.02  # seconds between two tries at a lock that SQLite does not wait for
+UPGRADE_TRIES = 20  # instances that start together are in each other's way for a moment
+LOG_ENDINGS = ("-wal", "-shm", "-journal")  # of the files that SQLite keeps beside the store
 
 _NO_ROOM_TO_SHARE = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 
+def store_path() -> Path:
+    return data_folder() / "history.db"
+
+
+class DamageError(LlmchatError):
+    def __init__(self, what: object, detail: str) -> None:
+        super().__init__(
+            f"{what} is damaged ({one_line(detail, 60)}) and was left as it is. "
+            "Move the store away to start a new history, and import your last backup."
+        )
+
+
 class Database:
-    """One connection, for one thread. Without a path, nothing leaves memory."""
+    """One connection, for one thread. Without a path, nothing leaves memory.
+
+    A store that cannot be written to now is still read, and each write tries again.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
+        self.obstacle: str | None = None  # why it cannot be written to
         with self._explained():
-            if path:
-                _create_private(path)
-            try:
-                self._connect("NORMAL")
-            except sqlite3.OperationalError as error:
-                if getattr(error, "sqlite_errorcode", 0) not in _NO_ROOM_TO_SHARE:
-                    raise
-                self._connect("EXCLUSIVE")  # which writes no file, so that a full disk can still be read from
+            if path is None:
+                self._connection = _configured(_connect(":memory:"))
+                self._connection.execute("PRAGMA temp_store = MEMORY")
+                migrate(self._connection)
+            else:
+                self._connection = self._open_to_write(path, UPGRADE_TRIES) or self._open_to_read(path)
 
-    def _connect(self, locking: str) -> None:
-        self._connection = sqlite3.connect(self.path or ":memory:", timeout=PATIENCE, isolation_level=None)
+    def _open_to_write(self, path: Path, tries: int) -> sqlite3.Connection | None:
         try:
-            self._connection.execute(f"PRAGMA locking_mode = {locking}")
-            self._prepare()
-        except BaseException:
-            self._connection.close()
+            if not all(os.access(place, os.W_OK) for place in (path.parent, path) if place.exists()):
+                self.obstacle = self._unwritable()
+                return None
+            _create_private(path)
+        except OSError as error:
+            raise LlmchatError(f"Cannot open {path}: {reason(error)}. Set LLMCHAT_DATA elsewhere.") from None
+        for _ in range(tries):
+            if connection := self._open_current(path):
+                self.obstacle = None
+                return connection
+            if self._upgrade(path):
+                return self._open_to_write(path, tries)
+            time.sleep(random.uniform(0, 2 * PAUSE))
+        self.obstacle = f"An older llmchat still has {path} open, so nothing can be saved. Quit it and try again."
+        return None
+
+    def _open_current(self, path: Path, locking: str = "NORMAL") -> sqlite3.Connection | None:
+        """None if the store is of an older version."""
+        connection = _connect(path)
+        try:
+            connection.execute(f"PRAGMA locking_mode = {locking}")
+            version = self._version(connection)  # before anything is written
+            if 0 < version < len(MIGRATIONS):
+                connection.close()
+                return None
+            _use_log(_configured(connection))
+            if version == 0:
+                migrate(connection)
+            return connection
+        except BaseException as error:
+            connection.close()
+            if locking == "NORMAL" and getattr(error, "sqlite_errorcode", 0) in _NO_ROOM_TO_SHARE:
+                return self._open_current(path, "EXCLUSIVE")  # which writes no file, so that a full disk can be read
             raise
 
-    def _prepare(self) -> None:
-        version = self._version()  # before anything is written
-        for pragma in ("foreign_keys = ON", "secure_delete = ON", "synchronous = NORMAL"):
-            self._connection.execute(f"PRAGMA {pragma}")
-        if self.path:
-            self._use_log()
-        else:
-            self._connection.execute("PRAGMA temp_store = MEMORY")
-        if version < len(MIGRATIONS):
-            with self.writing() as db:
-                for step in MIGRATIONS[self._version() :]:  # another instance may have been quicker
-                    for statement in step:
-                        if isinstance(statement, str):
-                            db.execute(statement)
-                        else:
-                            statement(db)
-                db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    def _upgrade(self, path: Path) -> bool:
+        """Only with the file to ourselves: an older llmchat checks the version once, and would write on in its own."""
+        with closing(_connect(path, timeout=0)) as connection:
+            try:
+                connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+                migrate(_configured(connection))
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY:
+                    raise
+                return False
+        return True
 
-    def _version(self) -> int:
-        application, version, tables = self._connection.execute(
+    def _open_to_read(self, path: Path) -> sqlite3.Connection:
+        """The file itself, or a copy of it brought to this version."""
+        stored = _connect_read_only(path) if path.exists() else _connect(":memory:")
+        if self._version(stored) == len(MIGRATIONS):
+            return stored
+        copy = _configured(_connect(""))  # SQLite's private file without a name, used once the cache is full
+        with closing(stored):
+            stored.backup(copy)
+        migrate(copy)
+        return copy
+
+    def _version(self, connection: sqlite3.Connection) -> int:
+        application, version, tables = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if tables and application != APPLICATION_ID:
@@ -71,50 +123,44 @@ class Database:
                 f"{self.path} was written by a newer llmchat (store version {version}; this one knows "
                 f"{len(MIGRATIONS)}) and was left as it is. Update llmchat, or set LLMCHAT_DATA to another folder."
             )
-        return int(version)
-
-    def _use_log(self) -> None:
-        """Switch to write-ahead logging. SQLite does not wait for this one lock by itself."""
-        deadline = time.monotonic() + PATIENCE
-        while True:
-            try:
-                self._connection.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+        if tables and version < 1:
+            raise self.damaged("it has no version")
+        return int(version) if tables else 0
 
     def rows(self, query: str, values: Sequence[object] = ()) -> list[Any]:
         with self._explained():
             return self._connection.execute(query, values).fetchall()
 
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
+    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
         """All or nothing. Inside another `writing`, it is part of that one."""
-        if self._connection.in_transaction:
-            yield self._connection
-            return
-        with self._explained(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield self._connection
+        if self.path and self.obstacle:
+            with self._explained():
+                if not (connection := self._open_to_write(self.path, tries=1)):
+                    raise LlmchatError(self.obstacle)
+            self._connection.close()
+            self._connection = connection
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def reading(self) -> AbstractContextManager[sqlite3.Connection]:
+        """Several queries that see one state of the store, whatever other instances write meanwhile."""
+        return self._transaction("BEGIN")
 
     @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        """Several queries that see one state of the store, whatever other instances write meanwhile."""
-        if self._connection.in_transaction:
-            yield self._connection
-            return
-        with self._explained(), self._connection:
-            self._connection.execute("BEGIN")
-            yield self._connection
+    def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
+        with self._explained():
+            if self._connection.in_transaction:
+                yield self._connection
+                return
+            with self._connection:
+                self._connection.execute(begin)
+                yield self._connection
 
     @contextmanager
     def decoding(self, what: str) -> Iterator[None]:
         """Around code that takes stored values to be as they were written."""
         try:
             yield
-        except (ValueError, TypeError, LookupError, AttributeError):
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
             raise self.damaged(what) from None
 
     @property
@@ -147,8 +193,6 @@ class Database:
             raise LlmchatError("The text is not valid Unicode, so it was not saved. Give it as UTF-8.") from None
         except UnicodeDecodeError:  # of SQLite's own complaint, which quotes the damaged bytes
             raise self.damaged("unreadable text") from None
-        except OSError as error:
-            raise LlmchatError(f"Cannot open {self.path}: {reason(error)}. Set LLMCHAT_DATA elsewhere.") from None
         except sqlite3.ProgrammingError:
             raise  # our mistake, not the user's
         except sqlite3.DatabaseError as error:
@@ -156,22 +200,64 @@ class Database:
             raise (LlmchatError(cause) if cause else self.damaged(str(error))) from None
 
     def _cause(self, error: sqlite3.DatabaseError) -> str:
-        match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        match _code(error):
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
                 return f"Cannot save to {self.path}: the disk is full or failing. Free some space; the rest is safe."
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
                 return f"Another program keeps {self.path} locked. Close it and try again."
             case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
-                return f"Cannot write to {self.path}. Check its permissions, or set LLMCHAT_DATA to another folder."
+                return self._unwritable()
             case sqlite3.SQLITE_TOOBIG:
                 return "The text is too long to save. Use a part of it."
         return ""
 
-    def damaged(self, detail: str) -> LlmchatError:
-        return LlmchatError(
-            f"{self.path} is damaged ({one_line(detail, 60)}) and was left as it is. "
-            "Restore it from a backup, or move it away to start a new history."
-        )
+    def _unwritable(self) -> str:
+        return f"Cannot write to {self.path}. Check its permissions, or set LLMCHAT_DATA to another folder."
+
+    def damaged(self, detail: str) -> DamageError:
+        return DamageError(self.path, detail)
+
+
+def _code(error: sqlite3.Error) -> int:
+    """Without the detail that SQLite keeps in the higher bytes."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _connect(name: str | Path, timeout: float = PATIENCE, uri: bool = False) -> sqlite3.Connection:
+    return sqlite3.connect(name, timeout=timeout, isolation_level=None, uri=uri)
+
+
+def _configured(connection: sqlite3.Connection) -> sqlite3.Connection:
+    for pragma in ("foreign_keys = ON", "secure_delete = ON", "synchronous = NORMAL"):
+        connection.execute(f"PRAGMA {pragma}")
+    return connection
+
+
+def _connect_read_only(path: Path) -> sqlite3.Connection:
+    """Even to read, SQLite would create the log and its index beside the store."""
+    path = path.resolve()
+    address = f"{path.as_uri()}?mode=ro"
+    if not os.path.exists(f"{path}-wal"):
+        return _connect(f"{address}&immutable=1", uri=True)
+    if os.path.exists(f"{path}-shm"):
+        return _connect(address, uri=True)
+    # A log without its index, as in a copied folder. With the file to itself, SQLite keeps the index in memory.
+    connection = _connect(f"{address}&vfs={'win32' if os.name == 'nt' else 'unix'}-none", uri=True)
+    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return connection
+
+
+def _use_log(connection: sqlite3.Connection) -> None:
+    """Switch to write-ahead logging. SQLite does not wait for this one lock by itself."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(PAUSE)
 
 
 def _create_private(path: Path) -> None:

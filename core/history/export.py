@@ -1,19 +1,32 @@
-"""A conversation as a file: Markdown, plain text, JSON or one HTML page."""
+"""A conversation as a file: Markdown, plain text, JSON or one HTML page. And all of them, as a backup."""
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.files import replacing
-from llmchat.core.base.text import one_line, reason
-from llmchat.core.history import json_export
+from llmchat.core.base.text import one_line
+from llmchat.core.history import destination, json_export, text_export
 from llmchat.core.history.conversation import Archive
-from llmchat.core.history.transcript import transcript
+from llmchat.core.history.database import DamageError
+from llmchat.core.history.destination import ExistsError as ExistsError
+from llmchat.core.history.printout import printout
+from llmchat.core.history.store import Store
 
 FORMATS = ("md", "txt", "json", "html")
 
+_OTHER_ENDINGS = {"markdown": "md", "htm": "html"}
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\w")
+_MOST_NAMED = 10  # damaged conversations in one message
+
+
+class PartlyReadError(LlmchatError):
+    def __init__(self, conversations: list[int]) -> None:
+        named = ", ".join(map(str, conversations[:_MOST_NAMED]))
+        problem = f"The store is damaged in conversation {named}." if named else "The store is damaged."
+        super().__init__(f"{problem} What could be read was exported; compare it with your last backup.")
 
 
 def render(archive: Archive, kind: str) -> str:
@@ -22,30 +35,89 @@ def render(archive: Archive, kind: str) -> str:
         case "json":
             return json_export.render(archive)
         case "txt":
-            page = transcript(archive)
-            turns = [f"[{turn.label}]\n{turn.text}" + f"\n({turn.note})" * bool(turn.note) for turn in page.turns]
-            return "\n\n".join([f"{page.title}\n{page.date}", *turns]) + "\n"
+            return text_export.render(printout(archive))
         case "md":
             from llmchat.core.history import markdown_export
 
-            return markdown_export.render(transcript(archive))
+            return markdown_export.render(printout(archive))
         case "html":
             from llmchat.core.history import html_export
 
-            return html_export.render(transcript(archive))
+            return html_export.render(printout(archive))
     raise LlmchatError(f"There is no export format {kind!r}. Use one of {', '.join(FORMATS)}.")
 
 
-def write(archive: Archive, kind: str, path: str | Path) -> None:
-    """A file that was there stays whole if the disk fills up."""
-    data = render(archive, kind).encode()
-    target = os.path.expanduser(path)
+def format_of(path: str | Path, default: str = "md") -> str:
+    """By the file's ending. `default` is for a name without one."""
+    ending = Path(path).suffix.lower().removeprefix(".") or default
+    if (kind := _OTHER_ENDINGS.get(ending, ending)) not in FORMATS:
+        endings = ", ".join(f".{known}" for known in FORMATS)
+        raise LlmchatError(f"There is no export format for .{one_line(ending, 40)} files. Use one of {endings}.")
+    return kind
+
+
+def write(archive: Archive, path: str | Path, kind: str | None = None, *, force: bool = False) -> None:
+    """Without `kind`, the file's ending decides. Without `force`, a file that is there is an `ExistsError`."""
+    document = _salvaged(archive, kind or format_of(path))
+    with destination.opened(path, force) as file:
+        file.write(document)
+    _report_damage(archive)
+
+
+def send(archive: Archive, stream: BinaryIO, kind: str) -> None:
+    stream.write(_salvaged(archive, kind))
+    _report_damage(archive)
+
+
+def write_backup(store: Store, path: str | Path, *, force: bool = False) -> None:
+    """What can be read of a damaged store is written before the error, but replaces no earlier backup."""
+    replaces = force and os.path.isfile(os.path.expanduser(path))
+    with destination.opened(path, force) as file:
+        damage = _back_up(store, file)
+        if damage and replaces:
+            raise LlmchatError(f"The store is damaged, so {one_line(str(path))} was not replaced. Give another name.")
+    if damage:
+        raise damage
+
+
+def send_backup(store: Store, stream: BinaryIO) -> None:
+    if damage := _back_up(store, stream):
+        raise damage
+
+
+def _back_up(store: Store, stream: BinaryIO) -> PartlyReadError | None:
+    """Everything, as it was at one moment."""
+    damaged: list[int] = []
+
+    def archives() -> Iterator[Archive]:
+        for conversation in store.ids():
+            try:
+                archive = store.archive(conversation)
+                if archive.damaged:
+                    _salvaged(archive, "json")  # which raises if it is past writing
+                    damaged.append(conversation)
+                yield archive
+            except DamageError:
+                damaged.append(conversation)
+
+    with store.snapshot():
+        for piece in json_export.backup(archives(), store.new_drafts(), store.system_prompts()):
+            stream.write(piece.encode())
+        return PartlyReadError(damaged) if damaged or not store.is_intact() else None
+
+
+def _report_damage(archive: Archive) -> None:
+    if archive.damaged:
+        raise PartlyReadError([archive.conversation.id])
+
+
+def _salvaged(archive: Archive, kind: str) -> bytes:
     try:
-        is_device = os.path.exists(target) and not os.path.isfile(target)
-        with open(target, "wb") if is_device else replacing(Path(os.path.realpath(target))) as file:
-            file.write(data)
-    except (OSError, ValueError) as error:
-        raise LlmchatError(f"Cannot write {one_line(str(path))}: {reason(error)}.") from None
+        return render(archive, kind).encode()
+    except Exception:
+        if archive.damaged:  # so any of its values may be of any kind
+            raise DamageError(f"Conversation {archive.conversation.id}", "it cannot be read") from None
+        raise
 
 
 def file_name(title: str, kind: str) -> str:

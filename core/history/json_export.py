@@ -1,41 +1,70 @@
-"""The JSON export, which holds a whole conversation. importer.py reads it back; docs/data.md describes it."""
+"""The JSON export of one conversation, and the backup of all. docs/data.md describes them."""
 
+import base64
 import json
 import re
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from llmchat.core.base.messages import Message
 from llmchat.core.base.text import CONTROL
 from llmchat.core.history.conversation import Archive, Node, active_branch
+from llmchat.core.history.parts import is_plain, part_to_json
 
-VERSION = 1
+VERSION = 2
+
+_HEAD = {"format": "llmchat", "version": VERSION}
 
 
 def render(archive: Archive) -> str:
+    return dumps(_HEAD | _conversation(archive))
+
+
+def backup(archives: Iterable[Archive], drafts: list[Message], system_prompts: dict[str, str]) -> Iterator[str]:
+    """Piece by piece, with a conversation on each line. Unlike an export, which is shared, it holds what was unsent."""
+    head = _HEAD | {"system_prompts": system_prompts, "drafts": list(map(_content, drafts))}
+    yield _line(head).removesuffix("}") + ', "conversations": ['
+    separator = "\n"
+    for archive in archives:
+        private = {
+            "origin": archive.origin,
+            "pinned": archive.conversation.pinned,
+            "drafts": list(map(_content, archive.drafts)),
+        }
+        yield separator + _line(_conversation(archive) | private)
+        separator = ",\n"
+    yield "\n]}\n"
+
+
+def _conversation(archive: Archive) -> dict[str, Any]:
     head, setup = archive.conversation, archive.imported or archive.setup
     numbers: dict[int | None, int] = {node.id: number for number, node in enumerate(archive.nodes, 1)}
 
     def entry(node: Node) -> dict[str, Any]:
+        said = {"role": node.role, "content": _content(node.message)}
         place = {"id": numbers[node.id], "parent": numbers.get(node.parent), "active": bool(node.active)}
         record = {"reply": vars(reply)} if (reply := node.reply) else {}
-        return {"role": node.role, "content": node.content, **place, "created": iso_time(node.created), **record}
+        return {**said, **place, "created": iso_time(node.created), **record}
 
     branch = active_branch(archive.nodes)
     shown = {node.id for node in branch}
     system = [{"role": "system", "content": setup["system"]}] if setup["system"] else []
-    return dumps(
-        {
-            "format": "llmchat",
-            "version": VERSION,
-            "title": head.title,
-            "created": iso_time(head.created),
-            "updated": iso_time(head.updated),
-            "model": setup["model"],
-            "options": setup["options"],
-            "messages": system + [entry(node) for node in branch],
-            "other_branches": [entry(node) for node in archive.nodes if node.id not in shown],
-        }
-    )
+    return {
+        "title": head.title,
+        "created": iso_time(head.created),
+        "updated": iso_time(head.updated),
+        "model": setup["model"],
+        "options": setup["options"],
+        "messages": system + [entry(node) for node in branch],
+        "other_branches": [entry(node) for node in archive.nodes if node.id not in shown],
+    }
+
+
+def _content(message: Message) -> str | list[dict[str, Any]]:
+    if is_plain(message):
+        return message.text
+    return [part_to_json(part, lambda data: base64.b64encode(data).decode()) for part in message.parts]
 
 
 def iso_time(seconds: float) -> str:
@@ -43,7 +72,15 @@ def iso_time(seconds: float) -> str:
 
 
 def dumps(value: object) -> str:
-    """Readable in any language, safe to print on a terminal, and with each list of token ids on one line."""
+    """Indented, with each list of token ids on one line."""
     text = json.dumps(value, ensure_ascii=False, indent=2)
-    text = re.sub(r"\[\n([ \d,\n]+)\]", lambda ids: f"[{' '.join(ids[1].split())}]", text)
-    return CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+    return _escaped(re.sub(r"\[\n([ \d,\n]+)\]", lambda ids: f"[{' '.join(ids[1].split())}]", text)) + "\n"
+
+
+def _line(value: object) -> str:
+    return _escaped(json.dumps(value, ensure_ascii=False))
+
+
+def _escaped(text: str) -> str:
+    """Readable in any language, and yet safe to print on a terminal."""
+    return CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -7,8 +7,9 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block.table import escapedSplit
 from markdown_it.token import Token
 
+from llmchat.core.base.messages import Image, Text
 from llmchat.core.base.text import fenced
-from llmchat.core.history.transcript import Transcript
+from llmchat.core.history.printout import Block, Printout, picture_heading
 
 MAX_MARKDOWN = 200_000  # characters; a longer message is shown as it is, unparsed
 MAX_NESTING = 20  # the parser skips what lies deeper
@@ -30,11 +31,19 @@ class _Viewer(MarkdownIt):
 _VIEWERS = (_Viewer().enable("table"), _Viewer())
 
 
-def render(page: Transcript) -> str:
+def render(page: Printout) -> str:
     parts = [f"# {_line(page.title)}", page.date]
-    for turn in page.turns:
-        parts += [f"## {turn.label}", _contained(turn.text), turn.note and f"*{_line(turn.note)}*"]
+    for entry in page.entries:
+        parts += [f"## {entry.label}", *map(_block, entry.blocks), entry.note and f"*{_line(entry.note)}*"]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Text):
+        return _contained(block.text)
+    if isinstance(block, Image):
+        return f"**{_line(picture_heading(block))}**"
+    return f"**{_line(block.heading)}**\n\n{fenced(block.text)}"
 
 
 def is_web_link(url: str) -> bool:

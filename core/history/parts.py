@@ -37,14 +37,17 @@ def part_from_json(values: dict[str, Any], read_picture: Callable[[Any], bytes])
     return kind(**fields)
 
 
+def is_plain(message: Message) -> bool:
+    return message == Message.of(message.role, message.text)
+
+
 def to_columns(message: Message) -> dict[str, Any]:
     """Most messages are only text, and need no JSON. A picture's `data` is its length in `pictures`."""
-    columns = {"content": message.text, "parts": None, "pictures": None}
-    if message != Message.of(message.role, message.text):
-        pictures = io.BytesIO()
-        parts = [part_to_json(part, pictures.write) for part in message.parts]
-        return columns | {"parts": json.dumps(parts, ensure_ascii=False), "pictures": pictures.getvalue() or None}
-    return columns
+    if is_plain(message):
+        return {"content": message.text, "parts": None, "pictures": None}
+    pictures = io.BytesIO()
+    parts = json.dumps([part_to_json(part, pictures.write) for part in message.parts], ensure_ascii=False)
+    return {"content": message.text, "parts": parts, "pictures": pictures.getvalue() or None}
 
 
 def from_columns(role: Role, content: str, parts: str | None, pictures: bytes | None) -> Message:

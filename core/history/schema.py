@@ -5,8 +5,9 @@ step; never edit one that has been released.
 """
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from llmchat.core.base.messages import Message
 from llmchat.core.history import rows, search_index
 from llmchat.core.history.flat_text import recover
 from llmchat.core.history.parts import to_columns
@@ -15,20 +16,32 @@ APPLICATION_ID = int.from_bytes(b"llmc")
 
 
 def _split_into_parts(db: sqlite3.Connection) -> None:
-    """Version 1 wrote attachments and thoughts into a message's text."""
-    marked = db.execute("SELECT id FROM messages WHERE content GLOB 'File: *' OR instr(content, 'think>')").fetchall()
-    for (row,) in marked:
-        query = "SELECT conversation, role, content FROM messages WHERE id = ?"
-        conversation, role, content = db.execute(query, [row]).fetchone()
-        message = recover(role, content)
-        rows.update(db, "messages", row, **to_columns(message))
+    """Version 1 wrote attachments and thoughts into the text of a message or a draft."""
+    for row, conversation, message in _recovered(db, "messages", "role"):
+        columns = to_columns(message) | {"row": row}
+        db.execute("UPDATE messages SET content = :content, parts = :parts WHERE id = :row", columns)
         search_index.index(db, conversation, row, search_index.searchable(message))
+    for row, _, message in _recovered(db, "drafts", "'user'"):
+        if message.attachments:
+            parts = to_columns(Message("user", tuple(message.attachments)))["parts"]
+            db.execute("UPDATE drafts SET content = ? WHERE id = ?", (message.text, row))
+            db.execute("INSERT INTO draft_attachments (draft, parts) VALUES (?, ?)", (row, parts))
+
+
+def _recovered(db: sqlite3.Connection, table: str, role_column: str) -> Iterator[tuple[int, int, Message]]:
+    """Text is read as bytes, so that one damaged message does not keep the whole store from opening."""
+    marked = db.execute(f"SELECT id FROM {table} WHERE content GLOB 'File: *' OR instr(content, 'think>')").fetchall()
+    for (row,) in marked:
+        query = f"SELECT conversation, {role_column}, CAST(content AS BLOB) FROM {table} WHERE id = ?"
+        conversation, role, content = db.execute(query, [row]).fetchone()
+        yield row, conversation, recover(role, content.decode(errors="replace"))
 
 
 def _add_checksums(db: sqlite3.Connection) -> None:
     db.create_function("checksum_of", -1, lambda *values: rows.checksum(values))
     for table, columns in rows.CHECKED.items():
-        db.execute(f"UPDATE {table} SET checksum = checksum_of({', '.join(columns)})")
+        values = (f"CASE typeof({name}) WHEN 'text' THEN CAST({name} AS BLOB) ELSE {name} END" for name in columns)
+        db.execute(f"UPDATE {table} SET checksum = checksum_of({', '.join(values)})")
 
 
 MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
@@ -72,6 +85,7 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
     [
         "ALTER TABLE conversations ADD pinned INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE conversations ADD origin TEXT",  # by which a second import knows it again
+        "UPDATE conversations SET origin = lower(hex(randomblob(16)))",
         "ALTER TABLE conversations ADD size INTEGER NOT NULL DEFAULT 0",  # messages, so that a lost one is missed
         "UPDATE conversations SET size = (SELECT count(*) FROM messages WHERE conversation = conversations.id)",
         "CREATE INDEX conversations_by_origin ON conversations (origin)",
@@ -93,3 +107,17 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
         _add_checksums,
     ],
 ]
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Take the steps that are missing, all or none."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        (version,) = db.execute("PRAGMA user_version").fetchone()  # only now: another instance may have been quicker
+        for number, step in enumerate(MIGRATIONS[version:], version + 1):
+            for action in step:
+                if isinstance(action, str):
+                    db.execute(action)
+                else:
+                    action(db)
+            db.execute(f"PRAGMA user_version = {number}")

@@ -38,7 +38,7 @@ def find(database: Database, query: str, limit: int) -> list[Hit]:
         [*phrases, limit],
     )
     with database.decoding("a message"):
-        return [_hit(database, Conversation(*row), terms) for row in found]
+        return [_hit(database, Conversation.from_row(row), terms) for row in found]
 
 
 def _hit(database: Database, conversation: Conversation, terms: list[str]) -> Hit:

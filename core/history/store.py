@@ -2,37 +2,38 @@
 
 import json
 import math
+import secrets
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import Message
 from llmchat.core.base.text import one_line
 from llmchat.core.engine import resume
 from llmchat.core.history import rows, search, search_index
 from llmchat.core.history.conversation import (
     CONVERSATION_COLUMNS,
+    MAX_TITLE,
     Archive,
     Conversation,
     Node,
     Reply,
     Setup,
     active_rows,
+    is_tree,
     setup_from_json,
     setup_to_json,
     title_from,
 )
-from llmchat.core.history.database import Database
+from llmchat.core.history.database import Database, store_path
 from llmchat.core.history.drafts import NEW_CONVERSATION, Drafts
 from llmchat.core.history.parts import from_columns, to_columns
 
 QUICK_SCRUB = 16 * 2**20  # a store up to this size is rewritten without a pause that anyone would notice
-MAX_TITLE = 200
 
 _NODES = """SELECT id, parent, role, created, active, record, content, parts, pictures
     FROM messages WHERE conversation = ? ORDER BY id"""
@@ -48,7 +49,7 @@ class Store:
 
     @classmethod
     def open(cls) -> Self:
-        return cls(data_folder() / "history.db")
+        return cls(store_path())
 
     @classmethod
     def temporary(cls) -> Self:
@@ -74,21 +75,21 @@ class Store:
     def create(self, setup: Setup, title: str = "") -> int:
         """Without a title, the first message gives one."""
         now = time.time()
-        return self.add(Archive(Conversation(0, title, now, now), _portable(setup), []))
+        return self.add(Archive(Conversation(0, title, now, now), _portable(setup), [], origin=secrets.token_hex(16)))
 
     def conversation(self, conversation: int | None = None) -> Conversation:
         """That one, or the newest."""
         if conversation is not None:
-            return Conversation(*self._columns(conversation, CONVERSATION_COLUMNS))
+            return self._heads([self._columns(conversation, CONVERSATION_COLUMNS)])[0]
         query = f"SELECT {CONVERSATION_COLUMNS} FROM conversations ORDER BY updated DESC, id DESC LIMIT 1"
         if not (newest := self._database.rows(query)):
             raise LlmchatError("No conversation is saved yet. Start one with `llmchat`.")
-        return Conversation(*newest[0])
+        return self._heads(newest)[0]
 
     def conversations(self, limit: int = -1, offset: int = 0) -> list[Conversation]:
         """The pinned ones, then the others; newest first."""
         query = f"SELECT {CONVERSATION_COLUMNS} FROM conversations ORDER BY pinned DESC, updated DESC, id DESC"
-        return [Conversation(*row) for row in self._database.rows(f"{query} LIMIT ? OFFSET ?", (limit, offset))]
+        return self._heads(self._database.rows(f"{query} LIMIT ? OFFSET ?", (limit, offset)))
 
     def search(self, query: str, limit: int = 50) -> list[search.Hit]:
         return search.find(self._database, query, limit)
@@ -138,15 +139,19 @@ class Store:
         return self.add(archive, same_ids=True)
 
     def archive(self, conversation: int) -> Archive:
-        with self._database.reading(), self._database.decoding(f"conversation {conversation}"):
-            setup, imported, origin = self._columns(conversation, "setup, imported, origin")
+        with self._database.reading() as db, self._database.decoding(f"conversation {conversation}"):
+            self.setup(conversation)
+            setup, imported, origin, size = self._columns(conversation, "setup, imported, origin, size")
+            nodes = [_node(row) for row in db.execute(_NODES, [conversation])]
+            intact = (
+                len(nodes) == size
+                and is_tree(nodes)
+                and rows.are_intact(db, "conversations", "id = ?", conversation)
+                and rows.are_intact(db, "messages", "conversation = ?", conversation)
+            )
+            head, drafts = self.conversation(conversation), self._drafts.of_all_windows(conversation)
             return Archive(
-                self.conversation(conversation),
-                json.loads(setup),
-                [_node(row) for row in self._database.rows(_NODES, [conversation])],
-                self._drafts.of_all_windows(conversation),
-                imported and json.loads(imported),
-                origin,
+                head, json.loads(setup), nodes, drafts, imported and json.loads(imported), origin, not intact
             )
 
     def add(self, archive: Archive, *, same_ids: bool = False) -> int:
@@ -162,9 +167,9 @@ class Store:
         with self._database.writing() as db:
             conversation = rows.insert(db, "conversations", **columns)
             self.rename(conversation, head.title)
-            ids: dict[int | None, int | None] = {None: None}
+            ids: dict[int | None, int | None] = {}
             for node in archive.nodes:
-                ids[node.id] = self._add_node(conversation, node._replace(parent=ids[node.parent]), same_ids)
+                ids[node.id] = self._add_node(conversation, node._replace(parent=ids.get(node.parent)), same_ids)
             for draft in archive.drafts:
                 self._drafts.add(conversation, draft)
         return conversation
@@ -262,9 +267,34 @@ class Store:
         with self._database.writing() as db:
             db.execute("REPLACE INTO preferences VALUES (?, ?)", (name, value))
 
+    # For backups and imports
+
+    def snapshot(self) -> AbstractContextManager[object]:
+        """Inside it, every call sees the store as it was at the first."""
+        return self._database.reading()
+
+    def ids(self) -> list[int]:
+        return [row for (row,) in self._database.rows("SELECT id FROM conversations NOT INDEXED ORDER BY id")]
+
+    def new_drafts(self) -> list[Message]:
+        """Every window's draft of a first message."""
+        return self._drafts.of_all_windows(NEW_CONVERSATION)
+
+    def is_intact(self) -> bool:
+        """What `archive` cannot tell: that no conversation is lost, and that drafts and prompts are as stored."""
+        with self._database.reading() as db:
+            sound = all(db.execute(f"PRAGMA integrity_check({table})").fetchone() == ("ok",) for table in rows.CHECKED)
+            return sound and all(
+                rows.are_intact(db, table) for table in ("drafts", "draft_attachments", "system_prompts")
+            )
+
+    def _heads(self, found: list[Any]) -> list[Conversation]:
+        with self._database.decoding("the list of conversations"):
+            return list(map(Conversation.from_row, found))
+
     def _wipe(self, up_to: float = math.inf) -> None:
         """Remove what deleted conversations left. If that fails, as on a full disk, it stays due."""
-        if self.path:
+        if self.path and not self._database.obstacle:
             with suppress(LlmchatError):
                 resume.sweep(self.path.parent, self._exists)
                 if self._database.size <= up_to:

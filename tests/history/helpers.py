@@ -1,14 +1,28 @@
 """What the history tests share: a sample conversation, a stand-in engine, and a look at files and pages."""
 
+import base64
 import random
 from html.parser import HTMLParser
 
 from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import File, Image, Message, Reasoning, ToolCall, ToolResult
+from llmchat.core.base.messages import Page as FilePage
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import Reply, Setup
 
 HOSTILE = "[/old] List<String> \x1b]0;x\x07 <script>alert(1)</script> \x9b2J"
+_ONE_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+PICTURE = Image("dot.png", "image/png", base64.b64decode(_ONE_PIXEL))
+REPORT = File("report.pdf", (FilePage("Turnover rose.", "page 1"), FilePage("Costs fell.", "page 2")))
+EVERY_PART = [
+    Message.of("user", "What is the sum?", REPORT, PICTURE),
+    Message(
+        "assistant",
+        (Reasoning("I should add."), ToolCall("add", {"a": 2, "b": 3}, "c1"), ToolCall("add", {"a": 1e308}, "c2")),
+    ),
+    Message("tool", (ToolResult("c1", "add", "five"), ToolResult("c2", "add", "overflow", failed=True))),
+    Message.of("assistant", "It is 5."),
+]
 
 
 def as_message(role, text):
@@ -25,6 +39,17 @@ def chat(store, *texts, setup=None):
 
 def contents(store, conversation):
     return [node.message.text for node in store.branch(conversation)]
+
+
+def messages(store, conversation):
+    return [node.message for node in store.branch(conversation)]
+
+
+def with_every_part(store):
+    conversation = chat(store, *EVERY_PART, setup=Setup(allowed_tools=("add",)))
+    reply = Reply("m", stop_reason="eos", sources=["report.pdf, page 2"])
+    store.update(store.branch(conversation)[-1].id, EVERY_PART[-1], reply)
+    return conversation
 
 
 def branching(store):

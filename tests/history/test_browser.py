@@ -24,7 +24,7 @@ def test_the_page_runs_nothing_and_fetches_nothing(store, tmp_path):
     with MockServer() as server:
         script = "<script>document.write(6 * 7, 6 * 7, 6 * 7)</script>"
         hostile = f"</title>{script} <img src={server.url}/a> ![b]({server.url}/b) 爱因斯坦"
-        export.write(store.archive(chat(store, hostile, hostile)), "html", tmp_path / "export.html")
+        export.write(store.archive(chat(store, hostile, hostile)), tmp_path / "export.html")
         page = shown(tmp_path / "export.html")
         assert page.text.count(script) >= 2 and page.text.count("爱因斯坦") == 2
         assert "424242" not in page.text and server.requests == []

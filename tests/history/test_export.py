@@ -1,19 +1,19 @@
 """The four exports. In each, hostile text stays text."""
 
+import base64
 import json
-import os
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from llmchat.core.base.messages import Message
-from llmchat.core.base.text import attached, printable
+from llmchat.core.base.messages import File, Image, Message, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.base.text import printable
 from llmchat.core.history import export
 from llmchat.core.history.conversation import Reply, Setup
 from llmchat.core.history.store import Store
-from tests.history.helpers import HOSTILE, Page, branching, chat
+from tests.history.helpers import HOSTILE, PICTURE, Page, branching, chat, with_every_part
 
 ACTIVE = {"script", "img", "iframe", "link", "object", "string", "b", "think"}
 PARTS = [
@@ -50,6 +50,33 @@ def test_markdown_and_text_show_the_active_branch(store):
     )
 
 
+def test_thoughts_stand_apart_and_files_calls_and_results_are_shown(store):
+    archive = store.archive(with_every_part(store))
+    text = export.render(archive, "txt")
+    assert "[User]\n(File: report.pdf)\n    [page 1]\n    Turnover rose.\n" in text
+    assert "(Picture: dot.png)\n\nWhat is the sum?" in text
+    assert '(Thinking)\n    I should add.\n\n(Call: add)\n    {\n      "a": 2,' in text
+    assert "[Tool]\n(Result: add)\n    five\n\n(Failed: add)\n    overflow" in text
+    assert text.endswith("[Assistant]\nIt is 5.\n(m · read report.pdf, page 2)\n")
+    assert "**Thinking**\n\n```\nI should add.\n```\n\n**Call: add**" in export.render(archive, "md")
+    page = seen(archive, "html")
+    assert page.tags.count("details") == 6
+    assert page.links == ["data:image/png;base64," + base64.b64encode(PICTURE.data).decode()]
+
+
+@pytest.mark.parametrize("kind", ["md", "txt", "html"])
+def test_hostile_text_stays_text_in_every_part(kind):
+    asked = Message("user", (File.of(HOSTILE, HOSTILE), Image(HOSTILE, '"><script>', b"x"), Text("Hi")))
+    called = Message("assistant", (Reasoning(HOSTILE), ToolCall(HOSTILE, {"<b>": "```"})))
+    archive = exported(asked, called, Message("tool", (ToolResult("1", HOSTILE, HOSTILE),)))
+    text = export.render(archive, kind)
+    assert text == printable(text)
+    if kind != "txt":
+        assert not ACTIVE & set(seen(archive, kind).tags)
+        text = seen(archive, kind).text
+    assert text.count(printable(HOSTILE)) == 7
+
+
 def test_json_holds_every_branch_the_setup_and_the_seeds(store):
     document = json.loads(export.render(store.archive(branching(store)), "json"))
     assert [m["role"] for m in document["messages"]] == ["system", "user", "assistant", "user", "assistant"]
@@ -63,8 +90,8 @@ def test_json_holds_every_branch_the_setup_and_the_seeds(store):
 @pytest.mark.parametrize("kind", export.FORMATS)
 def test_hostile_text_stays_text_wherever_it_stands(store, kind):
     conversation = store.create(Setup(system=HOSTILE), HOSTILE)
-    question = store.append(conversation, None, Message("user", attached([("<b>", HOSTILE)], HOSTILE)))
-    store.append(conversation, question, Message("assistant", HOSTILE), Reply(HOSTILE))
+    question = store.append(conversation, None, Message.of("user", HOSTILE, File.of("<b>", HOSTILE)))
+    store.append(conversation, question, Message.of("assistant", HOSTILE), Reply(HOSTILE))
     archive = store.archive(conversation)
     text = export.render(archive, kind)
     assert not set(text) & set("\x1b\x07\x9b")
@@ -95,8 +122,8 @@ def test_ordinary_markdown_is_left_alone():
 
 
 def test_html_lays_out_a_reply():
-    reply = "<think>hm</think>Roses\nViolets\n\n|a|b|\n|-|-|\n|1|2|\n\n```python\n\nif x < 1: pass\n```"
-    page = seen(exported("Hi", reply), "html")
+    reply = "Roses\nViolets\n\n|a|b|\n|-|-|\n|1|2|\n\n```python\n\nif x < 1: pass\n```"
+    page = seen(exported("Hi", Message.of("assistant", reply, Reasoning("hm"))), "html")
     assert {"details", "br", "table", "span"} <= set(page.tags)
     assert "\nif x < 1: pass\n" in page.text
 
@@ -136,10 +163,3 @@ def test_what_is_just_inside_the_limits_is_laid_out():
 )
 def test_file_names(title, name):
     assert export.file_name(title, "md") == name
-
-
-@pytest.mark.skipif(os.name != "posix", reason="makes a symbolic link")
-def test_writes_through_a_link(tmp_path):
-    (tmp_path / "link").symlink_to(tmp_path / "real")
-    export.write(exported("Hi"), "txt", tmp_path / "link")
-    assert (tmp_path / "link").is_symlink() and "Hi" in (tmp_path / "real").read_text()

@@ -11,7 +11,7 @@ import pytest
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Image, Message
 from llmchat.core.engine.resume import Snapshots
 from llmchat.core.history import export, schema
 from llmchat.core.history import store as store_module
@@ -125,7 +125,7 @@ def test_a_migration_is_all_or_nothing():
     with Store.open() as store:
         conversation = chat(store, "kept")
     version = len(schema.MIGRATIONS)
-    schema.MIGRATIONS.append(["ALTER TABLE conversations ADD COLUMN pinned", "not SQL"])
+    schema.MIGRATIONS.append(["ALTER TABLE conversations ADD COLUMN colour", "not SQL"])
     try:
         with pytest.raises(LlmchatError):
             Store.open()
@@ -133,7 +133,7 @@ def test_a_migration_is_all_or_nothing():
         schema.MIGRATIONS[-1].pop()
         with Store.open() as store:
             assert contents(store, conversation) == ["kept"]
-        assert sql("SELECT pinned, user_version FROM conversations, pragma_user_version") == [(None, version + 1)]
+        assert sql("SELECT colour, user_version FROM conversations, pragma_user_version") == [(None, version + 1)]
     finally:
         schema.MIGRATIONS.pop()
 
@@ -148,13 +148,13 @@ conversation, parent, saved = store.create(Setup()), None, 0
 resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
 try:
     while True:
-        parent = store.append(conversation, parent, Message("user", f"{saved} " * 2000))
+        parent = store.append(conversation, parent, Message.of("user", f"{saved} " * 2000))
         saved += 1
 except LlmchatError as error:
     print(saved, error)
 assert len(store.branch(conversation)) == saved
 resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-store.append(conversation, parent, Message("user", "room again"))
+store.append(conversation, parent, Message.of("user", "room again"))
 """
     saved, message = python(code, stdout=subprocess.PIPE).communicate()[0].split(" ", 1)
     assert int(saved) > 0 and "disk is full" in message
@@ -190,9 +190,10 @@ def mingled(store):
     for _ in range(200):
         conversation = rng.choice(conversations)
         word = "zqxsecret 鑫" if conversation == conversations[0] else "plain"
-        message = store.append(conversation, None, Message("user", word))
-        store.update(message, f"{word} " * rng.choice([3, 30, 900]))
-        store.save_draft(conversation, f"{word} draft")
+        message = store.append(conversation, None, Message.of("user", word))
+        picture = Image("p", "image/png", word.encode() * rng.choice([1, 500]))
+        store.update(message, Message.of("user", f"{word} " * rng.choice([3, 30, 900]), picture))
+        store.save_draft(conversation, Message.of("user", f"{word} draft", picture))
     Snapshots(1).save(conversations[0], FakeEngine(range(100)))
     assert b"zqxsecret" in stored_bytes()
     return conversations[0]

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from llmchat.core.base.messages import Message
 from llmchat.core.history.store import Store
 from tests.history.helpers import chat
 
@@ -65,7 +66,7 @@ def test_a_hit_shows_the_place(store):
 
 def test_follows_renames_and_growing_replies(store):
     conversation = chat(store, "Hi", "elephan")
-    store.update(store.branch(conversation)[1].id, "giraffe")
+    store.update(store.branch(conversation)[1].id, Message.of("assistant", "giraffe"))
     store.rename(conversation, "Zoo")
     assert store.search("elephan") == []
     assert len(store.search("giraffe")) == 1

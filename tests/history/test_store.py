@@ -82,7 +82,7 @@ def test_a_setup_finds_its_files_from_another_folder(store, tmp_path, monkeypatc
     ("message", "title"),
     [
         ("  Two\nlines ", "Two lines"),
-        ("word " * 40, "word " * 11 + "word…"),
+        ("word " * 50, "word " * 39 + "word…"),
         (Message.of("user", "Explain this", File.of("a.py", "print()")), "Explain this"),
         (Message.of("user", "", File.of("a.py", ""), File.of("b.py", "")), "a.py, b.py"),
         (HOSTILE, "[/old] List<String> ]0;x <script>alert(1)</script> 2J"),
