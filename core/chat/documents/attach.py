@@ -1,36 +1,114 @@
 """From the names that a user gives to the parts of a message."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-from llmchat.core.base.events import Report, ignore
+from llmchat.core.base.errors import LlmchatError, OptionName
+from llmchat.core.base.events import Notice, Progress, Report, ignore
 from llmchat.core.base.messages import File, Image
-from llmchat.core.base.text import read_text
+from llmchat.core.base.text import MAX_TEXT_BYTES, EncodingError, one_line
+from llmchat.core.chat.documents.converter import Converter
+from llmchat.core.chat.documents.folders import EVERYTHING, files_in, split_glob
+from llmchat.core.chat.documents.kinds import NotTextError, read_file
+from llmchat.core.chat.documents.ranges import Span, listed, split_range
+
+MAX_FILES = 10_000
+MAX_TOTAL = 2 * MAX_TEXT_BYTES  # characters of text and bytes of pictures
 
 
 def read_attachments(
     names: Iterable[str | Path], *, encoding: str | None = None, report: Report = ignore
 ) -> list[File | Image]:
-    """Each file once, in the order given."""
-    paths: dict[str, Path] = {}
-    for name in names:
-        paths.setdefault(os.path.abspath(os.path.expanduser(name)), Path(name))
-    shown = distinct_names([Path(whole) for whole in paths])
-    return [
-        File.of(name, read_text(path, encoding=encoding).removesuffix("\n"))
-        for name, path in zip(shown, paths.values(), strict=True)
-    ]
+    """Files, folders and globs. Each file comes once, in the order given, under a name that no other has."""
+    with closing(Converter(report)) as converter:
+        found = _Attachments(converter, encoding, report)
+        for name in names:
+            found.add(os.fspath(name))
+    return found.parts()
 
 
-def distinct_names(paths: list[Path]) -> list[str]:
-    """The shortest end of each path that tells it from the others."""
-    ends = Counter(path.parts[at:] for path in paths for at in range(len(path.parts)))
-    names = []
-    for path in paths:
-        at = len(path.parts) - 1
-        while at > 0 and ends[path.parts[at:]] > 1:
-            at -= 1
-        names.append(Path(*path.parts[at:]).as_posix())
-    return names
+class _Attachments:
+    def __init__(self, converter: Converter, encoding: str | None, report: Report) -> None:
+        self._converter, self._encoding, self._report = converter, encoding, report
+        self._parts: dict[tuple[str, Span], tuple[Path, File | Image]] = {}  # by real path, with the path as given
+        self._size = 0
+
+    def add(self, name: str) -> None:
+        name, span = split_range(name)
+        path = Path(os.path.expanduser(name))
+        if name and os.path.isdir(path):
+            self._add_all(name, path, EVERYTHING, span)
+        elif not os.path.lexists(path) and (glob := split_glob(path)) and os.path.isdir(glob[0]):
+            self._add_all(name, *glob, span)
+        else:
+            try:
+                self._keep(path, span, self._read(path, name, span), path.name)
+            except EncodingError as error:
+                raise error.with_offer() from None
+
+    def parts(self) -> list[File | Image]:
+        """A name grows by the folders above it until it tells its file from the others."""
+        names = {path: Path(part.name) for path, part in self._parts.values()}
+        while clashing := {name for name, count in Counter(names.values()).items() if count > 1}:
+            for path, name in names.items():
+                if name in clashing:
+                    names[path] = Path(*path.parts[-len(name.parts) - 1 :])
+        # A name that is not UTF-8 could be neither stored nor sent.
+        shown = {path: os.fsencode(name.as_posix()).decode(errors="replace") for path, name in names.items()}
+        return [replace(part, name=shown[path]) for path, part in self._parts.values()]
+
+    def _add_all(self, name: str, folder: Path, pattern: str, span: Span) -> None:
+        if span != Span():
+            raise LlmchatError(f"A range is for one file, but {one_line(name)} is a folder or a glob. Leave it out.")
+        left_out: dict[str, list[str]] = defaultdict(list)
+        files = list(files_in(folder, pattern, lambda cause, label: left_out[cause].append(label)))
+        if len(files) > MAX_FILES:
+            raise LlmchatError(
+                f"{one_line(name)} has {len(files):,} files, and the limit is {MAX_FILES:,}. Name fewer."
+            )
+        shown = Path(folder.name) if folder.is_absolute() or ".." in folder.parts else folder
+        taken = 0
+        for done, file in enumerate(files):
+            self._report(Progress("document", done, len(files)))
+            try:
+                part = self._read(folder / file, (shown / file).as_posix(), span, in_folder=pattern == EVERYTHING)
+            except NotTextError:
+                left_out["not text"].append(file.as_posix())
+            except EncodingError:
+                left_out["in another encoding"].append(file.as_posix())
+            except LlmchatError as error:
+                self._report(Notice("Left out: ", *error.args))
+            else:
+                self._keep(folder / file, span, part, (shown / file).as_posix())
+                taken += 1
+        causes = "; ".join(f"{cause}: {listed(labels)}" for cause, labels in left_out.items())
+        offer = [" Name it with ", OptionName("encoding"), "."] if "in another encoding" in left_out else []
+        if not taken:
+            why = f"Left out, as {causes}." if causes else "Check the name."
+            raise LlmchatError(f"{one_line(name)} has no file to attach. {why}", *offer)
+        if causes:
+            self._report(Notice(f"Left out of {one_line(name)}, as {causes}.", *offer))
+
+    def _read(self, path: Path, name: str, span: Span, *, in_folder: bool = False) -> File | Image:
+        if known := self._parts.get(_key(path, span)):
+            return known[1]
+        return read_file(path, one_line(name), span, self._converter, encoding=self._encoding, in_folder=in_folder)
+
+    def _keep(self, path: Path, span: Span, part: File | Image, name: str) -> None:
+        if _key(path, span) in self._parts:
+            return
+        self._parts[_key(path, span)] = Path(os.path.abspath(path)), replace(part, name=name)
+        self._size += len(part.data) if isinstance(part, Image) else sum(len(page.text) for page in part.pages)
+        if self._size > MAX_TOTAL:
+            raise LlmchatError(f"The attachments are larger than the limit of {MAX_TOTAL >> 20} MiB. Attach fewer.")
+
+
+def _key(path: Path, span: Span) -> tuple[str, Span]:
+    try:
+        return os.path.normcase(os.path.realpath(path)), span
+    except ValueError:  # a NUL in the name, which reading will report
+        return str(path), span

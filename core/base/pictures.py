@@ -1,0 +1,81 @@
+"""Pictures as people have them: turned by a camera, transparent, or far too large."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Image
+from llmchat.core.base.text import one_line
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+MAX_PIXELS = 80_000_000
+MAX_PICTURE_BYTES = 64 * 2**20
+
+
+def media_type(data: bytes) -> str | None:
+    """By the first bytes, since browsers save WebP under any name."""
+    if data.startswith(b"\x89PNG\r\n\x1a\n"):
+        return "image/png"
+    if data.startswith(b"\xff\xd8\xff"):
+        return "image/jpeg"
+    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+        return "image/webp"
+    return None
+
+
+def checked_picture(name: str, data: bytes) -> Image:
+    """Decodes all of it once, so that a damaged file is refused before it joins a conversation."""
+    if not (kind := media_type(data)):
+        raise LlmchatError(f"{one_line(name)} is not a PNG, JPEG or WebP picture. Save it as one of those.")
+    if len(data) > MAX_PICTURE_BYTES:
+        raise LlmchatError(
+            f"{one_line(name)} is larger than the limit of {MAX_PICTURE_BYTES >> 20} MiB. Scale it down."
+        )
+    image = Image(name, kind, data)
+    with _opened(image) as picture:
+        picture.draft(None, (1, 1))  # a JPEG decodes faster at an eighth of its size
+        picture.load()
+    return image
+
+
+def upright_rgb(image: Image, longest_side: int | None = None) -> "PIL.Image.Image":
+    """As a viewer shows it: turned as its EXIF says, on white, and scaled down if a side is longer than asked for."""
+    import PIL.Image
+    import PIL.ImageOps
+
+    with _opened(image) as opened:
+        if longest_side:
+            opened.draft(None, (longest_side, longest_side))
+        picture = PIL.ImageOps.exif_transpose(opened)
+        if picture.mode == "I;16":  # converting would clip 16-bit greys to white
+            picture = picture.point(lambda grey: grey / 256)
+        if picture.has_transparency_data:
+            white = PIL.Image.new("RGBA", picture.size, "white")
+            picture = PIL.Image.alpha_composite(white, picture.convert("RGBA"))
+        picture = picture.convert("RGB")
+    if longest_side:
+        picture.thumbnail((longest_side, longest_side))
+    return picture
+
+
+@contextmanager
+def _opened(image: Image) -> Iterator["PIL.Image.Image"]:
+    import PIL.Image
+
+    name = one_line(image.name)
+    too_large = LlmchatError(f"{name} has more than the limit of {MAX_PIXELS // 10**6} million pixels. Scale it down.")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of sizes past our limit, and of odd EXIF
+            picture = PIL.Image.open(io.BytesIO(image.data), formats=("PNG", "JPEG", "WEBP"))
+            if picture.width * picture.height > MAX_PIXELS:
+                raise too_large
+            yield picture
+    except PIL.Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, SyntaxError, ValueError, EOFError):
+        raise LlmchatError(f"{name} is damaged, or was cut short. Save the picture again.") from None

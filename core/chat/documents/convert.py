@@ -1,0 +1,201 @@
+"""PDF, Word, spreadsheets, web pages and notebooks as text. This runs in the process that `converter.py` starts.
+
+Each request on stdin is a pickled `Job`. Each line on stdout is a JSON list: a word, then what goes with it.
+"""
+
+import csv
+import datetime
+import io
+import json
+import pickle
+import re
+import sys
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+import regex
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Notice, Progress
+from llmchat.core.base.messages import Page
+from llmchat.core.base.text import printable
+from llmchat.core.chat.documents.converter import Job
+from llmchat.core.chat.documents.ranges import listed
+
+MAX_UNPACKED = 512 * 2**20
+
+Found = Iterator[Page | Progress | Notice]
+
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # holds Office's old formats, and the new ones when they are locked
+_BREAKING_HYPHEN = "[\x02\ufffe]"
+_ODS_MANIFEST = "META-INF/manifest.xml"
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+def _locked(job: Job) -> LlmchatError:
+    return LlmchatError(f"{job.name} is locked with a password. Save a copy without one.")
+
+
+def _pdf(job: Job) -> Found:
+    import pypdfium2
+    from pypdfium2 import raw
+
+    try:
+        document = pypdfium2.PdfDocument(job.data)
+    except pypdfium2.PdfiumError as error:
+        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise _locked(job) from None
+        raise
+    with closing(document):
+        document.init_forms()
+        numbers, scanned, any_text = job.span.within(len(document), "page", job.name), [], False
+        for done, number in enumerate(numbers):
+            yield Progress("document", done, len(numbers))
+            if document.formenv:  # what was typed into a form is no part of the page until it is flattened
+                with closing(document[number - 1]) as page:
+                    page.flatten()
+            with closing(document[number - 1]) as page:
+                if text := _tidied(page.get_textpage().get_text_bounded()):
+                    any_text = True
+                    yield Page(text, f"page {number}")
+                elif next(page.get_objects(), None):
+                    scanned.append(str(number))
+    if scanned and not any_text:
+        raise LlmchatError(f"{job.name} is scanned: its pages are pictures, with no text. Run OCR on it first.")
+    if scanned:
+        yield Notice(f"{job.name} has pages that are scanned or only pictures, which are left out: {listed(scanned)}.")
+
+
+def _tidied(text: str) -> str:
+    """PDFium joins a line that ends in a hyphen to the next. Between small letters, that was one word."""
+    text = regex.sub(rf"(?<=\p{{Ll}}){_BREAKING_HYPHEN}(?=\p{{Ll}})", "", text)
+    return re.sub(r" *\r\n?", "\n", re.sub(_BREAKING_HYPHEN, "-", text)).strip()
+
+
+def _check_office_file(job: Job) -> None:
+    if job.data.startswith(_COMPOUND_FILE):
+        if "EncryptedPackage".encode("utf-16-le") in job.data:
+            raise _locked(job)
+        return
+    archive = zipfile.ZipFile(io.BytesIO(job.data))
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:  # if they lie, the limit on memory holds
+        raise LlmchatError(f"{job.name} unpacks to more than the limit of {MAX_UNPACKED >> 20} MiB. Use a part of it.")
+    if _ODS_MANIFEST in archive.namelist() and b"encryption-data" in archive.read(_ODS_MANIFEST):
+        raise _locked(job)
+
+
+def _word(job: Job) -> Found:
+    import mammoth
+
+    from llmchat.core.chat.documents.web import page_text
+
+    _check_office_file(job)
+    result = mammoth.convert_to_html(
+        io.BytesIO(job.data),
+        style_map="p[style-name='Title'] => h1:fresh",
+        include_embedded_style_map=False,
+        convert_image=mammoth.images.img_element(lambda image: {}),  # only its description
+    )
+    if any("oMath" in message.message for message in result.messages):
+        yield Notice(f"The equations in {job.name} are left out. To keep them, save it as PDF.")
+    yield job.span.lines_of(page_text(result.value), job.name)
+
+
+def _spreadsheet(job: Job) -> Found:
+    import python_calamine as calamine
+
+    _check_office_file(job)
+    try:
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(job.data))
+    except calamine.CalamineError:
+        if job.data.startswith(_COMPOUND_FILE):  # for the old format, the library does not say which
+            raise LlmchatError(f"{job.name} is locked or damaged. Save it as XLSX, without a password.") from None
+        raise
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
+    shown = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
+    if hidden := [sheet.name for sheet in sheets if sheet.name not in shown]:
+        yield Notice(f"The hidden sheets of {job.name} are left out: {listed(hidden)}.")
+    numbers = job.span.within(len(shown), "sheet", job.name)
+    for done, number in enumerate(numbers):
+        yield Progress("document", done, len(numbers))
+        table = io.StringIO()
+        try:
+            sheet = book.get_sheet_by_name(shown[number - 1])
+        except calamine.CalamineError as error:
+            if "limit" not in str(error):
+                raise
+            raise LlmchatError(f"{job.name} has a sheet too vast to read. Delete its stray, far-off cells.") from None
+        rows = ([_cell(value) for value in row] for row in sheet.to_python(preserve_errors=True))
+        csv.writer(table, lineterminator="\n").writerows(row for row in rows if any(row))
+        yield Page(table.getvalue().removesuffix("\n"), f"sheet {sheet.name}")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, float):
+        return f"{value:.15g}"  # a spreadsheet's precision, so that 0.1 + 0.2 is 0.3
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    return str(getattr(value, "value", value))  # an error has its text there, such as #DIV/0!
+
+
+def _web_page(job: Job) -> Found:
+    from llmchat.core.chat.documents.web import page_text
+
+    yield Page(page_text(job.data.decode()))
+
+
+def _notebook(job: Job) -> Found:
+    book = json.loads(job.data)
+    cells = book["cells"] if "cells" in book else [cell for sheet in book["worksheets"] for cell in sheet["cells"]]
+    for number in job.span.within(len(cells), "cell", job.name):
+        cell = cells[number - 1]
+        yield Page("".join(cell.get("source") or cell.get("input", "")), f"cell {number}, {cell['cell_type']}")
+        outputs = "\n".join(_output(output).rstrip("\n") for output in cell.get("outputs", ()))
+        yield Page(_COLOUR.sub("", outputs), f"cell {number}, output")
+
+
+def _output(output: dict[str, Any]) -> str:
+    if "ename" in output:
+        return "\n".join(output.get("traceback") or [f"{output['ename']}: {output['evalue']}"])
+    forms = output.get("data", {})
+    text = "".join(output.get("text") or forms.get("text/markdown") or forms.get("text/plain", ""))
+    # A progress bar draws its line again and again.
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+
+
+_READERS: dict[str, Callable[[Job], Found]] = {
+    "PDF": _pdf,
+    "Word document": _word,
+    "spreadsheet": _spreadsheet,
+    "web page": _web_page,
+    "notebook": _notebook,
+}
+
+
+def _answers(job: Job) -> Iterator[list[object]]:
+    try:
+        for found in _READERS[job.kind](job):
+            if isinstance(found, Progress):
+                yield ["progress", found.done, found.total]
+            elif isinstance(found, Notice):
+                yield ["notice", found.text]
+            elif (text := printable(found.text)).strip():
+                yield ["page", text, printable(found.label)]
+        yield ["end"]
+    except LlmchatError as error:
+        yield ["error", str(error)]
+    except ImportError as error:
+        yield ["error", f"Reading {job.name} needs {error.name}, which is missing. Install llmchat again."]
+    except Exception:  # each library has its own ways to fail on a damaged file
+        yield ["error", f"{job.name} is damaged, or is no {job.kind}. Open it and save it again."]
+
+
+if __name__ == "__main__":
+    with suppress(EOFError):
+        while True:
+            for answer in _answers(pickle.load(sys.stdin.buffer)):
+                print(json.dumps(answer), flush=True)

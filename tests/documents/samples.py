@@ -1,0 +1,89 @@
+"""Documents and pictures, written as their specifications say."""
+
+import io
+import random
+import textwrap
+import zipfile
+import zlib
+
+import PIL.Image
+
+SCAN = b"BI /W 1 /H 1 /BPC 8 /CS /G ID \x80 EI"  # a page's content: one picture
+FACT = "The access code for the Lisbon warehouse is 7341."
+QUESTION = "What is the access code for the Lisbon warehouse?"
+
+
+def pdf(pages, trailer=b""):
+    """Each page is its text, or in bytes its content stream."""
+    kids = b" ".join(b"%d 0 R" % (4 + 2 * number) for number in range(len(pages)))
+    objects = [
+        b"<< /Type /Catalog /Pages 2 0 R >>",
+        b"<< /Type /Pages /Kids [%s] /Count %d >>" % (kids, len(pages)),
+        b"<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica /Encoding /WinAnsiEncoding >>",
+    ]
+    for page in pages:
+        if isinstance(page, str):
+            lines = b" ".join(b"<%s> '" % line.encode("cp1252").hex().encode() for line in page.split("\n"))
+            page = b"BT /F 10 Tf 14 TL 50 780 Td %s ET" % lines
+        stream = zlib.compress(page)
+        objects += [
+            b"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 595 842] /Resources << /Font << /F 3 0 R >> >>"
+            b" /Contents %d 0 R >>" % (len(objects) + 2),
+            b"<< /Filter /FlateDecode /Length %d >>\nstream\n%s\nendstream" % (len(stream), stream),
+        ]
+    data, table = bytearray(b"%PDF-1.4\n"), bytearray(b"0000000000 65535 f \n")
+    for number, body in enumerate(objects, 1):
+        table += b"%010d 00000 n \n" % len(data)
+        data += b"%d 0 obj\n%s\nendobj\n" % (number, body)
+    size = len(objects) + 1
+    end = b"trailer\n<< /Size %d /Root 1 0 R %s >>\nstartxref\n%d\n%%%%EOF\n" % (size, trailer, len(data))
+    return bytes(data + b"xref\n0 %d\n" % size + table + end)
+
+
+def report_pages(count, fact_on):
+    """A company's report, full of the question's words, with the fact on one page."""
+    rng = random.Random(0)
+    cities = ["Lisbon", "Porto", "Madrid", "Lyon", "Turin", "Graz", "Ghent", "Malmo", "Gdansk", "Brno"]
+    places = ["office", "warehouse", "shop", "depot", "plant"]
+    things = ["turnover", "access road", "dress code", "roof", "budget", "night shift", "stock count", "lease"]
+    verbs = ["was reviewed", "was discussed", "came up", "was audited", "was put off"]
+    pages = []
+    for number in range(1, count + 1):
+        sentences = [
+            f"The {rng.choice(things)} of the {rng.choice(cities)} {rng.choice(places)} {rng.choice(verbs)}"
+            f" in week {rng.randrange(1, 53)}."
+            for _ in range(40)
+        ]
+        if number == fact_on:
+            sentences[17] = FACT
+        pages.append(textwrap.fill(" ".join(sentences), 100))
+    return pages
+
+
+def zipped(members):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def docx(body):
+    root = "http://schemas.openxmlformats.org"
+    names = f'xmlns:w="{root}/wordprocessingml/2006/main" xmlns:m="{root}/officeDocument/2006/math"'
+    return zipped({"word/document.xml": f"<w:document {names}><w:body>{body}</w:body></w:document>"})
+
+
+def paragraph(text, style=None):
+    look = f'<w:pPr><w:pStyle w:val="{style}"/></w:pPr>' if style else ""
+    return f"<w:p>{look}<w:r><w:t>{text}</w:t></w:r></w:p>"
+
+
+def saved(picture, format="PNG", **options):
+    data = io.BytesIO()
+    picture.save(data, format, **options)
+    return data.getvalue()
+
+
+def square(colour="red", mode="RGB", size=(8, 8)):
+    return PIL.Image.new(mode, size, colour)

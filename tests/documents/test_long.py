@@ -1,0 +1,170 @@
+"""Files past the context, with a model that quotes any access code that it is shown."""
+
+import pickle
+import random
+import re
+
+import pytest
+
+from llmchat.core.backends import fitting
+from llmchat.core.base.errors import PromptTooLongError
+from llmchat.core.base.events import Finished, Notice, Progress, Sources
+from llmchat.core.base.messages import File, Message, Page
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.request import Request, Signals
+from llmchat.core.chat.documents.attach import read_attachments
+from llmchat.core.chat.documents.long import estimate, explain, shorten
+from llmchat.core.chat.documents.passages import best_matches, passages
+from tests.documents.samples import FACT, QUESTION, pdf, report_pages
+
+
+def prompt_of(messages):
+    return "\n".join(message.text_with_files for message in messages)
+
+
+class Quoter:
+    def __init__(self, context=2048, otherwise="Nothing."):
+        self.context, self.otherwise, self.asked = context, otherwise, []
+
+    def count(self, text):
+        return len(text.encode()) // 4
+
+    def fit(self, request):
+        return fitting.fit(request.messages, lambda kept: self.count(prompt_of(kept)), context=self.context or 10**9)
+
+    def check(self, request):
+        pass
+
+    def reply(self, request, signals):
+        self.asked.append(request)
+        prompt = prompt_of(request.messages)
+        assert self.count(prompt) + request.options.max_tokens <= self.context
+        text = FACT if "7341" in prompt else self.otherwise[: 4 * request.options.max_tokens]
+        yield Finished(Message.of("assistant", text), [], [], "eos", 0, 0, 0, 0, 0)
+
+
+def report(count=60, fact_on=41):
+    pages = report_pages(count, fact_on)
+    return File("report.pdf", tuple(Page(text, f"page {number}") for number, text in enumerate(pages, 1)))
+
+
+def run(backend, *messages, signals=None, **options):
+    request, events = Request(messages, ReplyOptions(**options)), []
+    steps = shorten(backend, request, signals or Signals())
+    try:
+        while True:
+            events.append(next(steps))
+    except StopIteration as end:
+        assert len(end.value.messages) == len(messages)
+        backend.fit(end.value)
+        return end.value.messages, events
+
+
+def test_a_fact_in_300_pages_is_found_with_its_page(put):
+    put({"report.pdf": pdf(report_pages(300, 217))})
+    messages, events = run(Quoter(), Message.of("user", QUESTION, *read_attachments(["report.pdf"])), long="search")
+    assert events[0].labels[0] == "report.pdf, page 217"
+    assert any(page.label == "page 217" and "7341" in page.text for page in messages[0].all(File)[0].pages)
+
+
+def test_a_later_question_searches_again_and_a_vague_one_leans_on_the_one_before():
+    start = Message.of("user", "", report()), Message.of("assistant", "A report.")
+    asked = *start, Message.of("user", QUESTION)
+    for conversation in (asked, (*asked, Message.of("assistant", "Yes."), Message.of("user", "Really?"))):
+        messages, _ = run(Quoter(), *conversation, long="search")
+        assert not messages[0].all(File) and messages[0].text and "7341" in messages[-1].text_with_files
+
+
+def test_a_question_may_name_a_page():
+    _, events = run(Quoter(), Message.of("user", "What is on page 12?", report()), long="search")
+    assert events[0].labels[0] == "report.pdf, page 12"
+
+
+def test_without_a_match_the_beginning_is_read_and_that_is_said():
+    _, (notice, sources) = run(Quoter(), Message.of("user", 'Summarise "this" * AND (', report()), long="search")
+    assert "only the beginning" in notice.text and sources.labels[0] == "report.pdf, page 1"
+
+
+def test_files_that_fit_stay_whole_until_the_conversation_pushes_them_out():
+    first = Message.of("user", "Hello", File.of("a.txt", FACT))
+    assert run(Quoter(), first, long="read") == ((first,), [])
+    chatter = [Message.of("assistant", "word " * 900), Message.of("user", "More")] * 2
+    messages, _ = run(Quoter(), first, *chatter, long="read")
+    assert FACT in messages[-1].text_with_files
+
+
+def test_a_server_that_tells_nothing():
+    backend = Quoter(context=None)
+    backend.count = lambda text: None
+    backend.fit = lambda request: None
+    messages, events = run(backend, Message.of("user", QUESTION, report()), long="search")
+    assert isinstance(events[0], Notice) and "7341" in prompt_of(messages) and len(prompt_of(messages)) < 10_000
+
+
+@pytest.mark.parametrize("otherwise", ["Nothing.", "Much of no use. " * 99], ids=["terse", "wordy"])
+@pytest.mark.parametrize("context", [512, 2048])
+def test_read_shows_the_model_every_word_and_combines_its_notes(context, otherwise):
+    backend, file = Quoter(context, otherwise), report()
+    messages, events = run(backend, Message.of("user", QUESTION, file), long="read", stop="7", temp=0)
+    shown = [page for asked in backend.asked for each in asked.messages[0].all(File) if each.name == file.name
+             for page in each.pages]  # fmt: skip
+    assert " ".join(page.text for page in shown).split() == " ".join(page.text for page in file.pages).split()
+    assert all(asked.options.stop is None and asked.options.temp == 0 for asked in backend.asked)
+    (note,) = (page for page in messages[0].all(File)[0].pages if FACT in page.text)
+    pages = [int(number) for number in re.findall(r"page (\d+)", note.label)]
+    assert pages[0] <= 41 <= pages[-1]
+    assert events[-2:] == [Progress("document", *[len(backend.asked)] * 2), Sources(("report.pdf, all of it",))]
+
+
+def test_read_stops_at_a_cancel():
+    backend, signals = Quoter(), Signals()
+    signals.cancel.set()
+    run(backend, Message.of("user", QUESTION, report()), signals=signals, long="read")
+    assert len(backend.asked) == 1
+
+
+def test_a_question_that_leaves_no_room_is_refused():
+    with pytest.raises(PromptTooLongError):
+        run(Quoter(), Message.of("user", "why " * 1500, report()), long="search")
+
+
+def test_the_refusal_names_both_ways_only_for_files():
+    error = PromptTooLongError(9000, 2048)
+    assert explain(error, Request((Message.of("user", "long"),))) is error
+    explained = pickle.loads(pickle.dumps(explain(error, Request((Message.of("user", "", File.of("a", "b")),)))))
+    assert re.search("9,000.*--long to search.*or to read", explained.spelled("--{}".format))
+
+
+def test_the_estimate_is_near_what_reading_feeds():
+    backend, message = Quoter(otherwise="note " * 80), Message.of("user", QUESTION, report())
+    seconds = estimate(backend, Request((message,)), prompt_tps=1, generate_tps=1e9)
+    for way in ("read", "search"):
+        backend.asked.clear()
+        messages, _ = run(backend, message, long=way)
+        fed = sum(backend.count(prompt_of(each)) for each in [messages, *(asked.messages for asked in backend.asked)])
+        assert seconds[way] == pytest.approx(fed, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("text", "question"),
+    [("仓库的密码是七三四一", "密码是什么？"), ("Les cafés ferment", "cafe?"), ("invoices", "Which invoice?"),
+     ("गोदाम का कोड", "कोड"), ("max_retry_count", "retry")],
+)  # fmt: skip
+def test_words_match_across_scripts_accents_and_plurals(text, question):
+    assert best_matches(passages([File.of("a", "other 别的"), File.of("b", text)], 100), [question], 5) == [[1]]
+
+
+def test_rows_keep_their_heading():
+    found = passages([File.of("a.csv", "id,name\n" + "1,someone\n" * 50)], 100)
+    assert len(found) > 5 and all(passage.text.startswith("id,name\n1,") for passage in found)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_passages_are_bounded_lose_nothing_and_know_their_lines(seed):
+    rng = random.Random(seed)
+    text = "".join(rng.choices(["word", "中文", "🦙", " ", ". ", "\n", "\n\n", "x" * 90], k=300))
+    file, lines = File("a", (Page(text, "lines 11-999"),)), text.split("\n")
+    assert "".join("".join(passage.text for passage in passages([file], 64)).split()) == "".join(text.split())
+    for passage in passages([file], 64, overlap=20):
+        numbers = [int(number) - 11 for number in re.findall(r"\d+", passage.label)]
+        assert len(passage.text.encode()) <= 64 and passage.text in "\n".join(lines[numbers[0] : numbers[-1] + 1])
