@@ -19,7 +19,7 @@ def add_parsers(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from llmchat.core.decode.grammar.matcher import check_text
+    from llmchat.core.decode.grammar.matcher import check_follows
     from llmchat.core.decode.grammar.source import MAX_BYTES, load_gbnf, load_schema
 
     is_schema = args.grammar.lower().endswith(".json")
@@ -30,7 +30,7 @@ def _run(args: argparse.Namespace) -> None:
             return
         name = "Standard input" if args.text == "-" else one_line(args.text)
         text = read_stream(sys.stdin.buffer, name, MAX_BYTES) if args.text == "-" else read_text(args.text, MAX_BYTES)
-        check_text(grammar, text.rstrip(" \t\n") if is_schema else text, name)
+        check_follows(grammar, text.rstrip(" \t\n") if is_schema else text, name)
         print(f"{name} follows {grammar.name}.")
     except PlacedError as error:
         raise LlmchatError(f"{error}\n{_excerpt(error)}") from None

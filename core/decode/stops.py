@@ -7,15 +7,21 @@ class Stops:
     def __init__(self, texts: Iterable[str]) -> None:
         self._stops = [text.encode() for text in texts if text]
         self.held = b""  # what may yet turn out to begin one; it belongs to the reply if none comes
-        self.found = False
+        self.found: str | None = None
 
     def feed(self, data: bytes) -> bytes:
         """The bytes that are now sure to be in the reply."""
         data = self.held + data
-        if starts := [start for stop in self._stops if (start := data.find(stop)) >= 0]:
-            self.held, self.found = b"", True
-            return data[: min(starts)]
+        if places := [(start, stop) for stop in self._stops if (start := data.find(stop)) >= 0]:
+            start, stop = min(places)
+            self.held, self.found = b"", stop.decode()
+            return data[:start]
         doubtful = (at for at in range(len(data)) if any(stop.startswith(data[at:]) for stop in self._stops))
         sure = next(doubtful, len(data))
         self.held = data[sure:]
         return data[:sure]
+
+    def flush(self) -> bytes:
+        """What was held back, once the text has ended."""
+        held, self.held = self.held, b""
+        return held

@@ -4,18 +4,20 @@ import difflib
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Role
 from llmchat.core.base.text import one_line, read_text
-from llmchat.core.formats.layout import CONTENT, Layout
+from llmchat.core.formats.layout import Layout
+from llmchat.core.formats.thoughts import CONTENT, Thought, built_in_thoughts
 
 MAX_FILE_BYTES = 2**20
 
+_ROLES = ("system", "user", "assistant")
 _REQUIRED = ("user", "assistant", "stop")
 _KEYS: dict[str, type] = {
-    **dict.fromkeys(["start", "system", "user", "assistant", "system_in", "default_system", "otherwise"], str),
+    **dict.fromkeys(["start", "system", "user", "assistant", "system_in", "default_system"], str),
+    **dict.fromkeys(["otherwise", "thought"], str),
     **dict.fromkeys(["stop", "strip", "plain"], list),
     "strip_after_joining": bool,
 }
@@ -52,6 +54,8 @@ def read_format(path: Path) -> Layout:
             raise LlmchatError(f"{path}: `{key}` is missing. A format needs `user`, `assistant` and `stop`.")
     if "otherwise" in values:
         values["otherwise"] = read_format(built_in()[values["otherwise"]])
+    if "thought" in values:
+        values["thought"] = built_in_thoughts().get(values["thought"]) or Thought(values["thought"])
     return Layout(name=path.stem, places=places, **values)
 
 
@@ -65,16 +69,20 @@ def _mistake(key: str, value: Any) -> str | None:
         return f"there is no key `{one_line(key, 80)}`; the nearest is `{nearest}`"
     if not _is_a(_KEYS[key], value):
         return f"`{key}` takes {_KIND_NAMES[_KEYS[key]]}"
-    if key in get_args(Role) and value.count(CONTENT) != 1:
+    if key in _ROLES and value.count(CONTENT) != 1:
         return f"`{key}` must hold {CONTENT} once, where the message goes"
-    if key in ("start", *get_args(Role)) and "\\n" in value:
+    if key in ("start", "thought", *_ROLES) and "\\n" in value:
         return f'`{key}` holds a backslash and an n. For a line break, write "\\n" in double quotes, not single ones'
     if key == "stop" and not value:
         return "`stop` needs the token that ends a reply"
-    if key == "strip" and not set(value) <= set(get_args(Role)):
+    if key == "strip" and not set(value) <= set(_ROLES):
         return '`strip` takes a list of roles: "system", "user", "assistant"'
     if key == "system_in" and value not in ("first user", "last user"):
         return '`system_in` takes "first user" or "last user"'
+    if key == "thought" and value not in built_in_thoughts():
+        markers = value.split(CONTENT)
+        if len(markers) != 2 or not all(map(str.strip, markers)):
+            return f"`thought` takes {CONTENT} between two markers, or one of {', '.join(built_in_thoughts())}"
     if key == "otherwise" and value not in built_in():
         return f"`otherwise` takes one of {', '.join(built_in())}"
     return None

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.messages import Message
-from llmchat.core.formats.prompt_format import PromptFormat
+from llmchat.core.formats.calls import CallSyntax, generic_calls
+from llmchat.core.formats.plain_tools import without_tool_parts
+from llmchat.core.formats.prompt_format import PromptContent, PromptFormat
+from llmchat.core.formats.template import Template
+from llmchat.core.formats.template_messages import system_into_user
+from llmchat.core.formats.thoughts import CONTENT, Thought, thought_of_template, thought_of_vocabulary
 from llmchat.core.formats.tokenizers.markers import END_NAMES
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
-
-CONTENT = "{content}"
 
 _LIKE_A_MARKER = re.compile(r"<+[^<>\s]+>+|\[/?[A-Z_]+\]")
 
@@ -31,6 +34,8 @@ class Layout(PromptFormat):
     strip_after_joining: bool = False
     plain: list[str] = field(default_factory=list)
     otherwise: "Layout | None" = None
+    thought: Thought | None = None
+    template: Template | None = None  # the model's own, if this stands in for it: only that knows its tools
     places: Mapping[str, str] = field(default_factory=dict)  # key -> file and line, for errors
 
     def missing_marker(self, tokenizer: Tokenizer) -> tuple[str, str] | None:
@@ -52,22 +57,45 @@ class Layout(PromptFormat):
         if self.otherwise is not None:
             return self.otherwise.suited_to(tokenizer)
         key, marker = missing
-        as_text = "give it to --stop" if key == "stop" else "list it under `plain`"
+        as_text = ("give it to ", OptionName("stop")) if key == "stop" else ("list it under `plain`",)
         raise LlmchatError(
-            f"{self.places[key]}: this model has no token {marker!r}. Choose another --format, or correct the file; "
-            f"if it is meant as ordinary text, {as_text}."
+            f"{self.places[key]}: this model has no token {marker!r}. Choose another ",
+            OptionName("format"),
+            ", or correct the file; if it is meant as ordinary text, ",
+            *as_text,
+            ".",
         )
 
     def stop_ids(self, tokenizer: Tokenizer) -> frozenset[int]:
         names = self.suited_to(tokenizer).stop
         return tokenizer.end_ids | {tokenizer.markers[name] for name in names if name in tokenizer.markers}
 
-    def render(self, messages: list[Message], unfinished: str, tokenizer: Tokenizer) -> str:
+    def own_thought(self, tokenizer: Tokenizer) -> Thought | None:
+        if self.template:
+            return self.template.own_thought(tokenizer)
+        return self.thought or thought_of_template(self.assistant) or thought_of_vocabulary(tokenizer)
+
+    def has_level(self, level: str) -> bool:
+        return False
+
+    def call_syntax(self) -> CallSyntax:
+        return generic_calls()
+
+    def for_tools(self) -> PromptFormat:
+        return self.template or self
+
+    def render(self, content: PromptContent, tokenizer: Tokenizer) -> str:
         layout = self.suited_to(tokenizer)
-        turns = [getattr(layout, turn.role).replace(CONTENT, turn.text_with_files) for turn in layout._turns(messages)]
+        messages = layout._turns(without_tool_parts(content.messages, content.tools, self.default_system))
+        turns = [getattr(layout, message.role).replace(CONTENT, message.text) for message in messages]
         opening = layout.assistant.partition(CONTENT)[0]
+        if thought := self.own_thought(tokenizer):
+            opening = opening.removesuffix(thought.answer)  # the model chooses what its message is
+        return "".join([layout.start, *turns, opening])
+
+    def joined(self, rendered: str, begun: str, tokenizer: Tokenizer) -> str:
         # A space before the reply belongs to the reply's first token.
-        return "".join([layout.start, *turns, opening + unfinished if unfinished else opening.rstrip(" ")])
+        return rendered + begun if begun else rendered.removesuffix(" ")
 
     def _turns(self, messages: list[Message]) -> list[Message]:
         if self.default_system is not None and messages[0].role != "system":
@@ -83,14 +111,5 @@ class Layout(PromptFormat):
     def _joined(self, messages: list[Message]) -> list[Message]:
         if self.system is not None and self.system_in is None:
             return messages
-        return system_into_user(messages, self.system, last=self.system_in == "last user")
-
-
-def system_into_user(messages: list[Message], text: str | None = None, *, last: bool = False) -> list[Message]:
-    """For a model without system turns: the system prompt, set in `text`, goes before the first user message."""
-    text = CONTENT + "\n\n" if text is None else text
-    before = "".join(text.replace(CONTENT, message.text_with_files) for message in messages if message.role == "system")
-    others = [message for message in messages if message.role != "system"]
-    index = [index for index, message in enumerate(others) if message.role == "user"][-1 if last else 0]
-    others[index] = Message.of("user", before + others[index].text_with_files)
-    return others
+        before, _, after = (self.system or CONTENT + "\n\n").partition(CONTENT)
+        return system_into_user(messages, (before, after), last=self.system_in == "last user")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.base.messages import Message
 from llmchat.core.base.text import one_line
 from llmchat.core.formats.format_file import built_in, read_format
@@ -15,10 +15,10 @@ from llmchat.core.formats.sandbox import Sandbox, TemplateRefusal
 from llmchat.core.formats.template import Template
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
-# They have what templates treat differently: padding, a system prompt, its switches, and earlier thinking.
+# They have what templates treat differently: padding, and a system prompt with a switch in it.
 _TURNS = [
     Message.of("user", " One \n"),
-    Message.of("assistant", "\n<think>\nHm\n</think>\n\nTwo \n"),
+    Message.of("assistant", "\nTwo \n"),
     Message.of("user", "\nThree "),
     Message.of("assistant", "Four"),
     Message.of("user", "Five"),
@@ -48,14 +48,17 @@ def choose_format(tokenizer: Tokenizer) -> PromptFormat:
         return _by_end_token(layouts, tokenizer)
 
     fill = Sandbox(tokenizer.chat_template).render
+    own = Template(fill, tokenizer)
+    if own.own_thought(tokenizer):  # only the template knows its switches
+        return own
     template = Template(lambda variables: _DATES.sub("", fill(variables)), tokenizer)
     with suppress(TemplateRefusal):  # of a probe, which says nothing about the user's messages
         expected = [template.encode(probe, tokenizer).ids for probe in _PROBES]
         for layout in layouts:
             layout = replace(layout, default_system=template.default_system)
             if all(layout.encode(probe, tokenizer).ids == ids for probe, ids in zip(_PROBES, expected, strict=True)):
-                return layout
-    return Template(fill, tokenizer)
+                return replace(layout, template=own)
+    return own
 
 
 def _by_end_token(layouts: list[Layout], tokenizer: Tokenizer) -> Layout:
@@ -64,6 +67,9 @@ def _by_end_token(layouts: list[Layout], tokenizer: Tokenizer) -> Layout:
         if layout.stop[0] != "</s>" and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:
             return layout
     raise LlmchatError(
-        "This model has no chat template, so it is probably a base model. Continue a text with --raw --generate, "
-        f"or name a format with --format ({', '.join(layout.name for layout in layouts) or 'a format file'})."
+        "This model has no chat template, so it is probably a base model. Continue a text with ",
+        OptionName("raw"),
+        ", or name a ",
+        OptionName("format"),
+        f" ({', '.join(layout.name for layout in layouts) or 'a format file'}).",
     )

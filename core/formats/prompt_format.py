@@ -1,23 +1,51 @@
 """What every prompt format does: quote the messages, lay them out as text with markers, and encode that."""
 
-import re
+import datetime
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message
-from llmchat.core.base.openai_shape import read_messages
+from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
+from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.base.openai_shape import read_messages, read_tool
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.request import Tool
+from llmchat.core.base.text import check_unicode
+from llmchat.core.formats.calls import CallSyntax
+from llmchat.core.formats.thoughts import Place, Thought, thought_of_vocabulary, usual_thought
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer, check_length
 
-_THINKING = re.compile("(</?think>)")
+LEVELS = ("low", "medium", "high")
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """The ids, and what is needed to understand the reply to them."""
+
     ids: list[int]
     stop_ids: frozenset[int]  # any of these ends the reply
+    continues: bool = False  # the reply goes on with the prompt's text, so that a first space is a real one
+    thought: Thought | None = None  # None for raw text, in which nothing is marked
+    thinks: bool = False  # the model is known to
+    place: Place = "answer"  # where the reply begins
+    thought_closed: bool = False  # the prompt ends with the reply's thought
+    calls: CallSyntax | None = None  # if there are tools
+    tools: tuple[Tool, ...] = ()
+
+
+@dataclass(frozen=True)
+class PromptContent:
+    """What a format lays out. All its text is quoted, and attached files are part of the text."""
+
+    messages: list[Message]
+    tools: Sequence[Tool]
+    think: int | str | None
+    date: datetime.date
+
+    @property
+    def uses_tools(self) -> bool:
+        return bool(self.tools) or any(message.role == "tool" or message.all(ToolCall) for message in self.messages)
 
 
 class PromptFormat(ABC):
@@ -25,42 +53,148 @@ class PromptFormat(ABC):
     writes_space_prefix: ClassVar[bool] = False  # a space after a marker is the one that SentencePiece would add
 
     @abstractmethod
-    def render(self, messages: list[Message], unfinished: str, tokenizer: Tokenizer) -> str:
-        """The quoted messages, then the opening of a reply and what is `unfinished` of it."""
+    def render(self, content: PromptContent, tokenizer: Tokenizer) -> str:
+        """The messages, then the opening of a reply."""
+
+    @abstractmethod
+    def joined(self, rendered: str, begun: str, tokenizer: Tokenizer) -> str:
+        """What `render` gave, and then the start of the reply, which is mostly empty."""
+
+    @abstractmethod
+    def own_thought(self, tokenizer: Tokenizer) -> Thought | None:
+        """None unless the model is known to think."""
+
+    @abstractmethod
+    def has_level(self, level: str) -> bool: ...
+
+    @abstractmethod
+    def call_syntax(self) -> CallSyntax: ...
+
+    def for_tools(self) -> "PromptFormat":
+        """The format to use when there are tools, calls or results."""
+        return self
 
     def stop_ids(self, tokenizer: Tokenizer) -> frozenset[int]:
         return tokenizer.end_ids
 
-    def encode(self, messages: Sequence[Message | Mapping[str, str]], tokenizer: Tokenizer) -> Prompt:
+    def encode(
+        self,
+        messages: Sequence[Message | Mapping[str, Any]],
+        tokenizer: Tokenizer,
+        *,
+        tools: Sequence[Tool | Mapping[str, Any]] = (),
+        think: int | str | None = None,
+        date: datetime.date | None = None,
+    ) -> Prompt:
         """The prompt for the assistant's turn. If the last message is the assistant's, the reply will continue it."""
-        checked = read_messages(messages)
-        check_length(sum(len(message.text_with_files) for message in checked))
-        quoted = [Message.of(message.role, _quote(message, tokenizer)) for message in checked]
-        unfinished = quoted.pop().text_with_files if quoted and quoted[-1].role == "assistant" else ""
+        think = None if think is None else ReplyOptions(think=think).think
+        offered = tuple(tool if isinstance(tool, Tool) else read_tool(tool) for tool in tools)
+        own = self.own_thought(tokenizer)
+        self._check_think(think, own)
+        thought = own or thought_of_vocabulary(tokenizer) or usual_thought()
+
+        quote = _quoter(tokenizer)
+        quoted = [_quote_message(message, quote) for message in read_messages(messages)]
+        unfinished = bool(quoted) and quoted[-1].role == "assistant" and not quoted[-1].all(ToolCall)
+        last = quoted.pop() if unfinished else Message("assistant")
         if all(message.role != "user" for message in quoted):
             quoted.append(Message.of("user", ""))
-        ids = self._encode_markup(self.render(quoted, unfinished, tokenizer), tokenizer)
+        described = [Tool(quote(tool.name), quote(tool.description), quote(tool.parameters)) for tool in offered]
+        content = PromptContent(quoted, described, think, date or datetime.date.today())
+        format = self.for_tools() if content.uses_tools else self
+        text = format.render(content, tokenizer)
+
+        opened, closed = text.rstrip().endswith(thought.open), text.rstrip().endswith(thought.close)
+        if own and closed and think in ("on", *LEVELS):
+            problem = "This model's prompt switches thinking off. Remove any /no_think from the system prompt, or "
+            raise UsageError(problem, "leave out ", OptionName("think"), ".")
+        place: Place = "thought" if opened else "start"
+        reasoning = last.reasoning if own and not closed else ""
+        begun = thought.write(place, reasoning, last.text)
+        if last.text:
+            place = "answer"
+        elif reasoning:
+            place = "thought"
+        elif opened and think == "off":
+            begun, place, closed = thought.closing, "start", True
+
+        ids = encode_markup(format.joined(text, begun, tokenizer), tokenizer, has_prefix=format.writes_space_prefix)
         if ids[:1] != tokenizer.start_ids:
             ids[:0] = tokenizer.start_ids
         if not ids:
-            raise LlmchatError(f"The prompt format {self.name} makes an empty prompt. Choose another with --format.")
-        return Prompt(ids, self.stop_ids(tokenizer))
+            raise LlmchatError(
+                f"The format {self.name} makes an empty prompt. Choose another ", OptionName("format"), "."
+            )
+        return Prompt(
+            ids,
+            self.stop_ids(tokenizer),
+            continues=bool(last.text or reasoning),
+            thought=thought,
+            thinks=own is not None,
+            place=place,
+            thought_closed=closed,
+            calls=format.call_syntax() if offered else None,
+            tools=offered,
+        )
 
-    def _encode_markup(self, text: str, tokenizer: Tokenizer) -> list[int]:
-        """All the text between two markers is encoded in one call, because cutting it would change the merges."""
-        ids: list[int] = []
-        for part in tokenizer.markup.split(text):
-            if isinstance(part, int):
-                ids.append(part)
-                continue
-            if ids and ids[-1] in tokenizer.strip_after:
-                part = part.lstrip()
-            has_prefix = self.writes_space_prefix and part.startswith(" ")
-            ids += tokenizer.encode(part, space_prefix=not has_prefix, tags=False)
-        return ids
+    def _check_think(self, think: int | str | None, own: Thought | None) -> None:
+        if own is None and think in ("on", *LEVELS):
+            raise UsageError("This model does not think. Leave out ", OptionName("think"), ", or choose one that does.")
+        if think in LEVELS and not self.has_level(str(think)):
+            problem = f"This model has no thinking level {think!r}. Give "
+            raise UsageError(problem, OptionName("think"), " on, off or a number of tokens.")
 
 
-def _quote(message: Message, tokenizer: Tokenizer) -> str:
-    """A model wrote its thinking tags as tokens, and its template looks for them, so those stay."""
-    parts = _THINKING.split(message.text_with_files) if message.role == "assistant" else [message.text_with_files]
-    return "".join(part if index % 2 else tokenizer.markup.quote(part) for index, part in enumerate(parts))
+def encode_markup(text: str, tokenizer: Tokenizer, *, has_prefix: bool = False, continues: bool = False) -> list[int]:
+    """All the text between two markers is encoded in one call, because cutting it would change the merges.
+
+    With `has_prefix`, a text that starts with a space gets no other. Within a reply, which `continues`, none does.
+    """
+    ids: list[int] = []
+    for part in tokenizer.markup.split(text):
+        if isinstance(part, int):
+            ids.append(part)
+            continue
+        if ids and ids[-1] in tokenizer.strip_after:
+            part = part.lstrip()
+        space_prefix = not continues and not (has_prefix and part.startswith(" "))
+        ids += tokenizer.encode(part, space_prefix=space_prefix, tags=False)
+    return ids
+
+
+def quote_message(message: Message, tokenizer: Tokenizer) -> Message:
+    return _quote_message(message, _quoter(tokenizer))
+
+
+def _quoter(tokenizer: Tokenizer) -> Callable[[Any], Any]:
+    """A function that quotes a text, or each text in a JSON value, and holds all of them to the limit of one."""
+    length = 0
+
+    def quote(value: Any) -> Any:
+        nonlocal length
+        if isinstance(value, dict):
+            return {quote(key): quote(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(quote, value))
+        if not isinstance(value, str):
+            return value
+        length += len(value)
+        check_length(length)
+        return tokenizer.markup.quote(check_unicode(value, "A message or tool"))
+
+    def quote_within_limits(value: Any) -> Any:
+        try:
+            return quote(value)
+        except RecursionError:
+            raise LlmchatError("A tool's schema or a call's arguments nest too deeply. Make them flatter.") from None
+
+    return quote_within_limits
+
+
+def _quote_message(message: Message, quote: Callable[[Any], Any]) -> Message:
+    parts: list[Part] = [Reasoning(quote(message.reasoning))] if message.reasoning else []
+    if text := message.text_with_files:
+        parts.append(Text(quote(text)))
+    parts += [replace(call, name=quote(call.name), arguments=quote(call.arguments)) for call in message.all(ToolCall)]
+    parts += [replace(result, name=quote(result.name), text=quote(result.text)) for result in message.all(ToolResult)]
+    return Message(message.role, tuple(parts))

@@ -1,6 +1,6 @@
 """Prompts without a chat format: text to continue, and a gap to fill."""
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.formats.prompt_format import Prompt
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
@@ -16,7 +16,7 @@ def raw_prompt(text: str, tokenizer: Tokenizer) -> Prompt:
         if start is None:
             raise LlmchatError("The prompt is empty, and this model has no token to start from. Give some text.")
         ids.append(start)
-    return Prompt(ids, tokenizer.end_ids)
+    return Prompt(ids, tokenizer.end_ids, continues=bool(text))
 
 
 def infill_prompt(prefix: str, suffix: str, tokenizer: Tokenizer) -> Prompt:
@@ -27,8 +27,10 @@ def infill_prompt(prefix: str, suffix: str, tokenizer: Tokenizer) -> Prompt:
     if tokenizer.infill_ids:
         first, second, third = tokenizer.infill_ids
         ids = [*tokenizer.start_ids, first, *before, second, *after, third]
-        return Prompt(ids, tokenizer.end_ids | ends | {first, second, third})
+        return Prompt(ids, tokenizer.end_ids | ends | {first, second, third}, continues=bool(prefix or suffix))
     if "[PREFIX]" in markers and "[SUFFIX]" in markers:  # Codestral reads the suffix first
         ids = [*tokenizer.start_ids, markers["[SUFFIX]"], *after, markers["[PREFIX]"], *before]
-        return Prompt(ids, tokenizer.end_ids)
-    raise LlmchatError("This model has no fill-in-the-middle tokens. Leave out --suffix, or use a code model.")
+        return Prompt(ids, tokenizer.end_ids, continues=bool(prefix or suffix))
+    raise LlmchatError(
+        "This model has no fill-in-the-middle tokens. Leave out ", OptionName("suffix"), ", or use a code model."
+    )

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.text import one_line
 from llmchat.core.formats.tokenizers.tokenizer import MAX_TEXT
 
@@ -22,7 +22,7 @@ _LIMITS_ITSELF = sys.platform == "linux"  # elsewhere a process cannot limit its
 
 class TemplateError(LlmchatError):
     def __init__(self, cause: str) -> None:
-        super().__init__(f"The model's chat template failed: {one_line(cause)}. Choose a format with --format.")
+        super().__init__(f"The model's chat template failed: {one_line(cause)}. Choose a ", OptionName("format"), ".")
 
 
 class TemplateRefusal(TemplateError):

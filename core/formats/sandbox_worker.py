@@ -14,6 +14,23 @@ from datetime import datetime
 from functools import cache
 from typing import Any, NoReturn
 
+_ESCAPED_STAND_IN = re.compile(r"\\\\|\\u(d[c-f][0-9a-f]{2})")
+
+
+class _Text(str):
+    """A template that prints a whole object must not turn the stand-ins of quoted text into escapes."""
+
+    def __repr__(self) -> str:
+        return _ESCAPED_STAND_IN.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[0], super().__repr__())
+
+
+def _with_plain_repr(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_Text(key): _with_plain_repr(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_plain_repr, value))
+    return _Text(value) if isinstance(value, str) else value
+
 
 def _raise_exception(message: str) -> NoReturn:
     raise ValueError(message)
@@ -30,7 +47,7 @@ def _compile(source: str) -> Callable[..., str]:
 
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     jinja.filters["tojson"] = _to_json
-    jinja.globals.update(raise_exception=_raise_exception, strftime_now=lambda layout: datetime.now().strftime(layout))
+    jinja.globals.update(raise_exception=_raise_exception)
     # `generation` blocks mark a reply for training, and print what they hold.
     source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})", r"\1with", source)
     return jinja.from_string(source).render
@@ -38,7 +55,9 @@ def _compile(source: str) -> Callable[..., str]:
 
 def _answer(request: dict[str, Any], characters: int) -> dict[str, str]:
     try:
-        text = _compile(request["source"])(request["variables"])
+        variables = _with_plain_repr(request["variables"])
+        today = datetime.fromisoformat(variables.pop("today")) if "today" in variables else datetime.now()
+        text = _compile(request["source"])(variables, strftime_now=today.strftime)
     except MemoryError:
         sys.exit(1)
     except Exception as error:

@@ -1,16 +1,38 @@
-"""A model's own Jinja template as a prompt format."""
+"""A model's own Jinja template as a prompt format. What it can do is found by trying it."""
 
-from collections.abc import Callable, Mapping
+import datetime
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from llmchat.core.base.messages import Message
-from llmchat.core.formats.layout import system_into_user
-from llmchat.core.formats.prompt_format import PromptFormat
+from llmchat.core.base.messages import Message, Reasoning, ToolCall, ToolResult
+from llmchat.core.base.openai_shape import write_tool
+from llmchat.core.base.request import Tool
+from llmchat.core.formats import plain_tools, template_messages
+from llmchat.core.formats.calls import CallSyntax, built_in_calls, generic_calls
+from llmchat.core.formats.notations import Cursor
+from llmchat.core.formats.prompt_format import LEVELS, PromptContent, PromptFormat
 from llmchat.core.formats.sandbox import TemplateRefusal
+from llmchat.core.formats.thoughts import Thought, thought_of_template
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
-_SYSTEM = "qzsystemzq"  # no template says this
+# For the trials. No template says these words.
+_SYSTEM = "qzsystemzq"
+_QUESTION = Message.of("user", "Hi")
+_PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}, "required": ["key"]}
+_TOOL = Tool("qztoolzq", "qzpurposezq", _PARAMETERS)
+_CALL = ToolCall(_TOOL.name, {"key": "qzvaluezq"})
+_RESULT = ToolResult(_CALL.id, _TOOL.name, "qzresultzq")
+
+
+@dataclass(frozen=True)
+class _ToolSupport:
+    """Of a template that describes tools, and whose calls we can read."""
+
+    syntax: CallSyntax
+    writes_calls: bool
+    writes_results: bool
 
 
 class Template(PromptFormat):
@@ -19,45 +41,115 @@ class Template(PromptFormat):
 
     def __init__(self, fill: Callable[[Mapping[str, object]], str], tokenizer: Tokenizer) -> None:
         """`fill` gives the template's text for some variables."""
-        self._fill = fill
-        names = {token: name for name, token in tokenizer.markers.items()}
+        self._fill, self._markers = fill, tokenizer.markers
+        source = tokenizer.chat_template or ""
+        self._thought = thought_of_template(source)
+        self._takes_xml_tools = "xml_tools" in source  # SmolLM3's name for them
+        self._levels: dict[str, bool] = {}
+        names = tokenizer.marker_names
         bos, eos = ("" if token is None else names.get(token, "") for token in (tokenizer.bos, tokenizer.eos))
         self._variables = {"bos_token": bos, "eos_token": eos, "add_generation_prompt": True, "tools": None}
-        question = Message.of("user", "Hi")
-        without = self._run([question])
-        with_system = ""
-        with suppress(TemplateRefusal):
-            with_system = self._run([Message.of("system", _SYSTEM), question])
+        without = self._run(PromptContent([_QUESTION], (), None, datetime.date.today()))
+        with_system = self._trial([Message.of("system", _SYSTEM), _QUESTION])
         # Some templates refuse a system prompt, and some leave it out without a word.
         before, found, after = with_system.partition(_SYSTEM)
         self._takes_system = bool(found)
         has_default = found and without.startswith(before) and without[len(before) :].endswith(after)
         self.default_system = without[len(before) :].removesuffix(after) if has_default else None
 
-    def _run(self, messages: list[Message]) -> str:
-        return self._fill(
-            {**self._variables, "messages": [{"role": message.role, "content": message.text} for message in messages]}
-        )
+    def own_thought(self, tokenizer: Tokenizer) -> Thought | None:
+        return self._thought
 
-    def render(self, messages: list[Message], unfinished: str, tokenizer: Tokenizer) -> str:
-        if not self._takes_system:
-            messages = system_into_user(messages)
-        try:
-            text = self._run(messages)
-        except TemplateRefusal:
-            text = self._run(_alternating(messages))
+    def has_level(self, level: str) -> bool:
+        if level not in self._levels:
+            texts = {other: self._trial([_QUESTION], think=other) for other in LEVELS}
+            self._levels = {other: bool(text) and len(set(texts.values())) > 1 for other, text in texts.items()}
+        return self._levels[level]
+
+    def call_syntax(self) -> CallSyntax:
+        return self._tool_support.syntax if self._tool_support else generic_calls()
+
+    def render(self, content: PromptContent, tokenizer: Tokenizer) -> str:
+        if self._thought and self._thought.in_content:
+            content = replace(content, messages=[_thought_as_text(one, self._thought) for one in content.messages])
+        if content.uses_tools and self._tool_support:
+            with suppress(TemplateRefusal):  # such as of a user's message right after a result
+                return self._render(replace(content, messages=_suited(content.messages, self._tool_support)))
+        messages = plain_tools.without_tool_parts(content.messages, content.tools, self.default_system)
+        return self._render(replace(content, messages=messages, tools=()))
+
+    def joined(self, rendered: str, begun: str, tokenizer: Tokenizer) -> str:
         # After plain text such as "[/INST]", the reply began with a space that decoding dropped.
-        if unfinished and tokenizer.add_space_prefix and not text[-1:].isspace():
-            text += " "
-        return text + unfinished
+        if begun and tokenizer.add_space_prefix and not (rendered[-1:].isspace() or begun[0].isspace()):
+            rendered += " "
+        return rendered + begun
+
+    def _render(self, content: PromptContent) -> str:
+        if not self._takes_system:
+            content = replace(content, messages=template_messages.system_into_user(content.messages))
+        try:
+            return self._run(content)
+        except TemplateRefusal:
+            return self._run(replace(content, messages=template_messages.alternating(content.messages)))
+
+    def _run(self, content: PromptContent) -> str:
+        variables = {**self._variables, "messages": template_messages.entries(content.messages)}
+        variables["today"] = content.date.isoformat()
+        if content.tools and self._takes_xml_tools:
+            variables["xml_tools"] = [write_tool(tool)["function"] for tool in content.tools]
+        elif content.tools:
+            variables["tools"] = list(map(write_tool, content.tools))
+        if content.think is not None:
+            variables["enable_thinking"] = content.think != "off"
+        if content.think in LEVELS:
+            variables["reasoning_effort"] = content.think
+        return self._fill(variables)
+
+    def _trial(self, messages: list[Message], tools: Sequence[Tool] = (), think: str | None = None) -> str:
+        """Empty if the template refuses."""
+        with suppress(TemplateRefusal):
+            return self._run(PromptContent(messages, tools, think, datetime.date.today()))
+        return ""
+
+    @cached_property
+    def _tool_support(self) -> _ToolSupport | None:
+        described = self._trial([_QUESTION], [_TOOL])
+        if _TOOL.description not in described:
+            return None
+        used = self._trial([_QUESTION, Message("assistant", (_CALL,)), Message("tool", (_RESULT,))], [_TOOL])
+        writes_calls = _CALL.arguments["key"] in used
+        for syntax in built_in_calls().values():
+            if syntax.needs is not None and syntax.needs not in self._markers:
+                continue
+            if _finds_call(syntax, used) if writes_calls else syntax.sign is not None and syntax.sign in described:
+                return _ToolSupport(syntax, writes_calls, _RESULT.text in used)
+        return None
 
 
-def _alternating(messages: list[Message]) -> list[Message]:
-    """The one shape that every template takes: at most one system prompt, then user and assistant in turn."""
-    ordered = sorted(messages, key=lambda message: message.role != "system")
-    joined = [
-        Message.of(role, "\n\n".join(message.text_with_files for message in run))
-        for role, run in groupby(ordered, key=lambda message: message.role)
-    ]
-    first = int(joined[0].role == "system")
-    return joined if joined[first].role == "user" else [*joined[:first], Message.of("user", ""), *joined[first:]]
+def _finds_call(syntax: CallSyntax, text: str) -> bool:
+    for opener in syntax.openers:
+        for head in syntax.heads(_TOOL.name):
+            start = text.rfind(opener + head)
+            calls = syntax.read(Cursor(text, start + len(opener)), {_TOOL.name: _PARAMETERS}) if start >= 0 else None
+            if calls and calls[0].arguments == _CALL.arguments:
+                return True
+    return False
+
+
+def _suited(messages: list[Message], support: _ToolSupport) -> list[Message]:
+    if support.syntax.text_in_thought:
+        messages = list(map(template_messages.text_into_thought, messages))
+    if support.syntax.single:
+        messages = list(template_messages.one_call_at_a_time(messages))
+    if not support.writes_calls:
+        messages = [plain_tools.calls_as_text(message, support.syntax) for message in messages]
+    if not support.writes_results:
+        messages = list(map(plain_tools.results_as_text, messages))
+    return messages
+
+
+def _thought_as_text(message: Message, thought: Thought) -> Message:
+    if not message.all(Reasoning):
+        return message
+    text = thought.opening + message.reasoning + thought.closing + message.text
+    return Message.of("assistant", text, *message.all(ToolCall))

@@ -133,9 +133,9 @@ def test_the_dates_of_llama_3_1_are_left_out():
 
 def test_without_a_template_the_end_token_tells_a_chat_model_from_a_base_model():
     assert choose_format(with_markers(*LLAMA3_MARKERS, eos="<|eot_id|>")).name == "llama3"
-    with pytest.raises(LlmchatError, match=r"base model.*--raw.*--format \(llama3\)"):
+    with pytest.raises(LlmchatError, match=r"base model.*raw.*format \(llama3\)"):
         choose_format(with_markers(*LLAMA3_MARKERS, eos="<|end_of_text|>"))
-    with pytest.raises(LlmchatError, match=r"--raw.*llama2"):
+    with pytest.raises(LlmchatError, match=r"raw.*llama2"):
         choose_format(with_markers("<s>", "</s>", eos="</s>"))
 
 
@@ -145,6 +145,6 @@ def test_a_wrong_name_a_wrong_model_and_wrong_messages():
     tokenizer = with_markers(*CHATML_MARKERS)
     with pytest.raises(LlmchatError, match=r"no token '<\|begin_of_text\|>'"):
         load_format("llama3").encode(CHAT, tokenizer)
-    for message in ({"role": "tool", "content": "x"}, {"role": "user"}, "Hi", {"role": "user", "content": "\udc00"}):
+    for message in ({"role": "robot", "content": "x"}, {"role": "user"}, "Hi", {"role": "user", "content": "\udc00"}):
         with pytest.raises(LlmchatError, match="message"):
             load_format("chatml").encode([message], tokenizer)

@@ -54,7 +54,7 @@ def test_a_format_without_a_system_turn_keeps_the_system_prompt(tmp_path):
         ('"<s>"', "[" * 5000, "nested too deeply"),
         ('"<s>"', '"<s>"' + " " * 2**20, "limit of 1 MiB"),
         ("{content}<|done|>", "{content}<|dome|>", r"line 8: this model has no token '<\|dome\|>'.*`plain`"),
-        ('"<|endoftext|>"', '"Q:"', "line 9: this model has no token 'Q:'.*--stop"),
+        ('"<|endoftext|>"', '"Q:"', "line 9: this model has no token 'Q:'.*give it to stop"),
     ],
     ids=lambda text: text[:20],
 )

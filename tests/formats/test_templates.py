@@ -45,12 +45,12 @@ def test_nothing_that_a_template_does_to_typed_text_makes_a_marker(change, typed
     assert prompt(chat(typed)) == f"{{<|turn|>}}user:{shown}{{</s>}}{{<|turn|>}}assistant:"
 
 
-def test_a_template_finds_the_thinking_in_earlier_replies():
-    """Qwen3's takes it out."""
-    messages = chat("</think>a", "<think>hm</think>b", "c")
-    assert "assistant:{<think>}hm{</think>}b" in prompter(TURNS)(messages)
-    cut = prompter(TURNS.replace("m.content", "m.content.split('</think>')[-1]"))(messages)
-    assert "user:</think>a" in cut and "assistant:b" in cut
+def test_a_thought_reaches_the_template_in_its_field_and_tags_in_an_answer_stay_text():
+    messages = chat("</think>a", "<think>x</think>b", "c")
+    messages[1]["reasoning_content"] = "hm</think>"
+    thought = "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+    text = prompter(TURNS.replace("{{ m.content }}", thought + "{{ m.content.split('</think>')[-1] }}"))(messages)
+    assert "user:</think>a" in text and "assistant:{<think>}hm</think>{</think>}<think>x</think>b" in text
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_the_environment_is_that_of_transformers():
 )
 def test_a_template_that_is_broken_or_reaches_out_gets_one_line(tmp_path, template, cause):
     (tmp_path / "private").write_text("private words")
-    with pytest.raises(LlmchatError, match=f"chat template.*{cause}.*--format") as caught:
+    with pytest.raises(LlmchatError, match=f"chat template.*{cause}.*Choose a format") as caught:
         prompter(template.replace("FILE", repr(str(tmp_path / "private"))))
     assert "private words" not in str(caught.value) and str(caught.value).isprintable()
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from llmchat.core.base.errors import PlacedError
 from llmchat.core.decode.grammar.gbnf import Characters, Repeat
-from llmchat.core.decode.grammar.matcher import check_text
+from llmchat.core.decode.grammar.matcher import check_follows
 
 TERMS = ['"a"', '"b"', '"ab"', '"é"', '""', "[ab]", "[^a]", "[a-é]", ".", r'"\n"', "[🍇-🍓]"]
 COUNTS = [*[""] * 8, "?", "?", "*", "+", "{2}", "{0,2}", "{1,}", "{0}"]
@@ -82,7 +82,7 @@ def recognises(rules, text):
 
 def accepts(grammar, text):
     try:
-        check_text(grammar, text, "text")
+        check_follows(grammar, text, "text")
     except PlacedError:
         return False
     return True

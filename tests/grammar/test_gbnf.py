@@ -4,7 +4,7 @@ import pytest
 
 from llmchat.core.base.errors import LlmchatError, PlacedError
 from llmchat.core.decode.grammar import gbnf
-from llmchat.core.decode.grammar.matcher import check_text
+from llmchat.core.decode.grammar.matcher import check_follows
 from llmchat.core.decode.grammar.source import from_gbnf
 from tests.grammar.reference import accepts, random_grammar, recognises, sentences
 from tests.support import public, vectors
@@ -109,5 +109,5 @@ def test_each_limit(limit, make):
 )
 def test_the_first_departure_from_a_grammar(text, message):
     with pytest.raises(PlacedError) as caught:
-        check_text(from_gbnf('root ::= [篇\\n]+ "."', "g"), text, "t")
+        check_follows(from_gbnf('root ::= [篇\\n]+ "."', "g"), text, "t")
     assert str(caught.value) == f"t, {message}."

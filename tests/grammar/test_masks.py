@@ -12,7 +12,7 @@ import pytest
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.decode.grammar.lark import Vocabulary
+from llmchat.core.decode.grammar.lark import TokenList
 from llmchat.core.decode.grammar.matcher import Masks
 from llmchat.core.decode.grammar.source import from_gbnf, load_schema
 from llmchat.core.decode.sampling.sampler import Sampler
@@ -22,7 +22,7 @@ from tests.remote.mock import MockServer
 LONGER = [b"ab", b"abc", b'{"', b'":', b'",', b'"}', b" the", b"true", b"12", b"\\u", b"\xe7\xaf", b"\x87a", b"\xffa"]
 PIECES = [*(bytes([byte]) for byte in range(256)), *LONGER, b"<think>", b"", b""]
 THINK, CALL, END = range(len(PIECES) - 3, len(PIECES))
-MASKS = Masks(Vocabulary(PIECES, {"<|call|>": CALL, "<|end|>": END}))
+MASKS = Masks(TokenList(PIECES, {"<|call|>": CALL, "<|end|>": END}))
 SCHEMA = {
     "type": "object",
     "properties": {
@@ -92,7 +92,7 @@ def test_asking_about_one_token_agrees_with_the_mask(source):
 def test_counts_within_counts_over_llama_3s_vocabulary():
     tokenizer = load_tokenizer(Path(str(resources.files("llama_models") / "llama3" / "tokenizer.model")))
     grammar = from_gbnf('root ::= ([a-zA-Z ]{1,20} " "?){0,200}', "g")
-    matcher = Masks(Vocabulary(tokenizer.pieces, tokenizer.markers)).matcher(grammar, ())
+    matcher = Masks(tokenizer).matcher(grammar, ())
     assert matcher.allowed().tolist() == [bool(re.fullmatch(b"[a-zA-Z ]+", piece)) for piece in tokenizer.pieces]
 
 

@@ -6,8 +6,9 @@ whole of it becomes one terminal, which is the fastest. In any other, every term
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from llmchat.core.base.errors import LlmchatError, PlacedError
 from llmchat.core.decode.grammar.gbnf import Characters, Item, Ranges, Repeat, Rule, Token, complement, references
@@ -17,25 +18,46 @@ MAX_CHAIN = 500  # llguidance follows rules by recursion, and a few thousand ove
 MAX_SPELT_OUT = 2000  # in a terminal, it copies a rule to each place that uses it
 
 
-@dataclass(frozen=True)
-class Vocabulary:
+class Tokens(Protocol):
     """What a grammar knows of a tokenizer."""
 
-    pieces: Sequence[bytes]  # empty for a token that is no text
-    names: Mapping[str, int]  # of the special tokens
+    @property
+    def pieces(self) -> Sequence[bytes]:
+        """Empty for a token that is no text."""
+
+    @property
+    def markers(self) -> Mapping[str, int]:
+        """The special tokens, by name."""
 
 
-def write(rules: list[Rule], vocabulary: Vocabulary | None, text: str, name: str) -> str:
+@dataclass(frozen=True)
+class TokenList:
+    """`Tokens` that keep no tokenizer alive."""
+
+    pieces: Sequence[bytes]
+    markers: Mapping[str, int] = field(default_factory=dict)
+
+
+Vocabulary = TokenList
+
+
+@dataclass(frozen=True)
+class Grammar:
+    name: str
+    lark: Callable[[Tokens | None], str]  # without tokens, a token in the grammar matches no text
+
+
+def write(rules: list[Rule], tokens: Tokens | None, text: str, name: str) -> str:
     """`text` and `name` are those that the rules were read from, for errors."""
 
     def token_ids(token: Token) -> Sequence[tuple[int, int]]:
-        if vocabulary is None:
+        if tokens is None:
             return [(256, 256)]  # past the bytes
-        size, which = len(vocabulary.pieces), token.which
+        size, which = len(tokens.pieces), token.which
         if isinstance(which, str):
-            if which not in vocabulary.names and which.encode() not in vocabulary.pieces:
+            if which not in tokens.markers and which.encode() not in tokens.pieces:
                 raise PlacedError(name, text, token.at, "this model has no such token")
-            number = vocabulary.names[which] if which in vocabulary.names else vocabulary.pieces.index(which.encode())
+            number = tokens.markers[which] if which in tokens.markers else tokens.pieces.index(which.encode())
             which = ((number, number),)
         ids = complement(which, size) if token.negated else which
         if not ids or max(high for _, high in which) >= size:

@@ -2,9 +2,10 @@
 
 import re
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -12,8 +13,7 @@ from numpy.typing import NDArray
 
 from llmchat.core.base.errors import LlmchatError, PlacedError
 from llmchat.core.base.text import one_line
-from llmchat.core.decode.grammar.lark import Vocabulary
-from llmchat.core.decode.grammar.source import Grammar
+from llmchat.core.decode.grammar.lark import Grammar, TokenList, Tokens
 
 # Otherwise, where the grammar leaves no choice of text, a mask would hold only the tokenizer's own spelling of it.
 _ANY_SPELLING = '%llguidance {"no_forcing": true}\n'
@@ -33,27 +33,52 @@ _CAUSES = {
     "recursion limit": "it nests deeper than the limit of 127",
 }
 _STACK = 64 * 2**20  # compiling takes about 3 KB for each level of a schema, through every $ref
+_KEPT_GRAMMARS = 4
+_BYTES = [bytes([byte]) for byte in range(256)]
 _STEP = 256  # bytes checked in one call, between two chances for Ctrl-C
 
 
 class Masks:
     """A vocabulary, arranged for matching. That is slow, so one serves every grammar."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._tokenizer = _arrange(vocabulary.pieces)
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = TokenList(tokens.pieces, tokens.markers)
+        # A token for each byte follows the model's own, so that any text can be matched, whatever the model lacks.
+        tokenizer = _arrange([*tokens.pieces, *_BYTES])
+        # A client sends the same tools with every request.
+        self._compile = lru_cache(_KEPT_GRAMMARS)(lambda lark, name: _compile(lark, name, tokenizer))
 
     def matcher(self, grammar: Grammar, ends: Collection[int]) -> "Matcher":
         """`ends` are the tokens that end a reply."""
-        size = len(self._vocabulary.pieces)
-        return Matcher(_start(grammar, self._vocabulary, self._tokenizer), grammar.name, ends, size)
+        state = self._compile(grammar.lark(self._tokens), grammar.name)
+        return Matcher(state.deep_copy(), grammar.name, ends, len(self._tokens.pieces))
+
+
+_arranged = WeakKeyDictionary[Tokens, Masks]()
+_arranging = threading.Lock()
+
+
+def masks_of(tokens: Tokens) -> Masks:
+    """The same ones for as long as the tokenizer lives."""
+    with _arranging:
+        if tokens not in _arranged:
+            _arranged[tokens] = Masks(tokens)
+        return _arranged[tokens]
+
+
+def byte_matcher(grammar: Grammar) -> "Matcher":
+    """One whose tokens are the bytes, to follow a text that was made elsewhere."""
+    return Masks(TokenList(_BYTES)).matcher(grammar, ends=())
 
 
 class Matcher:
-    """One reply's way through a grammar. It is a `Constraint` for the sampler."""
+    """One reply's way through a grammar."""
 
     def __init__(self, state: LLMatcher, name: str, ends: Collection[int], size: int) -> None:
         self._state, self._name, self._ends, self._size = state, name, ends, size
+
+    def copy(self) -> "Matcher":
+        return Matcher(self._state.deep_copy(), self._name, self._ends, self._size)
 
     @property
     def satisfied(self) -> bool:
@@ -72,22 +97,36 @@ class Matcher:
 
     def accept(self, token: int) -> None:
         if not self.allows(token):
-            _raise_error(self._state, self._name)
-            raise LlmchatError(f"The reply so far does not follow {self._name}, so it cannot be continued under it.")
+            raise self.refusal()
         if token not in self._ends:
             self._state.consume_token(token)
+
+    def refusal(self) -> LlmchatError:
+        _raise_error(self._state, self._name)
+        return LlmchatError(f"The reply so far does not follow {self._name}, so it cannot be continued under it.")
+
+    def catch_up(self, parts: Iterable[bytes | int]) -> bool:
+        """Move past text and tokens that are already in the reply. False if the grammar refuses them."""
+        tokens: list[int] = []
+        for part in parts:
+            tokens += [part] if isinstance(part, int) else [self._size + byte for byte in part]
+        return self._state.try_consume_tokens(tokens) == len(tokens)
+
+    def fixed_text(self) -> bytes:
+        """What must come next, if the grammar leaves no choice."""
+        return self._state.compute_ff_bytes()
 
 
 def check_start(grammar: Grammar) -> None:
     """Raise if the grammar does not compile, or if no text can begin under it."""
-    state = _start(grammar, None, _bytes())
+    state = _compile(grammar.lark(None), grammar.name, _bytes())
     state.compute_bitmask()
     _raise_error(state, grammar.name)
 
 
-def check_text(grammar: Grammar, text: str, name: str) -> None:
+def check_follows(grammar: Grammar, text: str, name: str) -> None:
     """Raise at the first place where the text departs from the grammar."""
-    state, data = _start(grammar, None, _bytes()), text.encode()
+    state, data = _compile(grammar.lark(None), grammar.name, _bytes()), text.encode()
     good = 0
     for start in range(0, len(data), _STEP):
         good += state.try_consume_tokens(list(data[start : start + _STEP]))
@@ -102,14 +141,14 @@ def check_text(grammar: Grammar, text: str, name: str) -> None:
         raise PlacedError(name, text, at, "the text ends here, but the grammar needs more")
 
 
-def _start(grammar: Grammar, vocabulary: Vocabulary | None, tokenizer: LLTokenizer) -> LLMatcher:
-    text = _ANY_SPELLING + grammar.lark(vocabulary)
+def _compile(lark: str, name: str, tokenizer: LLTokenizer) -> LLMatcher:
+    text = _ANY_SPELLING + lark
     with ThreadPoolExecutor(1) as pool:  # for its stack: an overflow would end the process
         usual = threading.stack_size(_STACK)
         compiling = pool.submit(LLMatcher, tokenizer, text, log_level=0, limits=_LIMITS)
         threading.stack_size(usual)
     state = compiling.result()
-    _raise_error(state, grammar.name)
+    _raise_error(state, name)
     return state
 
 
@@ -125,7 +164,7 @@ def _raise_error(state: LLMatcher, name: str) -> None:
 
 @cache
 def _bytes() -> LLTokenizer:
-    return _arrange([*(bytes([byte]) for byte in range(256)), b""])
+    return _arrange([*_BYTES, b""])
 
 
 def _arrange(pieces: Sequence[bytes]) -> LLTokenizer:

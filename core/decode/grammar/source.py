@@ -1,14 +1,13 @@
-"""From --grammar or --json-schema to a checked grammar, with no model needed."""
+"""From a GBNF file or a JSON Schema to a checked grammar, with no model needed."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError, PlacedError
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.text import one_line, read_text
+from llmchat.core.base.text import one_line, read_once
 from llmchat.core.decode.grammar import gbnf, lark
+from llmchat.core.decode.grammar.lark import Grammar
 
 MAX_BYTES = 2**20
 MAX_KEYS = 3000  # optional properties cost the square of their number
@@ -20,12 +19,6 @@ _KEYWORDS = {"type", "enum", "const", "properties", "required", "items", "prefix
 _KEYWORDS |= {"$ref", "allOf", "anyOf", "oneOf", "not", "if"}
 
 
-@dataclass(frozen=True)
-class Grammar:
-    name: str
-    lark: Callable[[lark.Vocabulary | None], str]  # without a vocabulary, a token in the grammar matches no text
-
-
 def load_grammar(options: ReplyOptions) -> Grammar | None:
     if options.grammar:
         return load_gbnf(options.grammar)
@@ -33,12 +26,12 @@ def load_grammar(options: ReplyOptions) -> Grammar | None:
 
 
 def load_gbnf(path: str) -> Grammar:
-    return from_gbnf(read_text(path, MAX_BYTES), one_line(path))
+    return from_gbnf(read_once(path, MAX_BYTES), one_line(path))
 
 
 def from_gbnf(text: str, name: str) -> Grammar:
     rules = gbnf.parse(text, name)
-    return _checked(Grammar(name, lambda vocabulary: lark.write(rules, vocabulary, text, name)))
+    return _checked(Grammar(name, lambda tokens: lark.write(rules, tokens, text, name)))
 
 
 def load_schema(given: str) -> Grammar:
@@ -48,7 +41,7 @@ def load_schema(given: str) -> Grammar:
 
 def read_schema(given: str) -> dict[str, Any]:
     """`given` is a file's path, or the JSON itself."""
-    name, text = _schema_name(given), given if _inline(given) else read_text(given, MAX_BYTES)
+    name, text = _schema_name(given), given if _inline(given) else read_once(given, MAX_BYTES)
     keys = 0
 
     def counted(found: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +68,7 @@ def _inline(given: str) -> bool:
 
 
 def _schema_name(given: str) -> str:
-    return "--json-schema" if _inline(given) else one_line(given)
+    return "the JSON Schema" if _inline(given) else one_line(given)
 
 
 def _checked(grammar: Grammar) -> Grammar:

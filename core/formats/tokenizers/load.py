@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.text import decode
 from llmchat.core.formats.tokenizers import from_vendor
 from llmchat.core.formats.tokenizers.from_folder import TOKENIZER_NAMES, add_folder_settings, folder_chat_settings
@@ -11,7 +11,7 @@ from llmchat.core.formats.tokenizers.from_gguf import gguf_chat_settings, read_g
 from llmchat.core.formats.tokenizers.from_json import read_tokenizer_json
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.formats.tokenizers.vocabulary import DamagedError, UnsupportedError, Vocabulary
-from llmchat.core.weights.files import damaged, mapped, parse_object
+from llmchat.core.weights.files import damaged, opened, parse_object
 from llmchat.core.weights.gguf_file import read_metadata
 
 MAX_FILE_BYTES = 64 * 2**20  # Gemma 3's tokenizer.json has 32 MiB
@@ -22,7 +22,9 @@ def load_tokenizer(path: Path, *, model: Path | None = None) -> Tokenizer:
     if path.is_dir():
         found = next((path / name for name in TOKENIZER_NAMES if (path / name).exists()), None)
         if found is None:
-            raise LlmchatError(f"{path} has no tokenizer.json or tokenizer.model. Add one, or name one with -z.")
+            raise LlmchatError(
+                f"{path} has no tokenizer.json or tokenizer.model. Add one, or name a ", OptionName("tokenizer"), "."
+            )
         path = found
     try:
         vocabulary = _read(path)
@@ -35,12 +37,16 @@ def load_tokenizer(path: Path, *, model: Path | None = None) -> Tokenizer:
         raise damaged(path, "a token is not valid Unicode") from None
     except UnsupportedError as error:
         raise LlmchatError(
-            f"The tokenizer in {path} needs {error}, which llmchat lacks. Name another with -z, or use --server."
+            f"The tokenizer in {path} needs {error}, which llmchat lacks. Name another ",
+            OptionName("tokenizer"),
+            ", or use a ",
+            OptionName("server"),
+            ".",
         ) from None
 
 
 def _read(path: Path) -> Vocabulary:
-    with mapped(path) as file:
+    with opened(path) as file:
         if file[:4] == b"GGUF":
             return read_gguf(read_metadata(path))
         if len(file) > MAX_FILE_BYTES:

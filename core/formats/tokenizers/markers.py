@@ -18,6 +18,7 @@ from llmchat.core.formats.tokenizers.vocabulary import (
 END_NAMES = (
     *("</s>", "<eos>", "<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>"),
     *("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|EOT|>", "▁<EOT>"),
+    *("<turn|>", "<|tool_response>", "<|return|>", "<|call|>"),
 )
 _INFILL_NAMES = (
     ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),  # Qwen, CodeGemma
@@ -74,6 +75,14 @@ def find_tags(markers: Mapping[str, int], kinds: list[int]) -> dict[str, int]:
     """The markers that the vendor's tokenizer finds in ordinary text, such as `<think>` and `[REF]`."""
     defined = {name: token for name, token in markers.items() if kinds[token] == USER_DEFINED}
     return {name: token for name, token in defined.items() if not _MISLABELLED.fullmatch(name)}
+
+
+def find_ends(named: frozenset[int], markers: Mapping[str, int]) -> frozenset[int]:
+    """The end tokens that the model's settings name, and the usual ones that it has."""
+    ends = named | {markers[name] for name in END_NAMES if name in markers}
+    if {"<|end|>", "<|return|>", "<|call|>"} <= markers.keys():  # in Harmony, the first ends only a part of a reply
+        ends -= {markers["<|end|>"]}
+    return ends
 
 
 def find_infill(named: list[int], markers: Mapping[str, int]) -> list[int] | None:

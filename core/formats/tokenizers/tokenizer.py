@@ -8,9 +8,9 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.text import check_unicode
 from llmchat.core.formats.tokenizers.alphabet import unspell
 from llmchat.core.formats.tokenizers.markers import (
-    END_NAMES,
     Finder,
     Markup,
+    find_ends,
     find_infill,
     find_markers,
     find_tags,
@@ -59,11 +59,12 @@ class Tokenizer:
             for token in sorted(marker_ids, reverse=True)
             if self._names[token] and self.kinds[token] != UNUSED
         }
+        self.marker_names = {token: name for name, token in self.markers.items()}
         self.markup = Markup(self.markers)
         self._tags = Finder(find_tags(self.markers, self.kinds))
         self.infill_ids = find_infill(vocabulary.infill_ids, self.markers)
         self.named_end_ids = frozenset(token for token in (self.eos, *vocabulary.end_ids) if token is not None)
-        self.end_ids = self.named_end_ids | {self.markers[name] for name in END_NAMES if name in self.markers}
+        self.end_ids = find_ends(self.named_end_ids, self.markers)
         # What each token adds to the text: nothing for control, unknown and unused ones.
         self.pieces, left_out = self._pieces(vocabulary)
         self._encode = self._encoder(vocabulary, marker_ids, left_out)

@@ -1,0 +1,43 @@
+"""Tools, calls and results as ordinary text, for a format that has no place for them."""
+
+from collections.abc import Sequence
+
+from llmchat.core.base.messages import Message, Reasoning, ToolCall, ToolResult
+from llmchat.core.base.request import Tool
+from llmchat.core.formats.calls import CallSyntax, generic_calls
+from llmchat.core.formats.notations import to_json
+
+_EXAMPLE = ToolCall("tool_name", {"argument": "value"})
+
+
+def describe_tools(messages: list[Message], tools: Sequence[Tool], default_system: str | None) -> list[Message]:
+    """With the tools, and how to call them, at the end of the system prompt."""
+    if not tools:
+        return messages
+    system, rest = (messages[0].text, messages[1:]) if messages[0].role == "system" else (default_system, messages)
+    entries = [{"name": tool.name, "description": tool.description, "parameters": tool.parameters} for tool in tools]
+    paragraphs = [
+        "You can use these tools:\n" + "\n".join(map(to_json, entries)),
+        f"To use one, write a call in this form, and its result will follow:\n{generic_calls().write([_EXAMPLE])}",
+        "If no tool is needed, just answer.",
+    ]
+    return [Message.of("system", "\n\n".join([system, *paragraphs] if system else paragraphs)), *rest]
+
+
+def calls_as_text(message: Message, syntax: CallSyntax) -> Message:
+    if not (calls := message.all(ToolCall)):
+        return message
+    before = message.text + syntax.gap if message.text else ""
+    return Message.of("assistant", before + syntax.write(calls), *message.all(Reasoning))
+
+
+def results_as_text(message: Message) -> Message:
+    if message.role != "tool":
+        return message
+    results = (f"<tool_response>\n{result.text}\n</tool_response>" for result in message.all(ToolResult))
+    return Message.of("user", "\n".join(results))
+
+
+def without_tool_parts(messages: list[Message], tools: Sequence[Tool], default_system: str | None) -> list[Message]:
+    plain = [results_as_text(calls_as_text(message, generic_calls())) for message in messages]
+    return describe_tools(plain, tools, default_system)

@@ -1,0 +1,105 @@
+"""Looking into a JSON Schema: where its references lead, and which kinds of value it allows."""
+
+from typing import Any
+from urllib.parse import unquote
+
+Schema = dict[str, Any]
+
+TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
+MAX_DEPTH = 16  # of references and unions within one another, which may go round in a circle
+MAX_CHOICES = 256
+
+_IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array", "pattern": "string"}
+_PYTHON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+
+
+def type_of(value: object) -> str:
+    return _PYTHON_TYPES.get(type(value), "null")
+
+
+def resolve(reference: object, root: Schema) -> Any:
+    """What a `$ref` points to. None if that is not within `root`: nothing is ever fetched."""
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return None
+    found: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(found, list):
+            found = {str(index): item for index, item in enumerate(found)}
+        found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
+    return found
+
+
+def properties_of(schema: Schema) -> Schema:
+    properties = schema.get("properties")
+    return properties if isinstance(properties, dict) else {}
+
+
+def required_of(schema: Schema) -> list[str]:
+    required = schema.get("required")
+    return [key for key in required if isinstance(key, str)] if isinstance(required, list) else []
+
+
+def choices(schema: object, root: Schema, depth: int = 0) -> list[Schema]:
+    """The schema as a union of plain ones, each without `$ref`, `allOf` or a union, and with at most one `type`."""
+    if schema is False or depth > MAX_DEPTH:
+        return []
+    if not isinstance(schema, dict):
+        return [{}]
+    for key in ("$ref", "allOf", "anyOf", "oneOf", "type"):
+        value, rest = schema.get(key), {other: item for other, item in schema.items() if other != key}
+        if key == "$ref" and value is not None:
+            unions = [[resolve(value, root)]]
+        elif not isinstance(value, list):
+            continue
+        elif key == "allOf":
+            unions = [[part] for part in value]
+        else:
+            unions = [[{"type": name} for name in value] if key == "type" else value]
+        found = choices(rest, root, depth + 1)
+        for union in unions:
+            others = [choice for member in union for choice in choices(member, root, depth + 1)][:MAX_CHOICES]
+            found = [both for one in found for other in others if (both := _both(one, other)) is not None]
+            found = found[:MAX_CHOICES]
+        return found
+    return [schema]
+
+
+def _both(one: Schema, other: Schema) -> Schema | None:
+    """Properties and `required` add up. Of any other keyword that both have, the second's counts."""
+    both = one | other
+    if "type" in one and "type" in other and one["type"] != other["type"]:
+        if (one["type"], other["type"]) not in (("integer", "number"), ("number", "integer")):
+            return None
+        both["type"] = "integer"
+    if "properties" in both:
+        first, second = properties_of(one), properties_of(other)
+        both["properties"] = (
+            first | second | {key: {"allOf": [first[key], second[key]]} for key in first if key in second}
+        )
+    if "required" in both:
+        both["required"] = list(dict.fromkeys(required_of(one) + required_of(other)))
+    return both
+
+
+def listed_values(choice: Schema) -> list[Any] | None:
+    """Those of `const` or `enum`, if it has either."""
+    if "const" in choice:
+        return [choice["const"]]
+    return choice["enum"] if isinstance(choice.get("enum"), list) else None
+
+
+def types_of(choice: Schema) -> list[str]:
+    """Of one of the `choices`."""
+    if (values := listed_values(choice)) is not None:
+        return list(map(type_of, values))
+    if choice.get("type") in TYPES:
+        return [choice["type"]]
+    return [name for keyword, name in _IMPLIED_TYPES.items() if keyword in choice][:1] or list(TYPES)
+
+
+def property_types(root: Schema, key: str) -> set[str]:
+    """The types that one argument of a tool may have."""
+    objects = choices(root, root)
+    schemas = [properties_of(one)[key] for one in objects if key in properties_of(one)]
+    schemas = schemas or [one.get("additionalProperties") or {} for one in objects]
+    return {name for schema in schemas for choice in choices(schema, root) for name in types_of(choice)}

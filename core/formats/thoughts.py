@@ -1,0 +1,85 @@
+"""How a family marks the thought in a reply. The families are in prompts/replies/thoughts.toml."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any, Literal
+
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+
+CONTENT = "{content}"
+
+# Where a reply stands. At the "start" of a message, a thought, a call or the answer may begin.
+Place = Literal["start", "thought", "answer", "call"]
+
+
+@dataclass(frozen=True)
+class Thought:
+    text: str  # a whole thought, with `CONTENT` in it
+    sign: str = ""
+    in_content: bool = False
+    # Where a reply is a series of messages: what begins each but the first, and the headers of those that are shown.
+    next_message: str = ""
+    answer: str = ""
+    preamble: str = ""
+
+    @property
+    def opening(self) -> str:
+        return self.text.partition(CONTENT)[0]
+
+    @property
+    def closing(self) -> str:
+        """All that lies between the thought's last word and the start of the next message."""
+        return self.text.partition(CONTENT)[2] + self.next_message
+
+    @property
+    def open(self) -> str:
+        return self.opening.strip()
+
+    @property
+    def close(self) -> str:
+        return self.text.partition(CONTENT)[2].strip()
+
+    @property
+    def after_close(self) -> str:
+        return self.closing.partition(self.close)[2]
+
+    def write(self, place: Place, reasoning: str, text: str, calls: str = "") -> str:
+        """What a model writes to go on from `place` with these. A thought stays open if nothing follows it."""
+        written = ""
+        if place == "start" and reasoning:
+            written, place = self.opening, "thought"
+        if place == "thought":
+            written += reasoning + self.closing if text or calls else reasoning
+        if text and place != "answer":
+            written += self.preamble if calls else self.answer
+        if self.next_message and calls and (text or place == "answer"):
+            text += self.closing
+        return written + text + calls
+
+
+def read_table(name: str) -> dict[str, dict[str, Any]]:
+    return tomllib.loads(resources.files("llmchat.prompts.replies").joinpath(name).read_text(encoding="utf-8"))
+
+
+@cache
+def built_in_thoughts() -> dict[str, Thought]:
+    return {name: Thought(**values) for name, values in read_table("thoughts.toml").items()}
+
+
+def usual_thought() -> Thought:
+    """What is looked for in the replies of a model that is not known to think, since many fine-tunes do."""
+    return built_in_thoughts()["think"]
+
+
+def thought_of_template(source: str) -> Thought | None:
+    return next((thought for thought in built_in_thoughts().values() if thought.sign in source), None)
+
+
+def thought_of_vocabulary(tokenizer: Tokenizer) -> Thought | None:
+    """The family whose markers are special tokens here."""
+    for thought in built_in_thoughts().values():
+        if thought.close in tokenizer.markers and isinstance(next(tokenizer.markup.split(thought.open)), int):
+            return thought
+    return None
