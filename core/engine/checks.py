@@ -5,7 +5,8 @@ import numpy as np
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.engine.kernels.attention import MAX_HEAD_SIZE
 from llmchat.core.engine.kernels.formats import FORMATS
-from llmchat.core.weights.spec import Floats, Matrix, Network
+from llmchat.core.engine.kernels.ops import LANES
+from llmchat.core.weights.spec import Attention, FeedForward, Floats, InputGate, Layer, LayerInputs, Matrix, Network
 
 
 def _require(condition: bool, fault: str) -> None:
@@ -13,7 +14,9 @@ def _require(condition: bool, fault: str) -> None:
         raise LlmchatError(f"This model cannot run: {fault}. Download it again, or use another model.")
 
 
-def _matrix(name: str, matrix: Matrix, rows: int, columns: int) -> Matrix:
+def _matrix(name: str, matrix: Matrix | None, rows: int, columns: int) -> Matrix:
+    _require(matrix is not None, f"it has no {name} matrix")
+    assert matrix
     shape = (matrix.rows, matrix.columns)
     _require(shape == (rows, columns) and min(shape) > 0, f"its {name} matrix is {shape}, not {(rows, columns)}")
     _require(matrix.kind in FORMATS, f"its {name} matrix has the type {matrix.kind.name}")
@@ -28,32 +31,69 @@ def _vector(name: str, vector: Floats | None, size: int) -> None:
         _require(plain and vector.shape == (size,), f"its {name} is {vector.dtype}{vector.shape}, not {size} floats")
 
 
+def _attention(layer: Attention, width: int, earlier: tuple[Layer, ...]) -> list[Matrix]:
+    heads, kv_heads, size = layer.heads, layer.kv_heads, layer.head_size
+    _require(0 < kv_heads <= heads and heads % kv_heads == 0, "its head counts do not divide")
+    sizes = range(8, MAX_HEAD_SIZE + 1, 8)
+    _require(size in sizes, f"its head size {size} is not a multiple of 8 up to {MAX_HEAD_SIZE}")
+    queries, keys = heads * size, kv_heads * size
+    matrices = [_matrix("query", layer.query, queries, width)]
+    if layer.cache_layer is None:
+        matrices += [_matrix("key", layer.key, keys, width), _matrix("value", layer.value, keys, width)]
+    else:
+        other = earlier[layer.cache_layer].mixer if 0 <= layer.cache_layer < len(earlier) else None
+        shape = (kv_heads, size, layer.window)
+        alike = isinstance(other, Attention) and (other.kv_heads, other.head_size, other.window) == shape
+        _require(alike and not layer.key and not layer.value, "a layer reads the cache of one that is unlike it")
+    if layer.gate:
+        matrices.append(_matrix("attention gate", layer.gate, queries, width))
+    for norm in (layer.query_norm, layer.key_norm, layer.value_norm):
+        _vector("norm of a head", norm, size)
+    _vector("attention bias", layer.qkv_bias, queries + 2 * keys)
+    _vector("attention output bias", layer.output_bias, width)
+    _vector("list of attention sinks", layer.sinks, heads)
+    if rope := layer.rope:
+        _require(0 < 2 * len(rope.frequencies) <= size and rope.growth_period > 0, "its RoPE does not fit its heads")
+    _require(layer.window >= 0, "its sliding window is negative")
+    return [*matrices, _matrix("attention output", layer.output, width, queries)]
+
+
+def _feed_forward(ffn: FeedForward, width: int) -> list[Matrix]:
+    hidden = ffn.gate.rows
+    return [
+        _matrix("gate", ffn.gate, hidden, width),
+        _matrix("up", ffn.up, hidden, width),
+        _matrix("down", ffn.down, width, hidden),
+    ]
+
+
+def _layer_inputs(inputs: LayerInputs, net: Network) -> Matrix:
+    size = inputs.norm.size
+    _vector("norm of layer inputs", inputs.norm, size)
+    _require(size % LANES == 0, f"its layer inputs are {size} wide, which is not a multiple of {LANES}")
+    shape, wanted = (inputs.table.rows, inputs.table.columns), (net.embedding.rows, size * len(net.layers))
+    _require(shape == wanted, f"its table of layer inputs is {shape}, not {wanted}")
+    return _matrix("layer input", inputs.projection, inputs.table.columns, net.embedding.columns)
+
+
+def _input_gate(part: InputGate, net: Network) -> list[Matrix]:
+    size, width = net.layer_inputs.norm.size if net.layer_inputs else 0, net.embedding.columns
+    _vector("norm", part.norm, width)
+    return [_matrix("input gate", part.gate, size, width), _matrix("input gate's down", part.down, width, size)]
+
+
 def checked_matrices(net: Network) -> list[Matrix]:
     """The matrices that the forward pass multiplies by, in order, once all of the network has passed."""
     _require(bool(net.layers), "it has no layers")
-    _require(0 < net.kv_heads <= net.heads and net.heads % net.kv_heads == 0, "its head counts do not divide")
-    size = net.head_size
-    _require(
-        size in range(8, MAX_HEAD_SIZE + 1, 8), f"its head size {size} is not a multiple of 8 up to {MAX_HEAD_SIZE}"
-    )
-    width, hidden, queries, keys = net.embedding.columns, net.layers[0].gate.rows, net.heads * size, net.kv_heads * size
-    matrices = []
-    for layer in net.layers:
-        matrices += [
-            _matrix("query", layer.query, queries, width),
-            _matrix("key", layer.key, keys, width),
-            _matrix("value", layer.value, keys, width),
-            _matrix("attention output", layer.attention_output, width, queries),
-            _matrix("gate", layer.gate, hidden, width),
-            _matrix("up", layer.up, hidden, width),
-            _matrix("down", layer.down, width, hidden),
-        ]
-        for norm in (layer.attention_norm, layer.ffn_norm, layer.post_attention_norm, layer.post_ffn_norm):
+    width = net.embedding.columns
+    matrices = [_layer_inputs(net.layer_inputs, net)] if net.layer_inputs else []
+    for index, layer in enumerate(net.layers):
+        assert isinstance(layer.mixer, Attention) and isinstance(layer.ffn, FeedForward)
+        matrices += _attention(layer.mixer, width, net.layers[:index])
+        matrices += _feed_forward(layer.ffn, width)
+        if layer.input_gate:
+            matrices += _input_gate(layer.input_gate, net)
+        for norm in (layer.mixer_norm, layer.ffn_norm, layer.post_mixer_norm, layer.post_ffn_norm):
             _vector("norm", norm, width)
-        _vector("query norm", layer.query_norm, size)
-        _vector("key norm", layer.key_norm, size)
-        _vector("attention bias", layer.qkv_bias, queries + 2 * keys)
-        _require(not layer.rope or 0 < 2 * len(layer.rope.frequencies) <= size, "its RoPE does not fit its heads")
-        _require(layer.window >= 0, "its sliding window is negative")
     _vector("output norm", net.output_norm, width)
     return [*matrices, _matrix("output", net.output, net.embedding.rows, width)]

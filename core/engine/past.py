@@ -8,20 +8,8 @@ from llmchat.core.base import memory
 from llmchat.core.engine import checkpoints
 from llmchat.core.engine.kernels.tables import PAGE, TREE_PAGE
 from llmchat.core.engine.pages import PageTable, Sizes, pages_for
+from llmchat.core.engine.prefix import shared_start
 from llmchat.core.weights.spec import Bytes
-
-
-def shared_start(first: Sequence[int], second: Sequence[int]) -> int:
-    """The number of tokens that both begin with. It compares slices, which is far quicker than a loop."""
-    known, limit = 0, min(len(first), len(second))
-    middle = limit
-    while known < limit:
-        if list(first[known:middle]) == list(second[known:middle]):
-            known = middle
-        else:
-            limit = middle - 1
-        middle = (known + limit + 1) // 2
-    return known
 
 
 class Past:

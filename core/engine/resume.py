@@ -9,37 +9,36 @@ import shutil
 import struct
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, cast
 
 import xxhash
 
+from llmchat.core.base.errors import BusyError
 from llmchat.core.base.files import make_private_folder, replacing
 from llmchat.core.base.folders import data_folder
+from llmchat.core.engine.prefix import shared_start
 
 MIN_TOKENS = 64  # fewer are read again about as fast
 ABANDONED = 3600  # seconds after which nobody is still writing a part file
 
-_MAGIC = b"llmchat kv 1\n"
+_MAGIC = b"llmchat kv 2\n"
 _HEAD = struct.Struct(f"<{len(_MAGIC)}s16sI")  # magic, hash of the fingerprint, number of tokens
 _SUM = 8
 
 
 class Stateful(Protocol):
-    """The part of an engine that snapshots use."""
+    """The part of an engine that snapshots use. Its sequences are those of sequences.py, which needs numpy."""
 
     @property
     def fingerprint(self) -> str: ...
     @property
     def context(self) -> int: ...
-    @property
-    def tokens(self) -> Sequence[int]: ...
-    @property
-    def state_size(self) -> int: ...
-    def rewind(self, tokens: Sequence[int]) -> int: ...
-    def save_state(self, file: BinaryIO, /) -> None: ...
-    def load_state(self, file: BinaryIO, tokens: Sequence[int], /) -> None: ...
+    def sequence(self) -> Any: ...
+    def state_size(self, sequence: Any, /) -> int: ...
+    def save_state(self, sequence: Any, file: BinaryIO, /) -> None: ...
+    def load_state(self, sequence: Any, file: BinaryIO, tokens: Sequence[int], /) -> None: ...
 
 
 class Snapshots:
@@ -49,14 +48,19 @@ class Snapshots:
         self._folder = data_folder() / "resume"
         self._cap = int(cap_gb * 1e9)
 
-    def save(self, conversation: int, engine: Stateful) -> bool:
-        """Keep what the engine holds, which must be this conversation and no other. Never for a temporary chat."""
-        path, tokens = self._folder / f"{conversation}.kv", list(engine.tokens)
+    def save(self, conversation: int, engine: Stateful, tokens: Sequence[int]) -> bool:
+        """Keep as much of the conversation's tokens as the engine has in its cache. Never for a temporary chat."""
+        with closing(engine.sequence()) as sequence:
+            _recall(sequence, tokens)
+            return self._save(self._folder / f"{conversation}.kv", engine, sequence)
+
+    def _save(self, path: Path, engine: Stateful, sequence: Any) -> bool:
+        tokens = sequence.tokens
         with suppress(OSError), open(path, "rb") as file:
-            if _shared(_read_head(file, engine), tokens) == len(tokens):
+            if shared_start(_read_head(file, engine), tokens) == len(tokens):
                 return True
         head = _HEAD.pack(_MAGIC, _key(engine), len(tokens)) + struct.pack(f"<{len(tokens)}I", *tokens)
-        size = len(head) + engine.state_size + 2 * _SUM
+        size = len(head) + engine.state_size(sequence) + 2 * _SUM
         try:
             if len(tokens) < MIN_TOKENS or size > self._cap:
                 self._make_room(0, None)
@@ -69,27 +73,29 @@ class Snapshots:
             with replacing(path) as out:
                 out.write(head + xxhash.xxh3_64_digest(head))
                 summed = _Summed(out)
-                engine.save_state(cast(BinaryIO, summed))
+                engine.save_state(sequence, cast(BinaryIO, summed))
                 out.write(summed.hash.digest())
         except OSError:
             return False
         return True
 
     def restore(self, conversation: int, engine: Stateful, prompt: Sequence[int] | None = None) -> bool:
-        """Load the conversation's cache, unless the engine already holds about as much of it, or of `prompt`."""
+        """Put the file in the engine's cache, unless that already has as much of its tokens, or of `prompt`."""
         path = self._folder / f"{conversation}.kv"
         try:
             with open(path, "rb") as file:
                 tokens = _read_head(file, engine)
                 wanted = tokens if prompt is None else prompt
-                if len(tokens) > engine.context or _shared(tokens, wanted) <= _shared(engine.tokens, wanted):
+                with closing(engine.sequence()) as sequence:
+                    cached = _recall(sequence, wanted)
+                if len(tokens) > engine.context or shared_start(tokens, wanted) <= cached:
                     return False
                 whole = _load(file, engine, tokens)
             if whole:
                 os.utime(path)
             else:
                 path.unlink()
-        except OSError:
+        except (OSError, BusyError):
             return False
         return whole
 
@@ -131,15 +137,22 @@ class _Summed:
         return count
 
 
+def _recall(sequence: Any, tokens: Sequence[int]) -> int:
+    """`rewind` leaves the last token to be fed, so it is given one more."""
+    return int(sequence.rewind([*tokens, 0]))
+
+
 def _load(file: BinaryIO, engine: Stateful, tokens: Sequence[int]) -> bool:
     summed, whole = _Summed(file), False
-    try:
-        with suppress(Exception):  # whatever the engine makes of a short file
-            engine.load_state(cast(BinaryIO, summed), tokens)
-            whole = file.read(_SUM + 1) == summed.hash.digest()
-    finally:
-        if not whole:
-            engine.rewind(tokens[:1])  # one token is always left to feed, so this keeps nothing
+    with closing(engine.sequence()) as sequence:
+        sequence.reserve(len(tokens))
+        try:
+            with suppress(Exception):  # whatever the engine makes of a short file
+                engine.load_state(sequence, cast(BinaryIO, summed), tokens)
+                whole = file.read(_SUM + 1) == summed.hash.digest()
+        finally:
+            if not whole:
+                sequence.rewind([])
     return whole
 
 
@@ -157,8 +170,3 @@ def _read_head(file: BinaryIO, engine: Stateful) -> Sequence[int]:
 
 def _key(engine: Stateful) -> bytes:
     return xxhash.xxh3_128_digest(engine.fingerprint.encode())
-
-
-def _shared(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))

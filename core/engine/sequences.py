@@ -36,12 +36,17 @@ class Span:
     parents: Sequence[int] | None = None
     rows: int = 1
 
+    @property
+    def nodes(self) -> range:
+        """The numbers of a tree's tokens. Like `history`, only for as long as the span is being run."""
+        return range(len(self.sequence.pending) - len(self.tokens), len(self.sequence.pending))
+
     def history(self, index: int) -> list[int]:
-        """All that the token at `index` sees, itself included. Only for as long as the span is being run."""
+        """All that the token at `index` sees, itself included."""
         sequence = self.sequence
         if self.parents is None:
             return [*sequence.tokens, *self.tokens[: index + 1]]
-        path = sequence.path_to(len(sequence.pending) - len(self.tokens) + index)
+        path = sequence.path_to(self.nodes[index])
         return [*sequence.tokens, *(sequence.pending[node] for node in path)]
 
 

@@ -1,16 +1,20 @@
-"""The operations that the forward pass is written in. Each adds kernel calls to a plan."""
+"""The operations that the forward pass is written in. Each adds kernel calls to a plan, and computes nothing."""
 
-from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
+
+from llmchat.core.engine.batch import BLOCKS, LOGIT_BLOCKS, LOGIT_TOKENS, LOGITS, TOKENS, Batch
 from llmchat.core.engine.buffers import Buffers
 from llmchat.core.engine.kernels import attention, ops
 from llmchat.core.engine.kernels.formats import FORMATS
+from llmchat.core.engine.kernels.jit import Kernel
 from llmchat.core.engine.kernels.matmul import product_kernel
 from llmchat.core.engine.kernels.rounding import Rounding, rounding_kernel
-from llmchat.core.engine.kvcache import KeyValueCache
-from llmchat.core.engine.team import Plan
+from llmchat.core.engine.layout import Layout
+from llmchat.core.engine.plan import Count, Plan
 from llmchat.core.engine.weights import Weights, strips
-from llmchat.core.weights.spec import Floats, Matrix, Network, Rope
+from llmchat.core.weights.spec import Attention, Floats, Matrix, Mixer, Network
 
 EVERYTHING = 1 << 30  # a window that no context reaches
 
@@ -20,56 +24,102 @@ def _step(array: Floats) -> int:
     return array.strides[0] // 4 if array.ndim == 2 else 0
 
 
-@dataclass(frozen=True)
+def heads_together(layer: Attention, threads: int) -> int:
+    """Query heads in one unit share their reading of the cache; but there should be a unit for every thread."""
+    group = layer.heads // layer.kv_heads
+    most = max(1, min(attention.QUERIES, layer.heads // threads))
+    return max(count for count in range(1, most + 1) if group % count == 0)
+
+
 class Steps:
-    net: Network
-    weights: Weights
-    buffers: Buffers
-    cache: KeyValueCache
-    threads: int
-    plan: Plan = field(default_factory=Plan)
+    """Arrays are (tokens, size). Steps that go token by token, or head by head, are fused with their neighbours."""
 
-    def norm(self, x: Floats, weight: Floats, *, out: Floats) -> None:
-        """RMSNorm of each row, or of each head in it if `weight` is one head wide."""
-        count = x.shape[1] // len(weight)
-        self.plan.add(ops.rms_norm, len(x), x, weight, out, len(weight), count, _step(x), self.net.norm_epsilon)
+    def __init__(
+        self, net: Network, weights: Weights, buffers: Buffers, layout: Layout, batch: Batch, threads: int
+    ) -> None:
+        self.net, self.weights, self.buffers, self.layout, self.batch = net, weights, buffers, layout, batch
+        self.threads, self.plan = threads, Plan()
+        self.tokens, self._blocks = TOKENS, BLOCKS
 
-    def add(self, x: Floats, other: Floats) -> None:
-        self.plan.add(ops.add, len(x), x, other, x.shape[1], _step(other))
+    def done_with_past(self, mixer: Mixer) -> None:
+        """The mixer has stored all that later tokens need. If it is the last, only those that give logits go on."""
+        if mixer is self.layout.last_writer:
+            self.plan.end_unless(LOGIT_TOKENS)
+            self.tokens, self._blocks = LOGIT_TOKENS, LOGIT_BLOCKS
+
+    def each_token(self, kernel: Kernel, *arguments: Any) -> None:
+        self.plan.fuse(kernel, self.tokens, *arguments)
+
+    def each_part(self, kernel: Kernel, parts: int, *arguments: Any) -> None:
+        self.plan.fuse(kernel, self.tokens * parts, self.tokens, parts, *arguments)
+
+    def norm(self, x: Floats, weight: Floats | None, *, out: Floats | None = None, parts: int = 1) -> None:
+        """RMSNorm of each row, or of each head in it if `weight` is one head wide. Without a weight, nothing."""
+        if weight is not None:
+            count, target = x.shape[1] // len(weight) // parts, x if out is None else out
+            self.each_part(ops.rms_norm, parts, x, weight, target, count, len(weight), self.net.norm_epsilon)
+
+    def add(self, x: Floats, other: Floats | None) -> None:
+        if other is not None:
+            self.each_token(ops.add, x, other, x.shape[1], _step(other))
+
+    def scale(self, x: Floats, factor: float | Floats) -> None:
+        """By one number, or by one for each token."""
+        if isinstance(factor, np.ndarray):
+            self.each_token(ops.scale, x, x.shape[1], factor, _step(factor))
+        elif factor != 1:
+            self.scale(x, np.array([factor], np.float32))
 
     def activate(self, gate: Floats, up: Floats) -> None:
-        self.plan.add(ops.activate, len(gate), gate, up, gate.shape[1], *ops.ACTIVATIONS[self.net.activation])
+        self.each_token(ops.activate, gate, up, gate.shape[1], _step(up), *ops.ACTIVATIONS[self.net.activation])
 
-    def multiply(self, x: Floats, *products: tuple[Matrix, Floats]) -> None:
-        """out = x @ matrix.T for each (matrix, out)."""
-        tokens, columns = x.shape
-        forms = [Rounding.of(FORMATS[matrix.kind]) for matrix, _ in products]
+    def sigmoid_gate(self, x: Floats, gate: Floats) -> None:
+        self.each_token(ops.sigmoid_gate, x, gate, x.shape[1])
+
+    def multiply(self, x: Floats, *products: tuple[Matrix | None, Floats]) -> None:
+        """out = x @ matrix.T for each (matrix, out) that has a matrix."""
+        self._multiply(x, [(matrix, out, _step(out)) for matrix, out in products if matrix])
+
+    def logits(self, x: Floats) -> None:
+        """Straight into the caller's array."""
+        size = attention.padded(self.net.output.rows)
+        self._multiply(x, [(self.net.output, LOGITS, size)])
+        if self.net.logit_cap:
+            self.each_token(ops.soft_cap, LOGITS, size, self.net.logit_cap)
+
+    def rotate(self, x: Floats, layer: Attention) -> None:
+        if rope := layer.rope:
+            count, turns = x.shape[1] // layer.head_size // layer.kv_heads, self.buffers.turns(rope)
+            pairs = (len(rope.frequencies), rope.neighbours)
+            self.each_part(ops.rotate, layer.kv_heads, x, count, layer.head_size, turns, *pairs)
+
+    def store(self, k: Floats, v: Floats, layer: Attention) -> None:
+        self.each_part(attention.store, layer.kv_heads, k, v, layer.head_size, *self._cache_of(layer))
+
+    def attend(self, q: Floats, layer: Attention, *, out: Floats) -> None:
+        together = heads_together(layer, self.threads)
+        sinks = np.full(layer.heads, attention.NOTHING, np.float32) if layer.sinks is None else layer.sinks
+        shape = (layer.heads, layer.heads // layer.kv_heads, together, layer.head_size, layer.scale, sinks)
+        reach = (min(layer.window or EVERYTHING, EVERYTHING), self.batch.blocks, self._blocks)
+        units = self._blocks * (layer.heads // together)
+        self.plan.add(attention.attend, units, q, out, *shape, *reach, *self._cache_of(layer))
+
+    def settle(self) -> None:
+        """Move what a path of guesses left behind to where the tokens of a sequence keep theirs."""
         with self.plan.together():
-            for form in dict.fromkeys(forms):
-                self.plan.add(rounding_kernel(form), tokens, x, self.buffers.rounded(form), columns // form.columns)
+            for layer in self.layout.writers:
+                room = attention.padded(layer.head_size)
+                self.plan.add(attention.settle, layer.kv_heads, TOKENS, room, *self._cache_of(layer))
+
+    def _multiply(self, x: Floats, products: list[tuple[Matrix, Floats | Count, int]]) -> None:
+        columns = x.shape[1]
+        forms = [Rounding.of(FORMATS[matrix.kind]) for matrix, _, _ in products]
+        for form in dict.fromkeys(forms):
+            self.each_token(rounding_kernel(form), x, self.buffers.rounded(form, columns), columns // form.columns)
         with self.plan.together():
-            for (matrix, out), form in zip(products, forms, strict=True):
-                arguments = (matrix.rows, columns, self.buffers.rounded(form), tokens, out, _step(out))
+            for (matrix, out, step), form in zip(products, forms, strict=True):
+                arguments = (matrix.rows, columns, self.buffers.rounded(form, columns), self.tokens, out, step)
                 self.plan.add(product_kernel(matrix.kind), strips(matrix), self.weights[matrix], *arguments)
 
-    def rotate(self, x: Floats, rope: Rope) -> None:
-        size, turns = self.net.head_size, self.buffers.turns[rope]
-        arguments = (x, _step(x), x.shape[1] // size, size, turns, len(rope.frequencies), rope.neighbours)
-        self.plan.add(ops.rotate, len(x), *arguments)
-
-    def remember(self, k: Floats, v: Floats, layer: int) -> None:
-        arguments = (k, v, _step(k), self.net.head_size, len(k), *self._cache_of(layer))
-        self.plan.add(attention.remember, self.net.kv_heads, *arguments)
-
-    def attend(self, q: Floats, layer: int, window: int, *, skipped: int, out: Floats) -> None:
-        net = self.net
-        rows = len(q) * net.heads // net.kv_heads
-        # Rows in one unit share their reading of the cache; but there must be a unit for every thread.
-        unit_rows = min(attention.QUERIES, -(-rows // -(-self.threads // net.kv_heads)))
-        shape = (net.heads, net.kv_heads, net.head_size, net.query_scale)
-        reach = (skipped, len(q), unit_rows, min(window or EVERYTHING, EVERYTHING))
-        units = net.kv_heads * -(-rows // unit_rows)
-        self.plan.add(attention.attend, units, q, _step(q), out, *shape, *reach, *self._cache_of(layer))
-
-    def _cache_of(self, layer: int) -> tuple[object, ...]:
-        return self.buffers.position, self.cache.addresses, layer * self.cache.layer_size
+    def _cache_of(self, layer: Attention) -> tuple[object, ...]:
+        return self.batch.tokens, *self.layout.pages[layer]

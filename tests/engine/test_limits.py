@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from llmchat.core.base.limits import container_memory, default_threads
-from llmchat.core.engine.headcount import Headcount
+from llmchat.core.engine.thread_count import ThreadCount
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="affinity and control groups are Linux's")
 V1 = {"proc/self/cgroup": "4:cpu,cpuacct:/job\n", "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us": "100000\n"}
@@ -51,10 +51,10 @@ def test_the_team_shrinks_to_the_free_cores_and_grows_back(threads, free):
     def used(cores):
         """Passes of 30 ms, of which half is a stall if there are more threads than cores."""
         for _ in range(1000):
-            yield (now := headcount.threads)
-            headcount.note(0.03, 0.03 * now * (0.55 if now > cores else 0.97))
+            yield (now := in_use.threads)
+            in_use.note(0.03, 0.03 * now * (0.55 if now > cores else 0.97))
 
-    headcount = Headcount(threads)
+    in_use = ThreadCount(threads)
     assert set(used(threads)) == {threads}
     assert list(used(free)).count(free) > 850
     assert list(used(threads))[200:] == [threads] * 800

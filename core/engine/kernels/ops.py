@@ -1,19 +1,17 @@
-"""The small steps between the matrix products. A unit is one token, and sizes are multiples of 32 unless noted."""
+"""The small steps between the matrix products. Sizes are multiples of 32 unless noted.
+
+A unit is one token. Where a kernel takes `parts`, it is one of that many equal parts of a token's row: the first
+part of every token, then the second, and so on.
+"""
 
 import math
 import operator
 
 from llmchat.core.engine.kernels.jit import Bytes, Floats, intrinsic, kernel
 from llmchat.core.engine.kernels.simd.target import ISA
-from llmchat.core.engine.kernels.simd.vector import F32, I32, Address, Value, Variable, loop
+from llmchat.core.engine.kernels.simd.vector import F32, I32, ROUNDER, Address, Value, Variable, loop
 
 LANES = 32
-ROUNDER = 1.5 * 2**23  # adding this leaves a float's nearest integer in its low bits
-
-
-@intrinsic(Floats)
-def as_floats(pointer: Address) -> Address:
-    return pointer
 
 
 def exp(x: Value) -> Value:
@@ -41,14 +39,16 @@ def inverse_rms(x: Address, size: Value, epsilon: Value) -> Value:
 
 @kernel
 def rms_norm(
-    token: int, scratch: Bytes, x: Floats, weight: Floats, out: Floats, size: int, count: int, step: int, epsilon: float
-) -> None:
-    """Each token, `step` floats after the last, has `count` vectors of `size` floats. `out` may be `x`."""
-    for vector in range(count):
-        start = token * step + vector * size
-        scale = inverse_rms(x + start, size, epsilon)
+    unit: int, scratch: Bytes, tokens: int, parts: int,
+    x: Floats, weight: Floats, out: Floats, count: int, size: int, epsilon: float,
+) -> None:  # fmt: skip
+    """A part has `count` vectors of `size` floats. `out` may be `x`."""
+    first = (unit % tokens * parts + unit // tokens) * count
+    for vector in range(first, first + count):
+        start = vector * size
+        factor = inverse_rms(x + start, size, epsilon)
         for i in range(size):
-            out[start + i] = x[start + i] * scale * weight[i]
+            out[start + i] = x[start + i] * factor * weight[i]
 
 
 @kernel
@@ -58,13 +58,23 @@ def add(token: int, scratch: Bytes, x: Floats, other: Floats, size: int, other_s
 
 
 @kernel
+def scale(token: int, scratch: Bytes, x: Floats, size: int, factors: Floats, factor_step: int) -> None:
+    factor = factors[token * factor_step]
+    for i in range(size):
+        x[token * size + i] *= factor
+
+
+@kernel
 def rotate(
-    token: int, scratch: Bytes, x: Floats, step: int, heads: int, size: int, turns: Floats, pairs: int, neighbours: int
-) -> None:
-    """RoPE. For each token, `turns` has the cosine of every pair, then the sines."""
+    unit: int, scratch: Bytes, tokens: int, parts: int,
+    x: Floats, count: int, size: int, turns: Floats, pairs: int, neighbours: int,
+) -> None:  # fmt: skip
+    """RoPE of the `count` heads in a part. For each token, `turns` has the cosine of every pair, then the sines."""
+    token = unit % tokens
     cos, sin = turns + token * 2 * pairs, turns + (token * 2 + 1) * pairs
-    for head in range(heads):
-        v = x + (token * step + head * size)
+    first = (token * parts + unit // tokens) * count
+    for head in range(first, first + count):
+        v = x + head * size
         if neighbours:
             for i in range(pairs):
                 v[2 * i], v[2 * i + 1] = (
@@ -89,6 +99,33 @@ ACTIVATIONS = {"silu": (1.0, 0.0), "gelu": (math.sqrt(8 / math.pi), 0.044715 * m
 
 
 @kernel
-def activate(token: int, scratch: Bytes, gate: Floats, up: Floats, size: int, linear: float, cubic: float) -> None:
+def activate(
+    token: int, scratch: Bytes, gate: Floats, up: Floats, size: int, up_step: int, linear: float, cubic: float
+) -> None:
     """gate = activation(gate) * up"""
-    gate_vectors(gate + token * size, up + token * size, size // LANES, linear, cubic)
+    gate_vectors(gate + token * size, up + token * up_step, size // LANES, linear, cubic)
+
+
+@intrinsic()
+def sigmoid_vector(x: Address, gate: Address) -> None:
+    x.store(x.load(F32, LANES) / (exp(-gate.load(F32, LANES)) + 1.0))
+
+
+@kernel
+def sigmoid_gate(token: int, scratch: Bytes, x: Floats, gate: Floats, size: int) -> None:
+    """x *= sigmoid(gate)"""
+    for i in range(token * size, (token + 1) * size, LANES):
+        sigmoid_vector(x + i, gate + i)
+
+
+@intrinsic()
+def cap_vector(x: Address, cap: Value) -> None:
+    growth = exp(x.load(F32, LANES) * 2.0 / cap)
+    x.store((growth - 1.0) / (growth + 1.0) * cap)
+
+
+@kernel
+def soft_cap(token: int, scratch: Bytes, x: Floats, size: int, cap: float) -> None:
+    """x = cap * tanh(x / cap)"""
+    for i in range(token * size, (token + 1) * size, LANES):
+        cap_vector(x + i, cap)

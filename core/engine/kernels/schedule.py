@@ -11,8 +11,13 @@ from llmchat.core.engine.kernels.jit import Bytes, Ints, intrinsic, kernel
 from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import ADDRESS, I32, I64, VOID, Address, Value
 
-# A step's words: its kernel, its first unit, the end of its units, how many must be done before it, the arguments.
-KERNEL, FIRST, END, AFTER, ARGUMENTS, STEP = 0, 1, 2, 3, 4, 20
+# The table has a row for each call of a kernel. A step is one or more calls, and its first row describes it.
+KERNEL = 0
+UNITS = 1
+WAITS = 2  # whether all the steps before must be done first
+CALLS = 3  # how many rows the step has: each unit goes through all of their kernels, on one thread
+ARGUMENTS = 4
+ROW = 32
 TAKEN, DONE, COUNTERS = 0, 16, 32  # on cache lines of their own
 SPINS = 4000  # about 0.1 ms; after that the core is offered to whoever is keeping us waiting
 
@@ -51,22 +56,26 @@ def call_kernel(step: Address, unit: Value, scratch: Address) -> None:
 
 
 @kernel
-def work(count: int, scratch: Bytes, steps: Ints, counters: Ints, threads: int, sleep: Bytes, nap: int) -> None:
-    for index in range(count):
-        step, spins = steps + index * STEP, 0
-        while read(counters + DONE) < step[AFTER]:
+def work(rows: int, scratch: Bytes, table: Ints, counters: Ints, threads: int, sleep: Bytes, nap: int) -> None:
+    row = start = 0
+    while row < rows:
+        step, spins = table + row * ROW, 0
+        while step[WAITS] and read(counters + DONE) < start:
             spins += 1
             if spins < SPINS:
                 pause(spins)
             else:
                 call_sleep(sleep, nap)
+        stop = start + step[UNITS]
         while True:
             first = read(counters + TAKEN)
-            if first >= step[END]:
+            if first >= stop:
                 break
             # Long runs of units keep memory streaming; short ones at the end let the threads finish together.
-            end = first + max(1, (step[END] - first) // (2 * threads))
+            end = first + max(1, (stop - first) // (2 * threads))
             if exchange(counters + TAKEN, first, end):
                 for unit in range(first, end):
-                    call_kernel(step, unit - step[FIRST], scratch)
+                    for call in range(step[CALLS]):
+                        call_kernel(step + call * ROW, unit - start, scratch)
                 increase(counters + DONE, end - first)
+        row, start = row + step[CALLS], stop

@@ -2,9 +2,10 @@
 
 WINDOW = 0.2  # seconds of work between two decisions; Windows counts CPU time in steps of 16 ms
 PATIENCE = 10  # windows before one more thread is tried again
+BUSY = 0.68  # the share of its time that a thread with a core of its own spends running, at the least
 
 
-class Headcount:
+class ThreadCount:
     """A thread that shares its core stalls all the others half of the time, so the team is faster without it."""
 
     def __init__(self, most: int) -> None:
@@ -18,7 +19,7 @@ class Headcount:
         self._cpu_seconds += cpu_seconds
         if self._seconds < WINDOW:
             return
-        if self.threads > 1 and self._cpu_seconds < 0.68 * self.threads * self._seconds:
+        if self.threads > 1 and self._cpu_seconds < BUSY * self.threads * self._seconds:
             self.threads, self._calm = self.threads - 1, 0
         else:
             self._calm += 1

@@ -1,0 +1,54 @@
+"""Where each layer keeps its past, within the pages and states of a sequence."""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from llmchat.core.engine.kernels.attention import padded
+from llmchat.core.engine.kernels.ops import LANES
+from llmchat.core.engine.kernels.tables import FULL, PAGE, SLIDING
+from llmchat.core.engine.pages import Sizes
+from llmchat.core.weights.spec import Attention, Bytes, Network
+
+
+class PagePlace(NamedTuple):
+    kind: int  # FULL or SLIDING
+    start: int  # in halves
+
+
+def _halves(attention: Attention) -> int:
+    """Of a layer in a page. kernels/attention.py has their order."""
+    return attention.kv_heads * 2 * PAGE * padded(attention.head_size)
+
+
+class Layout:
+    def __init__(self, net: Network) -> None:
+        self.pages: dict[Attention, PagePlace] = {}
+        self.writers: list[Attention] = []  # the layers with keys and values of their own
+        self.last_writer = net.layers[0].mixer  # the layers after this one keep nothing
+        ends, window = {FULL: 0, SLIDING: 0}, 0
+        for layer in net.layers:
+            mixer = layer.mixer
+            assert isinstance(mixer, Attention)
+            if mixer.cache_layer is not None:
+                self.pages[mixer] = self.pages[cast(Attention, net.layers[mixer.cache_layer].mixer)]
+                continue
+            kind = SLIDING if 0 < mixer.window < net.context else FULL
+            self.pages[mixer] = PagePlace(kind, ends[kind])
+            ends[kind] += _halves(mixer)
+            window = max(window, mixer.window) if kind == SLIDING else window
+            self.writers.append(mixer)
+            self.last_writer = mixer
+        self.sizes = Sizes(2 * ends[FULL], 2 * ends[SLIDING], window)
+
+    def cleared(self, page: Bytes, kind: int, used: int) -> Bytes:
+        """A copy of a page with zeros past its first slots, where something of another conversation may be left."""
+        copy = page.copy()
+        stale = np.arange(PAGE).reshape(-1, 1, LANES) >= used
+        for attention in self.writers:
+            if self.pages[attention].kind == kind:
+                halves = copy.view(np.uint16)[self.pages[attention].start :][: _halves(attention)]
+                keys, values = halves.reshape(attention.kv_heads, 2, -1).swapaxes(0, 1)
+                np.copyto(keys.reshape(len(keys), PAGE // LANES, -1, LANES), 0, where=stale)
+                values.reshape(len(values), -1, PAGE, LANES)[:, :, used:] = 0
+        return copy
