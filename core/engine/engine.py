@@ -23,7 +23,7 @@ BATCH = matmul.BATCH  # the most tokens in one pass
 
 
 class Engine:
-    """One thread at a time may use it and its sequences."""
+    """One thread at a time may use it and its sequences, but any may ask for `capacity`."""
 
     def __init__(self, network: Network, *, context: int, threads: int | None = None, report: Report = ignore) -> None:
         self.context, self.vocabulary = context, network.output.rows

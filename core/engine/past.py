@@ -27,7 +27,7 @@ class Past:
     def arrays(self) -> Iterator[Bytes]:
         """The memory that it holds, alone or not. The tree's page and the empty state are hardly ever touched."""
         for table in self._tables():
-            yield from (page for index, page in table.pages.items() if index != TREE_PAGE)
+            yield from (page for index, page in table.pages.copy().items() if index != TREE_PAGE)
         states = self.checkpoints | {len(self.tokens): self.state}
         yield from (state for position, state in states.items() if position)
 

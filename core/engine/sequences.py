@@ -1,5 +1,6 @@
 """The sequences that an engine runs, and the pool of memory that they share. Nothing here touches a kernel."""
 
+import threading
 import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -124,16 +125,19 @@ class Sequences:
     ) -> None:
         self.context, self.sizes, self.settle, self._most_pages = context, sizes, settle, most_pages
         self._open: weakref.WeakSet[TokenSequence] = weakref.WeakSet()
+        self._open_lock = threading.Lock()  # for the sake of `capacity`
         self._closed: list[Past] = []  # the one that was used last comes last
 
     def open(self) -> TokenSequence:
         sequence = TokenSequence(self)
-        self._open.add(sequence)
+        with self._open_lock:
+            self._open.add(sequence)
         return sequence
 
     def close(self, sequence: TokenSequence) -> None:
         past, sequence.past = sequence.past, Past(self.sizes, 0)
-        self._open.discard(sequence)
+        with self._open_lock:
+            self._open.discard(sequence)
         if not past.tokens:
             return
         past.drop_tree()
@@ -196,7 +200,7 @@ class Sequences:
             raise
 
     def capacity(self) -> int:
-        """The tokens that one sequence could hold, if it were alone."""
+        """The tokens that one sequence could hold, if it were alone. Any thread may ask."""
         room = self._free(SAFE_SHARE) + self._held(self._closed)
         return bisect_right(range(1, self.context + 1), room, key=self.sizes.sequence)
 
@@ -225,7 +229,8 @@ class Sequences:
 
     def _held(self, closed: Iterable[Past]) -> int:
         """The bytes of the open sequences and of these closed ones, with what they share counted once."""
-        pasts = (*closed, *(sequence.past for sequence in self._open))
+        with self._open_lock:
+            pasts = (*closed, *(sequence.past for sequence in self._open))
         return sum({id(array): array.nbytes for past in pasts for array in past.arrays()}.values())
 
 

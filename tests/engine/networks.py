@@ -1,10 +1,14 @@
-"""Random networks in memory, and their forward pass in plain NumPy."""
+"""Random networks in memory."""
+
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, quants
 from gguf import GGMLQuantizationType as Type
 
-from llmchat.core.weights.spec import Layer, Matrix, Network, Rope
+from llmchat.core.engine.sequences import Span
+from llmchat.core.weights.spec import Attention, FeedForward, InputGate, Layer, LayerInputs, Matrix, Network, Rope
 
 # Where each type keeps its half-precision factors. Random bits there would mean huge numbers and NaN.
 HALVES = {
@@ -41,79 +45,50 @@ def random_matrix(rng, kind, rows, columns):
 
 
 def random_network(seed=0, kinds=(Type.F32,), width=64, heads=4, kv_heads=2, size=16, extras=False, vocabulary=101):
-    """`extras` turns on everything that Llama lacks."""
+    """`extras` turns on everything that Llama's attention and feed-forward parts lack."""
     rng = np.random.default_rng(seed)
 
     def matrix(rows, columns):
         return random_matrix(rng, kinds[rng.integers(len(kinds))], rows, columns)
 
-    def vector(count, wanted=True):
-        return rng.uniform(0.5, 1.5, count).astype(np.float32) if wanted else None
+    def vector(count):
+        return rng.uniform(0.5, 1.5, count).astype(np.float32)
+
+    def layer(rope, heads=heads, kv_heads=kv_heads, size=size, hidden=2 * width, **changes):
+        matrices = [matrix(count * size, width) for count in (heads, kv_heads, kv_heads)]
+        mixer = Attention(*matrices, matrix(width, heads * size), heads, kv_heads, size, size**-0.5, rope)
+        ffn = FeedForward(matrix(hidden, width), matrix(hidden, width), matrix(width, hidden))
+        if not extras:
+            return Layer(vector(width), mixer, vector(width), ffn)
+        options = {
+            "qkv_bias": vector((heads + 2 * kv_heads) * size),
+            "output_bias": vector(width),
+            "sinks": vector(heads),
+            "gate": matrix(heads * size, width),
+        } | {name: vector(size) for name in ("query_norm", "key_norm", "value_norm")}
+        gate = InputGate(matrix(width, width), matrix(width, width), vector(width))
+        mixer = replace(mixer, **options | changes)
+        return Layer(vector(width), mixer, vector(width), ffn, vector(width), vector(width), gate, output_scale=0.9)
 
     pairs = size // 4 if extras else size // 2
-    rope = Rope(10000.0 ** (-np.arange(pairs) / pairs), neighbours=not extras, magnitude=1.1 if extras else 1.0)
-    layers = tuple(
-        Layer(
-            attention_norm=vector(width),
-            query=matrix(heads * size, width),
-            key=matrix(kv_heads * size, width),
-            value=matrix(kv_heads * size, width),
-            attention_output=matrix(width, heads * size),
-            ffn_norm=vector(width),
-            gate=matrix(2 * width, width),
-            up=matrix(2 * width, width),
-            down=matrix(width, 2 * width),
-            rope=None if extras and index == 1 else rope,
-            window=(150, 0, 5)[index] if extras else 0,
-            qkv_bias=vector((heads + 2 * kv_heads) * size, extras),
-            query_norm=vector(size, extras),
-            key_norm=vector(size, extras),
-            post_attention_norm=vector(width, extras),
-            post_ffn_norm=vector(width, extras),
-        )
-        for index in range(3)
-    )
+    rope = Rope(10000.0 ** (-np.arange(pairs) / pairs), neighbours=True)
     embedding = matrix(vocabulary, width)
-    more = {"embedding_scale": 3.0, "activation": "gelu"} if extras else {}
-    numbers = (heads, kv_heads, size, 1e-5, size**-0.5, 4096)
-    return Network(embedding, layers, vector(width), embedding, *numbers, identity=str(seed), **more)
+    net = Network(embedding, (), vector(width), embedding, 1e-5, 1 << 17, identity=str(seed))
+    if not extras:
+        return replace(net, layers=tuple(layer(rope) for _ in range(3)))
+    rope = replace(rope, neighbours=False, magnitude=1.1, query_growth=0.3, growth_period=50)
+    layers = (
+        layer(rope, window=150),
+        layer(None, kv_heads=1, size=2 * size, hidden=width, sinks=None),
+        layer(rope, window=5, gate=None),
+        layer(rope, window=150, cache_layer=0, key=None, value=None, qkv_bias=None),
+    )
+    inputs = LayerInputs(matrix(vocabulary, 4 * width), matrix(4 * width, width), vector(width))
+    numbers = {"embedding_scale": 3.0, "residual_scale": 0.7, "logit_cap": 4.0}
+    return replace(net, layers=layers, activation="gelu", layer_inputs=inputs, **numbers)
 
 
-def reference_logits(net, tokens):
-    positions = np.arange(len(tokens))
-
-    def times(x, matrix):
-        return x @ matrix.floats(0, matrix.rows).T.astype(float)
-
-    def norm(x, weight):
-        return x if weight is None else x / np.sqrt((x * x).mean(-1, keepdims=True) + net.norm_epsilon) * weight
-
-    def rotate(x, rope):
-        pairs = np.arange(len(rope.frequencies))
-        first, second = (2 * pairs, 2 * pairs + 1) if rope.neighbours else (pairs, pairs + len(pairs))
-        turned = (x[..., first] + 1j * x[..., second]) * np.exp(1j * positions[:, None, None] * rope.frequencies)
-        x[..., first], x[..., second] = turned.real * rope.magnitude, turned.imag * rope.magnitude
-
-    x = net.embedding.floats(0, net.embedding.rows)[tokens].astype(float) * net.embedding_scale
-    for layer in net.layers:
-        h = norm(x, layer.attention_norm)
-        qkv = np.hstack([times(h, m) for m in (layer.query, layer.key, layer.value)])
-        qkv += 0 if layer.qkv_bias is None else layer.qkv_bias
-        q, k, v = np.split(qkv.reshape(len(x), -1, net.head_size), [net.heads, net.heads + net.kv_heads], axis=1)
-        q, k = norm(q, layer.query_norm), norm(k, layer.key_norm)
-        if layer.rope:
-            rotate(q, layer.rope)
-            rotate(k, layer.rope)
-        k, v = (np.repeat(a, net.heads // net.kv_heads, axis=1) for a in (k, v))
-        behind = positions[:, None] - positions
-        visible = (behind >= 0) & (behind < (layer.window or len(x)))
-        scores = np.where(visible, np.einsum("qhd,khd->hqk", q, k) * net.query_scale, -np.inf)
-        weights = np.exp(scores - scores.max(-1, keepdims=True))
-        mixed = np.einsum("hqk,khd->qhd", weights / weights.sum(-1, keepdims=True), v).reshape(len(x), -1)
-        x = x + norm(times(mixed, layer.attention_output), layer.post_attention_norm)
-        h = norm(x, layer.ffn_norm)
-        g = times(h, layer.gate)
-        gelu = g / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (g + 0.044715 * g**3)))
-        g = gelu if net.activation == "gelu" else g / (1 + np.exp(-g))
-        x = x + norm(times(g * times(h, layer.up), layer.down), layer.post_ffn_norm)
-    return times(norm(x, net.output_norm), net.output)
+def read(engine, tokens, rows=1):
+    """The logits after the last `rows` of the tokens, from a sequence that takes nothing from the cache."""
+    with closing(engine.sequence()) as sequence:
+        return engine.run([Span(sequence, tokens, rows=rows)])[0]

@@ -7,7 +7,9 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.engine.engine import Engine
-from tests.engine.networks import random_network, reference_logits
+from llmchat.core.engine.sequences import Span
+from tests.engine.networks import random_network, read
+from tests.reference import reference_logits
 
 SHAPES = {
     "llama": {},
@@ -19,7 +21,7 @@ SHAPES = {
 
 def logits(net, tokens, *, threads=1):
     with closing(Engine(net, context=len(tokens), threads=threads)) as engine:
-        return engine.feed(tokens, rows=len(tokens))
+        return read(engine, tokens, rows=len(tokens))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -37,10 +39,12 @@ def test_logits_are_the_same_bits_for_any_batches_threads_and_cache_state(extras
     assert np.corrcoef(expected.ravel(), reference_logits(net, tokens).ravel())[0, 1] > 0.998
     for threads in (1, 2, 5):
         with closing(Engine(net, context=500, threads=threads)) as engine:
+            sequence = engine.sequence()
             for _ in range(25):
-                done = engine.rewind(tokens[: rng.integers(len(engine.tokens) // 2, len(tokens))])
+                done = sequence.rewind(tokens[: rng.integers(len(sequence.tokens) // 2, len(tokens))])
                 count = min(int(rng.choice([1, 1, 2, 3, 4, 5, 9, 33, 300])), len(tokens) - done)
                 rows = int(rng.integers(count + 1))
-                found = engine.feed(tokens[done : done + count], rows=rows)
+                (found,) = engine.run([Span(sequence, tokens[done : done + count], rows=rows)])
                 np.testing.assert_array_equal(found, expected[done + count - rows : done + count])
-                engine.feed(rng.integers(101, size=rng.integers(40)).tolist())  # left behind in the cache
+                left_behind = rng.integers(101, size=rng.integers(40)).tolist()
+                engine.run([Span(sequence, left_behind, rows=0)])
