@@ -1,178 +1,103 @@
 """A checkpoint's numbers and tensors, checked against each other and put together as a `Network`."""
 
 import math
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from functools import cache
 
 import numpy as np
 
-from llmchat.core.weights.architectures import Architecture
+from llmchat.core.weights.checkpoint import MAX_WIDTH, Checkpoint, Tensors
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import damaged, digest, unsupported
+from llmchat.core.weights.feed_forward import feed_forward
+from llmchat.core.weights.files import digest, unsupported
+from llmchat.core.weights.layout import layer_configs
+from llmchat.core.weights.mixers import RopeFor, mixer
 from llmchat.core.weights.rope import make_rope, rope_config, usable_context
-from llmchat.core.weights.spec import Floats, Layer, Matrix, Network, Rope
-from llmchat.core.weights.tensors import slice_rows
+from llmchat.core.weights.spec import Activation, InputGate, Layer, LayerInputs, Matrix, Network, Rope
 
-MAX_LAYERS = 1024
-MAX_HEADS = 1024
-MAX_HEAD_SIZE = 512
-MAX_WIDTH = 2**18
-
-ACTIVATIONS: dict[str, Literal["silu", "gelu"]] = {"silu": "silu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
-LACKING = {  # a key that must be unset -> what it asks for
-    "num_local_experts": "a mixture of experts",
-    "final_logit_softcapping": "logit soft-capping",
-    "attn_logit_softcapping": "logit soft-capping",
-    "use_bidirectional_attention": "bidirectional attention",
-}
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """What a GGUF file or a safetensors folder holds, in common terms."""
-
-    path: Path
-    architecture: Architecture
-    config: Config
-    tensors: dict[str, Matrix]  # under their GGUF names
-    spellings: dict[str, str]  # what the files call a tensor, for messages
-    version: str  # changes with the tensor files
-    neighbours: bool
-    norm_offset: float
+ACTIVATIONS: dict[str, Activation] = {"silu": "silu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
+CLAMPED = {"swiglu_limit": 7.0, "swiglu_alpha": 1.702}  # gpt-oss's activation, as the engine has it
 
 
 def assemble(checkpoint: Checkpoint, context: int | None) -> Network:
-    return _Assembler(checkpoint).network(context)
+    """`context` is the one that the user asked for, if any."""
+    config, family, tensors = checkpoint.config, checkpoint.architecture, Tensors(checkpoint)
+    if config.get("attn_logit_softcapping"):
+        raise unsupported(checkpoint.path, "soft-capping of attention")
+    if config.get("use_bidirectional_attention") not in (None, False, "vision"):
+        raise unsupported(checkpoint.path, "bidirectional attention")
+    width, activation = config.count("hidden_size", high=MAX_WIDTH), _activation(checkpoint)
+    usable = usable_context(rope_config(config, sliding=False), context)
+    input_size = config.count("hidden_size_per_layer_input", 0, low=0, high=MAX_WIDTH)
+
+    @cache
+    def rope_for(sliding: bool, head_size: int) -> Rope:
+        neighbours = checkpoint.from_gguf and family.permuted
+        return make_rope(rope_config(config, sliding=sliding), head_size, context=usable, neighbours=neighbours)
+
+    layers = []
+    for index, own_config in enumerate(layer_configs(config, family)):
+        tensors.prefix = f"blk.{index}."
+        layers.append(_layer(tensors, own_config, width, input_size, rope_for))
+    tensors.prefix = ""
+    embedding = tensors.matrix("token_embd.weight", None, width)
+    tied = config.get("tie_word_embeddings") and "output.weight" not in tensors
+    with np.errstate(over="ignore"):  # Granite divides its logits, which the last norm can do
+        output_norm = tensors.norm("output_norm.weight", width) / np.float32(config.number("logits_scaling", 1))
+    network = Network(
+        embedding=embedding,
+        layers=tuple(layers),
+        output_norm=output_norm,
+        output=embedding if tied else tensors.matrix("output.weight", embedding.rows, width),
+        norm_epsilon=config.number("rms_norm_eps"),
+        context=usable,
+        identity=digest(checkpoint.version, config.values, usable),
+        embedding_scale=config.number("embedding_multiplier", math.sqrt(width) if family.scaled_embedding else 1),
+        residual_scale=config.number("residual_multiplier", 1),
+        activation=activation,
+        logit_cap=config.number("final_logit_softcapping") if config.get("final_logit_softcapping") else 0.0,
+        layer_inputs=_layer_inputs(tensors, embedding, len(layers), input_size) if input_size else None,
+    )
+    tensors.finish()
+    return network
 
 
-class _Assembler:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint, self.path, self.options = checkpoint, checkpoint.path, checkpoint.architecture
-        self.unused = dict(checkpoint.tensors)
-        self.config = config = checkpoint.config
-        for key, what in LACKING.items():
-            if config.get(key):
-                raise unsupported(self.path, what)
-        self.width = config.count("hidden_size", high=MAX_WIDTH)
-        self.hidden = config.count("intermediate_size", high=MAX_WIDTH)
-        self.heads = config.count("num_attention_heads", high=MAX_HEADS)
-        self.kv_heads = config.count("num_key_value_heads", self.heads)
-        self.head_size = config.count("head_dim", self.width // self.heads, high=MAX_HEAD_SIZE)
-        if self.heads % self.kv_heads:
-            raise damaged(self.path, f"{self.heads} heads cannot share {self.kv_heads} key/value heads")
+def _activation(checkpoint: Checkpoint) -> Activation:
+    config = checkpoint.config
+    if checkpoint.architecture.clamped:
+        if any(not math.isclose(config.number(key, usual), usual, rel_tol=1e-6) for key, usual in CLAMPED.items()):
+            raise unsupported(checkpoint.path, "other constants in gpt-oss's activation")
+        return "clamped"
+    name = config.text("hidden_activation", config.get("hidden_act"))
+    if name not in ACTIVATIONS:
+        raise unsupported(checkpoint.path, f"the activation {name[:80]!r}")
+    return ACTIVATIONS[name]
 
-    def network(self, wanted_context: int | None) -> Network:
-        config = self.config
-        activation = config.text("hidden_activation", config.get("hidden_act"))
-        if activation not in ACTIVATIONS:
-            raise unsupported(self.path, f"the activation {activation[:80]!r}")
-        context = usable_context(rope_config(config, sliding=False), wanted_context)
-        layers = tuple(self.layer(f"blk.{index}.", *span) for index, span in enumerate(self.spans(context)))
-        embedding = self.matrix("token_embd.weight", None, self.width)
-        tied = config.get("tie_word_embeddings") and "output.weight" not in self.unused
-        output = embedding if tied else self.matrix("output.weight", embedding.rows, self.width)
-        output_norm = self.norm("output_norm.weight", self.width)
-        for name in self.unused:  # ignoring it would give wrong replies
-            raise unsupported(self.path, f"the tensor {self.spelled(name)}")
-        return Network(
-            embedding=embedding,
-            layers=layers,
-            output_norm=output_norm,
-            output=output,
-            heads=self.heads,
-            kv_heads=self.kv_heads,
-            head_size=self.head_size,
-            norm_epsilon=config.number("rms_norm_eps"),
-            query_scale=config.number("query_pre_attn_scalar", self.head_size) ** -0.5,
-            context=context,
-            identity=digest(self.checkpoint.version, config.values, context),
-            embedding_scale=math.sqrt(self.width) if self.options.scaled_embedding else 1.0,
-            activation=ACTIVATIONS[activation],
-        )
 
-    def spans(self, context: int) -> list[tuple[Rope | None, int]]:
-        """The RoPE and the window of each layer."""
-        config = self.config
-        count = config.count("num_hidden_layers", high=MAX_LAYERS)
+def _layer(tensors: Tensors, config: Config, width: int, input_size: int, rope_for: RopeFor) -> Layer:
+    post_norms, scaled = tensors.family.post_norms, "layer_output_scale.weight" in tensors
+    return Layer(
+        mixer=mixer(tensors, config, width, rope_for),
+        mixer_norm=tensors.norm("attn_norm.weight", width),
+        ffn=feed_forward(tensors, config, width),
+        ffn_norm=tensors.norm("ffn_norm.weight", width),
+        post_mixer_norm=tensors.norm("post_attention_norm.weight", width) if post_norms else None,
+        post_ffn_norm=tensors.norm("post_ffw_norm.weight", width) if post_norms else None,
+        input_gate=_input_gate(tensors, width, input_size) if input_size else None,
+        output_scale=float(tensors.vector("layer_output_scale.weight", 1)[0]) if scaled else 1.0,
+    )
 
-        def all_but_every(key: str) -> list[bool]:
-            step = config.count(key, count + 1)
-            return [(index + 1) % step != 0 for index in range(count)]
 
-        # Despite its name, this list marks the layers that do rotate.
-        rotating = config.items("no_rope_layers", count, (0, 1).__contains__, all_but_every("no_rope_layer_interval"))
-        window = config.count("sliding_window", 0, low=0) if config.get("use_sliding_window") else 0
-        first = config.count("max_window_layers", 0, low=0)
-        kinds = ["full_attention", "sliding_attention"]
-        usual = [kinds[on and index >= first] for index, on in enumerate(all_but_every("sliding_window_pattern"))]
-        if config.get("no_rope_layer_interval"):  # SmolLM3 has windows only where it has no positions
-            usual = [kinds[not on] for on in rotating]
-        types = config.items("layer_types", count, kinds.__contains__, usual)
-        sliding = [window > 0 and kind == "sliding_attention" for kind in types]
-        neighbours = self.checkpoint.neighbours
-        ropes = {
-            slides: make_rope(
-                rope_config(config, sliding=slides), self.head_size, context=context, neighbours=neighbours
-            )
-            for slides in set(sliding)
-        }
-        return [(ropes[slides] if on else None, window * slides) for on, slides in zip(rotating, sliding, strict=True)]
+def _input_gate(tensors: Tensors, width: int, size: int) -> InputGate:
+    return InputGate(
+        gate=tensors.matrix("inp_gate.weight", size, width),
+        down=tensors.matrix("proj.weight", width, size),
+        norm=tensors.norm("post_norm.weight", width),
+    )
 
-    def layer(self, prefix: str, rope: Rope | None, window: int) -> Layer:
-        options, width = self.options, self.width
-        query_rows, key_rows = self.heads * self.head_size, self.kv_heads * self.head_size
-        attention = {"attn_q": query_rows, "attn_k": key_rows, "attn_v": key_rows}
-        query, key, value = self.side_by_side(prefix, attention, "attn_qkv", prefix + "attn_qkv.weight" in self.unused)
-        ffn = {"ffn_gate": self.hidden, "ffn_up": self.hidden}
-        gate, up = self.side_by_side(prefix, ffn, "ffn_up", options.fused_ffn)
-        biased = {"attn_qkv": sum(attention.values())} if prefix + "attn_qkv.bias" in self.unused else attention
-        biases = [self.vector(f"{prefix}{name}.bias", rows) for name, rows in biased.items() if options.qkv_bias]
-        return Layer(
-            attention_norm=self.norm(prefix + "attn_norm.weight", width),
-            query=query,
-            key=key,
-            value=value,
-            attention_output=self.matrix(prefix + "attn_output.weight", width, query_rows),
-            ffn_norm=self.norm(prefix + "ffn_norm.weight", width),
-            gate=gate,
-            up=up,
-            down=self.matrix(prefix + "ffn_down.weight", width, self.hidden),
-            rope=rope,
-            window=window,
-            qkv_bias=np.concatenate(biases) if biases else None,
-            query_norm=self.norm(prefix + "attn_q_norm.weight", self.head_size) if options.head_norms else None,
-            key_norm=self.norm(prefix + "attn_k_norm.weight", self.head_size) if options.head_norms else None,
-            post_attention_norm=self.norm(prefix + "post_attention_norm.weight", width) if options.post_norms else None,
-            post_ffn_norm=self.norm(prefix + "post_ffw_norm.weight", width) if options.post_norms else None,
-        )
 
-    def side_by_side(self, prefix: str, rows: dict[str, int], fused_name: str, fused: bool) -> list[Matrix]:
-        """Matrices that take the same input, which some files store as one."""
-        if not fused:
-            return [self.matrix(f"{prefix}{name}.weight", count, self.width) for name, count in rows.items()]
-        counts = list(rows.values())
-        whole = self.matrix(f"{prefix}{fused_name}.weight", sum(counts), self.width)
-        return [slice_rows(whole, sum(counts[:index]), count) for index, count in enumerate(counts)]
-
-    def spelled(self, name: str) -> str:
-        return repr(self.checkpoint.spellings.get(name, name)[:200])
-
-    def matrix(self, name: str, rows: int | None, columns: int) -> Matrix:
-        if name not in self.unused:
-            raise damaged(self.path, f"the tensor {self.spelled(name)} is missing")
-        found = self.unused.pop(name)
-        if (found.rows, found.columns) != (rows or found.rows, columns):
-            sizes = f"{found.rows} x {found.columns}, not {rows or found.rows} x {columns}"
-            raise damaged(self.path, f"the tensor {self.spelled(name)} is {sizes}")
-        return found
-
-    def vector(self, name: str, size: int) -> Floats:
-        with np.errstate(all="ignore"):
-            values: Floats = self.matrix(name, 1, size).floats(0, 1)[0]
-        if not np.isfinite(values).all():
-            raise damaged(self.path, f"the tensor {self.spelled(name)} holds values that are not numbers")
-        return values
-
-    def norm(self, name: str, size: int) -> Floats:
-        return self.vector(name, size) + np.float32(self.checkpoint.norm_offset)
+def _layer_inputs(tensors: Tensors, embedding: Matrix, layers: int, size: int) -> LayerInputs:
+    return LayerInputs(
+        table=tensors.matrix("per_layer_token_embd.weight", embedding.rows, layers * size),
+        projection=tensors.matrix("per_layer_model_proj.weight", layers * size, embedding.columns),
+        norm=tensors.norm("per_layer_proj_norm.weight", size),
+    )

@@ -10,7 +10,7 @@ from llmchat.core.weights.files import damaged
 
 
 def is_positive(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 1e-30 < value < 1e30
+    return isinstance(value, int | float) and not isinstance(value, bool) and 1e-30 < value < 1e31
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """Which matrices of a network change their tensor type, and how. The work happens as the rows are read."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 import numpy as np
 from gguf import GGMLQuantizationType, quants
 
-from llmchat.core.weights.spec import Bytes, Layer, Matrix, Network
+from llmchat.core.weights.spec import Bytes, DeltaNet, Experts, Matrix, Network
 from llmchat.core.weights.tensors import row_bytes
 
 # The tensor types that the engine multiplies as they are stored.
@@ -15,46 +15,72 @@ KERNEL_TYPES = (
     *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "IQ4_XS"),
     *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"),
 )
+FLOATS = ("F32", "F16", "BF16")
 STEP = 2**16  # values converted at a time, so that the temporary arrays stay in the processor's cache
 
 
-def _own_matrices(holder: Network | Layer) -> dict[str, Matrix]:
-    return {name: value for name, value in vars(holder).items() if isinstance(value, Matrix)}
+def _found_in(part: Any) -> Iterator[Matrix]:
+    if isinstance(part, Matrix):
+        yield part
+    elif isinstance(part, tuple) or is_dataclass(part):
+        for inner in part if isinstance(part, tuple) else vars(part).values():
+            yield from _found_in(inner)
 
 
-def matrices(network: Network) -> list[Matrix]:
-    """Each matrix once, in a fixed order."""
-    holders: list[Network | Layer] = [network, *network.layers]
-    return list(dict.fromkeys(matrix for holder in holders for matrix in _own_matrices(holder).values()))
+def matrices(part: object) -> list[Matrix]:
+    """Each matrix of a network, or of a part of one, once, in a fixed order."""
+    return list(dict.fromkeys(_found_in(part)))
 
 
-def substitute(network: Network, new: Mapping[Matrix, Matrix]) -> Network:
-    def changes(holder: Network | Layer) -> dict[str, Any]:
-        return {name: new.get(matrix, matrix) for name, matrix in _own_matrices(holder).items()}
-
-    layers = tuple(replace(layer, **changes(layer)) for layer in network.layers)
-    return replace(network, layers=layers, **changes(network))
+def substitute(part: Any, new: Mapping[Matrix, Matrix]) -> Any:
+    """A network, or a part of one, with other matrices. A part that holds none stays the same object."""
+    if isinstance(part, Matrix):
+        return new.get(part, part)
+    if not matrices(part):
+        return part
+    if isinstance(part, tuple):
+        return tuple(substitute(inner, new) for inner in part)
+    return replace(part, **{name: substitute(inner, new) for name, inner in vars(part).items()})
 
 
 def resident(network: Network) -> list[Matrix]:
-    """The matrices that the engine keeps in memory. It reads an untied embedding from the file, a row at a time."""
-    return [matrix for matrix in matrices(network) if matrix is network.output or matrix is not network.embedding]
+    """The matrices that the engine keeps in memory. Tables that it only looks up are read a row at a time."""
+    tables = [network.embedding, network.layer_inputs.table if network.layer_inputs else None]
+    return [matrix for matrix in matrices(network) if matrix is network.output or matrix not in tables]
+
+
+def shares_read(network: Network) -> dict[Matrix, float]:
+    """How much of each resident matrix a token reads: all of it, unless it holds experts."""
+    shares = dict.fromkeys(resident(network), 1.0)
+    for layer in network.layers:
+        if isinstance(ffn := layer.ffn, Experts):
+            shares |= dict.fromkeys((ffn.gate, ffn.up, ffn.down), ffn.chosen / ffn.router.rows)
+    return shares
 
 
 def weights_per_token(network: Network) -> int:
-    return sum(matrix.rows * matrix.columns for matrix in resident(network))
+    return round(sum(matrix.rows * matrix.columns * share for matrix, share in shares_read(network).items()))
+
+
+def _deciding(network: Network) -> Iterator[Matrix | None]:
+    """Small matrices whose errors grow: they choose experts, or say how fast a state fades."""
+    for layer in network.layers:
+        if isinstance(layer.ffn, Experts):
+            yield from (layer.ffn.router, layer.ffn.shared_gate)
+        if isinstance(layer.mixer, DeltaNet):
+            yield from (layer.mixer.strength, layer.mixer.decay)
 
 
 def conversions(network: Network, quant: str) -> dict[Matrix, Matrix]:
-    """With the quant "none", only types without a kernel change: to Q8_0, which loses next to nothing of them."""
-    q8 = GGMLQuantizationType.Q8_0
-    if quant == "none":
-        return {matrix: converted(matrix, q8) for matrix in resident(network) if matrix.kind.name not in KERNEL_TYPES}
-    return {  # the output matrix suffers most from rounding, so it keeps eight bits
-        matrix: converted(matrix, q8 if matrix is network.output else GGMLQuantizationType[quant.upper()])
-        for matrix in resident(network)
-        if matrix.columns % 32 == 0
-    }
+    """Floats become `quant`, unless it is "none". Types without a kernel become Q8_0, which loses next to nothing."""
+    q8, exact, new = GGMLQuantizationType.Q8_0, set(_deciding(network)), {}
+    for matrix in resident(network):
+        if matrix.kind.name not in KERNEL_TYPES:
+            new[matrix] = converted(matrix, q8)
+        elif quant != "none" and matrix.kind.name in FLOATS and matrix not in exact and matrix.columns % 32 == 0:
+            # The output matrix suffers most from rounding, so it keeps eight bits.
+            new[matrix] = converted(matrix, q8 if matrix is network.output else GGMLQuantizationType[quant.upper()])
+    return new
 
 
 def converted(matrix: Matrix, kind: GGMLQuantizationType) -> Matrix:

@@ -1,16 +1,19 @@
 """A GGUF model as a `Checkpoint`: its metadata under transformers' names, and the tensors of all its parts."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.weights.architectures import COMMON, architecture
-from llmchat.core.weights.assemble import MAX_HEAD_SIZE, MAX_LAYERS, Checkpoint
+from llmchat.core.weights.architectures import COMMON, GGUF_NAMES, Architecture, architecture
+from llmchat.core.weights.checkpoint import MAX_HEAD_SIZE, MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import damaged, digest
+from llmchat.core.weights.gguf_completions import COMPLETIONS
 from llmchat.core.weights.gguf_file import parts, read_header
+from llmchat.core.weights.layout import FULL, SLIDING
 from llmchat.core.weights.spec import Matrix
 from llmchat.core.weights.tensors import TensorFile
 
@@ -20,15 +23,37 @@ KEYS = {  # after the architecture's name in GGUF -> in config.json; of two spel
     "embedding_length": "hidden_size",
     "feed_forward_length": "intermediate_size",
     "expert_count": "num_local_experts",
+    "expert_used_count": "num_experts_per_tok",
+    "expert_feed_forward_length": "moe_intermediate_size",
+    "expert_shared_feed_forward_length": "shared_expert_intermediate_size",
+    "expert_weights_scale": "routed_scaling_factor",
+    "embedding_length_per_layer_input": "hidden_size_per_layer_input",
+    "embedding_scale": "embedding_multiplier",
+    "residual_scale": "residual_multiplier",
+    "logit_scale": "logits_scaling",
+    "full_attention_interval": "full_attention_interval",
+    "nextn_predict_layers": "mtp_num_hidden_layers",
+    "shortconv.l_cache": "conv_L_cache",
+    "ssm.conv_kernel": "linear_conv_kernel_dim",
+    "ssm.group_count": "linear_num_key_heads",
+    "ssm.state_size": "linear_key_head_dim",
+    "ssm.time_step_rank": "linear_num_value_heads",
+    "ssm.inner_size": "linear_value_width",
     "final_logit_softcapping": "final_logit_softcapping",
     "attention.head_count": "num_attention_heads",
     "attention.head_count_kv": "num_key_value_heads",
     "attention.key_length": "head_dim",
+    "attention.key_length_swa": "sliding_head_dim",
+    "attention.scale": "attention_multiplier",
+    "attention.shared_kv_layers": "num_kv_shared_layers",
+    "attention.recurrent_layers": "recurrent_layers",
     "attention.layer_norm_rms_epsilon": "rms_norm_eps",
     "attention.rope_pattern": "no_rope_layers",
     "attention.sliding_window": "sliding_window",
     "attention.sliding_window_pattern": "sliding_window_pattern",
     "rope.dimension_count": "rotary_dim",
+    "rope.dimension_count_swa": "sliding_rotary_dim",
+    "rope.scaling.finetuned": "rope_finetuned",
     "rope.global.freq_base": "rope_theta",
     "rope.freq_base": "rope_theta",
     "rope.local.freq_base": "rope_local_base_freq",
@@ -42,6 +67,10 @@ SCALING_KEYS = {  # likewise, in `rope_scaling`
     "rope.scaling.attn_factor": "attention_gain",
     "rope.scaling.beta_fast": "beta_fast",
     "rope.scaling.yarn_beta_fast": "beta_fast",
+    "rope.scaling.beta_slow": "beta_slow",
+    "rope.scaling.mscale_all_dim": "mscale_all_dim",
+    "rope.scaling_beta": "llama_4_scaling_beta",
+    "attention.temperature_scale": "llama_4_scaling_beta",
     "rope.scaling.yarn_beta_slow": "beta_slow",
     "rope.scaling.yarn_log_multiplier": "mscale_all_dim",
     "rope.scaling.yarn_truncate": "truncate",
@@ -51,7 +80,16 @@ SCALING_TENSORS = {
     "rope_factors_short.weight": "short_factor",
     "rope_factors_long.weight": "long_factor",
 }
-VISION = ("v.", "mm.")  # ollama keeps an image encoder in the same file
+# ollama keeps encoders of images and sound in the same file, and a block that guesses further tokens.
+IGNORED = ("v.", "a.", "mm.", "model.vision_tower.", "mtp.")
+ENDINGS = {  # of tensors' names in some files, mostly ollama's -> the usual one
+    "attn_out.weight": "attn_output.weight",
+    "attn_out.bias": "attn_output.bias",
+    "attn_sinks": "attn_sinks.weight",
+    "ssm_dt": "ssm_dt.bias",
+    "ffn_gate_inp.per_expert_scale": "ffn_down_exps.scale",
+    "token_embd_norm.weight": "output_norm.weight",
+}
 
 
 def read_gguf(path: Path) -> Checkpoint:
@@ -68,7 +106,7 @@ def read_gguf(path: Path) -> Checkpoint:
     versions = []
     for part in (first, *others):
         file = TensorFile(part)
-        found = file.matrices(entry for entry in read_header(part).entries if not entry.name.startswith(VISION))
+        found = file.matrices(entry for entry in read_header(part).entries if not entry.name.startswith(IGNORED))
         if found.keys() & tensors.keys():
             raise damaged(part, "it repeats tensors of another part")
         tensors |= found
@@ -83,17 +121,53 @@ def read_gguf(path: Path) -> Checkpoint:
         "tie_word_embeddings": "output.weight" not in tensors,
         "use_sliding_window": f"{name}.attention.sliding_window" in metadata,
         "max_window_layers": 0,
+        "norm_topk_prob": True,
+        "hidden_size_per_layer_input": 0,
         **renamed(KEYS),
     }
-    if isinstance(pattern := values.get("sliding_window_pattern"), list):
-        values["layer_types"] = ["sliding_attention" if on else "full_attention" for on in pattern]
-        del values["sliding_window_pattern"]
     spellings = {ours: f"{name}.{key}" for key, ours in (KEYS | SCALING_KEYS).items()}
     spellings |= {ours: tensor for tensor, ours in SCALING_TENSORS.items()}
     config = Config(values, path, spellings).updated({"rope_scaling": _scaling(renamed(SCALING_KEYS), tensors, path)})
-    if name == "gemma3":
-        config = _complete_gemma(config)
-    return Checkpoint(first, options, config, tensors, {}, digest(versions), options.permuted, norm_offset=0.0)
+    config, tensors = _without_guessing_layers(config, tensors)
+    config = _with_layer_types(config, options)
+    if complete := COMPLETIONS.get(GGUF_NAMES.get(str(name), str(name))):
+        config = complete(config, tensors.keys())
+    spellings = {_usual_name(own, options): own for own in tensors}
+    if len(spellings) < len(tensors):
+        raise damaged(path, "it has a tensor under two names")
+    tensors = {usual: tensors[own] for usual, own in spellings.items()}
+    return Checkpoint(first, options, config, tensors, spellings, digest(versions), from_gguf=True)
+
+
+def _usual_name(name: str, options: Architecture) -> str:
+    layer = re.match(r"blk\.\d+\.", name)
+    prefix = layer[0] if layer else ""
+    ending = name.removeprefix(prefix)
+    if ending == "post_attention_norm.weight" and not options.post_norms:
+        return prefix + "ffn_norm.weight"
+    return prefix + ENDINGS.get(ending, ending)
+
+
+def _without_guessing_layers(config: Config, tensors: dict[str, Matrix]) -> tuple[Config, dict[str, Matrix]]:
+    """The layers of multi-token prediction are counted among the others, at the end."""
+    total = config.count("num_hidden_layers", high=MAX_LAYERS)
+    layers = total - config.count("mtp_num_hidden_layers", 0, low=0, high=total - 1)
+    prefixes = tuple(f"blk.{index}." for index in range(layers, total))
+    lists = {key: value[:layers] for key, value in config.values.items() if type(value) is list and len(value) == total}
+    remaining = {name: matrix for name, matrix in tensors.items() if not name.startswith(prefixes)}
+    return config.updated({**lists, "num_hidden_layers": layers}), remaining
+
+
+def _with_layer_types(config: Config, options: Architecture) -> Config:
+    """GGUF has three ways to list them."""
+    if isinstance(sliding := config.get("sliding_window_pattern"), list):
+        types = [SLIDING if on else FULL for on in sliding]
+        return config.updated({"layer_types": types, "sliding_window_pattern": None})
+    if options.recurrent and isinstance(recurrent := config.get("recurrent_layers"), list):
+        return config.updated({"layer_types": [options.recurrent if on else FULL for on in recurrent]})
+    if options.recurrent and isinstance(kv_heads := config.get("num_key_value_heads"), list):
+        return config.updated({"layer_types": [FULL if heads else options.recurrent for heads in kv_heads]})
+    return config
 
 
 def _scaling(settings: dict[str, Any], tensors: dict[str, Matrix], path: Path) -> dict[str, Any]:
@@ -104,22 +178,9 @@ def _scaling(settings: dict[str, Any], tensors: dict[str, Matrix], path: Path) -
                 raise damaged(path, f"the tensor {name!r} is too large")
             with np.errstate(all="ignore"):
                 settings[key] = factors.floats(0, 1)[0].tolist()
-    kind = settings.get("rope_type", "linear")
+    kind = settings.get("rope_type") or "linear"
     if "long_factor" in settings:
         kind, settings["attention_factor"] = "longrope", 1.0  # the file has it worked out, as the gain
     elif kind == "none" or (kind == "linear" and not settings.get("factor")):
         kind = "default"
-    return {**settings, "rope_type": kind}
-
-
-def _complete_gemma(config: Config) -> Config:
-    """GGUF leaves out some of Gemma 3's numbers. As llama.cpp and ollama do, tell them from the number of layers."""
-    layers = config.count("num_hidden_layers", high=MAX_LAYERS)
-    share = config.count("hidden_size") // config.count("num_attention_heads")
-    config = config.updated({"query_pre_attn_scalar": share if layers == 62 else config.get("head_dim")})  # 27B
-    scaling = config.table("rope_scaling")
-    if layers in (34, 48, 62) and scaling.get("factor") in (None, 1):  # ollama's 4B, 12B and 27B
-        return config.updated({"rope_scaling": {**scaling, "rope_type": "linear", "factor": 8.0}})
-    if layers == 26:  # ollama's 1B declares a cap that the model does not have
-        return config.updated({"final_logit_softcapping": None})
-    return config
+    return {**settings, "rope_type": kind, "mscale": 1.0}  # as llama.cpp assumes

@@ -73,6 +73,7 @@ class Entry:
     shape: tuple[int, ...]  # outermost first, as in NumPy
     kind: int  # GGML's number for the type
     offset: int  # from the start of the file
+    raw: bool = False  # bytes that only make sense together with another tensor
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from pathlib import Path
 from llmchat.core.base.errors import OptionName, UsageError
 from llmchat.core.base.events import Notice, Report, ignore
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.weights.assemble import Checkpoint, assemble
+from llmchat.core.weights.assemble import assemble
+from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.convert import conversions, substitute
 from llmchat.core.weights.files import digest, read_object, size_text
 from llmchat.core.weights.from_gguf import read_gguf

@@ -16,7 +16,7 @@ from llmchat.core.base import memory
 from llmchat.core.base.events import Notice, Progress, Report
 from llmchat.core.base.folders import cache_folder
 from llmchat.core.base.text import reason
-from llmchat.core.weights.assemble import Checkpoint
+from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.files import digest, size_text
 from llmchat.core.weights.gguf_file import Entry
 from llmchat.core.weights.lock import locked, size_now

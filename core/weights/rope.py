@@ -11,6 +11,7 @@ from llmchat.core.weights.spec import Rope
 
 Frequencies = NDArray[np.float64]
 ORIGINAL = "original_max_position_embeddings"
+STILL = 1e-20  # GGUF stops a pair by dividing its frequency by 1e30, which would leave slow, denormal sines
 
 
 def rope_config(config: Config, *, sliding: bool) -> Config:
@@ -40,12 +41,15 @@ def usable_context(config: Config, context: int | None) -> int:
 
 
 def make_rope(config: Config, head_size: int, *, context: int, neighbours: bool) -> Rope:
-    size = config.count("rotary_dim", int(head_size * config.number("partial_rotary_factor", 1)), low=2, high=head_size)
+    kind, share = config.text("rope_type"), config.number("partial_rotary_factor", 1)
+    size = config.count(
+        "rotary_dim", head_size if kind == "proportional" else int(head_size * share), low=2, high=head_size
+    )
     if size % 2:
         raise damaged(config.path, f"RoPE cannot turn an odd number of values ({size})")
     frequencies = config.number("rope_theta") ** -(np.arange(0, size, 2) / size)
     magnitude = 1.0
-    match config.text("rope_type"):
+    match kind:
         case "default":
             pass
         case "linear":
@@ -59,11 +63,17 @@ def make_rope(config: Config, head_size: int, *, context: int, neighbours: bool)
             frequencies /= config.items("long_factor" if context > original else "short_factor", size // 2, is_positive)
             stretch = config.number("factor", config.count("max_position_embeddings") / original)
             magnitude = math.sqrt(1 + math.log(max(stretch, 1)) / math.log(original))
-        case kind:
+        case "proportional":  # the pairs span the whole head, but only the first turn
+            frequencies[int(share * size // 2) :] = 0
+            frequencies /= config.number("factor", 1)
+        case _:
             raise unsupported(config.path, f"RoPE scaling of the kind {kind[:80]!r}")
     frequencies /= config.items("rope_divisors", size // 2, is_positive, [1.0] * (size // 2))
     magnitude = config.number("attention_factor", magnitude) * config.number("attention_gain", 1)
-    return Rope(frequencies, neighbours, magnitude)
+    frequencies[frequencies < STILL] = 0
+    if not config.get("llama_4_scaling_beta"):
+        return Rope(frequencies, neighbours, magnitude)
+    return Rope(frequencies, neighbours, magnitude, config.number("llama_4_scaling_beta"), config.count(ORIGINAL))
 
 
 def _stretch(frequencies: Frequencies, factor: float, share: Frequencies) -> Frequencies:
@@ -80,15 +90,21 @@ def _llama3(config: Config, frequencies: Frequencies) -> Frequencies:
 
 def _yarn(config: Config, frequencies: Frequencies) -> tuple[Frequencies, float]:
     """Like Llama 3, but the ramp is linear in the pair's index, and attention is sharpened."""
-    if config.get("mscale_all_dim") or config.get("truncate") is False:
-        raise unsupported(config.path, "a variant of YaRN RoPE scaling")
     factor, pairs = config.number("factor"), len(frequencies)
     original = config.count(ORIGINAL, config.count("max_position_embeddings"))
 
     def pair_turning(times: float) -> float:
         return pairs * math.log(original / (times * math.tau)) / (math.log(config.number("rope_theta")) or 1)
 
-    first = float(max(math.floor(pair_turning(config.number("beta_fast", 32))), 0))
-    last = float(min(math.ceil(pair_turning(config.number("beta_slow", 1))), 2 * pairs - 1))
+    def sharpening(weight: float) -> float:
+        return 1 + 0.1 * weight * math.log(max(factor, 1))
+
+    first, last = pair_turning(config.number("beta_fast", 32)), pair_turning(config.number("beta_slow", 1))
+    if config.get("truncate") is not False:
+        first, last = float(math.floor(first)), float(math.ceil(last))
+    first, last = max(first, 0), min(last, 2 * pairs - 1)
     share = (np.arange(pairs, dtype=np.float64) - first) / (last - first or 0.001)
-    return _stretch(frequencies, factor, share), 1 + 0.1 * math.log(max(factor, 1))
+    magnitude = sharpening(1)
+    if config.get("mscale") and config.get("mscale_all_dim"):
+        magnitude = sharpening(config.number("mscale")) / sharpening(config.number("mscale_all_dim"))
+    return _stretch(frequencies, factor, share), magnitude

@@ -20,6 +20,7 @@ from llmchat.core.weights.gguf_file import Entry
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 TYPES = {"F32": (0, 4), "F16": (1, 2), "BF16": (30, 2)}  # GGML's number for the type, and bytes in a value
+BYTES = {"U8": (24, 1)}
 
 
 def read_entries(path: Path) -> list[Entry]:
@@ -40,16 +41,18 @@ def read_entries(path: Path) -> list[Entry]:
 
 
 def _entry(name: str, claim: Any, start: int, path: Path) -> Entry:
+    raw = name.endswith(("_proj_blocks", "_proj_scales"))  # gpt-oss's MXFP4
+    types = BYTES if raw else TYPES
     match claim:
-        case {"dtype": str(kind)} if kind not in TYPES:
+        case {"dtype": str(kind)} if kind not in types:
             raise LlmchatError(
                 f"{path} holds tensors of the type {kind[:20]!r}. Get the F32, F16 or BF16 model, or a GGUF of it."
             )
         case {"dtype": str(kind), "shape": [*shape], "data_offsets": [begin, end]} if len(shape) <= 8:
-            number, size = TYPES[kind]
+            number, size = types[kind]
             sound = all(type(value) is int and 0 <= value < 2**63 for value in (*shape, begin, end))
             if sound and end - begin == math.prod(shape) * size:
-                return Entry(name, tuple(shape), number, start + begin)
+                return Entry(name, tuple(shape), number, start + begin, raw)
     raise damaged(path, f"the shape and the offsets of the tensor {name[:200]!r} do not agree")
 
 

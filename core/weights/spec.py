@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
+# "gelu" is the tanh form. "clamped" is gpt-oss's, for experts only: g * sigmoid(1.702 g) * (up + 1), within limits.
+Activation = Literal["silu", "gelu", "clamped"]
 
 
 @dataclass(frozen=True)
@@ -35,26 +37,138 @@ class Rope:
     frequencies: NDArray[np.float64]  # radians per position for each pair, after any scaling
     neighbours: bool  # a pair is (2i, 2i + 1); otherwise (i, i + len(frequencies))
     magnitude: float = 1.0  # multiplies cos and sin
+    query_growth: float = 0.0  # queries are multiplied by 1 + query_growth * ln(1 + position // growth_period)
+    growth_period: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    query: Matrix
+    key: Matrix | None  # None, like `value`, in a layer that reads the cache of `cache_layer`
+    value: Matrix | None  # may be the very matrix that `key` is
+    output: Matrix
+    heads: int
+    kv_heads: int
+    head_size: int
+    scale: float  # of the scores; usually head_size ** -0.5
+    rope: Rope | None
+    window: int = 0  # a position sees this many, itself included; 0 is all
+    cache_layer: int | None = None  # an earlier layer of the same shape and window, whose keys and values it reads
+    qkv_bias: Floats | None = None  # query, key and value, end to end
+    output_bias: Floats | None = None
+    query_norm: Floats | None = None  # one head wide, before RoPE
+    key_norm: Floats | None = None
+    value_norm: Floats | None = None
+    sinks: Floats | None = None  # for each head, one more score in the softmax, which has no value
+    gate: Matrix | None = None  # shaped like `query`; its sigmoid multiplies the heads' output
+
+
+@dataclass(frozen=True, eq=False)
+class DeltaNet:
+    """A gated delta net. In place of a cache, each value head has a state of `key_size` x `value_size` numbers."""
+
+    qkv: Matrix  # the key heads' queries, then their keys, then the value heads' values
+    gate: Matrix  # its SiLU multiplies the normed output
+    strength: Matrix  # for each value head; its sigmoid is how much of a token is written into the state
+    decay: Matrix  # likewise; the state is multiplied by exp(decay_rate * softplus(decay + decay_bias))
+    output: Matrix
+    taps: Floats  # (tokens, qkv.rows), oldest first: a causal convolution of each channel, followed by SiLU
+    decay_rate: Floats
+    decay_bias: Floats
+    norm: Floats  # one value head wide
+    key_heads: int
+    key_size: int
+    value_heads: int
+    value_size: int
+    tiled: bool  # value head i uses key head i % key_heads; otherwise neighbours share one
+
+
+@dataclass(frozen=True, eq=False)
+class ShortConvolution:
+    """With b, c, x = the thirds of `input`: output(c * convolution(b * x))."""
+
+    input: Matrix
+    output: Matrix
+    taps: Floats  # (tokens, width), oldest first
+
+
+@dataclass(frozen=True, eq=False)
+class FeedForward:
+    """down(activation(gate) * up)"""
+
+    gate: Matrix
+    up: Matrix
+    down: Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class BranchNorms:
+    """The router and the experts norm the stream for themselves; the layer's `ffn_norm` is for the shared part."""
+
+    router: Floats
+    experts_input: Floats
+    experts_output: Floats
+    shared_output: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Experts:
+    """A mixture of feed-forward parts, of which the router chooses a few for each token."""
+
+    router: Matrix  # a row for each expert
+    gate: Matrix  # like `up` and `down`, the first expert's rows, then the second's, and so on
+    up: Matrix
+    down: Matrix
+    chosen: int  # for each token
+    scoring: Literal["softmax", "sigmoid"] = "softmax"  # turns the router's output into weights
+    normalised: bool = True  # the weights of the chosen are made to add up to 1
+    router_bias: Floats | None = None
+    choice_bias: Floats | None = None  # added to the weights for choosing, and for nothing else
+    scales: Floats | None = None  # multiply each expert's weight, last of all
+    gate_bias: Floats | None = None  # a number for each row of the matrix; all three or none
+    up_bias: Floats | None = None
+    down_bias: Floats | None = None
+    shared: FeedForward | None = None  # every token passes through it too, and the two results are added
+    shared_gate: Matrix | None = None  # one row; its sigmoid is the shared part's weight
+    norms: BranchNorms | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class LayerInputs:
+    """Gives each layer an input of its own, as wide as `norm`. For all the layers end to end, with x the embedding:
+
+    (norm(projection(x) / sqrt(width)) + table[token] * sqrt(len(norm))) / sqrt(2)
+    """
+
+    table: Matrix  # only looked up, so it stays on disk
+    projection: Matrix
+    norm: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class InputGate:
+    """How a layer takes in its own input, after its feed-forward part: x += norm(down(activation(gate(x)) * input))"""
+
+    gate: Matrix
+    down: Matrix
+    norm: Floats
+
+
+Mixer = Attention | DeltaNet | ShortConvolution
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    attention_norm: Floats
-    query: Matrix
-    key: Matrix
-    value: Matrix
-    attention_output: Matrix
+    """A mixer, through which tokens see earlier ones, then a feed-forward part. Each adds its result to the stream."""
+
+    mixer_norm: Floats
+    mixer: Mixer
     ffn_norm: Floats
-    gate: Matrix
-    up: Matrix
-    down: Matrix
-    rope: Rope | None
-    window: int = 0  # a position sees this many, itself included; 0 is all
-    qkv_bias: Floats | None = None  # query, key and value, end to end
-    query_norm: Floats | None = None  # one head wide, before RoPE
-    key_norm: Floats | None = None
-    post_attention_norm: Floats | None = None  # before the residual add
+    ffn: FeedForward | Experts
+    post_mixer_norm: Floats | None = None  # before the residual add
     post_ffn_norm: Floats | None = None
+    input_gate: InputGate | None = None
+    output_scale: float = 1.0  # multiplies the stream, last of all
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +177,11 @@ class Network:
     layers: tuple[Layer, ...]
     output_norm: Floats
     output: Matrix  # the embedding itself, when they are tied
-    heads: int
-    kv_heads: int
-    head_size: int
     norm_epsilon: float
-    query_scale: float  # usually head_size ** -0.5
     context: int  # the positions that it was trained for
     identity: str  # changes whenever the weights or the numbers here do; keys saved caches
     embedding_scale: float = 1.0
-    activation: Literal["silu", "gelu"] = "silu"  # gelu is the tanh form
+    residual_scale: float = 1.0  # multiplies the result of each mixer and feed-forward part
+    activation: Activation = "silu"
+    logit_cap: float = 0.0  # logits become cap * tanh(logit / cap); 0 is no cap
+    layer_inputs: LayerInputs | None = None

@@ -5,7 +5,6 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -25,10 +24,6 @@ def row_bytes(kind: GGMLQuantizationType, columns: int) -> int:
 
 def size_of(matrix: Matrix) -> int:
     return matrix.rows * row_bytes(matrix.kind, matrix.columns)
-
-
-def slice_rows(matrix: Matrix, first: int, rows: int) -> Matrix:
-    return replace(matrix, rows=rows, read=lambda start, stop: matrix.read(first + start, first + stop))
 
 
 @cache
@@ -78,7 +73,7 @@ class TensorFile:
         if entry.kind not in GGML_QUANT_SIZES:
             raise unsupported(self.path, f"tensor type {entry.kind}")
         kind = GGMLQuantizationType(entry.kind)
-        if not _decodable(kind):
+        if not _decodable(kind) and not entry.raw:
             raise unsupported(self.path, f"tensor type {kind.name}")
         *outer, columns = entry.shape or (1,)
         if 0 in entry.shape or columns % GGML_QUANT_SIZES[kind][0]:

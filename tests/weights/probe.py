@@ -7,6 +7,7 @@ import numpy as np
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.engine.engine import Engine
+from llmchat.core.engine.sequences import Span
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.load import generation_defaults, load_network
 from tests.tiny_models import MODELS
@@ -26,7 +27,7 @@ def probe(path):
             generation_defaults(path)
             assert sum(matrix.rows * matrix.columns for matrix in matrices(network)) <= 8 * size
             with closing(Engine(network, context=network.context, threads=1)) as engine:
-                assert np.isfinite(engine.feed([0, network.output.rows - 1, 0])).all()
+                assert np.isfinite(engine.run([Span(engine.sequence(), [0, network.output.rows - 1, 0])])).all()
         except LlmchatError as error:
             assert "\n" not in str(error) and len(str(error)) < 2000
             return False

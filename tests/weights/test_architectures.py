@@ -9,6 +9,7 @@ import pytest
 
 import llmchat
 from llmchat.core.engine.engine import Engine
+from llmchat.core.engine.sequences import Span
 from llmchat.core.weights.load import load_network
 from tests.support import vectors
 from tests.tiny_models import (
@@ -26,12 +27,12 @@ EXPECTED = {line["name"]: np.array(line["logits"]) for line in vectors("architec
 TOLERANCE = 0.03  # the logits spread about 2; the difference is from our F16 cache
 
 
-def error(name, path, change=lambda layer: layer):
+def error(name, path, change=lambda mixer: mixer):
     ids = tokens(name)
     network = load_network(path, quant="none", context=len(ids))
-    network = replace(network, layers=tuple(map(change, network.layers)))
+    network = replace(network, layers=tuple(replace(layer, mixer=change(layer.mixer)) for layer in network.layers))
     with closing(Engine(network, context=len(ids), threads=1)) as engine:
-        return np.abs(sample(engine.feed(ids, rows=ROWS)) - EXPECTED[name]).max()
+        return np.abs(sample(*engine.run([Span(engine.sequence(), ids, rows=ROWS)])) - EXPECTED[name]).max()
 
 
 @pytest.mark.parametrize("write", [write_gguf, write_folder])
@@ -72,13 +73,15 @@ def test_a_gguf_converted_with_fuse_qkv(tmp_path):
 )
 def test_windows_that_a_config_may_switch_on(name, extra, windows, tmp_path):
     config = MODELS[name] | {"use_sliding_window": True, "sliding_window": 24} | extra
-    assert [layer.window for layer in load_network(write_folder(tmp_path, config), quant="none").layers] == windows
+    assert [
+        layer.mixer.window for layer in load_network(write_folder(tmp_path, config), quant="none").layers
+    ] == windows
 
 
 @pytest.mark.parametrize("name", ["mistral", "gemma3", "phi3"])
 def test_the_cases_notice_a_window_that_is_off_by_one(name, tmp_path):
     path = write_folder(tmp_path, CASES[name][0])
-    assert error(name, path, lambda layer: replace(layer, window=layer.window and layer.window + 1)) > 3 * TOLERANCE
+    assert error(name, path, lambda mixer: replace(mixer, window=mixer.window and mixer.window + 1)) > 3 * TOLERANCE
 
 
 @pytest.mark.parametrize("name", ["llama3.2", "qwen3-yarn", "gemma3", "phi4-mini", "phi4-mini-long"])
@@ -135,9 +138,9 @@ def test_gemma_files_as_ollama_writes_them(layers, extra, query_scale, stretch, 
     image_encoder = {"v.blk.0.attn_q.weight": np.ones((2, 32), np.float32)}
     metadata = {"gemma3.rope.freq_base": None, "gemma3.rope.dimension_count": None, **extra}
     network = load_network(write_gguf(tmp_path / "blob", config, metadata=metadata, tensors=image_encoder))
-    assert network.query_scale == query_scale
-    assert network.layers[4].rope.frequencies[16] == pytest.approx(1e4**-0.5)
-    assert network.layers[5].rope.frequencies[16] == pytest.approx(1e6**-0.5 / stretch)
+    assert network.layers[0].mixer.scale == query_scale
+    assert network.layers[4].mixer.rope.frequencies[16] == pytest.approx(1e4**-0.5)
+    assert network.layers[5].mixer.rope.frequencies[16] == pytest.approx(1e6**-0.5 / stretch)
 
 
 @pytest.mark.parametrize("write", [write_gguf, write_folder])

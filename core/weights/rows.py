@@ -1,0 +1,59 @@
+"""Matrices made of other matrices' rows. Nothing is read until the rows are asked for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from llmchat.core.weights.spec import Bytes, Matrix
+
+
+def slice_rows(matrix: Matrix, first: int, rows: int) -> Matrix:
+    return replace(matrix, rows=rows, read=lambda start, stop: matrix.read(first + start, first + stop))
+
+
+def alternating(matrix: Matrix, run: int) -> tuple[Matrix, Matrix]:
+    """The two matrices whose rows take turns in this one, `run` rows at a time."""
+
+    def every_other_row(first: int) -> Matrix:
+        def read(start: int, stop: int) -> Bytes:
+            return np.ascontiguousarray(matrix.read(2 * start, 2 * stop)[first::2])
+
+        return replace(matrix, rows=matrix.rows // 2, read=read)
+
+    def every_other_run(first: int) -> Matrix:
+        return stacked([slice_rows(matrix, start, run) for start in range(first, matrix.rows, 2 * run)])
+
+    half = every_other_row if run == 1 else every_other_run
+    return half(0), half(run)
+
+
+def stacked(parts: Sequence[Matrix]) -> Matrix:
+    """Matrices of one shape and type, each below the last."""
+    height = parts[0].rows
+
+    def read(start: int, stop: int) -> Bytes:
+        pieces = [
+            parts[index].read(max(start - index * height, 0), min(stop - index * height, height))
+            for index in range(start // height, (stop - 1) // height + 1)
+        ]
+        return np.concatenate(pieces)
+
+    return replace(parts[0], rows=height * len(parts), read=read)
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    """For the float types. All of it is read at once, and kept until its last row has been asked for."""
+    kept: Bytes | None = None
+
+    def read(start: int, stop: int) -> Bytes:
+        nonlocal kept
+        whole = kept
+        if whole is None:
+            values = matrix.read(0, matrix.rows)
+            turned = values.view(f"u{values.shape[1] // matrix.columns}").T
+            whole = np.ascontiguousarray(turned).view(np.uint8)
+        kept = None if stop == matrix.columns else whole
+        return whole[start:stop]
+
+    return Matrix(matrix.kind, matrix.columns, matrix.rows, read)
