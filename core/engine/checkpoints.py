@@ -4,13 +4,15 @@ A recurrent state cannot be cut short, and a sliding window lets go of its old p
 at a few positions: close together where edits, retries and next turns go back to, and far apart everywhere else.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 STEP = 256  # one is made at each multiple of this
 STRIDE = 2048  # those at a multiple of this stay for good, which bounds what any rewind has to read again
 WINDOWS_IN_STRIDE = 8  # but they are at least this many windows apart, or the window would save nothing
-SPARE = 3  # how many others a sequence keeps, beside the one for a retry
+SPARE = 3  # how many others a sequence keeps, beside those for an edit and a retry
 MARGIN = 8  # one is made this far before a prompt's end: the next turn often rewrites the opening of the reply
 NEAR = 32  # tokens that cost about as much to read again as a checkpoint does to keep
 
@@ -21,26 +23,37 @@ def stride(window: int) -> int:
 
 def most(tokens: int, window: int) -> int:
     """How many a sequence of this length can have."""
-    return SPARE + 1 + tokens // stride(window)
+    return SPARE + 2 + tokens // stride(window)
 
 
-def due(start: int, end: int, prompt_end: int) -> list[int]:
+class Prompt(NamedTuple):
+    """The last one that a sequence was rewound to. Reading ahead makes it longer, step by step."""
+
+    new_from: int = 0  # where its last message starts, as far as can be told
+    end: int = 0
+    answered: bool = False
+
+    def followed_by(self, kept: int, end: int) -> "Prompt":
+        is_retry = end == self.end
+        return Prompt(kept if self.answered and not is_retry else min(self.new_from, kept), end)
+
+
+def due(start: int, end: int, prompt: Prompt) -> list[int]:
     """Those to make on the way from `start` to `end`, in order."""
     steps = range(start - start % STEP + STEP, end + 1, STEP)
-    return sorted(position for position in {*steps, prompt_end - MARGIN} if start < position <= end)
+    return sorted(position for position in {*steps, prompt.end - MARGIN} if start < position <= end)
 
 
-def least_useful(positions: Iterable[int], window: int, prompt_end: int, end: int) -> int | None:
-    """The one to give up, if there are too many.
+def least_useful(positions: Iterable[int], window: int, prompt: Prompt, end: int) -> int | None:
+    """The one to give up, if there are too many. Those that an edit and a retry of the prompt need always stay.
 
-    A checkpoint saves the tokens since the one before it, and is the likelier to be wanted the nearer it is to the
-    end of the prompt or of the sequence. The one that a retry needs always stays.
+    A checkpoint saves the tokens since the one before it, and is the likelier to be wanted the nearer it is to the end.
     """
     ordered = sorted(positions)
-    for_retry = max(position for position in ordered if position <= max(0, prompt_end - MARGIN))
+    needed = {ordered[bisect_right(ordered, max(0, place)) - 1] for place in (prompt.new_from, prompt.end - MARGIN)}
     worth = {
-        position: (position - before) / (NEAR + min(abs(prompt_end - position), end - position))
+        position: (position - before) / (NEAR + end - position)
         for before, position in pairwise(ordered)
-        if position % stride(window) and position != for_retry
+        if position % stride(window) and position not in needed
     }
     return min(worth, key=worth.__getitem__) if len(worth) > SPARE else None

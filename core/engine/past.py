@@ -19,7 +19,7 @@ class Past:
         self.full, self.sliding = PageTable(sizes.full_page, context), PageTable(sizes.sliding_page, context)
         self.state = self.new_state()  # the recurrent layers', after all the tokens
         self.checkpoints = {0: self.state}  # by position; these are never written again, so they can be shared
-        self.prompt_end = 0
+        self._prompt = checkpoints.Prompt()
 
     def new_state(self, *, huge: bool = False) -> Bytes:
         return memory.allocate(self.sizes.state, np.uint8, huge=huge)
@@ -51,14 +51,14 @@ class Past:
         """Become the start of another, to a length that its `reusable` gave."""
         if self.sizes.state and length == len(other.tokens):
             other.checkpoints[length] = other.state
-        self.tokens, self.checkpoints = other.tokens[:length], dict(other.checkpoints)
+        self.tokens, self.checkpoints, self._prompt = other.tokens[:length], dict(other.checkpoints), other._prompt
         self.full.share(other.full, length)
         self.sliding.share(other.sliding, length)
         self.cut(length)
 
     def expect(self, prompt_end: int) -> None:
         """A prompt is about to be read from here, which is where an edit of its new part would go back to."""
-        self.prompt_end = prompt_end
+        self._prompt = self._prompt.followed_by(len(self.tokens), prompt_end)
         if self.sizes.forgets and len(self.tokens) - max(self.checkpoints) >= checkpoints.NEAR:
             self.checkpoints[len(self.tokens)] = self.state
 
@@ -78,7 +78,7 @@ class Past:
                 table.writable(index)
         if not self.sizes.forgets:
             return {}
-        stops = checkpoints.due(start, end, self.prompt_end)
+        stops = checkpoints.due(start, end, self._prompt)
         states = {position: self.new_state(huge=True) for position in stops if position < end}
         return states | {end: self.new_state(huge=True) if start in self.checkpoints else self.state}
 
@@ -87,10 +87,8 @@ class Past:
         start, end = len(self.tokens), len(self.tokens) + len(tokens)
         self.tokens.extend(map(int, tokens))
         if self.sizes.forgets:
-            self.state = states[end]
-            self.checkpoints |= {
-                position: states[position] for position in checkpoints.due(start, end, self.prompt_end)
-            }
+            self.state, self._prompt = states[end], self._prompt._replace(answered=end > self._prompt.end)
+            self.checkpoints |= {position: states[position] for position in checkpoints.due(start, end, self._prompt)}
             self._forget()
 
     def abandon(self) -> None:
@@ -100,7 +98,7 @@ class Past:
 
     def _forget(self) -> None:
         window, end = self.sizes.window, len(self.tokens)
-        while position := checkpoints.least_useful(self.checkpoints, window, self.prompt_end, end):
+        while position := checkpoints.least_useful(self.checkpoints, window, self._prompt, end):
             del self.checkpoints[position]
         places = (*self.checkpoints, max(0, end - checkpoints.NEAR), end)
         self.sliding.retain({index for place in places for index in self.sizes.window_pages(place)})

@@ -38,7 +38,10 @@ class User:
         if self.nodes or rng.random() < 0.5:
             return self.tree(min(rng.choice([1, 2, 5, 9, 40]), MAX_TREE - len(self.nodes)))
         just_before_an_edge = (-len(self.tokens) - rng.randrange(4)) % 128
-        new, start = self.words(rng.choice([1, 1, 3, 50, 200, just_before_an_edge, just_before_an_edge])), len(self.tokens)
+        new, start = (
+            self.words(rng.choice([1, 1, 3, 50, 200, just_before_an_edge, just_before_an_edge])),
+            len(self.tokens),
+        )
         self.tokens = self.tokens + new
         rows = rng.choice([0, min(1, len(new)), len(new)])
         return Span(self.sequence, new, rows=rows), [self.tokens[: start + i + 1] for i in range(len(new))]

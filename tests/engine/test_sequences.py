@@ -114,16 +114,18 @@ def test_a_network_that_forgets_reads_little_again(sizes, seed):
     def words(most):
         return text(rng.random(), rng.randint(20, most))
 
-    turn(pool, chat := words(3000))
+    turn(pool, chat := words(3000), answer := words(100))
+    chat += answer
     for _ in range(8):
         question, reply = words(300), words(900)
         assert turn(pool, chat + question, words(900)) == len(question)
         assert turn(pool, chat + question, words(900)) <= little  # a retry
         edited = words(300)
-        assert turn(pool, chat + edited, words(900)) <= len(edited) + checkpoints.STEP
+        assert turn(pool, chat + edited, words(900)) <= len(edited) + checkpoints.NEAR
         chat += edited[:-3]  # the thought is left out, with the tokens that opened it
-        assert turn(pool, chat + reply) <= len(reply) + little
-        chat += reply
+        answer = words(100)
+        assert turn(pool, chat + reply, answer) <= len(reply) + little
+        chat += reply + answer
         assert held(pool) <= MOST_CLOSED * sizes.sequence(len(chat) + 900)
     for end in rng.sample(range(1, len(chat)), 10):  # branches
         assert turn(pool, chat[:end]) <= checkpoints.STRIDE
@@ -138,7 +140,13 @@ def test_reading_while_typing_costs_a_recurrent_network_little():
 
 @pytest.mark.parametrize(
     ("tokens", "parents", "rows"),
-    [([1], [0], 1), ([1, 2], [-1], 1), ([1], [-2], 1), ([1] * (MAX_TREE + 1), [-1] * (MAX_TREE + 1), 1), ([1], None, 2)],
+    [
+        ([1], [0], 1),
+        ([1, 2], [-1], 1),
+        ([1], [-2], 1),
+        ([1] * (MAX_TREE + 1), [-1] * (MAX_TREE + 1), 1),
+        ([1], None, 2),
+    ],
 )
 def test_a_span_that_makes_no_sense_never_reaches_a_kernel(tokens, parents, rows):
     pool = Sequences(4096)
