@@ -48,7 +48,7 @@ class PageTable:
         self.pages: dict[int, Bytes] = {}
         self._page_bytes = page_bytes
         self._shared = 0  # pages below this may be another table's too, so they are copied before they are written
-        self._addresses = np.zeros(pages_for(context) + 1, np.int64)
+        self._addresses = memory.allocate(pages_for(context) + 1, np.int64)
         self.address = self._addresses[-TREE_PAGE:].ctypes.data
 
     def writable(self, index: int) -> Bytes:

@@ -87,9 +87,9 @@ import sys
 sys.path.append(".")
 from gguf import GGMLQuantizationType as Type
 from llmchat.core.engine.engine import Engine
-from tests.engine.networks import random_network
+from tests.engine.networks import random_network, read
 net = random_network(kinds=(Type.Q8_0, Type.F16), extras=True)
-print(Engine(net, context=64, threads=2).feed(range(50)).sum(), "numba" in sys.modules)
+print(read(Engine(net, context=64, threads=2), range(50)).sum(), "numba" in sys.modules)
 """
     first, second = run(script).split(), run(script).split()
     assert second == [first[0], "False"]

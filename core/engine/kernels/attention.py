@@ -16,8 +16,19 @@ from llmchat.core.engine.kernels.ops import LANES, exp
 from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import ADDRESS, F32, I16, I32, I64, Address, Value, Variable, cases, loop
 from llmchat.core.engine.kernels.tables import (
-    BLOCK, FIRST_TOKEN, NO_NODE, NODE, PAGE, PAGE_TABLES, PARENTS, POSITION, SETTLED, TOKEN, TOKEN_COUNT, TREE_PAGE,
-)  # fmt: skip
+    BLOCK,
+    FIRST_TOKEN,
+    NO_NODE,
+    NODE,
+    PAGE,
+    PAGE_TABLES,
+    PARENTS,
+    POSITION,
+    SETTLED,
+    TOKEN,
+    TOKEN_COUNT,
+    TREE_PAGE,
+)
 
 QUERIES = 48  # the most rows in a unit of work; a row is one query head of one token
 MAX_HEAD_SIZE = 512
