@@ -35,7 +35,9 @@ def as_flag(name: str) -> str:
 
 def add_reply_options(parser: argparse.ArgumentParser) -> None:
     samplers = ReplyOptions.having("sampler")
-    add_options(parser.add_argument_group("reply"), ReplyOptions, [n for n in ReplyOptions.table() if n not in samplers])
+    add_options(
+        parser.add_argument_group("reply"), ReplyOptions, [n for n in ReplyOptions.table() if n not in samplers]
+    )
     sampling = parser.add_argument_group("sampling", "A model's own recommended settings replace these defaults.")
     add_options(sampling, ReplyOptions, samplers)
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
-from llmchat.cli.arguments import add_options, add_reply_options, read_options, as_flag
+from llmchat.cli.arguments import add_options, add_reply_options, as_flag, read_options
 from llmchat.cli.status import Status
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress
+from llmchat.core.base.lines import TextLines
 from llmchat.core.base.messages import Message
 from llmchat.core.base.openai_shape import read_messages
 from llmchat.core.base.options import ModelOptions, Option, ReplyOptions
-from llmchat.core.base.lines import TextLines
 from llmchat.core.base.text import check_unicode
 
 PARALLEL = Option(int, "replies that are made together (default: 16)", low=1, high=256)
@@ -49,7 +49,9 @@ def _run(args: argparse.Namespace) -> None:
     parallel: Any = PARALLEL.check("parallel", args.parallel or batch.PARALLEL)
     check_unicode(args.system or "", "--system")
     settings = load_settings()
-    setup = resolve_setup(settings, Setup(read_options(args, ModelOptions), args.system, read_options(args, ReplyOptions)))
+    setup = resolve_setup(
+        settings, Setup(read_options(args, ModelOptions), args.system, read_options(args, ReplyOptions))
+    )
     options = setup.options.over(settings.reply)
     with ExitStack() as stack:
         lines = stack.enter_context(closing(TextLines(args.input, args.encoding)))

@@ -113,4 +113,6 @@ def _unknown(word: str, parser: argparse.ArgumentParser) -> str:
     flag = word.partition("=")[0]
     flags = [known for known in parser._option_string_actions if known.startswith("--") and "_" not in known]
     meant = nearest(flag, flags)
-    return f"There is no option {flag!r}" + (f"; the nearest is {meant}." if meant else f". See `{parser.prog} --help`.")
+    return f"There is no option {flag!r}" + (
+        f"; the nearest is {meant}." if meant else f". See `{parser.prog} --help`."
+    )

@@ -2,9 +2,6 @@
 
 import pytest
 
-from llmchat import api
-from llmchat.cli import generate
-from llmchat.core.backends import local as model_module
 from tests.scripted import ScriptedModel
 from tests.tiny_models import write_gguf
 
@@ -26,8 +23,7 @@ def scripted(monkeypatch):
         model.opened.append(options)
         return model
 
-    for module in (api, generate, model_module):
-        monkeypatch.setattr(module, "open_model", open_model)
+    monkeypatch.setattr("llmchat.core.backends.open.open_model", open_model)
     return model
 
 

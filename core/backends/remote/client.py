@@ -134,7 +134,9 @@ class Client:
             fix = f"refused the key in {KEY_VARIABLE}" if self.key else f"wants a key. Set {KEY_VARIABLE}"
             return ServerError(f"{self.url} {fix}.", status=status)
         if 300 <= status < 400:
-            return ServerError(f"{self.url} redirects elsewhere. Give the final URL to ", OptionName("server"), ".", status=status)
+            return ServerError(
+                f"{self.url} redirects elsewhere. Give the final URL to ", OptionName("server"), ".", status=status
+            )
         said = http.client.responses.get(status, "")
         with suppress(ValueError, RecursionError, AttributeError, IndexError):
             answer = json.loads(body)

@@ -35,7 +35,9 @@ def discover(client: Client, name: str | None) -> Served:
         elif dialect is LLAMA_SERVER and len(listing.get("models") or ()) == 1:
             card = listing["models"][0] | card
         context = int(card.get("max_model_len") or (card.get("meta") or {}).get("n_ctx") or 0) or None
-        return Served(dialect, id, context, dialect is PLAIN or "multimodal" in card.get("capabilities", ["multimodal"]))
+        return Served(
+            dialect, id, context, dialect is PLAIN or "multimodal" in card.get("capabilities", ["multimodal"])
+        )
 
 
 def _listing(client: Client) -> dict[str, Any]:

@@ -44,7 +44,9 @@ class McpConnection:
         except Exception as error:
             cause = _last_words(log) or _cause(error)
             self.close()
-            raise LlmchatError(f"The MCP server {name} did not start: {cause}. Check it in the settings file.") from None
+            raise LlmchatError(
+                f"The MCP server {name} did not start: {cause}. Check it in the settings file."
+            ) from None
         self.functions = [
             Function(
                 # Its own word that a tool only reads counts for nothing, as the protocol advises.
