@@ -1,0 +1,113 @@
+"""What OpenAI's three APIs share."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from llmchat.core.base.events import Alternative, Finished, TokenOdds
+from llmchat.core.base.openai_shape import read_tool
+from llmchat.core.base.request import Request, Tools
+from llmchat.serve.exchange import Exchange, Json
+from llmchat.serve.fields import Fields, Refusal
+
+MAX_CHOICES = 16
+MAX_ALTERNATIVES = 20
+UNLIKELY = -9999.0  # OpenAI's logprob for a token with no chance at all
+HARMLESS = (
+    *("user", "metadata", "safety_identifier", "service_tier", "prediction", "cache_prompt"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+)
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def openai_error(refusal: Refusal) -> Json:
+    kind = "server_error" if refusal.status >= 500 else _TYPES.get(refusal.status, "invalid_request_error")
+    return {"error": {"message": str(refusal), "type": kind, "param": refusal.param, "code": refusal.code}}
+
+
+def take_tools(body: Fields) -> Tools:
+    offered = tuple(map(read_tool, body.take("tools", list) or ()))
+    tools = Tools(offered, parallel=body.take("parallel_tool_calls", bool) is not False)
+    match body.take_any("tool_choice"):
+        case None:
+            return tools
+        case "auto" | "none" | "required" as choice:
+            return replace(tools, choice=choice)
+        case {"type": "function", "function": {"name": str(name)}} | {"type": "function", "name": str(name)}:
+            return replace(tools, choice="required", only=name)
+    raise body.wrong("tool_choice", 'must be "auto", "none", "required" or one function')
+
+
+def logprob(probability: float) -> float:
+    return math.log(probability) if probability > 0 else UNLIKELY
+
+
+def token_logprobs(odds: TokenOdds) -> Json:
+    def entry(token: TokenOdds | Alternative) -> Json:
+        text = token.data.decode(errors="replace")
+        return {"token": text, "logprob": logprob(token.probability), "bytes": list(token.data)}
+
+    return entry(odds) | {"top_logprobs": list(map(entry, odds.alternatives))}
+
+
+def finish_reason(finished: Finished) -> str:
+    if finished.stop_reason in ("length", "context"):
+        return "length"
+    return "tool_calls" if finished.tool_calls else "stop"
+
+
+class Choices(Exchange):
+    """The two APIs that answer with a list of choices."""
+
+    named_events = False
+    error = staticmethod(openai_error)
+    kinds: tuple[str, str]  # the `object` of the answer, and of a chunk
+
+    def repeated(self, body: Fields, prompts: list[Request]) -> list[Request]:
+        """`n` choices for each prompt, with a seed each."""
+        streaming = body.inner("stream_options")
+        self._with_usage, self._n = streaming.take("include_usage", bool), body.number("n", 1, MAX_CHOICES) or 1
+        streaming.finish("include_obfuscation")
+        if len(prompts) * self._n > MAX_CHOICES:
+            raise body.wrong("prompt", f"times n may be at most {MAX_CHOICES}")
+        return [
+            replace(request, options=replace(request.options, seed=(request.seed + choice) % 2**32))
+            for request in prompts
+            for choice in range(self._n)
+        ]
+
+    def chunk(self, choice: Json) -> Json:
+        usage = {"usage": None} if self._with_usage else {}
+        return self._envelope(self.kinds[1], [{"logprobs": None, "finish_reason": None} | choice]) | usage
+
+    def ending(self, finished: Finished) -> Json:
+        """`stop_reason` is vLLM's, and holds the stop string."""
+        stop = {"stop_reason": finished.stop_text} if finished.stop_text else {}
+        return {"finish_reason": finish_reason(finished), **stop}
+
+    def closing(self) -> Iterator[Json | str]:
+        if self._with_usage:
+            yield self._envelope(self.kinds[1], []) | {"usage": self._usage()}
+        yield "[DONE]"
+
+    def answer(self, choices: list[Json]) -> Json:
+        return self._envelope(self.kinds[0], choices) | {"usage": self._usage()}
+
+    def _envelope(self, kind: str, choices: list[Json]) -> Json:
+        return {"id": self.id, "object": kind, "created": self.created, "model": self.model, "choices": choices}
+
+    def _usage(self) -> dict[str, Any]:
+        """A prompt counts once, however many choices it has."""
+        replies = [self.finished[number] for number in range(len(self.requests))]
+        groups = [replies[first : first + self._n] for first in range(0, len(replies), self._n)]
+        prompt, written = sum(group[0].prompt_tokens for group in groups), sum(one.reply_tokens for one in replies)
+        cached = sum(min(one.cached_tokens for one in group) for group in groups)
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": written,
+            "total_tokens": prompt + written,
+            "prompt_tokens_details": {"cached_tokens": cached},
+            "completion_tokens_details": {"reasoning_tokens": sum(one.reasoning_tokens for one in replies)},
+        }

@@ -1,0 +1,90 @@
+"""POST /v1/completions: raw text, and with `suffix` the gap that an editor wants filled."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from llmchat.core.backends.local import LocalModel
+from llmchat.core.base.events import Finished, TokenOdds
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.request import RawText, Request
+from llmchat.serve.exchange import Delta, Json, Update
+from llmchat.serve.fields import Fields
+from llmchat.serve.openai_common import HARMLESS, MAX_ALTERNATIVES, Choices, logprob
+from llmchat.serve.reply_options import schema_option, take_options
+
+USUAL_TOKENS = 16  # this API's own default
+
+
+class Completion(Choices):
+    prefix, kinds = "cmpl-", ("text_completion", "text_completion")
+
+    def read(self, body: Fields, defaults: ReplyOptions) -> list[Request]:
+        self._odds: dict[int, list[tuple[int, TokenOdds]]] = defaultdict(list)  # each with its place in the text
+        self._odds_sent, self._length = Counter[int](), Counter[int]()
+        given = body.take_any("prompt")
+        prompts = given if isinstance(given, list) else [given]
+        if not prompts or not all(isinstance(prompt, str) for prompt in prompts):
+            raise body.wrong("prompt", "must be a string, or an array of strings")
+        defaults = replace(defaults, max_tokens=defaults.max_tokens or USUAL_TOKENS, think=None)
+        options = take_options(body, defaults, json_schema=schema_option(body.inner("response_format"), nested=True))
+        suffix, rivals = body.take("suffix", str), body.number("logprobs", 0, MAX_ALTERNATIVES)
+        self._echo = body.take("echo", bool)
+        if self._echo and rivals is not None:
+            raise body.wrong("echo", "cannot go with logprobs on this server, which does not score a prompt")
+        asked = [Request(options=options, raw=RawText(prompt, suffix), alternatives=rivals) for prompt in prompts]
+        requests = self.repeated(body, asked)
+        body.choice("best_of", 1, len(requests) // len(prompts))
+        body.finish(*HARMLESS)
+        return requests
+
+    def prepare(self, model: LocalModel) -> None:
+        """At the end of a file, editors send an empty suffix, which any model can honour by going on."""
+        super().prepare(model)
+        for number, request in enumerate(self.requests):
+            if request.raw and request.raw.suffix == "" and not model.tokenizer.infill_ids:
+                self.requests[number] = replace(request, raw=RawText(request.raw.text))
+
+    def opening(self) -> Iterator[Json]:
+        for number in range(len(self.requests)):
+            if text := self._echoed(number):
+                yield self.chunk({"index": number, "text": text})
+
+    def chunks(self, number: int, update: Update) -> Iterator[Json]:
+        if isinstance(update, TokenOdds):
+            if update.in_answer:
+                self._odds[number].append((len(self._prompt(number)) + self._length[number], update))
+                self._length[number] += sum(byte & 0xC0 != 0x80 for byte in update.data)  # the characters that it begins
+        elif isinstance(update, Delta | Finished):
+            choice = {"text": update.text} if isinstance(update, Delta) else {"text": "", **self.ending(update)}
+            yield self.chunk({"index": number, **choice, "logprobs": self._logprobs(number, self._odds_sent[number])})
+            self._odds_sent[number] = len(self._odds[number])
+
+    def whole(self) -> Json:
+        choices = [
+            {"index": number, "text": self._echoed(number) + finished.text, "logprobs": self._logprobs(number, 0)}
+            | self.ending(finished)
+            for number, finished in sorted(self.finished.items())
+        ]
+        return self.answer(choices)
+
+    def _prompt(self, number: int) -> str:
+        raw = self.requests[number].raw
+        return raw.text if raw else ""
+
+    def _echoed(self, number: int) -> str:
+        return self._prompt(number) if self._echo else ""
+
+    def _logprobs(self, number: int, first: int) -> Json | None:
+        if self.requests[number].alternatives is None:
+            return None
+        placed = self._odds[number][first:]
+        return {
+            "tokens": [odds.data.decode(errors="replace") for _, odds in placed],
+            "token_logprobs": [logprob(odds.probability) for _, odds in placed],
+            "top_logprobs": [
+                {one.data.decode(errors="replace"): logprob(one.probability) for one in (*odds.alternatives, odds)}
+                for _, odds in placed
+            ],
+            "text_offset": [offset for offset, _ in placed],
+        }
