@@ -11,7 +11,7 @@ from typing import Any, Self
 from llmchat.core.backends.backend import Backend, Fit
 from llmchat.core.backends.open import open_backend, open_tokenizer
 from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
-from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Progress, Report, left_out
+from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Progress, Report, Sources, left_out
 from llmchat.core.base.messages import Message
 from llmchat.core.base.openai_shape import read_messages, read_tool, write_messages
 from llmchat.core.base.options import ModelOptions, ReplyOptions
@@ -51,6 +51,8 @@ class TextStream(Iterator[str]):
                     return text
                 if isinstance(event, Progress | Notice):
                     self._report(event)
+                elif isinstance(event, Sources):
+                    self._report(event.notice)
                 elif isinstance(event, Fit) and event.dropped and not self._outcome.messages:
                     self._report(left_out(event.dropped))
             if self.finished is None and self._outcome.finished:

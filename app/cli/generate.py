@@ -17,7 +17,7 @@ from llmchat.core.backends.catalog.names import DEFAULT_MODEL
 from llmchat.core.backends.open import open_backend
 from llmchat.core.base.choosing import remember_model
 from llmchat.core.base.errors import UsageError
-from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Piece, Progress, left_out
+from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Piece, Progress, Sources, left_out
 from llmchat.core.base.messages import File, Image, Message, ToolCall, ToolResult
 from llmchat.core.base.request import RawText, Request
 from llmchat.core.base.settings import load_settings
@@ -47,6 +47,8 @@ def run(args: argparse.Namespace, given: Setup) -> None:
         question = _question(args, raw, status)
         chat = _open_chat(args, given, stack)
         model, options = chat.setup.model, chat.options
+        if raw and model.server:
+            raise UsageError("--raw and --suffix need the built-in engine; a server applies its own chat format.")
         if not model.server:  # a server may know more of JSON Schema than we do
             load_grammar(options)
         sources = stack.enter_context(closing(ToolSources(chat.settings, lambda: chat.saved_id)))
@@ -145,7 +147,9 @@ def _report(event: TurnEvent, status: Status, first: bool) -> None:
         status(event)
         return
     status.clear()
-    if isinstance(event, Fit) and event.dropped and first:
+    if isinstance(event, Sources):
+        status(event.notice)
+    elif isinstance(event, Fit) and event.dropped and first:
         status(left_out(event.dropped))
     elif isinstance(event, ToolCall) and status.visible:
         say(f"[{one_line(f'{event.name} {json.dumps(event.arguments, ensure_ascii=False)}', SHOWN)}]")

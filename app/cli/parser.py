@@ -13,7 +13,7 @@ from llmchat.core.base.text import check_unicode
 
 NEWEST = 0  # --resume without an id
 
-_COMMAND_MODULES = ("batch", "history", "models", "tokenize", "grammar", "bench", "perplexity", "completion")
+_COMMAND_MODULES = ("serve", "batch", "history", "models", "tokenize", "grammar", "bench", "perplexity", "completion")
 _ONLY_GENERATE = ("raw", "suffix", "save", "json", "show_thinking")
 _FILE = "attach a text, document, picture, folder or glob; FILE:10-40 takes lines or pages; repeatable"
 _USAGE = """\

@@ -2,7 +2,6 @@
 
 import argparse
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 from llmchat.cli.arguments import add_options, read_options
@@ -24,8 +23,6 @@ def add_parsers(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from llmchat.core.backends.catalog.names import DEFAULT_MODEL
-    from llmchat.core.backends.open import open_model
     from llmchat.core.base.address import api_key, is_loopback
     from llmchat.core.base.choosing import choose_local_model
     from llmchat.core.base.request import Request
@@ -36,16 +33,16 @@ def _run(args: argparse.Namespace) -> None:
 
     settings = load_settings()
     options = choose_local_model(settings, read_options(args, ModelOptions))
-    options = replace(options, model=options.model or DEFAULT_MODEL)
     # Of the settings file only the samplers count: its tools, grammar and stop strings were meant for chats.
     from_file = settings.reply.without(ReplyOptions.table().keys() - ReplyOptions.having("sampler"))
     defaults = read_options(args, ReplyOptions).over(from_file)
     port: Any = PORT.check("port", args.port)
     with listen(args.host, port) as listener:
         with Status() as status:
-            first = open_model(options, status)
-        with closing(Models(first, options, open_model)) as models:
-            first.check(Request(options=defaults))
+            models = Models(options, status)
+        with closing(models):
+            with models.using("") as model:
+                model.check(Request(options=defaults))
             host = f"[{args.host}]" if ":" in args.host else args.host
-            say(f"Serving {first.name} at http://{host}:{listener.getsockname()[1]}/v1. Ctrl-C stops it.")
+            say(f"Serving {model.name} at http://{host}:{listener.getsockname()[1]}/v1. Ctrl-C stops it.")
             Server(Service(models, defaults, key=api_key(), loopback=is_loopback(args.host))).serve_on(listener)

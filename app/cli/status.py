@@ -16,7 +16,8 @@ _DOING = {
     "compile": "Compiling for this CPU, once",
     "load": "Loading",
     "prompt": "Reading the prompt",
-    "read": "Reading",
+    "document": "Reading",
+    "import": "Importing",
     "answer": "Answering",
 }
 _BAR = 20
@@ -90,7 +91,7 @@ def _describe(event: Progress) -> str:
     if not event.total:
         return f"{_DOING[event.stage]}: {event.done:,}"
     filled = min(_BAR, _BAR * event.done // event.total)
-    if event.stage not in ("download", "convert", "load"):
+    if event.stage not in ("download", "convert", "load", "import"):
         amount = f"{event.done:,} of {event.total:,}"
     else:
         amount = f"{event.done / 1e6:,.0f} of {event.total / 1e6:,.0f} MB"

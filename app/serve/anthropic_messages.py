@@ -132,7 +132,8 @@ def _usage(finished: Finished) -> Json:
 
 def _think(thinking: Fields, effort: str | None, defaults: ReplyOptions) -> int | str | None:
     """In this API a model thinks only when asked, unless the server was started with a choice."""
-    kind, budget = thinking.choice("type", "enabled", "adaptive", "disabled"), thinking.number("budget_tokens", 0, 2**31)
+    kind = thinking.choice("type", "enabled", "adaptive", "disabled")
+    budget = thinking.number("budget_tokens", 0, 2**31)
     thinking.finish("display")
     if kind == "enabled":
         return "on" if budget is None else budget

@@ -11,9 +11,7 @@ from llmchat.core.base.address import KEY_VARIABLE, is_loopback
 from llmchat.serve.fields import Refusal
 
 # Pages of this machine, and editors that are built on a browser. No website can have such an origin.
-LOCAL_ORIGIN = (
-    r"https?://(localhost|127\.0\.0\.1|\[::1\]|tauri\.localhost)(:\d+)?|(vscode-webview|vscode-file|app|tauri)://[\w.-]*"
-)
+LOCAL_ORIGIN = r"https?://(localhost|127\.0\.0\.1|\[::1\]|tauri\.localhost)(:\d+)?|(vscode-webview|vscode-file|app|tauri)://[\w.-]*"
 
 
 def check_sender(headers: Headers, *, key: str, loopback: bool, preflight: bool = False) -> None:

@@ -2,18 +2,21 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from llmchat.core.backends.catalog.hub_cache import cached
 from llmchat.core.backends.catalog.listing import sort_out
-from llmchat.core.backends.catalog.names import parse_repository, suggestions
+from llmchat.core.backends.catalog.names import DEFAULT_MODEL, parse_repository, suggestions
+from llmchat.core.backends.catalog.resolve import find_here
 from llmchat.core.backends.catalog.stores import find_models
 from llmchat.core.backends.local import LocalModel
+from llmchat.core.backends.open import open_model
 from llmchat.core.base.choosing import switched
 from llmchat.core.base.errors import OutOfMemoryError
+from llmchat.core.base.events import Report
 from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.text import one_line
 from llmchat.serve.fields import Refusal
@@ -24,12 +27,13 @@ MOST_LOADED = 2  # an editor often has one model for chat and one for completion
 class Models:
     """Any thread may use it. A model that nobody uses gives way when another needs its place or its memory."""
 
-    def __init__(self, first: LocalModel, options: ModelOptions, open: Callable[[ModelOptions], LocalModel]) -> None:
-        """`first` was opened with `options`, and answers requests that name no model."""
-        self._options, self._open, self._default = options, open, first.name
-        self._own_names = {name.lower() for name in ("", "default", first.name, Path(first.name).stem, options.model or "")}
-        self._own_path = first.path
-        self._loaded: dict[Path | None, LocalModel] = {first.path: first}  # the one used longest ago first
+    def __init__(self, options: ModelOptions, report: Report) -> None:
+        """The model of `options` loads now, and answers the requests that name none."""
+        self._options, first = options, open_model(options, report)
+        self._default, self._own_path = first.name, find_here(options.model or DEFAULT_MODEL)
+        names = ("", "default", first.name, first.name.removesuffix(".gguf"), options.model or "")
+        self._own_names = {name.lower() for name in names}
+        self._loaded: dict[Path | None, LocalModel] = {self._own_path: first}  # the one used longest ago first
         self._users = Counter[Path | None]()
         self._lock, self._loading = threading.Lock(), threading.Lock()
 
@@ -79,7 +83,7 @@ class Models:
             raise Refusal("Other models are busy, and no more can be loaded. Try again shortly.", status=429)
         while True:
             try:
-                model = self._open(self._options if path == self._own_path else other)
+                model = open_model(self._options if path == self._own_path else other)
                 break
             except OutOfMemoryError as error:
                 if not self._unload_one():

@@ -54,7 +54,7 @@ class Completion(Choices):
         if isinstance(update, TokenOdds):
             if update.in_answer:
                 self._odds[number].append((len(self._prompt(number)) + self._length[number], update))
-                self._length[number] += sum(byte & 0xC0 != 0x80 for byte in update.data)  # the characters that it begins
+                self._length[number] += sum(byte & 0xC0 != 0x80 for byte in update.data)  # characters begun
         elif isinstance(update, Delta | Finished):
             choice = {"text": update.text} if isinstance(update, Delta) else {"text": "", **self.ending(update)}
             yield self.chunk({"index": number, **choice, "logprobs": self._logprobs(number, self._odds_sent[number])})

@@ -12,7 +12,14 @@ from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request
 from llmchat.serve.exchange import Delta, Exchange, Json, Update
 from llmchat.serve.fields import Fields, Refusal
-from llmchat.serve.openai_common import HARMLESS, MAX_ALTERNATIVES, finish_reason, openai_error, take_tools, token_logprobs
+from llmchat.serve.openai_common import (
+    HARMLESS,
+    MAX_ALTERNATIVES,
+    finish_reason,
+    openai_error,
+    take_tools,
+    token_logprobs,
+)
 from llmchat.serve.reply_options import EFFORTS, schema_option, take_options, take_think
 
 LOGPROBS = "message.output_text.logprobs"
@@ -97,8 +104,9 @@ class Response(Exchange):
             "output_tokens_details": {"reasoning_tokens": finished.reasoning_tokens},
             "total_tokens": finished.prompt_tokens + finished.reply_tokens,
         }
-        cut = {"incomplete_details": {"reason": "max_output_tokens"}}
-        return self._response(status) | {"usage": usage} | (cut if status == "incomplete" else {"completed_at": int(time.time())})
+        if status == "incomplete":
+            return self._response(status) | {"usage": usage, "incomplete_details": {"reason": "max_output_tokens"}}
+        return self._response(status) | {"usage": usage, "completed_at": int(time.time())}
 
     def error_event(self, refusal: Refusal) -> Json:
         error = {"code": "rate_limit_exceeded" if refusal.status == 429 else "server_error", "message": str(refusal)}

@@ -35,7 +35,11 @@ class UsageError(LlmchatError):
     """An option's value is wrong. The command line exits with status 2."""
 
 
-class BusyError(LlmchatError):
+class OutOfMemoryError(LlmchatError):
+    """Too little memory is free."""
+
+
+class BusyError(OutOfMemoryError):
     """There is no memory for this request beside those that are running. It may work later."""
 
 

@@ -7,13 +7,13 @@ from typing import Literal
 from llmchat.core.base.errors import OptionName, Spelling, spelled
 from llmchat.core.base.messages import Message, ToolCall
 
-Stage = Literal["download", "convert", "compile", "load", "prompt", "read", "answer"]
+Stage = Literal["download", "convert", "compile", "load", "prompt", "document", "answer", "import"]
 StopReason = Literal["eos", "stop", "length", "context", "cancelled"]  # "stop" is a stop string
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Bytes for download, convert and load; kernels for compile; tokens for prompt; files or parts for read; lines for answer."""
+    """Bytes for download, convert, load and import; tokens for prompt; else kernels, a document's parts or lines."""
 
     stage: Stage
     done: int
@@ -112,6 +112,10 @@ class Sources:
     """The passages of a long document that a reply is made from, such as "report.pdf, page 12"."""
 
     labels: tuple[str, ...]
+
+    @property
+    def notice(self) -> Notice:
+        return Notice(f"Not all of it fits the context. The answer is from: {'; '.join(self.labels)}.")
 
 
 Event = Progress | Piece | ToolCall | TokenOdds | Finished

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike, NDArray
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OutOfMemoryError
 from llmchat.core.base.limits import container_memory
 
 HUGE_PAGE = 2 << 20
@@ -33,7 +33,7 @@ def shortage(size: int, room: int, purpose: str) -> str:
 def require(size: int, purpose: str, advice: str) -> None:
     """Raise unless `size` more bytes fit."""
     if size > (room := free()):
-        raise LlmchatError(f"{shortage(size, room, purpose)} {advice}")
+        raise OutOfMemoryError(f"{shortage(size, room, purpose)} {advice}")
 
 
 def allocate(count: int, dtype: DTypeLike, *, huge: bool = False) -> NDArray[Any]:

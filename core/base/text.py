@@ -1,11 +1,12 @@
 """Text from users and models: reading it from files, and making it safe to show."""
 
 import codecs
+import io
 import os
 import re
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 import webencodings
 
@@ -27,8 +28,21 @@ def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES, *, encoding: str | 
         raise LlmchatError(f"Cannot read {one_line(str(path))}: {reason(error)}.") from None
 
 
+class GivenText(str):
+    """Stands where a file's name would, for a text that came by another way. It reads as a name for that text."""
+
+    text: str
+
+    def __new__(cls, name: str, text: str) -> Self:
+        given = super().__new__(cls, f"{name} ({abs(hash(text)):x})")  # equal names must mean equal texts
+        given.text = text
+        return given
+
+
 def read_once(path: str, limit: int = MAX_TEXT_BYTES) -> str:
     """For a file that is read again for each reply. A pipe gives its text only once, so that is remembered."""
+    if isinstance(path, GivenText):
+        return read_stream(io.BytesIO(path.text.encode()), path, limit)
     return read_text(path, limit) if os.path.isfile(os.path.expanduser(path)) else _read_pipe(path, limit)
 
 

@@ -3,6 +3,7 @@
 The app, the command line, Python and the server all run this. It touches no store, so any thread may.
 """
 
+import sys
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -10,10 +11,11 @@ from dataclasses import dataclass, field, replace
 
 from llmchat.core.backends.backend import Backend, Fit
 from llmchat.core.backends.fitting import kept
-from llmchat.core.base.errors import LlmchatError, OptionName
+from llmchat.core.base.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.base.events import Event, Finished, Notice, Progress, Sources, TokenOdds
-from llmchat.core.base.messages import Image, Message, ToolResult
+from llmchat.core.base.messages import File, Image, Message, ToolResult
 from llmchat.core.base.request import Request, Signals
+from llmchat.core.chat.documents.long import explain, shorten
 from llmchat.core.chat.tools.toolbox import Toolbox
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
@@ -33,22 +35,26 @@ class Turn:
     def run(self, backend: Backend) -> Generator[TurnEvent]:
         request, dropped = self._with_tools(), self.dropped
         _check_pictures(backend, request)
+        if request.options.long:
+            request = yield from shorten(backend, request, self.signals)
         for rounds in range(MAX_ROUNDS + 1):
             if rounds == MAX_ROUNDS:
                 request = replace(request, tools=replace(request.tools, choice="none"))
             fit = self._fit(backend, request, dropped)
             dropped = fit.dropped
             yield fit
-            with closing(backend.reply(_fitted(request, fit), self.signals)) as events:
+            with closing(backend.reply(prompt_request(request, dropped), self.signals)) as events:
                 for event in events:
                     yield event
             assert isinstance(event, Finished)
             calls = event.tool_calls
-            if event.stop_reason != "eos" or not self.toolbox or not self.toolbox.runs(calls):
+            if event.stop_reason != "eos" or rounds == MAX_ROUNDS or not (self.toolbox and self.toolbox.runs(calls)):
                 return
+            # At some three characters a token, one round's results take a third of the context at most.
+            room = (backend.context or sys.maxsize) // len(calls)
             results = []
             for call in calls:
-                results.append(self.toolbox.run(call, self.signals.cancel))
+                results.append(self.toolbox.run(call, self.signals.cancel, room))
                 yield results[-1]
             messages = (*request.messages, event.message, Message("tool", tuple(results)))
             request = replace(request, messages=messages, start=None)
@@ -56,7 +62,7 @@ class Turn:
     def check(self, backend: Backend) -> None:
         """Raise now what would stop it before its first word."""
         backend.check(self._with_tools())
-        if not self.request.options.long:
+        if self.request.messages:
             self.measure(backend)
 
     def stopped_by(self, cancel: threading.Event) -> "Turn":
@@ -66,16 +72,22 @@ class Turn:
         """For a message that is not sent yet, so nothing goes over the network. Raises what sending it would."""
         request = self._with_tools()
         _check_pictures(backend, request)
-        return self._fit(backend, request, self.dropped, asking=False)
+        try:
+            return self._fit(backend, request, self.dropped, asking=False)
+        except PromptTooLongError:
+            if request.options.long and any(message.all(File) for message in request.messages):
+                return Fit(self.dropped, None)  # what is read of the files is chosen when it is sent
+            raise
 
     def read_ahead(self, backend: Backend, fit: Fit) -> None:
         """Have the prompt cached by the time that it is sent. `fit` is from `measure`."""
-        backend.read_ahead(_fitted(self._with_tools(), fit), self.signals.cancel)
+        if fit.tokens is not None:
+            backend.read_ahead(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
 
     def inspect(self, backend: Backend) -> Iterator[Progress | TokenOdds]:
         """The odds of each token of the reply in `request.start`."""
         fit = self.measure(backend)
-        return backend.inspect(_fitted(self._with_tools(), fit), self.signals.cancel)
+        return backend.inspect(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
 
     def _with_tools(self) -> Request:
         if not self.toolbox:
@@ -85,7 +97,10 @@ class Turn:
     def _fit(self, backend: Backend, request: Request, dropped: int, *, asking: bool = True) -> Fit:
         if self.whole or request.raw:
             return Fit(0, None)
-        fit = backend.fit(request, dropped=dropped, asking=asking)
+        try:
+            fit = backend.fit(request, dropped=dropped, asking=asking)
+        except PromptTooLongError as error:
+            raise explain(error, request) from None
         if dropped and 2 * (fit.tokens or 0) < (backend.context or 1):
             # The context may have grown since those turns were left out.
             everything = backend.fit(request, asking=asking)
@@ -93,8 +108,9 @@ class Turn:
         return fit
 
 
-def _fitted(request: Request, fit: Fit) -> Request:
-    return replace(request, messages=tuple(kept(request.messages, fit.dropped)))
+def prompt_request(request: Request, dropped: int = 0) -> Request:
+    """With only what the model gets to read."""
+    return replace(request, messages=tuple(kept(request.messages, dropped)))
 
 
 def _check_pictures(backend: Backend, request: Request) -> None:

@@ -43,10 +43,8 @@ class Deltas:
         key = part.get("index", part.get("id"))
         if key in self._calls and part.get("id") and self._calls[key]["id"] not in ("", part["id"]):
             key = part["id"]  # some servers give every call the index 0
-        call, function = (
-            self._calls.setdefault(key, {"id": "", "name": "", "arguments": ""}),
-            part.get("function") or {},
-        )
+        call = self._calls.setdefault(key, {"id": "", "name": "", "arguments": ""})
+        function = part.get("function") or {}
         call["id"], call["name"] = call["id"] or part.get("id") or "", call["name"] or function.get("name") or ""
         call["arguments"] += function.get("arguments") or ""
 

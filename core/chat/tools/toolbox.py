@@ -55,15 +55,16 @@ class Toolbox:
         known = [self._functions[call.name] for call in calls if call.name in self._functions]
         return bool(calls) and all(function.run for function in known)
 
-    def run(self, call: ToolCall, cancel: threading.Event) -> ToolResult:
+    def run(self, call: ToolCall, cancel: threading.Event, room: int = MAX_RESULT) -> ToolResult:
+        """The result is cut at `room` characters, or sooner."""
         try:
             text, failed = self._outcome(call, cancel), False
         except LlmchatError as error:
             text, failed = f"Error: {error}", True
         except Exception as error:  # a tool is anybody's code
             text, failed = f"Error: {type(error).__name__}: {error}", True
-        if len(text) > MAX_RESULT:
-            text = f"{text[:MAX_RESULT]}\n[Cut: the result has {len(text):,} characters. Ask for a smaller part.]"
+        if len(text) > (most := min(room, MAX_RESULT)):
+            text = f"{text[:most]}\n[Cut: the result has {len(text):,} characters. Ask for a smaller part.]"
         return ToolResult(call.id, call.name, text.encode(errors="replace").decode(), failed)
 
     def _outcome(self, call: ToolCall, cancel: threading.Event) -> str:

@@ -1,0 +1,86 @@
+"""The tools that read files. They reach nothing outside one folder, and nothing hidden, such as .env or .ssh."""
+
+import os
+from contextlib import closing, suppress
+from pathlib import Path
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import File
+from llmchat.core.base.text import one_line, read_text
+from llmchat.core.chat.documents.converter import Converter
+from llmchat.core.chat.documents.folders import EVERYTHING, files_in
+from llmchat.core.chat.documents.kinds import read_file
+from llmchat.core.chat.documents.ranges import Span
+
+MOST_ENTRIES, MOST_HITS, MOST_LINES = 200, 40, 200
+READ_AT_ONCE = 8000  # characters
+HIT_WIDTH = 200
+LARGEST_SEARCHED = 4 * 2**20  # bytes
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+
+    def list_files(self, path: str) -> str:
+        folder = self._inside(path)
+        if not folder.is_dir():
+            raise LlmchatError(f"{path} is a file. Use read_file.")
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        lines = [self._name(entry) + ("/" if os.path.isdir(entry) else "") for entry in entries[:MOST_ENTRIES]]
+        if len(entries) > MOST_ENTRIES:
+            lines.append(f"[and {len(entries) - MOST_ENTRIES:,} more]")
+        return "\n".join(lines) or "The folder is empty."
+
+    def search_files(self, text: str, path: str) -> str:
+        place, wanted, hits = self._inside(path), text.casefold(), list[str]()
+        if not wanted.strip():
+            raise LlmchatError("Give some text to search for.")
+        names = files_in(place, EVERYTHING, lambda cause, name: None) if place.is_dir() else [Path()]
+        for file in (place / name for name in names):
+            with suppress(LlmchatError, OSError):  # it is not text, or is too large
+                content = read_text(self._inside(str(file)), LARGEST_SEARCHED)
+                hits += self._hits(file, content, wanted) if wanted in content.casefold() else []
+            if len(hits) > MOST_HITS:
+                return "\n".join([*hits[:MOST_HITS], "[There are more. Search for something more exact.]"])
+        return "\n".join(hits) or "No text file holds that."
+
+    def read_file(self, path: str, first_line: int) -> str:
+        file = self._inside(path)
+        if not file.is_file():
+            raise LlmchatError(f"{path} is not a file. Use list_files.")
+        with closing(Converter()) as converter:
+            part = read_file(file, self._name(file), Span(), converter, encoding=None, in_folder=True)
+        assert isinstance(part, File)  # in a folder, a picture is refused
+        lines, start = part.text.split("\n"), max(first_line, 1) - 1
+        if start >= len(lines):
+            raise LlmchatError(f"{path} has only {len(lines):,} lines.")
+        end, size = start + 1, len(lines[start])
+        while end < min(len(lines), start + MOST_LINES) and (size := size + len(lines[end]) + 1) <= READ_AT_ONCE:
+            end += 1
+        more = [f"[{len(lines):,} lines in all. For more, give first_line {end + 1}.]"] if end < len(lines) else []
+        return "\n".join([*lines[start:end], *more])
+
+    def _inside(self, path: str) -> Path:
+        """The text is checked first, since Windows would log in to a share just to resolve its name."""
+        place = Path(os.path.abspath(self._root / path))
+        if place.is_relative_to(self._root):
+            place = Path(os.path.realpath(place))
+        if not place.is_relative_to(self._root):
+            raise LlmchatError(f"{path} is outside the working folder.")
+        if any(part.startswith(".") for part in place.relative_to(self._root).parts):
+            raise LlmchatError(f"{path} is hidden, and hidden files are not read.")
+        if not os.path.exists(place):
+            raise LlmchatError(f"There is no {path}. Use list_files to see what there is.")
+        return place
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix()
+
+    def _hits(self, file: Path, content: str, wanted: str) -> list[str]:
+        hits = []
+        for number, line in enumerate(content.split("\n"), 1):
+            if (at := line.casefold().find(wanted)) >= 0:
+                start = max(0, at - HIT_WIDTH // 2)
+                hits.append(f"{self._name(file)}:{number}: {one_line(line[start : start + 2 * HIT_WIDTH], HIT_WIDTH)}")
+        return hits
