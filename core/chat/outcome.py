@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from llmchat.core.base.errors import IncompleteError
+from llmchat.core.base.errors import IncompleteError, LlmchatError
 from llmchat.core.base.events import Finished, Piece
 from llmchat.core.base.messages import Message, Text, ToolResult
 from llmchat.core.base.utf8 import Utf8Stream
@@ -33,10 +33,12 @@ class Outcome:
         return ""
 
     def result(self) -> Finished:
-        """At the turn's end. Raises if the reply was cut before the end of its grammar or schema."""
+        """At the turn's end. Raises if the reply does not satisfy its grammar or schema."""
         assert self.finished
         if self.finished.incomplete:
             raise IncompleteError(self.finished.stop_reason)
+        if self.finished.invalid:
+            raise LlmchatError(self.finished.invalid)
         return self.finished
 
 

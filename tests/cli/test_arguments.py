@@ -33,7 +33,7 @@ def test_a_bad_value_is_refused_before_loading(scripted, name, value):
     assert f"--{name.replace('_', '-')}" in line and value in line and not scripted.opened
     with pytest.raises(llmchat.LlmchatError) as caught:
         llmchat.load().chat(HI, **{name: value})
-    assert line == f"llmchat: {caught.value}\n"
+    assert line.replace(f"--{name.replace('_', '-')}", name) == f"llmchat: {caught.value}\n"
 
 
 @pytest.mark.parametrize(("name", "value"), [("temp", 1e-40), ("top_k", 0), ("top_p", 0), ("min_p", 1)])
@@ -46,6 +46,12 @@ def test_values_at_the_edge_work(scripted, name, value):
     ("words", "fix"),
     [
         ("--generate Hi --tmep 0", "the nearest is --temp"),
+        ("--generate Hi --tools x", "the nearest is --tool"),
+        ("--generate Hi --verbose", "no option '--verbose'. See `llmchat --help`"),
+        ("--generate Hi --think hard", "--think takes on, off, low, medium, high or a whole number from 0"),
+        ("--generate Hi --tool shell", "--tool takes calculator, files, history or a server"),
+        ("--generate Hi --encoding zlib", "--encoding takes a name such as cp1252"),
+        ("--show-thinking", "--show-thinking goes with --generate"),
         ("--generate Hi there", "in quotes"),
         ("--generate Hi there you", "in quotes"),
         ("--generate", "The prompt is empty"),

@@ -40,6 +40,8 @@ def test_json(scripted):
     assert found.pop("prompt_tps") > 0 and found.pop("generate_tps") > 0
     assert found == {
         "text": "Hello.",
+        "reasoning": "",
+        "tool_calls": [],
         "prompt_ids": [72, 105],
         "ids": [*b"Hello.", 257],
         "stop_reason": "eos",

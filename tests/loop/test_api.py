@@ -1,7 +1,7 @@
 """The Python API, with a tiny model on the real engine."""
 
 from concurrent.futures import ThreadPoolExecutor
-from itertools import zip_longest
+from itertools import count, zip_longest
 
 import numpy as np
 import pytest
@@ -44,6 +44,21 @@ def test_replies_may_be_read_in_turns_in_threads_or_not_to_their_end(model):
         assert list(pool.map(lambda number: "".join(start(number)), range(4))) == alone
 
 
+def test_a_batch_gives_in_order_what_each_gives_alone(model):
+    chats = [[{"role": "user", "content": "Word " * (7 * number % 30)}] for number in range(1, 12)]
+    alone = [model.chat(messages, seed=1, max_tokens=12, temperature=2) for messages in chats]
+    texts = ["".join(reply) for reply in alone]
+    together = list(model.batch(iter(chats), seed=1, max_tokens=12, temp=2, parallel=4))
+    assert [(one.text, one.ids) for one in together] == [(t, r.finished.ids) for t, r in zip(texts, alone, strict=True)]
+
+
+def test_a_batch_reads_only_a_little_ahead_and_raises_in_its_place(model):
+    results = model.batch(("Hi" if number < 2 else "a " * 3000 for number in count()), max_tokens=2, parallel=2)
+    assert next(results).ids and next(results).ids
+    with pytest.raises(llmchat.LlmchatError, match="holds 2,048"):
+        next(results)
+
+
 def test_a_last_message_from_the_assistant_is_continued(model):
     list(reply := model.chat([*HI, {"role": "assistant", "content": "Well,"}], system="Rules", max_tokens=1))
     assert model.tokenizer.decode(reply.finished.prompt_ids) == "system\nRules\nuser\nHi\nassistant\nWell,"
@@ -59,19 +74,23 @@ def test_a_bias_may_be_a_dict(model):
         (lambda model: model.chat([]), "no message"),
         (lambda model: model.chat("Hi"), "needs a role"),
         (lambda model: model.chat(None), "needs a role"),
-        (lambda model: model.chat([{"role": "tool", "content": "1"}]), "needs a role"),
-        (lambda model: model.chat(HI, temperature=0), "the nearest is 'temp'"),
+        (lambda model: model.chat([{"role": "robot", "content": "1"}]), "needs a role"),
+        (lambda model: model.chat(HI, tmep=0), "the nearest is temp"),
         (lambda model: model.chat(HI, threads=1), "load"),
-        (lambda model: model.chat(HI, stop=[1]), "--stop takes text"),
+        (lambda model: model.chat(HI, stop=[1]), "^stop takes text"),
         (lambda model: model.chat(HI, json_schema={"type": object}), "plain JSON"),
         (lambda model: model.chat(HI, logit_bias={288: 1}), "0 to 287"),
+        (lambda model: model.chat(HI, tools=[{"name": "a b"}]), "A tool's name"),
+        (lambda model: model.chat(HI, tools=[lambda x, /: x]), "by name"),
+        (lambda model: model.batch("Hi"), "a list of conversations"),
+        (lambda model: model.batch([HI], top_p=9), "top_p takes"),
         (lambda model: model.complete(HI), "use chat"),
         (lambda model: model.logits([288]), "0 to 287"),
         (lambda model: model.logits([-1]), "0 to 287"),
         (lambda model: model.logits([[1]]), "no token id"),
         (lambda model: model.logits([1] * 2049), "holds 2,048"),
         (lambda _: llmchat.load("m.gguf", temp=0), "chat"),
-        (lambda _: llmchat.load("m.gguf", quant="q3"), "--quant takes"),
+        (lambda _: llmchat.load("m.gguf", quant="q3"), "^quant takes"),
         (lambda _: llmchat.load_format("lama3"), "no format"),
     ],
 )

@@ -5,9 +5,19 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.request import Request
+
+HI = [Message.of("user", "Hi")]
+LLAMA = [{"id": "m.gguf", "object": "model", "owned_by": "llamacpp"}]
 OLLAMA = [{"id": "llama3:latest", "object": "model", "owned_by": "library"}]
 VLLM = [{"id": "org/big", "object": "model", "owned_by": "vllm", "max_model_len": 400}]
 WAIT = object()  # in a stream: send nothing more until the client hangs up
+
+
+def asking(messages, **options):
+    return Request(tuple(messages), ReplyOptions(**options))
 
 
 def delta(content=None, finish=None, **more):
@@ -29,6 +39,8 @@ class MockServer(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.models, self.stream = OLLAMA, HELLO
+        self.streams = []  # for the next replies, before `stream`
+        self.refused = {}  # a field of a request -> the error that it gets
         self.fixed = {}  # path -> (status, body, headers)
         self.files = {}  # path -> (bytes, headers), which are sent slowly and in ranges
         self.requests = []  # (path, Authorization, JSON)
@@ -58,9 +70,11 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(200, {"models": []})
         elif self.path == "/tokenize":  # a token for each word
             self._answer(200, {"count": sum(len(message["content"].split()) for message in body["messages"])})
+        elif refused := [error for field, error in server.refused.items() if field in body]:
+            self._answer(400, refused[0])
         else:
             self._answer(200, b"", {"Content-Type": "text/event-stream"})
-            for part in server.stream:
+            for part in server.streams.pop(0) if server.streams else server.stream:
                 if part is WAIT:
                     server.waiting.set()
                     self.rfile.read(1)

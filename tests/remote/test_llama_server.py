@@ -17,12 +17,13 @@ from llmchat.core.backends.remote.client import Client
 from llmchat.core.backends.remote.model import RemoteModel
 from llmchat.core.base.errors import LlmchatError, PromptTooLongError, UsageError
 from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.options import ModelOptions
+from llmchat.core.base.request import Signals
 from llmchat.core.history.store import Store
+from tests.remote.mock import HI, asking
 from tests.tiny_models import TINY, write_gguf
 
 KEY = "test-key"
-HI = [Message("user", "Hi")]
 # The weights are random. With only letters left, the reply is valid text that never ends.
 LETTERS = [f"{token}-inf" for token in range(288) if not ord("a") <= token <= ord("z")]
 
@@ -66,7 +67,7 @@ def model(url, monkeypatch):
 
 
 def finish(model, messages=HI, **options):
-    return list(model.reply(messages, ReplyOptions(**{"logit_bias": LETTERS} | options)))[-1]
+    return list(model.reply(asking(messages, **{"logit_bias": LETTERS} | options), Signals()))[-1]
 
 
 def test_streams_and_counts(model):
@@ -101,25 +102,25 @@ def test_a_grammar_and_a_schema(model, tmp_path):
 def test_a_grammar_that_the_server_cannot_use_never_gives_free_text(model, tmp_path):
     (tmp_path / "g").write_text('root ::= root "1" | "0"')  # llama.cpp has no left recursion
     with pytest.raises(LlmchatError):
-        next(model.reply(HI, ReplyOptions(grammar=tmp_path / "g", logit_bias=LETTERS)))
+        next(model.reply(asking(HI, grammar=tmp_path / "g", logit_bias=LETTERS), Signals()))
 
 
 def test_twenty_turns_in_a_small_context(model):
-    messages, dropped = [Message("system", "Be brief.")], 0
+    messages, dropped = [Message.of("system", "Be brief.")], 0
     for turn in range(20):
-        messages.append(Message("user", f"Question number {turn}, please."))
-        fit = model.fit(messages, ReplyOptions(max_tokens=30), dropped=dropped)
+        messages.append(Message.of("user", f"Question number {turn}, please."))
+        fit = model.fit(asking(messages, max_tokens=30), dropped=dropped)
         finished = finish(model, kept(messages, dropped := fit.dropped), max_tokens=30)
         assert finished.stop_reason == "length" and fit.tokens in (None, finished.prompt_tokens)
-        messages.append(Message("assistant", finished.text))
+        messages.append(Message.of("assistant", finished.text))
     assert dropped > 10 and fit.tokens
 
 
 def test_refusals(model, url, monkeypatch):
     with pytest.raises(PromptTooLongError, match="holds 512"):
-        model.fit([Message("user", "x" * 600)], ReplyOptions())
+        model.fit(asking([Message.of("user", "x" * 600)]))
     with pytest.raises(LlmchatError, match="exceeds the available context"):
-        finish(model, [Message("user", "x" * 600)])
+        finish(model, [Message.of("user", "x" * 600)])
     with pytest.raises(UsageError, match=r"no model 'other'.*tiny.gguf"):
         RemoteModel(ModelOptions(server=url, model="other"))
     monkeypatch.setenv("LLMCHAT_API_KEY", "wrong")
@@ -131,7 +132,7 @@ def test_stopping_and_then_dying_mid_reply(tmp_path, monkeypatch):
     monkeypatch.setenv("LLMCHAT_API_KEY", KEY)
     with llama_server(tmp_path, 2**17) as server:  # a reply that fills this would take many minutes
         model, cancel = RemoteModel(ModelOptions(server=server.url)), threading.Event()
-        for event in model.reply(HI, ReplyOptions(logit_bias=LETTERS), cancel=cancel):
+        for event in model.reply(asking(HI, logit_bias=LETTERS), Signals(cancel)):
             cancel.set()
             last = event
         assert last.text and last.stop_reason == "cancelled"
@@ -145,4 +146,4 @@ def test_stopping_and_then_dying_mid_reply(tmp_path, monkeypatch):
     assert client.returncode == 1 and error.count("\n") == 1 and "closed the connection" in error
     with Store.open() as store:
         question, reply = store.branch(store.conversation().id)
-    assert (question.content, reply.content, reply.reply.stop_reason) == ("Hi", shown, None)
+    assert (question.message.text, reply.message.text, reply.reply.stop_reason) == ("Hi", shown, None)

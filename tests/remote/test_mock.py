@@ -18,11 +18,12 @@ from llmchat.core.base.address import parse_address
 from llmchat.core.base.errors import LlmchatError, PromptTooLongError, UsageError
 from llmchat.core.base.events import Piece
 from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.options import ModelOptions
+from llmchat.core.base.request import Signals
+from tests.cli.shell import answer, run
 from tests.history.helpers import stored_bytes
-from tests.remote.mock import DONE, OLLAMA, VLLM, WAIT, MockServer, delta, usage
+from tests.remote.mock import DONE, HI, LLAMA, OLLAMA, VLLM, WAIT, MockServer, asking, delta, usage
 
-HI = [Message("user", "Hi")]
 CHAT = "/v1/chat/completions"
 KEY = "sk-very-secret"
 
@@ -32,8 +33,9 @@ def connect(server, **options):
 
 
 def finish(server, **options):
-    *pieces, finished = connect(server).reply(HI, ReplyOptions(**options))
-    assert b"".join(piece.data for piece in pieces).decode() == finished.text
+    *pieces, finished = connect(server).reply(asking(HI, **options), Signals())
+    for reasoning, text in ((True, finished.reasoning), (False, finished.text)):
+        assert b"".join(piece.data for piece in pieces if piece.reasoning == reasoning).decode() == text
     return finished
 
 
@@ -51,7 +53,7 @@ def test_urls_as_they_are_typed(typed, base):
 
 @pytest.mark.parametrize("typed", ["", "file:///x", "http://", "a:port", "a..b", "http://u:pw@a", "a?key=pw", "a/b c"])
 def test_bad_urls_are_refused_without_being_repeated(typed):
-    with pytest.raises(UsageError, match="--server") as caught:
+    with pytest.raises(UsageError, match="^server takes") as caught:
         parse_address(typed)
     assert "pw" not in str(caught.value)
 
@@ -92,9 +94,113 @@ def test_event_streams_in_any_spelling(server):
 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
-def test_reasoning_becomes_a_think_block(server, field):
-    server.stream = [delta(**{field: "h"}), delta(**{field: "m"}), delta("Yes", "stop"), DONE]
-    assert finish(server).text == "<think>\nhm\n</think>\n\nYes"
+def test_a_thought_stays_apart_also_under_a_schema(server, field):
+    server.stream = [delta(**{field: "h"}), delta(**{field: "m"}), delta("[4]", "stop"), DONE]
+    finished = finish(server, json_schema="{}")
+    assert (finished.reasoning, finished.text, finished.incomplete) == ("hm", "[4]", False)
+    assert run("--generate", "Hi", "--server", server.url, "--json-schema", "{}") == (0, "[4]\n", "")
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 99])
+@pytest.mark.parametrize(
+    ("content", "thought", "answer"),
+    [
+        ("\n<think>\na <b\n\nc </thin\n</think>\n\nYes </think> ", "a <b\n\nc </thin", "Yes </think> "),
+        ("<think>\n\n</think>\n4", "", "4"),
+        (" <thing> <think>", "", " <thing> <think>"),
+        ("<think>cut </", "cut </", ""),
+        ("<", "", "<"),
+    ],
+)
+def test_a_thought_that_the_server_leaves_in_the_content(server, content, thought, answer, size):
+    server.stream = [*(delta(content[at : at + size]) for at in range(0, len(content), size)), DONE]
+    finished = finish(server)
+    assert (finished.reasoning, finished.text) == (thought, answer)
+
+
+@pytest.mark.parametrize(
+    ("models", "think", "fields"),
+    [
+        (OLLAMA, "off", {"reasoning_effort": "none"}),
+        (OLLAMA, "high", {"reasoning_effort": "high"}),
+        (VLLM, "off", {"chat_template_kwargs": {"enable_thinking": False}}),
+        (LLAMA, 64, {"chat_template_kwargs": {"enable_thinking": True}, "thinking_budget_tokens": 64}),
+    ],
+)
+def test_thinking_is_asked_for_in_the_servers_words(server, models, think, fields):
+    server.models = models
+    finish(server, think=think)
+    body = server.requests[-1][2]
+    assert {
+        name: body[name] for name in body.keys() - {"model", "messages", "seed", "stream", "stream_options"}
+    } == fields
+
+
+@pytest.mark.parametrize("by", ["budget", "key"])
+def test_a_thought_ends_at_its_budget_or_when_asked_and_the_answer_follows(server, by):
+    server.streams = [[*(delta(reasoning=letter) for letter in "abcdef"), WAIT]]
+    signals = Signals()
+    for event in connect(server).reply(asking(HI, think=3 if by == "budget" else None), signals):
+        if by == "key" and event == Piece(b"c", reasoning=True):
+            signals.answer_now.set()
+    assert (event.reasoning, event.text, event.stop_reason, event.reply_tokens) == ("abc", "Hello 篇", "eos", 6)
+    again = server.requests[-1][2]
+    assert again["reasoning_effort"] == "none" and "abc" in again["messages"][-1]["content"]
+    assert server.hung_up.wait(60)
+
+
+def test_old_thoughts_are_not_sent_again(server):
+    server.streams = [[delta(reasoning_content="secret"), delta("One", "stop"), DONE]]
+    assert run("--generate", "1", "--server", server.url, "--save").out == "One\n"
+    run("--generate", "2", "--resume")
+    sent = server.requests[-1][2]["messages"]
+    assert sent[1:] == [{"role": "assistant", "content": "One"}, {"role": "user", "content": "2"}]
+
+
+def test_a_tool_loop(server):
+    def call(index, id=None, **function):
+        return delta(tool_calls=[{"index": index, "id": id, "function": function}])
+
+    first = [call(0, "a", name="calculate", arguments='{"expr'), call(1, "b", name="calculate", arguments="{}")]
+    server.streams = [[delta(reasoning="hm"), *first, call(0, arguments='ession": "6*7"}'), delta(finish="tool_calls")]]
+    found = answer("Hi", "--server", server.url, "--tool", "calculator")
+    assert found["text"] == "Hello 篇" and [call["id"] for call in found["tool_calls"]] == ["a", "b"]
+    body = server.requests[-1][2]
+    _, calling, right, wrong = body["messages"]
+    assert body["tools"][0]["function"]["name"] == "calculate" and calling["reasoning_content"] == "hm"
+    assert json.loads(calling["tool_calls"][0]["function"]["arguments"]) == {"expression": "6*7"}
+    assert right == {"role": "tool", "tool_call_id": "a", "content": "42"} and "needs expression" in wrong["content"]
+
+
+def test_a_call_that_is_cut_comes_back_as_text(server):
+    server.stream = [delta(tool_calls=[{"index": 0, "function": {"name": "f", "arguments": '{"a'}}]), DONE]
+    assert list(connect(server).reply(asking(HI), Signals()))[-1].message == Message.of("assistant", 'f({"a)')
+
+
+def test_what_hosted_apis_refuse_or_write_differently(server):
+    server.models = [{"id": "hosted"}]
+    server.refused = {
+        "seed": [{"error": {"message": 'Unknown name "seed": Cannot find field.'}}],
+        "max_tokens": {"error": {"message": "'max_tokens' is not supported. Use 'max_completion_tokens' instead."}},
+    }
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}
+    server.stream = [delta([thought, {"type": "text", "text": "Yes"}]), DONE]
+    finished = finish(server, max_tokens=9)
+    assert (finished.reasoning, finished.text, finished.stop_reason) == ("hm", "Yes", "eos")
+    assert server.requests[-1][2]["max_completion_tokens"] == 9
+    with pytest.raises(LlmchatError, match='Unknown name "seed"'):
+        finish(server, seed=1)
+
+
+def test_a_model_that_cannot_see_says_so_before_anything_is_sent(server):
+    server.fixed["/api/show"] = (200, {"capabilities": ["completion"]})
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    with pytest.raises(LlmchatError, match="cannot see pictures"):
+        llmchat.load(server=server.url).chat([{"role": "user", "content": [picture]}])
+    assert CHAT not in [path for path, *_ in server.requests]
+    server.fixed["/api/show"] = (200, {"capabilities": ["completion", "vision"]})
+    list(llmchat.load(server=server.url).chat([{"role": "user", "content": [picture]}]))
+    assert server.requests[-1][2]["messages"][0]["content"][0] == picture
 
 
 @pytest.mark.parametrize(
@@ -127,16 +233,16 @@ def test_vllm_gets_its_own_names(server, tmp_path):
 def test_what_a_server_would_ignore_is_refused(server, models, option):
     server.models = models
     model = connect(server)
-    for call in (partial(model.fit, HI), partial(model.reply, HI), model.check):
-        with pytest.raises(UsageError, match=f"cannot honour --{option.replace('_', '-')}"):
-            call(ReplyOptions(**{option: 1}))
+    for call in (model.fit, partial(model.reply, signals=Signals()), model.check):
+        with pytest.raises(UsageError, match=f"cannot honour {option}"):
+            call(asking(HI, **{option: 1}))
     assert CHAT not in [path for path, *_ in server.requests]
 
 
 @pytest.mark.parametrize("option", [{"threads": 2}, {"format": "chatml"}, {"quant": "q4_0"}, {"context": 401}])
 def test_the_engines_options_are_refused(server, option):
     server.models = VLLM
-    with pytest.raises(UsageError, match=f"--{next(iter(option))}"):
+    with pytest.raises(UsageError, match=f"^{next(iter(option))}"):
         connect(server, **option)
 
 
@@ -157,17 +263,17 @@ def test_choosing_among_models(server):
 
 
 def test_old_turns_leave_a_full_context(server):
-    turns = [Message(role, "word " * 50) for _ in range(5) for role in ("user", "assistant")]
-    messages = [Message("system", "S"), *turns, *HI]
-    assert connect(server).fit(messages, ReplyOptions()).dropped == 0  # its size is unknown
-    guessed = connect(server, context=400).fit(messages, ReplyOptions())
+    turns = [Message.of(role, "word " * 50) for _ in range(5) for role in ("user", "assistant")]
+    messages = [Message.of("system", "S"), *turns, *HI]
+    assert connect(server).fit(asking(messages)).dropped == 0  # its size is unknown
+    guessed = connect(server, context=400).fit(asking(messages))
     assert guessed.dropped >= 8 and guessed.tokens is None
-    assert connect(server, context=400).fit([Message("user", "word " * 500)], ReplyOptions()).dropped == 0
+    assert connect(server, context=400).fit(asking([Message.of("user", "word " * 500)])).dropped == 0
     server.models = VLLM
-    counted = connect(server).fit(messages, ReplyOptions())
+    counted = connect(server).fit(asking(messages))
     assert (counted.dropped, counted.tokens) == (8, 102)
     with pytest.raises(PromptTooLongError, match=r"500 tokens.*400"):
-        connect(server).fit([Message("user", "word " * 500)], ReplyOptions())
+        connect(server).fit(asking([Message.of("user", "word " * 500)]))
 
 
 def test_ollama_never_gets_to_cut_a_message(server):
@@ -177,9 +283,9 @@ def test_ollama_never_gets_to_cut_a_message(server):
     model = connect(server, model="llama3")
     assert model.context == 512
     with pytest.raises(LlmchatError, match="does not fit ollama's context of 512"):
-        next(model.reply([Message("user", "1" * 600)], ReplyOptions()))
+        next(model.reply(asking([Message.of("user", "1" * 600)]), Signals()))
     assert server.requests[-1][2]["truncate"] is False
-    assert next(model.reply(HI, ReplyOptions())) == Piece(b"Hel")
+    assert next(model.reply(asking(HI), Signals())) == Piece(b"Hel")
 
 
 def test_the_python_api(server):
@@ -189,14 +295,14 @@ def test_the_python_api(server):
         for local in (
             lambda: model.complete("Once"),
             lambda: model.logits([1]),
-            lambda: model.chat([*HI, Message("assistant", "Hel")]),
+            lambda: model.chat([*HI, Message.of("assistant", "Hel")]),
         ):
             with pytest.raises(llmchat.LlmchatError, match="needs the built-in engine"):
                 local()
 
 
 @pytest.mark.parametrize(
-    ("answer", "message"),
+    ("refusal", "message"),
     [
         ((404, {"error": {"message": 'model "x" not found'}}), 'error 404: model "x" not found'),
         ((400, {"object": "error", "message": "maximum context\nlength"}), "error 400: maximum context length"),
@@ -206,8 +312,8 @@ def test_the_python_api(server):
         ((200, b"<html>a login page</html>"), "does not answer as an OpenAI-compatible"),
     ],
 )
-def test_refusals_get_one_line(server, answer, message):
-    server.fixed[CHAT] = answer
+def test_refusals_get_one_line(server, refusal, message):
+    server.fixed[CHAT] = refusal
     with pytest.raises(LlmchatError, match=message):
         finish(server)
 
@@ -225,7 +331,7 @@ def test_refusals_get_one_line(server, answer, message):
 )
 def test_a_failure_mid_reply_comes_after_the_text_so_far(server, rest, message):
     server.stream = [delta("Hel"), *rest]
-    events = connect(server).reply(HI, ReplyOptions())
+    events = connect(server).reply(asking(HI), Signals())
     assert next(events) == Piece(b"Hel")
     with pytest.raises(LlmchatError, match=message):
         next(events)
@@ -240,7 +346,7 @@ def test_nobody_listens():
 
 def test_cancel_hangs_up_on_a_silent_server(server):
     server.stream, cancel = [delta("Hel"), WAIT], threading.Event()
-    events = connect(server).reply(HI, ReplyOptions(), cancel=cancel)
+    events = connect(server).reply(asking(HI), Signals(cancel))
     next(events)
     threading.Thread(target=lambda: server.waiting.wait() and cancel.set()).start()
     assert [(event.text, event.stop_reason) for event in events] == [("Hel", "cancelled")]
@@ -276,7 +382,7 @@ def test_the_limits_on_silence_and_size(server, monkeypatch, limit, message):
     model, server.stream = connect(server), [delta("x" * 2000), WAIT]
     monkeypatch.setattr(client, limit, {"SILENCE_SECONDS": 0.2, "MAX_ANSWER": 1000}[limit])
     with pytest.raises(LlmchatError, match=message):
-        list(model.reply(HI, ReplyOptions()))
+        list(model.reply(asking(HI), Signals()))
 
 
 def test_https_refuses_a_certificate_that_the_system_does_not_trust(tmp_path, monkeypatch):
