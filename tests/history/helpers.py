@@ -2,12 +2,14 @@
 
 import base64
 import random
+from contextlib import closing
 from html.parser import HTMLParser
 
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import File, Image, Message, Reasoning, ToolCall, ToolResult
 from llmchat.core.base.messages import Page as FilePage
 from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.engine.sequences import Sequences, Span
 from llmchat.core.history.conversation import Reply, Setup
 
 HOSTILE = "[/old] List<String> \x1b]0;x\x07 <script>alert(1)</script> \x9b2J"
@@ -94,27 +96,37 @@ class FakeEngine:
 
     context = 8192
 
-    def __init__(self, tokens=(), fingerprint="fake", bytes_per_token=100):
-        self.tokens, self.fingerprint, self._width = list(tokens), fingerprint, bytes_per_token
-        self.state = self.right_state()
+    def __init__(self, tokens=(), fingerprint="fake"):
+        self.fingerprint, self.loaded, self._sequences = fingerprint, None, Sequences(self.context)
+        self.sequence = self._sequences.open
+        with closing(self.sequence()) as sequence:
+            self._extend(sequence, list(tokens))
 
-    def right_state(self):
-        return random.Random(str(self.tokens)).randbytes(self.state_size)
+    def _extend(self, sequence, tokens):
+        with self._sequences.extending([Span(sequence, tokens, rows=0)]):
+            pass
 
-    @property
-    def state_size(self):
-        return len(self.tokens) * self._width
+    def cached(self, tokens):
+        with closing(self.sequence()) as sequence:
+            return sequence.rewind([*tokens, 0])
 
-    def rewind(self, tokens):
-        assert len(tokens) == 1
-        self.tokens, self.state = [], b""
-        return 0
+    @staticmethod
+    def state(tokens):
+        return random.Random(str(list(tokens))).randbytes(100 * len(tokens))
 
-    def save_state(self, file):
-        for start in range(0, len(self.state), 4096):
-            file.write(self.state[start : start + 4096])
+    def state_size(self, sequence):
+        return 100 * len(sequence.tokens)
 
-    def load_state(self, file, tokens):
-        self.tokens = list(tokens)
-        self.state = bytearray(self.state_size)
-        file.readinto(self.state)
+    def save_state(self, sequence, file):
+        state = self.state(sequence.tokens)
+        for start in range(0, len(state), 4096):
+            file.write(state[start : start + 4096])
+
+    def load_state(self, sequence, file, tokens):
+        self._extend(sequence, tokens)
+        self.loaded = bytearray(self.state_size(sequence))
+        file.readinto(self.loaded)
+
+
+def save(snapshots, conversation, tokens, **engine):
+    return snapshots.save(conversation, FakeEngine(tokens, **engine), tokens)

@@ -18,7 +18,7 @@ from llmchat.core.history import store as store_module
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.database import Database
 from llmchat.core.history.store import Store
-from tests.history.helpers import FakeEngine, branching, chat, contents, stored_bytes
+from tests.history.helpers import branching, chat, contents, save, stored_bytes
 from tests.support import ROOT
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX permissions or limits")
@@ -39,7 +39,7 @@ def test_only_the_owner_can_read():
     usual = os.umask(0)
     try:
         with Store.open() as store:
-            Snapshots(1).save(chat(store, "Hi"), FakeEngine(range(100)))
+            save(Snapshots(1), chat(store, "Hi"), range(100))
             paths = [data_folder(), *data_folder().rglob("*")]
             assert len(paths) == 6  # two folders, the database with its two log files, and the resume file
             assert [path for path in paths if path.stat().st_mode & 0o077] == []
@@ -194,7 +194,7 @@ def mingled(store):
         picture = Image("p", "image/png", word.encode() * rng.choice([1, 500]))
         store.update(message, Message.of("user", f"{word} " * rng.choice([3, 30, 900]), picture))
         store.save_draft(conversation, Message.of("user", f"{word} draft", picture))
-    Snapshots(1).save(conversations[0], FakeEngine(range(100)))
+    save(Snapshots(1), conversations[0], range(100))
     assert b"zqxsecret" in stored_bytes()
     return conversations[0]
 
@@ -216,6 +216,6 @@ def test_a_large_store_is_wiped_by_the_next_instance_that_closes(store, monkeypa
     monkeypatch.setattr(store_module, "QUICK_SCRUB", 0)
     secret = mingled(store)
     store.delete(secret)
-    Snapshots(1).save(secret, FakeEngine(range(100)))  # a save that was already under way
+    save(Snapshots(1), secret, range(100))  # a save that was already under way
     Store.open().close()
     assert_no_trace()

@@ -8,7 +8,7 @@ import pytest
 
 from llmchat.core.base.folders import data_folder
 from llmchat.core.engine.resume import Snapshots
-from tests.history.helpers import FakeEngine
+from tests.history.helpers import FakeEngine, save
 
 TOKENS = list(range(1000, 1100))
 
@@ -20,14 +20,14 @@ def files():
 @pytest.fixture
 def snapshots():
     snapshots = Snapshots(1)
-    assert snapshots.save(1, FakeEngine(TOKENS))
+    assert save(snapshots, 1, TOKENS)
     return snapshots
 
 
 def test_restores_what_was_saved(snapshots):
     engine = FakeEngine([5, 6])
     assert snapshots.restore(1, engine, [*TOKENS, 7])
-    assert (engine.tokens, engine.state) == (TOKENS, FakeEngine(TOKENS).state)
+    assert (engine.cached(TOKENS), engine.loaded) == (len(TOKENS), FakeEngine.state(TOKENS))
 
 
 def test_is_keyed_by_conversation_engine_and_tokens(snapshots):
@@ -35,8 +35,20 @@ def test_is_keyed_by_conversation_engine_and_tokens(snapshots):
     assert not snapshots.restore(1, FakeEngine(fingerprint="another model"))
     assert not snapshots.restore(1, FakeEngine(), [9, *TOKENS])
     assert not snapshots.restore(1, FakeEngine([*TOKENS, 7]))
-    assert snapshots.save(1, FakeEngine(TOKENS, fingerprint="another model"))
+    assert save(snapshots, 1, TOKENS, fingerprint="another model")
     assert snapshots.restore(1, FakeEngine(fingerprint="another model"))
+
+
+def test_only_what_the_conversation_shares_with_the_cache_is_saved():
+    assert Snapshots(1).save(1, FakeEngine([*TOKENS, 7, 8]), [*TOKENS, 9])
+    assert Snapshots(1).restore(1, engine := FakeEngine())
+    assert engine.cached([*TOKENS, 7, 8]) == len(TOKENS)
+
+
+def test_a_file_that_the_memory_cannot_hold_now_is_kept(snapshots, monkeypatch):
+    monkeypatch.setattr("llmchat.core.base.memory.free", lambda: 0)
+    assert not snapshots.restore(1, FakeEngine())
+    assert files() == ["1.kv"]
 
 
 def test_a_damaged_file_is_never_used(snapshots):
@@ -48,34 +60,34 @@ def test_a_damaged_file_is_never_used(snapshots):
         path.write_bytes(data)
         engine = FakeEngine([5])
         assert not snapshots.restore(1, engine)
-        assert engine.tokens in ([], [5])
+        assert engine.cached(TOKENS) == 0 and engine.cached([5]) == 1
 
 
 def test_a_failed_save_keeps_the_old_file(snapshots):
-    def fill_the_disk(file):
+    def fill_the_disk(sequence, file):
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
     engine = FakeEngine([*TOKENS, 7])
     engine.save_state = fill_the_disk
-    assert not snapshots.save(1, engine)
+    assert not snapshots.save(1, engine, [*TOKENS, 7])
     assert files() == ["1.kv"] and snapshots.restore(1, FakeEngine())
 
 
 def test_never_takes_the_last_of_the_disk(monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=15_000))
-    assert not Snapshots(1).save(1, FakeEngine(TOKENS))
+    assert not save(Snapshots(1), 1, TOKENS)
     assert files() == []
 
 
 def test_the_cap_drops_what_was_used_longest_ago():
     snapshots = Snapshots(35_000 / 1e9)  # three files
     for conversation in (1, 2, 3):
-        snapshots.save(conversation, FakeEngine(TOKENS))
+        save(snapshots, conversation, TOKENS)
         os.utime(data_folder() / "resume" / f"{conversation}.kv", (conversation, conversation))
     snapshots.restore(1, FakeEngine())
-    snapshots.save(4, FakeEngine(TOKENS))
-    assert not snapshots.save(5, FakeEngine(range(400)))
+    save(snapshots, 4, TOKENS)
+    assert not save(snapshots, 5, range(400))
     assert files() == ["1.kv", "3.kv", "4.kv"]
-    assert not Snapshots(0).save(1, FakeEngine([*TOKENS, 7]))
+    assert not save(Snapshots(0), 1, [*TOKENS, 7])
     assert files() == []
