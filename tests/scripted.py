@@ -3,13 +3,16 @@
 import json
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
 from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.events import Piece
 from llmchat.core.base.options import ReplyOptions
+from llmchat.core.engine.sequences import Sequences, Span
 from llmchat.core.formats.load import load_format
+from llmchat.core.formats.thoughts import usual_thought
 from llmchat.core.formats.tokenizers import splits
 from llmchat.core.formats.tokenizers.alphabet import ALPHABET
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
@@ -17,6 +20,14 @@ from llmchat.core.formats.tokenizers.vocabulary import CONTROL, NORMAL, Vocabula
 
 START, END = 256, 257
 MARKERS = ["<|im_start|>", "<|im_end|>", "<|endoftext|>"]
+
+
+def thought(text):
+    return f"<think>\n{text}\n</think>\n\n"
+
+
+def call(name, /, **arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 class ByteTokenizer(Tokenizer):
@@ -29,56 +40,59 @@ class ByteTokenizer(Tokenizer):
 
 
 class ScriptedEngine:
-    """`row(tokens)` gives the logits that follow those tokens."""
+    """`row(tokens)` gives the logits that follow those tokens. The book-keeping is the real engine's."""
 
     fingerprint = "scripted"
     vocabulary = 256 + len(MARKERS)
 
-    def __init__(self, row, context):
+    def __init__(self, row, context, most_pages=None):
         self.row, self.context = row, context
-        self.tokens, self.fed, self.passes, self.closed = [], 0, 0, False
+        self.sequences = Sequences(context, most_pages=most_pages)
+        self.sequence, self.capacity = self.sequences.open, self.sequences.capacity
+        self.fed, self.passes, self.closed = 0, 0, False
+        self.tokens = []  # what the last pass left in its first sequence, without guesses
 
-    def rewind(self, tokens):
-        kept = max(0, min(len(self.tokens), len(tokens) - 1))
-        if self.tokens[:kept] != list(tokens[:kept]):
-            kept = next(i for i in range(kept) if self.tokens[i] != tokens[i])
-        del self.tokens[kept:]
-        return kept
+    def run(self, spans):
+        assert not self.closed
+        with self.sequences.extending(spans):
+            self.fed += sum(len(span.tokens) for span in spans)
+            self.passes += 1
+            self.tokens = spans[0].history(0 if spans[0].parents else len(spans[0].tokens) - 1)
+            return [self._rows(span) for span in spans]
 
-    def feed(self, tokens, *, rows=1):
-        assert not self.closed and rows <= len(tokens) and len(self.tokens) + len(tokens) <= self.context
-        self.tokens += tokens
-        self.fed += len(tokens)
-        self.passes += 1
-        ends = range(len(self.tokens) - rows + 1, len(self.tokens) + 1)
-        return np.array([self.row(self.tokens[:end]) for end in ends], np.float32).reshape(rows, self.vocabulary)
+    def _rows(self, span):
+        rows = [self.row(span.history(at)) for at in range(len(span.tokens) - span.rows, len(span.tokens))]
+        return np.array(rows, np.float32).reshape(span.rows, self.vocabulary)
 
-    @property
-    def state_size(self):
-        return len(json.dumps(self.tokens))
+    def state_size(self, sequence):
+        return len(sequence.tokens)
 
-    def save_state(self, file):
-        file.write(json.dumps(self.tokens).encode())
+    def save_state(self, sequence, file):
+        file.write(bytes(len(sequence.tokens)))
 
-    def load_state(self, file, tokens):
-        file.readinto(bytearray(len(json.dumps(list(tokens)))))
-        self.tokens = list(tokens)
+    def load_state(self, sequence, file, tokens):
+        file.readinto(bytearray(len(tokens)))
+        sequence.rewind([])
+        with self.sequences.extending([Span(sequence, tokens, rows=0)]):
+            pass
 
     def close(self):
         self.closed = True
 
 
-def model_over(row, *, context=4096, name="scripted", defaults=None):
+def model_over(row, *, context=4096, name="scripted", defaults=None, most_pages=None):
     """A LocalModel whose logits are any function of the tokens."""
-    engine, format = ScriptedEngine(row, context), load_format("chatml")
+    engine, format = ScriptedEngine(row, context, most_pages), load_format("chatml")
     return LocalModel(name, engine, ByteTokenizer(), format=format, defaults=defaults or ReplyOptions(), batch=64)
 
 
 class ScriptedModel(LocalModel):
     """Gives its replies in turn, the last one again and again. A reply with a start goes on with the one before."""
 
-    def __init__(self, replies=("Hello.",), *, context=4096, name="scripted", resume_cache_gb=0):
+    def __init__(self, replies=("Hello.",), *, context=4096, name="scripted", resume_cache_gb=0, thinks=False):
+        """A reply may hold a `thought` and `call`s. With `thinks`, the format also knows that the model can think."""
         engine, format = ScriptedEngine(self._row, context), load_format("chatml")
+        format = replace(format, thought=usual_thought()) if thinks else format
         super().__init__(
             name,
             engine,

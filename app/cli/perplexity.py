@@ -7,7 +7,6 @@ from typing import Any
 
 from llmchat.cli.arguments import add_options, read_options
 from llmchat.cli.status import Status
-from llmchat.core.base.errors import UsageError
 from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.text import read_text
 
@@ -25,13 +24,14 @@ def add_parsers(subparsers: Any) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     from llmchat.core.backends.measure import perplexity
-    from llmchat.core.backends.open import open_model
+    from llmchat.core.backends.open import NO_COMPANION, open_model
+    from llmchat.core.base.choosing import choose_local_model
     from llmchat.core.base.settings import load_settings
 
     given, text = read_options(args, ModelOptions), read_text(args.text)
-    options = replace(load_settings().choose_model(given), draft_model=None, context=given.context or CHUNK)
-    if options.server:
-        raise UsageError("perplexity needs the built-in engine. Give a model of this machine with -m.")
+    options = replace(
+        choose_local_model(load_settings(), given), draft_model=NO_COMPANION, context=given.context or CHUNK
+    )
     with Status() as status, closing(open_model(options, status)) as model:
         start = model.tokenizer.start_ids
         value, scored = perplexity(model.engine, [*start, *model.tokenizer.encode(text)], start, status)

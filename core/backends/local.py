@@ -1,64 +1,68 @@
-"""A model that runs here: the one place where engine, tokenizer, prompt format, sampler and grammar meet."""
+"""A model that runs here: it turns requests into jobs for the scheduler."""
 
 import threading
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from llmchat.core.backends import fitting
 from llmchat.core.backends.backend import Ability, Fit
-from llmchat.core.base.errors import LlmchatError, OptionName, PromptTooLongError, UsageError
-from llmchat.core.base.events import Alternative, Event, Progress, TokenOdds
+from llmchat.core.backends.resuming import Resumer
+from llmchat.core.base.errors import BusyError, LlmchatError, OptionName, PromptTooLongError, UsageError
+from llmchat.core.base.events import Event, Progress, TokenOdds
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import ReplyStart, Request, Signals
-from llmchat.core.decode.generate import Engine, Limits, Logits, generate, read
-from llmchat.core.decode.grammar.lark import Vocabulary
-from llmchat.core.decode.grammar.source import load_grammar
-from llmchat.core.decode.sampling import filters
+from llmchat.core.base.request import Request, Signals
+from llmchat.core.decode.generation import Generation
+from llmchat.core.decode.jobs import Job, Scoring
+from llmchat.core.decode.odds import token_odds
+from llmchat.core.decode.reply import Reply
+from llmchat.core.decode.reply_start import start_ids
 from llmchat.core.decode.sampling.sampler import Sampler
-from llmchat.core.decode.speculation.draft import Drafter
-from llmchat.core.engine.resume import Snapshots
+from llmchat.core.decode.scheduler import Scheduler
+from llmchat.core.decode.speculation.drafter import Drafter
 from llmchat.core.formats.load import choose_format
 from llmchat.core.formats.prompt_format import Prompt, PromptFormat
 from llmchat.core.formats.raw import infill_prompt, raw_prompt
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.weights.spec import Floats
 
-if TYPE_CHECKING:
-    from llmchat.core.decode.grammar.matcher import Masks
+if TYPE_CHECKING:  # it brings in numba
+    from llmchat.core.engine.engine import Engine
 
-SMALL_BATCH = 32  # for work that must give way at once, and for rows of logits, which are large
-ALTERNATIVES = 8
-
-E = TypeVar("E")
+READ_AHEAD_SLICE = 32  # tokens in a pass: it has to give way at once
+RIVALS = 8  # that `inspect` reports, unless the request says
 
 
 class LocalModel:
-    """A `Backend`."""
+    """A `Backend`. Replies that several threads are reading share their passes."""
 
     abilities: frozenset[Ability] = frozenset({"continue", "inspect"})
 
     def __init__(
         self,
         name: str,
-        engine: Engine,
+        engine: "Engine",
         tokenizer: Tokenizer,
         *,
         format: PromptFormat | None,
         defaults: ReplyOptions,
         batch: int,
-        draft_engine: Engine | None = None,
+        drafter: Drafter | None = None,
         resume_cache_gb: float = 0,
     ) -> None:
         self.name, self.engine, self.tokenizer = name, engine, tokenizer
         self.context = engine.context
         self.defaults = defaults  # the model's own sampling settings
-        self._format, self._batch = format, batch
-        self._drafter = Drafter(draft_engine)
-        self._snapshots = Snapshots(resume_cache_gb)
-        self._conversation: int | None = None  # the saved one that the engine holds
-        self._lock = threading.RLock()
+        self.drafter = drafter or Drafter(tokenizer)
+        self._format = format
+        self._size = min(tokenizer.size, engine.vocabulary)  # of the ids that both know
+        self._scheduler = Scheduler(engine, self.drafter, batch)
+        self._resumer = Resumer(engine, resume_cache_gb)
 
     @cached_property
     def format(self) -> PromptFormat:
@@ -67,7 +71,8 @@ class LocalModel:
 
     def prompt(self, request: Request) -> Prompt:
         if request.raw is None:
-            return self.format.encode(request.messages, self.tokenizer)
+            tools, think = request.tools.offered, request.options.think
+            return self.format.encode(request.messages, self.tokenizer, tools=tools, think=think, date=request.date)
         if request.raw.suffix is None:
             return raw_prompt(request.raw.text, self.tokenizer)
         return infill_prompt(request.raw.text, request.raw.suffix, self.tokenizer)
@@ -76,98 +81,88 @@ class LocalModel:
         return len(self.tokenizer.encode(text, tags=False))
 
     def fit(self, request: Request, *, dropped: int = 0, asking: bool = True) -> Fit:
+        """Memory that holds less than the context limits the prompt in the same way."""
+
         def count(some: Sequence[Message]) -> int:
             return len(self.prompt(replace(request, messages=tuple(some))).ids)
 
-        begun, max_tokens = len(self._begun(request.start)), request.options.max_tokens
-        return fitting.fit(
-            request.messages, count, context=self.context, max_tokens=max_tokens, dropped=dropped, begun=begun
-        )
+        begun = len(start_ids(request.start, self.prompt(request), self.tokenizer)) if request.start else 0
+        room, max_tokens = self.engine.capacity(), request.options.max_tokens
+        try:
+            return fitting.fit(
+                request.messages, count, context=room, max_tokens=max_tokens, dropped=dropped, begun=begun
+            )
+        except PromptTooLongError as error:
+            if room == self.context or error.needed >= self.context:
+                raise PromptTooLongError(error.needed, self.context) from None
+            problem = (
+                f"The prompt needs {error.needed:,} tokens and room for a reply, but the free memory holds {room:,}."
+            )
+            raise BusyError(f"{problem} Shorten it, or close other programs.") from None
 
     def check(self, request: Request) -> None:
-        self._sampler(request, Prompt([], self.tokenizer.end_ids))
+        """Messages may be too long as they are, since `fit` leaves some out."""
+        self._reply_to(request, self._fitting_prompt(request) if request.raw else self.prompt(request), Signals())
 
     def reply(self, request: Request, signals: Signals) -> Generator[Event]:
-        prompt, begun = self._fitting_prompt(request), self._begun(request.start)
-        options, sampler = request.options.over(self.defaults), self._sampler(request, prompt)
-        if request.raw:
-            continues = bool(request.raw.text or request.raw.suffix)
-        else:
-            continues = bool(request.messages) and request.messages[-1].role == "assistant"
-        events = generate(
-            self.engine,
-            prompt,
-            sampler,
-            # A grammar judges every byte, so none may be dropped.
-            self.tokenizer.decoder(continues=continues or sampler.constraint is not None),
-            limits=Limits(self._batch, options.max_tokens, options.stop or ()),
-            drafter=None if options.no_speculate else self._drafter,
-            cancel=signals.cancel,
-            prefix=begun,
-            odds=None if request.alternatives is None else partial(self._odds, request.alternatives),
+        prompt = self._fitting_prompt(request)
+        request = replace(request, options=request.options.over(self.defaults))
+        reply = self._reply_to(request, prompt, signals)
+        sampler = Sampler(request.options, request.seed, prompt.ids, self.tokenizer.piece, self._size, reply)
+        job = Generation(
+            request, prompt.ids, reply, sampler, self.tokenizer, context=self.context, cancel=signals.cancel
         )
-        return self._in_turns(events, request.conversation, prompt.ids + begun)
+        return self._run(job, request.conversation)
 
     def read_ahead(self, request: Request, cancel: threading.Event) -> None:
-        ids = self._fitting_prompt(request).ids
-        for _ in self._in_turns(read(self.engine, ids, SMALL_BATCH, cancel, rows=0), request.conversation, ids):
+        job = Job(self._fitting_prompt(request).ids, cancel, longest_slice=READ_AHEAD_SLICE)
+        for _ in self._run(job, request.conversation):
             pass
 
     def inspect(self, request: Request, cancel: threading.Event) -> Iterator[Progress | TokenOdds]:
         """Logits are reproducible to the bit, so none are stored."""
-        prompt, ids = self.prompt(request).ids, self._begun(request.start, with_end=True)
-        if len(prompt) + len(ids) > self.context:
+        prompt = self.prompt(request)
+        ids = start_ids(request.start, prompt, self.tokenizer, with_end=True) if request.start else []
+        if len(prompt.ids) + len(ids) > self.context:
             raise LlmchatError("This reply is too long for the context. Raise ", OptionName("context"), ".")
-        rivals = ALTERNATIVES if request.alternatives is None else request.alternatives
+        if not ids:
+            return
+        unconstrained = replace(request, options=ReplyOptions(think=request.options.think), start=None)
+        reply, coming = Reply(unconstrained, prompt, self.tokenizer, Signals()), iter(ids)
+        rivals = RIVALS if request.alternatives is None else request.alternatives
+        job = Scoring([*prompt.ids, *ids[:-1]], len(prompt.ids) - 1, cancel)
+        with closing(self._run(job, request.conversation)) as events:
+            for event in events:
+                if isinstance(event, Progress):
+                    yield event
+                    continue
+                for row, token in zip(event, coming, strict=False):
+                    reply.add(token)
+                    yield token_odds(token, row, rivals, reply, self.tokenizer)
 
-        def events() -> Iterator[Progress | TokenOdds]:
-            spell = self.tokenizer.decoder()
-            yield from read(self.engine, prompt, self._batch, cancel, rows=0)
-            for start in range(0, len(ids), SMALL_BATCH):
-                if cancel.is_set():
-                    return
-                known, chunk = [*prompt, *ids[:start]], ids[start : start + SMALL_BATCH]
-                rows = self.engine.feed([*known[self.engine.rewind(known) :], *chunk[:-1]], rows=len(chunk))
-                for token, row in zip(chunk, rows, strict=True):
-                    yield replace(self._odds(rivals, token, row), data=spell(token))
-
-        return self._in_turns(events(), request.conversation, prompt)
-
-    def logits(self, ids: Sequence[int]) -> Logits:
-        with self._lock:
-            self._enter(None, ids)
-            self.engine.rewind([])
-            return self.engine.feed(ids, rows=len(ids))
+    def logits(self, ids: Sequence[int]) -> Floats:
+        if len(ids) > self.context:
+            raise PromptTooLongError(len(ids), self.context)
+        logits, filled = np.empty((len(ids), self.engine.vocabulary), np.float32), 0
+        if len(ids):
+            for rows in self._run(Scoring(ids, 0, threading.Event()), None):
+                logits[filled : filled + len(rows)] = rows
+                filled += len(rows)
+        return logits
 
     def forget(self, conversation: int) -> None:
-        if self._conversation == conversation:
-            self._conversation = None
+        self._resumer.forget(conversation)
 
     def close(self) -> None:
-        with self._lock:
-            self._enter(None, [])
-            self.engine.close()
-            self._drafter.close()
+        self._scheduler.close(self._resumer.leave)
 
-    def _in_turns(self, events: Iterator[E], conversation: int | None, tokens: Sequence[int]) -> Generator[E]:
-        while True:
-            with self._lock:
-                self._enter(conversation, tokens)
-                event = next(events, None)
-            if event is None:
-                return
-            yield event
-
-    def _enter(self, conversation: int | None, tokens: Sequence[int]) -> None:
-        """Put the last conversation's cache away, and fetch this one's."""
-        if conversation == self._conversation:
-            return
-        if self._conversation is not None:
-            self._snapshots.save(self._conversation, self.engine)
-        if conversation is not None:
-            self._snapshots.restore(conversation, self.engine, tokens)
-        self.engine.rewind(tokens)  # or another conversation's tokens could be saved as this one's
-        self._conversation = conversation
+    def _run(self, job: Job, conversation: int | None) -> Generator[Any]:
+        """The ids are checked here, since in a pass one that is wrong would fail the other jobs too."""
+        most = self.engine.vocabulary - 1
+        for token in job.tokens:
+            if not isinstance(token, int | np.integer) or not 0 <= token <= most:
+                raise LlmchatError(f"{token!r} is no token id of this model, which has 0 to {most}.")
+        return self._scheduler.run(job, first=partial(self._resumer.enter, conversation, job.tokens))
 
     def _fitting_prompt(self, request: Request) -> Prompt:
         prompt = self.prompt(request)
@@ -175,44 +170,8 @@ class LocalModel:
             raise PromptTooLongError(len(prompt.ids), self.context)
         return prompt
 
-    def _begun(self, start: ReplyStart | None, *, with_end: bool = False) -> list[int]:
-        """A reply's tokens: those recorded, as far as they spell its text, and then the rest of the text encoded."""
-        if start is None:
-            return []
-        recorded, tokenizer = list(start.ids), self.tokenizer
-        if start.message is None:
-            return recorded
-        data, spell, kept, kept_bytes, at = start.message.text.encode(), tokenizer.decoder(), 0, 0, 0
-        for index, token in enumerate(recorded):
-            if not 0 <= token < tokenizer.size or not tokenizer.piece(token):
-                break
-            if not data.startswith(piece := spell(token), at):
-                break
-            at += len(piece)
-            if at == len(data) or data[at] & 0xC0 != 0x80:  # between two characters
-                kept, kept_bytes = index + 1, at
-        rest = data[kept_bytes:].decode()
-        ends = with_end and not rest and len(recorded) == kept + 1 and recorded[-1] in tokenizer.end_ids
-        return recorded[: kept + ends] + tokenizer.encode(rest, space_prefix=not kept)
-
-    def _odds(self, rivals: int, token: int, row: Logits) -> TokenOdds:
-        tokenizer, row = self.tokenizer, row[: self.tokenizer.size]
-        chances, best = filters.softmax(row), filters.top_k(row, rivals).tolist() if rivals else []
-        others = [Alternative(one, tokenizer.label(one), tokenizer.piece(one), float(chances[one])) for one in best]
-        return TokenOdds(token, tokenizer.piece(token), float(chances[token]), others, token not in tokenizer.end_ids)
-
-    def _sampler(self, request: Request, prompt: Prompt) -> Sampler:
-        options = replace(request.options.over(self.defaults), seed=request.seed)
-        size = min(self.tokenizer.size, self.engine.vocabulary)
-        if (highest := max(options.biases(), default=0)) >= size:
-            problem = f" names token {highest}, but this model's ids run from 0 to {size - 1}."
+    def _reply_to(self, request: Request, prompt: Prompt, signals: Signals) -> Reply:
+        if (highest := max(request.options.biases(), default=0)) >= self._size:
+            problem = f" names token {highest}, but this model's ids run from 0 to {self._size - 1}."
             raise UsageError(OptionName("logit_bias"), problem)
-        grammar = load_grammar(options)
-        constraint = self._masks.matcher(grammar, prompt.stop_ids) if grammar else None
-        return Sampler(options, prompt.ids, self.tokenizer.piece, size, constraint)
-
-    @cached_property
-    def _masks(self) -> "Masks":
-        from llmchat.core.decode.grammar.matcher import Masks
-
-        return Masks(Vocabulary(self.tokenizer.pieces, self.tokenizer.markers))
+        return Reply(request, prompt, self.tokenizer, signals)

@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,9 +16,9 @@ from llmchat.core.base.options import ModelOptions
 if TYPE_CHECKING:
     from llmchat.core.backends.local import LocalModel
     from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
-    from llmchat.core.weights.spec import Network
 
 PADDING = 1024  # makers round a model's rows up, or add a few tokens that it never got
+NO_COMPANION = "none"
 
 
 def open_backend(
@@ -46,46 +47,45 @@ def open_model(
 ) -> "LocalModel":
     """The weights load last, so that any other mistake is told before that. `chat` has the format chosen meanwhile."""
     from llmchat.core.backends.catalog.resolve import locate
-    from llmchat.core.backends.local import LocalModel
     from llmchat.core.formats.load import choose_format, load_format
     from llmchat.core.formats.tokenizers.load import load_tokenizer
     from llmchat.core.weights.load import generation_defaults, load_network
 
-    name = options.model or DEFAULT_MODEL
+    name, threads = options.model or DEFAULT_MODEL, options.threads
     format = load_format(options.format) if options.format else None
-    path = locate(name, report)
+    path = locate(name, report, with_companion=options.draft_model is None)
     network = load_network(path, quant=options.quant, context=options.context, report=report)
-    tokenizer = (
-        load_tokenizer(Path(os.path.expanduser(options.tokenizer)), model=path)
-        if options.tokenizer
-        else load_tokenizer(path)
-    )
+    if options.tokenizer:
+        tokenizer = load_tokenizer(Path(os.path.expanduser(options.tokenizer)), model=path)
+    else:
+        tokenizer = load_tokenizer(path)
     _check_sizes(tokenizer, network.output.rows, path if options.tokenizer else None)
     defaults = generation_defaults(path)
-    small = (
-        _draft_network(options.draft_model, tokenizer, network.output.rows, report)
-        if options.draft_model not in (None, "none")
-        else None
-    )
     if options.context and options.context > network.context:
         report(Notice(f"This model was trained for {network.context:,} tokens; past that, its replies fall apart."))
 
     with ThreadPoolExecutor(1) as pool:  # choosing mostly waits for the process that runs the model's template
         chosen = pool.submit(choose_format, tokenizer) if chat and not format else None
+        from llmchat.core.backends import companion
+        from llmchat.core.backends.local import LocalModel
+        from llmchat.core.decode.speculation.drafter import Drafter
         from llmchat.core.engine.engine import BATCH, Engine
 
         format = chosen.result() if chosen else format
-    engine = Engine(network, context=options.context or network.context, threads=options.threads, report=report)
-    draft_engine = Engine(small, context=engine.context, threads=options.threads, report=report) if small else None
-    shown = Path(os.path.abspath(name)).name if os.path.exists(name) else name
+
+    drafter = Drafter(tokenizer)
+    if options.draft_model is None:
+        drafter.search(partial(companion.find_companion, path, network, tokenizer, threads))
+    elif options.draft_model != NO_COMPANION:
+        drafter.adopt(companion.named_companion(options.draft_model, network, tokenizer, threads, report))
     return LocalModel(
-        shown,
-        engine,
+        Path(os.path.abspath(name)).name if os.path.exists(name) else name,
+        Engine(network, context=options.context or network.context, threads=threads, report=report),
         tokenizer,
         format=format,
         defaults=defaults,
         batch=BATCH,
-        draft_engine=draft_engine,
+        drafter=drafter,
         resume_cache_gb=resume_cache_gb,
     )
 
@@ -100,21 +100,6 @@ def open_tokenizer(name: str, report: Report = ignore) -> "Tokenizer":
     direct = os.path.isfile(path) and path.suffix != ".safetensors"
     direct = direct or any(os.path.exists(path / file) for file in TOKENIZER_NAMES)
     return load_tokenizer(path if direct else locate(name, report))
-
-
-def _draft_network(name: str, tokenizer: "Tokenizer", rows: int, report: Report) -> "Network":
-    """It is never downloaded here, since a conversation or the last start may name it."""
-    from llmchat.core.backends.catalog.resolve import find_here
-    from llmchat.core.formats.tokenizers.load import load_tokenizer
-    from llmchat.core.weights.load import load_network
-
-    if not (path := find_here(name)):
-        raise LlmchatError(f"The draft model {name} is not on this computer. Get it with `llmchat models pull`.")
-    network, other = load_network(path, report=report), load_tokenizer(path)
-    differing = sum(ours != theirs for ours, theirs in zip(tokenizer.pieces, other.pieces, strict=False))
-    if network.output.rows > rows or differing + abs(tokenizer.size - other.size) > min(PADDING, rows // 100):
-        raise LlmchatError(f"The draft model {name} has other tokens than the model. Choose one of the same family.")
-    return network
 
 
 def _check_sizes(tokenizer: "Tokenizer", rows: int, replaces: Path | None) -> None:

@@ -6,44 +6,15 @@ from random import Random
 import numpy as np
 import pytest
 
-from llmchat.core.backends import local as model_module
 from llmchat.core.base.errors import LlmchatError, PromptTooLongError, UsageError
-from llmchat.core.base.events import Finished, Piece, Progress
+from llmchat.core.base.events import Piece, Progress, TokenOdds
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.utf8 import Utf8Stream
+from llmchat.core.base.request import ReplyStart, Request, Signals
+from llmchat.core.decode.speculation.tree import Tree
 from llmchat.core.decode.stops import Stops
-from tests.scripted import END, ScriptedEngine, ScriptedModel, model_over
-
-HI = [Message("user", "abc, abd, abc, abe, abc")]
-SAMPLING = [
-    {"temp": 0},
-    {},
-    {"temp": 2, "top_k": 0, "min_p": 0},
-    {"temp": 0, "repeat_penalty": 1.3, "presence_penalty": 0.2, "frequency_penalty": 0.1, "repeat_last_n": 3},
-    {"dry_multiplier": 0.8, "typical": 0.9, "tfs": 0.99, "dynatemp_range": 0.5},
-    {"json_schema": '{"type": "array", "items": {"type": "string", "maxLength": 30}, "minItems": 3}'},
-    {"stop": ["ee", ", ad"]},
-    {"mirostat": 1},
-    {"mirostat": 2},
-]
-
-
-def babble(tokens):
-    """It tends to repeat `abc, `, and every token so far has a say."""
-    row = np.random.default_rng(hash(tuple(tokens)) % 2**32).standard_normal(ScriptedEngine.vocabulary) - 9
-    row[list(b'abcde, "[')] += 9
-    row[b"abc, a"[b"abc, ".find(tokens[-1] % 256) + 1]] += 3
-    row[END] = -50
-    return row
-
-
-def reply(model, prefix=(), cancel=None, **options):
-    *events, finished = model.reply(HI, ReplyOptions(**options), prefix=prefix, cancel=cancel)
-    assert isinstance(finished, Finished) and not any(isinstance(event, Finished) for event in events)
-    stream = Utf8Stream()
-    assert "".join(stream.feed(event.data) for event in events if isinstance(event, Piece)) == finished.text
-    return finished
+from tests.loop.babbling import HI, SAMPLING, babble, reply
+from tests.scripted import END, ScriptedModel, model_over
 
 
 @pytest.mark.parametrize("options", SAMPLING, ids=str)
@@ -54,19 +25,24 @@ def test_drafting_never_changes_a_token(options, monkeypatch):
     plain = reply(plain_model, no_speculate=True, **options)
     assert reply(model_over(babble), **options).ids == plain.ids
 
-    def guess(_, tokens, *__):
-        coming = [*plain.prompt_ids, *plain.ids, *b"and more"][len(tokens) :][: random.randint(0, 7)]
-        return [token if random.random() < 0.8 else random.choice([END, *b"abc"]) for token in coming]
+    def draft(replies):
+        tokens, tree = replies[0].tokens, Tree.bare(replies[0].tokens[-1])
+        parent = 0
+        for token in [*plain.prompt_ids, *plain.ids, *b"and more"][len(tokens) :][: random.randint(0, 7)]:
+            guesses = list({token if random.random() < 0.8 else END, *random.sample(b"abc", random.randint(0, 2))})
+            tree.tokens.extend(guesses)
+            tree.parents.extend([parent] * len(guesses))
+            parent = tree.child(parent, token) or len(tree.tokens) - 1
+        return [tree]
 
-    monkeypatch.setattr(model_module.Drafter, "guess", guess)
-    monkeypatch.setattr(model_module.Drafter, "learn", lambda *_: None)
     drafting_model = model_over(babble)
+    monkeypatch.setattr(drafting_model.drafter, "draft", draft)
     drafted = reply(drafting_model, **options)
     assert (drafted.ids, drafted.text, drafted.stop_reason) == (plain.ids, plain.text, plain.stop_reason)
     assert drafting_model.engine.passes < 0.7 * plain_model.engine.passes
 
 
-@pytest.mark.parametrize("options", SAMPLING[:6], ids=str)
+@pytest.mark.parametrize("options", [options for options in SAMPLING if "stop" not in options], ids=str)
 def test_a_reply_that_is_stopped_and_continued_is_the_same(options):
     whole = reply(model_over(babble), seed=1, max_tokens=40, **options)
     rest = reply(model_over(babble), whole.ids[:15], seed=1, max_tokens=25, **options)
@@ -87,7 +63,7 @@ def test_the_models_own_settings_yield_to_the_users():
 
 
 def test_each_way_to_end():
-    size = len(ScriptedModel().prompt(HI).ids)
+    size = len(ScriptedModel().prompt(Request(HI)).ids)
     for context, options, text, count, reason in [
         (99, {}, "Hello.", 7, "eos"),
         (99, {"max_tokens": 7}, "Hello.", 7, "eos"),
@@ -129,32 +105,35 @@ def test_a_stop_string_cuts_as_partition_does_however_the_text_comes():
 
 @pytest.mark.parametrize("during", [Progress, Piece])
 def test_a_cancel_keeps_what_was_made_and_a_valid_cache(during):
-    messages, options = [Message("user", "abc, " * 60)], ReplyOptions(seed=0, max_tokens=30)
-    *_, fresh = model_over(babble).reply(messages, options)
-    model, cancel = model_over(babble), threading.Event()
-    for event in model.reply(messages, options, cancel=cancel):
+    request = Request((Message.of("user", "abc, " * 60),), ReplyOptions(seed=0, max_tokens=30))
+    *_, fresh = model_over(babble).reply(request, Signals())
+    model, signals = model_over(babble), Signals()
+    for event in model.reply(request, signals):
         if isinstance(event, during):
-            cancel.set()
+            signals.cancel.set()
     assert (event.stop_reason, event.ids) == ("cancelled", fresh.ids[: during is Piece])
     assert model.engine.fed == (64 if during is Progress else len(fresh.prompt_ids))
-    *_, again = model.reply(messages, options)
+    *_, again = model.reply(request, Signals())
     assert again.ids == fresh.ids
+    assert (fresh.cached_tokens, again.cached_tokens) == (0, 64 if during is Progress else len(fresh.prompt_ids) - 1)
 
 
 def test_the_next_turn_reads_only_what_is_new():
     model = ScriptedModel()
     first = reply(model, temp=0, no_speculate=True)
-    messages = [*HI, Message("assistant", first.text), Message("user", "More")]
-    assert model.read_ahead(messages, cancel=threading.Event())
-    assert model.engine.fed == len(model.prompt(messages).ids)
-    list(model.reply(messages, ReplyOptions(max_tokens=1)))
-    assert model.engine.fed == len(model.prompt(messages).ids) + 1
+    request = Request((*HI, first.message, Message.of("user", "More")), ReplyOptions(max_tokens=1))
+    model.read_ahead(request, threading.Event())
+    assert model.engine.fed == len(model.prompt(request).ids)
+    list(model.reply(request, Signals()))
+    assert model.engine.fed == len(model.prompt(request).ids) + 1
 
 
 def test_inspect_gives_the_models_own_probabilities():
-    model = model_over(babble)
-    finished = reply(model, seed=0, max_tokens=40)
-    views = [view for view in model.inspect(HI, finished.ids) if not isinstance(view, Progress)]
+    model, request = model_over(babble), Request(HI, ReplyOptions(seed=0, max_tokens=40), alternatives=8)
+    *events, finished = model.reply(request, Signals())
+    inspected = model.inspect(Request(HI, start=ReplyStart(tuple(finished.ids))), threading.Event())
+    views = [view for view in inspected if not isinstance(view, Progress)]
+    assert views == [event for event in events if isinstance(event, TokenOdds)]
     assert b"".join(view.data for view in views).decode() == finished.text
     for at, view in enumerate(views):
         weights = np.exp(babble(finished.prompt_ids + finished.ids[:at]))
@@ -178,4 +157,4 @@ def test_a_grammar_overrules_the_model_and_tells_a_cut_reply(tmp_path):
 
 def test_a_bias_for_a_token_that_the_model_lacks_is_refused():
     with pytest.raises(UsageError, match="ids run from 0 to 258"):
-        ScriptedModel().check(ReplyOptions(logit_bias="259+1"))
+        ScriptedModel().check(Request(HI, ReplyOptions(logit_bias="259+1")))

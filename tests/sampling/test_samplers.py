@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from itertools import islice
 from random import Random
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.decode.sampling import filters
+from llmchat.core.decode.sampling.noise import gumbel
 from llmchat.core.decode.sampling.sampler import Sampler
 from tests.sampling import reference as ref
 from tests.support import vectors
@@ -46,7 +48,8 @@ def biased(logits):
 
 
 def sampler(options, size, history=HISTORY, constraint=None):
-    return Sampler(ReplyOptions(**OFF | options), history, lambda token: bytes([token % 256]), size, constraint)
+    options = ReplyOptions(**OFF | options)
+    return Sampler(options, options.seed or 0, history, lambda token: bytes([token % 256]), size, constraint)
 
 
 def chances(options, logits, history=HISTORY, constraint=None):
@@ -87,6 +90,20 @@ def test_the_draws_of_one_reply_are_independent():
     )
 
 
+def test_the_noise_is_splitmix64_as_published():
+    def splitmix64(state):
+        while True:
+            state = z = (state + 0x9E3779B97F4A7C15) % 2**64
+            z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+            z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+            yield z ^ z >> 31
+
+    assert list(islice(splitmix64(1234567), 2)) == [6457827717110365317, 3203168211198807973]
+    *_, key = islice(splitmix64(1234567), 6)
+    expected = [-math.log(-math.log(word / 2**64)) for word in islice(splitmix64(key), 100)]
+    assert gumbel(1234567, 5, np.arange(100)) == pytest.approx(expected, rel=1e-9)
+
+
 def test_the_probabilities_are_those_of_llama_cpp():
     for case in vectors("samplers"):
         ours = chances(case["options"], ref.recorded_logits(case["seed"]), case["history"].encode())
@@ -123,6 +140,8 @@ def test_top_k_breaks_ties_by_id_and_drops_banned_tokens(size):
 
 
 class Allowing:
+    constrains = True
+
     def __init__(self, mask):
         self.allows, self.allowed = mask.__getitem__, mask.copy
 

@@ -1,27 +1,26 @@
 """The chain from a row of logits to one token, and all the state that a reply's sampling has."""
 
 import math
-import random
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.decode.sampling import filters, penalties
 from llmchat.core.decode.sampling.filters import Indices, Scores
+from llmchat.core.decode.sampling.noise import gumbel
 
 
 class Constraint(Protocol):
-    """What the sampler knows of a grammar."""
+    """What the sampler knows of a grammar, or of anything else that limits the next token."""
 
+    @property
+    def constrains(self) -> bool: ...
     def allows(self, token: int) -> bool: ...
     def allowed(self) -> NDArray[np.bool_]: ...
-    def accept(self, token: int) -> None: ...
-    @property
-    def satisfied(self) -> bool: ...
 
 
 class Sampler:
@@ -30,50 +29,45 @@ class Sampler:
     def __init__(
         self,
         options: ReplyOptions,
+        seed: int,
         prompt: Sequence[int],
         piece: Callable[[int], bytes],
         size: int,
         constraint: Constraint | None = None,
     ) -> None:
-        self.seed = random.SystemRandom().getrandbits(32) if options.seed is None else options.seed
-        self.constraint = constraint
         self._options = o = options.filled()
+        self.seed, self.constraint = seed, constraint
+        self.temp: float = o.temp
+        self.learns = bool(o.mirostat)  # its state depends on the logits behind earlier tokens
         self._biases = options.biases()
-        self._size = size  # a model may have spare rows of logits, past its vocabulary
+        self.size = size  # a model may have spare rows of logits, past its vocabulary
         self._tokens = list(prompt)
-        # Python promises this generator's sequence for every version. Each position of the reply owns one draw,
-        # so a reply that is stopped and continued is the reply that was never stopped.
-        self._random = random.Random(self.seed)
-        self._draw = self._random.random()
         self._mu: float = 2 * o.mirostat_ent
         self._dry = penalties.Dry(o.dry_multiplier, o.dry_base, o.dry_allowed_length, o.dry_sequence_breaker, piece)
 
-    def pick(self, logits: Scores) -> int:
+    def pick(self, logits: Scores, given: int | None = None) -> int:
+        """With a `given` token, go on as if that one had been drawn."""
         ids, probabilities = self.distribution(logits)
-        ladder = np.cumsum(probabilities)
-        chosen = np.searchsorted(ladder, self._draw * ladder[-1], side="right")
-        if self._options.mirostat:
-            self._mu -= self._options.mirostat_lr * (-math.log2(probabilities[chosen]) - self._options.mirostat_ent)
-        token = int(ids[chosen])
+        token = int(ids[self._draw(ids, probabilities)]) if given is None else given
+        if self.learns and (probability := probabilities[ids == token].sum()):
+            self._mu -= self._options.mirostat_lr * (-math.log2(probability) - self._options.mirostat_ent)
         self.accept(token)
         return token
 
     def accept(self, token: int) -> None:
-        """Move past a token, whether it was picked here or given."""
-        if self.constraint:
-            self.constraint.accept(token)
+        """Move past a token without its logits."""
         self._tokens.append(token)
-        self._draw = self._random.random()
 
     def distribution(self, logits: Scores) -> tuple[Indices, Scores]:
         """The tokens that may come next, and their probabilities."""
         o, logits = self._options, self._adjusted(logits)
         greedy = o.temp == 0 and not o.dynatemp_range
-        if self.constraint:
+        if self.constraint and self.constraint.constrains:
             _constrain(logits, self.constraint, 1 if greedy else 0 if o.mirostat else o.top_k)
         best = logits.argmax(0, keepdims=True)
         if logits[best[0]] == -np.inf:
-            raise LlmchatError("No token is left to choose. Check --logit-bias, and that the grammar can go on.")
+            fix = ("Check ", OptionName("logit_bias"), ", and that the grammar can go on.")
+            raise LlmchatError("No token is left to choose. ", *fix)
         if greedy:
             return best, np.ones(1)
         if o.mirostat:
@@ -99,8 +93,14 @@ class Sampler:
             temp = filters.dynamic_temperature(scores, temp, o.dynatemp_range, o.dynatemp_exp)
         return ids, filters.softmax(scores, temp)
 
+    def _draw(self, ids: Indices, probabilities: Scores) -> int:
+        if len(ids) == 1:
+            return 0
+        with np.errstate(divide="ignore"):
+            return int(np.argmax(np.log(probabilities) + gumbel(self.seed, len(self._tokens), ids)))
+
     def _adjusted(self, logits: Scores) -> Scores:
-        o, logits = self._options, logits[: self._size].copy()
+        o, logits = self._options, logits[: self.size].copy()
         for token, bias in self._biases.items():
             logits[token] += bias
         if o.repeat_penalty != 1 or o.frequency_penalty or o.presence_penalty:

@@ -1,0 +1,49 @@
+"""Opening the small model that guesses ahead for a larger one: the one that was named, or any that suits."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from llmchat.core.backends.catalog.companions import PADDING, companions
+from llmchat.core.backends.catalog.resolve import find_here
+from llmchat.core.base import memory
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Report
+from llmchat.core.decode.speculation.companion import CONTEXT
+from llmchat.core.engine.engine import Engine
+from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.weights.load import load_network, size_on_disk
+from llmchat.core.weights.spec import Network
+
+SPARE_MEMORY = 10**9  # bytes that a companion nobody asked for leaves free, for the model's own cache
+OTHER_TOKENS = 1 / 100  # the share in which two models of a family may differ, such as in their markers
+
+
+def named_companion(name: str, network: Network, tokenizer: Tokenizer, threads: int | None, report: Report) -> Engine:
+    """It is never downloaded here, since a conversation or the settings file may name it."""
+    if not (path := find_here(name)):
+        raise LlmchatError(f"The draft model {name} is not on this computer. Get it with `llmchat models pull`.")
+    if not _same_tokens(load_tokenizer(path), tokenizer, network):
+        raise LlmchatError(f"The draft model {name} has other tokens than the model. Choose one of the same family.")
+    return _engine(path, threads, report)
+
+
+def find_companion(
+    path: Path, network: Network, tokenizer: Tokenizer, threads: int | None, report: Report
+) -> Engine | None:
+    """The smallest on this machine that has the same tokens and fits the memory. A damaged one is passed over."""
+    for found in companions(path, network):
+        with suppress(LlmchatError):
+            fits = size_on_disk(found.path) + SPARE_MEMORY <= memory.free()
+            if fits and _same_tokens(load_tokenizer(found.path), tokenizer, network):
+                return _engine(found.path, threads, report)
+    return None
+
+
+def _engine(path: Path, threads: int | None, report: Report) -> Engine:
+    return Engine(load_network(path, report=report), context=CONTEXT, threads=threads, report=report)
+
+
+def _same_tokens(theirs: Tokenizer, ours: Tokenizer, network: Network) -> bool:
+    differing = sum(one != other for one, other in zip(ours.pieces, theirs.pieces, strict=False))
+    return differing + abs(ours.size - theirs.size) <= min(PADDING, OTHER_TOKENS * network.output.rows)

@@ -1,0 +1,37 @@
+"""Keeping resume files in step with the conversation that a model is working on."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from llmchat.core.engine.resume import Snapshots
+
+if TYPE_CHECKING:  # it brings in numba
+    from llmchat.core.engine.engine import Engine
+
+
+class Resumer:
+    """For the scheduler's thread. A file gets only its own conversation's tokens, whatever else is cached."""
+
+    def __init__(self, engine: "Engine", cap_gb: float) -> None:
+        self._engine, self._snapshots = engine, Snapshots(cap_gb)
+        self._conversation: int | None = None  # the saved one that was worked on last
+        self._tokens: Sequence[int] = ()
+
+    def enter(self, conversation: int | None, tokens: Sequence[int]) -> None:
+        """Put the last conversation's cache away, and fetch this one's. `tokens` grow as the reply does."""
+        if conversation != self._conversation:
+            self.leave()
+            if conversation is not None:
+                self._snapshots.restore(conversation, self._engine, tokens)
+        if conversation is not None:
+            self._conversation, self._tokens = conversation, tokens
+
+    def leave(self) -> None:
+        conversation, self._conversation = self._conversation, None
+        if conversation is not None:
+            self._snapshots.save(conversation, self._engine, self._tokens)
+
+    def forget(self, conversation: int) -> None:
+        """Any thread may call this one."""
+        if self._conversation == conversation:
+            self._conversation = None

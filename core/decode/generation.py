@@ -1,0 +1,133 @@
+"""One reply, from logits to events. Chat, raw text, grammars and drafting all go through it."""
+
+import threading
+import time
+from collections.abc import Sequence
+
+from llmchat.core.base.events import Finished, StopReason
+from llmchat.core.base.request import Request
+from llmchat.core.decode.jobs import Job
+from llmchat.core.decode.odds import token_odds
+from llmchat.core.decode.reply import Reply
+from llmchat.core.decode.sampling.sampler import Sampler
+from llmchat.core.decode.speculation.guesser import Guesser
+from llmchat.core.decode.speculation.tree import Tree
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.weights.spec import Floats
+
+
+class Generation(Job):
+    def __init__(
+        self,
+        request: Request,
+        prompt: Sequence[int],
+        reply: Reply,
+        sampler: Sampler,
+        tokenizer: Tokenizer,
+        *,
+        context: int,
+        cancel: threading.Event,
+    ) -> None:
+        super().__init__([*prompt, *reply.start_ids], cancel)
+        self.reply, self.sampler = reply, sampler
+        self.speculates = not request.options.no_speculate
+        self.guesser: Guesser | None = None  # from its first draft on
+        self._request, self._tokenizer = request, tokenizer
+        self._prompt_length, self._given = len(prompt), len(self.tokens)
+        self._limit = min(context, self._given + (request.options.max_tokens or context))
+        self._read = 0  # of the given tokens; the others were cached
+        self._began = self._first_token_at = self._last_token_at = 0.0
+        if sampler.learns:
+            self.next_row = len(prompt) - 1
+        else:
+            self.next_row = self._given - 1
+            for token in reply.start_ids:
+                sampler.accept(token)
+                self.events += reply.add(token)
+            self.done = self._stop_reason() is not None
+
+    @property
+    def made(self) -> int:
+        return len(self.tokens) - self._given
+
+    @property
+    def room(self) -> int:
+        """The tokens that may still come."""
+        return self._limit - len(self.tokens)
+
+    def begin(self) -> None:
+        self._began = time.perf_counter()
+
+    def read(self, start: int, stop: int, rows: Floats) -> None:
+        if not self.made:
+            self._read += stop - start
+            if stop < len(self.tokens):
+                super().read(start, stop, rows)
+        for row in rows:
+            if self.next_row + 1 < self._given:  # the reply's start, which the sampler has to see again
+                self.next_row += 1
+                self.events += self.reply.add(self.sampler.pick(row, self.tokens[self.next_row]))
+                self.done = self.next_row + 1 == self._given and self._stop_reason() is not None
+            elif not self.done:
+                self.verify(Tree.bare(self.tokens[-1]), row[None])
+
+    def verify(self, draft: Tree, rows: Floats) -> list[int]:
+        """Pick tokens for as long as the draft has guessed them. Returns the nodes that belong to the reply.
+
+        A guess's row is used only if the sampler picked that very token from its parent's, so no draft changes a
+        reply, and a draft without guesses is plain decoding.
+        """
+        path = [0]
+        while True:
+            self._pick(rows[path[-1]])
+            node = draft.child(path[-1], self.tokens[-1])
+            if node is None or self.done:
+                break
+            path.append(node)
+        if self.guesser:
+            self.guesser.learn(draft, rows, path)
+        return path
+
+    def cut_short(self) -> None:
+        """There is no memory for more of the cache, which ends a reply as a full context does."""
+        self._limit, self.done = len(self.tokens), True
+
+    def end(self) -> None:
+        reply, made = self.reply, self.made
+        reason = self._stop_reason() or "cancelled"
+        self.events += reply.finish()
+        finished = Finished(
+            message=reply.message,
+            prompt_ids=self.tokens[: self._prompt_length],
+            ids=self.tokens[self._prompt_length :],
+            stop_reason=reason,
+            seed=self.sampler.seed,
+            prompt_tokens=self._prompt_length,
+            reply_tokens=len(self.tokens) - self._prompt_length,
+            prompt_tps=self._read / (self._first_token_at - self._began) if made else 0.0,
+            # The first token came with the prompt.
+            generate_tps=(made - 1) / (self._last_token_at - self._first_token_at) if made > 1 else 0.0,
+            incomplete=reply.incomplete,
+            cached_tokens=min(max(self._given - self._read, 0), self._prompt_length) if made else 0,
+            reasoning_tokens=reply.reasoning_tokens,
+            stop_text=reply.stop_text,
+        )
+        self.events.append(finished)
+
+    def _pick(self, row: Floats) -> None:
+        token = self.sampler.pick(row)
+        events = self.reply.add(token)
+        if self._request.alternatives is not None:
+            self.events.append(token_odds(token, row, self._request.alternatives, self.reply, self._tokenizer))
+        self.events += events
+        self.next_row = len(self.tokens)
+        self.tokens.append(token)
+        self.done = self._stop_reason() is not None
+        self._last_token_at = time.perf_counter()
+        if self.made == 1:
+            self._first_token_at = self._last_token_at
+
+    def _stop_reason(self) -> StopReason | None:
+        if self.reply.stop_reason or self.room > 0:
+            return self.reply.stop_reason
+        return "length" if self.made == self._request.options.max_tokens else "context"

@@ -1,0 +1,47 @@
+"""Work for the scheduler. A job is passive: it says which tokens it needs read, and is handed their logits."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from llmchat.core.base.events import Progress
+from llmchat.core.weights.spec import Floats
+
+
+class Job:
+    """By itself it only gets its tokens into the cache."""
+
+    def __init__(self, tokens: Sequence[int], cancel: threading.Event, *, longest_slice: int | None = None) -> None:
+        self.tokens, self.cancel = list(tokens), cancel
+        self.longest_slice = longest_slice  # tokens in one pass, and so between two looks at `cancel`
+        self.next_row = len(tokens)  # the place of the first token that it still needs the logits after
+        self.events: list[Any] = []  # for its reader; the scheduler takes them away
+        self.done = False
+
+    def begin(self) -> None:
+        """Called once, when the scheduler gets it."""
+
+    def read(self, start: int, stop: int, rows: Floats) -> None:
+        """A pass has read `tokens[start:stop]`. The rows are the logits after those from `next_row` on."""
+        if stop < len(self.tokens):
+            self.events.append(Progress("prompt", stop, len(self.tokens)))
+        else:
+            self.done = True
+
+    def end(self) -> None:
+        """Called once, when it is done or cancelled."""
+
+
+class Scoring(Job):
+    """Its events are the rows of logits after each token from `first_row` on, an array for each pass."""
+
+    def __init__(self, tokens: Sequence[int], first_row: int, cancel: threading.Event) -> None:
+        super().__init__(tokens, cancel)
+        self.next_row = first_row
+
+    def read(self, start: int, stop: int, rows: Floats) -> None:
+        if len(rows):
+            self.events.append(rows)
+            self.next_row, self.done = stop, stop == len(self.tokens)
+        else:
+            super().read(start, stop, rows)

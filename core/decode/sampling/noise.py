@@ -1,0 +1,32 @@
+"""The randomness of sampling: Gumbel noise that depends only on the seed, the position and the token.
+
+The token with the largest log-probability plus noise is a draw from the distribution. As the noise has no state, a
+reply that is stopped and continued is the same, and a drafter can see which tokens it favours further ahead.
+"""
+
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+# SplitMix64, written out because numpy does not promise that its generators stay the same.
+_STEP, _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_WORD = 2**64 - 1
+_FRACTION_BITS = 52  # so that half a step more is still a float below 1
+
+Words = TypeVar("Words", int, NDArray[np.uint64])
+
+
+def gumbel(seed: int, position: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
+    bits = _splitmix(_splitmix(seed, position), tokens.astype(np.uint64))
+    uniform = ((bits >> (64 - _FRACTION_BITS)) + 0.5) / 2**_FRACTION_BITS
+    noise: NDArray[np.float64] = -np.log(-np.log(uniform))
+    return noise
+
+
+def _splitmix(seed: int, index: Words) -> Words:
+    """The number at that place in the seed's sequence."""
+    word = (index * _STEP + (seed + _STEP) % 2**64) & _WORD
+    word = (word ^ (word >> 30)) * _FIRST_FACTOR & _WORD
+    word = (word ^ (word >> 27)) * _SECOND_FACTOR & _WORD
+    return word ^ (word >> 31)

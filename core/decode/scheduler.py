@@ -1,0 +1,260 @@
+"""The one loop around the engine: it gathers the tokens of all jobs into passes. A lone chat is a batch of one.
+
+It has a thread of its own, and only that touches the engine. So there are no locks, and a reader's Ctrl-C never lands
+in the middle of a pass. A pass runs only when some reader is waiting, and then the others' jobs ride along.
+"""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from llmchat.core.base.errors import BusyError, LlmchatError
+from llmchat.core.decode.generation import Generation
+from llmchat.core.decode.jobs import Job
+from llmchat.core.decode.mailbox import Mailbox
+from llmchat.core.decode.speculation.drafter import Drafter
+from llmchat.core.decode.speculation.tree import Tree
+from llmchat.core.engine.sequences import Span, TokenSequence
+
+if TYPE_CHECKING:  # it brings in numba
+    from llmchat.core.engine.engine import Engine
+
+AHEAD = 4  # passes that a job may run ahead of its reader; then it pauses
+SHARED_SLICE = 32  # prompt tokens in a pass that also writes replies, which wait that much longer for each token
+MOST_ROWS = 32  # of logits, for one job in one pass: a row can be a megabyte
+CLOSED = "The model has been closed. Load it again."
+
+
+@dataclass(eq=False)
+class Task:
+    """A job and its reader. The reader writes only `asked`."""
+
+    job: Job
+    deliveries: SimpleQueue[list[Any] | BaseException | None] = field(default_factory=SimpleQueue)  # None is the end
+    asked: int = 0  # deliveries that the reader has taken or is waiting for
+    delivered: int = 0
+    sequence: TokenSequence | None = None  # None while it holds no memory
+    waits: bool = False  # for memory
+    deadline: int = 0  # orders the prompts
+
+    @property
+    def wanted(self) -> bool:
+        return self.asked > self.delivered
+
+    @property
+    def paused(self) -> bool:
+        return self.delivered - self.asked >= AHEAD
+
+
+class Scheduler:
+    """Any thread may call `run` and `close`."""
+
+    def __init__(self, engine: "Engine", drafter: Drafter, longest_slice: int) -> None:
+        self._engine, self._drafter, self._longest_slice = engine, drafter, longest_slice
+        self._mailbox = Mailbox("llmchat-scheduler")
+        self._tasks: list[Task] = []  # the oldest first
+        self._step_posted = self._closed = False
+        self._prompt_tokens = 0  # read so far: the clock of the deadlines
+
+    def run(self, job: Job, *, first: Callable[[], object]) -> Generator[Any]:
+        """The job's events. Closing the generator drops the job. `first` may use the engine before the job does."""
+        task = Task(job)
+        self._mailbox.start()
+        try:
+            self._mailbox.post(partial(self._add, task, first))
+            while True:
+                task.asked += 1
+                if task.deliveries.empty():
+                    self._mailbox.post(self._wake)
+                delivery = task.deliveries.get()
+                if delivery is None:
+                    return
+                if isinstance(delivery, BaseException):
+                    raise delivery
+                yield from delivery
+        finally:
+            self._mailbox.post(partial(self._remove, task))
+
+    def close(self, last: Callable[[], object]) -> None:
+        """Fail the jobs that are left, and close the engine. `last` is the last to use it."""
+
+        def close() -> None:
+            if self._closed:
+                return
+            self._closed = True
+            for task in list(self._tasks):
+                self._remove(task, LlmchatError(CLOSED))
+            try:
+                last()
+            finally:
+                self._drafter.close()
+                self._engine.close()
+
+        self._mailbox.call(close)
+
+    def _add(self, task: Task, first: Callable[[], object]) -> None:
+        self._tasks.append(task)
+        with self._failing(task):
+            if self._closed:
+                raise LlmchatError(CLOSED)
+            task.job.begin()
+            first()
+            if task.job.events or task.job.done:
+                self._deliver(task)
+
+    def _wake(self) -> None:
+        """The step queues behind whatever else was posted, so jobs come and go between any two passes."""
+        if not self._step_posted and any(task.wanted for task in self._tasks):
+            self._step_posted = True
+            self._mailbox.post(self._step)
+
+    def _step(self) -> None:
+        self._step_posted = False
+        with self._failing(*self._tasks):
+            for task in list(self._tasks):
+                if task.job.cancel.is_set():
+                    task.job.done = True
+                    self._deliver(task)
+            if any(task.wanted for task in self._tasks):
+                self._pass()
+        self._wake()
+
+    def _pass(self) -> None:
+        """A token and a draft for each reply that is being written, and slices of the prompts."""
+        if all(task.waits for task in self._tasks if not task.paused) or any(
+            task.sequence for task in self._tasks if task.paused
+        ):
+            self._retry_waiting()
+        for task in list(self._tasks):
+            if not (task.waits or task.paused):
+                with self._failing(task):
+                    self._find_memory(task)
+        ready = {task: task.sequence for task in self._tasks if task.sequence and not task.paused}
+        writing = {
+            task: task.job
+            for task, sequence in ready.items()
+            if isinstance(task.job, Generation) and task.job.made and len(sequence.tokens) == task.job.next_row
+        }
+        budget = SHARED_SLICE if writing else self._longest_slice
+        slices = self._slices({task: ready[task] for task in ready if task not in writing}, budget)
+        if not (writing or slices):
+            return
+
+        # A prompt's slice uses up all the arithmetic that guesses would get for free.
+        replies = list(writing.values())
+        drafts = [Tree.bare(reply.tokens[-1]) for reply in replies] if slices else self._drafter.draft(replies)
+        trees = {task: _within_memory(ready[task], draft) for task, draft in zip(writing, drafts, strict=True)}
+        spans = {task: _span(ready[task], tree) for task, tree in trees.items()} | slices
+        with self._failing(*spans):
+            began = time.perf_counter()
+            logits = dict(zip(spans, self._engine.run(list(spans.values())), strict=True))
+            if not slices:
+                self._drafter.note_pass(sum(len(tree.tokens) for tree in trees.values()), time.perf_counter() - began)
+            for task, span in spans.items():
+                with self._failing(task):
+                    if task in writing:
+                        path = writing[task].verify(trees[task], logits[task])
+                        if span.parents:
+                            span.sequence.keep(path)
+                    else:
+                        stop = len(span.sequence.tokens)
+                        task.job.read(stop - len(span.tokens), stop, logits[task])
+                    self._deliver(task)
+
+    def _slices(self, readers: dict[Task, TokenSequence], budget: int) -> dict[Task, Span]:
+        """By deadline, so a short prompt overtakes a long one, but cannot hold it back for ever."""
+        slices: dict[Task, Span] = {}
+        started: list[list[int]] = []  # each slice's first token, with all before it
+        for task in sorted(readers, key=lambda task: task.deadline):
+            if not budget:
+                break
+            job, sequence = task.job, readers[task]
+            start = sequence.rewind(job.tokens[: job.next_row + 1])  # others may have read more of it meanwhile
+            stop = min(len(job.tokens), start + min(budget, job.longest_slice or budget), job.next_row + MOST_ROWS)
+            if start < job.next_row and job.tokens[: start + 1] in started:
+                continue  # it gets these tokens from the other's cache
+            started.append(job.tokens[: start + 1])
+            slices[task] = Span(sequence, job.tokens[start:stop], rows=max(0, stop - job.next_row))
+            budget -= stop - start
+            self._prompt_tokens += stop - start
+        return slices
+
+    def _find_memory(self, task: Task) -> None:
+        """For all the tokens that it has. Paused and younger tasks give way, and read theirs again later."""
+        job = task.job
+        if task.sequence is None:
+            task.sequence = self._engine.sequence()
+            cached = task.sequence.rewind(job.tokens[: job.next_row + 1])
+            task.deadline = self._prompt_tokens + len(job.tokens) - cached
+        while True:
+            try:
+                task.sequence.reserve(len(job.tokens))
+                return
+            except BusyError:
+                others = [other for other in self._tasks if other.sequence and other is not task]
+                if not others or len(job.tokens) > self._engine.capacity():  # waiting would not help
+                    if not (isinstance(job, Generation) and job.made):
+                        raise
+                    job.cut_short()
+                    self._deliver(task)
+                    return
+                paused = [other for other in others if other.paused]
+                youngest = max([task, *others], key=self._tasks.index)
+                self._suspend(paused[0] if paused else youngest)
+                if task.waits:
+                    return
+
+    def _suspend(self, task: Task) -> None:
+        task.waits = True
+        if task.sequence:
+            task.sequence.close()
+            task.sequence = None
+        if isinstance(task.job, Generation):
+            self._drafter.release(task.job)
+
+    def _retry_waiting(self) -> None:
+        for task in self._tasks:
+            task.waits = False
+
+    def _deliver(self, task: Task) -> None:
+        job = task.job
+        if job.done:
+            job.end()
+            self._suspend(task)  # first, so that whoever hears of the end finds the memory free
+        events, job.events = job.events, []
+        task.delivered += 1
+        task.deliveries.put(events)
+        if job.done:
+            self._remove(task)
+
+    def _remove(self, task: Task, error: BaseException | None = None) -> None:
+        if task in self._tasks:
+            self._tasks.remove(task)
+            self._suspend(task)
+            self._retry_waiting()
+            task.deliveries.put(error)
+
+    @contextmanager
+    def _failing(self, *tasks: Task) -> Iterator[None]:
+        """An error ends these tasks, and is raised to their readers. The other tasks go on."""
+        try:
+            yield
+        except BaseException as error:
+            for task in tasks:
+                self._remove(task, error)
+
+
+def _within_memory(sequence: TokenSequence, draft: Tree) -> Tree:
+    try:
+        sequence.reserve(len(sequence.tokens) + draft.depth)
+    except BusyError:
+        return Tree.bare(draft.tokens[0])
+    return draft
+
+
+def _span(sequence: TokenSequence, draft: Tree) -> Span:
+    return Span(sequence, draft.tokens, draft.parents if len(draft.tokens) > 1 else None, rows=len(draft.tokens))

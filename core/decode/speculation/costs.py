@@ -1,0 +1,55 @@
+"""What a pass of each size takes. That depends on the model, the CPU and its load, so it is learned while decoding."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+MOST_TOKENS = 32  # in a pass with guesses; beyond that, arithmetic sets the pace on any CPU and no guess is cheap
+
+# Before any measurement, in passes of one token: nearly free while memory is the limit, then linear. It is hopeful,
+# since only a size that is tried gets corrected.
+_SIZES = np.arange(1, MOST_TOKENS + 1)
+_HOPED = np.log(np.maximum(1 + 0.03 * (_SIZES - 1), 0.4 + 0.14 * _SIZES))
+
+# Standard deviations, of the logarithm of a time.
+SHAPE_ERROR = 0.2  # of that hope, from one size to 2.7 times the size; so neighbours learn from each other
+JITTER = 0.08  # of one measurement
+DRIFT = 0.02  # of the machine's speed from one pass to the next, which moves all sizes alike
+OUTLIER = 2  # deviations at which a measurement is clipped, as another program may have held the pass up
+OPTIMISM = 0.5  # deviations taken off each estimate, so that a doubtful size gets tried
+FORGETTING = 1 / 1000  # of what was learned, with each pass
+
+_PRIOR = SHAPE_ERROR**2 * np.minimum.outer(np.log(_SIZES), np.log(_SIZES))
+
+
+class Costs:
+    """A Kalman filter over the logarithms of the seconds."""
+
+    def __init__(self) -> None:
+        self.measured = False
+        self._logs = _HOPED.copy()
+        self._covariance = _PRIOR + JITTER**2
+
+    def seconds(self) -> NDArray[np.float64]:
+        """For a pass of 1 token, of 2, and so on up to `MOST_TOKENS`. A longer one is never taken to be cheaper."""
+        hopeful = self._logs - OPTIMISM * np.sqrt(self._covariance.diagonal())
+        seconds: NDArray[np.float64] = np.exp(np.maximum.accumulate(hopeful))
+        return seconds
+
+    def note(self, tokens: int, seconds: float) -> None:
+        if tokens > MOST_TOKENS or seconds <= 0:
+            return
+        size = tokens - 1
+        error = np.log(seconds) - self._logs[size]
+        if not self.measured:
+            self._logs += error
+            self.measured = True
+            return
+        shared = self._covariance[size]  # how each size varies with this one
+        variance = shared[size] + JITTER**2
+        bound = OUTLIER * variance**0.5
+        clipped = min(max(error, -bound), bound)
+        self._logs += shared / variance * clipped
+        self._covariance = self._covariance - np.outer(shared, shared / variance)
+        # If the surprise was no outlier, the machine's speed has changed, and the next measurements must count more.
+        self._covariance += DRIFT**2 if clipped == error else JITTER**2
+        self._covariance += FORGETTING * _PRIOR

@@ -1,0 +1,142 @@
+"""Which guesses go into a pass: those that are likely enough to pay for the time that they add.
+
+Time has a price in tokens: the rate at which they have been coming. A guess is worth its chance of being kept. So
+the tree grows from its likeliest leaves for as long as guessing pays, and is then cut to the most profitable size.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmchat.core.base.events import Report
+from llmchat.core.decode.generation import Generation
+from llmchat.core.decode.speculation.companion import Companion
+from llmchat.core.decode.speculation.costs import MOST_TOKENS, Costs
+from llmchat.core.decode.speculation.guesser import Guess, Guesser, Knowledge
+from llmchat.core.decode.speculation.judge import Judge, shipped
+from llmchat.core.decode.speculation.phrases import Phrases
+from llmchat.core.decode.speculation.recall import Predictions
+from llmchat.core.decode.speculation.search import CompanionSearch
+from llmchat.core.decode.speculation.tree import Tree
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # it brings in numba
+    from llmchat.core.engine.engine import Engine
+
+MEMORY = 0.1  # the weight of the newest value in each running mean
+PROBE = 8  # while drafting does not pay, only one pass in this many tries it
+HOPE = 0.5  # the chance that we expect of the best guess after a leaf, unless the leaf itself was surer
+SURE = 0.8  # a guess this likely needs no second opinion from the companion
+FOLLOW_UP = 1.6  # what a right guess is worth, in tokens, with the guesses that can then follow it
+COMPANION_HOPE = 0.7  # how often a companion is right, until that has been measured
+FORGIVENESS = 0.01  # of what speaks against the companion, with each draft that it sits out
+
+
+class Drafter:
+    """For the scheduler's thread, once the model is open."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.companion: Companion | None = None
+        self._tokenizer = tokenizer
+        self._search: CompanionSearch | None = None
+        self._costs = Costs()
+        self._speedup = 1.0  # over plain decoding, in recent passes
+        self._rested = 0  # passes
+        self._guess_seconds = 0.0  # for one leaf, without the companion
+        self._companion_chance = COMPANION_HOPE
+
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        """Loaded for the first draft, so it does not delay the first token."""
+        judges = Judge(shipped("alone")), Judge(shipped("with_companion"))
+        return Knowledge(Phrases(self._tokenizer.pieces), Predictions(), *judges)
+
+    def adopt(self, engine: "Engine") -> None:
+        self.companion, self._search = Companion(engine), None
+
+    def search(self, find: Callable[[Report], "Engine | None"]) -> None:
+        """Look for a companion once replies are being written."""
+        self._search = CompanionSearch(find)
+
+    def draft(self, replies: Sequence[Generation]) -> list[Tree]:
+        """One for each of the replies that share the next pass."""
+        drafts = [Tree.bare(reply.tokens[-1]) for reply in replies]
+        if len(replies) >= MOST_TOKENS or not self._costs.measured or not any(reply.speculates for reply in replies):
+            return drafts
+        if self._search and (found := self._search.poll()):
+            self.adopt(found)
+        for reply in replies:
+            if reply.speculates and not reply.guesser:
+                reply.guesser = Guesser(reply.tokens, reply.reply, reply.sampler, self.knowledge)
+        if self._speedup < 1 and self._rested < PROBE:
+            self._rested += 1
+            return drafts
+        self._rested, began = 0, time.perf_counter()
+
+        seconds = self._costs.seconds()[len(replies) - 1 :]  # of the pass, by its number of guesses
+        rate = max(self._speedup, 1) * len(replies) / seconds[0]
+        prices = rate * (seconds - seconds[0])
+        roots = [reply.guesser.start(reply.room) if reply.guesser else None for reply in replies]
+        guesses = self._grow([root for root in roots if root and root.open], prices, rate)
+        worth = np.cumsum([0, *(guess.chance for guess in guesses)])
+        count = int(np.argmax(worth - prices[: len(worth)]))
+
+        spent = seconds[count] + time.perf_counter() - began
+        self._speedup += MEMORY * ((1 + worth[count] / len(replies)) * seconds[0] / spent - self._speedup)
+        return [_tree(root, guesses[:count]) if root else bare for root, bare in zip(roots, drafts, strict=True)]
+
+    def note_pass(self, tokens: int, seconds: float) -> None:
+        self._costs.note(tokens, seconds)
+
+    def release(self, reply: Generation) -> None:
+        if self.companion and reply.guesser:
+            self.companion.release(reply.guesser)
+
+    def close(self) -> None:
+        if self._search:
+            self._search.close()
+        if self.companion:
+            self.companion.close()
+
+    def _grow(self, roots: list[Guess], prices: NDArray[np.float64], rate: float) -> list[Guess]:
+        """The likeliest guesses first, so that each comes after its parent."""
+        # What a guess costs at the least, on average, in a draft that has more than so many.
+        averages = prices[1:] / np.arange(1, len(prices))
+        least = np.minimum.accumulate(averages[::-1])[::-1] + rate * self._guess_seconds
+        leaves, guesses = roots, list[Guess]()
+        while leaves:
+            self._expand(leaves, rate)
+            guesses += (child for leaf in leaves for child in leaf.children)
+            guesses = sorted(guesses, key=lambda guess: -guess.chance)[: len(averages)]
+            leaves = [
+                guess
+                for guess, price in zip(guesses, least[1:], strict=False)
+                if guess.open and guess.chance * max(HOPE, guess.step) > price
+            ]
+        return guesses
+
+    def _expand(self, leaves: list[Guess], rate: float) -> None:
+        began = time.perf_counter()
+        for leaf in leaves:
+            leaf.guesser.expand(leaf)
+        self._guess_seconds += MEMORY * ((time.perf_counter() - began) / len(leaves) - self._guess_seconds)
+        if not (companion := self.companion):
+            return
+        unsure = [leaf for leaf in leaves if leaf.best_step < min(SURE, self._companion_chance)]
+        gain = FOLLOW_UP * sum(leaf.chance * (self._companion_chance - leaf.best_step) for leaf in unsure)
+        if unsure and gain > rate * companion.seconds:
+            for leaf, row in companion.predict(unsure).items():
+                leaf.guesser.expand(leaf, row)
+                self._companion_chance += MEMORY**2 * (leaf.best_step - self._companion_chance)
+        elif unsure and leaves[0].parent is None:  # it sits this draft out, but a bad spell must not end its use
+            companion.seconds *= 1 - FORGIVENESS
+            self._companion_chance += FORGIVENESS * (COMPANION_HOPE - self._companion_chance)
+
+
+def _tree(root: Guess, chosen: Sequence[Guess]) -> Tree:
+    nodes = [root, *(guess for guess in chosen if guess.guesser is root.guesser)]
+    return Tree([node.token for node in nodes], [nodes.index(node.parent) if node.parent else -1 for node in nodes])

@@ -1,0 +1,49 @@
+"""What speaks for each token that may come next. Every source of guesses fills in its own columns."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class Clue(IntEnum):
+    """A column. Zero always means that a source knows nothing."""
+
+    # The text so far, where it ended as it does now
+    MATCH_LENGTH = 0  # of the longest such place that this token followed
+    MATCH_SHARE = 1  # of the votes of all such places
+    MATCH_NEARNESS = 2  # of the last one
+    SEEN = 3  # how lately the token stood in the text at all
+    # What the model has predicted in this process, after the same one or two tokens
+    PREDICTED_1 = 4
+    PREDICTED_2 = 5
+    WISHED = 6  # how much it has wanted the token in this reply, after anything
+    # Common phrases, after the same one, two or three tokens
+    PHRASE_1 = 7
+    PHRASE_2 = 8
+    PHRASE_3 = 9
+    FREQUENCY = 10
+    # Logits
+    LAST_LOGIT = 11  # in the row that gave the last token; it already leans to the one after
+    SIBLING_LOGIT = 12  # after a wrong guess that stood in the last token's place
+    COMPANION_LOGIT = 13
+    COMPANION_LEAD = 14  # the same with the noise added, against the companion's own pick
+    NOISE = 15  # that the sampler will add
+    # The same for all tokens
+    DEPTH = 16
+    TEMPERATURE = 17
+    LONGEST_MATCH = 18
+    SIBLING_FIT = 19  # the wrong guess's own logit: the higher, the more it was like the right token
+    PHRASE_COUNT_1 = 20  # how often those tokens were seen
+    PHRASE_COUNT_2 = 21
+    PHRASE_COUNT_3 = 22
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.tokens: defaultdict[int, list[float]] = defaultdict(lambda: [0.0] * len(Clue))
+        self.shared = [0.0] * len(Clue)
+
+    def add(self, tokens: Iterable[int]) -> None:
+        """Bring them into question, though only their logits speak for them."""
+        for token in tokens:
+            self.tokens.setdefault(token, [0.0] * len(Clue))

@@ -1,0 +1,196 @@
+"""Guessing one reply's next tokens: gather the evidence for some, and have a judge say how likely each is."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from llmchat.core.decode.reply import Reply
+from llmchat.core.decode.sampling.filters import top_k
+from llmchat.core.decode.sampling.noise import gumbel
+from llmchat.core.decode.sampling.sampler import Sampler
+from llmchat.core.decode.speculation.evidence import Clue, Evidence
+from llmchat.core.decode.speculation.judge import Judge
+from llmchat.core.decode.speculation.phrases import Phrases
+from llmchat.core.decode.speculation.recall import FOLLOWERS, LONGEST_MATCH, Predictions, Text, blend
+from llmchat.core.decode.speculation.tree import Tree
+from llmchat.core.weights.spec import Floats
+
+BRANCHES = 4  # the most guesses after one node
+LEAST_CHANCE = 0.02  # no pass is so cheap that a less likely guess pays
+FORCED_CHANCE = 0.95  # the text is certain, but the model may spell it in other tokens
+LOGIT_RANGE = 14  # a logit further below the highest says nothing more
+WISHES, WISH_FADING = 32, 0.9  # tokens that the model has wanted, and what is left of that after each token
+HOTTEST = 1.5  # the judges have seen no higher temperature
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What the guessers of all replies share."""
+
+    phrases: Phrases
+    predictions: Predictions
+    judge: Judge
+    companion_judge: Judge  # for evidence with a companion's logits
+
+
+@dataclass(eq=False)
+class Guess:
+    """A node of a growing draft. The root is the reply's last token."""
+
+    guesser: "Guesser"
+    parent: "Guess | None"
+    tail: list[int]  # the last tokens, down to this one
+    depth: int = 0
+    step: float = 1.0  # the chance that it follows its parent
+    chance: float = 1.0  # that all the way down to it is right
+    children: list["Guess"] = field(default_factory=list)  # the likeliest first
+    expanded: bool = False
+    evidence: Evidence | None = None  # for its children
+    judge: Judge | None = None  # who weighed that
+
+    @property
+    def token(self) -> int:
+        return self.tail[-1]
+
+    @property
+    def best_step(self) -> float:
+        return self.children[0].step if self.children else 0.0
+
+    @property
+    def open(self) -> bool:
+        """It could have children, but has not been expanded."""
+        return not self.expanded and self.depth < self.guesser.deepest
+
+    def ancestors(self) -> list["Guess"]:
+        """From the root down."""
+        return [*self.parent.ancestors(), self.parent] if self.parent else []
+
+
+class Guesser:
+    def __init__(self, tokens: list[int], reply: Reply, sampler: Sampler, knowledge: Knowledge) -> None:
+        """`tokens` is the list that the reply grows in."""
+        self.tokens, self._given = tokens, len(tokens)
+        self.root: Guess | None = None
+        self.deepest = 0
+        self._reply, self.sampler, self._knowledge = reply, sampler, knowledge
+        self._text = Text(tokens)
+        self._forced: list[int] = []
+        self._wishes: dict[int, float] = {}
+        self._last_pass: tuple[Tree, Floats, list[int]] | None = None
+        self._hints: dict[Clue, _Row] = {}
+        self._sibling_fit = 0.0
+
+    @property
+    def made(self) -> int:
+        return len(self.tokens) - self._given
+
+    def learn(self, draft: Tree, rows: Floats, path: list[int]) -> None:
+        """After each pass. It is only looked at when a draft follows, so plain decoding pays nothing."""
+        self._last_pass = draft, rows[:, : self.sampler.size], path
+
+    def start(self, room: int) -> Guess:
+        """The root of the next draft, for a reply that has room for so many more tokens."""
+        self._score_last_draft()
+        self._text.catch_up()
+        self._hints, self._sibling_fit = {}, 0.0
+        if self._last_pass:
+            self._digest(*self._last_pass)
+        self._last_pass, self._forced, self.deepest = None, self._reply.forced(), room - 1
+        self.root = Guess(self, None, self.tokens[-LONGEST_MATCH:])
+        return self.root
+
+    def expand(self, node: Guess, companion_row: Floats | None = None) -> None:
+        """Give it children. It may be expanded again, with what a companion predicts after it."""
+        node.expanded = True
+        if node.depth < len(self._forced) and (node.parent is None or node.token == self._forced[node.depth - 1]):
+            node.children = [_child(node, self._forced[node.depth], FORCED_CHANCE)]
+            return
+        companion = None if companion_row is None else _Row(companion_row[: self.sampler.size])
+        tokens, clues = self.clues(node, companion)
+        if not tokens:
+            return
+        node.judge = self._knowledge.companion_judge if companion else self._knowledge.judge
+        chances = node.judge.chances(clues)
+        node.children = []
+        for best in (-chances).argsort()[:BRANCHES].tolist():
+            token, step = tokens[best], chances.item(best)
+            if node.chance * step >= LEAST_CHANCE and (node.parent or self._reply.allows(token)):
+                node.children.append(_child(node, token, step))
+
+    def _gather(self, node: Guess) -> Evidence:
+        evidence = Evidence()
+        for source in (self._text, self._knowledge.predictions, self._knowledge.phrases):
+            source.suggest(node.tail, evidence)
+        for token, weight in self._wishes.items():
+            evidence.tokens[token][Clue.WISHED] = weight**0.5
+        if node.parent is None and Clue.SIBLING_LOGIT in self._hints:
+            evidence.add(self._hints[Clue.SIBLING_LOGIT].likely)
+        evidence.shared[Clue.DEPTH] = min(node.depth, 2)
+        evidence.shared[Clue.TEMPERATURE] = min(self.sampler.temp, HOTTEST)
+        evidence.shared[Clue.SIBLING_FIT] = self._sibling_fit
+        return evidence
+
+    def clues(self, node: Guess, companion: "_Row | None") -> tuple[list[int], Floats]:
+        """The tokens in question, and a row of clues for each."""
+        evidence = node.evidence = node.evidence or self._gather(node)
+        if companion:
+            evidence.add(companion.likely)
+        self._text.comment(evidence)
+        tokens = np.array(list(evidence.tokens), np.intp)
+        clues = np.array(list(evidence.tokens.values()), np.float32).reshape(-1, len(Clue))
+        clues += np.array(evidence.shared, np.float32)
+        clues[:, Clue.FREQUENCY] = self._knowledge.phrases.frequencies[tokens]
+        for clue, row in self._hints.items():
+            clues[:, clue] = row.heights(tokens)
+        if temp := evidence.shared[Clue.TEMPERATURE]:
+            clues[:, Clue.NOISE] = temp * gumbel(self.sampler.seed, len(self.tokens) + node.depth, tokens)
+        if companion:
+            clues[:, Clue.COMPANION_LOGIT] = companion.heights(tokens)
+            noisy = clues[:, Clue.COMPANION_LOGIT] + clues[:, Clue.NOISE]
+            clues[:, Clue.COMPANION_LEAD] = noisy - noisy.max()
+        return tokens.tolist(), clues
+
+    def _score_last_draft(self) -> None:
+        """Tell the judges which of their best guesses were right."""
+        node = self.root
+        for token in self.tokens[self._text.length :]:
+            if node is None or not node.children:
+                return
+            if node.judge:
+                node.judge.note(node.best_step, node.children[0].token == token)
+            node = next((child for child in node.children if child.token == token), None)
+
+    def _digest(self, draft: Tree, logits: Floats, path: list[int]) -> None:
+        """Take what the last pass predicted, after right guesses and wrong ones."""
+        rows = [_Row(row) for row in logits]
+        before_root = self.tokens[-len(path) - 2 : -len(path) - 1]
+        for token, parent, row in zip(draft.tokens, draft.parents, rows, strict=True):
+            before = before_root if parent < 0 else [draft.tokens[parent]]
+            self._knowledge.predictions.learn((*before, token), row.likely)
+        for node in path:
+            self._wishes = blend(self._wishes, rows[node].likely, WISH_FADING, WISHES)
+        last = self._hints[Clue.LAST_LOGIT] = rows[path[-1]]
+        if siblings := draft.children(path[-1]):
+            fits = last.heights(np.array([draft.tokens[sibling] for sibling in siblings]))
+            self._hints[Clue.SIBLING_LOGIT], self._sibling_fit = rows[siblings[fits.argmax()]], float(fits.max())
+
+
+class _Row:
+    """A row of logits."""
+
+    def __init__(self, logits: Floats) -> None:
+        self._logits = logits
+        best = top_k(logits, FOLLOWERS)
+        self._floor = logits[best[0]] - LOGIT_RANGE
+        odds = np.exp(logits[best] - logits[best[0]])
+        self.likely: dict[int, float] = dict(zip(best.tolist(), (odds / odds.sum()).tolist(), strict=True))
+
+    def heights(self, tokens: "np.ndarray") -> Floats:
+        """From 0, for a token that is out of the question, up to `LOGIT_RANGE`."""
+        heights: Floats = np.maximum(self._logits.take(tokens, mode="clip") - self._floor, 0)
+        return heights
+
+
+def _child(parent: Guess, token: int, step: float) -> Guess:
+    tail = [*parent.tail, token][-LONGEST_MATCH:]
+    return Guess(parent.guesser, parent, tail, parent.depth + 1, step, parent.chance * step)
