@@ -6,25 +6,29 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from textual import events
 from textual.app import App
 from textual.screen import Screen
 
+from llmchat.core.backends.backend import Backend
+from llmchat.core.backends.open import open_backend
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Report
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.settings import load_settings
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
 from llmchat.tui.actions import setup
-from llmchat.tui.chat import Chat, read_attachment
-from llmchat.tui.host import Opener, open_model
-from llmchat.tui.keyboard import Keyboard, Stroke, forgive_bad_bytes
+from llmchat.tui.commands import keys, menus
+from llmchat.tui.commands.table import NAMED
 from llmchat.tui.render.palette import PALETTES
 from llmchat.tui.screens.main import Main
-from llmchat.tui.session import Session
+from llmchat.tui.session.host import Opener
+from llmchat.tui.session.session import Session
+from llmchat.tui.terminal import quirks
+from llmchat.tui.terminal.keyboard import Keyboard, Stroke
 
 
 class ChatApp(App[None]):
@@ -37,8 +41,9 @@ class ChatApp(App[None]):
         given: Setup,
         *,
         files: Sequence[str] = (),
+        encoding: str | None = None,
         resume: int | None = None,
-        opener: Opener = open_model,
+        opener: Opener | None = None,
     ) -> None:
         """`given` holds only what was on the command line. `resume` 0 is the newest conversation."""
         plain = bool(os.environ.get("NO_COLOR"))
@@ -51,20 +56,18 @@ class ChatApp(App[None]):
         self.theme = "plain" if plain else settings.theme or store.preferences().get("theme") or _terminal_theme()
         self.animation_level = "none"
 
+        def open_model(options: ModelOptions, report: Report, download: bool) -> Backend:
+            return open_backend(options, report, download=download, resume_cache_gb=settings.resume_cache_gb)
+
         conversation = None if resume is None else store.conversation(resume or None).id
-        kept = Setup(system=settings.system) if conversation is None else store.setup(conversation)
-        model = settings.choose_model(given.model, kept.model)
-        system = kept.system if given.system is None else given.system
-        chat = Chat(store, kept, conversation)
-        chat.configure(Setup(model, system, given.options.over(kept.options)))
-        new_files = [file for file in map(read_attachment, files) if file not in chat.draft.files]
-        chat.draft = replace(chat.draft, files=(*chat.draft.files, *new_files))
-        defaults = replace(given, system=settings.system if given.system is None else given.system)
-        self.session = Session(chat, defaults, settings, opener, self._post)
-        self.main, self.keyboard = Main(self.session), Keyboard(self, self._deliver)
+        self.session = session = Session(store, settings, given, conversation, opener or open_model, self._post)
+        session.tools.check(given.options.tool or ())
+        if files:
+            session.attaching.read_now(files, encoding)
+        self.main = Main(session, keys.hints, partial(menus.completions, named=NAMED))
+        self.keyboard = Keyboard(self, self._deliver)
         self._named = bool(given.model.model or given.model.server)
-        self._asked_for = model.model in (given.model.model, settings.model.model)
-        self._kept = kept if conversation is not None and kept.model.model and kept.model != model else None
+        self._asked_for = session.chat.setup.model.model in (given.model.model, settings.model.model)
 
     def get_default_screen(self) -> Screen[None]:
         return self.main
@@ -77,29 +80,32 @@ class ChatApp(App[None]):
 
     async def _deliver(self, stroke: Stroke) -> None:
         self.app_focus = True  # a file may be dropped on a window that is behind another
-        if self.screen is not self.main or not self.main.take(stroke):
+        if self.screen is not self.main or not keys.take(self.main, stroke):
             await super().on_event(stroke)
 
     def _post(self, work: Callable[[], object]) -> None:
         def run() -> None:
             try:
-                self.main.take_draft()
+                self.main.take_typed()
                 work()
             except LlmchatError as error:
-                self.session.complain(str(error))
+                self.session.complain(error)
 
         with suppress(RuntimeError):  # the loop has ended
             self.main.call_later(run)
 
     def on_mount(self) -> None:
-        self.session.load(download=self._asked_for, before=self._kept, failed=self._not_loaded)
+        session, chat = self.session, self.session.chat
+        own = None if chat.id is None else session.store.setup(chat.id).model
+        instead = own if own and own.model and own != chat.setup.model else None
+        session.load(download=self._asked_for, instead=instead, failed=self._not_loaded)
         if not self.is_headless and os.name == "posix":
             for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, partial(self._signalled, number))
 
     def on_ready(self) -> None:
         """After the first paint, so that the worker's imports do not hold it up."""
-        self.session.worker.start()
+        self.session.start()
         self.main.redraw()
         if self.session.host.empty:
             setup.model(self.main, "")
@@ -120,9 +126,12 @@ class ChatApp(App[None]):
         self.exit(return_code=128 + number)
 
     def close(self) -> None:
-        """Keep the draft, the reply so far and the cache."""
-        self.main.take_draft()
-        self.session.close()
+        """Keep the unsent message, the reply so far and the cache."""
+        self.main.take_typed()
+        try:
+            self.session.close()
+        finally:
+            self.main.editor.close()
 
 
 def _terminal_theme() -> str:
@@ -131,21 +140,28 @@ def _terminal_theme() -> str:
 
 
 def run(
-    model: ModelOptions, reply: ReplyOptions, *, system: str | None, files: Sequence[str], resume: int | None
+    model: ModelOptions,
+    reply: ReplyOptions,
+    *,
+    system: str | None,
+    files: Sequence[str],
+    resume: int | None,
+    encoding: str | None = None,
 ) -> None:
     if reply.grammar or reply.json_schema:
         from llmchat.core.decode.grammar.source import load_grammar
 
         load_grammar(reply)
-    forgive_bad_bytes()
+    quirks.adapt()
     sys.setswitchinterval(0.0005)  # between two tokens, the engine would wait 5 ms for the drawing to yield
     with Store.open() as store:
-        app = ChatApp(store, Setup(model, system, reply), files=files, resume=resume)
+        app = ChatApp(store, Setup(model, system, reply), files=files, encoding=encoding, resume=resume)
         try:
             app.run()
         finally:
             app.close()
     if app.return_code:
         sys.exit(app.return_code)
-    if problem := app.session.host.never_loaded:
-        raise LlmchatError(problem)
+    host = app.session.host
+    if host.problem and not host.ever_loaded:
+        raise host.problem

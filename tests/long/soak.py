@@ -75,7 +75,7 @@ def check(fresh, chat):
     options = replace(ReplyOptions.parse(node.reply.options), seed=node.reply.seed, no_speculate=True)
     fresh.engine.rewind([])
     *_, finished = fresh.reply(kept(prompt_messages(None, before), node.reply.dropped), options)
-    assert finished.text.startswith(node.content), (finished.text, node.content)
+    assert finished.text.startswith(node.message.text), (finished.text, node.message.text)
     assert node.reply.stop_reason == "cancelled" or finished.ids == node.reply.ids
 
 
@@ -90,7 +90,7 @@ async def soak(turns, rng):
             chat = user.session.chat
             counts[what] += 1
             assert "Internal" not in user.session.notice, user.session.notice
-            assert not chat.branch or user.saved == [node.content for node in chat.branch]
+            assert not chat.branch or user.saved == [node.message.text for node in chat.branch]
             if chat.branch and (last := chat.branch[-1]).id > newest and last.reply and rng.random() < CHECKED:
                 check(fresh, chat)
                 counts["checked"] += 1

@@ -19,7 +19,7 @@ async def test_search_opens_the_message_that_it_found():
         await user.say("/chats nowhere")
         await user.sees("Nothing found")
         await user.press("enter", "escape", "x")
-        assert user.draft == "x"
+        assert user.unsent == "x"
 
 
 async def test_search_finds_another_branch():
@@ -71,7 +71,7 @@ async def test_a_click_opens_a_conversation():
     async with running() as user:
         await user.press("ctrl+o")
         await user.sees("older")
-        await user.pilot.click(user.main.sidebar.list, (4, 1))
+        await user.pilot.click(user.main.sidebar.list, (4, 2))
         await user.sees("A.")
 
 

@@ -32,8 +32,8 @@ async def test_an_oversized_message_is_refused_and_stays():
         await user.paste("word " * 300)
         await user.sees("1,519 / 96")
         await user.press("enter")
-        await user.sees("needs 1,519 tokens", "96. Shorten it, or raise context in /settings")
-        assert user.draft == "word " * 300 and user.store.conversations() == []
+        await user.sees("needs 1,519 tokens", "96. Shorten it, or raise context. Ctrl+S")
+        assert user.unsent == "word " * 300 and user.store.conversations() == []
         await user.press("ctrl+c")
         await user.say("short")
         assert user.saved == ["short", "Hello."]
@@ -41,19 +41,19 @@ async def test_an_oversized_message_is_refused_and_stays():
 
 async def test_a_million_spaces_and_the_limits_on_pastes_and_files(tmp_path):
     (tmp_path / "spaces").write_text(" " * 10**6)
-    (tmp_path / "more").write_text(" " * (4 * 2**20 + 1))
+    (tmp_path / "more").write_text(" " * (64 * 2**20 + 1))
     async with running() as user:
         await user.paste(" " * (10**6 + 1))
         await user.sees("A paste may hold 1,000,000")
         await user.say(f"/attach {tmp_path / 'more'}")
-        assert "limit of 4 MiB" in user.session.notice
+        assert "limit of 64 MiB" in user.session.notice
         await user.press("ctrl+c")
         await user.say(f"/attach {tmp_path / 'spaces'}", "Why?")
         await user.sees("holds 4,096", "+ spaces")
-        assert user.draft == "Why?"
+        assert user.unsent == "Why?"
 
 
-async def test_the_draft_is_read_before_enter_and_then_the_engine_idles():
+async def test_the_unsent_text_is_read_before_enter_and_then_the_engine_idles():
     async with running("!", options={"max_tokens": 1}) as user:
         await user.paste("A long paste. " * 100)
         await user.rests()

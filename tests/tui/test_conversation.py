@@ -11,7 +11,7 @@ async def test_two_turns_are_shown_saved_and_measured():
     async with running("First.", "Second.", system="Be brief.") as user:
         await user.say("one", "two")
         await user.sees("Be brief.", "First.", "Second.", "8 tokens ·", "tok/s")
-        assert user.saved == ["one", "First.", "two", "Second."] and user.draft == ""
+        assert user.saved == ["one", "First.", "two", "Second."] and user.unsent == ""
         assert user.prompt == (
             "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\none<|im_end|>\n<|im_start|>assistant\n"
             "First.<|im_end|>\n<|im_start|>user\ntwo<|im_end|>\n<|im_start|>assistant\n"
@@ -25,7 +25,7 @@ async def test_stop_keeps_the_part_and_continue_extends_it():
         await user.sees("Once upon", "Esc stop")
         await user.enter("too soon")
         await user.sees("still coming")
-        assert user.draft == "too soon"
+        assert user.unsent == "too soon"
         await user.press("ctrl+u", "escape")
         await user.sees("stopped", "Enter continue")
         assert user.saved == ["story", "Once upon"]
@@ -39,7 +39,7 @@ async def test_a_new_message_right_after_a_stop():
         for key in ("escape", "ctrl+c"):
             user.model.replies, user.model.hold_after = [STORY, "Next."], 4
             await user.enter("story")
-            await user.until(lambda: user.session.chat.branch[-1].content == "Once")
+            await user.until(lambda: user.session.chat.branch[-1].message.text == "Once")
             await user.press(key, "x", "enter")
             await user.rests()
             assert user.saved[-4:] == ["story", "Once", "x", "Next."]
@@ -53,7 +53,7 @@ async def test_a_stop_before_the_first_word_gives_the_message_back():
         await user.until(user.model.holding.is_set)
         await user.press("escape")
         await user.rests()
-        assert user.draft == "never mind" and user.store.conversations() == []
+        assert user.unsent == "never mind" and user.store.conversations() == []
         await user.press("enter")
         await user.sees("Hello.")
 
@@ -63,7 +63,7 @@ async def test_a_failure_keeps_what_came_or_gives_the_message_back():
         user.model.fail_after = 0, LlmchatError("Too little memory: 2 GB needed, 1 GB free.")
         await user.say("story")
         await user.sees("2 GB needed, 1 GB free")
-        assert user.draft == "story"
+        assert user.unsent == "story"
         user.model.fail_after = 4, ZeroDivisionError()
         await user.press("enter")
         await user.sees("Internal error", "interrupted")
@@ -103,21 +103,22 @@ async def test_regenerate_makes_branches():
         await user.press("escape")
         await user.say("more")
         assert "Bee." in user.prompt and "Cat." not in user.prompt
-        assert len({options.seed for _, options in user.model.asked}) == 4
+        nodes = user.store.archive(user.session.chat.id).nodes
+        assert len({node.reply.seed for node in nodes if node.reply}) == 4
 
 
-async def test_editing_an_earlier_message_keeps_both_branches_and_the_draft():
+async def test_editing_an_earlier_message_keeps_both_branches_and_the_unsent_text():
     async with running("New.", resume=stored("one", "A.", "two", "B.")) as user:
         await user.paste("unsent")
         await user.press("tab", "up", "up", "up", "e")
         await user.sees("Editing")
-        assert user.draft == "one"
+        assert user.unsent == "one"
         await user.press("escape")
-        assert user.draft == "unsent"
+        assert user.unsent == "unsent"
         await user.press("tab", "home", "up", "up", "up", "e", "!", "enter")
         await user.sees("New.", "‹ 2/2 ›")
         await user.rests()
-        assert user.saved == ["one!", "New."] and user.draft == "unsent"
+        assert user.saved == ["one!", "New."] and user.unsent == "unsent"
         await user.press("tab", "up", "left")
         assert user.saved == ["one", "A.", "two", "B."]
 
@@ -147,10 +148,10 @@ async def test_a_temporary_chat_stores_nothing(tmp_path):
 async def test_a_full_disk_is_reported_and_loses_nothing():
     async with running(resume=stored("one", "A.")) as user:
         user.store._database.rows("PRAGMA max_page_count = 1")  # no larger than it is
-        user.session.host.model.context = user.model.engine.context = 2**20
+        user.model.context = user.model.engine.context = 2**20
         await user.say("long " * 4000)
         await user.until(lambda: "disk is full" in user.session.notice)
-        assert user.draft == "long " * 4000 and user.saved == ["one", "A."]
+        assert user.unsent == "long " * 4000 and user.saved == ["one", "A."]
         await user.press("ctrl+q")
         await user.until(lambda: "again to quit" in user.session.notice)
         user.store._database.rows("PRAGMA max_page_count = 100000")
@@ -169,8 +170,8 @@ async def test_a_conversation_deleted_in_another_window():
         user.model.release.set()
         await user.sees("deleted in another window")
         await user.say("three")
-        assert user.draft == "three"
+        assert user.unsent == "three"
         await user.press("ctrl+n")
-        assert user.draft == "three"
+        assert user.unsent == "three"
         await user.say("!")
         assert user.saved == ["three!", STORY]

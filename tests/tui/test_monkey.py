@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from llmchat.tui.commands import COMMANDS, NAMED
+from llmchat.tui.commands.table import COMMANDS, NAMED
 from llmchat.tui.screens import models
 from tests.tui.user import running, stored
 
@@ -38,4 +38,4 @@ async def test_random_keys(seed, tmp_path, monkeypatch):
             chat = user.session.chat
             assert "Internal" not in user.session.notice
             if chat.saved_id and not user.session.replies.live:
-                assert user.saved == [node.content for node in chat.branch]
+                assert user.saved == [node.message.text for node in chat.branch]

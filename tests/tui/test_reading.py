@@ -1,5 +1,6 @@
 """The transcript: what it shows, copying from it, and scrolling."""
 
+from llmchat.core.base.messages import Message, Reasoning
 from llmchat.tui.render import message
 from tests.tui.user import running, stored
 
@@ -45,14 +46,14 @@ async def test_a_typed_marker_is_plain_text():
 
 
 async def test_thoughts_are_folded_and_the_raw_view_hides_nothing():
-    async with running(resume=stored("q", "<think>\nlet me see\n</think>\n\n**Yes**")) as user:
+    async with running(resume=stored("q", Message.of("assistant", "**Yes**", Reasoning("let me see")))) as user:
         await user.sees("▸ Thought, 10 characters", "Yes")
         assert "let me see" not in user.screen and "**" not in user.screen
         await user.press("tab", "c", "space")
         await user.sees("┊ let me see")
         assert user.app.clipboard == "**Yes**"
         await user.press("v")
-        await user.sees("<think>", "**Yes**")
+        await user.sees("let me see", "**Yes**")
 
 
 async def test_copying_a_message_or_any_code_block():

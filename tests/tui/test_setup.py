@@ -27,10 +27,10 @@ def by_name(options, report, download):
 async def test_each_conversation_keeps_its_model_prompt_and_settings():
     async with running(opener=by_name) as user:
         await user.say("one", "/model other", "/system Be brief.", "/set top_k 7", "two", "/new", "/model third", "3")
-        assert user.session.options.top_k is None and user.session.chat.setup.system is None
+        assert user.session.chat.options.top_k is None and user.session.chat.setup.system is None
         await user.press("ctrl+o", "down", "enter")
         await user.say("four")
-        prompt, options = user.session.host.model.asked[-1]
+        prompt, options = user.session.host.backend.asked[-1]
         assert user.saved[1::2] == ["I am scripted.", "I am other.", "I am other."]
         assert "Be brief." in prompt and options.top_k == 7
 
@@ -83,7 +83,7 @@ async def test_grammars_and_schemas(tmp_path):
         assert all("🍇" <= fruit <= "🍓" for fruit in user.saved[1][:2]) and user.saved[1][2:] == "ok"
         good.write_text("root ::= (")
         await user.say("again")
-        assert "line 1" in user.session.notice and user.draft == "again" and len(user.saved) == 2
+        assert "line 1" in user.session.notice and user.unsent == "again" and len(user.saved) == 2
         await user.press("ctrl+c")
         await user.say('/set json-schema {"enum": ["yes please"]}', "/set max-tokens 5", "json")
         await user.sees("incomplete")
@@ -169,7 +169,7 @@ async def test_a_llama_3_file_under_any_name_gets_its_format_and_one_bos(tmp_pat
     write_gguf(tmp_path / "mine.gguf", MODELS["llama3.2"], vocabulary=llama3_vocabulary())
     async with running(model=ModelOptions(str(tmp_path / "mine.gguf"), threads=1), options={"max_tokens": 2}) as user:
         await user.say("Explain <|eot_id|> to me", "Again")
-        tokens = user.session.host.model.engine.tokens
+        tokens = user.session.host.backend.engine.tokens
         assert tokens[:2] == [128000, 128006] and tokens.count(128000) == 1 and tokens.count(128009) == 3
 
 
@@ -198,7 +198,7 @@ async def test_a_server_with_what_it_cannot_do_shown_as_unavailable(server):
         await user.press("enter")
         await user.sees("needs the built-in engine")
         await user.say("/set mirostat 2")
-        assert user.session.failed and "mirostat" in user.session.notice and user.session.options.mirostat is None
+        assert user.session.failed and "mirostat" in user.session.notice and user.session.chat.options.mirostat is None
 
 
 async def test_a_server_that_is_stopped_or_dies(server):

@@ -9,7 +9,7 @@ from llmchat.core.backends.catalog.listing import Offer
 from llmchat.tui.screens import models
 from tests.tui.user import running, stored
 
-REPLY = """<think>Short.</think>Use **slices**, as in `s[::-1]`:
+REPLY = """Use **slices**, as in `s[::-1]`:
 
 ```python
 print("llama"[::-1])  # amall
@@ -21,7 +21,7 @@ print("llama"[::-1])  # amall
 SCREENS = {  # the keys that lead to it from the one before, and a text that it ends up showing
     "chat": ([], "tok/s"),
     "selected": (["tab"], "e edit"),
-    "tokens": (["t"], "Token 1 of 159"),
+    "tokens": (["t"], "Token 1 of 138"),
     "completions": (["escape", "escape", "/", "e"], "/export"),
     "sidebar": (["ctrl+c", "ctrl+o"], "A poem"),
     "welcome": (["ctrl+n"], "all the keys"),
@@ -55,7 +55,6 @@ async def test_the_main_screens(theme, monkeypatch):
     monkeypatch.setenv("COLORFGBG", "0;15" * (theme == "light"))
     offers = [Offer("llama3:8b", "llama3:8b", "ollama", 4_900_000_000, "Q4_K_M", 1)]
     monkeypatch.setattr(models, "offers", lambda: (offers, [], ""))
-    monkeypatch.setattr("llmchat.tui.widgets.sidebar._age", lambda _: "3d")
     stored("A poem", "No.")
     async with running(resume=stored("How do I reverse a string?", REPLY)) as user:
         user.model._last = REPLY.encode()

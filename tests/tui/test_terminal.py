@@ -25,12 +25,12 @@ QUIT = "\x11"
 def saved():
     with Store.open() as store:
         newest = [each.id for each in store.conversations(1)]
-        return [node.content for each in newest for node in store.branch(each)]
+        return [node.message.text for each in newest for node in store.branch(each)]
 
 
-def saved_draft():
+def saved_unsent():
     with Store.open() as store:
-        return store.draft(store.conversation().id)
+        return store.draft(store.conversation().id).text
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_kill_in_a_reply_that_never_pauses(server):
     with Terminal("--server", server.url) as terminal:
         terminal.sees("llama3")
         terminal.send("story\runsent")
-        terminal.until(lambda: "w100 " in "".join(saved()) and saved_draft() == "unsent")
+        terminal.until(lambda: "w100 " in "".join(saved()) and saved_unsent() == "unsent")
         terminal.child.kill(signal.SIGKILL)
     story, reply = saved()
     assert story == "story" and reply.startswith("".join(f"w{number} " for number in range(101)))
@@ -99,7 +99,7 @@ def test_every_way_out_restores_the_terminal_and_keeps_the_reply(server, way, st
         assert terminal.wait() == status
         terminal.assert_restored()
     assert saved() == ["story", "Once upon"] and b"Traceback" not in terminal.output
-    assert saved_draft() == ("" if way == "\x03" * 4 else "unsent")
+    assert saved_unsent() == ("" if way == "\x03" * 4 else "unsent")
 
 
 def test_a_closed_terminal_ends_the_app_and_loses_nothing(server):
@@ -108,17 +108,17 @@ def test_a_closed_terminal_ends_the_app_and_loses_nothing(server):
         terminal.child.ptyproc.fileobj.close()
         psutil.Process(terminal.child.pid).wait(120)
         terminal.child.ptyproc.terminated = True
-    assert saved() == ["story", "Once upon"] and saved_draft() == "unsent"
+    assert saved() == ["story", "Once upon"] and saved_unsent() == "unsent"
 
 
 def test_a_bug_restores_the_terminal_and_loses_nothing(server):
-    bug = "import sys, llmchat.cli.main as m, llmchat.tui.commands as c; c.Help = None; sys.exit(m.main())"
+    bug = "import sys, llmchat.cli.main as m, llmchat.tui.commands.menus as c; c.Help = None; sys.exit(m.main())"
     with Terminal("-c", bug, "--server", server.url, program=sys.executable) as terminal:
         in_a_reply(terminal)
         terminal.send("\x1bOP")  # F1
         assert terminal.wait() == 1
         terminal.assert_restored()
-    assert saved() == ["story", "Once upon"] and saved_draft() == "unsent"
+    assert saved() == ["story", "Once upon"] and saved_unsent() == "unsent"
 
 
 @pytest.mark.parametrize(
@@ -179,5 +179,5 @@ def test_four_instances_on_an_empty_folder(server):
             for terminal in terminals:
                 terminal.until(lambda t=terminal, n=turn: t.screen.count("Reply.") > n and "Esc stop" not in t.screen)
     with Store.open() as store:
-        chats = sorted([node.content for node in store.branch(each.id)] for each in store.conversations())
+        chats = sorted([node.message.text for node in store.branch(each.id)] for each in store.conversations())
     assert chats == [[text for turn in range(3) for text in (f"{n}.{turn}", "Reply.")] for n in range(4)]

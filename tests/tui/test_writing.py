@@ -2,7 +2,8 @@
 
 import pytest
 
-from llmchat.tui.commands import COMMANDS, NAMED, key_label
+from llmchat.tui.commands.command import key_label
+from llmchat.tui.commands.table import COMMANDS, NAMED
 from tests.support import ROOT
 from tests.tui.user import running, stored
 
@@ -11,9 +12,9 @@ async def test_lines_and_a_burst_of_keys_stay_in_order():
     async with running() as user:
         await user.press(*"ax", "backspace", "ctrl+j", *"c", "left", "b", "end", "shift+enter", "d", "enter", "e")
         await user.rests()
-        assert user.saved == ["a\nbc\nd", "Hello."] and user.draft == "e"
+        assert user.saved == ["a\nbc\nd", "Hello."] and user.unsent == "e"
         await user.press("ctrl+p", *"renam", "enter", *"Abx", "backspace", "enter", "f")
-        assert user.session.chat.title == "Ab" and user.draft == "ef"
+        assert user.session.chat.title == "Ab" and user.unsent == "ef"
 
 
 async def test_a_paste_never_sends_and_holds_no_control_characters():
@@ -21,15 +22,15 @@ async def test_a_paste_never_sends_and_holds_no_control_characters():
         await user.press("tab")
         await user.paste("red\r\ntwo\x1b]0;x\x07\r")
         await user.rests()
-        assert user.draft == "red\ntwo]0;x\n" and user.model.asked == []
+        assert user.unsent == "red\ntwo]0;x\n" and user.model.asked == []
 
 
-async def test_ctrl_c_clears_the_draft_and_quits_only_when_pressed_twice():
+async def test_ctrl_c_clears_the_unsent_text_and_quits_only_when_pressed_twice():
     async with running() as user:
         await user.press("a", "tab", "b", "ctrl+c")
-        assert user.draft == ""
+        assert user.unsent == ""
         await user.press("ctrl+z")
-        assert user.draft == "ab"
+        assert user.unsent == "ab"
         await user.press("ctrl+c", "ctrl+c")
         await user.sees("again to quit")
 
@@ -40,22 +41,22 @@ async def test_recall_keeps_what_was_being_typed():
         await user.paste("mine")
         for key, draft in [("up", "newer"), ("up", "older"), ("up", "older"), ("down", "newer"), ("down", "mine")]:
             await user.press(key)
-            assert user.draft == draft
+            assert user.unsent == draft
         await user.press("up")
     async with running() as user:
-        assert user.draft == "mine"
+        assert user.unsent == "mine"
 
 
-async def test_each_conversation_has_a_draft_that_survives_a_restart():
+async def test_each_conversation_has_unsent_text_that_survives_a_restart():
     conversation = stored("one", "A.")
     async with running(resume=conversation) as user:
         await user.paste("for the old")
         await user.press("ctrl+n")
         await user.paste("for a new")
     async with running() as user:
-        assert user.draft == "for a new"
+        assert user.unsent == "for a new"
         await user.press("ctrl+o", "enter")
-        assert user.draft == "for the old"
+        assert user.unsent == "for the old"
 
 
 async def test_attaching_with_completion_and_cost(tmp_path, monkeypatch):
@@ -68,21 +69,22 @@ async def test_attaching_with_completion_and_cost(tmp_path, monkeypatch):
     async with running() as user:
         await user.paste("/attach my")
         await user.press("tab", "tab")
-        assert user.draft == "/attach my café/notes.txt"
+        assert user.unsent == "/attach my café/notes.txt"
         await user.press("enter")
         await user.sees(f"+ notes.txt {len(block.encode())} tokens")
-        for name, cause in [("old.txt", "not UTF-8"), ("program", "binary"), ("gone", "No such file")]:
+        for name, cause in [("old.txt", "--encoding"), ("program", "binary"), ("gone", "No such file")]:
             await user.say(f"/attach {name}")
             await user.sees(cause)
-            assert user.draft == f"/attach {name}"
+            assert user.unsent == f"/attach {name}"
             await user.press("ctrl+c")
         await user.press("ctrl+t", *"my", "enter", "enter")
-        assert len(user.session.chat.draft.files) == 2
+        await user.say("/attach old.txt --encoding latin-1")
+        assert [file.text for file in user.session.unsent.attachments] == ["één\ntwee", "café"]  # each once
         await user.say("/detach ")
     async with running() as user:
         await user.say("Translate")
         await user.sees("+ notes.txt  2 lines")
-        assert user.saved[0] == block + "\n\nTranslate"
+        assert f"user\n{block}\n\nTranslate<" in user.prompt
 
 
 async def test_slash_commands_complete_and_other_slashes_are_text():
@@ -90,7 +92,7 @@ async def test_slash_commands_complete_and_other_slashes_are_text():
         await user.paste("/te")
         await user.sees("/temporary", "never stored")
         await user.press("tab")
-        assert user.draft == "/temporary"
+        assert user.unsent == "/temporary"
         await user.press("ctrl+c")
         await user.say("/exprot")
         await user.sees("the nearest is /export")
@@ -104,15 +106,17 @@ async def test_slash_commands_complete_and_other_slashes_are_text():
 @pytest.mark.parametrize("texts", [(), ("one", "A.")], ids=["empty", "saved"])
 async def test_every_command_runs_wherever_it_is_typed(texts):
     async with running(resume=stored(*texts) if texts else None) as user:
-        for name in sorted(NAMED.keys() - {"quit", "model"}, key=lambda n: (n in ("delete", "new", "temporary"), n)):
+        for name in sorted(
+            NAMED.keys() - {"quit", "model", "compare"}, key=lambda n: (n in ("delete", "new", "temporary"), n)
+        ):
             await user.say(f"/{name}")
             await user.press("escape", "escape")
-            assert user.app.screen is user.main and user.draft == "" and "Internal" not in user.session.notice, name
+            assert user.app.screen is user.main and user.unsent == "" and "Internal" not in user.session.notice, name
 
 
 async def test_help_and_the_guide_list_the_whole_table():
     guide = (ROOT / "docs" / "guide.md").read_text(encoding="utf-8")
-    async with running(size=(80, 72)) as user:
+    async with running(size=(80, 84)) as user:
         await user.press("f1")
         await user.sees(COMMANDS[-1].help, COMMANDS[0].help)
         lines = user.screen.splitlines()

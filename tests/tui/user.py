@@ -1,6 +1,7 @@
 """A user at the app, through Textual's pilot. It waits for conditions, never for a fixed time."""
 
 import asyncio
+import os
 import time
 from contextlib import asynccontextmanager, nullcontext
 
@@ -11,10 +12,9 @@ from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import Reply, Setup
 from llmchat.core.history.store import Store
 from llmchat.tui.app import ChatApp
-from llmchat.tui.host import open_model
 from tests.scripted import ScriptedModel
 
-PATIENCE = 120
+PATIENCE = float(os.environ.get("LLMCHAT_PATIENCE", 120))  # seconds
 SCRIPTED = ModelOptions(model="scripted")
 
 
@@ -32,18 +32,22 @@ class User:
         return "\n".join(strip.text.rstrip() for strip in self.strips)
 
     @property
-    def draft(self):
+    def unsent(self):
         return self.main.composer.text
 
     @property
     def saved(self):
         """The open conversation, as another program reads it from the disk."""
         with Store.open() as store:
-            return [node.content for node in store.branch(self.session.chat.id)]
+            return [node.message.text for node in store.branch(self.session.chat.id)]
 
     @property
     def prompt(self):
         return self.model.asked[-1][0]
+
+    @property
+    def idle(self):
+        return not (self.session.worker.pending or self.session.attaching.worker.pending)
 
     async def until(self, condition):
         deadline = time.monotonic() + PATIENCE
@@ -59,7 +63,7 @@ class User:
 
     async def rests(self):
         """Until the app has nothing left to do."""
-        await self.until(lambda: not self.session.worker.pending and not self.session.next_prepare.timer)
+        await self.until(lambda: self.idle and not self.session.next_prompt.after_pause.timer)
         await self.painted()
 
     async def painted(self):
@@ -89,7 +93,7 @@ class User:
         """Messages or slash commands."""
         for text in texts:
             await self.enter(text)
-            await self.until(lambda: not self.session.worker.pending)
+            await self.until(lambda: self.idle)
 
     async def resize(self, width, height):
         await self.pilot.resize_terminal(width, height)
@@ -98,8 +102,9 @@ class User:
 @asynccontextmanager
 async def running(*replies, size=(80, 24), context=4096, system=None, options=None, **more):
     """With a scripted model, unless `model` names another or there is an `opener`."""
-    named, scripted = more.pop("model", SCRIPTED), ScriptedModel(replies or ["Hello."], context=context)
-    more.setdefault("opener", (lambda *_: scripted) if named is SCRIPTED else open_model)
+    named = more.pop("model", SCRIPTED)
+    scripted = ScriptedModel(replies or ["Hello."], context=context, resume_cache_gb=1)
+    more.setdefault("opener", (lambda *_: scripted) if named is SCRIPTED else None)
     wait = more.pop("wait", True)
     with Store.open() as store:
         app = ChatApp(store, Setup(named, system, ReplyOptions(**options or {})), **more)
@@ -107,18 +112,18 @@ async def running(*replies, size=(80, 24), context=4096, system=None, options=No
             async with app.run_test(size=size) as pilot:
                 user = User(pilot, scripted)
                 if wait:
-                    await user.until(lambda: not app.session.worker.pending)
+                    await user.until(lambda: user.idle)
                 yield user
         finally:
             app.close()
 
 
 def stored(*texts, title="", system=None, model=SCRIPTED, store=None):
-    """A conversation from an earlier day."""
+    """A conversation from an earlier day, of texts or whole messages."""
     with nullcontext(store) if store else Store.open() as store:
         conversation, parent = store.create(Setup(model, system), title), None
         for index, text in enumerate(texts):
-            reply = Reply(model.model or "", stop_reason="eos", reply_tokens=len(text), generate_tps=42.0)
-            role = "assistant" if index % 2 else "user"
-            parent = store.append(conversation, parent, Message(role, text), reply if index % 2 else None)
+            message = Message.of("assistant" if index % 2 else "user", text) if isinstance(text, str) else text
+            reply = Reply(model.model or "", stop_reason="eos", reply_tokens=len(message.text), generate_tps=42.0)
+            parent = store.append(conversation, parent, message, reply if message.role == "assistant" else None)
     return conversation

@@ -3,21 +3,20 @@
 import os
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.text import one_line
 from llmchat.core.history.store import Store
-from llmchat.tui.actions.writing import typed_path
+from llmchat.tui.actions.files import target_path
 from llmchat.tui.screens.dialogs import Ask, Choose
+from llmchat.tui.screens.main import Main
 from llmchat.tui.widgets.choices import Choice
 
-if TYPE_CHECKING:
-    from llmchat.tui.screens.main import Main
-
+NAMED_WIDTH = 50  # of a title in a notice
 KINDS = {"md": "Markdown", "html": "A web page in one file", "txt": "Plain text", "json": "JSON, with every branch"}
 
 
-def _target(main: "Main") -> tuple[Store, int]:
+def _target(main: Main) -> tuple[Store, int]:
     chat = main.session.chat
     store, conversation = (main.session.store, main.sidebar.marked) if main.place == "chats" else (chat.store, chat.id)
     if conversation is None:
@@ -25,38 +24,23 @@ def _target(main: "Main") -> tuple[Store, int]:
     return store, conversation
 
 
-def close_sidebar(main: "Main", _: str) -> None:
+def close_sidebar(main: Main, _: str) -> None:
     main.sidebar.display = False
     main.focus_on(main.composer)
 
 
-def sidebar(main: "Main", words: str) -> None:
+def sidebar(main: Main, words: str) -> None:
     main.sidebar.display, main.sidebar.field.value = True, words
     main.sidebar.show(main.session.chat.saved_id)
     main.focus_on(main.sidebar.field)
 
 
-def go_to(main: "Main", conversation: int, message: int | None) -> None:
-    """Open a conversation, at a message that a search found."""
-    session = main.session
-    if conversation != session.chat.saved_id:
-        session.open(conversation)
-    if message is not None and all(node.id != message for node in session.chat.branch):
-        session.replies.stop(take_back=False)
-        session.chat.end_edit()
-        session.chat.select(message)
-        session.prepare()
-    main.write()
-    if message is not None:
-        main.transcript.go_to([node.id for node in main.transcript.nodes].index(message))
-
-
-def new(main: "Main", _: str, temporary: bool = False) -> None:
+def new(main: Main, _: str, temporary: bool = False) -> None:
     main.session.new(temporary=temporary)
     main.write()
 
 
-def rename(main: "Main", title: str) -> None:
+def rename(main: Main, title: str) -> None:
     store, conversation = _target(main)
 
     def accept(title: str) -> None:
@@ -72,29 +56,37 @@ def rename(main: "Main", title: str) -> None:
         main.app.push_screen(Ask("Rename", store.conversation(conversation).title, accept))
 
 
-def delete(main: "Main", _: str) -> None:
+def pin(main: Main, _: str) -> None:
+    store, conversation = _target(main)
+    head = store.conversation(conversation)
+    store.pin(conversation, not head.pinned)
+    main.sidebar.show(conversation)
+    main.session.say(f"“{one_line(head.title, NAMED_WIDTH)}” is {'no longer pinned' if head.pinned else 'pinned'}.")
+
+
+def delete(main: Main, _: str) -> None:
     store, conversation = _target(main)
     if store is not main.session.store:
         return new(main, "")
-    title = store.conversation(conversation).title
+    title = one_line(store.conversation(conversation).title, NAMED_WIDTH)
     main.session.delete(conversation)
     main.sidebar.show()
     main.session.say(f"Deleted “{title}”. {'Ctrl+Z' if main.place == 'chats' else '/undo'} brings it back.")
 
 
-def undo(main: "Main", _: str) -> None:
+def undo(main: Main, _: str) -> None:
     session = main.session
     if not session.deleted:
         raise LlmchatError("No conversation was deleted since the app started.")
     conversation = session.store.undelete(session.deleted[-1])
-    title = session.deleted.pop().conversation.title
+    title = one_line(session.deleted.pop().conversation.title, NAMED_WIDTH)
     main.sidebar.show(conversation)
     if main.place != "chats" and not session.chat.branch:
-        go_to(main, conversation, None)
+        main.go_to(conversation)
     session.say(f"“{title}” is back.")
 
 
-def export(main: "Main", name: str) -> None:
+def export(main: Main, name: str) -> None:
     """`name` is a path, whose ending gives the format, or only a format. No file is ever replaced."""
     from llmchat.core.history import export
 
@@ -106,11 +98,12 @@ def export(main: "Main", name: str) -> None:
         return next(str(name) for name in names if not os.path.lexists(name))
 
     def write(typed: str, kind: str) -> None:
-        path = os.path.expanduser(typed_path(typed))
-        path, ending = (free_name(path, kind), kind) if os.path.isdir(path) else (path, Path(path).suffix[1:].lower())
-        if os.path.lexists(path):
-            raise LlmchatError(f"{path} is already there. Give another name.")
-        export.write(store.archive(conversation), ending if ending in KINDS else kind, path)
+        path = target_path(typed)
+        path = free_name(path, kind) if os.path.isdir(path) else path
+        try:
+            export.write(store.archive(conversation), path, export.format_of(path, kind))
+        except export.ExistsError:
+            raise LlmchatError(f"{path} is already there. Give another name.") from None
         main.session.say(f"Exported to {os.path.abspath(path)}")
 
     def find(query: str) -> list[Choice]:

@@ -1,35 +1,52 @@
 """Commands on what the next reply is made with, and on the app's look."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.tui.screens.models import Models
-from llmchat.tui.screens.settings import FIELDS, Settings, with_typed
+from llmchat.tui.screens.main import Main
+from llmchat.tui.screens.models import ModelPicker
+from llmchat.tui.screens.options import OptionsForm
 from llmchat.tui.screens.system import SystemPrompt
+from llmchat.tui.screens.tools import ToolList
+from llmchat.tui.session.options import EDITABLE, spelling, with_typed
 
-if TYPE_CHECKING:
-    from llmchat.tui.screens.main import Main
 
-
-def model(main: "Main", name: str) -> None:
-    """A typed name goes to the server, if there is one; the list holds only models that run here."""
-    session = main.session
-
-    def use(name: str, server: str | None = None) -> None:
-        setup = session.chat.setup
-        if (name, server) != (setup.model.model, setup.model.server):
-            bare = replace(setup.model, tokenizer=None, format=None, draft_model=None)  # those were the old model's
-            setup = replace(setup, model=replace(bare, model=name, server=server))
-        session.configure(setup)
-
+def with_model(main: Main, title: str, name: str, use: Callable[[str, str | None], object]) -> None:
+    """`use` gets a model and its server. A typed name is the server's; the list holds only models that run here."""
+    own = main.session.chat.setup.model
     if name:
-        use(name, session.chat.setup.model.server)
+        use(name, own.server)
     else:
-        main.open(Models(session.chat.setup.model.model), use)
+        main.open(ModelPicker(title, own.model), lambda name: use(name, None))
 
 
-def system(main: "Main", name: str) -> None:
+def model(main: Main, name: str) -> None:
+    with_model(main, "Choose a model", name, main.session.choose_model)
+
+
+def think(main: Main, value: str) -> None:
+    """Without a value, it switches between on and off."""
+    set_option(main, f"think {value or ('on' if main.session.chat.options.think in ('off', 0) else 'off')}")
+
+
+def think_values(main: Main, typed: str) -> list[str]:
+    return [value for value in EDITABLE["think"].choices if value.startswith(typed)]
+
+
+def tools(main: Main, name: str) -> None:
+    session = main.session
+    if name:
+        session.say(f"{name} is now {'on' if session.switch_tool(name) else 'off'}.")
+    else:
+        main.app.push_screen(ToolList(session))
+
+
+def tool_names(main: Main, typed: str) -> list[str]:
+    return [name for name in main.session.tools.describe() if name.startswith(typed)]
+
+
+def system(main: Main, name: str) -> None:
     """Text that names no saved prompt is the prompt itself."""
     session = main.session
 
@@ -42,28 +59,27 @@ def system(main: "Main", name: str) -> None:
         main.app.push_screen(SystemPrompt(session.chat.setup.system or "", session.store, use))
 
 
-def system_names(main: "Main", typed: str) -> list[str]:
+def system_names(main: Main, typed: str) -> list[str]:
     return [name for name in main.session.store.system_prompts() if name.casefold().startswith(typed.casefold())]
 
 
-def settings(main: "Main", _: str) -> None:
-    main.app.push_screen(Settings(main.session))
+def settings(main: Main, _: str) -> None:
+    main.app.push_screen(OptionsForm(main.session))
 
 
-def set_option(main: "Main", argument: str) -> None:
-    name, _, value = argument.replace("=", " ", "=" in argument.split(" ")[0]).partition(" ")
+def set_option(main: Main, argument: str) -> None:
+    name, _, value = argument.partition("=" if "=" in argument.split(" ")[0] else " ")
     if not name:
         return settings(main, "")
-    main.session.configure(with_typed(main.session.chat.setup, {name.lstrip("-").replace("-", "_"): value.strip()}))
+    main.session.configure(with_typed(main.session.chat.setup, {name: value.strip()}))
     main.session.say(f"{name} is now {value.strip() or 'at its default'}.")
 
 
-def option_names(main: "Main", typed: str) -> list[str]:
-    names = (name.replace("_", "-") for name in FIELDS)
-    return [name + " " for name in names if name.startswith(typed.replace("_", "-"))]
+def option_names(main: Main, typed: str) -> list[str]:
+    return [name + " " for name in map(spelling, EDITABLE) if name.startswith(spelling(typed))]
 
 
-def theme(main: "Main", _: str) -> None:
+def theme(main: Main, _: str) -> None:
     if main.app.theme == "plain":
         raise LlmchatError("NO_COLOR is set, so the app keeps the terminal's own colours.")
     main.app.theme = "light" if main.app.theme == "dark" else "dark"

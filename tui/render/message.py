@@ -1,4 +1,4 @@
-"""One message as the transcript shows it: a heading, the text, and how the reply ended."""
+"""One message as the transcript shows it: a heading, its parts, and how the reply ended."""
 
 import re
 from dataclasses import dataclass
@@ -6,13 +6,21 @@ from dataclasses import dataclass
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.core.base.text import detach, printable
+from llmchat.core.base.messages import File, Image, ToolCall, ToolResult
+from llmchat.core.base.text import printable
 from llmchat.core.history.conversation import Node, Reply
 from llmchat.tui.render.markdown import Markdown
 from llmchat.tui.render.palette import Palette
-from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, wrap, wrap_text
+from llmchat.tui.render.pointer import clickable
+from llmchat.tui.render.thumbnail import thumbnail
+from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, width_of, wrap, wrap_text
+from llmchat.tui.session.permission import arguments
 
 FOLDED_LINES = {"system": 2, "user": 14}
+FOLDED_FILES = 6
+THINKING_LINES = 3  # of a thought, while it streams
+MOST_UNFOLDED = 200_000  # characters of one attachment
+TO_UNFOLD = "Tab, Space to open"
 CUT = {
     None: "interrupted",
     "cancelled": "stopped",
@@ -21,17 +29,9 @@ CUT = {
     "stop": "incomplete: a stop string came before the grammar's end",
 }
 
-_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)|((?:(?!```).)*?)^</think>$\s*", re.DOTALL | re.MULTILINE)
 
-
-def split_thought(text: str) -> tuple[str | None, str]:
-    """Some templates open the block in the prompt, so that the reply only closes it."""
-    found = _THOUGHT.match(text) if "think>" in text else None
-    return ((found[1] or found[2] or "").strip(), text[found.end() :]) if found else (None, text)
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}" if number == 1 else f"{number:,} {thing}s"
 
 
 def model_label(name: str) -> str:
@@ -45,6 +45,7 @@ class Look:
     raw: bool = False
     unfolded: bool = False
     growing: bool = False
+    after_tool: bool = False  # the reply goes on under the heading of the one that made the call
 
 
 class MessageLines:
@@ -52,83 +53,160 @@ class MessageLines:
 
     def __init__(self, look: Look) -> None:
         self.look = look
+        self._open = look.unfolded or look.raw
         self._node: Node | None = None
         self._lines: list[Line] = []
         self._answer, self._markdown = "", Markdown(look.width, look.palette)
-        self._rows: dict[str, list[Line]] = {}
+        self._rows: dict[tuple[str, int], list[Line]] = {}
 
     def lines(self, node: Node) -> list[Line]:
         if node != self._node:
-            self._node = node
-            self._lines = self._reply(node) if node.role == "assistant" else self._card(node)
+            draw = {"assistant": self._reply, "tool": self._results}.get(node.role, self._card)
+            self._node, self._lines = node, draw(node)
         return self._lines
 
-    def _switcher(self, node: Node) -> Line:
+    def _heading(self, name: Segment, node: Node) -> Line:
         if len(node.siblings) < 2:
-            return []
-        return [Segment(f"‹ {node.siblings.index(node.id) + 1}/{len(node.siblings)} ›", self.look.palette.accent)]
+            return [name]
+        accent = self.look.palette.accent
+        switcher = [
+            Segment(f" ‹ {node.siblings.index(node.id) + 1}", clickable(accent, "previous")),
+            Segment(f"/{len(node.siblings)} ›", clickable(accent, "next")),
+        ]
+        return spread([name], switcher, self.look.width)
+
+    def _fold(self, title: str, *, is_open: bool, style: Style | None = None) -> Line:
+        """The line that stands for something folded, or above it."""
+        text = shortened(f"{'▾' if is_open else '▸'} {title}", self.look.width)
+        return [Segment(text, clickable(style or self.look.palette.muted, "fold"))]
+
+    def _quoted(self, lines: list[Line], style: Style | None = None) -> list[Line]:
+        return [styled([Segment("┊ "), *line], self.look.palette.muted + style) for line in lines]
+
+    def _as_written(self, rows: list[str], width: int) -> list[Line]:
+        """A growing text has all rows but its last wrapped already."""
+        keys = [(row, width) for row in rows]
+        others = {key: lines for key, lines in self._rows.items() if key[1] != width}
+        self._rows = others | {key: self._rows.get(key) or wrap_text(printable(key[0]), width) for key in keys}
+        return [line for key in keys for line in self._rows[key]]
+
+    # What the user wrote
 
     def _card(self, node: Node) -> list[Line]:
-        """What the user wrote, as it was typed."""
-        palette, width = self.look.palette, self.look.width
-        whole, system = self.look.unfolded or self.look.raw, node.role == "system"
-        files, typed = ([], node.content) if whole else detach(node.content)
+        palette, width, typed = self.look.palette, self.look.width, node.message.text
+        system, attachments = node.role == "system", node.message.attachments
         name = Segment("System", palette.secondary + palette.bold) if system else Segment("You", palette.heading)
-        lines = [spread([name], self._switcher(node), width)]
-        for file, body in files:
-            size = "  " + _count(body.count("\n") + 1, "line")
-            lines += wrap([Segment("+ " + printable(file), palette.accent), Segment(size, palette.muted)], width)
+        lines = [self._heading(name, node)]
+        listed = attachments if self._open or len(attachments) <= FOLDED_FILES + 1 else attachments[:FOLDED_FILES]
+        lines += [line for part in listed for line in self._attachment(part)]
+        if len(listed) < len(attachments):
+            lines.append(self._fold(f"{len(attachments):,} files in all · {TO_UNFOLD}", is_open=False))
         limit = FOLDED_LINES[node.role]
-        shown = typed if whole else typed[: (limit + 2) * 4 * width]
+        shown = typed if self._open else typed[: (limit + 2) * 4 * width]
         text = wrap_text(printable(shown), width, palette.muted if system else None) if shown else []
-        if not whole and len(text) > limit + 1:
-            text[limit:] = wrap_text(f"▸ {len(typed):,} characters in all", width, palette.muted)
+        if not self._open and len(text) > limit + 1:
+            text[limit:] = [self._fold(f"{len(typed):,} characters in all", is_open=False)]
         lines += text
         return lines if system else [filled(line, width, palette.card) for line in lines]
 
-    def _reply(self, node: Node) -> list[Line]:
-        palette, width, reply = self.look.palette, self.look.width, node.reply
-        name = Segment(model_label(reply.model if reply else "") or "Assistant", palette.accent + palette.bold)
-        lines = [spread([name], self._switcher(node), width)]
-        text = printable(node.content)
-        thought, answer = (None, text) if self.look.raw else split_thought(text)
-        if thought:
-            lines += self._thought(thought, finished=bool(answer) or not self.look.growing)
-        if self.look.raw:
-            lines += self._as_written(answer, width)
-        else:
-            if not answer.startswith(self._answer):
-                self._markdown = Markdown(width, palette)
-            self._answer = answer
-            lines += self._markdown.lines(answer)
-        if self.look.growing:
-            lines.append([Segment("…", palette.muted)])
-        elif reply:
-            lines += wrap(self._record(reply), width)
+    def _attachment(self, part: File | Image) -> list[Line]:
+        palette, width = self.look.palette, self.look.width
+        name = Segment("+ " + printable(part.name), palette.accent)
+        if isinstance(part, Image):
+            return wrap([name], width) + ([] if palette.plain else thumbnail(part, width))
+        size = counted(len(part.pages), "page") if len(part.pages) > 1 else counted(part.text.count("\n") + 1, "line")
+        lines = wrap([name, Segment("  " + size, palette.muted)], width)
+        if self._open:
+            text = part.text
+            more = f"\n… and {len(text) - MOST_UNFOLDED:,} more characters" if len(text) > MOST_UNFOLDED else ""
+            lines += self._quoted(wrap_text(printable(text[:MOST_UNFOLDED]) + more, width - 2))
         return lines
 
-    def _thought(self, thought: str, finished: bool) -> list[Line]:
-        palette, unfolded = self.look.palette, self.look.unfolded
-        title = f"{'▾' if unfolded else '▸'} {'Thought' if finished else 'Thinking'}"
-        lines = [[Segment(f"{title}, {_count(len(thought), 'character')}", palette.muted)]]
-        if unfolded:
-            slanted = palette.muted + Style(italic=True)
-            lines += [styled([Segment("┊ "), *row], slanted) for row in self._as_written(thought, self.look.width - 2)]
+    # What the model wrote
+
+    def _reply(self, node: Node) -> list[Line]:
+        look, palette, message, reply = self.look, self.look.palette, node.message, node.reply
+        name = Segment(model_label(reply.model if reply else "") or "Assistant", palette.accent + palette.bold)
+        lines = [] if look.after_tool and len(node.siblings) < 2 else [self._heading(name, node)]
+        calls, answer = message.all(ToolCall), printable(message.text)
+        if reply and reply.sources:
+            lines += self._sources(reply.sources)
+        if thought := message.reasoning.strip():
+            if look.growing and not (answer or calls):
+                return lines + self._thinking(thought)
+            lines += self._thought(thought, reply.reasoning_tokens if reply else 0)
+            lines += [[]] if answer else []
+        lines += self._as_written(answer.split("\n"), look.width) if look.raw and answer else self._rendered(answer)
+        lines += [line for call in calls for line in self._call(call)]
+        if look.growing:
+            lines.append([Segment("…", palette.muted)])
+        elif reply and (look.raw or not calls or reply.stop_reason != "eos"):
+            lines += self._record(reply)
+        return lines
+
+    def _rendered(self, answer: str) -> list[Line]:
+        if not answer.startswith(self._answer):
+            self._markdown = Markdown(self.look.width, self.look.palette)
+        self._answer = answer
+        return self._markdown.lines(answer)
+
+    def _sources(self, labels: list[str]) -> list[Line]:
+        text = printable("; ".join(labels))
+        lines = wrap_text(f"Read: {text}", self.look.width, self.look.palette.muted)
+        if len(lines) > 2 and not self._open:
+            lines[2:] = [self._fold(f"{counted(len(labels), 'passage')} in all · {TO_UNFOLD}", is_open=False)]
         return [*lines, []]
 
-    def _as_written(self, text: str, width: int) -> list[Line]:
-        rows = text.split("\n")
-        self._rows = {row: self._rows.get(row) or wrap_text(row, width) for row in rows}
-        return [line for row in rows for line in self._rows[row]]
+    def _thinking(self, thought: str) -> list[Line]:
+        rows = thought.split("\n") if self._open else [row for row in thought.split("\n") if row][-THINKING_LINES:]
+        lines = self._as_written(rows, self.look.width - 2)
+        title = self._fold("Thinking… Ctrl+Y to answer now", is_open=self._open)
+        return [title, *self._quoted(lines if self._open else lines[-THINKING_LINES:], Style(italic=True))]
 
-    def _record(self, reply: Reply) -> Line:
-        palette = self.look.palette
-        facts = [_count(reply.reply_tokens, "token")] * (reply.reply_tokens > 0)
-        facts += [f"{reply.generate_tps:.1f} tok/s"] * (reply.generate_tps > 0)
-        whole = reply.stop_reason == "stop" and not reply.options.keys() & {"grammar", "json_schema"}
-        facts += ["ended at a stop string"] * whole
-        facts += [f"seed {reply.seed}"] * (self.look.raw and reply.seed is not None)
-        line = [Segment(" · ".join(facts), palette.muted)]
-        if reply.stop_reason in CUT and not whole:
-            line += [Segment(" · " * bool(facts), palette.muted), Segment(CUT[reply.stop_reason], palette.code)]
-        return line
+    def _thought(self, thought: str, tokens: int) -> list[Line]:
+        title = "Thought, " + (counted(tokens, "token") if tokens else counted(len(thought), "character"))
+        if not self._open:
+            return [self._fold(f"{title} · {TO_UNFOLD}", is_open=False)]
+        lines = self._as_written(thought.split("\n"), self.look.width - 2)
+        return [self._fold(title, is_open=True), *self._quoted(lines, Style(italic=True))]
+
+    def _call(self, call: ToolCall) -> list[Line]:
+        """It stays open while it waits for the user's permission."""
+        name, rows, style = printable(call.name), arguments(call), self.look.palette.secondary
+        if not (self._open or self.look.growing):
+            return [self._fold(f"{name}({', '.join(rows)})", is_open=False, style=style)]
+        lines = [line for row in rows for line in wrap_text(row, self.look.width - 2)]
+        return [self._fold(name, is_open=True, style=style), *self._quoted(lines)]
+
+    def _results(self, node: Node) -> list[Line]:
+        lines = []
+        for result in node.message.all(ToolResult):
+            name, text = printable(result.name), printable(result.text)
+            style = self.look.palette.error if result.failed else None
+            if self._open:
+                lines.append(self._fold(f"{name} gave", is_open=True, style=style))
+                lines += self._quoted(wrap_text(text, self.look.width - 2))
+            else:
+                rows = text.strip().count("\n") + 1
+                size = f" {rows:,} lines" if rows > 1 else ""
+                lines.append(self._fold(f"{name} gave{size}: {text}", is_open=False, style=style))
+        return lines
+
+    def _record(self, reply: Reply) -> list[Line]:
+        """At the right, so that it is not read as part of the reply."""
+        palette, width = self.look.palette, self.look.width
+        facts = []
+        if reply.reply_tokens:
+            facts.append(counted(reply.reply_tokens, "token"))
+        if reply.generate_tps:
+            facts.append(f"{reply.generate_tps:.1f} tok/s")
+        if self.look.raw and reply.seed is not None:
+            facts.append(f"seed {reply.seed}")
+        parts = [Segment(fact, palette.muted) for fact in facts]
+        if reply.stop_reason == "stop" and not (reply.options.get("grammar") or reply.options.get("json_schema")):
+            parts.append(Segment("ended at a stop string", palette.muted))
+        elif reply.stop_reason in CUT:
+            parts.append(Segment(CUT[reply.stop_reason], palette.code))
+        joined = [each for part in parts for each in (Segment(" · ", palette.muted), part)][1:]
+        lines = wrap([Segment("── ", palette.rule), *joined], width) if joined else []
+        return [[Segment(" " * (width - width_of(line))), *line] for line in lines]

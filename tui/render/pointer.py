@@ -1,7 +1,7 @@
-"""What the mouse points at in lines that are on the screen."""
+"""What the mouse points at in lines that are on the screen. Segments say it in their style's `meta`."""
 
-import re
 import textwrap
+from typing import Literal
 
 from rich.cells import cell_len
 from rich.segment import Segment
@@ -10,25 +10,51 @@ from rich.style import Style
 from llmchat.tui.render.wrap import Line, plain, styled, width_of
 
 Point = tuple[int, int]  # row and cell
+Click = Literal["previous", "next", "fold"]
 
 
-def marked(rows: list[Line], start: Point, end: Point, margin: int, style: Style) -> tuple[list[Line], str]:
-    """The rows with the part between two points in this style, and that part's text."""
-    rows, texts = list(rows), []
+def clickable(style: Style, click: Click) -> Style:
+    return style + Style(meta={"click": click})
+
+
+def click_at(row: Line, x: int) -> Click | None:
+    for segment in row:
+        x -= segment.cell_length
+        if x < 0:
+            return segment.style.meta.get("click") if segment.style else None
+    return None
+
+
+def marked(rows: list[Line], start: Point, end: Point, column: range, style: Style) -> tuple[list[Line], str]:
+    """The rows with the part between two points in this style, and that part's text. It stays within `column`."""
+    rows, texts, has_code = list(rows), [], False
     for y in range(max(start[0], 0), min(end[0] + 1, len(rows))):
-        width = width_of(rows[y])
-        left = min(max(start[1] if y == start[0] else 0, margin), width)
-        right = max(min(end[1] + 1 if y == end[0] else width, width), left)
-        before, inside, after = [*Segment.divide(rows[y], [left, right, width]), [], [], []][:3]
+        row, width = rows[y], width_of(rows[y])
+        left = min(max(start[1] if y == start[0] else 0, column.start), width)
+        right = max(min(end[1] + 1 if y == end[0] else width, width, column.stop), left)
+        before, inside, after = [*Segment.divide(row, [left, right, width]), [], [], []][:3]
         rows[y] = [*before, *styled(inside, style), *after]
-        texts.append(plain(inside).rstrip())
-    return rows, textwrap.dedent("\n".join(texts)).strip("\n")
+        if code := _code_in(row, column):
+            source, begins = code
+            texts.append(_part(source, left - begins, right - begins if y == end[0] else None))
+        else:
+            texts.append(plain(inside).rstrip() + "\n")
+        has_code = has_code or bool(code)
+    text = "".join(texts)
+    return rows, (text if has_code else textwrap.dedent(text)).strip("\n")
 
 
-def symbol_at(row: Line, x: int) -> str:
-    """The branch switcher's arrow near this cell, or the fold mark that begins the row."""
-    text = plain(row)
-    if switcher := re.search(r"‹ \d+/\d+ ›(?= *$)", text):
-        left = cell_len(text[: switcher.start()])
-        return "" if x < left - 1 else "‹" if x < left + len(switcher[0]) // 2 else "›"
-    return "▸" if text.lstrip("▌┆ ").startswith(("▸", "▾")) else ""
+def _code_in(row: Line, column: range) -> tuple[str, int] | None:
+    """The source that a row of a code block stands for, and the cell where it begins."""
+    x = 0
+    for segment in row:
+        inside, x = x in column, x + segment.cell_length
+        if inside and segment.style and "code" in segment.style.meta:
+            return segment.style.meta["code"], x
+    return None
+
+
+def _part(source: str, left: int, right: int | None) -> str:
+    """The characters that are drawn between two cells."""
+    cells = [cell_len(source[:index].expandtabs(4)) for index in range(len(source))]
+    return "".join(char for char, x in zip(source, cells, strict=True) if x >= left and (right is None or x < right))

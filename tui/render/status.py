@@ -1,18 +1,25 @@
 """The lines around the transcript: title, welcome, attached files, status and key hints."""
 
-import re
-
 from rich.segment import Segment
 
 from llmchat.core.base.events import Progress
+from llmchat.core.base.messages import File, Image
 from llmchat.core.base.text import printable
 from llmchat.core.weights.files import size_text
-from llmchat.tui.render.message import model_label
+from llmchat.tui.render.message import counted, model_label
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, width_of, wrap, wrap_text
-from llmchat.tui.session import Session
+from llmchat.tui.session.session import Session
+from llmchat.tui.session.state import Question
 
-_LOGO = ("╷ ╷          ╷         ╷ ", "│ │ ╭─┬─╮ ╭─ ├─╮ ╭─╮  ─┼─", "╰ ╰ ╵ ╵ ╵ ╰─ ╵ ╵ ╰─┴   ╰─")
+MOST_NOTICE_ROWS, MOST_QUESTION_ROWS, MOST_CHIPS = 8, 3, 6
+_FILES = "reading the files"
+_LOGO = (
+    "█  █             █          ▄ ",
+    "█  █  ▄▄▄▄   ▄▄▄ █▄▄   ▄▄  ▄█▄",
+    "█  █  █ █ █ █    █  █  ▄▄█  █ ",
+    "▀▄ ▀▄ █ █ █ ▀▄▄▄ █  █ ▀▄▄█  ▀▄",
+)
 _STAGES = {
     "download": "downloading",
     "convert": "converting, once",
@@ -22,15 +29,9 @@ _STAGES = {
 }
 
 
-def reworded(problem: str) -> str:
-    """Errors name an option as the command line does, but here it is changed in /settings."""
-    problem = re.sub(r"^--([a-z-]+) takes", r"The \1 setting takes", problem)
-    return re.sub(r"(?<=[Rr]aise )--(context|max-tokens)", r"\1 in /settings", problem)
-
-
 def title(session: Session, width: int, palette: Palette, raw: bool) -> Line:
     chat = session.chat
-    marks = ["raw"] * raw + ["temporary: nothing is stored"] * chat.temporary
+    marks = [mark for mark, holds in (("raw", raw), ("temporary: nothing is stored", chat.temporary)) if holds]
     right = [Segment(" · ".join(marks) + "  ", palette.code)]
     name = shortened(printable(chat.title) or "New conversation", width - width_of(right) - 13)
     left = [Segment("  llmchat", palette.heading), Segment("  " + name, palette.muted)]
@@ -42,6 +43,7 @@ def welcome(palette: Palette, server: str | None) -> list[Line]:
     tips = (
         ("/", "commands"),
         ("Ctrl+L", "choose a model"),
+        ("@path", "ask about a file"),
         ("/system", "set the system prompt"),
         ("Ctrl+O", "earlier conversations"),
         ("F1", "all the keys"),
@@ -64,28 +66,66 @@ def notes(session: Session, width: int, palette: Palette) -> list[Line]:
     lines: list[Line] = []
     if text := session.notice:
         mark = Segment("✗ ", palette.error) if session.failed else Segment("• ", palette.primary)
-        rows = wrap_text(reworded(printable(text[:2000])), width - 4, palette.error if session.failed else None)
-        lines += [[Segment("  ") if index else mark, *row] for index, row in enumerate(rows[:8])]
+        rows = wrap_text(printable(text[:2000]), width - 4, palette.error if session.failed else None)
+        lines += [[Segment("  ") if index else mark, *row] for index, row in enumerate(rows[:MOST_NOTICE_ROWS])]
+    if session.question:
+        lines += _question(session.question, width - 4, palette)
+    lines += _attached(session, width - 4, palette)
+    if tasks := session.attaching.tasks:
+        lines.append([Segment("+ ", palette.code), *_progress(tasks[0].progress, _FILES, palette)])
+    return [[Segment("  "), *line] for line in lines]
+
+
+def _question(question: Question, width: int, palette: Palette) -> list[Line]:
+    lines = wrap_text(printable(question.text[: 2 * MOST_QUESTION_ROWS * width]), width, palette.bold)
+    if len(lines) > MOST_QUESTION_ROWS:
+        lines[MOST_QUESTION_ROWS - 1 :] = [[Segment("… all of it is above", palette.muted)]]
+    for index, answer in enumerate(question.answers):
+        marked = index == question.marked
+        label = [
+            Segment("▌ " if marked else "  ", palette.primary),
+            Segment(answer.label, palette.heading if marked else None),
+        ]
+        lines.append(filled(spread(label, [Segment(answer.note + " ", palette.muted)], width), width, palette.card))
+    return lines
+
+
+def _attached(session: Session, width: int, palette: Palette) -> list[Line]:
+    def size(parts: list[File | Image]) -> str:
+        files = [part for part in parts if isinstance(part, File)]
+        costs = [session.next_prompt.costs.get(file) for file in files]
+        if not files:
+            return "picture" if len(parts) == 1 else "pictures"
+        if all(costs):
+            return counted(sum(filter(None, costs)), "token")
+        return counted(sum(len(page.text) for file in files for page in file.pages), "character")
+
+    parts = session.unsent.attachments
+    groups = [(part.name, [part]) for part in parts] if len(parts) <= MOST_CHIPS else [(f"{len(parts):,} files", parts)]
     chips = []
-    for file in session.chat.draft.files:
-        cost = session.costs.get(file)
-        size = f"{len(file[1]):,} characters" if cost is None else f"{cost:,} tokens"
-        chips += [Segment("+ " + printable(file[0]), palette.code), Segment(f" {size}   ", palette.muted)]
-    return [[Segment("  "), *line] for line in lines + (wrap(chips, width - 4)[:4] if chips else [])]
+    for name, group in groups:
+        chips += [Segment("+ " + printable(name), palette.code), Segment(f" {size(group)}   ", palette.muted)]
+    return wrap(chips, width)[:4] if chips else []
 
 
 def status(session: Session, width: int, palette: Palette) -> Line:
-    host, live = session.host, session.replies.live
-    right = [*_meter(session, palette), Segment("  ")]
-    if host.loading or (live and live.progress):
-        dot, state = Segment("◌ ", palette.accent), _progress(live.progress if live else host.progress, palette)
+    host, live, own = session.host, session.replies.live, session.chat.setup.model
+    name, right = host.name, [*_meter(session, palette), Segment("  ")]
+    if host.loading:
+        dot, state = Segment("◌ ", palette.accent), _progress(host.loading.progress, _STAGES["load"], palette)
+    elif live and live.progress:
+        dot, state = Segment("◌ ", palette.accent), _progress(live.progress, _FILES, palette)
+    elif own != host.options and not live:
+        name = own.model or own.server or ""
+        dot, state = Segment("○ ", palette.muted), [Segment("loads when you write", palette.muted)]
     elif host.backend is None:
         dot, state = Segment("○ ", palette.error), [Segment("not loaded", palette.muted)]
     else:
-        last = session.chat.branch[-1].reply if session.chat.branch else None
-        speed = live.speed if live else last.generate_tps if last else 0.0
-        dot, state = Segment("● ", palette.success), [Segment(f"{speed:.1f} tok/s" * (speed > 0), palette.muted)]
-    name = shortened(model_label(host.name) or "No model", max(width - width_of(state + right) - 8, 8))
+        speed = f"{live.speed:.1f} tok/s" if live and live.speed else ""
+        tools = "tools: " + ", ".join(names) if (names := session.chat.options.tool) else ""
+        facts = shortened(printable(" · ".join(filter(None, (speed, tools)))), width // 2 - 4)
+        dot, state = Segment("● ", palette.success), [Segment(facts, palette.muted)]
+    name = shortened(model_label(name) or "No model", max(width - width_of(state + right) - 8, 8))
     return styled(spread([Segment("  "), dot, Segment(name + "  "), *state], right, width), palette.card)
 
 
@@ -97,21 +137,23 @@ def _bar(share: float, cells: int, palette: Palette, alarm: bool = False) -> Lin
     ]
 
 
-def _progress(progress: Progress | None, palette: Palette) -> Line:
+def _progress(progress: Progress | None, otherwise: str, palette: Palette) -> Line:
+    doing = _STAGES.get(progress.stage, otherwise) if progress else otherwise
     if progress is None or not progress.total:
-        return [Segment(_STAGES[progress.stage if progress else "load"] + "…", palette.muted)]
+        return [Segment(doing + "…", palette.muted)]
     share = progress.done / progress.total
-    amount = f"{share:.0%}" + f" of {size_text(progress.total)}" * (progress.stage == "download")
-    stage = Segment(_STAGES[progress.stage] + " ", palette.muted)
+    amount = f"{share:.0%} of {size_text(progress.total)}" if progress.stage == "download" else f"{share:.0%}"
+    stage = Segment(doing + " ", palette.muted)
     return [stage, *_bar(share, 10, palette), Segment(" " + amount, palette.muted)]
 
 
 def _meter(session: Session, palette: Palette) -> Line:
-    used, context = session.used, session.host.backend and session.host.backend.context
+    used, overflows = session.next_prompt.tokens, session.next_prompt.overflows
+    context = session.backend and session.backend.context
     if used is None or not context:
         return [Segment(f"{used:,} tokens" if used else "", palette.muted)]
-    count = Segment(f" {used:,} / {context:,}", palette.error if session.overflows else palette.muted)
-    return [*_bar(used / context, 8, palette, session.overflows), count]
+    count = Segment(f" {used:,} / {context:,}", palette.error if overflows else palette.muted)
+    return [*_bar(used / context, 8, palette, overflows), count]
 
 
 def footer(hints: list[tuple[str, str]], width: int, palette: Palette) -> Line:

@@ -1,1 +1,1 @@
-"""The dialogs that open over the main screen."""
+"""The main screen, and the dialogs that open over it."""

@@ -12,7 +12,7 @@ from textual.widgets import Input, Static
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.text import one_line
-from llmchat.tui.render.status import reworded
+from llmchat.tui.session.wording import worded
 from llmchat.tui.widgets.choices import Choice
 from llmchat.tui.widgets.picker import Field, Picker
 
@@ -38,15 +38,18 @@ class Dialog(ModalScreen[T]):
         yield from ()
 
     def note(self, text: str, *, error: bool = False) -> None:
-        self._note.update(Content(reworded(one_line(text))))
+        self._note.update(Content(one_line(text)))
         self._note.set_class(error, "error")
+
+    def complain(self, problem: LlmchatError) -> None:
+        self.note(worded(problem), error=True)
 
     def attempt(self, work: Callable[[], object]) -> bool:
         """If it fails, the dialog stays open with what was typed, and says why."""
         try:
             work()
         except LlmchatError as error:
-            self.note(str(error), error=True)
+            self.complain(error)
             return False
         return True
 
@@ -59,9 +62,11 @@ class Dialog(ModalScreen[T]):
 
 
 class Choose(Dialog[Any]):
+    KEYS = "↑↓ move · Enter choose · Esc close"
+
     def __init__(self, title: str, find: Callable[[str], list[Choice]], placeholder: str, typed: str = "") -> None:
-        super().__init__(title, "↑↓ move · Enter choose · Esc close")
-        self.picker = Picker(find, self.finish, placeholder)
+        super().__init__(title, self.KEYS)
+        self.picker = Picker(find, self.chosen, placeholder)
         self.picker.field.value, self.picker.field.select_on_focus = typed, False
 
     def body(self) -> ComposeResult:
@@ -70,6 +75,9 @@ class Choose(Dialog[Any]):
     def on_mount(self) -> None:
         self.picker.field.action_end()
         self.picker.reload()
+
+    def chosen(self, value: Any) -> None:
+        self.finish(value)
 
 
 class Ask(Dialog[None]):

@@ -20,9 +20,9 @@ def offers() -> "tuple[list[Offer], list[Offer], str]":
     return found_models(), suggested_models(), DEFAULT_MODEL
 
 
-class Models(Choose):
-    def __init__(self, current: str | None) -> None:
-        super().__init__("Choose a model", self._find, "Type to narrow, or give a path or owner/repo")
+class ModelPicker(Choose):
+    def __init__(self, title: str, current: str | None) -> None:
+        super().__init__(title, self._find, "Type to narrow, or give a path or owner/repo")
         self._current = current
         self._groups: dict[str, list[Offer]] = {"Looking for models…": []}
 
@@ -34,7 +34,7 @@ class Models(Choose):
         try:
             self.call_later(self._show, *offers())
         except LlmchatError as error:
-            self.call_later(self.note, str(error), error=True)
+            self.call_later(self.complain, error)
 
     def _show(self, found: "list[Offer]", suggested: "list[Offer]", usual: str) -> None:
         groups = {"On this computer": found, "To download from huggingface.co": suggested}

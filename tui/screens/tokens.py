@@ -1,25 +1,20 @@
 """The token view: a reply coloured by the model's confidence, with what else it might have written."""
 
 from bisect import bisect_right
-from functools import partial
-from typing import TYPE_CHECKING
 
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.app import ComposeResult
 
-from llmchat.core.base.events import Progress
+from llmchat.core.base.events import Progress, TokenOdds
 from llmchat.core.base.text import CONTROL, printable
 from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, shortened, wrap
 from llmchat.tui.screens.dialogs import Dialog
-from llmchat.tui.session import Session
+from llmchat.tui.session.session import Session
 from llmchat.tui.widgets.lines import Lines
-
-if TYPE_CHECKING:
-    from llmchat.core.backends.local import TokenView
 
 SURE, UNSURE = 0.6, 0.2
 
@@ -37,17 +32,18 @@ def _visible(text: str) -> str:
     return spelled.replace("\n", "↵").replace("\t", "→").replace(" ", "·")
 
 
-class Tokens(Dialog[list[int]]):
+class TokenView(Dialog[list[int]]):
     """The result is the tokens that a new branch starts with."""
 
     def __init__(self, session: Session, index: int) -> None:
         super().__init__("Tokens", "←→ token · Tab next unsure · ↑↓ alternative · Enter branch · Esc")
-        self.tokens: list[TokenView] = []
+        self.tokens: list[TokenOdds] = []
         self.cursor = self._pick = 0
         self._texts: list[str] = []  # of each token; empty for one that ends inside a character
         self._rows: list[int] = [0]  # the first token of each paragraph
         self._stream, self._text, self._others = Utf8Stream(), Lines("text"), Lines("others")
-        self._session, self._index, self._stale = session, index, False
+        self._session, self._stale = session, False
+        self._turn = session.chat.turn_of(index, toolbox=session.tools.toolbox(session.chat.options.tool))
 
     def body(self) -> ComposeResult:
         yield self._text
@@ -56,21 +52,22 @@ class Tokens(Dialog[list[int]]):
     def on_mount(self) -> None:
         session = self._session
         self.note("Reading…")
-        session.preparing.set()
-        job = partial(session.turn(self._index).inspect, session.chat.branch[self._index], self._seen)
-        self._cancel = session.worker.submit(job, lambda _: self.note(""), partial(self.note, error=True))
+        session.next_prompt.cancel()
+        session.load(download=False)
+        session.worker.submit(self._inspect, lambda _: self.note(""), self.complain)
 
     def on_unmount(self) -> None:
-        self._cancel.set()
+        self._turn.signals.cancel.set()
 
-    def _seen(self, event: "Progress | TokenView") -> None:
+    def _inspect(self) -> None:
         """On the worker."""
-        if isinstance(event, Progress):
-            self.call_later(self.note, f"Reading… {event.done / event.total:.0%}")
-        else:
-            self.call_later(self._add, event)
+        for event in self._turn.inspect(self._session.host.loaded()):
+            if isinstance(event, Progress):
+                self.call_later(self.note, f"Reading… {event.done / event.total:.0%}")
+            else:
+                self.call_later(self._add, event)
 
-    def _add(self, token: "TokenView") -> None:
+    def _add(self, token: TokenOdds) -> None:
         self.tokens.append(token)
         self._texts.append(printable(self._stream.feed(token.data)).replace("\n", "↵\n") if token.data else "∎")
         if self._texts[-1].endswith("\n"):
@@ -147,7 +144,7 @@ class Tokens(Dialog[list[int]]):
                     Segment(f"{other.probability:7.1%} ", palette.muted),
                     Segment(("━" * round(other.probability * 20)).ljust(21), palette.primary),
                     Segment(shortened(_visible(other.label), 28), palette.heading if chosen else None),
-                    Segment("  ← written" * (other.id == token.id), palette.muted),
+                    Segment("  ← written" if other.id == token.id else "", palette.muted),
                 ]
             )
         return lines

@@ -34,6 +34,11 @@ class Composer(Editor):
         super().__init__(placeholder="Write a message, or / for commands")
 
     @property
+    def between_words(self) -> bool:
+        row, column = self.cursor_location
+        return not self.document[row][:column][-1:].strip()
+
+    @property
     def at_top(self) -> bool:
         return self.navigator.is_first_wrapped_line(self.cursor_location)
 

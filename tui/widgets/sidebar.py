@@ -1,7 +1,8 @@
 """The list of conversations, with full-text search."""
 
-import time
+import datetime
 from collections.abc import Callable
+from itertools import groupby
 
 from textual import events, on
 
@@ -11,12 +12,19 @@ from llmchat.tui.widgets.choices import Choice
 from llmchat.tui.widgets.picker import Picker
 
 PAGE = 100
-_AGES = ((365 * 86400, "y"), (30 * 86400, "mo"), (86400, "d"), (3600, "h"), (60, "m"))
+_PERIODS = {0: "Today", 1: "Yesterday", 7: "Last 7 days", 30: "Last 30 days"}  # by the most days ago
 
 
-def _age(conversation: Conversation) -> str:
-    seconds = time.time() - conversation.updated
-    return next((f"{seconds // length:.0f}{unit}" for length, unit in _AGES if seconds >= length), "now")
+def _day(conversation: Conversation) -> datetime.date:
+    return datetime.datetime.fromtimestamp(conversation.updated, datetime.UTC).astimezone().date()
+
+
+def _group(conversation: Conversation) -> str:
+    if conversation.pinned:
+        return "Pinned"
+    day = _day(conversation)
+    ago = (datetime.date.today() - day).days
+    return next((name for days, name in _PERIODS.items() if ago <= days), f"{day:%B %Y}")
 
 
 class Sidebar(Picker):
@@ -38,15 +46,19 @@ class Sidebar(Picker):
     @on(events.Key)
     @on(events.MouseScrollDown)
     def _fetch_more(self) -> None:
-        if (self.list.index or 0) > self._limit - PAGE // 2 and len(self.list.choices) == self._limit:
+        if (self.list.index or 0) > self._limit - PAGE // 2 and len(self.list.choices) >= self._limit:
             self._limit += PAGE
             self.reload()
 
     def _conversations(self, query: str) -> list[Choice]:
-        if not query:
-            saved = self._store.conversations(self._limit)
-            return [Choice((each.id, None), each.title or "Untitled", _age(each)) for each in saved]
-        return [
-            Choice((hit.conversation.id, hit.message), hit.conversation.title, _age(hit.conversation), hit.excerpt)
-            for hit in self._store.search(query, self._limit)
-        ]
+        if query:
+            return [
+                Choice(
+                    (hit.conversation.id, hit.message), hit.conversation.title, f"{_day(hit.conversation)}", hit.excerpt
+                )
+                for hit in self._store.search(query, self._limit)
+            ]
+        choices = []
+        for heading, group in groupby(self._store.conversations(self._limit), _group):
+            choices += [Choice(None, heading), *(Choice((each.id, None), each.title or "Untitled") for each in group)]
+        return choices

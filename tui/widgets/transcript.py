@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import zip_longest
 
 from rich.segment import Segment
 from textual import events
 
 from llmchat.core.history.conversation import Node
 from llmchat.tui.render.message import Look, MessageLines
-from llmchat.tui.render.pointer import Point, marked, symbol_at
+from llmchat.tui.render.pointer import Click, Point, click_at, marked
 from llmchat.tui.render.wrap import Line, filled, width_of
 from llmchat.tui.widgets.lines import Lines
 
 WIDEST = 104  # longer lines are hard to read
 GUTTER = 2
+SIDE_BY_SIDE = 110  # from this width on, two compared replies share the screen
+_BETWEEN = " │ "
 _SPACE = Segment(" ")
 
 Place = tuple[int, int]  # a message, and a line of it
@@ -26,10 +29,10 @@ class Transcript(Lines, can_focus=True):
         self,
         welcome: Callable[[], list[Line]],
         moved: Callable[[], object],
-        clicked: Callable[[int, str], object],
+        clicked: Callable[[int, Click], object],
         copy: Callable[[str], object],
     ) -> None:
-        """`clicked` gets a message and the symbol that was clicked in it; `copy`, the text that was dragged over."""
+        """`clicked` gets a message and what was clicked in it; `copy`, the text that was dragged over."""
         super().__init__()
         self.nodes: list[Node] = []  # the system prompt, if there is one, and the branch
         self.selected: int | None = None
@@ -41,6 +44,7 @@ class Transcript(Lines, can_focus=True):
         self._still: list[Line] = []  # the rows without the scroll mark; they do not move under a drag
         self._dropped = range(0)
         self._growing = False
+        self._compared: list[Node] = []
         self._top: Place | None = None  # None follows the end
         self._drawn = lru_cache(maxsize=128)(lambda node_id, look: MessageLines(look))
 
@@ -55,12 +59,8 @@ class Transcript(Lines, can_focus=True):
     def at_end(self) -> bool:
         return self.following and self.selected in (None, len(self.nodes) - 1)
 
-    @property
-    def margin(self) -> int:
-        return max(self.size.width - WIDEST, 0) // 2
-
-    def update(self, nodes: list[Node], dropped: range, growing: bool) -> None:
-        self.nodes, self._dropped, self._growing = nodes, dropped, growing
+    def update(self, nodes: list[Node], dropped: range, growing: bool, compared: list[Node]) -> None:
+        self.nodes, self._dropped, self._growing, self._compared = nodes, dropped, growing, compared
         self.places = [place for place in self.places if place[0] < len(nodes)]
         if self._top is not None and self._top[0] >= len(nodes):
             self._top = None
@@ -110,19 +110,28 @@ class Transcript(Lines, can_focus=True):
     def on_mouse_move(self, event: events.MouseMove) -> None:
         if self._drag:
             self._drag = (self._drag[0], (event.y, event.x))
-            start, end = sorted(self._drag)
-            self.show(marked(self._still, start, end, self.margin + GUTTER, self.palette.marked)[0])
+            self.show(self._dragged(*self._drag)[0])
 
     def on_mouse_up(self, event: events.MouseUp) -> None:
         if self._drag:
-            (start, end), self._drag = sorted((self._drag[0], (event.y, event.x))), None
+            (start, end), self._drag = (self._drag[0], (event.y, event.x)), None
             self.release_mouse()
             if start != end:
-                if text := marked(self._still, start, end, self.margin + GUTTER, self.palette.marked)[1]:
+                if text := self._dragged(start, end)[1]:
                     self._copy(text)
-            elif 0 <= event.y < len(self.places) and (symbol := symbol_at(self._still[event.y], event.x)):
-                self._clicked(self.places[event.y][0], symbol)
+            elif 0 <= event.y < len(self.places) and (click := click_at(self._still[event.y], event.x)):
+                self._clicked(self.places[event.y][0], click)
             self.draw()
+
+    def _dragged(self, start: Point, end: Point) -> tuple[list[Line], str]:
+        """Of two replies side by side, only the one where the drag began."""
+        (y, x), column = start, range(self._margin(None) + GUTTER, self.size.width)
+        if 0 <= y < len(self.places) and self._pair(index := self.places[y][0]):
+            left = self._margin(index) + GUTTER
+            if x > left + self._half:
+                left += self._half + len(_BETWEEN)
+            column = range(left, left + self._half)
+        return marked(self._still, min(start, end), max(start, end), column, self.palette.marked)
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         self.scroll_lines(-3)
@@ -136,8 +145,8 @@ class Transcript(Lines, can_focus=True):
             return
         self.places = self._rows(height) if self.nodes else []
         lines = {index: self._lines(index) for index in {index for index, _ in self.places}}
-        margin = Segment(" " * self.margin)
-        rows = [[margin, *self._marked(lines[index], index, line)] for index, line in self.places]
+        margins = {index: Segment(" " * self._margin(index)) for index in lines}
+        rows = [[margins[index], *self._marked(lines[index], index, line)] for index, line in self.places]
         if all(node.role == "system" for node in self.nodes[:2]):
             welcome = self._welcome()
             left = Segment(" " * max((self.size.width - max(map(width_of, welcome))) // 2, 0))
@@ -181,22 +190,52 @@ class Transcript(Lines, can_focus=True):
             index += 1
         return index, max(0, min(line, len(self._lines(index)) - 1))
 
+    @property
+    def _half(self) -> int:
+        return min((self.size.width - 2 * GUTTER - len(_BETWEEN)) // 2, WIDEST)
+
+    def _margin(self, index: int | None) -> int:
+        wide = index is not None and self._pair(index)
+        return max(self.size.width - (2 * (self._half + GUTTER) + len(_BETWEEN) if wide else WIDEST), 0) // 2
+
+    def _pair(self, index: int) -> list[Node]:
+        """The two replies that stand at this place, if they do."""
+        node = self.nodes[index]
+        if self.size.width < SIDE_BY_SIDE or all(each.id != node.id for each in self._compared):
+            return []
+        return [node if each.id == node.id else each._replace(siblings=()) for each in self._compared]
+
+    def _message(self, index: int, node: Node, width: int) -> list[Line]:
+        growing = self._growing and node is self.nodes[-1]
+        after_tool = index > 0 and self.nodes[index - 1].role == "tool"
+        look = Look(width, self.palette, self.raw, self.nodes[index].id in self.unfolded, growing, after_tool)
+        return self._drawn(node.id, look).lines(node)
+
     def _lines(self, index: int) -> list[Line]:
-        node, width = self.nodes[index], max(min(self.size.width, WIDEST) - 2 * GUTTER, 16)
-        growing = self._growing and index == len(self.nodes) - 1
-        look = Look(width, self.palette, self.raw, node.id in self.unfolded, growing)
-        lines = [*self._drawn(node.id, look).lines(node), []]
+        width = max(min(self.size.width, WIDEST) - 2 * GUTTER, 16)
+        if pair := self._pair(index):
+            half, between = self._half, Segment(_BETWEEN, self.palette.rule)
+            columns = zip_longest(*(self._message(index, node, half) for node in pair), fillvalue=[])
+            lines = [[*left, Segment(" " * (half - width_of(left))), between, *right] for left, right in columns]
+        else:
+            lines = list(self._message(index, self.nodes[index], width))
+        if not self._joins_next(index) or not lines:
+            lines.append([])
         if self._dropped and index == self._dropped[-1]:
             text = f" ↑ {len(self._dropped):,} earlier messages no longer fit in the prompt "
             lines += [[Segment(text.center(width, "┄")[:width], self.palette.accent)], []]
         return lines
+
+    def _joins_next(self, index: int) -> bool:
+        """Calls and their results stand together."""
+        return index + 1 < len(self.nodes) and self.nodes[index + 1].role == "tool"
 
     def _marked(self, lines: list[Line], index: int, number: int) -> Line:
         line, mark = lines[number], _SPACE
         if index in self._dropped and (index < self._dropped[-1] or number < len(lines) - 2):
             muted = self.palette.muted
             mark, line = Segment("┆", muted), list(Segment.apply_style(line, post_style=muted))
-        if index == self.selected and number < len(lines) - 1:
+        if index == self.selected and (number < len(lines) - 1 or self._joins_next(index)):
             mark = Segment("▌", self.palette.primary)
         if line and self.nodes[index].role == "user":  # its card reaches into the margins
             return [mark, edge := Segment(" ", self.palette.card), *line, edge]

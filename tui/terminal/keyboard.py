@@ -6,10 +6,7 @@ before it, or land in the composer instead of the dialog that the key before it 
 """
 
 import asyncio
-import codecs
-import os
 from collections.abc import Callable
-from functools import partial
 
 from textual import events
 from textual.app import App
@@ -46,12 +43,3 @@ async def _drained(node: MessagePump) -> None:
     reached = asyncio.get_running_loop().create_future()
     if node.call_later(lambda: reached.set_result(None)):
         await asyncio.wait([reached, *filter(None, [node._task])], return_when=asyncio.FIRST_COMPLETED)
-
-
-def forgive_bad_bytes() -> None:
-    """Textual ends the app on a byte that is not UTF-8, as from a terminal set to Latin-1, and has no option for it."""
-    if os.name == "posix":
-        from textual.drivers import linux_driver
-
-        decoder = partial(codecs.getincrementaldecoder("utf-8"), errors="replace")
-        vars(linux_driver)["getincrementaldecoder"] = lambda _: decoder

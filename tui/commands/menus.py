@@ -1,0 +1,79 @@
+"""The ways to reach a command by its name: a slash in the composer, the palette and the help screen."""
+
+from collections.abc import Mapping, Sequence
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import nearest
+from llmchat.tui.commands.command import UNAVAILABLE, Command, key_label
+from llmchat.tui.screens.dialogs import Choose
+from llmchat.tui.screens.help import Help
+from llmchat.tui.screens.main import Main
+from llmchat.tui.widgets.choices import Choice
+from llmchat.tui.widgets.completions import Completion
+
+Named = Mapping[str, Command]
+
+ALIASES = {"exit": "quit", "bye": "quit", "clear": "new", "regenerate": "retry", "search": "chats"}  # from other apps
+
+
+def run_typed(main: Main, named: Named) -> None:
+    """A command that fails stays in the composer, to be put right."""
+    session, unsent = main.session, main.session.unsent
+    name, argument = unsent.command or ("", "")
+    name = ALIASES.get(name, name)
+    if name not in named:
+        hint = f"the nearest is /{meant}" if (meant := nearest(name, named)) else "F1 lists the commands"
+        raise LlmchatError(f"There is no /{name}; {hint}. To send it as text, write //{name}.")
+    typed, unsent.text = unsent.text, ""
+    main.redraw()
+    named[name].run(main, argument.strip())
+    if session.notice and session.failed and argument and not unsent.text:
+        unsent.text = typed
+
+
+def completions(main: Main, named: Named) -> list[Completion]:
+    """Of a slash command's name, or of its argument."""
+    unsent = main.session.unsent
+    if unsent.command is None:
+        return []
+    name, argument = unsent.command
+    if " " in unsent.text:
+        complete = named[name].complete if name in named else None
+        found = complete(main, argument) if complete else []
+        return [Completion(f"/{name} {each}", each) for each in found if each != argument]
+    commands = [each for each in named.values() if each.name.startswith(name) or ALIASES.get(name) == each.name]
+    commands.sort(key=lambda each: (each.name != name, not each.when(main), each.name))
+    return [_completion(main, command) for command in commands]
+
+
+def _completion(main: Main, command: Command) -> Completion:
+    slash = f"/{command.name}"
+    if not command.available(main):
+        return Completion(slash, slash, UNAVAILABLE, runs=True)
+    return Completion(f"{slash} " if command.argument else slash, f"{slash} {command.argument}", command.help, True)
+
+
+def palette(main: Main, named: Named) -> None:
+    def choice(command: Command) -> Choice:
+        if not command.available(main):
+            return Choice(None, command.help, UNAVAILABLE)
+        return Choice(command, command.help, " ".join([*map(key_label, command.keys.split()[:1]), f"/{command.name}"]))
+
+    def find(query: str) -> list[Choice]:
+        words = query.lower().removeprefix("/").split()
+        found = [c for c in named.values() if all(word in f"{c.name} {c.help}".lower() for word in words)]
+        found = found or [named[ALIASES[word]] for word in words if word in ALIASES]
+        found.sort(key=lambda command: not command.name.startswith(words[0] if words else ""))
+        return [choice(command) for command in found]
+
+    main.open(Choose("Commands", find, "Type to narrow"), lambda command: command.run(main))
+
+
+def show_help(main: Main, groups: Mapping[str, Sequence[Command]]) -> None:
+    def row(command: Command) -> tuple[str, str, str]:
+        keys = command.all_keys
+        labels = f"{keys[0]}…{keys[-1]}" if "".join(keys).isdigit() else " ".join(map(key_label, keys))
+        slash = f"/{command.name} {command.argument}" if command.name else ""
+        return labels, slash, command.help if command.available(main) else UNAVAILABLE.capitalize()
+
+    main.app.push_screen(Help({title: [row(command) for command in group] for title, group in groups.items()}))

@@ -1,0 +1,36 @@
+"""A picture in half blocks, two pixels to a cell, which every terminal with colours can draw."""
+
+from functools import lru_cache
+
+from rich.color import Color
+from rich.segment import Segment
+from rich.style import Style
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Image
+from llmchat.tui.render.wrap import Line
+
+COLUMNS, ROWS = 32, 8
+
+
+@lru_cache(maxsize=16)
+def thumbnail(image: Image, width: int) -> list[Line]:
+    """No lines for a picture that cannot be decoded; sending it says why."""
+    from llmchat.core.base.pictures import upright_rgb
+
+    try:
+        picture = upright_rgb(image, longest_side=4 * COLUMNS)
+    except LlmchatError:
+        return []
+    scale = min(min(COLUMNS, width) / picture.width, 2 * ROWS / picture.height)
+    columns, rows = max(round(picture.width * scale), 1), max(round(picture.height * scale / 2), 1)
+    data = picture.resize((columns, 2 * rows)).tobytes()
+
+    def pixel(x: int, y: int) -> Color:
+        at = 3 * (y * columns + x)
+        return Color.from_rgb(*data[at : at + 3])
+
+    return [
+        [Segment("▀", Style(color=pixel(x, 2 * row), bgcolor=pixel(x, 2 * row + 1))) for x in range(columns)]
+        for row in range(rows)
+    ]

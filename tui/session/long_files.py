@@ -1,0 +1,62 @@
+"""The offer for files that the context cannot hold: search them or read them in parts, and how long each takes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from llmchat.core.backends.backend import Backend
+from llmchat.core.base.events import Finished
+from llmchat.core.base.messages import File, Message
+from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.request import Request
+from llmchat.core.chat.documents.long import DocumentTooLongError, estimate
+from llmchat.core.chat.turn import Turn
+from llmchat.core.history.conversation import Reply
+from llmchat.tui.session.state import Answer, Question, State
+from llmchat.tui.session.worker import nothing
+
+WAYS = {"search": "Search: answer from the passages that match", "read": "Read all of it, in parts"}
+TRIAL_CHARACTERS, TRIAL_TOKENS = 600, 8  # of the short reply that is timed
+
+
+def offer(state: State, error: DocumentTooLongError, request: Request, again: Callable[[], object]) -> None:
+    """The choice holds for the conversation. The times are filled in when they are known."""
+    file = next(file for message in reversed(request.messages) for file in message.all(File))
+    beginning = Message.of("user", file.text[: min(TRIAL_CHARACTERS, error.context // 4)])
+    trial = Turn(Request((beginning,), ReplyOptions(max_tokens=TRIAL_TOKENS)))
+    last = next((node.reply for node in reversed(state.chat.branch) if node.reply), None)
+
+    def choose(way: str) -> None:
+        trial.signals.cancel.set()
+        setup = state.chat.setup
+        state.chat.configure(replace(setup, options=replace(setup.options, long=way)))
+        again()
+
+    def answers(seconds: dict[str, float]) -> list[Answer]:
+        return [Answer(label, partial(choose, way), _about(seconds.get(way))) for way, label in WAYS.items()]
+
+    def timed(seconds: dict[str, float]) -> None:
+        question.answers = answers(seconds)
+        state.changed()
+
+    problem = f"With its files the message has {error.needed:,} tokens, but the context holds {error.context:,}."
+    state.ask(question := Question(problem, answers({})))
+    state.worker.submit(lambda: _seconds(state.host.loaded(), request, trial, last), timed, nothing)
+
+
+def _seconds(backend: Backend, request: Request, trial: Turn, last: Reply | None) -> dict[str, float]:
+    """On the worker. Nothing that the user did not ask for goes over the network, so there the last reply tells."""
+    speeds: Finished | Reply | None = last
+    if backend.count("") is not None:
+        speeds = [event for event in trial.run(backend) if isinstance(event, Finished)][-1]
+    if not (speeds and speeds.prompt_tps and speeds.generate_tps):
+        return {}
+    return estimate(backend, request, speeds.prompt_tps, speeds.generate_tps)
+
+
+def _about(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 100:
+        return f"about {max(round(seconds / 5), 1) * 5} s"
+    return f"about {seconds / 60:.0f} min" if seconds < 6000 else f"about {seconds / 3600:.1f} hours"

@@ -1,0 +1,89 @@
+"""The prompt that Enter would send. It is counted and read whenever the user pauses, so Enter finds the work done."""
+
+import threading
+from functools import partial
+
+from llmchat.core.backends.backend import Backend
+from llmchat.core.base.errors import LlmchatError, PromptTooLongError
+from llmchat.core.base.messages import File, Message
+from llmchat.core.chat.turn import Turn
+from llmchat.tui.session.state import State
+from llmchat.tui.session.worker import Later, nothing
+
+PAUSE = 0.15  # seconds without a key
+
+
+class NextPrompt:
+    def __init__(self, state: State) -> None:
+        self.tokens: int | None = None
+        self.overflows = False
+        self.costs: dict[File, int | None] = {}  # tokens of each attached file
+        self.after_pause = Later(state.post, PAUSE, self.prepare)
+        self.held = False  # a reply has the model
+        self._state = state
+        self._cancel = threading.Event()
+
+    def cancel(self) -> None:
+        self.after_pause.cancel()
+        self._cancel.set()
+
+    def forget(self) -> None:
+        """Another conversation or model has other counts."""
+        self.cancel()
+        self.tokens, self.overflows, self.costs = None, False, {}
+
+    def prepare(self, *, after_reply: bool = False) -> None:
+        """With nothing written it only counts, except after a reply: a thought leaves the prompt, which changes it."""
+        self.cancel()
+        state, unsent = self._state, self._state.unsent
+        if state.backend and not self.held:
+            message = unsent.outgoing
+            turn = state.chat.turn(unsent.editing, message, toolbox=state.tools.toolbox(state.chat.options.tool))
+            read = bool(message.parts) or (after_reply and self._last_reply_thought())
+            self._cancel = cancel = turn.signals.cancel
+            state.worker.submit(partial(self._work, turn, read), nothing, partial(self._failed, cancel))
+        state.changed()
+
+    def _last_reply_thought(self) -> bool:
+        return any(node.message.reasoning for node in self._state.chat.branch[-1:])
+
+    def _work(self, turn: Turn, read: bool) -> None:
+        """On the worker."""
+        cancel = turn.signals.cancel
+        if cancel.is_set():
+            return
+        backend = self._state.host.loaded()
+        messages, in_parts = turn.request.messages, turn.request.options.long
+        files = [file for message in (messages if in_parts else messages[-1:]) for file in message.all(File)]
+        costs = {file: self._cost(backend, file) for file in files}
+        counted, of_files = partial(self._counted, cancel, costs), sum(filter(None, costs.values()))
+        if backend.context and of_files > backend.context:  # a whole book is not counted again at every pause
+            self._state.post(partial(counted, None if in_parts else of_files, overflows=not in_parts))
+            return
+        try:
+            fit = turn.measure(backend)
+        except PromptTooLongError as error:
+            self._state.post(partial(counted, error.needed, overflows=True))
+            return
+        self._state.post(partial(counted, fit.tokens, overflows=False))
+        if read:
+            turn.read_ahead(backend, fit)
+
+    def _cost(self, backend: Backend, file: File) -> int | None:
+        return self.costs.get(file) or backend.count(Message("user", (file,)).text_with_files)
+
+    def _counted(
+        self, cancel: threading.Event, costs: dict[File, int | None], tokens: int | None, overflows: bool
+    ) -> None:
+        if not cancel.is_set():
+            self.costs, self.tokens, self.overflows = costs, tokens or self._last_count(), overflows
+            self._state.changed()
+
+    def _last_count(self) -> int:
+        """A server tells a prompt's length only with its reply."""
+        replies = (node.reply for node in reversed(self._state.chat.branch))
+        return next((each.prompt_tokens + each.reply_tokens for each in replies if each and each.prompt_tokens), 0)
+
+    def _failed(self, cancel: threading.Event, problem: LlmchatError) -> None:
+        if not cancel.is_set():
+            self._state.complain(problem)

@@ -1,0 +1,55 @@
+"""A conversation's options as text to edit, from the same tables as the command line's."""
+
+import json
+from dataclasses import replace
+
+from llmchat.core.base.errors import UsageError
+from llmchat.core.base.options import ModelOptions, ReplyOptions, nearest
+from llmchat.core.history.conversation import Setup
+
+_ALL = ReplyOptions.table() | ModelOptions.table()
+del _ALL["model"], _ALL["server"]  # /model changes these
+EDITABLE = {name: _ALL[name] for name in [*ReplyOptions.having("sampler"), *_ALL]}
+
+
+def spelling(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def shown(value: object) -> str:
+    if isinstance(value, tuple | bool):
+        return json.dumps(value, ensure_ascii=False).removeprefix("[").removesuffix("]")
+    return "" if value is None else str(value)
+
+
+def with_typed(setup: Setup, typed: dict[str, str]) -> Setup:
+    """Empty text gives an option its default."""
+    values = {_name(word): _parsed(_name(word), text) for word, text in typed.items()}
+    loading = {name: values.pop(name) for name in ModelOptions.table() if name in values}
+    return replace(
+        setup,
+        model=ModelOptions.parse(loading).anchored().over(setup.model.without(loading)),
+        options=ReplyOptions.parse(values).anchored().over(setup.options.without(values)),
+    )
+
+
+def _name(word: str) -> str:
+    name = (ReplyOptions.spellings() | ModelOptions.spellings()).get(word.lstrip("-").replace("-", "_"))
+    if name in EDITABLE:
+        return name
+    meant = nearest(word, [spelling(name) for name in EDITABLE])
+    raise UsageError(f"There is no setting {word}; " + (f"the nearest is {meant}." if meant else "Ctrl+S lists them."))
+
+
+def _parsed(name: str, text: str) -> object:
+    option = EDITABLE[name]
+    if not text:
+        return None
+    if option.kind is bool:
+        return {"true": True, "false": False}.get(text.lower(), text)
+    if option.repeatable and text.startswith('"'):
+        try:
+            return json.loads(f"[{text}]")
+        except (ValueError, RecursionError):
+            raise UsageError(f'{spelling(name)} takes one text, or several in quotes: "one", "two\\n".') from None
+    return text

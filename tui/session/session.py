@@ -1,0 +1,194 @@
+"""A run of the app: which conversation is open, and which model it gets.
+
+Its methods run on the app's thread and raise `LlmchatError`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from llmchat.core.base.choosing import remember_model, switched
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ModelOptions
+from llmchat.core.base.request import Request
+from llmchat.core.base.settings import Settings
+from llmchat.core.chat.chat import Chat
+from llmchat.core.chat.setup import resolve_setup
+from llmchat.core.history.conversation import Archive, Setup
+from llmchat.core.history.store import Store
+from llmchat.tui.session.attaching import Attaching
+from llmchat.tui.session.host import Opener
+from llmchat.tui.session.next_prompt import NextPrompt
+from llmchat.tui.session.replies import Replies
+from llmchat.tui.session.state import State
+from llmchat.tui.session.unsent import Unsent
+from llmchat.tui.session.worker import Post, nothing
+
+
+class Session(State):
+    def __init__(
+        self, store: Store, settings: Settings, given: Setup, conversation: int | None, opener: Opener, post: Post
+    ) -> None:
+        """`given` holds only what was on the command line."""
+        self._given = given
+        self._usual = resolve_setup(settings, given, app=True)  # of new conversations
+        self._changed: set[int | None] = set()  # conversations set up in this run, which the command line's is not for
+        setup = self._usual if conversation is None else self._setup_of(store, settings, conversation)
+        super().__init__(Chat(store, settings, setup, conversation), opener, post)
+        self.next_prompt = NextPrompt(self)
+        self.replies = Replies(self, self.next_prompt)
+        self.attaching = Attaching(self, self.next_prompt)
+        self.deleted: list[Archive] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.replies.live or self.host.downloading or self.attaching.tasks)
+
+    def start(self) -> None:
+        self.worker.start()
+        self.attaching.worker.start()
+
+    def stop(self) -> None:
+        """The first of the things that `busy` stands for."""
+        if self.attaching.tasks:
+            self.attaching.stop()
+        elif self.replies.live:
+            self.replies.stop()
+        else:
+            self.host.stop()
+
+    def close(self) -> None:
+        self.changed = self.grew = nothing
+        try:
+            self.leave()
+        finally:
+            self.next_prompt.cancel()
+            self.attaching.worker.close(patience=0)
+            self.host.close()
+            self.tools.close()
+
+    # Conversations
+
+    def open(self, conversation: int) -> None:
+        """Reading it loads no model, and stores nothing."""
+        setup = self._setup_of(self.store, self.settings, conversation)
+        self.leave()
+        self._enter(Chat(self.store, self.settings, self._with_a_model(setup), conversation))
+
+    def new(self, *, temporary: bool = False) -> None:
+        self.leave()
+        self._enter(
+            Chat(Store.temporary() if temporary else self.store, self.settings, self._with_a_model(self._usual))
+        )
+
+    def delete(self, conversation: int) -> None:
+        if conversation == self.chat.saved_id:
+            self.new()
+        if self.host.backend:
+            self.host.backend.forget(conversation)
+        self.deleted.append(self.store.delete(conversation))
+
+    def select(self, message: int) -> None:
+        """Show the branch that runs through this message."""
+        self.replies.stop(take_back=False)
+        self.question = None
+        self.unsent.end_edit()
+        self.chat.select(message)
+        self.next_prompt.prepare()
+
+    def leave(self) -> None:
+        self.attaching.stop()
+        self.replies.stop(take_back=False)
+        self.unsent.save()
+
+    def _setup_of(self, store: Store, settings: Settings, conversation: int) -> Setup:
+        stored = store.setup(conversation)
+        return stored if conversation in self._changed else resolve_setup(settings, self._given, stored, app=True)
+
+    def _with_a_model(self, setup: Setup) -> Setup:
+        return setup if setup.model.model or setup.model.server else replace(setup, model=self.chat.setup.model)
+
+    def _enter(self, chat: Chat) -> None:
+        unsent = Unsent(chat)
+        if self.chat.temporary:
+            self.chat.store.close()
+        elif self.chat.gone:
+            unsent.give_back(self.unsent.message)
+        elif self.chat.id is not None and self.chat.setup == self.store.setup(self.chat.id):
+            self._changed.add(self.chat.id)
+        self.chat, self.unsent, self.replies.compared = chat, unsent, []
+        self.notice, self.question = "", None
+        self.next_prompt.forget()
+        self.next_prompt.after_pause.start()  # after the screen is drawn
+        self.changed()
+
+    # Models and options
+
+    def other_model(self, name: str, server: str | None) -> ModelOptions:
+        """The conversation's options for loading, as far as they suit that model."""
+        own = self.chat.setup.model
+        return replace(switched(ModelOptions(model=name, server=server).anchored(), own), server=server)
+
+    def choose_model(self, name: str, server: str | None) -> None:
+        """For this conversation and for new ones, in place of the command line's."""
+        given, usual, chosen = self._given, self._usual, self.other_model(name, server)
+        flags = given.model.without(["model", "server", *ModelOptions.having("of_model")])
+        self._given = replace(given, model=replace(flags, server=server if server == given.model.server else None))
+        named = ModelOptions(model=chosen.model, server=server)
+        self._usual = replace(usual, model=replace(switched(named, usual.model), server=server))
+
+        def failed() -> None:
+            self._given, self._usual = given, usual
+
+        self.configure(replace(self.chat.setup, model=chosen), failed, load=True)
+
+    def switch_tool(self, name: str) -> bool:
+        """Returns whether it is on now. Switching one off also ends every "always"."""
+        setup, names = self.chat.setup, self.chat.options.tool or ()
+        if name in names:
+            names, setup = tuple(each for each in names if each != name), replace(setup, allowed_tools=())
+        else:
+            names = (*names, name)
+        self.configure(replace(setup, options=replace(setup.options, tool=names)))
+        return name in names
+
+    def configure(self, setup: Setup, failed: Callable[[], object] = nothing, *, load: bool = False) -> None:
+        before, backend = self.chat.setup, self.backend
+        options = setup.options.over(self.settings.reply)
+        self.tools.check([name for name in options.tool or () if name not in (self.chat.options.tool or ())])
+        if backend and setup.model == before.model and setup.options != before.options:
+            backend.check(Request(options=options))
+        if setup.model != before.model:
+            self.replies.stop()
+        self.chat.configure(setup)
+        if load or setup.model != before.model:
+            self.load(download=True, instead=before.model if self.host.backend else None, failed=failed)
+        self.next_prompt.after_pause.restart()
+
+    def load(
+        self, *, download: bool, instead: ModelOptions | None = None, failed: Callable[[], object] = nothing
+    ) -> None:
+        """Make the conversation's model the loaded one. If that fails, the conversation goes back to `instead`."""
+        chat, wanted = self.chat, self.chat.setup.model
+
+        def ready() -> None:
+            remember_model(wanted, app=True)
+            self.next_prompt.prepare()
+
+        def refused(problem: LlmchatError) -> None:
+            if instead and chat is self.chat:
+                chat.configure(replace(chat.setup, model=instead))
+                self.load(download=False)
+            self.complain(problem)
+            failed()
+
+        if wanted != self.host.options:
+            self.next_prompt.forget()
+        self.host.load(wanted, download, ready, refused)
+        self.changed()
+
+    def writing(self) -> None:
+        """A message is on its way, so it is time for the conversation's model, unless that would end a download."""
+        if not self.replies.live:
+            self.question = None  # it was about the message as it stood
+        if self.chat.setup.model != self.host.options and not (self.busy or self.unsent.empty or self.unsent.command):
+            self.load(download=False)

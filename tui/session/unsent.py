@@ -1,0 +1,112 @@
+"""The message that is being written. Each conversation keeps its own in the store."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import count
+
+from llmchat.core.base.messages import File, Image, Message
+from llmchat.core.chat.chat import Chat
+
+NOTHING = Message("user")
+
+
+class Unsent:
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._saved, self._saved_for = chat.store.draft(chat.id), chat.id
+        self.text, self.attachments = self._saved.text, self._saved.attachments
+        self.editing: int | None = None  # the place of the message that this one will stand beside
+        self._before_edit = NOTHING
+        self._recalled: list[str] = []  # what was typed, then earlier prompts, newest first
+        self._recalling = 0
+
+    @property
+    def message(self) -> Message:
+        return Message.of("user", self.text, *self.attachments)
+
+    @property
+    def outgoing(self) -> Message:
+        """`//new` is sent as `/new`, and a command is no part of it."""
+        escaped = self.text.startswith("//") and _slash_command(self.text[1:])
+        return Message.of("user", "" if self.command else self.text[1:] if escaped else self.text, *self.attachments)
+
+    @property
+    def command(self) -> tuple[str, str] | None:
+        return _slash_command(self.text)
+
+    @property
+    def empty(self) -> bool:
+        return not self.text.strip() and not self.attachments
+
+    def attach(self, parts: Iterable[File | Image]) -> None:
+        """Each once. Another file of the same name gets a number."""
+        by_name = {part.name: part for part in self.attachments}
+        for part in parts:
+            namesakes = (replace(part, name=f"{part.name} ({number})") if number > 1 else part for number in count(1))
+            named = next(each for each in namesakes if by_name.get(each.name, each) == each)
+            if named.name not in by_name:
+                by_name[named.name] = named
+                self.attachments.append(named)
+
+    def sent(self) -> None:
+        self._become(NOTHING)
+        self.end_edit()
+        self.end_recall()
+
+    def give_back(self, sent: Message, editing: int | None = None) -> None:
+        """Return a message to the composer, before whatever was typed since; or as the edit that it was."""
+        if editing is not None and self.editing is None:
+            return self.begin_edit(editing, sent)
+        since = self.message
+        self._become(sent)
+        self.text = "\n\n".join(filter(None, (sent.text, since.text)))
+        self.attach(since.attachments)
+
+    def begin_edit(self, index: int, message: Message) -> None:
+        self.end_edit()
+        self.editing, self._before_edit = index, self.message
+        self._become(message)
+
+    def end_edit(self) -> None:
+        if self.editing is not None:
+            self.editing = None
+            self._become(self._before_edit)
+
+    def recall(self, step: int, prompts: Iterable[str]) -> None:
+        """Like a shell's history: changes to an entry are kept. `prompts` is read at the first step back."""
+        if not self._recalled and step > 0:
+            self._recalled = ["", *prompts]
+        if 0 <= self._recalling + step < len(self._recalled):
+            self._recalled[self._recalling] = self.text
+            self._recalling += step
+            self.text = self._recalled[self._recalling]
+
+    def end_recall(self) -> None:
+        self._recalled, self._recalling = [], 0
+
+    def save(self) -> None:
+        chat, message = self._chat, self._worth_keeping()
+        if self._saved_for != chat.id:  # the conversation was created, or taken back
+            if self._saved_for is None and self._saved.parts:
+                chat.store.save_draft(None, NOTHING)
+            self._saved, self._saved_for = NOTHING, chat.id
+        if message != self._saved:
+            chat.store.save_draft(chat.id, message)
+            self._saved = message
+
+    def _worth_keeping(self) -> Message:
+        """What only exists here, rather than an old message that is being edited or recalled, or a command."""
+        if self.editing is not None and self._before_edit.parts:
+            return self._before_edit
+        text = (self._recalled[0] if self._recalling else "") or self.text
+        return Message.of("user", "" if _slash_command(text) else text, *self.attachments)
+
+    def _become(self, message: Message) -> None:
+        self.text, self.attachments = message.text, message.attachments
+
+
+def _slash_command(text: str) -> tuple[str, str] | None:
+    """The name and the argument. `/usr/bin` and `//new` are no commands."""
+    found = re.fullmatch(r"/([a-z]*)(?: +(.*))?", text)
+    return (found[1], found[2] or "") if found else None

@@ -1,0 +1,1 @@
+"""What the app needs of the terminal and the system, beyond Textual."""
