@@ -43,9 +43,10 @@ class Batch:
         self.ids: list[int] = []
         self.tokens = np.zeros((BATCH, TOKEN), np.int64)
         self.blocks = np.zeros((BATCH, BLOCK), np.int64)
+        self._block_count = 0
         self.moves = memory.allocate(BATCH * MAX_TREE * MOVE, np.int64).reshape(-1, MOVE)
         self.runs = np.zeros(BATCH + 1, np.int64)  # where each span's moves start, and then their end
-        self._parents = memory.allocate(BATCH * MAX_TREE, np.int64).reshape(BATCH, MAX_TREE)
+        self.paths = memory.allocate(BATCH * MAX_TREE, np.int64).reshape(BATCH, MAX_TREE)
 
     @property
     def positions(self) -> np.typing.NDArray[np.int64]:
@@ -53,46 +54,40 @@ class Batch:
 
     def describe(self, spans: Sequence[Span], states: Sequence[States]) -> dict[Count, int]:
         """Fill the tables for a pass, and return its counts."""
-        described = [self._rows(span, number) for number, span in enumerate(spans)]
-        self.ids = []
-        rows: list[Row] = []
-        blocks: list[Row] = []
-        places: list[list[int]] = [[] for _ in spans]  # each token's row
-        counts = {SPANS: len(spans)}
-        for tokens_count, blocks_count in ((LOGIT_TOKENS, LOGIT_BLOCKS), (TOKENS, BLOCKS)):
-            for span, its_rows, its_places in zip(spans, described, places, strict=True):
-                silent = len(span.tokens) - span.rows
-                part = slice(silent, None) if tokens_count == LOGIT_TOKENS else slice(silent)
-                start = len(rows)
-                rows += its_rows[part]
-                self.ids += span.tokens[part]
-                its_places[:0] = range(start, len(rows))
-                firsts = range(start, len(rows), self.block_tokens)
-                blocks += [(first, min(self.block_tokens, len(rows) - first)) for first in firsts]
-            counts[tokens_count], counts[blocks_count] = len(rows), len(blocks)
-        self.tokens[: len(rows)], self.blocks[: len(blocks)] = rows, blocks
+        self.ids, self._block_count = [], 0
+        last = [self._add(span, len(span.tokens) - span.rows, len(span.tokens)) for span in spans]
+        counts = {SPANS: len(spans), LOGIT_TOKENS: len(self.ids), LOGIT_BLOCKS: self._block_count}
+        first = [self._add(span, 0, len(span.tokens) - span.rows) for span in spans]
         if spans[0].sequence.past.sizes.state:
-            self._set_moves([_moves(*each) for each in zip(spans, places, states, strict=True)])
-        return counts
+            rows = ([*a, *b] for a, b in zip(first, last, strict=True))
+            self._set_moves([_moves(*each) for each in zip(spans, rows, states, strict=True)])
+        return counts | {TOKENS: len(self.ids), BLOCKS: self._block_count}
 
     def describe_path(self, sequence: TokenSequence, path: Sequence[int], states: States) -> dict[Count, int]:
         """Fill the tables for keeping these pending nodes."""
         start, past = len(sequence.tokens), sequence.past
         tables = (past.full.address, past.sliding.address)
-        self.tokens[: len(path)] = [(start + depth, node, start, 0, *tables) for depth, node in enumerate(path)]
+        self.tokens[: len(path)] = [(start + depth, node, start, *tables) for depth, node in enumerate(path)]
         if past.sizes.state:
             self._set_moves([_chain(sequence, [(FROM_NOTE, _note(sequence, node)) for node in path], states)])
         return {TOKENS: len(path), SPANS: 1}
 
-    def _rows(self, span: Span, number: int) -> list[Row]:
-        sequence = span.sequence
-        start, tables = len(sequence.tokens), (sequence.past.full.address, sequence.past.sliding.address)
-        if span.parents is None:
-            end = start + len(span.tokens)
-            return [(position, NO_NODE, end, 0, *tables) for position in range(start, end)]
-        self._parents[number, : len(sequence.parents)] = sequence.parents
-        parents = self._parents[number].ctypes.data
-        return [(start + len(sequence.path_to(node)) - 1, node, start, parents, *tables) for node in span.nodes]
+    def _add(self, span: Span, start: int, stop: int) -> range:
+        """Give these of the span's tokens the next rows, and return them."""
+        sequence, rows = span.sequence, range(len(self.ids), len(self.ids) + stop - start)
+        length, tables = len(sequence.tokens), (sequence.past.full.address, sequence.past.sliding.address)
+        self.ids.extend(span.tokens[start:stop])
+        for index, row in enumerate(rows, start):
+            if span.parents is None:
+                self.tokens[row] = (length + index, NO_NODE, length + len(span.tokens), *tables)
+            else:
+                path = sequence.path_to(span.nodes[index])
+                self.tokens[row] = (length + len(path) - 1, path[-1], length, *tables)
+                self.paths[row, : len(path)] = path
+        for first in rows[:: self.block_tokens]:
+            self.blocks[self._block_count] = (first, min(self.block_tokens, rows.stop - first))
+            self._block_count += 1
+        return rows
 
     def _set_moves(self, runs: list[list[Row]]) -> None:
         self.runs[1 : len(runs) + 1] = np.cumsum([len(run) for run in runs])

@@ -12,12 +12,13 @@ import numpy as np
 
 from llmchat.core.base import memory
 from llmchat.core.base.errors import BusyError, OptionName, PromptTooLongError
+from llmchat.core.engine.kernels import tables
 from llmchat.core.engine.kernels.tables import NO_NODE
 from llmchat.core.engine.pages import Sizes, pages_for
 from llmchat.core.engine.past import Past
 from llmchat.core.weights.spec import Bytes
 
-MAX_TREE = 64  # pending nodes in a sequence
+MAX_TREE = tables.MAX_TREE
 MOST_CLOSED = 16  # sequences that stay as a cache once they are closed
 CACHE_SHARE = 1 / 8  # of the memory that we could have, for those but the newest
 SMALL_LOSS = 32  # tokens; a closed sequence that has no more to lose is taken over instead of shared

@@ -50,14 +50,20 @@ class Steps:
     def each_token(self, kernel: Kernel, *arguments: Any) -> None:
         self.plan.fuse(kernel, self.tokens, *arguments)
 
-    def each_part(self, kernel: Kernel, parts: int, *arguments: Any) -> None:
-        self.plan.fuse(kernel, self.tokens * parts, self.tokens, parts, *arguments)
+    def each_head(self, kernel: Kernel, layer: Attention, *arguments: Any) -> None:
+        """A unit is a key/value head, or its query heads, for all the tokens: they share lines of the cache."""
+        self.plan.fuse(kernel, layer.kv_heads, self.tokens, layer.kv_heads, *arguments)
 
-    def norm(self, x: Floats, weight: Floats | None, *, out: Floats | None = None, parts: int = 1) -> None:
-        """RMSNorm of each row, or of each head in it if `weight` is one head wide. Without a weight, nothing."""
+    def norm(self, x: Floats, weight: Floats | None, *, out: Floats | None = None) -> None:
+        """RMSNorm of each row, or of each of its pieces that is as wide as `weight`."""
         if weight is not None:
-            count, target = x.shape[1] // len(weight) // parts, x if out is None else out
-            self.each_part(ops.rms_norm, parts, x, weight, target, count, len(weight), self.net.norm_epsilon)
+            count, target = x.shape[1] // len(weight), x if out is None else out
+            self.each_token(ops.rms_norm, 1, 1, x, weight, target, count, len(weight), self.net.norm_epsilon)
+
+    def norm_heads(self, x: Floats, weight: Floats | None, layer: Attention) -> None:
+        if weight is not None:
+            count = x.shape[1] // len(weight) // layer.kv_heads
+            self.each_head(ops.rms_norm, layer, x, weight, x, count, len(weight), self.net.norm_epsilon)
 
     def add(self, x: Floats, other: Floats | None) -> None:
         if other is not None:
@@ -91,18 +97,25 @@ class Steps:
         if rope := layer.rope:
             count, turns = x.shape[1] // layer.head_size // layer.kv_heads, self.buffers.turns(rope)
             pairs = (len(rope.frequencies), rope.neighbours)
-            self.each_part(ops.rotate, layer.kv_heads, x, count, layer.head_size, turns, *pairs)
+            self.each_head(ops.rotate, layer, x, count, layer.head_size, turns, *pairs)
 
     def store(self, k: Floats, v: Floats, layer: Attention) -> None:
-        self.each_part(attention.store, layer.kv_heads, k, v, layer.head_size, *self._cache_of(layer))
+        room = attention.padded(layer.head_size)
+        self.each_head(attention.store, layer, k, v, layer.head_size, room, *self._cache_of(layer))
 
     def attend(self, q: Floats, layer: Attention, *, out: Floats) -> None:
         together = heads_together(layer, self.threads)
         sinks = np.full(layer.heads, attention.NOTHING, np.float32) if layer.sinks is None else layer.sinks
-        shape = (layer.heads, layer.heads // layer.kv_heads, together, layer.head_size, layer.scale, sinks)
-        reach = (min(layer.window or EVERYTHING, EVERYTHING), self.batch.blocks, self._blocks)
+        shape = (
+            layer.heads,
+            layer.heads // layer.kv_heads,
+            together,
+            layer.head_size,
+            attention.padded(layer.head_size),
+        )
+        reach = (min(layer.window or EVERYTHING, EVERYTHING), self.batch.blocks, self._blocks, self.batch.paths)
         units = self._blocks * (layer.heads // together)
-        self.plan.add(attention.attend, units, q, out, *shape, *reach, *self._cache_of(layer))
+        self.plan.add(attention.attend, units, q, out, *shape, layer.scale, sinks, *reach, *self._cache_of(layer))
 
     def settle(self) -> None:
         """Move what a path of guesses left behind to where the tokens of a sequence keep theirs."""

@@ -44,11 +44,11 @@ def attention(do: Steps, layer: Attention, h: Floats) -> None:
         do.add(q, layer.qkv_bias[:queries])
         do.add(k, layer.qkv_bias[queries:-keys])
         do.add(v, layer.qkv_bias[-keys:])
-    do.norm(q, layer.query_norm, parts=layer.kv_heads)
+    do.norm_heads(q, layer.query_norm, layer)
     do.rotate(q, layer)
     if layer.cache_layer is None:
-        do.norm(k, layer.key_norm, parts=layer.kv_heads)
-        do.norm(v, layer.value_norm, parts=layer.kv_heads)
+        do.norm_heads(k, layer.key_norm, layer)
+        do.norm_heads(v, layer.value_norm, layer)
         do.rotate(k, layer)
         do.store(k, v, layer)
     if layer.rope and layer.rope.query_growth:

@@ -18,11 +18,11 @@ from llmchat.core.engine.kernels.simd.vector import ADDRESS, F32, I16, I32, I64,
 from llmchat.core.engine.kernels.tables import (
     BLOCK,
     FIRST_TOKEN,
+    MAX_TREE,
     NO_NODE,
     NODE,
     PAGE,
     PAGE_TABLES,
-    PARENTS,
     POSITION,
     SETTLED,
     TOKEN,
@@ -33,8 +33,10 @@ from llmchat.core.engine.kernels.tables import (
 QUERIES = 48  # the most rows in a unit of work; a row is one query head of one token
 MAX_HEAD_SIZE = 512
 TILE = 6  # rows that share one load of keys or values
-SCRATCH = 4 * (QUERIES * (2 * MAX_HEAD_SIZE + 2) + 2 * TILE * PAGE)
-NOTHING = -1e30  # below every score
+SCORES = PAGE + MAX_TREE  # in a row
+SCRATCH = 4 * (TILE * SCORES + QUERIES * (2 * MAX_HEAD_SIZE + 2))
+AHEAD = 4096  # bytes between the keys or values in use and those that are asked for
+NOTHING = -(2.0**100)  # below every score
 
 
 def padded(size: int) -> int:
@@ -48,12 +50,6 @@ def page_of(token: Address, kind: Value, index: Value) -> Value:
     return (table + index * 8).load(ADDRESS)
 
 
-@intrinsic(int)
-def parent_of(token: Address, node: Value) -> Value:
-    parents = Address(token.builder, (token + 8 * PARENTS).load(ADDRESS).ir)
-    return (parents + node * 8).load(I64)
-
-
 @intrinsic()
 def to_halves(source: Address, target: Address) -> None:
     """Eight floats. Clipped, because zero times infinity would spoil a masked position."""
@@ -65,32 +61,32 @@ def as_halves(pointer: Address) -> Address:
     return pointer
 
 
+@intrinsic(int)
+def key_at(slot: Value, room: Value) -> Value:
+    """Where a key starts among those of its head. Its numbers lie `LANES` apart."""
+    block, lane = divmod(slot, LANES)
+    return block * room * LANES + lane
+
+
 @kernel
 def store(
-    unit: int,
-    scratch: Bytes,
-    tokens: int,
-    heads: int,
-    k: Floats,
-    v: Floats,
-    size: int,
-    batch: Ints,
-    kind: int,
-    base: int,
-) -> None:
-    """Write one head's key and value for one token to the cache. `base` is where the layer starts in a page."""
-    head, token = unit // tokens, batch + unit % tokens * TOKEN
-    page, slot = token[POSITION] // PAGE, token[POSITION] % PAGE
-    if token[NODE] != NO_NODE:
-        page, slot = TREE_PAGE, token[NODE]
-    room, key = (size + LANES - 1) // LANES * LANES, as_halves(scratch)
-    keys = page_of(token, kind, page) + (base + head * 2 * PAGE * room)
-    values, source = keys + PAGE * room, (unit % tokens * heads + head) * size
-    for i in range(0, size, 8):
-        to_halves(k + (source + i), key + i)
-        to_halves(v + (source + i), values + ((i // LANES * PAGE + slot) * LANES + i % LANES))
-    for i in range(size):
-        keys[(slot // LANES * room + i) * LANES + slot % LANES] = key[i]
+    head: int, scratch: Bytes, tokens: int, heads: int, k: Floats, v: Floats, size: int, room: int,
+    batch: Ints, kind: int, base: int,
+) -> None:  # fmt: skip
+    """Write one head's keys and values to the cache. `base` is where the layer starts in a page."""
+    key = as_halves(scratch)
+    for index in range(tokens):
+        token = batch + index * TOKEN
+        page, slot = token[POSITION] // PAGE, token[POSITION] % PAGE
+        if token[NODE] != NO_NODE:
+            page, slot = TREE_PAGE, token[NODE]
+        keys = page_of(token, kind, page) + (base + head * 2 * PAGE * room)
+        values, source, target = keys + PAGE * room, (index * heads + head) * size, keys + key_at(slot, room)
+        for i in range(0, size, 8):
+            to_halves(k + (source + i), key + i)
+            to_halves(v + (source + i), values + ((i // LANES * PAGE + slot) * LANES + i % LANES))
+        for i in range(size):
+            target[i * LANES] = key[i]
 
 
 @kernel
@@ -101,10 +97,7 @@ def settle(head: int, scratch: Bytes, tokens: int, room: int, batch: Ints, kind:
         token = batch + index * TOKEN
         source, node = page_of(token, kind, TREE_PAGE) + start, token[NODE]
         target, slot = page_of(token, kind, token[POSITION] // PAGE) + start, token[POSITION] % PAGE
-        old, new = (
-            source + (node // LANES * room * LANES + node % LANES),
-            target + (slot // LANES * room * LANES + slot % LANES),
-        )
+        old, new = source + key_at(node, room), target + key_at(slot, room)
         for i in range(room):
             new[i * LANES] = old[i * LANES]
         for piece in range(PAGE * room, 2 * PAGE * room, PAGE * LANES):
@@ -113,15 +106,17 @@ def settle(head: int, scratch: Bytes, tokens: int, room: int, batch: Ints, kind:
 
 
 @intrinsic()
-def product(a: Address, a_step: Value, rows: Value, b: Address, depth: Value, c: Address, c_step: Value) -> None:
-    """c[row][lane] += sum of a[row][k] * b[k][lane] over k < depth, for up to `TILE` rows"""
+def product(
+    a: Address, a_step: Value, rows: Value, b: Address, depth: Value, c: Address, c_step: Value, adds: Value
+) -> None:
+    """c[row][lane] = sum of a[row][k] * b[k][lane] over k < depth, for up to `TILE` rows. If it `adds`, that is +=."""
     for count in cases(rows, range(1, TILE + 1)):
         width = LANES if (count + 1) * LANES < ISA.registers * ISA.lanes else LANES // 2
         for part in loop(c.integer(LANES // width)):
             targets = [c + (c_step * row + part * width) * 4 for row in range(count)]
-            totals = [Variable(target.load(F32, width)) for target in targets]
+            totals = [Variable(target.load(F32, width).where(adds, 0.0)) for target in targets]
             for k in loop(depth):
-                (b + k * 2 * LANES + 4096).prefetch()
+                (b + k * 2 * LANES + AHEAD).prefetch()
                 cached = ISA.from_half((b + (k * LANES + part * width) * 2).load(I16, width))
                 for row, total in enumerate(totals):
                     total.value = ISA.pin(ISA.fma(cached, (a + (a_step * row + k) * 4).load(F32), total.value))
@@ -130,47 +125,44 @@ def product(a: Address, a_step: Value, rows: Value, b: Address, depth: Value, c:
 
 
 @intrinsic()
-def softmax(scores: Address, first: Value, end: Value, state: Address, out: Address, vectors: Value) -> None:
-    """Turn one row's scores of a page into weights, for the keys in [first, end); the others get 0.
+def softmax(scores: Address, count: Value, state: Address, out: Address, room: Value) -> None:
+    """Turn one row's `count` scores of a page into weights. A score of `NOTHING` gets exactly 0.
 
     `state` has the highest score and the sum of the weights so far. A new highest score shrinks `out`.
     """
-    places = [scores.constant(I32, list(range(start, start + LANES))) for start in range(0, PAGE, LANES)]
-    seen = [place.compare(">=", first.to(I32)) & place.compare("<", end.to(I32)) for place in places]
-    parts = [(scores + 4 * LANES * i).load(F32, LANES).where(mask, NOTHING) for i, mask in enumerate(seen)]
-    before, peaks = state.load(F32), parts[0]
-    for part in parts[1:]:
-        peaks = peaks.at_least(part)
-    peak = peaks.fold(Value.at_least).at_least(before)
-    total = scores.constant(F32, 0.0, LANES)
-    for i, (part, mask) in enumerate(zip(parts, seen, strict=True)):
-        weights = exp(part - peak).where(mask, 0.0)
-        (scores + 4 * LANES * i).store(weights)
-        total += weights
+    before, (vectors, _) = state.load(F32), divmod(count, LANES)
+    peaks, totals = Variable(before.splat(LANES)), Variable(scores.constant(F32, 0.0, LANES))
+    for i in loop(vectors):
+        peaks.value = peaks.value.at_least((scores + i * 4 * LANES).load(F32, LANES))
+    peak = peaks.value.fold(Value.at_least)
+    for i in loop(vectors):
+        part = (scores + i * 4 * LANES).load(F32, LANES)
+        weights = part.like(0.0).where(part.compare("==", NOTHING), exp(part - peak))
+        (scores + i * 4 * LANES).store(weights)
+        totals.value += weights
     shrink = exp((before - peak).splat(4)).fold(lambda a, b: a)
     state.store(peak)
-    (state + 4).store((state + 4).load(F32) * shrink + total.fold(operator.add))
-    for vector in loop(vectors):
-        (out + vector * 4 * LANES).store((out + vector * 4 * LANES).load(F32, LANES) * shrink)
+    (state + 4).store((state + 4).load(F32) * shrink + totals.value.fold(operator.add))
+    for i in loop(divmod(room, LANES)[0]):
+        (out + i * 4 * LANES).store((out + i * 4 * LANES).load(F32, LANES) * shrink)
 
 
 @kernel
 def attend(
-    unit: int, scratch: Bytes, q: Floats, out: Floats, heads: int, group: int, together: int, size: int, scale: float,
-    sinks: Floats, window: int, blocks: Ints, block_count: int, batch: Ints, kind: int, base: int,
+    unit: int, scratch: Bytes, q: Floats, out: Floats, heads: int, group: int, together: int, size: int, room: int,
+    scale: float, sinks: Floats, window: int, blocks: Ints, block_count: int, paths: Ints,
+    batch: Ints, kind: int, base: int,
 ) -> None:  # fmt: skip
     """One block of tokens, for `together` of the `group` heads that share a key/value head.
 
-    A head's sink is a first score, which has no value. `NOTHING` stands for none.
+    A head's sink is a first score, which has no value. A row of `scores` has a page's slots, then the tree's.
     """
     block, first_head = blocks + unit % block_count * BLOCK, unit // block_count * together
     first, rows = block[FIRST_TOKEN], block[TOKEN_COUNT] * together
-    room = (size + LANES - 1) // LANES * LANES
-    start = base + first_head // group * 2 * PAGE * room
-    queries = as_floats(scratch)
-    sums, scores = queries + rows * room, queries + 2 * rows * room
-    node_scores, state = scores + TILE * PAGE, scores + 2 * TILE * PAGE
-    opening = batch + first * TOKEN
+    start, opening = base + first_head // group * 2 * PAGE * room, batch + first * TOKEN
+    scores = as_floats(scratch)
+    queries = scores + TILE * SCORES
+    sums, state = queries + rows * room, queries + 2 * rows * room
     lowest, end, nodes = opening[POSITION], 0, 0
     for row in range(rows):
         index, head = first + row // together, first_head + row % together
@@ -182,44 +174,40 @@ def attend(
         token = batch + index * TOKEN
         lowest, end, nodes = min(lowest, token[POSITION]), max(end, token[POSITION] + 1), max(nodes, token[NODE] + 1)
 
-    settled = min(end, opening[SETTLED])
-    for page in range(max(0, lowest + 1 - window) // PAGE, (end + PAGE - 1) // PAGE):
-        origin = page * PAGE
-        count, with_tree = min(PAGE, settled - origin), settled < min(end, origin + PAGE)
-        keys, tree = page_of(opening, kind, page) + start, page_of(opening, kind, TREE_PAGE) + start
-        for row in range(0, rows, TILE):
-            tile = min(TILE, rows - row)
-            for i in range((TILE + tile if with_tree else tile) * PAGE):
-                scores[i] = 0
-            for key in range(0, count, LANES):
-                product(queries + row * room, room, tile, keys + key * room, size, scores + key, PAGE)
-            for key in range(0, nodes if with_tree else 0, LANES):
-                product(queries + row * room, room, tile, tree + key * room, size, node_scores + key, PAGE)
+    settled, tree = min(end, opening[SETTLED]), page_of(opening, kind, TREE_PAGE) + start
+    for origin in range(max(0, lowest + 1 - window) // PAGE * PAGE, end, PAGE):
+        page, reach = page_of(opening, kind, origin // PAGE) + start, min(PAGE, end - origin)
+        in_page, in_tree = min(PAGE, settled - origin), nodes if settled < origin + reach else 0
+        slots = (reach + LANES - 1) // LANES * LANES
+        for tile in range(0, rows, TILE):
+            height = min(TILE, rows - tile)
+            for part in range(2):
+                keys, count = (tree, in_tree) if part else (page, in_page)
+                for key in range(0, count, LANES):
+                    target = scores + (part * PAGE + key)
+                    product(queries + tile * room, room, height, keys + key * room, size, target, SCORES, False)
 
-            for i in range(row, row + tile):
-                token = batch + (first + i // together) * TOKEN
-                by_slot, by_node = scores + (i - row) * PAGE, node_scores + (i - row) * PAGE
-                seen = token[POSITION] + 1 - origin
-                node, slot = token[NODE] if with_tree else NO_NODE, seen - 1
-                while node != NO_NODE:
-                    if 0 <= slot < PAGE:
-                        by_slot[slot] = by_node[node]
-                    node, slot = parent_of(token, node), slot - 1
-                softmax(by_slot, seen - window, seen, state + 2 * i, sums + i * room, room // LANES)
-                for node in range(nodes if with_tree else 0):
+            for row in range(tile, tile + height):
+                index, by_slot = first + row // together, scores + (row - tile) * SCORES
+                seen, by_node = batch[index * TOKEN + POSITION] + 1 - origin, by_slot + PAGE
+                ancestors, path = range(max(0, in_page), min(PAGE, seen)), paths + (index * MAX_TREE + origin - settled)
+                for slot in ancestors:
+                    by_slot[slot] = by_node[path[slot]]
+                for slot in range(min(slots, seen - window)):
+                    by_slot[slot] = NOTHING
+                for slot in range(max(0, seen), slots):
+                    by_slot[slot] = NOTHING
+                softmax(by_slot, slots, state + 2 * row, sums + row * room, room)
+                for node in range(in_tree):
                     by_node[node] = 0
-                node, slot = token[NODE] if with_tree else NO_NODE, seen - 1
-                while node != NO_NODE:
-                    if 0 <= slot < PAGE:
-                        by_node[node] = by_slot[slot]
-                    node, slot = parent_of(token, node), slot - 1
+                for slot in ancestors:
+                    by_node[path[slot]] = by_slot[slot]
 
-            for i in range(0, room, LANES):
-                total = sums + (row * room + i)
-                if count > 0:
-                    product(scores, PAGE, tile, keys + (room + i) * PAGE, count, total, room)
-                if with_tree:
-                    product(node_scores, PAGE, tile, tree + (room + i) * PAGE, nodes, total, room)
+            for part in range(2):
+                keys, count = (tree, in_tree) if part else (page, in_page)
+                for i in range(0, room if count > 0 else 0, LANES):
+                    target = sums + (tile * room + i)
+                    product(scores + part * PAGE, SCORES, height, keys + (room + i) * PAGE, count, target, room, True)
 
     for row in range(rows):
         index, head = first + row // together, first_head + row % together

@@ -1,7 +1,6 @@
 """The small steps between the matrix products. Sizes are multiples of 32 unless noted.
 
-A unit is one token. Where a kernel takes `parts`, it is one of that many equal parts of a token's row: the first
-part of every token, then the second, and so on.
+A unit is one token; but where a kernel takes `parts`, it is one of that many equal parts of every token's row.
 """
 
 import math
@@ -42,13 +41,13 @@ def rms_norm(
     unit: int, scratch: Bytes, tokens: int, parts: int,
     x: Floats, weight: Floats, out: Floats, count: int, size: int, epsilon: float,
 ) -> None:  # fmt: skip
-    """A part has `count` vectors of `size` floats. `out` may be `x`."""
-    first = (unit % tokens * parts + unit // tokens) * count
-    for vector in range(first, first + count):
-        start = vector * size
-        factor = inverse_rms(x + start, size, epsilon)
-        for i in range(size):
-            out[start + i] = x[start + i] * factor * weight[i]
+    """A part has `count` vectors of `size` floats. `out` may be `x`. With 1 for `tokens`, a unit is a whole token."""
+    for token in range(tokens):
+        for vector in range(count):
+            start = ((token * parts + unit) * count + vector) * size
+            factor = inverse_rms(x + start, size, epsilon)
+            for i in range(size):
+                out[start + i] = x[start + i] * factor * weight[i]
 
 
 @kernel
@@ -66,24 +65,22 @@ def scale(token: int, scratch: Bytes, x: Floats, size: int, factors: Floats, fac
 
 @kernel
 def rotate(
-    unit: int, scratch: Bytes, tokens: int, parts: int,
+    part: int, scratch: Bytes, tokens: int, parts: int,
     x: Floats, count: int, size: int, turns: Floats, pairs: int, neighbours: int,
 ) -> None:  # fmt: skip
     """RoPE of the `count` heads in a part. For each token, `turns` has the cosine of every pair, then the sines."""
-    token = unit % tokens
-    cos, sin = turns + token * 2 * pairs, turns + (token * 2 + 1) * pairs
-    first = (token * parts + unit // tokens) * count
-    for head in range(first, first + count):
-        v = x + head * size
-        if neighbours:
-            for i in range(pairs):
-                v[2 * i], v[2 * i + 1] = (
-                    v[2 * i] * cos[i] - v[2 * i + 1] * sin[i],
-                    v[2 * i] * sin[i] + v[2 * i + 1] * cos[i],
-                )
-        else:
-            for i in range(pairs):
-                v[i], v[i + pairs] = v[i] * cos[i] - v[i + pairs] * sin[i], v[i] * sin[i] + v[i + pairs] * cos[i]
+    for token in range(tokens):
+        cos, sin = turns + token * 2 * pairs, turns + (token * 2 + 1) * pairs
+        for head in range(count):
+            v = x + ((token * parts + part) * count + head) * size
+            if neighbours:
+                for i in range(pairs):
+                    a, b = v[2 * i], v[2 * i + 1]
+                    v[2 * i], v[2 * i + 1] = a * cos[i] - b * sin[i], a * sin[i] + b * cos[i]
+            else:
+                for i in range(pairs):
+                    a, b = v[i], v[i + pairs]
+                    v[i], v[i + pairs] = a * cos[i] - b * sin[i], a * sin[i] + b * cos[i]
 
 
 @intrinsic()

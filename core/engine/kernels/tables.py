@@ -2,16 +2,18 @@
 
 PAGE = 128  # positions in a page of the cache
 TREE_PAGE = -1  # where a page table has the page of a tree's pending nodes, each in the slot of its number
+MAX_TREE = 64  # pending nodes in a sequence
 
 # A row for each token of the pass.
 POSITION = 0
 NODE = 1  # its number among the pending nodes of its sequence, or NO_NODE if it is no guess
 SETTLED = 2  # how many positions are in their own pages by the time that it attends
-PARENTS = 3  # the address of its sequence's list of each node's parent
-PAGE_TABLES = 4  # the addresses of its sequence's two lists of pages' addresses, in the order below
-TOKEN = 6
+PAGE_TABLES = 3  # the addresses of its sequence's two lists of pages' addresses, in the order below
+TOKEN = 5
 NO_NODE = -1
 FULL, SLIDING = 0, 1  # layers that see everything, and those with a window, have pages of their own
+
+# Beside these, a row of MAX_TREE words for each token that is a node: the nodes from its root down to itself.
 
 # A row for each block of queries: neighbouring tokens of one sequence, which read its cache together.
 FIRST_TOKEN, TOKEN_COUNT, BLOCK = 0, 1, 2
