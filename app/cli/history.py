@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from llmchat.core.history.conversation import Conversation
+    from llmchat.core.history.importer import Summary
     from llmchat.core.history.store import Store
 
 _FORMATS = ("md", "json", "html", "txt")
+_MOST_LINES = 20  # of one kind, in the report of an import
 
 
 def add_parsers(subparsers: "_SubParsersAction[ArgumentParser]") -> None:
@@ -33,8 +35,8 @@ def add_parsers(subparsers: "_SubParsersAction[ArgumentParser]") -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
     parser.add_argument("--force", action="store_true", help="replace the file if it is there")
 
-    parser = add("import", _import, "add a conversation from a file")
-    parser.add_argument("file", metavar="FILE", help="our JSON export, or a list of {role, content}; - is stdin")
+    parser = add("import", _import, "add conversations from a backup, or from another program's export")
+    parser.add_argument("file", metavar="FILE", help="JSON, JSON Lines, or an export's zip file or folder; - is stdin")
 
     parser = add("delete", _delete, "delete a conversation for good")
     parser.add_argument("id", type=int, metavar="ID")
@@ -114,19 +116,35 @@ def _write(document: str) -> None:
 
 
 def _import(args: Namespace) -> None:
-    from llmchat.core.base.text import read_stream
-    from llmchat.core.history.importer import parse, read_archive
+    from llmchat.cli.status import Status, say
+    from llmchat.core.base.errors import LlmchatError
+    from llmchat.core.history.importer import import_file
 
-    if args.file == "-":
-        archive = parse(read_stream(sys.stdin.buffer, "Standard input"), "standard input")
-    else:
-        archive = read_archive(args.file)
     with _open() as store:
-        added = store.conversation(store.add(archive))
-    print(f"Imported as conversation {added.id}: {added.title or 'Untitled'}")
-    given = archive.imported or archive.setup
-    if unused := [name for part in ("model", "options") for name in given[part] if name not in archive.setup[part]]:
-        print(f"It continues with your own {', '.join(unused)}, not the file's.", file=sys.stderr)
+        with Status() as status:
+            summary = import_file(store, sys.stdin.buffer if args.file == "-" else args.file, status)
+        print(_imported(store, summary))
+    for kind, number in summary.left_out.most_common(_MOST_LINES):
+        say(f"Not kept: {kind} ({number:,}).")
+    if len(summary.left_out) > _MOST_LINES:
+        say(f"Not kept: {len(summary.left_out) - _MOST_LINES:,} rarer kinds of parts.")
+    if summary.unused:
+        say(f"It continues with your own {', '.join(summary.unused)}, not the file's.")
+    for error in summary.errors[1:_MOST_LINES]:
+        say(f"Not imported: {error}")
+    if summary.errors:
+        many = f" ({len(summary.errors):,} problems in all)" if len(summary.errors) > 1 else ""
+        raise LlmchatError(f"A part of the file was not imported{many}: {summary.errors[0]}")
+
+
+def _imported(store: "Store", summary: "Summary") -> str:
+    if len(summary.conversations) == 1:
+        one = store.conversation(summary.conversations[0])
+        done = "Imported as" if summary.added else "Added newer messages to" if summary.extended else "Already here as"
+        return f"{done} conversation {one.id}: {one.title or 'Untitled'}"
+    counts = {"new": summary.added, "with newer messages": summary.extended, "already here": summary.unchanged}
+    details = ", ".join(f"{len(ids):,} {kind}" for kind, ids in counts.items() if ids)
+    return f"Read {len(summary.conversations):,} conversations{': ' if details else ''}{details}."
 
 
 def _delete(args: Namespace) -> None:

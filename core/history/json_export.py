@@ -32,7 +32,7 @@ def backup(archives: Iterable[Archive], drafts: list[Message], system_prompts: d
             "pinned": archive.conversation.pinned,
             "drafts": list(map(_content, archive.drafts)),
         }
-        yield separator + _line(_conversation(archive) | private)
+        yield separator + _line(_HEAD | _conversation(archive) | private)
         separator = ",\n"
     yield "\n]}\n"
 

@@ -8,9 +8,11 @@ from llmchat.core.base.text import one_line
 from llmchat.core.history.conversation import CONVERSATION_COLUMNS, Conversation
 from llmchat.core.history.database import Database
 from llmchat.core.history.parts import from_columns
+from llmchat.core.history.plurals import other_numbers
 from llmchat.core.history.search_index import UNSPACED, searchable, words
 
 MAX_QUERY = 1000  # characters
+MAX_TERMS = 32
 EXCERPT = 100
 EXCERPT_REACH = 500_000  # characters of a message in which to look for one; the index holds them all
 
@@ -24,26 +26,38 @@ class Hit:
 
 def find(database: Database, query: str, limit: int) -> list[Hit]:
     """The newest conversations that hold every word, or the start of it, anywhere in their title or messages."""
-    typed = one_line(query[:MAX_QUERY]).split('"')
-    terms = [term for i, part in enumerate(typed) for term in ([part] if i % 2 else part.split())]
-    terms = [term for term in dict.fromkeys(terms) if any(c.isalnum() or UNSPACED.match(c) for c in term)][:32]
-    if not terms:
+    if not (terms := _terms(query)):
         return []
-    # In quotes, nothing that was typed is FTS syntax.
-    phrases = ['"{}" *'.format(words(term).replace('"', " ")) for term in terms]
-    holders = " INTERSECT ".join(["SELECT rowid >> 32 FROM search(?)"] * len(phrases))
+    holders = " INTERSECT ".join(["SELECT rowid >> 32 FROM search(?)"] * len(terms))
     found = database.rows(
         f"SELECT {CONVERSATION_COLUMNS} FROM conversations WHERE id IN ({holders}) "
         "ORDER BY updated DESC, id DESC LIMIT ?",
-        [*phrases, limit],
+        [*map(_query, terms), limit],
     )
+    patterns = [[_pattern(typed), *(_pattern(form, end=r"\b") for form in others)] for typed, *others in terms]
     with database.decoding("a message"):
-        return [_hit(database, Conversation.from_row(row), terms) for row in found]
+        return [_hit(database, Conversation.from_row(row), patterns) for row in found]
 
 
-def _hit(database: Database, conversation: Conversation, terms: list[str]) -> Hit:
+def _terms(query: str) -> list[list[str]]:
+    """Each word or phrase as it was typed, followed by a word's singular or plural."""
+    terms: dict[str, list[str]] = {}
+    for number, part in enumerate(one_line(query[:MAX_QUERY]).split('"')):
+        is_quoted = number % 2 == 1
+        for term in [part] if is_quoted else part.split():
+            if any(character.isalnum() or UNSPACED.match(character) for character in term):
+                terms[term] = [term] if is_quoted else [term, *other_numbers(term)]
+    return list(terms.values())[:MAX_TERMS]
+
+
+def _query(forms: list[str]) -> str:
+    """In quotes, nothing that was typed is FTS syntax. Only the typed form may be the start of a longer word."""
+    typed, *others = ('"{}"'.format(words(form).replace('"', " ")) for form in forms)
+    return " OR ".join([f"{typed} *", *others])
+
+
+def _hit(database: Database, conversation: Conversation, patterns: list[list[re.Pattern[str]]]) -> Hit:
     """The first message with the most terms. Asking the index would read a prefix's whole list again for each hit."""
-    patterns = [re.compile(_pattern(term)) for term in terms]
     best, best_count = Hit(conversation, None, ""), 0
     for message, role, content, parts in database.rows(
         "SELECT id, role, content, parts FROM messages WHERE conversation = ? ORDER BY id", [conversation.id]
@@ -52,14 +66,21 @@ def _hit(database: Database, conversation: Conversation, terms: list[str]) -> Hi
             content = searchable(from_columns(role, content, parts, None))
         content = content[:EXCERPT_REACH]
         folded = _fold(content)
-        places = [found.start() for pattern in patterns if (found := pattern.search(folded))]
+        places = [found.start() for forms in patterns if (found := _first_match(forms, folded))]
         if len(places) > best_count:
             start = max(0, min(places) * len(content) // len(folded) - EXCERPT // 4)
-            excerpt = "…" * (start > 0) + one_line(content[start : start + 4 * EXCERPT], EXCERPT)
+            excerpt = ("…" if start else "") + one_line(content[start : start + 4 * EXCERPT], EXCERPT)
             best, best_count = Hit(conversation, message, excerpt), len(places)
-            if best_count == len(terms):
+            if best_count == len(patterns):
                 break
     return best
+
+
+def _first_match(patterns: list[re.Pattern[str]], text: str) -> re.Match[str] | None:
+    for pattern in patterns:
+        if found := pattern.search(text):
+            return found
+    return None
 
 
 def _fold(text: str) -> str:
@@ -69,9 +90,10 @@ def _fold(text: str) -> str:
     return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))).casefold()
 
 
-def _pattern(term: str) -> str:
+def _pattern(term: str, end: str = "") -> re.Pattern[str]:
     pieces: list[str] = re.findall(r"[^\W_]+", _fold(term))
     first, *rest = pieces or [term]
     # The look-behind comes after the word, because a pattern that starts with plain text is searched far faster.
     starts_word = f"(?<![a-z0-9].{{{len(first)}}})" if first.isascii() else ""
-    return re.escape(first) + starts_word + "".join(rf"[\W_]*{re.escape(word)}" for word in rest)
+    following = "".join(rf"[\W_]*{re.escape(word)}" for word in rest)
+    return re.compile(re.escape(first) + starts_word + following + end)

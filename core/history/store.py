@@ -4,7 +4,6 @@ import json
 import math
 import secrets
 import time
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Message
 from llmchat.core.base.text import one_line
 from llmchat.core.engine import resume
-from llmchat.core.history import rows, search, search_index
+from llmchat.core.history import nodes, rows, search, search_index
 from llmchat.core.history.conversation import (
     CONVERSATION_COLUMNS,
     MAX_TITLE,
@@ -23,7 +22,6 @@ from llmchat.core.history.conversation import (
     Node,
     Reply,
     Setup,
-    active_rows,
     is_tree,
     setup_from_json,
     setup_to_json,
@@ -31,12 +29,8 @@ from llmchat.core.history.conversation import (
 )
 from llmchat.core.history.database import Database, store_path
 from llmchat.core.history.drafts import NEW_CONVERSATION, Drafts
-from llmchat.core.history.parts import from_columns, to_columns
 
 QUICK_SCRUB = 16 * 2**20  # a store up to this size is rewritten without a pause that anyone would notice
-
-_NODES = """SELECT id, parent, role, created, active, record, content, parts, pictures
-    FROM messages WHERE conversation = ? ORDER BY id"""
 
 
 class Store:
@@ -142,17 +136,15 @@ class Store:
         with self._database.reading() as db, self._database.decoding(f"conversation {conversation}"):
             self.setup(conversation)
             setup, imported, origin, size = self._columns(conversation, "setup, imported, origin, size")
-            nodes = [_node(row) for row in db.execute(_NODES, [conversation])]
+            tree = nodes.read_all(db, conversation)
             intact = (
-                len(nodes) == size
-                and is_tree(nodes)
+                len(tree) == size
+                and is_tree(tree)
                 and rows.are_intact(db, "conversations", "id = ?", conversation)
                 and rows.are_intact(db, "messages", "conversation = ?", conversation)
             )
             head, drafts = self.conversation(conversation), self._drafts.of_all_windows(conversation)
-            return Archive(
-                head, json.loads(setup), nodes, drafts, imported and json.loads(imported), origin, not intact
-            )
+            return Archive(head, json.loads(setup), tree, drafts, imported and json.loads(imported), origin, not intact)
 
     def add(self, archive: Archive, *, same_ids: bool = False) -> int:
         """Store a whole conversation, and return its id."""
@@ -167,9 +159,7 @@ class Store:
         with self._database.writing() as db:
             conversation = rows.insert(db, "conversations", **columns)
             self.rename(conversation, head.title)
-            ids: dict[int | None, int | None] = {}
-            for node in archive.nodes:
-                ids[node.id] = self._add_node(conversation, node._replace(parent=ids.get(node.parent)), same_ids)
+            nodes.graft(db, conversation, archive.nodes, same_ids)
             for draft in archive.drafts:
                 self._drafts.add(conversation, draft)
         return conversation
@@ -178,9 +168,9 @@ class Store:
 
     def branch(self, conversation: int) -> list[Node]:
         """The messages that are shown, first to last."""
-        self.conversation(conversation)
-        with self._database.decoding(f"conversation {conversation}"):
-            return [_node(row, siblings) for row, siblings in active_rows(self._database.rows(_NODES, [conversation]))]
+        with self._database.reading() as db, self._database.decoding(f"conversation {conversation}"):
+            self._columns(conversation, "id")
+            return nodes.read_branch(db, conversation)
 
     def append(self, conversation: int, parent: int | None, message: Message, reply: Reply | None = None) -> int:
         """Add a message, which becomes the end of the active branch. A parent's second child starts a branch."""
@@ -189,47 +179,30 @@ class Store:
             title, size = self._columns(conversation, "title, size")
             if not title and message.role == "user":
                 self.rename(conversation, title_from(message))
-            if parent is not None and self._owner(parent) != conversation:
+            if parent is not None and nodes.owner(db, parent) != conversation:
                 raise ValueError(f"message {parent} is not in conversation {conversation}")
-            added = self._add_node(conversation, node)
-            self.select(added)
+            added = nodes.insert(db, conversation, node)
+            nodes.select(db, added)
             rows.update(db, "conversations", conversation, updated=node.created, size=size + 1)
         return added
 
     def update(self, node: int, message: Message, reply: Reply | None = None) -> None:
         """Save a reply as it grows, and with its record when it ends."""
-        record = {"record": reply.to_json()} if reply else {}
         with self._database.writing() as db:
-            search_index.index(db, self._owner(node), node, search_index.searchable(message))
-            rows.update(db, "messages", node, **to_columns(message), **record)
+            nodes.update(db, node, message, reply)
 
     def retract(self, message: int) -> None:
         """Take back a message, such as a reply that failed before its first word. One that another follows stays."""
         with self._database.writing() as db:
-            conversation = self._owner(message)
-            family = "SELECT max(id) FROM messages WHERE conversation = ? AND parent IS ?"
-            if db.execute(family, (conversation, message)).fetchone()[0]:
-                return
-            parent, active = db.execute("SELECT parent, active FROM messages WHERE id = ?", [message]).fetchone()
-            db.execute("DELETE FROM messages WHERE id = ?", [message])
-            search_index.forget(db, conversation, message)
-            (size,) = self._columns(conversation, "size")
-            rows.update(db, "conversations", conversation, size=size - 1)
-            if active:
-                db.execute(f"UPDATE messages SET active = 1 WHERE id = ({family})", (conversation, parent))
+            conversation = nodes.owner(db, message)
+            if nodes.remove_leaf(db, conversation, message):
+                (size,) = self._columns(conversation, "size")
+                rows.update(db, "conversations", conversation, size=size - 1)
 
     def select(self, message: int) -> None:
         """Make the active branch run through this message. Below it, the branch is as it was last seen."""
         with self._database.writing() as db:
-            conversation = self._owner(message)
-            turns = db.execute(
-                """WITH RECURSIVE path (id, parent, active) AS (
-                    SELECT id, parent, active FROM messages WHERE id = ?
-                    UNION ALL SELECT m.id, m.parent, m.active FROM messages m JOIN path ON m.id = path.parent
-                ) SELECT id, ?, parent FROM path WHERE NOT active""",
-                (message, conversation),
-            ).fetchall()
-            db.executemany("UPDATE messages SET active = (id = ?) WHERE conversation = ? AND parent IS ?", turns)
+            nodes.select(db, message)
 
     # What the app remembers
 
@@ -273,12 +246,36 @@ class Store:
         """Inside it, every call sees the store as it was at the first."""
         return self._database.reading()
 
+    def transaction(self) -> AbstractContextManager[object]:
+        """The calls inside it are all saved, or none."""
+        return self._database.writing()
+
+    def with_origin(self, origin: str | None) -> int | None:
+        return self._database.rows("SELECT min(id) FROM conversations WHERE origin = ?", [origin])[0][0] or None
+
+    def extend(self, conversation: int, archive: Archive) -> bool:
+        """Add the messages that a later copy of it has. With a file's words in it, its tools must be allowed anew."""
+        with self._database.writing() as db, self._database.decoding(f"conversation {conversation}"):
+            if added := nodes.graft(db, conversation, archive.nodes):
+                size, updated = self._columns(conversation, "size, updated")
+                updated = max(updated, archive.conversation.updated)
+                rows.update(db, "conversations", conversation, size=size + added, updated=updated)
+                if (setup := self.setup(conversation)).allowed_tools:
+                    self.configure(conversation, replace(setup, allowed_tools=()))
+        return added > 0
+
     def ids(self) -> list[int]:
         return [row for (row,) in self._database.rows("SELECT id FROM conversations NOT INDEXED ORDER BY id")]
 
     def new_drafts(self) -> list[Message]:
         """Every window's draft of a first message."""
         return self._drafts.of_all_windows(NEW_CONVERSATION)
+
+    def restore_new_drafts(self, drafts: list[Message]) -> None:
+        here = set(self.new_drafts())
+        for draft in drafts:
+            if draft not in here:
+                self._drafts.add(NEW_CONVERSATION, draft)
 
     def is_intact(self) -> bool:
         """What `archive` cannot tell: that no conversation is lost, and that drafts and prompts are as stored."""
@@ -314,24 +311,6 @@ class Store:
             for row in self._database.rows(f"SELECT {names} FROM conversations WHERE id = ?", [conversation]):
                 return row
         raise LlmchatError(f"There is no conversation {conversation}. `llmchat list` shows those that are saved.")
-
-    def _owner(self, message: int) -> int:
-        for (conversation,) in self._database.rows("SELECT conversation FROM messages WHERE id = ?", [message]):
-            return int(conversation)
-        raise LlmchatError("This conversation was deleted in another window. Start a new one.")
-
-    def _add_node(self, conversation: int, node: Node, same_id: bool = False) -> int:
-        place = {"id": node.id if same_id else None, "conversation": conversation, "parent": node.parent}
-        columns = {"role": node.role, "created": node.created, "active": node.active, "record": node.record}
-        with self._database.writing() as db:
-            added = rows.insert(db, "messages", **place, **columns, **to_columns(node.message))
-            search_index.index(db, conversation, added, search_index.searchable(node.message))
-        return added
-
-
-def _node(row: Sequence[Any], siblings: Sequence[int] = ()) -> Node:
-    id, parent, role, created, active, record, content, parts, pictures = row
-    return Node(id, parent, from_columns(role, content, parts, pictures), created, active, record, siblings)
 
 
 def _portable(setup: Setup) -> dict[str, Any]:

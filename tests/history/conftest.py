@@ -1,5 +1,6 @@
 import pytest
 
+from llmchat.cli.main import main
 from llmchat.core.history.store import Store
 
 
@@ -7,3 +8,13 @@ from llmchat.core.history.store import Store
 def store():
     with Store.open() as store:
         yield store
+
+
+@pytest.fixture
+def run(capfd):
+    def run(*arguments, status=0):
+        assert main(list(map(str, arguments))) == status
+        out, err = capfd.readouterr()
+        return err if status else out
+
+    return run

@@ -1,7 +1,12 @@
 """What the history tests share: a sample conversation, a stand-in engine, and a look at files and pages."""
 
 import base64
+import io
+import json
 import random
+import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from html.parser import HTMLParser
 
@@ -11,6 +16,8 @@ from llmchat.core.base.messages import Page as FilePage
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.engine.sequences import Sequences, Span
 from llmchat.core.history.conversation import Reply, Setup
+from llmchat.core.history.importer import import_file
+from tests.support import ROOT
 
 HOSTILE = "[/old] List<String> \x1b]0;x\x07 <script>alert(1)</script> \x9b2J"
 _ONE_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
@@ -71,6 +78,21 @@ def branching(store):
     store.select(ulm)
     add(add(answer, "user", "Born when?"), "assistant", "In 1879", seed=4294967295, stop_reason="length")
     return conversation
+
+
+def imported(store, document):
+    """The summary of importing JSON, or the bytes of a file."""
+    return import_file(store, io.BytesIO(document if isinstance(document, bytes) else json.dumps(document).encode()))
+
+
+def python(code, *arguments, **more):
+    head = "import sys; from tests.history.helpers import *; from llmchat.core.history.store import Store\n"
+    return subprocess.Popen([sys.executable, "-c", head + code, *arguments], cwd=ROOT, text=True, **more)
+
+
+def sql(*statements):
+    with closing(sqlite3.connect(data_folder() / "history.db", isolation_level=None)) as db:
+        return [db.execute(statement).fetchall() for statement in statements][-1]
 
 
 def stored_bytes():

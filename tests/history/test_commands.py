@@ -9,16 +9,7 @@ import pytest
 
 from llmchat.cli.main import main
 from tests.history.helpers import HOSTILE, branching, chat, stored_bytes
-
-
-@pytest.fixture
-def run(capfd):
-    def run(*arguments, status=0):
-        assert main(list(map(str, arguments))) == status
-        out, err = capfd.readouterr()
-        return err if status else out
-
-    return run
+from tests.history.samples import chatgpt, chatgpt_zip, claude
 
 
 def test_list_and_search(run, store):
@@ -49,6 +40,21 @@ def test_export_delete_import(run, store, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(exported.encode())))
     assert run("import", "-").startswith("Imported as conversation 2")
     assert run("export", 2, "--as", "json") == exported
+
+
+def test_import_says_what_it_did_and_what_it_could_not_keep(capfd, tmp_path):
+    path = tmp_path / "export.zip"
+    path.write_bytes(chatgpt_zip())
+    assert main(["import", str(path)]) == 0
+    assert capfd.readouterr() == (
+        "Imported as conversation 1: Crème brûlée\n",
+        "Not kept: attached files (1).\nNot kept: empty conversations (1).\n",
+    )
+    path.write_text(json.dumps([*chatgpt(), *claude(), {"messages": [7]}]))
+    assert main(["import", str(path)]) == 1
+    out, err = capfd.readouterr()
+    assert out == "Read 2 conversations: 1 new, 1 already here.\n"
+    assert "A part of the file was not imported: conversation 4: message 1" in err
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ from contextlib import closing
 import pytest
 
 from llmchat.core.base.folders import data_folder
+from llmchat.core.base.messages import File, Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.text import detach
 from llmchat.core.history import export, importer, json_export, schema
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
-from tests.history.helpers import HOSTILE, chat, contents
+from tests.history.helpers import EVERY_PART, HOSTILE, PICTURE, chat, contents, messages
 from tests.support import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -45,17 +45,30 @@ def test_a_store(version, tmp_path):
         assert_branching(store, 1)
         assert_branching(store, 3)  # imported
         question, answer = store.branch(2)
-        assert detach(question.content) == ([("notes.txt", "Café 🦙")], "Summarise this.")
-        assert (answer.content, answer.reply.stop_reason) == (HOSTILE, None)
+        assert question.message == Message.of("user", "Summarise this.", File.of("notes.txt", "Café 🦙"))
+        assert (answer.message.text, answer.reply.stop_reason) == (HOSTILE, None)
         assert store.setup(2) == Setup(ModelOptions(server="http://localhost:8080", model="big"))
         assert [hit.conversation.title for hit in store.search("cafe 🦙")] == ["Notes"]
         assert len(store.search("因斯 ulm")) == 2
-        assert (store.draft(1), store.draft(None)) == ("And died?", "Not sent")
+        assert (store.draft(1).text, store.draft(None).text) == ("And died?", "Not sent")
         assert (store.system_prompts(), store.preferences()) == ({"poet": "Rhyme."}, {"theme": "light"})
-        assert chat(store, "Hi") == 5  # 4 was deleted
+        assert store.is_intact() and not any(store.archive(number).damaged for number in store.ids())
+        if version >= 2:
+            assert (messages(store, 5), store.setup(5).allowed_tools) == (EVERY_PART, ("add",))
+            assert store.draft(5) == Message.of("user", "And this?", PICTURE) and store.conversation(5).pinned
+        assert chat(store, "Hi") == (5 if version == 1 else 6)  # 4 was deleted
         assert tables(store.path) == tables(new.path)  # so no released step was edited
 
 
 @pytest.mark.parametrize("version", range(1, json_export.VERSION + 1))
 def test_an_export(version, store):
-    assert_branching(store, store.add(importer.read_archive(FIXTURES / f"export-{version}.json")))
+    assert_branching(store, importer.import_file(store, FIXTURES / f"export-{version}.json").added[0])
+
+
+@pytest.mark.parametrize("version", range(2, json_export.VERSION + 1))
+def test_a_backup(version, store):
+    assert importer.import_file(store, FIXTURES / f"backup-{version}.json").added == [1, 2, 3, 4]
+    assert_branching(store, 1)
+    assert messages(store, 4) == EVERY_PART
+    assert (store.draft(4), store.draft(None).text) == (Message.of("user", "And this?", PICTURE), "Not sent")
+    assert store.system_prompts() == {"poet": "Rhyme."}

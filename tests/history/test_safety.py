@@ -2,10 +2,8 @@
 
 import os
 import random
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 
@@ -18,20 +16,10 @@ from llmchat.core.history import store as store_module
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.database import Database
 from llmchat.core.history.store import Store
-from tests.history.helpers import branching, chat, contents, save, stored_bytes
+from tests.history.helpers import branching, chat, contents, python, save, sql, stored_bytes
 from tests.support import ROOT
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX permissions or limits")
-
-
-def python(code, *arguments, **more):
-    head = "import sys; from tests.history.helpers import *; from llmchat.core.history.store import Store\n"
-    return subprocess.Popen([sys.executable, "-c", head + code, *arguments], cwd=ROOT, text=True, **more)
-
-
-def sql(*statements):
-    with closing(sqlite3.connect(data_folder() / "history.db", isolation_level=None)) as db:
-        return [db.execute(statement).fetchall() for statement in statements][-1]
 
 
 @posix

@@ -57,6 +57,23 @@ def test_typed_text_is_never_query_syntax(sample, query):
     assert {hit.conversation.title for hit in sample.search(query)} <= TEXTS.keys()
 
 
+@pytest.mark.parametrize(
+    "pair", ["cat cats", "City cities", "box boxes", "leaf leaves", "knife knives", "matrix matrices", "mouse mice"]
+)
+def test_either_number_finds_both(pair):
+    with Store.temporary() as store:
+        for word in pair.split():
+            chat(store, "Hi", f"The {word}.")
+        for word in pair.split():
+            assert [hit.excerpt for hit in store.search(word)] == [f"The {one}." for one in pair.split()[::-1]]
+
+
+@pytest.mark.parametrize("query", ["cats", "notes", "news", "loss", '"dogs"'])
+def test_a_plural_finds_no_other_word(store, query):
+    chat(store, "A category is not new in Los Angeles, dog")
+    assert store.search(query) == []
+
+
 def test_a_hit_shows_the_place(store):
     conversation = chat(store, "Question", "haystack " * 50 + "the Néedle\nis here " + "straw " * 50, "a pineneedle")
     (hit,) = store.search("needle")

@@ -10,7 +10,7 @@ from llmchat.core.base.messages import File, Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import Reply, Setup, dropped_before, prompt_messages
 from llmchat.core.history.store import Store
-from tests.history.helpers import HOSTILE, branching, chat, contents
+from tests.history.helpers import EVERY_PART, HOSTILE, branching, chat, contents, messages, with_every_part
 
 
 def test_a_branch_is_as_it_was_last_seen(store):
@@ -109,6 +109,21 @@ def test_the_newest_is_the_one_last_written_to(store):
     assert store.conversation().id == new
     store.append(old, None, Message.of("user", "c"))
     assert [c.id for c in store.conversations()] == [old, new]
+
+
+def test_pinned_conversations_are_listed_first(store):
+    old, new = chat(store, "a"), chat(store, "b")
+    store.pin(old, True)
+    assert [(one.id, one.pinned) for one in store.conversations()] == [(old, True), (new, False)]
+    assert store.conversation().id == new
+    store.pin(store.undelete(store.delete(old)), False)
+    assert [one.id for one in store.conversations()] == [new, old]
+
+
+def test_every_part_is_kept_and_found(store):
+    conversation = with_every_part(store)
+    assert messages(store, conversation) == EVERY_PART
+    assert all(store.search(word)[0].excerpt for word in ("turnover", "report.pdf", "dot.png", "should", "overflow"))
 
 
 def test_undo_brings_everything_back(store):

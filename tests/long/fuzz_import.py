@@ -1,6 +1,7 @@
 """Fuzz the importer, and the exports of what it accepts: python -m tests.long.fuzz_import [SECONDS]. Needs atheris."""
 
 import copy
+import io
 import json
 import random
 import sys
@@ -10,28 +11,37 @@ from pathlib import Path
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 
 KEYS = [*ModelOptions.table(), *ReplyOptions.table(), "reply", "tool_calls", "other_branches"]
+KEYS += ["system", "images", "thinking", "function_call", "output", "files", "parent", "recipient", "origin", "drafts"]
 ODD = [None, True, -1, 0, 3, 1e999, 2**70, 0.5, "", "\ud800", "0001-01-01T00:00+23:00", [], [[]], {}, {"a": {}}]
 
 
 def check(data):
-    """A file is refused in one line, or it can be stored, exported in every format and imported again unchanged."""
+    """A file is refused in one line, or it is stored once, exported in every format and imported again unchanged."""
     from llmchat.core.base.errors import LlmchatError
-    from llmchat.core.base.text import decode, printable
-    from llmchat.core.history import export, importer
+    from llmchat.core.base.text import printable
+    from llmchat.core.history import export
     from llmchat.core.history.store import Store
+    from tests.history.helpers import imported
 
-    try:
-        archive = importer.parse(decode(data, "file"), "file")
-    except LlmchatError as error:
-        assert str(error) == printable(str(error)) and "\n" not in str(error)
-        return False
-    with Store.temporary() as store:
-        conversation = store.add(archive)
-        store.setup(conversation)
-        texts = {kind: export.render(store.archive(conversation), kind) for kind in export.FORMATS}
-        assert all(text == printable(text) for text in texts.values())
-        again = export.render(store.archive(store.add(importer.parse(texts["json"], "again"))), "json")
-        assert json.loads(again) == json.loads(texts["json"])
+    with Store.temporary() as store, Store.temporary() as restored:
+        try:
+            summary = imported(store, data)
+        except LlmchatError as error:
+            assert str(error) == printable(str(error)) and "\n" not in str(error)
+            assert str(error).startswith("Cannot import")  # and not that the store failed
+            return False
+        assert imported(store, data).added == []
+        for conversation in summary.added:
+            archive = store.archive(conversation)
+            assert not archive.damaged
+            for kind in export.FORMATS:
+                text = export.render(archive, kind)
+                assert text == printable(text)
+        first, second = io.BytesIO(), io.BytesIO()
+        export.send_backup(store, first)
+        assert imported(restored, first.getvalue()).errors == []
+        export.send_backup(restored, second)
+        assert json.loads(second.getvalue()) == json.loads(first.getvalue())
     return True
 
 
@@ -74,10 +84,16 @@ def main():
     with atheris.instrument_imports(include=["llmchat"]):
         from llmchat.core.history import export, html_export, importer  # noqa: F401
         from llmchat.core.history.store import Store
-    from tests.history.helpers import HOSTILE, branching
+    from tests.history.helpers import HOSTILE, branching, with_every_part
+    from tests.history.samples import SAMPLES, chatgpt_zip
 
     with tempfile.TemporaryDirectory() as corpus, Store.temporary() as store:
         Path(corpus, "ours").write_bytes(export.render(store.archive(branching(store)), "json").encode())
+        Path(corpus, "parts").write_bytes(export.render(store.archive(with_every_part(store)), "json").encode())
+        export.write_backup(store, Path(corpus, "backup"))
+        Path(corpus, "zip").write_bytes(chatgpt_zip())
+        for name, sample in SAMPLES.items():
+            Path(corpus, name).write_text(json.dumps(sample()))
         reply = f"<think>a</think>{HOSTILE}\n\n|a|b|\n|-|-|\n\n> - [x](y)\n```c\nint x;"
         messages = [{"role": "user", "content": [{"text": "Hi"}]}, {"role": "assistant", "content": reply}]
         Path(corpus, "list").write_text(json.dumps(messages))

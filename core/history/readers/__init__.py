@@ -1,0 +1,1 @@
+"""Reading conversations from the files of llmchat and of other programs."""

@@ -1,0 +1,114 @@
+"""A conversation of ChatGPT's export: a `mapping` of nodes, each with one message and its parent."""
+
+import re
+
+from llmchat.core.base.messages import Image, Part, Reasoning, Role, Text, ToolResult
+from llmchat.core.history.conversation import Archive, Conversation
+from llmchat.core.history.readers.fields import Context, Fields, get, get_list, get_object, get_time, tool_call
+from llmchat.core.history.readers.tree import Post, to_archive
+
+# A citation or a widget, between private characters; or one such character around a cited sentence.
+_MARK = re.compile("\ue200[^\ue200\ue201]*\ue201|[\ue203\ue204\ue206]")
+_SHOWN_NAME = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"')
+_BOOKKEEPING = ("reasoning_recap", "model_editable_context")  # "Thought for 5 seconds", and a copy of the memory
+
+
+def read(values: Fields, context: Context) -> Archive:
+    created = get_time(values, "create_time")
+    mapping, posts = get_object(values, "mapping"), []
+    instructions: dict[str, None] = {}
+    for id in mapping:
+        node = get_object(mapping, id)
+        message = get_object(node, "message")
+        role: Role = "user" if get(get_object(message, "author"), "role", "") == "user" else "assistant"
+        if (given := _instructions(message)) is None:
+            parts = _parts(message, context)
+        else:
+            parts, instructions[given] = [], None
+        model = get(get_object(message, "metadata"), "model_slug", "") or get(values, "default_model_slug", "")
+        moment = get_time(message, "create_time", created)
+        posts.append(Post(id, get(node, "parent", "") or None, role, parts, moment, model))
+    pinned = bool(values.get("pinned_time") or values.get("is_starred"))
+    head = Conversation(0, get(values, "title", ""), created, get_time(values, "update_time", created), pinned)
+    id = get(values, "conversation_id", "") or get(values, "id", "")
+    system, shown = "\n\n".join(filter(None, instructions)), get(values, "current_node", "")
+    return to_archive(head, posts, context, origin=id and f"chatgpt:{id}", system=system, shown=shown)
+
+
+def _instructions(message: Fields) -> str | None:
+    """The user's custom instructions, in either of their shapes. None for a message of the talk itself."""
+    content = get_object(message, "content")
+    if content.get("content_type") == "user_editable_context":
+        texts = [get(content, name, "") for name in ("user_profile", "user_instructions")]
+    elif get_object(message, "author").get("role") == "system":
+        about = get_object(message, "metadata", "user_context_message_data")
+        texts = [get(about, name, "") for name in about] or [_text(content)]
+    else:
+        return None
+    return "\n\n".join(filter(None, texts))
+
+
+def _parts(message: Fields, context: Context) -> list[Part]:
+    author, content, details = (get_object(message, name) for name in ("author", "content", "metadata"))
+    kind, text, role = get(content, "content_type", "text"), _text(content), author.get("role")
+    if kind in _BOOKKEEPING:
+        return []
+    if kind == "thoughts":
+        thoughts = get_list(content, "thoughts", dict)
+        return [Reasoning(get(one, "content", "") or get(one, "summary", "")) for one in thoughts]
+    if role == "assistant" and (recipient := get(message, "recipient", "all")) != "all":
+        return [tool_call(recipient, text)]
+    pictures = _pictures(content, details, role == "user", context)
+    if role == "tool":
+        return [ToolResult("", get(author, "name", ""), text, failed=kind == "system_error")] if text else []
+    if details.get("is_visually_hidden_from_conversation"):
+        context.left_out["messages that ChatGPT hid"] += bool(text)
+        return []
+    if not text and kind not in ("text", "multimodal_text", "code"):
+        context.unknown(kind)
+    return [*pictures, Text(_with_links(text, details, context))]
+
+
+def _text(content: Fields) -> str:
+    """Each content type keeps it under another name. Speech comes as its transcription."""
+    pieces: list[object] = get(content, "parts", [])
+    texts = [get(piece, "text", "") if isinstance(piece, dict) else piece for piece in pieces]
+    joined = "\n".join(text for text in texts if text and isinstance(text, str))
+    return joined or get(content, "text", "") or get(content, "result", "")
+
+
+def _pictures(content: Fields, details: Fields, from_user: bool, context: Context) -> list[Image]:
+    names = {get(file, "id", ""): get(file, "name", "") for file in get_list(details, "attachments", dict)}
+    pieces: list[object] = get(content, "parts", [])
+    pictures = []
+    for piece in pieces:
+        if not isinstance(piece, dict) or "text" in piece:
+            continue
+        id = get(piece, "asset_pointer", "").rpartition("/")[2]
+        name = names.pop(id, "")
+        if piece.get("content_type") != "image_asset_pointer":
+            context.left_out["recordings"] += 1
+        elif from_user:
+            pictures += context.picture(name, context.source.upload(id))
+        else:
+            context.left_out["pictures that a model made"] += 1
+    context.left_out["attached files"] += len(names)
+    return pictures
+
+
+def _with_links(text: str, details: Fields, context: Context) -> str:
+    """Each mark gives way to the Markdown that the export has for it."""
+    if not _MARK.search(text):
+        return text
+    references = get_list(details, "content_references", dict)
+    links = {get(one, "matched_text", ""): get(one, "alt", "") for one in references}
+
+    def replacement(mark: re.Match[str]) -> str:
+        if link := links.get(mark[0]):
+            return link
+        if name := _SHOWN_NAME.match(mark[0]):
+            return name[1]
+        context.left_out["citations without an address"] += len(mark[0]) > 1
+        return ""
+
+    return _MARK.sub(replacement, text)

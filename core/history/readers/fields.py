@@ -1,0 +1,138 @@
+"""Taking values of the right kind out of JSON that may come from anyone."""
+
+import base64
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Image, ToolCall
+from llmchat.core.base.openai_shape import read_call
+from llmchat.core.history.readers.sources import Source
+
+MAX_MESSAGES = 100_000
+MAX_ARGUMENT_DEPTH = 50
+EARLIEST = 86_400.0  # a day into 1970, so that it is a date in every time zone
+MILLISECONDS = 1e11  # as seconds, a larger time would lie past the year 5000
+
+T = TypeVar("T")
+Fields = dict[str, Any]
+
+_KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
+_PICTURE_MARKS = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
+
+
+@dataclass
+class Context:
+    """What the readers of one import share."""
+
+    source: Source
+    left_out: Counter[str] = field(default_factory=Counter)  # by a plural noun, such as "voice recordings"
+    models: dict[str, bool] = field(default_factory=dict)  # whether each is on this machine
+
+    def picture(self, name: str, data: bytes | None) -> list[Image]:
+        """None, and counted, if it is missing or of an unknown kind."""
+        for media_type, mark in _PICTURE_MARKS.items():
+            if data and re.match(mark, data):
+                return [Image(name, media_type, data)]
+        self.left_out["pictures that the file does not hold as PNG, JPEG, WebP or GIF"] += 1
+        return []
+
+    def unknown(self, kind: str) -> None:
+        self.left_out[f"parts of the type {kind[:40]!r}"] += 1
+
+
+def get(values: Fields, name: str, usual: T) -> T:
+    """The value, which must be of the same kind as `usual`; that stands in for a missing one."""
+    value: Any = values.get(name)
+    if value is None:
+        return usual
+    kind = type(usual)
+    if kind in _KINDS:
+        if type(value) is not kind:
+            raise LlmchatError(f'"{name}" must be {_KINDS[kind]}.')
+    elif type(value) not in (int, kind) or not 0 <= value < 2**53:
+        raise LlmchatError(f'"{name}" must be {"a whole number" if kind is int else "a number"}, 0 or more.')
+    return value  # type: ignore[no-any-return]
+
+
+def get_object(values: Fields, *names: str) -> Fields:
+    """The object at the end of a path of names, or an empty one."""
+    for name in names:
+        values = get(values, name, {})
+    return values
+
+
+def get_list(values: Fields, name: str, kind: type[T]) -> list[T]:
+    items: list[Any] = get(values, name, [])
+    if not all(type(item) is kind for item in items):
+        raise LlmchatError(f'each item of "{name}" must be {_KINDS[kind]}.')
+    return items
+
+
+def get_time(values: Fields, name: str, usual: float | None = None) -> float:
+    """From ISO 8601, seconds or milliseconds. Never in the future, or its conversation would stay the newest."""
+    value = values.get(name)
+    if not value:
+        return usual or time.time()
+    try:
+        if isinstance(value, str):
+            moment = datetime.fromisoformat(value)
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        else:
+            seconds = value / 1000 if value > MILLISECONDS else float(value)
+    except (ValueError, TypeError, OverflowError):
+        raise LlmchatError(f'"{name}" must be a time such as 2025-01-31T12:00:00Z.') from None
+    return min(max(seconds, EARLIEST), time.time())
+
+
+def from_base64(text: str) -> bytes | None:
+    """Bare, or as a data: URL. Any other address gives None: nothing is fetched."""
+    try:
+        return base64.b64decode(text.partition(",")[2] if text.startswith("data:") else text, validate=True)
+    except ValueError:
+        return None
+
+
+def tool_call(name: str, arguments: object, id: str = "") -> ToolCall:
+    """Arguments that are no JSON object, such as a program's text, are kept as its "input"."""
+    name = name or "tool"
+    try:
+        call = read_call({"id": id, "name": name, "arguments": arguments})
+    except LlmchatError:
+        call = read_call({"id": id, "name": name, "arguments": {"input": arguments}})
+    level: list[Any] = [call.arguments]
+    for _ in range(MAX_ARGUMENT_DEPTH):
+        level = [item for value in level for item in _inside(value)]
+    if level:
+        raise LlmchatError(f"the arguments of a tool call are nested over {MAX_ARGUMENT_DEPTH} levels deep.")
+    return call
+
+
+def _inside(value: object) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []
+
+
+def check_count(messages: int) -> None:
+    if messages > MAX_MESSAGES:
+        raise LlmchatError(f"it holds {messages:,} messages, and the limit is {MAX_MESSAGES:,}.")
+
+
+@contextmanager
+def in_message(number: int) -> Iterator[None]:
+    try:
+        yield
+    except LlmchatError as error:
+        raise LlmchatError(f"message {number}: ", *error.args) from None

@@ -1,0 +1,113 @@
+"""A plain list of messages: in the shape of OpenAI's or ollama's API, or ShareGPT's `from` and `value`."""
+
+import json
+import time
+from contextlib import suppress
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Message, Part, Role
+from llmchat.core.base.openai_shape import ROLES, read_message
+from llmchat.core.base.text import check_unicode
+from llmchat.core.history.conversation import Archive, Conversation
+from llmchat.core.history.flat_text import recover
+from llmchat.core.history.parts import is_plain
+from llmchat.core.history.readers.fields import (
+    Context,
+    Fields,
+    check_count,
+    from_base64,
+    get,
+    get_list,
+    get_object,
+    in_message,
+    tool_call,
+)
+from llmchat.core.history.readers.tree import Post, to_archive
+
+NAMES = ("messages", "conversations", "conversation", "items")  # under which such a list is found
+
+_ROLES: dict[str, Role] = {
+    **ROLES,
+    "human": "user",
+    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("function", "observation"), "tool"),
+}
+_TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
+
+
+def read(values: Fields, context: Context) -> Archive:
+    entries: list[object] = get(values, next(name for name in NAMES if isinstance(values.get(name), list)), [])
+    check_count(len(entries))
+    created, posts = time.time(), list[Post]()
+    system = [_message({"role": "system", "content": values.get("system") or ""}, context).text]
+    for number, entry in enumerate(entries, 1):
+        with in_message(number):
+            message = _message(entry, context)
+            if message.role != "system":
+                posts.append(Post(str(number), str(number - 1), message.role, message.parts, created))
+            elif posts:
+                raise LlmchatError("a system message must come before the others. Move it to the start.")
+            else:
+                system.append(message.text)
+    context.left_out["lists of the tools on offer"] += bool(values.get("tools"))
+    context.left_out["pictures that are only named"] += bool(values.get("image") or values.get("images"))
+    head = Conversation(0, get(values, "title", ""), created, created)
+    return to_archive(head, posts, context, system="\n\n".join(filter(None, system)))
+
+
+def _message(entry: object, context: Context) -> Message:
+    if not isinstance(entry, dict) or not entry.keys() & {"role", "from"}:
+        raise LlmchatError('it is not an object with "role" and "content".')
+    speaker = (get(entry, "role", "") or get(entry, "from", "")).strip().lower()
+    if (role := _ROLES.get(speaker)) is None:
+        raise LlmchatError(f"its role is {speaker[:40]!r}; only system, user, assistant and tool can be imported.")
+    content = entry.get("content", entry.get("value"))
+    calls = [*get_list(entry, "tool_calls", dict), *filter(None, [get_object(entry, "function_call")])]
+    if content is None and not calls:
+        raise LlmchatError('it has no "content". Remove it, or give it as text.')
+    if speaker == "function_call" and (written := _written_calls(content)):
+        content, calls = "", written
+
+    pictures = list(get_list(entry, "images", str))
+    if isinstance(content, list):
+        content = _texts(get_list({"content": content}, "content", dict), pictures, context)
+    plain = {"role": role, "content": content or "", "tool_calls": None}
+    message = read_message({"reasoning": entry.get("thinking"), "name": entry.get("tool_name")} | entry | plain)
+    if is_plain(message):
+        message = recover(role, message.text)
+    before: list[Part] = []
+    if role == "user":
+        before = [image for data in pictures for image in context.picture("", from_base64(data))]
+    else:
+        context.left_out["pictures that a model made"] += len(pictures)
+    after = list(map(_call, calls)) if role == "assistant" else []
+    return Message(role, (*before, *message.parts, *after))
+
+
+def _texts(pieces: list[Fields], pictures: list[str], context: Context) -> str:
+    """Joined. The pictures among them are added to `pictures`."""
+    texts = []
+    for piece in pieces:
+        kind = get(piece, "type", "text")
+        if kind in _TEXT_TYPES:
+            texts.append(get(piece, "text", "") or get(piece, "refusal", ""))
+        elif kind in ("image_url", "input_image"):
+            place = piece.get("image_url")
+            pictures.append(get(place, "url", "") if isinstance(place, dict) else get(piece, "image_url", ""))
+        else:
+            context.unknown(kind)
+    return "\n".join(texts)
+
+
+def _call(values: Fields) -> Part:
+    function = get_object(values, "function") or values
+    return tool_call(get(function, "name", ""), function.get("arguments"), get(values, "id", ""))
+
+
+def _written_calls(content: object) -> list[Fields]:
+    """ShareGPT's, which are JSON in a text. What is not stays text."""
+    with suppress(ValueError, RecursionError, LlmchatError):
+        found = json.loads(str(content))
+        check_unicode(json.dumps(found, ensure_ascii=False))
+        return get_list({"calls": found if isinstance(found, list) else [found]}, "calls", dict)
+    return []

@@ -1,0 +1,112 @@
+"""A chat of Open WebUI's export: a `history` of messages by id, alone or wrapped as `chat`."""
+
+import html
+import json
+import re
+from contextlib import suppress
+
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import File, Part, Reasoning, Role, Text, ToolResult
+from llmchat.core.base.text import check_unicode
+from llmchat.core.history.conversation import Archive, Conversation
+from llmchat.core.history.flat_text import with_thought
+from llmchat.core.history.readers.fields import (
+    Context,
+    Fields,
+    from_base64,
+    get,
+    get_list,
+    get_object,
+    get_time,
+    tool_call,
+)
+from llmchat.core.history.readers.tree import Post, to_archive
+
+# It writes thoughts and calls into a reply's text, as HTML. Newer versions also list them as the reply's `output`.
+_DETAILS = re.compile(
+    r'<details type="(reasoning|tool_calls)"([^<>]*)>\s*(?:<summary>[^<]*</summary>)?(.*?)(?:</details>|\Z)', re.DOTALL
+)
+_ATTRIBUTE = re.compile(r' (\w+)="([^"]*)"')
+
+
+def read(values: Fields, context: Context) -> Archive:
+    chat = get_object(values, "chat") or values
+    created = get_time(values, "created_at", get_time(chat, "timestamp"))
+    messages, posts = get_object(chat, "history", "messages"), []
+    system = [get(get_object(chat, "params"), "system", "") or get(chat, "system", "")]
+    for id in messages:
+        message = get_object(messages, id)
+        role: Role = "user" if message.get("role") == "user" else "assistant"
+        if message.get("role") == "system":
+            system.append(get(message, "content", ""))
+            parts = []
+        else:
+            parts = _asked(message, context) if role == "user" else _answered(message, context)
+        moment = get_time(message, "timestamp", created)
+        posts.append(Post(id, get(message, "parentId", "") or None, role, parts, moment, get(message, "model", "")))
+    title = get(values, "title", "") or get(chat, "title", "")
+    head = Conversation(0, title, created, get_time(values, "updated_at", created), bool(values.get("pinned")))
+    id, shown = get(values, "id", ""), get(get_object(chat, "history"), "currentId", "")
+    prompt = "\n\n".join(filter(None, system))
+    return to_archive(head, posts, context, origin=id and f"open-webui:{id}", system=prompt, shown=shown)
+
+
+def _asked(message: Fields, context: Context) -> list[Part]:
+    parts: list[Part] = []
+    for file in get_list(message, "files", dict):
+        name = get(file, "name", "")
+        if file.get("type") == "image" or get(file, "content_type", "").startswith("image/"):
+            parts += context.picture(name, from_base64(get(file, "url", "")))
+        elif text := get(get_object(file, "file", "data"), "content", "") or get(file, "content", ""):
+            parts.append(File.of(name, text))
+        else:
+            context.left_out["attached files"] += 1
+    return [*parts, Text(get(message, "content", ""))]
+
+
+def _answered(message: Fields, context: Context) -> list[Part]:
+    context.left_out["pictures that a model made"] += len(get_list(message, "files", dict))
+    if output := get_list(message, "output", dict):
+        return [part for item in output for part in _output(item, context)]
+    text, parts, at = get(message, "content", ""), list[Part](), 0
+    for found in _DETAILS.finditer(text):
+        parts += [Text(text[at : found.start()].strip()), *_details(found[1], found[2], found[3].strip())]
+        at = found.end()
+    return [*parts, Text(text[at:].strip())] if parts else list(with_thought(text).parts)
+
+
+def _output(item: Fields, context: Context) -> list[Part]:
+    match kind := get(item, "type", ""):
+        case "message":
+            return [Text(_texts(item, "content"))]
+        case "reasoning":
+            return [Reasoning(_texts(item, "content") or _texts(item, "summary"))]
+        case "function_call":
+            return [tool_call(get(item, "name", ""), item.get("arguments"), get(item, "call_id", ""))]
+        case "function_call_output":
+            return [ToolResult(get(item, "call_id", ""), "", _texts(item, "output"))]
+    context.unknown(kind)
+    return []
+
+
+def _texts(item: Fields, name: str) -> str:
+    if isinstance(item.get(name), str):
+        return get(item, name, "")
+    return "".join(get(piece, "text", "") for piece in get_list(item, name, dict))
+
+
+def _details(kind: str, attributes: str, body: str) -> list[Part]:
+    if kind == "reasoning":
+        return [Reasoning(re.sub("(?m)^> ?", "", html.unescape(body)))]
+    given = {name: _unquoted(value) for name, value in _ATTRIBUTE.findall(attributes)}
+    call = tool_call(given.get("name", ""), given.get("arguments"), given.get("id", ""))
+    return [call, ToolResult(call.id, call.name, given.get("result") or _unquoted(body))]
+
+
+def _unquoted(value: str) -> str:
+    """A text is escaped twice there: as JSON, and then as HTML."""
+    text = html.unescape(value)
+    with suppress(ValueError, LlmchatError):
+        if text.startswith('"'):
+            return check_unicode(json.loads(text))
+    return text

@@ -1,0 +1,167 @@
+"""Another program's messages as our tree, in which each tool call is followed by its result."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from llmchat.core.base.messages import Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
+from llmchat.core.base.text import one_line
+from llmchat.core.history.conversation import (
+    MAX_TITLE,
+    Archive,
+    Conversation,
+    Node,
+    Reply,
+    Setup,
+    setup_to_json,
+    title_from,
+)
+from llmchat.core.history.readers.fields import Context, check_count
+
+MAX_JOINED = 100  # parts; each joining copies them
+
+
+@dataclass(frozen=True)
+class Post:
+    """A message as the other program has it. It may be empty, or hold a whole loop of calls and results."""
+
+    id: str
+    parent: str | None
+    role: Role
+    parts: Sequence[Part]
+    created: float
+    model: str = ""
+
+
+def to_archive(
+    head: Conversation, posts: list[Post], context: Context, *, origin: str = "", system: str = "", shown: str = ""
+) -> Archive:
+    """`shown` is the id of the last post of the branch that was open; without it, the newest is."""
+    check_count(len(posts))
+    nodes = _nodes(posts, shown, context)
+    setup = setup_to_json(Setup(system=system or None))
+    return Archive(titled(head, nodes), setup, nodes, origin=origin or None)
+
+
+def titled(head: Conversation, nodes: list[Node]) -> Conversation:
+    titles = (title_from(node.message) for node in nodes if node.role == "user")
+    return replace(head, title=one_line(head.title, MAX_TITLE) or next(filter(None, titles), ""))
+
+
+def with_one_active(nodes: list[Node], preferred: Iterable[Node] = ()) -> list[Node]:
+    """Of each parent's children: the preferred, else the last that is marked active, else the last."""
+    active = {node.parent: node.id for node in nodes}
+    active |= {node.parent: node.id for node in nodes if node.active}
+    active |= {node.parent: node.id for node in preferred}
+    return [node._replace(active=active[node.parent] == node.id) for node in nodes]
+
+
+def _nodes(posts: list[Post], shown: str, context: Context) -> list[Node]:
+    """Only the links to parents are used: newer ChatGPT exports have none to children."""
+    posts = sorted(posts, key=lambda post: post.created)
+    parents = {post.id: post.parent for post in posts}
+    children: dict[str | None, list[Post]] = {}
+    for post in posts:
+        children.setdefault(post.parent if post.parent in parents else None, []).append(post)
+
+    path: set[str] = set()
+    at = shown if shown in parents or not posts else posts[-1].id
+    while at in parents and at not in path:
+        path.add(at)
+        at = parents[at] or ""
+
+    tree, reached = _Tree(), 0
+    waiting: list[tuple[Post, int | None, bool]] = [(post, None, False) for post in reversed(children.pop(None, []))]
+    while waiting:
+        post, last, may_join = waiting.pop()
+        reached += 1
+        for is_result, run in groupby(filter(_says_something, post.parts), lambda part: isinstance(part, ToolResult)):
+            message = Message("tool" if is_result else post.role, _joined(run))
+            last, may_join = tree.add(last, message, post, post.id in path, may_join), True
+        following = children.pop(post.id, [])
+        waiting += [(child, last, may_join and len(following) == 1) for child in reversed(following)]
+    if reached < len(posts):
+        context.left_out["messages that follow each other in a circle"] += len(posts) - reached
+    return with_one_active(tree.nodes)
+
+
+class _Tree:
+    """A node's id is its place in the list, counted from 1."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+
+    def add(self, last: int | None, message: Message, post: Post, active: bool, may_join: bool) -> int:
+        """Returns the new end of the branch. `may_join` says that no other branch shares `last`."""
+
+        def put(message: Message) -> int:
+            if last and may_join and _belong_together(before := self.nodes[last - 1].message, message):
+                joined = Message(message.role, _joined(before.parts + message.parts))
+                self.nodes[last - 1] = self.nodes[last - 1]._replace(message=joined)
+                return last
+            made = post.model and message.role == "assistant"
+            record = Reply(post.model, stop_reason="eos").to_json() if made else None
+            self.nodes.append(Node(len(self.nodes) + 1, last, message, post.created, active, record))
+            return len(self.nodes)
+
+        # Chat templates and servers refuse a result without its call, and a call without its result.
+        calls = self._unanswered(last)
+        if message.role == "tool":
+            results, uncalled = _paired(message.all(ToolResult), calls)
+            if results:
+                last, may_join = put(Message("tool", tuple(results))), True
+            if not uncalled:
+                return last or 0
+            made_up = [ToolCall(result.name or "tool", {}) for result in uncalled]
+            last = self.add(last, Message("assistant", tuple(made_up)), post, active, may_join)
+            return put(Message("tool", tuple(map(_answering, made_up, uncalled))))
+        if calls and not (last and may_join and _belong_together(self.nodes[last - 1].message, message)):
+            last = put(Message("tool", tuple(ToolResult(call.id, call.name, "") for call in calls)))
+        return put(message)
+
+    def _unanswered(self, last: int | None) -> list[ToolCall]:
+        answered: set[str] = set()
+        while last and (node := self.nodes[last - 1]).role == "tool":
+            answered |= {result.call_id for result in node.message.all(ToolResult)}
+            last = node.parent
+        calls = self.nodes[last - 1].message.all(ToolCall) if last else []
+        return [call for call in calls if call.id not in answered]
+
+
+def _paired(results: list[ToolResult], calls: list[ToolCall]) -> tuple[list[ToolResult], list[ToolResult]]:
+    """Those that answer a call, by its id or else in order, and those that are left over."""
+    open_calls = {call.id: call for call in calls}
+    paired, left = [], []
+    for result in results:
+        id = result.call_id if result.call_id in open_calls else next(iter(open_calls), "")
+        if id:
+            paired.append(_answering(open_calls.pop(id), result))
+        else:
+            left.append(result)
+    return paired, left
+
+
+def _answering(call: ToolCall, result: ToolResult) -> ToolResult:
+    return replace(result, call_id=call.id, name=call.name)
+
+
+def _belong_together(before: Message, after: Message) -> bool:
+    """ChatGPT makes a message of each thought, call and result."""
+    if before.role != after.role or before.role == "user" or len(before.parts) >= MAX_JOINED:
+        return False
+    return not after.text or not (before.text or before.all(ToolCall))
+
+
+def _says_something(part: Part) -> bool:
+    return not isinstance(part, Text | Reasoning) or bool(part.text)
+
+
+def _joined(parts: Iterable[Part]) -> tuple[Part, ...]:
+    """Neighbouring texts become paragraphs of one, and so do thoughts."""
+    joined: list[Part] = []
+    for kind, run in groupby(parts, type):
+        if kind is Text or kind is Reasoning:
+            joined.append(kind("\n\n".join(part.text for part in run if isinstance(part, Text | Reasoning))))
+        else:
+            joined += run
+    return tuple(joined)
