@@ -26,3 +26,19 @@ def small_model_folder():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*"))
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Whatever model is opened, it is this one. `opened` has the options of each time."""
+    from tests.scripted import ScriptedModel
+
+    model = ScriptedModel(thinks=True)
+    model.opened, model.close = [], lambda: None
+
+    def open_model(options, *_, **__):
+        model.opened.append(options)
+        return model
+
+    monkeypatch.setattr("llmchat.core.backends.open.open_model", open_model)
+    return model

@@ -53,7 +53,7 @@ def test_urls_as_they_are_typed(typed, base):
 
 @pytest.mark.parametrize("typed", ["", "file:///x", "http://", "a:port", "a..b", "http://u:pw@a", "a?key=pw", "a/b c"])
 def test_bad_urls_are_refused_without_being_repeated(typed):
-    with pytest.raises(UsageError, match="^server takes") as caught:
+    with pytest.raises(UsageError, match=r"^server takes") as caught:
         parse_address(typed)
     assert "pw" not in str(caught.value)
 
