@@ -53,14 +53,13 @@ class Job:
                 self.exchange.prepare(model)
                 self.prepared = True
                 self._tell()
-                others = [
+                threads = [
                     threading.Thread(target=self._answer, args=(model, number), name="llmchat-choice", daemon=True)
-                    for number in range(1, len(self.exchange.requests))
+                    for number in range(len(self.exchange.requests))
                 ]
-                for thread in others:
+                for thread in threads:
                     thread.start()
-                self._answer(model, 0)
-                for thread in others:
+                for thread in threads:
                     thread.join()
         except Exception as error:
             self.failure = error

@@ -221,5 +221,5 @@ def _json(value: Json, status: int = 200) -> HttpResponse:
 
 def _card(name: str) -> Json:
     """With the fields of both vendors."""
-    anthropic = {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+    anthropic = {"type": "model", "display_name": name, "lifecycle": "active", "created_at": "1970-01-01T00:00:00Z"}
     return {"id": name, "object": "model", "created": 0, "owned_by": "llmchat", **anthropic}

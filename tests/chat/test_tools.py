@@ -19,7 +19,7 @@ from llmchat.core.chat.tools import toolbox
 from llmchat.core.chat.tools.sources import ToolSources
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
-from tests.chat.calls import call
+from tests.scripted import call
 from tests.cli.shell import answer, run
 
 HI = [{"role": "user", "content": "Hi"}]

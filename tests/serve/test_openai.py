@@ -7,7 +7,7 @@ import pydantic
 import pytest
 from openai import BadRequestError, NotFoundError
 
-from tests.chat.calls import call
+from tests.scripted import call
 
 HI = [{"role": "user", "content": "Hi"}]
 CITY = {
@@ -148,7 +148,7 @@ def test_thinking(openai, scripted, fields, think):
         ({"logit_bias": {"999": 1}}, "ids run from"),
         ({"tools": [{"type": "custom", "custom": {"name": "x"}}]}, "function"),
         ({"response_format": {"type": "json_schema", "json_schema": {"name": "x"}}}, "json_schema.schema is missing"),
-        ({"messages": [{"role": "user", "content": "a" * 3000}] * 2}, "context_length_exceeded"),
+        ({"messages": [{"role": "user", "content": "a" * 3000}] * 2}, "needs 6,027 tokens"),
     ],
 )
 def test_what_cannot_be_honoured_is_a_400(openai, fields, message, streamed):

@@ -16,7 +16,7 @@ from llmchat.core.base.errors import BusyError, LlmchatError
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.serve import routes
-from tests.chat.calls import call
+from tests.scripted import call
 from tests.cli.shell import answer, finish, refusal, run, start
 from tests.serve.bodies import GOOD, spoiled
 from tests.serve.conftest import serving, until

@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import ignore
 from llmchat.core.base.messages import File
 from llmchat.core.base.text import one_line, read_text
 from llmchat.core.chat.documents.converter import Converter
@@ -49,7 +50,7 @@ class Folder:
         file = self._inside(path)
         if not file.is_file():
             raise LlmchatError(f"{path} is not a file. Use list_files.")
-        with closing(Converter()) as converter:
+        with closing(Converter(ignore)) as converter:
             part = read_file(file, self._name(file), Span(), converter, encoding=None, in_folder=True)
         assert isinstance(part, File)  # in a folder, a picture is refused
         lines, start = part.text.split("\n"), max(first_line, 1) - 1
