@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from llmchat.core.base.errors import LlmchatError
     from llmchat.core.formats.load import load_format
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["LlmchatError", "LoadedModel", "TextStream", "load", "load_format", "load_tokenizer"]
 
 _HOMES = {"LlmchatError": "core.base.errors", "load_format": "core.formats.load"}
