@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.decode.grammar.lark import Vocabulary
 from llmchat.core.decode.grammar.matcher import Masks
 from llmchat.core.decode.grammar.source import load_gbnf, load_schema
 from llmchat.core.decode.sampling.sampler import Sampler
@@ -79,7 +78,7 @@ def main():
     parser.add_argument("grammars", nargs="*", help="GBNF files for JSON, to time beside the schemas")
     args = parser.parse_args()
     tokenizer = load_tokenizer(Path(str(resources.files("llama_models") / "llama3" / "tokenizer.model")))
-    masks = Masks(Vocabulary(tokenizer.pieces, tokenizer.markers))
+    masks = Masks(tokenizer)
 
     # The reply's token leads, and its rivals are random. Few of those fit a grammar, which is the slow case.
     random, rows = np.random.default_rng(0), []

@@ -54,17 +54,16 @@ def _run(args: Namespace) -> None:
 
 def _tokenizer(args: Namespace) -> "Tokenizer":
     from llmchat.core.backends.catalog.names import DEFAULT_MODEL
-    from llmchat.core.backends.local import open_tokenizer
+    from llmchat.core.backends.open import open_tokenizer
+    from llmchat.core.base.choosing import choose_local_model
     from llmchat.core.base.settings import load_settings
     from llmchat.core.formats.tokenizers.load import load_tokenizer
 
     options = read_options(args, ModelOptions)
     if not (options.tokenizer or options.model):
-        options = load_settings().choose_model(options)
+        options = choose_local_model(load_settings(), options)
     if options.tokenizer:
         return load_tokenizer(Path(os.path.expanduser(options.tokenizer)))
-    if options.server:
-        raise UsageError("The usual model runs on a server, which keeps its tokenizer. Name one with -m or -z.")
     with Status() as report:
         return open_tokenizer(options.model or DEFAULT_MODEL, report)
 
@@ -90,4 +89,4 @@ def _print_coloured(ids: list[int], labels: list[str]) -> None:
     console = Console(soft_wrap=True)
     console.print(Text.assemble(*zip(labels, cycle(_STYLES))))
     console.print(Text(" ").join(map(Text, map(str, ids), cycle(_STYLES))))
-    console.print(Text(f"{len(ids):,} token{'s' * (len(ids) != 1)}", "dim"))
+    console.print(Text("1 token" if len(ids) == 1 else f"{len(ids):,} tokens", "dim"))

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Piece
 from llmchat.core.base.growing import GrowingMessage
 from llmchat.core.base.messages import Message, ToolCall
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.core.decode.grammar.lark import Grammar
-from llmchat.core.decode.grammar.source import load_grammar
+from llmchat.core.decode.grammar.source import load_grammar, schema_fault
 from llmchat.core.decode.reply_guide import Guide, Mask, Rules
 from llmchat.core.decode.reply_parser import SPACE, ReplyParser
 from llmchat.core.decode.reply_start import has_room_for_thought, start_ids
@@ -38,7 +39,9 @@ class Reply:
         self._prompt, self._signals = prompt, signals
         self._budget = 0 if think == "off" else think if isinstance(think, int) else None
 
-        rules = _rules(request, prompt, tokenizer)
+        grammar = load_grammar(request.options)
+        rules = _rules(request, grammar, prompt, tokenizer)
+        self._schema = grammar.schema if grammar else None
         self._strict = rules.strict
         self._parser = ReplyParser(
             prompt if rules.calls else replace(prompt, calls=None),
@@ -123,6 +126,13 @@ class Reply:
         """It has not satisfied its grammar or schema, or lacks a call that was required."""
         return self._strict and (self._stops.found is not None or not self._guide.satisfied)
 
+    @property
+    def invalid(self) -> str | None:
+        """Why an answer that is complete does not satisfy its schema, in a keyword that no grammar can enforce."""
+        if self._schema is None or self.incomplete or self._parser.calls_made:
+            return None
+        return schema_fault(self._schema, self.message.text)
+
     def _limit_thought(self) -> None:
         if self._parser.place != "thought" or self._guide.forcing or self._added < len(self.start_ids):
             return
@@ -168,8 +178,11 @@ def _matcher(grammar: Grammar, prompt: Prompt, tokenizer: Tokenizer) -> "Matcher
     return masks_of(tokenizer).matcher(grammar, prompt.stop_ids)
 
 
-def _rules(request: Request, prompt: Prompt, tokenizer: Tokenizer) -> Rules:
-    tools, syntax, grammar = request.tools, prompt.calls, load_grammar(request.options)
+def _rules(request: Request, grammar: Grammar | None, prompt: Prompt, tokenizer: Tokenizer) -> Rules:
+    tools, syntax = request.tools, prompt.calls
+    must_call = tools.choice == "required" or (tools.choice == "auto" and tools.only is not None)
+    if must_call and syntax is None:
+        raise LlmchatError("A tool call is required, but no tool is offered.")
     may_call = syntax is not None and tools.choice != "none"
     answer = calls = None
     if grammar:
@@ -183,6 +196,6 @@ def _rules(request: Request, prompt: Prompt, tokenizer: Tokenizer) -> Rules:
         thought=prompt.thinks and request.options.think != "off" and not prompt.thought_closed,
         answer=answer,
         calls=calls,
-        must_call=may_call and (tools.choice == "required" or tools.only is not None),
+        must_call=must_call,
         banned=frozenset(opener for opener in openers if isinstance(opener, int)),
     )

@@ -118,8 +118,8 @@ class Guide:
         if matcher is None or self.ways != [matcher]:
             return []
         # llguidance sets the byte FF before a token's number, and no text has it.
-        text = matcher.fixed_text().partition(b"\xff")[0].decode(errors="ignore")
-        return self._tokenizer.encode(text, space_prefix=False)
+        text = matcher.fixed_text().partition(b"\xff")[0]
+        return self._tokenizer.encode(text.decode(errors="replace").partition("\ufffd")[0], space_prefix=False)
 
     def close_thought(self) -> None:
         assert self._prompt.thought

@@ -93,10 +93,10 @@ class ReplyParser:
         """What is still held is no marker and no call, since nothing more will come."""
         while self.place == "call":
             self.refuse_call()
+        if self.place == "thought" or (self.place == "start" and self.calls_made):
+            self.held = self.held.rstrip(SPACE)
         if self.place == "start":
             self._begin_answer()
-        if self.place == "thought":
-            self.held = self.held.rstrip(SPACE)
         self._give(len(self.held))
 
     def take_events(self) -> list[Piece | ToolCall]:
@@ -142,7 +142,7 @@ class ReplyParser:
 
     def _begin_answer(self) -> None:
         self.place = "answer"
-        if self._exact:
+        if self._exact and not self.calls_made:
             for symbol in self._padding:
                 self.held = self.held.removeprefix(symbol)
         elif (self.thoughts_closed or self.calls_made) and (blank := _BLANK_LINES.match(self.held)):

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from llmchat.core.base.events import Piece
 from llmchat.core.base.growing import GrowingMessage
-from llmchat.core.base.messages import Message, Reasoning, Text, ToolCall
+from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall
 from llmchat.core.base.request import ReplyStart
 from llmchat.core.decode.reply_parser import ReplyParser
 from llmchat.core.formats.calls import generic_calls
@@ -100,8 +100,8 @@ def _agreeing_start(
         if not parser.held and _between_characters(reasoning, thought_at) and _between_characters(text, text_at):
             best = (count, parser.place, thought_at, text_at)
     kept, place, thought_at, text_at = best
-    left = (Reasoning(reasoning[thought_at:].decode()), Text(text[text_at:].decode()), *message.all(ToolCall))
-    return kept, place, Message("assistant", left)
+    left: list[Part] = [Reasoning(reasoning[thought_at:].decode()), Text(text[text_at:].decode())]
+    return kept, place, Message("assistant", (*left, *message.all(ToolCall)))
 
 
 def _between_characters(data: bytes, at: int) -> bool:

@@ -3,11 +3,13 @@
 from typing import Any
 from urllib.parse import unquote
 
+from llmchat.core.base.errors import LlmchatError
+
 Schema = dict[str, Any]
 
 TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 MAX_DEPTH = 16  # of references and unions within one another, which may go round in a circle
-MAX_CHOICES = 256
+MAX_STEPS = 20_000
 
 _IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array", "pattern": "string"}
 _PYTHON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
@@ -39,29 +41,45 @@ def required_of(schema: Schema) -> list[str]:
     return [key for key in required if isinstance(key, str)] if isinstance(required, list) else []
 
 
-def choices(schema: object, root: Schema, depth: int = 0) -> list[Schema]:
+def choices(schema: object, root: Schema) -> list[Schema]:
     """The schema as a union of plain ones, each without `$ref`, `allOf` or a union, and with at most one `type`."""
-    if schema is False or depth > MAX_DEPTH:
-        return []
-    if not isinstance(schema, dict):
-        return [{}]
-    for key in ("$ref", "allOf", "anyOf", "oneOf", "type"):
-        value, rest = schema.get(key), {other: item for other, item in schema.items() if other != key}
-        if key == "$ref" and value is not None:
-            unions = [[resolve(value, root)]]
-        elif not isinstance(value, list):
-            continue
-        elif key == "allOf":
-            unions = [[part] for part in value]
-        else:
-            unions = [[{"type": name} for name in value] if key == "type" else value]
-        found = choices(rest, root, depth + 1)
+    steps = 0
+
+    def expand(schema: object, depth: int) -> list[Schema]:
+        nonlocal steps
+        if schema is False or depth > MAX_DEPTH:
+            return []
+        if not isinstance(schema, dict):
+            return [{}]
+        rest, unions = _unions(schema, root)
+        found = [rest]
         for union in unions:
-            others = [choice for member in union for choice in choices(member, root, depth + 1)][:MAX_CHOICES]
+            others = [choice for member in union for choice in expand(member, depth + 1)]
+            steps += 1 + len(found) * len(others)
+            if steps > MAX_STEPS:
+                raise LlmchatError("its schema has too many unions within one another")
             found = [both for one in found for other in others if (both := _both(one, other)) is not None]
-            found = found[:MAX_CHOICES]
         return found
-    return [schema]
+
+    return expand(schema, 0)
+
+
+def _unions(schema: Schema, root: Schema) -> tuple[Schema, list[list[Any]]]:
+    """A value must fit the schema's plain keywords, and one member of each of these lists."""
+    rest: Schema = {}
+    unions: list[list[Any]] = []
+    for key, value in schema.items():
+        if key == "$ref":
+            unions.append([resolve(value, root)])
+        elif key == "allOf" and isinstance(value, list):
+            unions += [[part] for part in value]
+        elif key in ("anyOf", "oneOf") and isinstance(value, list):
+            unions.append(value)
+        elif key == "type" and isinstance(value, list):
+            unions.append([{"type": name} for name in value])
+        else:
+            rest[key] = value
+    return rest, unions
 
 
 def _both(one: Schema, other: Schema) -> Schema | None:

@@ -94,21 +94,23 @@ class Said:
             self.add(token)
         return self
 
-    def babble(self, seed, most=3000):
+    def babble(self, seed, most=3000, each=lambda: None):
         """Any tokens that are allowed, with a liking for those that close something."""
         dice, tokenizer = Random(seed), self.speaker.tokenizer
-        closes = [
-            bool(re.match(rb'["\'}\])]', piece)) or id in tokenizer.marker_names
-            for id, piece in enumerate(tokenizer.pieces)
-        ]
+        closes = [piece[:1] in b"\"'}])" or id in tokenizer.marker_names for id, piece in enumerate(tokenizer.pieces)]
+        wish = []
         while not self.reply.stop_reason and len(self.ids) < most:
+            each()
             allowed = np.flatnonzero(self.reply.allowed()).tolist() if self.reply.constrains else range(tokenizer.size)
-            wish = self.speaker.tokens("\n</parameter>\n") if dice.random() < 0.2 and len(allowed) > 150 else []
-            while wish and self.reply.allows(wish[0]):
+            if not wish and len(allowed) > 150 and dice.random() < 0.2:
+                wish = list(b"\n</parameter>")
+            if wish and wish[0] in allowed:
                 self.add(wish.pop(0))
-                allowed = None
-            if allowed:
-                self.add(dice.choices(allowed, [8 if closes[token] else 1 for token in allowed])[0])
+                continue
+            wish = []
+            if re.search(r"\d[eE][+-]?\d$", self.speaker.text(self.ids[-4:])):  # 1e999 is JSON, but no number
+                allowed = [token for token in allowed if not tokenizer.pieces[token].isdigit()] or allowed
+            self.add(dice.choices(allowed, [8 if closes[token] else 1 for token in allowed])[0])
         return self.finish()
 
     def finish(self):

@@ -11,6 +11,7 @@ from llmchat.core.base.messages import Message, Reasoning, Text
 from llmchat.core.base.request import ReplyStart, Signals
 from llmchat.core.decode.reply_start import start_ids
 from llmchat.core.formats.load import load_format
+from llmchat.core.formats.prompt_format import encode_markup
 from tests.formats.byte_vocabulary import chat
 from tests.formats.families import CHATML, chatml, family
 from tests.formats.replying import Speaker
@@ -141,23 +142,14 @@ def test_a_grammar_starts_after_the_thought(name):
     speaker = family(name)
     opening, closing = MARKS[name]
     said = speaker.begin(json_schema=NUMBER)
-    while name != "r1" and not said.script.startswith(opening.rstrip()):
+    for token in encode_markup(opening.rstrip(), speaker.tokenizer):
         assert not said.reply.allows(ord("x"))
-        said.add(
-            next(
-                t
-                for t in range(speaker.tokenizer.size)
-                if said.reply.allows(t) and opening.startswith(speaker.text([*said.ids, t]))
-            )
-        )
+        said.add(token)
     said.write("words")
     assert not said.reply.allows(speaker.tokenizer.eos) and said.reply.incomplete
-    said.write(speaker.prompt().thought.close).think("")
-    said.babble(0, most=len(said.ids) + 15)
-    assert said.parts[0] == "words" and isinstance(json.loads(said.parts[1]), int) and not said.reply.incomplete
-    assert said.script.endswith(
-        closing.lstrip() + said.parts[1] + speaker.text([speaker.tokenizer.eos]) * bool(said.reply.stop_reason)
-    )
+    said.write(speaker.prompt().thought.close).think("").write(answer_header(name))
+    assert said.script.endswith(closing.lstrip()) and not said.reply.allows(ord("x"))
+    assert said.write("42").finish().parts == ("words", "42") and not said.reply.incomplete
 
 
 def test_under_a_grammar_the_thought_is_optional_and_no_token_slips_past_its_end():

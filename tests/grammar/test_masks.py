@@ -120,10 +120,8 @@ def nested(depth, inner):
     [
         ('{"type": "string",}', "line 1, column .*not JSON"),
         ('{"type": "strng"}', "Invalid type: strng"),
-        ('{"type": "array", "uniqueItems": true}', "uniqueItems"),
-        ('{"oneOf": [{"type": "number"}, {"type": "integer"}]}', "write anyOf"),
-        ('{"not": {"type": "null"}}', "not"),
-        ('{"type": "string", "pattern": "(?=a)"}', "look-ahead"),
+        ('{"items": [1], "total": 1}', "not a JSON Schema"),
+        ('{"items": [1]}', "1 where a schema belongs"),
         ('{"type": "number", "minimum": NaN}', "not finite"),
         ('{"type": "integer", "minimum": 3, "maximum": 2}', "Unsatisfiable"),
         ('{"$ref": "#/$defs/none"}', "/\\$defs/none"),

@@ -193,15 +193,13 @@ def _refuse(what: str) -> NoReturn:
 def _constraints(options: ReplyOptions) -> tuple[str | None, dict[str, Any] | None, "Matcher | None"]:
     if not (options.grammar or options.json_schema):
         return None, None, None
-    from llmchat.core.decode.grammar.lark import Vocabulary
-    from llmchat.core.decode.grammar.matcher import Masks
+    from llmchat.core.decode.grammar.matcher import byte_matcher
     from llmchat.core.decode.grammar.source import MAX_BYTES, from_gbnf, read_schema
 
     if not options.grammar:
         return None, read_schema(options.json_schema or ""), None
     grammar = read_once(options.grammar, MAX_BYTES)
-    masks = Masks(Vocabulary([bytes([byte]) for byte in range(256)], {}))
-    return grammar, None, masks.matcher(from_gbnf(grammar, one_line(options.grammar)), ends=())
+    return grammar, None, byte_matcher(from_gbnf(grammar, one_line(options.grammar)))
 
 
 def _asking_for_answer(messages: Sequence[Message], thought: str) -> list[Message]:

@@ -28,7 +28,6 @@ _LIMITS = LLParserLimits(
 )
 _CAUSES = {
     "NoExtensionBias": "it reaches a point where nothing may follow, not even the end",
-    "coerce_one_of": "the choices of a oneOf overlap; write anyOf",
     "symbols.len()": "it is too large",
     "recursion limit": "it nests deeper than the limit of 127",
 }
@@ -114,7 +113,7 @@ class Matcher:
 
     def fixed_text(self) -> bytes:
         """What must come next, if the grammar leaves no choice."""
-        return self._state.compute_ff_bytes()
+        return self._state.deep_copy().compute_ff_bytes()  # asking moves the state past that text
 
 
 def check_start(grammar: Grammar) -> None:
