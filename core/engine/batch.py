@@ -49,8 +49,8 @@ class Batch:
         self.paths = memory.allocate(BATCH * MAX_TREE, np.int64).reshape(BATCH, MAX_TREE)
 
     @property
-    def positions(self) -> np.typing.NDArray[np.int64]:
-        return self.tokens[: len(self.ids), POSITION]
+    def positions(self) -> list[int]:
+        return self.tokens[: len(self.ids), POSITION].tolist()  # type: ignore[no-any-return]
 
     def describe(self, spans: Sequence[Span], states: Sequence[States]) -> dict[Count, int]:
         """Fill the tables for a pass, and return its counts."""

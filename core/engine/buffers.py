@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from gguf import quants
-from numpy.typing import NDArray
 
 from llmchat.core.base import memory
 from llmchat.core.engine.kernels.matmul import BATCH
 from llmchat.core.engine.kernels.rounding import TILE, Rounding
+from llmchat.core.engine.lookups import Embeddings, Turns
 from llmchat.core.weights.spec import Bytes, Floats, Matrix, Rope
 
 
@@ -25,9 +24,8 @@ class Buffers:
     def __init__(self) -> None:
         self._floats: dict[tuple[str, int], Floats] = {}
         self._rounded: dict[tuple[Rounding, int], Bytes] = {}
-        self._looked_up: dict[Matrix, Floats] = {}
-        self._turns: dict[Rope, Floats] = {}
-        self._growth: dict[Rope, Floats] = {}
+        self._embeddings: dict[Matrix, Embeddings] = {}
+        self._turns: dict[Rope, Turns] = {}
 
     def floats(self, name: str, size: int) -> Floats:
         """Layers that ask for the same name and size get the same array."""
@@ -42,29 +40,23 @@ class Buffers:
         return self._rounded[form, columns]
 
     def looked_up(self, table: Matrix) -> Floats:
-        """Each token's row of the table. They come from the file, so the table takes no memory."""
-        if table not in self._looked_up:
-            self._looked_up[table] = _floats(table.columns)
-        return self._looked_up[table]
+        """Each token's row of the table."""
+        if table not in self._embeddings:
+            self._embeddings[table] = Embeddings(table, _floats(table.columns))
+        return self._embeddings[table].out
 
     def turns(self, rope: Rope) -> Floats:
-        """For each token, the cosine of every pair's angle, then the sines."""
+        """Each token's rotation, as `Turns` has it."""
         if rope not in self._turns:
-            self._turns[rope] = _floats(2 * len(rope.frequencies))
-        return self._turns[rope]
+            self._turns[rope] = Turns(rope, _floats(2 * len(rope.frequencies) + 1))
+        return self._turns[rope].out
 
     def query_growth(self, rope: Rope) -> Floats:
-        return self._growth.setdefault(rope, np.zeros((BATCH, 1), np.float32))
+        return self.turns(rope)[:, -1:]
 
-    def begin(self, tokens: Sequence[int], positions: NDArray[np.int64]) -> None:
+    def begin(self, tokens: Sequence[int], positions: Sequence[int]) -> None:
         """Fill in what a pass starts from."""
-        count = len(tokens)
-        with np.errstate(all="ignore"):  # damage is reported once, from the logits
-            for table, rows in self._looked_up.items():
-                stored = np.concatenate([table.read(token, token + 1) for token in tokens])
-                rows[:count] = quants.dequantize(stored, table.kind)
-            for rope, turns in self._turns.items():
-                angles = positions[:, None] * rope.frequencies
-                turns[:count] = np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * rope.magnitude
-            for rope, growth in self._growth.items():
-                growth[:count, 0] = 1 + rope.query_growth * np.log1p(positions // rope.growth_period)
+        for embeddings in self._embeddings.values():
+            embeddings.fill(tokens)
+        for turns in self._turns.values():
+            turns.fill(positions)

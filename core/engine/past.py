@@ -66,7 +66,7 @@ class Past:
         for table in self._tables():
             table.writable(TREE_PAGE)
 
-    def drop_tree(self) -> None:
+    def release_tree(self) -> None:
         for table in self._tables():
             table.pages.pop(TREE_PAGE, None)
 

@@ -77,7 +77,7 @@ class Plan:
         table.ravel()[places] = np.array([counts[name] for name in names], np.int64)[which] * times
         if self._ending and not counts[self._ending[1]]:
             table = table[: self._ending[0] + 1]
-        table[-1, [UNITS, WAITS, CALLS]] = 0, 1, 1  # an empty step, which waits for all the others
+            table[-1] = rows[-1]
         return table
 
     @cached_property
@@ -86,6 +86,7 @@ class Plan:
         for row, kernel, words in zip(rows, self.kernels, self._rows, strict=False):
             row[: len(words)] = words
             row[KERNEL] = kernel.address
+        rows[-1, [WAITS, CALLS]] = 1  # an empty step, which waits for all the others
         names = list({Count(count.name) for _, count in self._blanks})
         blanks = [(place, names.index(Count(count.name)), count.times) for place, count in self._blanks]
         places, which, times = np.array(blanks, np.int64).reshape(-1, 3).T.copy()

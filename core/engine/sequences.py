@@ -69,7 +69,7 @@ class TokenSequence:
 
     def rewind(self, tokens: Sequence[int]) -> int:
         """Hold the longest start of `tokens` that any sequence has, less one token to feed. Returns its length."""
-        self._drop_tree()
+        self.drop_tree()
         kept = self._pool.recall(self, tokens[:-1])
         self.past.expect(len(tokens))
         return kept
@@ -98,14 +98,14 @@ class TokenSequence:
         if len(path):
             with self._pool.extending([Span(self, [self.pending[node] for node in path], rows=0)]) as (states,):
                 self._pool.settle(self, path, states)
-        self._drop_tree()
+        self.drop_tree()
 
     def close(self) -> None:
         """What it has read stays for later sequences, until the memory is needed."""
-        self._drop_tree()
+        self.drop_tree()
         self._pool.close(self)
 
-    def _drop_tree(self) -> None:
+    def drop_tree(self) -> None:
         self.pending, self.parents = [], []
 
 
@@ -141,7 +141,7 @@ class Sequences:
             self._open.discard(sequence)
         if not past.tokens:
             return
-        past.drop_tree()
+        past.release_tree()
         longer = [other for other in self._closed if other.reusable(past.tokens) == len(past.tokens)]
         self._use(longer[0] if longer else past)
         if len(self._closed) > 1:
@@ -192,11 +192,11 @@ class Sequences:
             yield (prepared := [_prepare(span) for span in spans])
             for span, states in zip(spans, prepared, strict=True):
                 if span.parents is None:
-                    span.sequence.keep([])
+                    span.sequence.drop_tree()
                     span.sequence.past.extend(span.tokens, states)
         except BaseException:
             for span in spans:
-                span.sequence.keep([])
+                span.sequence.drop_tree()
                 span.sequence.past.abandon()
             raise
 

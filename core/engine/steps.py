@@ -97,7 +97,7 @@ class Steps:
         if rope := layer.rope:
             count, turns = x.shape[1] // layer.head_size // layer.kv_heads, self.buffers.turns(rope)
             pairs = (len(rope.frequencies), rope.neighbours)
-            self.each_head(ops.rotate, layer, x, count, layer.head_size, turns, *pairs)
+            self.each_head(ops.rotate, layer, x, count, layer.head_size, turns, _step(turns), *pairs)
 
     def store(self, k: Floats, v: Floats, layer: Attention) -> None:
         room = attention.padded(layer.head_size)

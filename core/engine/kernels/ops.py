@@ -66,11 +66,11 @@ def scale(token: int, scratch: Bytes, x: Floats, size: int, factors: Floats, fac
 @kernel
 def rotate(
     part: int, scratch: Bytes, tokens: int, parts: int,
-    x: Floats, count: int, size: int, turns: Floats, pairs: int, neighbours: int,
+    x: Floats, count: int, size: int, turns: Floats, turn_step: int, pairs: int, neighbours: int,
 ) -> None:  # fmt: skip
     """RoPE of the `count` heads in a part. For each token, `turns` has the cosine of every pair, then the sines."""
     for token in range(tokens):
-        cos, sin = turns + token * 2 * pairs, turns + (token * 2 + 1) * pairs
+        cos, sin = turns + token * turn_step, turns + (token * turn_step + pairs)
         for head in range(count):
             v = x + ((token * parts + part) * count + head) * size
             if neighbours:
