@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from llmchat.core.backends.local import LocalModel
-from llmchat.core.base.events import Finished, TokenOdds
+from llmchat.core.base.events import Alternative, Finished, TokenOdds
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import RawText, Request
 from llmchat.serve.exchange import Delta, Json, Update
@@ -82,9 +82,10 @@ class Completion(Choices):
         return {
             "tokens": [odds.data.decode(errors="replace") for _, odds in placed],
             "token_logprobs": [logprob(odds.probability) for _, odds in placed],
-            "top_logprobs": [
-                {one.data.decode(errors="replace"): logprob(one.probability) for one in (*odds.alternatives, odds)}
-                for _, odds in placed
-            ],
+            "top_logprobs": [dict(map(_scored, (*odds.alternatives, odds))) for _, odds in placed],
             "text_offset": [offset for offset, _ in placed],
         }
+
+
+def _scored(token: TokenOdds | Alternative) -> tuple[str, float]:
+    return token.data.decode(errors="replace"), logprob(token.probability)

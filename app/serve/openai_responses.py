@@ -159,7 +159,7 @@ class Response(Exchange):
     def _place(self) -> Json:
         return {"item_id": self._open and self._open["id"], "output_index": len(self._output), "content_index": 0}
 
-    def _event(self, name: str, **fields: object) -> Json:
+    def _event(self, name: str, /, **fields: object) -> Json:
         return {"type": f"response.{name}", "sequence_number": next(self._sequence), **fields}
 
     def _response(self, status: str) -> Json:

@@ -71,9 +71,9 @@ def schema_option(format: Fields, *, nested: bool = False) -> str | None:
     return json.dumps({"type": "object"} if schema is None else schema)  # which begins with a brace, so names no file
 
 
-def _biases(body: Fields) -> list[str] | None:
+def _biases(body: Fields) -> tuple[str, ...] | None:
     given = body.take("logit_bias", dict) or {}
     if len(given) > MAX_BIASES or not all(type(bias) in (int, float) or bias is False for bias in given.values()):
         raise body.wrong("logit_bias", f"must map up to {MAX_BIASES:,} token ids to numbers")
     amounts = {token: -math.inf if bias is False or bias == BAN else bias for token, bias in given.items()}
-    return [f"{token}{amount:+}" for token, amount in amounts.items()] or None
+    return tuple(f"{token}{amount:+}" for token, amount in amounts.items()) or None

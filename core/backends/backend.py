@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from llmchat.core.base.events import Event, Progress, TokenOdds
+from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request, Signals
 
 if TYPE_CHECKING:  # they bring in numpy, which the app does not wait for
@@ -28,6 +29,7 @@ class Backend(Protocol):
 
     name: str
     abilities: frozenset[Ability]  # so that a front end need not offer what would be refused
+    defaults: ReplyOptions  # the sampling that the model recommends
 
     @property
     def context(self) -> int | None: ...

@@ -62,7 +62,7 @@ class TextLines:
     def _lines(self) -> Iterator[str]:
         chunks = iter(partial(self._file.read, CHUNK), b"")
         texts = webencodings.iter_decode(chunks, self._codec, errors="llmchat-mark")[0]
-        newlines, begun, length = IncrementalNewlineDecoder(None, translate=True), [], 0
+        newlines, begun, length = IncrementalNewlineDecoder(None, translate=True), list[str](), 0
         for text in texts:
             *ends, rest = newlines.decode(text).split("\n")
             for end in ends:

@@ -34,6 +34,7 @@ class Option:
     remembered: bool = False  # the next start takes it from the last one
     local: bool = False  # a server has its own
     sampler: bool = False  # the model may recommend a value
+    common: bool = False  # the app shows it before the others
     imported: bool = True  # a file from anyone may set it
 
     def check(self, name: str, value: object) -> object:
@@ -166,7 +167,13 @@ class ModelOptions(OptionSet):
         str, "precision for safetensors (default: q8_0)", choices=("q8_0", "q4_0", "none"), remembered=True, local=True
     )
     context: int | None = option(
-        int, "most tokens in prompt and reply together", low=8, high=2**24, short="-c", aliases=("ctx_size",)
+        int,
+        "most tokens in prompt and reply together",
+        common=True,
+        low=8,
+        high=2**24,
+        short="-c",
+        aliases=("ctx_size",),
     )
     threads: int | None = option(
         int, "default: the physical cores that are ours", low=1, high=256, short="-t", local=True, imported=False
@@ -182,12 +189,14 @@ class ModelOptions(OptionSet):
 class ReplyOptions(OptionSet):
     """How one reply is made."""
 
-    max_tokens: int | None = option(int, "most tokens in the reply", low=1, short="-n", aliases=("n_predict",))
-    seed: int | None = option(int, "the same seed gives the same reply", low=0, high=2**32 - 1)
-    stop: tuple[str, ...] | None = option(str, "end the reply before this text", repeatable=True)
+    max_tokens: int | None = option(
+        int, "most tokens in the reply", common=True, low=1, short="-n", aliases=("n_predict",)
+    )
+    seed: int | None = option(int, "the same seed gives the same reply", common=True, low=0, high=2**32 - 1)
+    stop: tuple[str, ...] | None = option(str, "end the reply before this text", common=True, repeatable=True)
     think: int | str | None = option(
         int, "whether the model thinks first, how hard, or for at most N tokens (default: the model's own)",
-        low=0, choices=("on", "off", "low", "medium", "high"), placeholder="on|off|N",
+        low=0, choices=("on", "off", "low", "medium", "high"), placeholder="on|off|N", common=True,
     )  # fmt: skip
     tool: tuple[str, ...] | None = option(
         str, "offer a built-in tool, or an MCP server of the settings file",
@@ -198,11 +207,15 @@ class ReplyOptions(OptionSet):
         choices=("search", "read"),
     )  # fmt: skip
     temp: float | None = sampler(
-        float, "temperature; 0 is greedy", low=0, high=1000, default=0.8, aliases=("temperature",)
+        float, "temperature; 0 is greedy", common=True, low=0, high=1000, default=0.8, aliases=("temperature",)
     )
-    top_k: int | None = sampler(int, "keep this many likeliest tokens; 0 keeps all", low=0, default=40)
-    top_p: float | None = sampler(float, "keep the likeliest up to this probability", low=0, high=1, default=0.95)
-    min_p: float | None = sampler(float, "drop tokens below this share of the likeliest", low=0, high=1, default=0.05)
+    top_k: int | None = sampler(int, "keep this many likeliest tokens; 0 keeps all", common=True, low=0, default=40)
+    top_p: float | None = sampler(
+        float, "keep the likeliest up to this probability", common=True, low=0, high=1, default=0.95
+    )
+    min_p: float | None = sampler(
+        float, "drop tokens below this share of the likeliest", common=True, low=0, high=1, default=0.05
+    )
     typical: float | None = sampler(
         float, "locally typical sampling; 1 is off", low=0, high=1, default=1, aliases=("typical_p",)
     )
@@ -214,7 +227,9 @@ class ReplyOptions(OptionSet):
     mirostat: int | None = sampler(int, "Mirostat 1 or 2, in place of the filters; 0 is off", low=0, high=2, default=0)
     mirostat_ent: float | None = sampler(float, "its target surprise in bits, tau", low=0, high=100, default=5)
     mirostat_lr: float | None = sampler(float, "its learning rate, eta", low=0, high=100, default=0.1)
-    repeat_penalty: float | None = sampler(float, "scale down recent tokens; 1 is off", low=0.01, high=100, default=1)
+    repeat_penalty: float | None = sampler(
+        float, "scale down recent tokens; 1 is off", common=True, low=0.01, high=100, default=1
+    )
     frequency_penalty: float | None = sampler(float, "taken off for each recent use", low=-100, high=100, default=0)
     presence_penalty: float | None = sampler(float, "taken off for any recent use", low=-100, high=100, default=0)
     repeat_last_n: int | None = sampler(int, "tokens that those three look back on; -1 is all", low=-1, default=64)
@@ -236,6 +251,7 @@ class ReplyOptions(OptionSet):
     grammar: str | None = option(
         str,
         "a GBNF file that the reply must follow",
+        common=True,
         aliases=("grammar_file",),
         placeholder="FILE",
         file=True,
@@ -244,6 +260,7 @@ class ReplyOptions(OptionSet):
     json_schema: str | None = option(
         str,
         "a JSON Schema that the reply must follow: a file, or the JSON itself",
+        common=True,
         aliases=("json_schema_file",),
         placeholder="FILE",
         file=True,

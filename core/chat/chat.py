@@ -106,7 +106,8 @@ class Chat:
         """Change a message of the branch, without saving it."""
         for index in reversed(range(len(self.branch))):
             if self.branch[index].id == id:
-                self.branch[index] = self.branch[index]._replace(message=message, record=reply and reply.to_json())
+                record = reply.to_json() if reply else None
+                self.branch[index] = self.branch[index]._replace(message=message, record=record)
                 return
 
     def retract(self, id: int, instead: int | None = None) -> None:

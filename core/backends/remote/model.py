@@ -48,6 +48,7 @@ class RemoteModel:
         self.name = one_line(served.id or address.netloc, 200)
         self.context = options.context or served.context
         self.abilities = frozenset[Ability](["see"] if served.sees else [])
+        self.defaults = ReplyOptions()  # a server does not tell them
         self._id, self._dialect = served.id, served.dialect
         self._renamed: dict[str, str | None] = {}  # fields that this server refused, and what it takes instead
 

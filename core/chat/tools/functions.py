@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, cast
 
 import pydantic
 import pydantic_core
@@ -18,7 +18,7 @@ from llmchat.core.chat.tools.toolbox import Function
 def from_callable(function: Callable[..., object]) -> Function:
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)  # a partial has `func`
     try:
-        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(function)
+        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(cast(Any, function))
         schema = adapter.json_schema()
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
         cause = one_line(str(error), 120)
