@@ -2,18 +2,23 @@
 
 from html import escape
 from importlib.resources import files
+from itertools import zip_longest
 from string import Template
+from xml.etree.ElementTree import tostring
 
-from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from llmchat.core.base.markup import keep_characters
+from llmchat.core.base.markup import latex
+from llmchat.core.base.markup.blocks import alignment, cells
+from llmchat.core.base.markup.parser import MAX_NESTING, ReplyParser
+from llmchat.core.base.markup.spans import IN_CELL
 from llmchat.core.base.messages import Image, Role, Text
 from llmchat.core.base.openai_shape import data_url
-from llmchat.core.history.markdown_export import MAX_MARKDOWN, MAX_NESTING, drops_cells, is_web_link
+from llmchat.core.history.markdown_export import MAX_MARKDOWN
 from llmchat.core.history.printout import Block, Entry, Printout, picture_heading
 
 MAX_HIGHLIGHT = 20_000  # characters; some lexers take quadratic time
@@ -23,23 +28,50 @@ PICTURE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")  # not SV
 def _highlighted(code: str, language: str, _attributes: str) -> str:
     """Nothing, to have the code shown plain."""
     try:
-        lexer = get_lexer_by_name(language, stripnl=False)
+        lexer = get_lexer_by_name(language, stripnl=False, handlecodeblocks=False)
     except ClassNotFound:
         return ""
     return highlight(code, lexer, HtmlFormatter(nowrap=True)) if len(code) <= MAX_HIGHLIGHT else ""
 
 
-class _Markdown(MarkdownIt):
-    def __init__(self) -> None:
-        options = {"html": False, "breaks": True, "highlight": _highlighted, "maxNesting": MAX_NESTING}
-        super().__init__("js-default", options)
-        self.use(keep_characters)
-
-    def validateLink(self, url: str) -> bool:
-        return is_web_link(url)
+def _formula(token: Token) -> str:
+    formula = token.meta["formula"]
+    if (tree := latex.parse(formula.latex)) is None:
+        return f'<span class="plain">{escape(formula.written)}</span>'
+    display = "block" if formula.display else "inline"
+    return f'<math display="{display}">{tostring(tree, encoding="unicode", short_empty_elements=False)}</math>'
 
 
-_MARKDOWN, _WITHOUT_TABLES = _Markdown(), _Markdown().disable("table")
+def _table(token: Token) -> str:
+    header, rule, *body = token.meta["rows"]
+    sides = [alignment(cell) for cell in cells(rule)]
+
+    def row(line: str, tag: str) -> str:
+        contents = [_PARSER.renderInline(cell, {IN_CELL: True}) for cell in cells(line, len(sides))]
+        aligned = zip_longest(contents, sides, fillvalue="")
+        return "<tr>" + "".join(f'<{tag} class="{side}">{content}</{tag}>' for content, side in aligned) + "</tr>\n"
+
+    return f"<table>\n{row(header, 'th')}{''.join(row(line, 'td') for line in body)}</table>\n"
+
+
+def _list_item(token: Token) -> str:
+    """As on the screen, numbers stay as written, and so does a plus, which may be a sum or a diff."""
+    box = token.meta.get("box", "")
+    if token.info:
+        return f'<li value="{token.info}">{box} '
+    marker = box or ("+" if token.markup == "+" else "")
+    return f"<li style=\"list-style-type: '{marker} '\">" if marker else "<li>"
+
+
+def _parser() -> ReplyParser:
+    parser = ReplyParser()
+    parser.options["highlight"] = _highlighted
+    for kind, show in (("formula", _formula), ("table", _table), ("list_item_open", _list_item)):
+        parser.add_render_rule(kind, lambda renderer, tokens, index, options, env, show=show: show(tokens[index]))
+    return parser
+
+
+_PARSER = _parser()
 
 
 def render(page: Printout) -> str:
@@ -55,7 +87,7 @@ def _entry(entry: Entry) -> str:
 
 def _block(block: Block, role: Role) -> str:
     if isinstance(block, Text):
-        return _reply(block.text) if role == "assistant" else _plain(block.text)
+        return reply_html(block.text) if role == "assistant" else _plain(block.text)
     if isinstance(block, Image):
         picture = f'<img src="{data_url(block)}" alt="">' if block.media_type in PICTURE_TYPES else ""
         return f"<figure>{picture}<figcaption>{escape(picture_heading(block))}</figcaption></figure>"
@@ -63,13 +95,11 @@ def _block(block: Block, role: Role) -> str:
     return f"<details><summary>{escape(block.heading)}</summary>{body}</details>"
 
 
-def _reply(text: str) -> str:
+def reply_html(text: str) -> str:
     if len(text) <= MAX_MARKDOWN:
-        tokens = _MARKDOWN.parse(text)
-        if drops_cells(tokens, text.split("\n")):
-            tokens = _WITHOUT_TABLES.parse(text)
+        tokens = _PARSER.parse(text)
         if all(token.level < MAX_NESTING - 1 for token in tokens):
-            return f'<div dir="auto">{_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})}</div>'
+            return f'<div dir="auto">{_PARSER.renderer.render(tokens, _PARSER.options, {})}</div>'
     return _plain(text)
 
 

@@ -7,12 +7,12 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block.table import escapedSplit
 from markdown_it.token import Token
 
+from llmchat.core.base.markup.parser import MAX_NESTING, is_web_link
 from llmchat.core.base.messages import Image, Text
 from llmchat.core.base.text import fenced
 from llmchat.core.history.printout import Block, Printout, picture_heading
 
 MAX_MARKDOWN = 200_000  # characters; a longer message is shown as it is, unparsed
-MAX_NESTING = 20  # the parser skips what lies deeper
 
 _UNSAFE = ("html_block", "html_inline", "image", "definition")
 
@@ -46,11 +46,7 @@ def _block(block: Block) -> str:
     return f"**{_line(block.heading)}**\n\n{fenced(block.text)}"
 
 
-def is_web_link(url: str) -> bool:
-    return url.lower().startswith(("http://", "https://", "mailto:"))
-
-
-def drops_cells(tokens: Iterable[Token], lines: list[str]) -> bool:
+def _drops_cells(tokens: Iterable[Token], lines: list[str]) -> bool:
     """A table shows only as many cells as its header has, so a row with `a || b` in it would lose its end."""
     for token in tokens:
         if token.type == "table_open":
@@ -80,7 +76,7 @@ def _contained(text: str) -> str:
     blocks = _blocks(_VIEWERS[0].parse(text))
     for block in reversed(blocks):
         start, end = block[0].map or (0, 0)
-        if _unsafe(block) or drops_cells(block, lines):
+        if _unsafe(block) or _drops_cells(block, lines):
             lines[start:end] = [fenced("\n".join(lines[start:end]))]
     kept = "\n".join(lines)
     if _is_inert(kept):

@@ -129,7 +129,7 @@ def test_html_lays_out_a_reply():
 
 
 def test_html_keeps_what_only_looks_like_markup():
-    text = r"2*3*4, 2**8 + 3**2, __init__.py, \(x\), \\host\share and &lt;"
+    text = r"2*3*4, 2**8 + 3**2, __init__.py, \(\unknown\), \\host\share and &lt;"
     page = seen(exported("Hi", f"{text} *one* ***two***"), "html")
     assert f"{text} one two" in page.text and page.tags[-3:] == ["em", "em", "strong"]
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from rich.cells import cell_len
 
-from llmchat.tui.render import code, markdown
+from llmchat.tui.render import code, markdown, table
 from llmchat.tui.render.markdown import Markdown, code_blocks
 from llmchat.tui.render.palette import PALETTES
 from llmchat.tui.render.wrap import plain, wrap_text
@@ -26,7 +26,7 @@ def shown(text, width=40):
         "<div>\nblock\n</div>",
         "&amp; &lt; &#65;",
         "[1]: https://example.com/a",
-        r"\(x\) \[y\] C:\dir\\share",
+        r"\(\unknown\) \[1\] C:\dir\\share",
         "2*3*4 and a**2 + b**2",
         "__init__ and snake_case_name",
         "Roses are red,\n  violets are blue,\nthe end",
@@ -106,7 +106,23 @@ def test_deep_nesting_keeps_its_text(depth):
 
 PARTS = [
     *["\n", "\n", "\n\n", " ", "    ", "\t", "- ", "1. ", "> ", "# ", "```", "```py\n", "~~~", "---", "**", "*", "`"],
-    *["|", "a|b\n-|-\n", "[x](y)", "<b>", "\\", "word", "another word ", "中文字", "🦙", "é", "q" * 50],
+    *[
+        "|",
+        "a|b\n-|-\n",
+        "[x](y)",
+        "<b>",
+        "\\",
+        "$",
+        "$$",
+        "\\[",
+        "\\]",
+        "=",
+        "```md\n",
+        "|a|\n|-|\n",
+        "|b|\n",
+        "- [ ] ",
+    ],
+    *["word", "another word ", "中文字", "🦙", "é", "q" * 50],
 ]
 
 
@@ -141,3 +157,30 @@ def test_a_token_costs_the_same_however_long_the_reply(text, monkeypatch):
     monkeypatch.setattr(code, "wrap", lambda *arguments: drawn.append(1) or wrap(*arguments))
     assert plain(stream.lines(text + "more")[-1]).strip() == "more"
     assert sum(map(len, parsed)) < 50 and len(drawn) <= 1
+
+
+def test_a_growing_table_draws_only_its_new_rows(monkeypatch):
+    text = "| n | name |\n|-|-|\n" + "".join(f"| {number} | someone |\n" for number in range(4000))
+    stream = Markdown(40, DARK)
+    stream.lines(text)
+    drawn, draw = [], table.Table._in_columns
+    monkeypatch.setattr(markdown, "_blocks", None)
+    monkeypatch.setattr(table.Table, "_in_columns", lambda *arguments: drawn.append(1) or draw(*arguments))
+    assert plain(stream.lines(text + "| 4000 | last")[-2]) == "│ 4000 │ last    │" and len(drawn) <= 3
+
+
+@pytest.mark.parametrize("palette", PALETTES.values(), ids=PALETTES)
+def test_no_heading_looks_like_the_name_over_a_message(palette):
+    names = [colour + palette.bold for colour in (palette.primary, palette.secondary, palette.accent)]
+    for level in range(1, 7):
+        ((heading,),) = Markdown(40, palette).lines("#" * level + " You")
+        assert heading.style.bold and heading.style not in names and (heading.style.underline or heading.style.italic)
+
+
+@pytest.mark.parametrize("palette", PALETTES.values(), ids=PALETTES)
+def test_wrapped_code_carries_its_source(palette):
+    source = "\tif alpha and  beta and gamma:  \n\n    " + "x" * 45 + " 中文\n"
+    lines = Markdown(20, palette).lines(f"```py\n{source}```")
+    carried = [line[0].style.meta["code"] for line in lines]
+    assert "".join(carried) == source and len(lines) > 6
+    assert [part.split() for part in carried[1:]] == [plain(line)[1:].split() for line in lines[1:]]

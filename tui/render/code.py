@@ -1,6 +1,8 @@
 """A highlighted code block, which can grow without being drawn again."""
 
+import re
 from functools import lru_cache
+from itertools import accumulate, pairwise
 
 from pygments import token as kinds
 from pygments.lexer import Lexer
@@ -11,18 +13,20 @@ from rich.segment import Segment
 from rich.style import Style
 
 from llmchat.tui.render.palette import Palette
-from llmchat.tui.render.wrap import Line, filled, spread, wrap, wrap_text
+from llmchat.tui.render.wrap import Line, filled, plain, spread, wrap, wrap_text
 
 _LOOK_BACK = 12  # lines that are lexed again to colour a new one, unless a string or comment began earlier
 _MOST_HIGHLIGHTED = 100_000  # characters; lexers are slow, and some are quadratic in a line's length
 _LONGEST_LINE = 2_000
+_VISIBLE = re.compile(r"[^ \t]")
 _OVER_LINES = (kinds.String, kinds.Comment.Multiline)
 
 
 @lru_cache(maxsize=32)
 def _lexer(language: str) -> Lexer | None:
     try:
-        return get_lexer_by_name(language) if language else None
+        # Markdown's lexer would follow blocks within blocks to any depth.
+        return get_lexer_by_name(language, handlecodeblocks=False) if language else None
     except ClassNotFound:
         return None
 
@@ -55,7 +59,7 @@ class CodeBlock:
         self._lexer = _lexer(info.partition(" ")[0].lower())
         *titles, last = wrap_text(info, width - 8, palette.muted)
         titles.append(spread(last, [Segment(f"[{number}]", palette.muted)], width - 2))
-        self._lines = [self._framed(title) for title in titles]
+        self._lines = [self._framed(title, "") for title in titles]
         self._done = 0  # characters of the code in `_lines`: whole lines only
         self._restarts = [0]  # where lines begin outside strings and comments, so that a lexer can start there
 
@@ -93,13 +97,26 @@ class CodeBlock:
         return rows[:-1], restarts
 
     def _drawn(self, rows: list[Line]) -> list[Line]:
-        return [
-            self._framed(line, "↪" if index else " ")
-            for row in rows
-            for index, line in enumerate(wrap(Segment.simplify(row), self._width - 2))
-        ]
+        drawn = []
+        for row in rows:
+            lines = wrap(Segment.simplify(row), self._width - 2)
+            for index, (line, source) in enumerate(zip(lines, _sources(plain(row), lines), strict=True)):
+                drawn.append(self._framed(line, source, "↪" if index else " "))
+        return drawn
 
-    def _framed(self, line: Line, margin: str = " ") -> Line:
-        if self._palette.plain:
-            return [Segment(margin.replace(" ", "│") + " ", self._palette.rule), *line]
-        return filled([Segment(margin, self._palette.muted), *line], self._width, self._palette.card)
+    def _framed(self, line: Line, source: str, margin: str = " ") -> Line:
+        """The margin carries the code that the line stands for, which is what a drag over it copies."""
+        palette, copied = self._palette, Style(meta={"code": source})
+        if palette.plain:
+            return [Segment(margin.replace(" ", "│") + " ", palette.rule + copied), *line]
+        return filled([Segment(margin, palette.muted + copied), *line], self._width, palette.card)
+
+
+def _sources(code: str, lines: list[Line]) -> list[str]:
+    """One line of code, cut where it was wrapped. It keeps its tabs, the spaces at each break, and its end."""
+    if len(lines) == 1:
+        return [code + "\n"]
+    visible = [found.start() for found in _VISIBLE.finditer(code)] + [len(code)]
+    counts = accumulate(len(_VISIBLE.findall(plain(line))) for line in lines[:-1])
+    cuts = [0, *(visible[count] for count in counts), len(code) + 1]
+    return [(code + "\n")[start:end] for start, end in pairwise(cuts)]

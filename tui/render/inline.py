@@ -1,54 +1,48 @@
-"""The Markdown parser, and the text inside a block: emphasis, code spans and links.
+"""The text inside a block: emphasis, code spans, links and formulas."""
 
-It departs from CommonMark wherever that would drop what a model meant to show: HTML, a poem's line breaks and indents,
-and what `keep_characters` spares.
-"""
-
-import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.core.base.markup import keep_characters
+from llmchat.core.base.markup import latex
+from llmchat.core.base.markup.formulas import Formula
+from llmchat.core.base.markup.parser import ReplyParser
+from llmchat.core.base.markup.spans import IN_CELL
+from llmchat.tui.render import maths
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, wrap
 
-MAX_NESTING = 40
-_INDENT = "\x01"  # stands for a space that the parser would strip; text to show holds no control characters
+_FORMULA_INDENT = "    "
 _EMPHASIS = {"em": Style(italic=True), "strong": Style(bold=True), "s": Style(strike=True)}
 
 
-class _Parser(MarkdownIt):
+class _Parser(ReplyParser):
     """Addresses are only shown, never opened, so they stay as written."""
 
     def normalizeLink(self, url: str) -> str:
         return url
 
-    def normalizeLinkText(self, link: str) -> str:
-        return link
 
-    def validateLink(self, url: str) -> bool:
-        return True
-
-
-PARSER = _Parser("commonmark", {"html": False, "maxNesting": MAX_NESTING})
-PARSER.enable(["table", "strikethrough"]).disable("autolink").use(keep_characters)
+PARSER = _Parser().disable("autolink")
 
 
 @lru_cache(maxsize=512)
 def inline(source: str, width: int, palette: Palette, style: Style | None = None) -> list[Line]:
-    source = re.sub(r"(?<=\n) +", lambda spaces: _INDENT * len(spaces[0]), source)
-    tokens = PARSER.inline.parse(source, PARSER, {}, [])
-    segments = _segments(tokens, palette, style or Style.null())
-    return wrap((Segment(text.replace(_INDENT, " "), look) for text, look, _ in segments), width)
+    return wrap(_segments(PARSER.inline.parse(source, PARSER, {}, []), palette, style, width), width)
 
 
-def _segments(tokens: Sequence[Token], palette: Palette, base: Style) -> Iterator[Segment]:
-    stack = [(base, Segment(""))]  # each open span's style, and what to show when it closes
+def cell(source: str, palette: Palette, style: Style | None = None) -> list[Segment]:
+    """Not yet wrapped, since a column's width depends on all its cells."""
+    return list(_segments(PARSER.inline.parse(source, PARSER, {IN_CELL: True}, []), palette, style, None))
+
+
+def _segments(tokens: Sequence[Token], palette: Palette, base: Style | None, width: int | None) -> Iterator[Segment]:
+    """Without a width, every formula stays in its line."""
+    stack = [(base or Style.null(), Segment(""))]  # each open span's style, and what to show when it closes
+    at_line_start, owes_break = True, False  # the second: a displayed formula has ended its line
     for token in tokens:
         style = stack[-1][0]
         if token.type == "link_open":
@@ -58,7 +52,27 @@ def _segments(tokens: Sequence[Token], palette: Palette, base: Style) -> Iterato
             stack.append((style + _EMPHASIS[token.tag], Segment("")))
         elif token.nesting == -1:
             yield stack.pop()[1]
-        elif token.type == "code_inline":
-            yield Segment(token.content, style + palette.code)
-        else:
-            yield Segment("\n" if token.type.endswith("break") else token.content, style)
+        elif token.type == "softbreak":
+            yield Segment("\n")
+            at_line_start, owes_break = True, False
+        elif token.type == "formula" and (lines := _displayed(token.meta["formula"], width)):
+            yield Segment(lines if at_line_start else "\n" + lines, style)
+            at_line_start, owes_break = False, True
+        elif text := _in_line(token.meta["formula"]) if token.type == "formula" else token.content:
+            if owes_break and text.strip(" .,;"):
+                text, owes_break = "\n" + text.lstrip(" "), False
+            yield Segment(text, style + palette.code if token.type == "code_inline" else style)
+            at_line_start = at_line_start and text.isspace()
+
+
+@lru_cache(maxsize=512)
+def _in_line(formula: Formula) -> str:
+    tree = latex.parse(formula.latex)
+    return formula.written if tree is None else maths.in_line(tree)
+
+
+@lru_cache(maxsize=512)
+def _displayed(formula: Formula, width: int | None) -> str:
+    if not formula.display or not width or (tree := latex.parse(formula.latex)) is None:
+        return ""
+    return "\n".join(_FORMULA_INDENT + line for line in maths.displayed(tree, width - len(_FORMULA_INDENT)))

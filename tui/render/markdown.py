@@ -4,15 +4,20 @@ import re
 
 from markdown_it.token import Token
 from rich.segment import Segment
+from rich.style import Style
 
+from llmchat.core.base.markup.parser import MAX_NESTING
 from llmchat.tui.render.code import CodeBlock
-from llmchat.tui.render.inline import MAX_NESTING, PARSER, inline
+from llmchat.tui.render.inline import PARSER, inline
 from llmchat.tui.render.palette import Palette
-from llmchat.tui.render.table import table
+from llmchat.tui.render.table import Table
 from llmchat.tui.render.wrap import Line, width_of, wrap_text
 
 _CODE = ("fence", "code_block")
-_STARTS = (*_CODE, "paragraph_open", "heading_open", "hr", "blockquote_open", "list_item_open", "table_open")
+_STARTS = (*_CODE, "paragraph_open", "heading_open", "hr", "blockquote_open", "list_item_open", "table")
+_MORE_ROWS = re.compile(r"(?:\|.*\n)*(?:\|.*)?")
+# In the text's own colour, so that none looks like the name over a message.
+_MAJOR_HEADING, _MINOR_HEADING = Style(bold=True, underline=True), Style(bold=True, italic=True)
 
 
 def _blocks(text: str) -> list[Token]:
@@ -36,23 +41,28 @@ class Markdown:
         self._numbered = 0  # code blocks in `_settled`
         self._code: dict[int, CodeBlock] = {}  # the unsettled code blocks, by number
         self._fence: tuple[list[Line], CodeBlock, int] | None = None  # an open fence: lines before, block, start
+        self._table: tuple[list[Line], Table, int] | None = None  # likewise; it starts at its first row of data
         self._length = 0
 
     def lines(self, text: str) -> list[Line]:
         """`text` begins with the text of the last call."""
         seen, self._length = self._length, len(text)
-        if self._fence and not re.search("```|~~~", text[text.rfind("\n", 0, seen) + 1 :]):
+        changed = text[text.rfind("\n", 0, seen) + 1 :]  # from the start of the line that was open
+        if self._table and _MORE_ROWS.fullmatch(changed):
+            before, table, start = self._table
+            return before + table.lines(text[start:].removesuffix("\n").split("\n"))
+        if self._fence and not re.search("```|~~~", changed):
             before, block, start = self._fence
             return before + block.lines(text[start:])
         tail = text[self._offset :]
-        tokens = _blocks(tail)
+        tokens, self._fence, self._table = _blocks(tail), None, None
         if any(token.level >= MAX_NESTING - 1 for token in tokens):  # the parser skips what lies deeper
             return self._settled + wrap_text(tail, self._width)
         return self._draw(tokens, tail)
 
     def _draw(self, tokens: list[Token], tail: str) -> list[Line]:
         source = tail.split("\n")
-        page, number, self._fence = _Page(self._width), self._numbered, None
+        page, number = _Page(self._width), self._numbered
         settled = (0, 0, number)  # lines of the source, lines of the page, code blocks
         for index, token in enumerate(tokens):
             if token.type in ("list_item_close", "blockquote_close"):
@@ -74,9 +84,13 @@ class Markdown:
                     if tail[start:] == token.content:
                         self._fence = (self._settled + page.lines, block, self._offset + start)
                 page.add(block.lines(token.content))
-            elif token.type == "table_open":
-                rows = [re.sub(r"^[ \t>]*", "", row) if token.level else row for row in source[first:end]]
-                page.add(table(rows, page.room, self._palette))
+            elif token.type == "table":
+                header, rule, *body = token.meta["rows"]
+                table = Table(header, rule, page.room, self._palette)
+                if top and body and source[end:] in ([], [""]):
+                    start = sum(len(line) + 1 for line in source[: first + 2])
+                    self._table = (self._settled + page.lines, table, self._offset + start)
+                page.add(table.lines(body))
             else:
                 self._text_block(page, token, tokens[index + 1 : index + 2])
         lines = self._settled + page.lines
@@ -97,7 +111,7 @@ class Markdown:
         if token.type == "paragraph_open":
             page.add(inline(following[0].content, page.room, palette))
         elif token.type == "heading_open":
-            style = palette.heading if token.tag <= "h3" else palette.bold
+            style = _MAJOR_HEADING if token.tag <= "h2" else _MINOR_HEADING
             page.add(inline(following[0].content, page.room, palette, style))
         elif token.type == "hr":
             page.add([[Segment("─" * page.room, palette.rule)]])
@@ -106,6 +120,8 @@ class Markdown:
         elif token.type == "list_item_open":
             # Numbers stay as written, and so does a plus, which may be a sum or a diff.
             marker = token.info + token.markup if token.markup not in "-*" else "•" if token.level < 3 else "◦"
+            if box := token.meta.get("box"):
+                marker = f"{marker} {box}" if token.info else box
             page.enter(Segment(marker + " ", palette.primary), repeat=False)
 
 

@@ -1,68 +1,100 @@
-"""A Markdown table, with cells wrapped to fit."""
+"""A Markdown table, with cells wrapped to fit. While it grows, a row is drawn again only if a column's width changes."""
 
+from collections.abc import Sequence
 from itertools import zip_longest
 
-from markdown_it.rules_block.table import escapedSplit
 from rich.segment import Segment
+from rich.style import Style
 
-from llmchat.tui.render.inline import inline
+from llmchat.core.base.markup.blocks import alignment, cells
+from llmchat.tui.render.inline import cell
 from llmchat.tui.render.palette import Palette
-from llmchat.tui.render.wrap import Line, width_of
+from llmchat.tui.render.wrap import Line, width_of, wrap
 
 _NARROWEST = 6  # below this a column is unreadable, and each row becomes a list of its cells
+_UNWRAPPED = 10**6
 
 
-def _cells(row: str) -> list[str]:
-    cells = [cell.strip() for cell in escapedSplit(row.strip())]
-    return cells[not cells[0] : len(cells) - (not cells[-1])]
+class _Cell:
+    def __init__(self, source: str, palette: Palette, style: Style | None = None) -> None:
+        self.segments = cell(source, palette, style)
+        self._lines = [(line, width_of(line)) for line in wrap(self.segments, _UNWRAPPED)]
+        self.width = max(width for _, width in self._lines)
+
+    def lines(self, width: int) -> list[tuple[Line, int]]:
+        """Each with its width."""
+        return self._lines if self.width <= width else [(line, width_of(line)) for line in wrap(self.segments, width)]
 
 
-def table(source: list[str], width: int, palette: Palette) -> list[Line]:
-    """From the source lines, because the parser drops the cells that a row has more than the header."""
-    header, rules, *body = map(_cells, source)
-    columns = list(zip_longest(header, *body, fillvalue=""))
-    rows = list(zip(*columns, strict=True))
-    room = width - 3 * len(columns) - 1
-    widths = [max(2, *(width_of(inline(cell, 10**6, palette)[0]) for cell in column)) for column in columns]
-    cap = min(max(widths), room)
-    while cap >= _NARROWEST and sum(min(each, cap) for each in widths) > room:
-        cap -= 1
-    if sum(widths) > room and cap < _NARROWEST:
-        return _records(rows, width, palette)
-    widths = [min(each, cap) for each in widths]
+Row = list[_Cell]
 
-    def border(left: str, middle: str, right: str) -> Line:
-        return [Segment(left + middle.join("─" * (each + 2) for each in widths) + right, palette.rule)]
 
-    def draw(row: tuple[str, ...], head: bool) -> list[Line]:
-        style = palette.bold if head else None
-        cells = [inline(cell, each, palette, style) for cell, each in zip(row, widths, strict=True)]
-        lines = []
-        for parts in zip_longest(*cells):
-            line = [Segment("│", palette.rule)]
-            for part, each, rule in zip(parts, widths, rules + [""] * len(widths), strict=False):
-                spare = each - width_of(part or [])
-                left = 0 if not rule.endswith(":") else spare // 2 if rule.startswith(":") else spare
-                line += [
-                    Segment(" " * (1 + left)),
-                    *(part or []),
-                    Segment(" " * (1 + spare - left) + "│", palette.rule),
-                ]
+class Table:
+    def __init__(self, header: str, rule: str, width: int, palette: Palette) -> None:
+        self._width, self._palette = width, palette
+        self._alignments = [alignment(each) for each in cells(rule)]
+        self._header = [_Cell(each, palette, palette.bold) for each in cells(header, len(self._alignments))]
+        self._rows: list[Row] = []  # all but the last, which may still grow
+        self._widest = _widened([2], self._header)  # of each column, over those rows
+        self._widths: list[int] | None = None  # for which `_drawn` is; none at all stands for lists of cells
+        self._drawn: list[list[Line]] = []
+
+    def lines(self, body: Sequence[str]) -> list[Line]:
+        """`body` begins with all but the last of the rows of the last call."""
+        new = [
+            [_Cell(each, self._palette) for each in cells(row, len(self._header))] for row in body[len(self._rows) :]
+        ]
+        for row in new[:-1]:
+            self._rows.append(row)
+            self._widest = _widened(self._widest, row)
+        widths = self._fitted(_widened(self._widest, new[-1] if new else []))
+        if widths != self._widths:
+            self._widths, self._drawn = widths, []
+        draw = self._in_columns if widths else self._as_list
+        self._drawn += map(draw, self._rows[len(self._drawn) :])
+        rows = [*self._drawn, *map(draw, new[-1:])]
+        if not widths:
+            return [line for row in rows or [draw([])] for line in row]
+
+        def border(left: str, middle: str, right: str) -> Line:
+            return [Segment(left + middle.join("─" * (each + 2) for each in widths) + right, self._palette.rule)]
+
+        between, ruled = border("├", "┼", "┤"), max(map(len, rows), default=0) > 1
+        lines = [border("╭", "┬", "╮"), *draw(self._header)]
+        for index, drawn in enumerate(rows):
+            if ruled or index == 0:
+                lines.append(between)
+            lines += drawn
+        return [*lines, border("╰", "┴", "╯")]
+
+    def _fitted(self, widths: list[int]) -> list[int]:
+        room = self._width - 3 * len(widths) - 1
+        cap = min(max(widths), room)
+        while cap >= _NARROWEST and sum(min(each, cap) for each in widths) > room:
+            cap -= 1
+        return [] if sum(widths) > room and cap < _NARROWEST else [min(each, cap) for each in widths]
+
+    def _in_columns(self, row: Row) -> list[Line]:
+        widths, rule, lines = self._widths or [], self._palette.rule, []
+        wrapped = [each.lines(width) for each, width in zip(row, widths, strict=False)]
+        for number in range(max(map(len, wrapped), default=1)):
+            line = [Segment("│", rule)]
+            for column, width in enumerate(widths):
+                has_text = column < len(wrapped) and number < len(wrapped[column])
+                part, used = wrapped[column][number] if has_text else ([], 0)
+                side = self._alignments[column] if column < len(self._alignments) else "left"
+                left = {"left": 0, "center": (width - used) // 2, "right": width - used}[side]
+                line += [Segment(" " * (1 + left)), *part, Segment(" " * (1 + width - used - left) + "│", rule)]
             lines.append(line)
         return lines
 
-    drawn = [draw(row, index == 0) for index, row in enumerate(rows)]
-    wrapped = any(len(lines) > 1 for lines in drawn[1:])
-    result = [border("╭", "┬", "╮")]
-    for index, lines in enumerate(drawn):
-        result += [border("├", "┼", "┤")] * (index == 1 or (index > 1 and wrapped)) + lines
-    return [*result, border("╰", "┴", "╯")]
+    def _as_list(self, row: Row) -> list[Line]:
+        lines = [[Segment("─" * self._width, self._palette.rule)]]
+        for name, value in zip_longest(self._header, row):
+            label = [*name.segments, Segment(": ")] if name else []
+            lines += wrap([*label, *(value.segments if value else [])], self._width)
+        return lines
 
 
-def _records(rows: list[tuple[str, ...]], width: int, palette: Palette) -> list[Line]:
-    lines: list[Line] = []
-    for row in rows[1:] or [("",) * len(rows[0])]:
-        lines.append([Segment("─" * width, palette.rule)])
-        for name, cell in zip(rows[0], row, strict=True):
-            lines += inline(f"{name}: {cell}", width, palette)
-    return lines
+def _widened(widths: list[int], row: Row) -> list[int]:
+    return [max(old, new) for old, new in zip_longest(widths, (each.width for each in row), fillvalue=2)]
