@@ -10,6 +10,7 @@ A model is a config.json. The weights follow from it, and every float type holds
 import base64
 import json
 import math
+import re
 from dataclasses import dataclass
 from importlib import resources
 
@@ -19,6 +20,8 @@ from gguf import GGMLQuantizationType as Type
 from gguf.vocab import bytes_to_unicode
 
 from tests.support import public
+from tests.weights import family_files
+from tests.weights.families import FAMILIES, MODEL_TYPES, family_weights, random_values
 
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message['role'] }}\n{{ message['content'] }}<|im_end|>\n{% endfor %}"
@@ -34,6 +37,7 @@ LLAMA2 = (
     "{% elif message['role'] == 'user' %}{{ bos_token }}[INST] {{ message['content'] }} [/INST]"
     "{% else %} {{ message['content'] }} {{ eos_token }}{% endif %}{% endfor %}"
 )
+KEPT_EXACT = r"ffn_gate_inp|ssm_conv1d|shortconv\.conv"  # matrices that converters never quantise
 
 TINY = {
     "model_type": "llama",
@@ -105,6 +109,7 @@ MODELS = {
     },
     "phi3": UNTIED | {"model_type": "phi3", "hidden_size": 192, "num_attention_heads": 2, "sliding_window": 24},
     "phi4-mini": PHI4,
+    **FAMILIES,
 }
 
 
@@ -114,6 +119,8 @@ def head_size(config):
 
 def weights(config):
     """Float32 arrays under transformers' names."""
+    if config["model_type"] in MODEL_TYPES:
+        return family_weights(config)
     random = np.random.RandomState(0)  # NumPy promises that this stream never changes
     family, width, hidden = config["model_type"], config["hidden_size"], config["intermediate_size"]
     gemma = family == "gemma3_text"
@@ -121,8 +128,7 @@ def weights(config):
     found = {}
 
     def add(name, shape, spread, middle=0):
-        step = 2.0 ** round(math.log2(spread / 36))
-        found[name] = (random.randint(-63, 64, shape, np.int8) * np.float32(step) + middle).astype(np.float32)
+        found[name] = random_values(random, shape, spread, middle)
 
     def matrix(name, rows, columns, gain=1):
         add(f"{name}.weight", (rows, columns), gain / math.sqrt(columns))
@@ -258,8 +264,13 @@ def write_folder(folder, config=TINY, *, vocabulary=None, tensors=None, dtype="B
         file = f"model-{shard + 1:05}-of-{shards:05}.safetensors" if shards > 1 else "model.safetensors"
         table, body = {"__metadata__": {"format": "pt"}}, bytearray()
         for name, values in tensors[shard::shards]:
-            data = gguf.quants.quantize(values, Type[dtype]).tobytes()
-            table[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [len(body), len(body) + len(data)]}
+            raw = values.dtype == np.uint8
+            data = (values if raw else gguf.quants.quantize(values, Type[dtype])).tobytes()
+            table[name] = {
+                "dtype": "U8" if raw else dtype,
+                "shape": values.shape,
+                "data_offsets": [len(body), len(body) + len(data)],
+            }
             body += data
             places[name] = file
         header = json.dumps(table).encode()
@@ -270,10 +281,16 @@ def write_folder(folder, config=TINY, *, vocabulary=None, tensors=None, dtype="B
 
 
 def gguf_architecture(config):
-    return {"mistral": "llama", "gemma3_text": "gemma3"}.get(config["model_type"], config["model_type"])
+    names = {"mistral": "llama", "gemma3_text": "gemma3", **family_files.ARCHITECTURES}
+    return names.get(config["model_type"], config["model_type"])
 
 
 def gguf_numbers(config):
+    numbers = family_files.numbers(config) if config["model_type"] in MODEL_TYPES else _numbers(config)
+    return {f"{gguf_architecture(config)}.{key}": value for key, value in numbers.items()}
+
+
+def _numbers(config):
     size, scaling = head_size(config), config.get("rope_scaling", {})
     original = config.get("original_max_position_embeddings")
     numbers = {
@@ -296,11 +313,13 @@ def gguf_numbers(config):
     if "long_factor" in scaling:
         numbers["rope.scaling.original_context_length"] = original
         numbers["rope.scaling.attn_factor"] = math.sqrt(math.log(config["max_position_embeddings"], original))
-    return {f"{gguf_architecture(config)}.{key}": value for key, value in numbers.items()}
+    return numbers
 
 
 def gguf_tensors(config):
     """The weights as llama.cpp's converter names and arranges them."""
+    if config["model_type"] in MODEL_TYPES:
+        return family_files.tensors(config, weights(config))
     family = gguf_architecture(config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config["num_hidden_layers"])
     size, found = head_size(config), {}
@@ -339,7 +358,7 @@ def write_gguf(path, config=TINY, *, vocabulary=None, kind=Type.F16, metadata=No
         if isinstance(array, tuple):
             writer.add_tensor(name, array[0], raw_dtype=array[1])
         elif array is not None:
-            own = kind if array.ndim == 2 else Type.F32
+            own = kind if array.ndim > 1 and name.endswith(".weight") and not re.search(KEPT_EXACT, name) else Type.F32
             writer.add_tensor(name, gguf.quants.quantize(array, own), raw_dtype=own)
     path.parent.mkdir(parents=True, exist_ok=True)
     writer.write_header_to_file()

@@ -23,7 +23,7 @@ def _floats(size: int) -> Floats:
 class Buffers:
     def __init__(self) -> None:
         self._floats: dict[tuple[str, int], Floats] = {}
-        self._rounded: dict[tuple[Rounding, int], Bytes] = {}
+        self._rooms: dict[tuple[str, int], Bytes] = {}
         self._embeddings: dict[Matrix, Embeddings] = {}
         self._turns: dict[Rope, Turns] = {}
 
@@ -33,11 +33,15 @@ class Buffers:
             self._floats[name, size] = _floats(size)
         return self._floats[name, size]
 
+    def room(self, name: str, size: int) -> Bytes:
+        """Likewise, but this many bytes in all."""
+        if (name, size) not in self._rooms:
+            self._rooms[name, size] = _bytes(size)
+        return self._rooms[name, size]
+
     def rounded(self, form: Rounding, columns: int) -> Bytes:
         """Room for a product's input in this form."""
-        if (form, columns) not in self._rounded:
-            self._rounded[form, columns] = _bytes((BATCH + TILE) * (columns // form.columns) * form.size)
-        return self._rounded[form, columns]
+        return self.room(form.name, (BATCH + TILE) * (columns // form.columns) * form.size)
 
     def looked_up(self, table: Matrix) -> Floats:
         """Each token's row of the table."""

@@ -4,9 +4,24 @@ import numpy as np
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.engine.kernels.attention import MAX_HEAD_SIZE
+from llmchat.core.engine.kernels.experts import MAX_EXPERTS
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.ops import LANES
-from llmchat.core.weights.spec import Attention, FeedForward, Floats, InputGate, Layer, LayerInputs, Matrix, Network
+from llmchat.core.engine.kernels.recurrent import GROUP, SCRATCH
+from llmchat.core.engine.recurrent import scratch_bytes
+from llmchat.core.weights.spec import (
+    Attention,
+    DeltaNet,
+    Experts,
+    FeedForward,
+    Floats,
+    InputGate,
+    Layer,
+    LayerInputs,
+    Matrix,
+    Network,
+    ShortConvolution,
+)
 
 
 def _require(condition: bool, fault: str) -> None:
@@ -58,6 +73,60 @@ def _attention(layer: Attention, width: int, earlier: tuple[Layer, ...]) -> list
     return [*matrices, _matrix("attention output", layer.output, width, queries)]
 
 
+def _taps(taps: Floats, channels: int) -> None:
+    fits = taps.dtype == np.float32 and taps.shape[1:] == (channels,) and len(taps) > 1
+    _require(fits, f"its convolution is {taps.shape}, not two or more rows of {channels} floats")
+
+
+def _delta_net(layer: DeltaNet, width: int) -> list[Matrix]:
+    key_heads, heads, sizes = layer.key_heads, layer.value_heads, (layer.key_size, layer.value_size)
+    shared_out = 0 < key_heads <= heads <= GROUP * key_heads and heads % key_heads == 0
+    _require(shared_out, f"its {heads} value heads are not 1 to {GROUP} for each of its {key_heads} key heads")
+    _require(
+        all(size > 0 and size % LANES == 0 for size in sizes), f"its head sizes {sizes} are not multiples of {LANES}"
+    )
+    values = heads * layer.value_size
+    channels = 2 * key_heads * layer.key_size + values
+    _taps(layer.taps, channels)
+    _require(scratch_bytes(layer) <= SCRATCH, f"the state of each of its key heads is larger than {SCRATCH >> 20} MiB")
+    _vector("norm of a head", layer.norm, layer.value_size)
+    _vector("rate of decay", layer.decay_rate, heads)
+    _vector("bias of decay", layer.decay_bias, heads)
+    return [
+        _matrix("query, key and value", layer.qkv, channels, width),
+        _matrix("output gate", layer.gate, values, width),
+        _matrix("strength", layer.strength, heads, width),
+        _matrix("decay", layer.decay, heads, width),
+        _matrix("delta net's output", layer.output, width, values),
+    ]
+
+
+def _short_convolution(layer: ShortConvolution, width: int) -> list[Matrix]:
+    matrices = [_matrix("convolution's input", layer.input, 3 * width, width)]
+    _taps(layer.taps, width)
+    _require(scratch_bytes(layer) <= SCRATCH, "its convolution is too long")
+    return [*matrices, _matrix("convolution's output", layer.output, width, width)]
+
+
+def _experts(part: Experts, width: int) -> list[Matrix]:
+    count, hidden = part.router.rows, part.down.columns
+    _require(0 < part.chosen <= count <= MAX_EXPERTS, f"it chooses {part.chosen} of {count} experts")
+    for vector in (part.router_bias, part.choice_bias, part.scales):
+        _vector("list of numbers for the experts", vector, count)
+    for bias, rows in ((part.gate_bias, hidden), (part.up_bias, hidden), (part.down_bias, width)):
+        _vector("bias of the experts", bias, count * rows)
+    for norm in vars(part.norms).values() if part.norms else ():
+        _vector("norm", norm, width)
+    return [
+        _matrix("router", part.router, count, width),
+        *([_matrix("shared part's gate", part.shared_gate, 1, width)] if part.shared_gate else []),
+        _matrix("experts' gate", part.gate, count * hidden, width),
+        _matrix("experts' up", part.up, count * hidden, width),
+        _matrix("experts' down", part.down, count * width, hidden),
+        *(_feed_forward(part.shared, width) if part.shared else []),
+    ]
+
+
 def _feed_forward(ffn: FeedForward, width: int) -> list[Matrix]:
     hidden = ffn.gate.rows
     return [
@@ -88,9 +157,15 @@ def checked_matrices(net: Network) -> list[Matrix]:
     width = net.embedding.columns
     matrices = [_layer_inputs(net.layer_inputs, net)] if net.layer_inputs else []
     for index, layer in enumerate(net.layers):
-        assert isinstance(layer.mixer, Attention) and isinstance(layer.ffn, FeedForward)
-        matrices += _attention(layer.mixer, width, net.layers[:index])
-        matrices += _feed_forward(layer.ffn, width)
+        if isinstance(layer.mixer, Attention):
+            matrices += _attention(layer.mixer, width, net.layers[:index])
+        elif isinstance(layer.mixer, DeltaNet):
+            matrices += _delta_net(layer.mixer, width)
+        else:
+            matrices += _short_convolution(layer.mixer, width)
+        matrices += _experts(layer.ffn, width) if isinstance(layer.ffn, Experts) else _feed_forward(layer.ffn, width)
+        if layer.input_gate or not isinstance(layer.ffn, Experts) or layer.ffn.shared:
+            _require(net.activation != "clamped", "it has gpt-oss's activation outside its experts")
         if layer.input_gate:
             matrices += _input_gate(layer.input_gate, net)
         for norm in (layer.mixer_norm, layer.ffn_norm, layer.post_mixer_norm, layer.post_ffn_norm):

@@ -8,6 +8,7 @@ from llmchat.core.engine.kernels.attention import padded
 from llmchat.core.engine.kernels.ops import LANES
 from llmchat.core.engine.kernels.tables import FULL, PAGE, SLIDING
 from llmchat.core.engine.pages import Sizes
+from llmchat.core.engine.recurrent import Recurrent, note_bytes, state_bytes
 from llmchat.core.weights.spec import Attention, Bytes, Network
 
 
@@ -25,11 +26,15 @@ class Layout:
     def __init__(self, net: Network) -> None:
         self.pages: dict[Attention, PagePlace] = {}
         self.writers: list[Attention] = []  # the layers with keys and values of their own
+        self.states: dict[Recurrent, tuple[int, int]] = {}  # where each starts in a state and in a note, in bytes
         self.last_writer = net.layers[0].mixer  # the layers after this one keep nothing
-        ends, window = {FULL: 0, SLIDING: 0}, 0
+        ends, window, state, note = {FULL: 0, SLIDING: 0}, 0, 0, 0
         for layer in net.layers:
             mixer = layer.mixer
-            assert isinstance(mixer, Attention)
+            if not isinstance(mixer, Attention):
+                self.states[mixer], self.last_writer = (state, note), mixer
+                state, note = state + state_bytes(mixer), note + note_bytes(mixer)
+                continue
             if mixer.cache_layer is not None:
                 self.pages[mixer] = self.pages[cast(Attention, net.layers[mixer.cache_layer].mixer)]
                 continue
@@ -39,7 +44,7 @@ class Layout:
             window = max(window, mixer.window) if kind == SLIDING else window
             self.writers.append(mixer)
             self.last_writer = mixer
-        self.sizes = Sizes(2 * ends[FULL], 2 * ends[SLIDING], window)
+        self.sizes = Sizes(2 * ends[FULL], 2 * ends[SLIDING], window, state, note)
 
     def cleared(self, page: Bytes, kind: int, used: int) -> Bytes:
         """A copy of a page with zeros past its first slots, where something of another conversation may be left."""

@@ -26,22 +26,28 @@ class Plan:
     """Each step has units of work that any thread may take, and starts when the one before it is done."""
 
     def __init__(self) -> None:
-        self.kernels: list[Kernel] = []
         self._rows: list[list[int]] = []
+        self._addresses: list[tuple[int, Kernel]] = []  # with their places in the table; a kernel may take another
         self._blanks: list[tuple[int, Count]] = []  # with their places in the table
         self._alive: list[object] = []  # the rows hold only addresses
         self._open_step: tuple[list[int], int | Count] | None = None  # what `fuse` may join, and its units
         self._together_since: int | None = None
         self._ending: tuple[int, Count] | None = None
 
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for _, kernel in self._addresses]
+
     def add(self, kernel: Kernel, units: int | Count, *arguments: Any) -> None:
-        words = [0] * ARGUMENTS + kernel.words(*(0 if isinstance(value, Count) else value for value in arguments))
+        known = (0 if isinstance(value, Count | Kernel) else value for value in arguments)
+        words = [0] * ARGUMENTS + kernel.words(*known)
         words[UNITS], words[CALLS] = 0 if isinstance(units, Count) else units, 1
         words[WAITS] = self._together_since in (None, len(self._rows))
-        for column, value in ((UNITS, units), *enumerate(arguments, ARGUMENTS)):
+        for column, value in ((KERNEL, kernel), (UNITS, units), *enumerate(arguments, ARGUMENTS)):
             if isinstance(value, Count):
                 self._blanks.append((len(self._rows) * ROW + column, value))
-        self.kernels.append(kernel)
+            elif isinstance(value, Kernel):
+                self._addresses.append((len(self._rows) * ROW + column, value))
         self._rows.append(words)
         self._alive.append(arguments)
         self._open_step = None
@@ -83,9 +89,10 @@ class Plan:
     @cached_property
     def _template(self) -> tuple[NDArray[np.int64], list[Count], Any, Any, Any]:
         rows = np.zeros((len(self._rows) + 1, ROW), np.int64)
-        for row, kernel, words in zip(rows, self.kernels, self._rows, strict=False):
+        for row, words in zip(rows, self._rows, strict=False):
             row[: len(words)] = words
-            row[KERNEL] = kernel.address
+        for place, kernel in self._addresses:
+            rows.flat[place] = kernel.address
         rows[-1, [WAITS, CALLS]] = 1  # an empty step, which waits for all the others
         names = list({Count(count.name) for _, count in self._blanks})
         blanks = [(place, names.index(Count(count.name)), count.times) for place, count in self._blanks]

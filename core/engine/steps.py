@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from llmchat.core.engine.batch import BLOCKS, LOGIT_BLOCKS, LOGIT_TOKENS, LOGITS, TOKENS, Batch
+from llmchat.core.engine import recurrent
+from llmchat.core.engine.batch import BLOCKS, LOGIT_BLOCKS, LOGIT_TOKENS, LOGITS, SPANS, TOKENS, Batch
 from llmchat.core.engine.buffers import Buffers
 from llmchat.core.engine.kernels import attention, ops
 from llmchat.core.engine.kernels.formats import FORMATS
@@ -14,7 +15,7 @@ from llmchat.core.engine.kernels.rounding import Rounding, rounding_kernel
 from llmchat.core.engine.layout import Layout
 from llmchat.core.engine.plan import Count, Plan
 from llmchat.core.engine.weights import Weights, strips
-from llmchat.core.weights.spec import Attention, Floats, Matrix, Mixer, Network
+from llmchat.core.weights.spec import Activation, Attention, Floats, Matrix, Mixer, Network
 
 EVERYTHING = 1 << 30  # a window that no context reaches
 
@@ -76,8 +77,11 @@ class Steps:
         elif factor != 1:
             self.scale(x, np.array([factor], np.float32))
 
-    def activate(self, gate: Floats, up: Floats) -> None:
-        self.each_token(ops.activate, gate, up, gate.shape[1], _step(up), *ops.ACTIVATIONS[self.net.activation])
+    def activate(self, gate: Floats, up: Floats, activation: Activation | None = None) -> None:
+        """gate = activation(gate) * up, with the network's own unless another is given."""
+        self.each_token(
+            ops.activate, gate, up, gate.shape[1], _step(up), *ops.ACTIVATIONS[activation or self.net.activation]
+        )
 
     def sigmoid_gate(self, x: Floats, gate: Floats) -> None:
         self.each_token(ops.sigmoid_gate, x, gate, x.shape[1])
@@ -117,12 +121,23 @@ class Steps:
         units = self._blocks * (layer.heads // together)
         self.plan.add(attention.attend, units, q, out, *shape, layer.scale, sinks, *reach, *self._cache_of(layer))
 
+    def recur(self, mixer: recurrent.Recurrent) -> Floats:
+        """Move each span's state through its tokens, which are in `recurrent.inputs`. Returns their outputs."""
+        kernel, units, arguments = recurrent.step(mixer, self.buffers)
+        out = self.buffers.floats("mixed", mixer.output.columns)
+        self.plan.add(
+            kernel, SPANS * units, self.batch.moves, self.batch.runs, *self.layout.states[mixer], *arguments, out
+        )
+        return out
+
     def settle(self) -> None:
         """Move what a path of guesses left behind to where the tokens of a sequence keep theirs."""
         with self.plan.together():
             for layer in self.layout.writers:
                 room = attention.padded(layer.head_size)
                 self.plan.add(attention.settle, layer.kv_heads, TOKENS, room, *self._cache_of(layer))
+            for mixer in self.layout.states:
+                self.recur(mixer)
 
     def _multiply(self, x: Floats, products: list[tuple[Matrix, Floats | Count, int]]) -> None:
         columns = x.shape[1]

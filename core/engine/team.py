@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmchat.core.base.memory import allocate
-from llmchat.core.engine.kernels import attention, matmul, schedule
+from llmchat.core.engine.kernels import attention, matmul, recurrent, schedule
 from llmchat.core.engine.kernels.jit import Kernel
 from llmchat.core.engine.plan import Count, Plan
 from llmchat.core.engine.thread_count import ThreadCount
@@ -62,7 +62,7 @@ class Team:
 
 
 def _scratch() -> NDArray[np.uint8]:
-    return allocate(max(matmul.SCRATCH, attention.SCRATCH), np.uint8)
+    return allocate(max(matmul.SCRATCH, attention.SCRATCH, recurrent.SCRATCH), np.uint8)
 
 
 def _serve(jobs: "queue.SimpleQueue[Job | None]", scratch: NDArray[np.uint8]) -> None:

@@ -1,7 +1,19 @@
 """The forward pass. Architectures differ only in which parts a `Layer` has; a step with no part does nothing."""
 
+from llmchat.core.engine import recurrent
+from llmchat.core.engine.experts import ExpertSteps
 from llmchat.core.engine.steps import Steps
-from llmchat.core.weights.spec import Attention, FeedForward, Floats, InputGate, LayerInputs, Network
+from llmchat.core.weights.spec import (
+    Attention,
+    DeltaNet,
+    Experts,
+    FeedForward,
+    Floats,
+    InputGate,
+    LayerInputs,
+    Network,
+    ShortConvolution,
+)
 
 
 def forward(net: Network, do: Steps) -> None:
@@ -12,14 +24,21 @@ def forward(net: Network, do: Steps) -> None:
 
     for index, layer in enumerate(net.layers):
         do.norm(x, layer.mixer_norm, out=h)
-        assert isinstance(layer.mixer, Attention) and isinstance(layer.ffn, FeedForward)
-        attention(do, layer.mixer, h)
+        if isinstance(layer.mixer, Attention):
+            attention(do, layer.mixer, h)
+        elif isinstance(layer.mixer, DeltaNet):
+            delta_net(do, layer.mixer, h)
+        else:
+            short_convolution(do, layer.mixer, h)
         do.norm(h, layer.post_mixer_norm)
         do.scale(h, net.residual_scale)
         do.add(x, h)
 
         do.norm(x, layer.ffn_norm, out=h)
-        feed_forward(do, layer.ffn, h)
+        if isinstance(layer.ffn, Experts):
+            mixture_of_experts(do, layer.ffn, x, h)
+        else:
+            feed_forward(do, layer.ffn, h)
         do.norm(h, layer.post_ffn_norm)
         do.scale(h, net.residual_scale)
         do.add(x, h)
@@ -62,11 +81,55 @@ def attention(do: Steps, layer: Attention, h: Floats) -> None:
     do.add(h, layer.output_bias)
 
 
+def delta_net(do: Steps, layer: DeltaNet, h: Floats) -> None:
+    qkv, strength, decay = recurrent.inputs(layer, do.buffers)
+    gate = do.buffers.floats("attention gate", layer.gate.rows)
+    do.multiply(h, (layer.qkv, qkv), (layer.gate, gate), (layer.strength, strength), (layer.decay, decay))
+    mixed = do.recur(layer)
+    do.done_with_past(layer)
+
+    do.norm(mixed, layer.norm)
+    do.activate(gate, mixed, "silu")
+    do.multiply(gate, (layer.output, h))
+
+
+def short_convolution(do: Steps, layer: ShortConvolution, h: Floats) -> None:
+    (bcx,) = recurrent.inputs(layer, do.buffers)
+    do.multiply(h, (layer.input, bcx))
+    mixed = do.recur(layer)
+    do.done_with_past(layer)
+    do.multiply(mixed, (layer.output, h))
+
+
 def feed_forward(do: Steps, ffn: FeedForward, h: Floats) -> None:
     gate, up = (do.buffers.floats(name, ffn.gate.rows) for name in ("gate", "up"))
     do.multiply(h, (ffn.gate, gate), (ffn.up, up))
     do.activate(gate, up)
     do.multiply(gate, (ffn.down, h))
+
+
+def mixture_of_experts(do: Steps, part: Experts, x: Floats, h: Floats) -> None:
+    experts = ExpertSteps(do, part)
+    router_input = experts_input = h
+    if part.norms:
+        router_input, experts_input = (do.buffers.floats(name, x.shape[1]) for name in ("to router", "to experts"))
+        do.norm(x, part.norms.router, out=router_input)
+        do.norm(x, part.norms.experts_input, out=experts_input)
+    do.multiply(router_input, (part.router, experts.scores), (part.shared_gate, experts.shared_weight))
+    experts.choose()
+    if not part.shared:
+        experts.feed_forward(experts_input, out=h)
+        return
+
+    routed = do.buffers.floats("from experts", x.shape[1])
+    experts.feed_forward(experts_input, out=routed)
+    feed_forward(do, part.shared, h)
+    if part.shared_gate:
+        do.scale(h, experts.shared_weight)
+    if part.norms:
+        do.norm(routed, part.norms.experts_output)
+        do.norm(h, part.norms.shared_output)
+    do.add(h, routed)
 
 
 def layer_inputs(do: Steps, source: LayerInputs, x: Floats) -> list[Floats]:

@@ -95,7 +95,7 @@ _NEWER_MISTRAL = {**_MISTRAL, "rope_theta": 1e6, "rms_norm_eps": 1e-5}
 
 # Keyed by `model_type` in config.json.
 ARCHITECTURES = {
-    "llama": Architecture(permuted=True),
+    "llama": Architecture(permuted=True, experts="alone"),
     "mistral": Architecture({**_MISTRAL, "sliding_window": 4096}, permuted=True),
     "mixtral": Architecture(_NEWER_MISTRAL, permuted=True, experts="alone"),
     "ministral3": Architecture({**_NEWER_MISTRAL, "max_position_embeddings": 262_144, "head_dim": 128}, permuted=True),
@@ -167,8 +167,6 @@ ARCHITECTURES = {
         fused_ffn=True,
     ),
 }
-_RUNNING = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "gemma3", "phi3")  # the others wait for their kernels
-ARCHITECTURES = {name: ARCHITECTURES[name] for name in _RUNNING}
 GGUF_NAMES = {  # `general.architecture`, where it is not the `model_type`
     "mistral3": "ministral3",
     "qwen3moe": "qwen3_moe",

@@ -89,9 +89,6 @@ def opened(path: Path) -> Iterator[FileBytes]:
         raise unreadable(path, error) from None
 
 
-mapped = opened
-
-
 def parse_object(text: str | bytes, path: Path) -> dict[str, Any]:
     try:
         value = json.loads(text)

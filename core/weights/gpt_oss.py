@@ -16,7 +16,8 @@ BLOCK = 32  # weights that share a scale
 
 
 def rearranged(checkpoint: Checkpoint) -> Checkpoint:
-    config, tensors, new = checkpoint.config, Tensors(checkpoint), {}
+    config, tensors = checkpoint.config, Tensors(checkpoint)
+    new: dict[str, Matrix] = {}
     count = config.count("num_local_experts", high=MAX_EXPERTS)
     width, hidden = (config.count(key, high=MAX_WIDTH) for key in ("hidden_size", "intermediate_size"))
     for index in range(config.count("num_hidden_layers", high=MAX_LAYERS)):

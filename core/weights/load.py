@@ -68,8 +68,8 @@ def load_network(
         before, after = (size_text(sum(map(size_of, side))) for side in (new, new.values()))
         report(Notice(f"{kinds} tensors run as Q8_0: {before} become {after}, in memory and in llmchat's cache."))
     copies = cached_copies(list(new.values()), checkpoint, applied, report)
-    network = substitute(network, dict(zip(new, copies, strict=True)))
-    return replace(network, identity=digest(network.identity, applied))
+    converted: Network = substitute(network, dict(zip(new, copies, strict=True)))
+    return replace(converted, identity=digest(network.identity, applied))
 
 
 def generation_defaults(path: Path) -> ReplyOptions:

@@ -157,11 +157,11 @@ def test_a_mistyped_path_does_not_go_to_the_network(hub, home, name):
 
 
 def test_a_model_that_cannot_run_is_refused_before_its_weights_come(hub, folder, tmp_path):
-    hub.repositories[NAME]["config.json"] = json.dumps(TINY | {"model_type": "mixtral"}).encode()
-    path = write_gguf(tmp_path / "moe.gguf", metadata={"general.architecture": "qwen3moe"})
+    hub.repositories[NAME]["config.json"] = json.dumps(TINY | {"model_type": "jamba"}).encode()
+    path = write_gguf(tmp_path / "moe.gguf", metadata={"general.architecture": "deepseek2"})
     hub.repositories["maker/moe"] = {path.name: path.read_bytes()}
-    assert refusal(NAME).startswith(f"{NAME} has the architecture 'mixtral'")
-    assert refusal("maker/moe").startswith("maker/moe has the architecture 'qwen3moe'")
+    assert refusal(NAME).startswith(f"{NAME} has the architecture 'jamba'")
+    assert refusal("maker/moe").startswith("maker/moe has the architecture 'deepseek2'")
     assert hub.sent == 2 * 256
 
 

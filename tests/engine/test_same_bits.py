@@ -12,11 +12,13 @@ from llmchat.core.engine import checkpoints
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.sequences import MAX_TREE, Span
 from llmchat.core.engine.team import Team
+from tests.engine.hybrids import hybrid_network
 from tests.engine.networks import random_network, read
 
 NETWORKS = {
     "llama": lambda: random_network(kinds=(Type.Q8_0,)),
     "every option": lambda: random_network(kinds=(Type.Q8_0,), extras=True),
+    "recurrent, with experts": lambda: hybrid_network(kinds=(Type.Q8_0,)),
 }
 CONTEXT, LONGEST = 1000, 450
 

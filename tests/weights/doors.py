@@ -7,6 +7,7 @@ from unittest.mock import patch
 import pytest
 
 import llmchat
+from llmchat.cli.arguments import as_flag
 from llmchat.cli.main import main
 
 
@@ -25,7 +26,7 @@ def refusal(model):
     """The one line that both the Python API and the command line give."""
     with pytest.raises(llmchat.LlmchatError) as caught:
         llmchat.load(model, threads=1, report=lambda event: None)
-    line = str(caught.value)
+    line = caught.value.spelled(as_flag)
     status, out, err = run("--generate", "Hi", "-m", model, "-t", 1)
     assert (status, out, err.splitlines()[-1]) == (1, "", f"llmchat: {line}"), err
     return line

@@ -11,11 +11,17 @@ from llmchat.core.engine.sequences import Span
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.load import generation_defaults, load_network
 from tests.tiny_models import MODELS
+from tests.weights.families import FAMILIES
 
 SMALLEST = {"vocab_size": 8, "hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 1}
 SEEDS = {name: config | SMALLEST for name, config in MODELS.items() if name not in ("llama2", "llama3")}
 SEEDS["phi4-mini"] |= {"num_attention_heads": 2}
 SEEDS["gemma3"] |= {"num_hidden_layers": 2, "sliding_window_pattern": 2}
+for name, config in FAMILIES.items():  # their layers differ, so they keep them all
+    narrow = {key: 32 for key in ("moe_intermediate_size", "shared_intermediate_size", "head_dim") if key in config}
+    SEEDS[name] |= narrow | {"num_hidden_layers": config["num_hidden_layers"], "intermediate_size": 32}
+SEEDS["gemma4-e2b"] |= {"vocab_size_per_layer_input": 8}
+del SEEDS["gemma4-unified"]
 
 
 def probe(path):

@@ -9,8 +9,19 @@ import numpy as np
 import pytest
 
 from llmchat.core.weights.gguf_file import read_header
-from tests.tiny_models import MODELS, TINY, UNTIED, Vocabulary, gguf_numbers, weights, write_folder, write_gguf
+from tests.tiny_models import (
+    MODELS,
+    TINY,
+    UNTIED,
+    Vocabulary,
+    gguf_architecture,
+    gguf_numbers,
+    weights,
+    write_folder,
+    write_gguf,
+)
 from tests.weights.doors import refusal, run
+from tests.weights.families import FAMILIES
 from tests.weights.probe import SEEDS, probe
 
 
@@ -116,7 +127,7 @@ def test_no_lm_head_is_an_error_unless_tied(tmp_path):
         ("the architecture 'mamba'", {"general.architecture": "mamba"}, {}),
         ("the type 'adapter'", {"general.type": "adapter"}, {}),
         ("embedding model", {"llama.attention.causal": False}, {}),
-        ("a mixture of experts", {"llama.expert_count": 8}, {}),
+        ("expert_count is 1025, but must be a whole number from 0 to 1,024", {"llama.expert_count": 1025}, {}),
         ("RoPE scaling of the kind 'ntk'", {"llama.rope.scaling.type": "ntk"}, {}),
         ("llama.block_count is missing", {"llama.block_count": None}, {}),
         ("block_count is 1025, but must be a whole number from 1 to 1,024", {"llama.block_count": 1025}, {}),
@@ -138,6 +149,43 @@ def test_no_lm_head_is_an_error_unless_tied(tmp_path):
 )
 def test_a_gguf_that_we_cannot_run(words, metadata, tensors, tmp_path):
     assert words in refusal(write_gguf(tmp_path / "m.gguf", metadata=metadata, tensors=tensors))
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value", "words"),
+    [
+        ("qwen3", "expert_count", 8, "needs a mixture of experts"),
+        ("mixtral", "expert_count", 5, "'blk.0.ffn_gate_inp.weight' is 4 x 128, not 5 x 128"),
+        ("mixtral", "expert_count", None, "'blk.0.ffn_gate.weight' is missing"),
+        ("mixtral", "expert_used_count", 5, "expert_used_count is 5, but must be a whole number from 1 to 4"),
+        ("qwen3-moe", "expert_feed_forward_length", 32, "is 384 x 128, not 192 x 128"),
+        ("qwen3.5", "ssm.group_count", 4, "6 value heads cannot share 4 key heads"),
+        ("qwen3.5", "ssm.inner_size", 100, "must be a whole number from 1 to 512"),
+        ("qwen3.5", "ssm.conv_kernel", 17, "conv_kernel is 17, but must be a whole number from 1 to 16"),
+        ("qwen3.5", "nextn_predict_layers", 4, "from 0 to 3"),
+        ("qwen3.5", "attention.recurrent_layers", [True], "a list of 4 valid values"),
+        ("gemma4-e2b", "attention.shared_kv_layers", 6, "from 0 to 5"),
+        ("gemma4-e2b", "attention.shared_kv_layers", 5, "no earlier layer is of its kind"),
+        ("gemma4-e2b", "feed_forward_length", [96] * 5, "a list of 6 valid values"),
+        ("lfm2", "attention.head_count_kv", [2, 0, 2], "'blk.0.attn_q.weight' is missing"),
+    ],
+)
+def test_numbers_of_the_newer_families_that_do_not_fit_their_tensors(name, key, value, words, tmp_path):
+    metadata = {f"{gguf_architecture(MODELS[name])}.{key}": value}
+    assert words in refusal(write_gguf(tmp_path / "m.gguf", MODELS[name], metadata=metadata))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("granite-4.0", {"layer_types": ["mamba", "attention"]}, "layers of the kind 'mamba'"),
+        ("gpt-oss", {"swiglu_limit": 5.0}, "other constants in gpt-oss's activation"),
+        ("gemma4", {"use_bidirectional_attention": "all"}, "bidirectional attention"),
+        ("mixtral", {"num_local_experts": 3}, "'model.layers.0.block_sparse_moe.gate.weight' is 4 x 128, not 3 x 128"),
+    ],
+)
+def test_a_folder_of_a_newer_family_that_we_cannot_run(name, change, words, tmp_path):
+    assert words in refusal(write_folder(tmp_path, MODELS[name] | change, tensors=weights(MODELS[name])))
 
 
 @pytest.mark.parametrize(
@@ -216,9 +264,9 @@ def test_any_setting_with_any_value_runs_or_is_refused(name, tmp_path):
     chance, config, none = random.Random(name), SEEDS[name], Vocabulary({}, {})
     folder = write_folder(tmp_path / "folder", config)
     ran = []
-    for number in range(60):
+    for number in range(15 if name in FAMILIES else 60):
         changed = json.loads(json.dumps(config))
-        table = chance.choice([changed, changed.get("rope_scaling", changed)])
+        table = chance.choice([changed, changed.get("rope_scaling", changed.get("rope_parameters", changed))])
         table[chance.choice(sorted(table))] = chance.choice([*ODD, None, {}, [[]]])
         (folder / "config.json").write_text(json.dumps(changed))
         metadata = {chance.choice(sorted(gguf_numbers(config))): chance.choice(ODD)}

@@ -14,7 +14,7 @@ import pytest
 import llmchat
 from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Notice, Progress
+from llmchat.core.base.events import Progress
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.weights.convert import KERNEL_TYPES, matrices
 from llmchat.core.weights.files import FileBytes
@@ -157,8 +157,8 @@ def test_a_type_without_a_kernel_is_converted_with_its_cost_told(kind, tmp_path)
     path = write_gguf(tmp_path / "m.gguf", config, tensors={name: (data, Type[kind])})
     network, events = load(path)
     line = f"{kind} tensors run as Q8_0: {data.size / 1000:.1f} kB become 34.8 kB, in memory and in llmchat's cache."
-    assert events[0] == Notice(line) and isinstance(events[1], Progress)
-    assert load(path)[1] == [Notice(line)]
+    assert events[0].text == line and isinstance(events[1], Progress)
+    assert [event.text for event in load(path)[1]] == [line]
     exact = gguf.quants.dequantize(data, Type[kind])
     steps = np.abs(exact).reshape(128, 8, 32).max(axis=2).repeat(32, axis=1) / 127
     assert (np.abs(network.layers[0].ffn.down.floats(0, 128) - exact) <= 0.57 * steps + 1e-5).all()

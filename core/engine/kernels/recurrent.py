@@ -1,0 +1,197 @@
+"""The mixers that carry a state from token to token: the gated delta net, and the short convolution.
+
+Both obey the moves of tables.py, one token at a time and always with the same arithmetic, so a result does not depend
+on how the tokens were batched. A unit is one part of the channels for one span. Its share of a state, and of a note,
+is one stretch of floats, which starts with the inputs of the last tokens, the newest first.
+"""
+
+import operator
+
+from llmchat.core.engine.kernels.jit import Bytes, Floats, Ints, as_floats, intrinsic, kernel
+from llmchat.core.engine.kernels.ops import LANES, exp
+from llmchat.core.engine.kernels.simd.target import ISA
+from llmchat.core.engine.kernels.simd.vector import F32, Address, Value, Variable, loop
+from llmchat.core.engine.kernels.tables import FROM_NOTE, IN_SCRATCH, MOVE, NOTE, ROW, SOURCE, TARGET
+
+VECTOR = 4 * LANES  # bytes
+GROUP = 8  # the most value heads to a key head
+GATES = 2 * GROUP  # floats: each value head's strength, then each one's decay
+SCRATCH = 2**20  # bytes, for a unit's state and two tokens' inputs
+LENGTH_EPSILON = 1e-6  # added to the square of a query's or a key's length
+
+
+@intrinsic(Floats)
+def floats_at(scratch: Address, address: Value, offset: Value) -> Value:
+    """A unit's share of a state or a note, `offset` bytes into it."""
+    builder = scratch.builder
+    given = Value(builder, builder.inttoptr((address + offset).ir, scratch.ir.type))
+    return Value(builder, builder.select(address.compare("==", IN_SCRATCH).ir, scratch.ir, given.ir))
+
+
+@intrinsic()
+def copy(source: Address, target: Address, count: Value) -> None:
+    """`count` is a multiple of 8."""
+    for i in loop(count >> 3):
+        (target + i * 32).store((source + i * 32).load(F32, 8))
+
+
+@intrinsic()
+def convolve(
+    source: Address, target: Address, x: Address, taps: Address, past: Value, size: Value, out: Address
+) -> None:
+    """One token's output, while its input joins those of the `past` tokens before it. `target` may be `source`."""
+    for i in loop(size >> 5):
+        newer = Variable((x + i * VECTOR).load(F32, LANES))
+        total = Variable(newer.value * (taps + i * VECTOR).load(F32, LANES))
+        for age in loop(past):
+            at = age * size * 4 + i * VECTOR
+            older = (source + at).load(F32, LANES)
+            (target + at).store(newer.value)
+            total.value = ISA.fma(older, (taps + size * 4 + at).load(F32, LANES), total.value)
+            newer.value = older
+        (out + i * VECTOR).store(total.value)
+
+
+@kernel
+def short_convolution(
+    unit: int, scratch: Bytes, moves: Ints, runs: Ints, state_start: int, note_start: int,
+    bcx: Floats, width: int, size: int, taps: Floats, past: int, out: Floats,
+) -> None:  # fmt: skip
+    """out = c * convolution(b * x), for `size` of the `width` channels."""
+    span, part = unit // (width // size), unit % (width // size)
+    own, spare_state = as_floats(scratch), as_floats(scratch) + 2 * size
+    result, state_offset = own + size, state_start + 4 * part * past * size
+    for index in range(runs[span], runs[span + 1]):
+        move = moves + index * MOVE
+        row, inputs = move[ROW], floats_at(own, move[NOTE], note_start + 4 * part * size)
+        b = bcx + (row * 3 * width + part * size)
+        if row != FROM_NOTE:
+            for i in range(size):
+                inputs[i] = b[i] * b[2 * width + i]
+        source, target = (
+            floats_at(spare_state, move[SOURCE], state_offset),
+            floats_at(spare_state, move[TARGET], state_offset),
+        )
+        convolve(source, target, inputs, taps + part * (past + 1) * size, past, size, result)
+        if row != FROM_NOTE:
+            for i in range(size):
+                out[row * width + part * size + i] = result[i] * b[width + i]
+
+
+@intrinsic()
+def silu(x: Address, size: Value) -> None:
+    for i in loop(size >> 5):
+        numbers = (x + i * VECTOR).load(F32, LANES)
+        (x + i * VECTOR).store(numbers / (exp(-numbers) + 1.0))
+
+
+def softplus(x: Value) -> Value:
+    """max(x, 0) + ln(1 + y), where y = e^-|x|, and ln(1 + y) = 2 atanh(y / (2 + y)) is summed as a series."""
+    y = exp(x.at_most(-x))
+    ratio = y / (y + 2.0)
+    series = x.like(1 / 15)
+    for power in range(13, 0, -2):
+        series = ISA.fma(series, ratio * ratio, x.like(1 / power))
+    return ISA.fma(series, ratio * 2.0, x.at_least(0.0))
+
+
+@intrinsic()
+def open_gates(inputs: Address, constants: Address, out: Address) -> None:
+    """Each is `GATES` floats. The constants are the decay's rates, then its biases."""
+    strength, decay = inputs.load(F32, GATES).split(GROUP)
+    rate, bias = constants.load(F32, GATES).split(GROUP)
+    out.store(strength.like(1.0) / (exp(-strength) + 1.0))
+    (out + 4 * GROUP).store(exp(rate * softplus(decay + bias)))
+
+
+@intrinsic(float)
+def dot(a: Address, b: Address, size: Value) -> Value:
+    total = Variable(a.constant(F32, 0.0, LANES))
+    for i in loop(size >> 5):
+        total.value = ISA.fma((a + i * VECTOR).load(F32, LANES), (b + i * VECTOR).load(F32, LANES), total.value)
+    return total.value.fold(operator.add)
+
+
+@intrinsic()
+def normalise(q: Address, k: Address, size: Value) -> None:
+    """The key to the length 1, and the query to 1 / sqrt(size)."""
+    one = q.constant(F32, 1.0)
+    for x, count in ((q, size.to(F32)), (k, one)):
+        factor = one / ((dot(x, x, size) + LENGTH_EPSILON) * count).call("llvm.sqrt.f32", F32)
+        for i in loop(size >> 5):
+            (x + i * VECTOR).store((x + i * VECTOR).load(F32, LANES) * factor)
+
+
+@intrinsic()
+def delta_rule(
+    source: Address, target: Address, q: Address, k: Address, size: Value,
+    overlap: Value, gates: Address, v: Address,
+) -> None:  # fmt: skip
+    """One token's change to `LANES` columns of a head's state, which stay in the L1 cache from one loop to the next.
+
+    state = decay * state + k (x) error, where error = strength * (v - decay * k . state). Then v = q . state, which
+    follows from the old state and `overlap`, the product of q and k.
+    """
+    recalled, answer = (Variable(v.constant(F32, 0.0, LANES)) for _ in range(2))
+    for i in loop(size):
+        old = (source + i * VECTOR).load(F32, LANES)
+        recalled.value = ISA.fma(old, old.like((k + i * 4).load(F32)), recalled.value)
+        answer.value = ISA.fma(old, old.like((q + i * 4).load(F32)), answer.value)
+    strength, decay = ((gates + 4 * place).load(F32).splat(LANES) for place in (0, GROUP))
+    error = (v.load(F32, LANES) - recalled.value * decay) * strength
+    v.store(ISA.fma(answer.value, decay, error * overlap))
+    for i in loop(size):
+        (source + (size + i) * VECTOR).prefetch(VECTOR)
+        (target + i * VECTOR).store(
+            ISA.fma((source + i * VECTOR).load(F32, LANES), decay, error * (k + i * 4).load(F32))
+        )
+
+
+@kernel
+def delta_net(
+    unit: int, scratch: Bytes, moves: Ints, runs: Ints, state_start: int, note_start: int,
+    qkv: Floats, strength: Floats, decay: Floats, key_heads: int, key_size: int, group: int, value_size: int,
+    value_heads: Ints, taps: Floats, past: int, constants: Floats, out: Floats,
+) -> None:  # fmt: skip
+    """A part is a key head with its `group` of value heads, which `value_heads` lists.
+
+    A token's input is its query, key and values, and then its gates. After the convolution's past, the state has each
+    value head's matrix as [LANES columns][key_size][LANES].
+    """
+    span, head = unit // key_heads, unit % key_heads
+    size, keys, heads = 2 * key_size + group * value_size, key_heads * key_size, key_heads * group
+    own_heads, matrices_start = value_heads + head * group, past * size
+    state_offset = state_start + 4 * head * (matrices_start + group * value_size * key_size)
+    own, q = as_floats(scratch), as_floats(scratch) + (size + GATES)
+    k, v, gates, spare_state = q + key_size, q + 2 * key_size, q + size, q + (size + GATES)
+
+    for index in range(runs[span], runs[span + 1]):
+        move = moves + index * MOVE
+        row, inputs = move[ROW], floats_at(own, move[NOTE], note_start + 4 * head * (size + GATES))
+        if row != FROM_NOTE:
+            token = qkv + row * (2 * keys + heads * value_size)
+            copy(token + head * key_size, inputs, key_size)
+            copy(token + (keys + head * key_size), inputs + key_size, key_size)
+            for i in range(group):
+                copy(
+                    token + (2 * keys + own_heads[i] * value_size), inputs + (2 * key_size + i * value_size), value_size
+                )
+                inputs[size + i] = strength[row * heads + own_heads[i]]
+                inputs[size + GROUP + i] = decay[row * heads + own_heads[i]]
+
+        source, target = (
+            floats_at(spare_state, move[SOURCE], state_offset),
+            floats_at(spare_state, move[TARGET], state_offset),
+        )
+        convolve(source, target, inputs, taps + head * (past + 1) * size, past, size, q)
+        silu(q, size)
+        normalise(q, k, key_size)
+        open_gates(inputs + size, constants + head * GATES, gates)
+        overlap = dot(q, k, key_size)
+        for column in range(0, group * value_size, LANES):
+            at = matrices_start + column * key_size
+            delta_rule(source + at, target + at, q, k, key_size, overlap, gates + column // value_size, v + column)
+
+        if row != FROM_NOTE:
+            for i in range(group):
+                copy(v + i * value_size, out + (row * heads + own_heads[i]) * value_size, value_size)
