@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Message, Role
 from llmchat.core.history.conversation import Archive, Conversation, Node, Setup, setup_to_json
 from llmchat.core.history.store import Store
 
@@ -31,13 +31,17 @@ class Language:
         return self._space.join(self._random.choices(self.words, cum_weights=self._weights, k=words))
 
 
+def conversation_of(messages: int, language: Language, moment: float) -> Archive:
+    nodes = []
+    for id in range(1, messages + 1):
+        role: Role = "user" if id % 2 else "assistant"
+        nodes.append(Node(id, id - 1 or None, Message.of(role, language.text(WORDS[role])), moment, True, None))
+    return Archive(Conversation(0, language.text(5), moment, moment), setup_to_json(Setup()), nodes)
+
+
 def fill(store: Store, count: int, latin: Language, chinese: Language) -> None:
     for number in range(count):
-        language, nodes = chinese if number % 10 == 0 else latin, []
-        for id in range(1, 2 * TURNS + 1):
-            role = "user" if id % 2 else "assistant"
-            nodes.append(Node(id, id - 1 or None, role, language.text(WORDS[role]), number, True, None))
-        store.add(Archive(Conversation(0, language.text(5), number, number), setup_to_json(Setup()), nodes))
+        store.add(conversation_of(2 * TURNS, chinese if number % 10 == 0 else latin, number))
 
 
 def measure(name: str, work: Callable[[], object], runs: int = 5) -> None:
@@ -79,7 +83,11 @@ def main() -> None:
                 measure(f"Search for {name}", partial(store.search, query))
             measure("All hits of the commonest word", partial(store.search, common, limit=-1))
             measure("List all", store.conversations)
-            measure("Save a message", partial(store.append, 1, None, Message("user", latin.text(150))))
+            measure("Save a message", partial(store.append, 1, None, Message.of("user", latin.text(150))))
+            long = store.add(conversation_of(2000, latin, 0))
+            measure("Open 2,000 messages", partial(store.branch, long))
+            growing = Message.of("assistant", latin.text(1500))
+            measure("Save a growing reply", partial(store.update, store.branch(long)[-1].id, growing))
             measure("Delete a conversation", lambda: store.delete(store.conversation().id))
             measure("Wipe the deleted text, on closing", store.close, runs=1)
 

@@ -18,9 +18,12 @@ CHECKED = {
 def checksum(values: Iterable[object]) -> int:
     total = 0
     for value in values:
-        if isinstance(value, int | float):
-            value = float(value)  # SQLite gives True back as 1, and a whole time as a float
-        total = zlib.crc32(value if isinstance(value, bytes) else str(value).encode(), total)
+        if isinstance(value, bytes):
+            total = zlib.crc32(value, total + 1)  # one changed bit makes a text into a blob of the same bytes
+        elif isinstance(value, int | float):
+            total = zlib.crc32(str(float(value)).encode(), total)  # SQLite gives True back as 1, and a time as a float
+        else:
+            total = zlib.crc32(str(value).encode(), total)
     return total
 
 

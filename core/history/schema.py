@@ -38,7 +38,10 @@ def _recovered(db: sqlite3.Connection, table: str, role_column: str) -> Iterator
 
 
 def _add_checksums(db: sqlite3.Connection) -> None:
-    db.create_function("checksum_of", -1, lambda *values: rows.checksum(values))
+    def checksum_of(*values: object) -> int:
+        return rows.checksum(value.decode(errors="replace") if isinstance(value, bytes) else value for value in values)
+
+    db.create_function("checksum_of", -1, checksum_of)
     for table, columns in rows.CHECKED.items():
         values = (f"CASE typeof({name}) WHEN 'text' THEN CAST({name} AS BLOB) ELSE {name} END" for name in columns)
         db.execute(f"UPDATE {table} SET checksum = checksum_of({', '.join(values)})")
