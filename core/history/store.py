@@ -13,7 +13,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Message
 from llmchat.core.base.text import one_line
 from llmchat.core.engine import resume
-from llmchat.core.history import nodes, rows, search, search_index
+from llmchat.core.history import nodes, rows, schema, search, search_index
 from llmchat.core.history.conversation import (
     CONVERSATION_COLUMNS,
     MAX_TITLE,
@@ -280,10 +280,8 @@ class Store:
     def is_intact(self) -> bool:
         """What `archive` cannot tell: that no conversation is lost, and that drafts and prompts are as stored."""
         with self._database.reading() as db:
-            sound = all(db.execute(f"PRAGMA integrity_check({table})").fetchone() == ("ok",) for table in rows.CHECKED)
-            return sound and all(
-                rows.are_intact(db, table) for table in ("drafts", "draft_attachments", "system_prompts")
-            )
+            checked = all(rows.are_intact(db, table) for table in ("drafts", "draft_attachments", "system_prompts"))
+            return checked and schema.is_sound(db)
 
     def _heads(self, found: list[Any]) -> list[Conversation]:
         with self._database.decoding("the list of conversations"):
