@@ -158,7 +158,7 @@ class Guide:
         self.ways = [self._forced]
 
     def _exactly(self, markup: str) -> Exactly:
-        return Exactly(encode_markup(markup, self._tokenizer, continues=True), self._tokenizer.size)
+        return Exactly(encode_markup(markup, self._tokenizer), self._tokenizer.size)
 
     def _missing_padding(self) -> str:
         assert self._prompt.thought

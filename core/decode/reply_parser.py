@@ -76,6 +76,7 @@ class ReplyParser:
         self._schemas = {tool.name: tool.parameters for tool in prompt.tools}
         self._openers = [symbols.of_markup(text) for text in syntax.open] if syntax else []
         self._first_openers = [symbols.of_markup(text).lstrip(SPACE) for text in syntax.open_first] if syntax else []
+        self._ends_of_text = [self.close, *self._openers] if self._has_messages else self._openers
         heads = (head for name in self._schemas for head in syntax.heads(name)) if syntax else ()
         self._heads = {symbols.of_markup(head).translate(_WITHOUT_SPACE) for head in heads}
         # Of the call that is being read: where its opener begins and ends in `held`, and its text so far.
@@ -160,7 +161,7 @@ class ReplyParser:
         return bool(found)
 
     def _in_answer(self) -> bool:
-        markers = [] if self._exact else [self.close] if self._has_messages else self._openers
+        markers = [] if self._exact else self._ends_of_text
         end, found = _find(self.held, markers)
         if found and found == self.close:
             self._give(end)

@@ -43,7 +43,7 @@ def start_ids(start: ReplyStart | None, prompt: Prompt, tokenizer: Tokenizer, *,
     written = (prompt.thought or usual_thought()).write(place, left.reasoning, left.text, gap + calls)
     if not kept and not prompt.continues and tokenizer.add_space_prefix and written and written == left.text:
         written = " " + written  # which decoding drops
-    return recorded[:kept] + encode_markup(written, tokenizer, continues=True)
+    return recorded[:kept] + encode_markup(written, tokenizer)
 
 
 def _can_stand(token: int, prompt: Prompt, tokenizer: Tokenizer) -> bool:

@@ -17,7 +17,7 @@ _ROLES = ("system", "user", "assistant")
 _REQUIRED = ("user", "assistant", "stop")
 _KEYS: dict[str, type] = {
     **dict.fromkeys(["start", "system", "user", "assistant", "system_in", "default_system"], str),
-    **dict.fromkeys(["otherwise", "thought"], str),
+    **dict.fromkeys(["otherwise", "thought", "think_on"], str),
     **dict.fromkeys(["stop", "strip", "plain"], list),
     "strip_after_joining": bool,
 }
@@ -52,6 +52,8 @@ def read_format(path: Path) -> Layout:
     for key in _REQUIRED:
         if key not in values:
             raise LlmchatError(f"{path}: `{key}` is missing. A format needs `user`, `assistant` and `stop`.")
+    if "think_on" in values and ("system" not in values or "system_in" in values):
+        raise LlmchatError(f"{places['think_on']}: `think_on` needs a `system` turn of its own, without `system_in`.")
     if "otherwise" in values:
         values["otherwise"] = read_format(built_in()[values["otherwise"]])
     if "thought" in values:

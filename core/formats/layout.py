@@ -8,12 +8,15 @@ from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.messages import Message
 from llmchat.core.formats.calls import CallSyntax, generic_calls
 from llmchat.core.formats.plain_tools import without_tool_parts
-from llmchat.core.formats.prompt_format import PromptContent, PromptFormat
+from llmchat.core.formats.prompt_format import LEVELS, PromptContent, PromptFormat
 from llmchat.core.formats.template import Template
 from llmchat.core.formats.template_messages import system_into_user
 from llmchat.core.formats.thoughts import CONTENT, Thought, thought_of_template, thought_of_vocabulary
 from llmchat.core.formats.tokenizers.markers import END_NAMES
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+
+DATE, LEVEL = "{date}", "{level}"
+USUAL_LEVEL = "medium"
 
 _LIKE_A_MARKER = re.compile(r"<+[^<>\s]+>+|\[/?[A-Z_]+\]")
 
@@ -35,12 +38,13 @@ class Layout(PromptFormat):
     plain: list[str] = field(default_factory=list)
     otherwise: "Layout | None" = None
     thought: Thought | None = None
+    think_on: str = ""
     template: Template | None = None  # the model's own, if this stands in for it: only that knows its tools
     places: Mapping[str, str] = field(default_factory=dict)  # key -> file and line, for errors
 
     def missing_marker(self, tokenizer: Tokenizer) -> tuple[str, str] | None:
         """A key, and a marker in it that the vocabulary lacks."""
-        for key in ("start", "system", "user", "assistant"):
+        for key in ("start", "system", "user", "assistant", "think_on"):
             for part in tokenizer.markup.split((getattr(self, key) or "").replace(CONTENT, " ")):
                 for marker in _LIKE_A_MARKER.findall(part) if isinstance(part, str) else ():
                     if marker not in self.plain:
@@ -76,7 +80,7 @@ class Layout(PromptFormat):
         return self.thought or thought_of_template(self.assistant) or thought_of_vocabulary(tokenizer)
 
     def has_level(self, level: str) -> bool:
-        return False
+        return LEVEL in self.start
 
     def call_syntax(self) -> CallSyntax:
         return generic_calls()
@@ -86,12 +90,18 @@ class Layout(PromptFormat):
 
     def render(self, content: PromptContent, tokenizer: Tokenizer) -> str:
         layout = self.suited_to(tokenizer)
-        messages = layout._turns(without_tool_parts(content.messages, content.tools, self.default_system))
+        messages = without_tool_parts(content.messages, content.tools, self.default_system)
+        messages = layout._turns(messages)
+        if self.think_on and content.think not in (None, "off"):
+            system = messages.pop(0).text if messages[0].role == "system" else ""
+            messages.insert(0, Message.of("system", self.think_on + system))
         turns = [getattr(layout, message.role).replace(CONTENT, message.text) for message in messages]
         opening = layout.assistant.partition(CONTENT)[0]
         if thought := self.own_thought(tokenizer):
             opening = opening.removesuffix(thought.answer)  # the model chooses what its message is
-        return "".join([layout.start, *turns, opening])
+        level = str(content.think) if content.think in LEVELS else USUAL_LEVEL
+        start = layout.start.replace(DATE, content.date.isoformat()).replace(LEVEL, level)
+        return "".join([start, *turns, opening])
 
     def joined(self, rendered: str, begun: str, tokenizer: Tokenizer) -> str:
         # A space before the reply belongs to the reply's first token.

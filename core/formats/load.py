@@ -30,6 +30,8 @@ _PROBES = [_TURNS[:1], _TURNS, [Message.of("system", " Zero /no_think \n"), *_TU
 _DATE_LINES = r"Cutting Knowledge Date: [\w ]{1,30}\nToday Date: [\w ]{1,30}\n\n"
 _DATES = re.compile(rf"<\|start_header_id\|>system<\|end_header_id\|>\n\n{_DATE_LINES}<\|eot_id\|>|{_DATE_LINES}")
 
+_DOCUMENT_ENDS = ("</s>", "<|end_of_text|>")  # a base model stops at these too
+
 
 def load_format(name_or_path: str | Path) -> PromptFormat:
     """A built-in format's name, or the path of a format file."""
@@ -52,9 +54,10 @@ def choose_format(tokenizer: Tokenizer) -> PromptFormat:
     if own.own_thought(tokenizer):  # only the template knows its switches
         return own
     template = Template(lambda variables: _DATES.sub("", fill(variables)), tokenizer)
+    template.space_after_markers = True  # as Meta and Mistral trained, whatever transformers does today
     with suppress(TemplateRefusal):  # of a probe, which says nothing about the user's messages
         expected = [template.encode(probe, tokenizer).ids for probe in _PROBES]
-        for layout in layouts:
+        for layout in (layout for layout in layouts if layout.thought is None):
             layout = replace(layout, default_system=template.default_system)
             if all(layout.encode(probe, tokenizer).ids == ids for probe, ids in zip(_PROBES, expected, strict=True)):
                 return replace(layout, template=own)
@@ -62,10 +65,14 @@ def choose_format(tokenizer: Tokenizer) -> PromptFormat:
 
 
 def _by_end_token(layouts: list[Layout], tokenizer: Tokenizer) -> Layout:
-    """A model that is set to stop at one format's end of turn was tuned on it. Any model may stop at `</s>`."""
+    """A model that is set to stop at one format's end of turn was tuned on it."""
     for layout in layouts:
-        if layout.stop[0] != "</s>" and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:
+        if layout.stop[0] not in _DOCUMENT_ENDS and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:
             return layout
+    if tokenizer.template_elsewhere:  # then its markers tell, unless they are plain text, which every vocabulary has
+        older = [layout.otherwise.name for layout in layouts if layout.otherwise]
+        if marked := [layout for layout in layouts if not layout.plain and layout.name not in older]:
+            return marked[0]
     raise LlmchatError(
         "This model has no chat template, so it is probably a base model. Continue a text with ",
         OptionName("raw"),

@@ -4,7 +4,7 @@ import datetime
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
@@ -50,7 +50,6 @@ class PromptContent:
 
 class PromptFormat(ABC):
     name: str
-    writes_space_prefix: ClassVar[bool] = False  # a space after a marker is the one that SentencePiece would add
 
     @abstractmethod
     def render(self, content: PromptContent, tokenizer: Tokenizer) -> str:
@@ -69,6 +68,10 @@ class PromptFormat(ABC):
 
     @abstractmethod
     def call_syntax(self) -> CallSyntax: ...
+
+    def takes_space_prefix(self, text: str, after_marker: bool) -> bool:
+        """Whether SentencePiece's space goes before this text of the prompt."""
+        return True
 
     def for_tools(self) -> "PromptFormat":
         """The format to use when there are tools, calls or results."""
@@ -118,7 +121,7 @@ class PromptFormat(ABC):
         elif opened and think == "off":
             begun, place, closed = thought.closing, "start", True
 
-        ids = encode_markup(format.joined(text, begun, tokenizer), tokenizer, has_prefix=format.writes_space_prefix)
+        ids = encode_markup(format.joined(text, begun, tokenizer), tokenizer, format.takes_space_prefix)
         if ids[:1] != tokenizer.start_ids:
             ids[:0] = tokenizer.start_ids
         if not ids:
@@ -145,11 +148,10 @@ class PromptFormat(ABC):
             raise UsageError(problem, OptionName("think"), " on, off or a number of tokens.")
 
 
-def encode_markup(text: str, tokenizer: Tokenizer, *, has_prefix: bool = False, continues: bool = False) -> list[int]:
-    """All the text between two markers is encoded in one call, because cutting it would change the merges.
-
-    With `has_prefix`, a text that starts with a space gets no other. Within a reply, which `continues`, none does.
-    """
+def encode_markup(
+    text: str, tokenizer: Tokenizer, takes_space_prefix: Callable[[str, bool], bool] | None = None
+) -> list[int]:
+    """All the text between two markers is encoded in one call, because cutting it would change the merges."""
     ids: list[int] = []
     for part in tokenizer.markup.split(text):
         if isinstance(part, int):
@@ -157,7 +159,7 @@ def encode_markup(text: str, tokenizer: Tokenizer, *, has_prefix: bool = False, 
             continue
         if ids and ids[-1] in tokenizer.strip_after:
             part = part.lstrip()
-        space_prefix = not continues and not (has_prefix and part.startswith(" "))
+        space_prefix = takes_space_prefix is not None and takes_space_prefix(part, bool(ids))
         ids += tokenizer.encode(part, space_prefix=space_prefix, tags=False)
     return ids
 

@@ -37,7 +37,6 @@ class _ToolSupport:
 
 class Template(PromptFormat):
     name = "the model's own template"
-    writes_space_prefix = True
 
     def __init__(self, fill: Callable[[Mapping[str, object]], str], tokenizer: Tokenizer) -> None:
         """`fill` gives the template's text for some variables."""
@@ -46,6 +45,7 @@ class Template(PromptFormat):
         self._thought = thought_of_template(source)
         self._takes_xml_tools = "xml_tools" in source  # SmolLM3's name for them
         self._levels: dict[str, bool] = {}
+        self.space_after_markers = tokenizer.space_after_markers
         names = tokenizer.marker_names
         bos, eos = ("" if token is None else names.get(token, "") for token in (tokenizer.bos, tokenizer.eos))
         self._variables = {"bos_token": bos, "eos_token": eos, "add_generation_prompt": True, "tools": None}
@@ -77,6 +77,10 @@ class Template(PromptFormat):
                 return self._render(replace(content, messages=_suited(content.messages, self._tool_support)))
         messages = plain_tools.without_tool_parts(content.messages, content.tools, self.default_system)
         return self._render(replace(content, messages=messages, tools=()))
+
+    def takes_space_prefix(self, text: str, after_marker: bool) -> bool:
+        """A space that the template writes is that prefix."""
+        return not text.startswith(" ") and (self.space_after_markers or not after_marker)
 
     def joined(self, rendered: str, begun: str, tokenizer: Tokenizer) -> str:
         # After plain text such as "[/INST]", the reply began with a space that decoding dropped.

@@ -14,9 +14,9 @@ def with_markers(*markers, defined=(), template=None, bos=None, eos=None, **sett
     return Tokenizer(Vocabulary(tokens, kinds, (splits.GPT2,), bos=bos, eos=eos, chat_template=template, **settings))
 
 
-def spelled(format, messages, tokenizer, around="{}"):
+def spelled(format, messages, tokenizer, around="{}", **settings):
     """The prompt as text, with each marker's name set in `around`."""
-    ids = format.encode(messages, tokenizer).ids
+    ids = format.encode(messages, tokenizer, **settings).ids
     return b"".join(
         bytes([token]) if token < 256 else around.format(tokenizer.label(token)).encode() for token in ids
     ).decode()

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from llmchat.core.base.messages import Message, Reasoning, ToolCall, ToolResult
 from tests.formats.replying import Speaker
 
 CHATML = ["<|im_start|>", "<|im_end|>"]
@@ -78,3 +79,11 @@ FAMILIES = {
 @cache
 def family(name):
     return FAMILIES[name]()
+
+
+def used(text="x", thought="", count=1):
+    """A round of tool use."""
+    calls = [ToolCall("get", {"text": text}) for _ in range(count)]
+    results = [ToolResult(call.id, "get", f"{text}{number}") for number, call in enumerate(calls)]
+    before = [Reasoning(thought)] if thought else []
+    return [Message.of("user", text), Message("assistant", (*before, *calls)), Message("tool", tuple(results))]

@@ -1,5 +1,6 @@
 """The formats in prompts/, and how a model's metadata chooses among them."""
 
+import datetime
 import random
 
 import pytest
@@ -28,6 +29,28 @@ EXPECTED = {
         ["<bos>", "<start_of_turn>", "<end_of_turn>"],
         "{<bos>}{<start_of_turn>}user\nS\n\nQ1{<end_of_turn>}\n{<start_of_turn>}model\nA1{<end_of_turn>}\n"
         "{<start_of_turn>}user\nQ2{<end_of_turn>}\n{<start_of_turn>}model\n",
+    ),
+    "gemma4": (
+        ["<bos>", "<|turn>", "<turn|>", "<|think|>"],
+        "{<bos>}{<|turn>}system\nS{<turn|>}\n{<|turn>}user\nQ1{<turn|>}\n{<|turn>}model\nA1{<turn|>}\n"
+        "{<|turn>}user\nQ2{<turn|>}\n{<|turn>}model\n",
+    ),
+    "granite": (
+        ["<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>"],
+        "".join(
+            f"{{<|start_of_role|>}}{role}{{<|end_of_role|>}}{text}{{<|end_of_text|>}}\n"
+            for role, text in [("system", "S"), ("user", " Q1 "), ("assistant", "A1"), ("user", "Q2")]
+        )
+        + "{<|start_of_role|>}assistant{<|end_of_role|>}",
+    ),
+    "harmony": (
+        ["<|start|>", "<|message|>", "<|channel|>", "<|end|>", "<|return|>", "<|call|>"],
+        "{<|start|>}system{<|message|>}You are ChatGPT, a large language model trained by OpenAI.\n"
+        "Knowledge cutoff: 2024-06\nCurrent date: 2026-03-04\n\nReasoning: medium\n\n"
+        "# Valid channels: analysis, commentary, final. Channel must be included for every message.{<|end|>}"
+        "{<|start|>}developer{<|message|>}# Instructions\n\nS\n\n{<|end|>}{<|start|>}user{<|message|>} Q1 {<|end|>}"
+        "{<|start|>}assistant{<|channel|>}final{<|message|>}A1{<|end|>}{<|start|>}user{<|message|>}Q2{<|end|>}"
+        "{<|start|>}assistant",
     ),
     "llama2": (["<s>", "</s>"], "{<s>}[INST] <<SYS>>\nS\n<</SYS>>\n\n Q1 [/INST] A1 {</s>}{<s>}[INST] Q2 [/INST]"),
     "llama3": (
@@ -67,7 +90,17 @@ def test_every_chat_vector(name):
 @pytest.mark.parametrize("name", built_in())
 def test_the_text_of_each_format(name):
     markers, text = EXPECTED[name]
-    assert spelled(load_format(name), CHAT, with_markers(*markers), "{{{}}}") == text
+    assert spelled(load_format(name), CHAT, with_markers(*markers), "{{{}}}", date=datetime.date(2026, 3, 4)) == text
+
+
+def test_a_built_in_format_switches_thinking_on_and_sets_its_level():
+    gemma, harmony = (with_markers(*EXPECTED[name][0]) for name in ("gemma4", "harmony"))
+    for system, start in ((None, "<|think|>\n<turn|>"), (" S", "<|think|>\nS<turn|>")):
+        text = spelled(load_format("gemma4"), chat("Hi", system=system), gemma, think=64)
+        assert text.startswith("<bos><|turn>system\n" + start)
+    assert "Reasoning: high" in spelled(load_format("harmony"), CHAT, harmony, think="high")
+    stops = load_format("harmony").encode(CHAT, harmony).stop_ids
+    assert set(map(harmony.label, stops)) == {"<|return|>", "<|call|>"}
 
 
 @pytest.mark.parametrize("name", ["mistral-v1", "mistral-v3"])

@@ -13,11 +13,11 @@ import pydantic
 import pytest
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message, Reasoning, ToolCall, ToolResult
+from llmchat.core.base.messages import Message, ToolCall
 from llmchat.core.base.request import ReplyStart
 from tests.formats import fuzzing
 from tests.formats.byte_vocabulary import chat
-from tests.formats.families import CALL_TAGS, CHATML, THINK, chatml, family
+from tests.formats.families import CALL_TAGS, CHATML, THINK, chatml, family, used
 from tests.formats.replying import Speaker
 
 
@@ -203,13 +203,6 @@ def test_a_schema_with_mistakes_still_works_and_one_past_help_is_named(name):
             family(name).begin(tools=[bad])
     with pytest.raises(LlmchatError, match="'g' must be called"):
         family(name).begin(tools=TOOLS, choice={"only": "g"})
-
-
-def used(text="x", thought="", count=1):
-    calls = [ToolCall("get", {"text": text}) for _ in range(count)]
-    results = [ToolResult(call.id, "get", f"{text}{number}") for number, call in enumerate(calls)]
-    before = [Reasoning(thought)] if thought else []
-    return [Message.of("user", text), Message("assistant", (*before, *calls)), Message("tool", tuple(results))]
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -5,7 +5,9 @@ Needs both packages. The checkout supplies published chat templates and real voc
 
 import re
 import sys
+from dataclasses import replace
 from importlib import resources
+from itertools import product
 from pathlib import Path
 
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
@@ -13,30 +15,72 @@ from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import ToolCall
+from llmchat.core.decode.reply_parser import ReplyParser
 from llmchat.core.formats.load import _DATES, choose_format, load_format
+from llmchat.core.formats.prompt_format import LEVELS, encode_markup
+from llmchat.core.formats.thoughts import built_in_thoughts
 from llmchat.core.formats.tokenizers.load import load_tokenizer
 from tests.formats.byte_vocabulary import spelled, with_markers
+from tests.formats.families import used
 from tests.support import vectors
 from tests.tokenizers.vendors import random_texts
 
 CHATS = [row["messages"] for row in vectors("chats") if row["format"] == "llama3"]
-MARKER = re.compile(r"<[|｜][^<>\s]+[|｜]>|<\w+_of_turn>|</?think>|\[/?[A-Z_]{4,}\]")
+MARKER = re.compile(r"<[|｜][^<>\s]+[|｜]>|<\|\w+>|<\w+\|>|<\w+_of_turn>|</?think>|</?tool_call>|\[/?[A-Z_]{4,}\]")
+PROPERTIES = {"text": {"type": "string", "description": "a <b> [c]"}, "all": {"type": "boolean", "description": "d"}}
+PARAMETERS = {"type": "object", "properties": PROPERTIES, "required": ["text"]}
+TOOLS = [{"type": "function", "function": {"name": "get", "description": "Gets <it>.", "parameters": PARAMETERS}}]
+CALL = {"name": "get", "arguments": {"text": "Paris <é> [1]", "all": True}}
+TOOL_CHAT = [
+    {"role": "user", "content": "Where?"},
+    {"role": "assistant", "content": "", "tool_calls": [{"id": "call00001", "type": "function", "function": CALL}]},
+    {"role": "tool", "content": "In <France>", "name": "get", "tool_call_id": "call00001"},
+]
+# The names, in prompts/replies, of each template's thought and call syntax.
+FAMILIES = {
+    "HuggingFaceTB-SmolLM3-3B": ("think", "hermes"),
+    "LFM2-8B-A1B": (None, "lfm2"),
+    "LFM2.5-8B-A1B": ("think", "lfm2"),
+    "LFM3": ("think", "qwen-xml"),
+    "Mistral-Small-3.2-24B-Instruct-2506": (None, "mistral"),
+    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": ("think", "qwen-xml"),
+    "Qwen-Qwen2.5-7B-Instruct": (None, "hermes"),
+    "Qwen-Qwen3-0.6B": ("think", "hermes"),
+    "Qwen3-Coder": (None, "qwen-xml"),
+    "Qwen3.5-4B": ("think", "qwen-xml"),
+    "google-gemma-4-31B-it": ("gemma4", "gemma4"),
+    "ibm-granite-granite-4.0": (None, "hermes"),
+    "ibm-granite-granite-4.1": (None, "hermes"),
+    "meta-llama-Llama-3.1-8B-Instruct": (None, "llama3"),
+    "meta-llama-Llama-3.2-3B-Instruct": (None, "llama3"),
+    "meta-llama-Llama-3.3-70B-Instruct": (None, "llama3"),
+    "mistralai-Ministral-3-14B-Reasoning-2512": ("mistral", "mistral"),
+    "mistralai-Mistral-Nemo-Instruct-2407": (None, "mistral-v3"),
+    "openai-gpt-oss-120b": ("harmony", "harmony"),
+}
+WRITE_NO_CALLS = ("HuggingFaceTB-SmolLM3-3B", "LFM2-8B-A1B")
 
 
-def rendered(source, chat, bos):
+def rendered(source, chat, bos, tools=None, **variables):
+    variables |= {"bos_token": bos, "eos_token": "</s>", "add_generation_prompt": True}
     try:
-        variables = {"bos_token": bos, "eos_token": "</s>", "add_generation_prompt": True}
-        return render_jinja_template([chat], chat_template=source, **variables)[0][0]
+        return render_jinja_template([chat], tools=tools, chat_template=source, **variables)[0][0]
     except Exception:
         return None
 
 
-def compare_template(path):
-    """The text must be transformers', and a typed marker must add no token of its kind."""
+def with_template(path):
     source = path.read_text(encoding="utf-8")
     bos = "<|begin_of_text|>" if "<|eot_id|>" in source else "<bos>" if "<start_of_turn>" in source else "<s>"
-    markers = sorted({bos, "</s>", *MARKER.findall(source)})
-    tokenizer = with_markers(*markers, template=source, bos=bos, eos="</s>")
+    extra = ["<|tool_call_start|>", "<|tool_call_end|>"] if path.name.startswith("LFM2") else []
+    markers = sorted({bos, "</s>", *MARKER.findall(source), *extra})
+    return source, bos, markers, with_markers(*markers, template=source, bos=bos, eos="</s>")
+
+
+def compare_template(path):
+    """The text must be transformers', and a typed marker must add no token of its kind."""
+    source, bos, markers, tokenizer = with_template(path)
     expected = [(chat, text) for chat in CHATS if (text := rendered(source, chat, bos))]
     try:
         format = choose_format(tokenizer)
@@ -45,9 +89,44 @@ def compare_template(path):
     if format.name == "llama3":  # which leaves the dates out, as Meta's code does
         expected = [(chat, _DATES.sub("", text)) for chat, text in expected if chat[0]["content"]]
     wrong = sum(spelled(format, chat, tokenizer) != text for chat, text in expected)
-    prompts = (format.encode([{"role": "user", "content": text}], tokenizer) for text in ("Hi", "".join(markers)))
-    clean, typed = ([token for token in prompt.ids if token > 255] for prompt in prompts)
-    return not wrong and clean == typed, f"{format.name}; {wrong} of {len(expected)} differ; plain: {clean == typed}"
+
+    def marker_ids(text):
+        return [token for token in format.encode(used(text), tokenizer, tools=TOOLS).ids if token > 255]
+
+    plain = marker_ids("Hi") == marker_ids("".join(markers))
+    syntax = format.encode(CHATS[0], tokenizer, tools=TOOLS).calls.name
+    return not wrong and plain, f"{format.name}; {syntax}; {wrong} of {len(expected)} differ; plain: {plain}"
+
+
+def compare_family(path):
+    """Thinking and a round of tool use must be rendered as by transformers, and the call be read from that text."""
+    source, bos, _, tokenizer = with_template(path)
+    format, (thought, syntax) = choose_format(tokenizer), FAMILIES[path.stem]
+    faults = []
+    if format.own_thought(tokenizer) != built_in_thoughts().get(thought):
+        faults.append("thought")
+    for think in ["on", "off", *filter(format.has_level, LEVELS)] if thought else []:
+        variables = {"enable_thinking": think != "off"} | ({"reasoning_effort": think} if think in LEVELS else {})
+        if spelled(format, CHATS[-1], tokenizer, think=think) != rendered(source, CHATS[-1], bos, **variables):
+            faults.append(think)
+    prompt = format.encode(TOOL_CHAT[:1], tokenizer, tools=TOOLS)
+    if prompt.calls.name != syntax:
+        faults.append(prompt.calls.name)
+    ours = spelled(format, TOOL_CHAT, tokenizer, tools=TOOLS)
+    if path.stem in WRITE_NO_CALLS:
+        return not faults and "Paris" in ours, f"{faults or ''}"
+    theirs = rendered(source, TOOL_CHAT, bos, TOOLS)
+    if ours != theirs:
+        faults.append("tools")
+    opener, head = max(
+        product(prompt.calls.openers, prompt.calls.heads("get")), key=lambda pair: "".join(pair) in theirs
+    )
+    parser = ReplyParser(replace(prompt, place="start"), tokenizer)
+    for token in encode_markup(theirs[theirs.rindex(opener + head) :], tokenizer):
+        parser.add(token)
+    if [event.arguments for event in parser.take_events() if isinstance(event, ToolCall)] != [CALL["arguments"]]:
+        faults.append("reading")
+    return not faults, f"{faults or ''}"
 
 
 def compare_mistral(path):
@@ -66,6 +145,7 @@ def main(checkout):
     mistral = Path(str(resources.files("mistral_common"))) / "data"
     jobs = [(compare_mistral, path) for path in sorted(mistral.iterdir())]
     jobs += [(compare_template, path) for path in sorted(checkout.glob("models/templates/*.jinja"))]
+    jobs += [(compare_family, checkout / "models" / "templates" / f"{name}.jinja") for name in FAMILIES]
     failures = 0
     for compare, path in jobs:
         same, note = compare(path)

@@ -39,6 +39,9 @@ def add_folder_settings(vocabulary: Vocabulary, folder: Path, *, is_json: bool) 
         if config.get("add_prefix_space") is False:
             vocabulary.add_space_prefix = False
 
+    if config.get("tokenizer_class") in ("LlamaTokenizer", "LlamaTokenizerFast"):
+        vocabulary.space_after_markers = config.get("legacy") is True  # transformers 5 overrides tokenizer.json
+
     special = _optional(folder, "special_tokens_map.json") | config
     vocabulary.bos = _token_id(vocabulary, special.get("bos_token"), vocabulary.bos)
     vocabulary.eos = _token_id(vocabulary, special.get("eos_token"), vocabulary.eos)

@@ -16,11 +16,17 @@ from llmchat.core.formats.tokenizers.vocabulary import (
     UnsupportedError,
     Vocabulary,
     expect,
+    expect_list,
 )
 
 _KEY = "tokenizer.ggml."
 _NO_TOKEN = (-1, 2**32 - 1)
 _INFILL_KEYS = (("fim_pre", "prefix"), ("fim_suf", "suffix"), ("fim_mid", "middle"))  # each with its older name
+# ollama's converter names the wrong pre-tokenizer for the first of these architectures, and may name none for the rest.
+_ONLY_PRE = {"gptoss": "gpt-4o", "gpt-oss": "gpt-4o", "lfm2": "lfm2", "lfm2moe": "lfm2", "gemma4": "gemma4"}
+_USUAL_PRE = {"mistral3": "tekken", "qwen35": "qwen35", "qwen35moe": "qwen35"}
+_OLLAMA_KEYS = ("add_padding_token", "add_unknown_token", "eos_token_ids")  # llama.cpp's converter writes none of them
+_LLAMA3_END_OF_TURN = 128_009
 
 
 def _token_id(metadata: Mapping[str, Any], name: str, usual: int | None = None) -> int | None:
@@ -32,7 +38,17 @@ def gguf_chat_settings(metadata: Mapping[str, Any]) -> tuple[str | None, set[int
     """The chat template, and the ids that end a reply."""
     template = expect(metadata.get("tokenizer.chat_template", ""), str, "chat template")
     ends = (_token_id(metadata, name) for name in ("eos", "eot", "eom"))
-    return template or None, {token for token in ends if token is not None}
+    listed = expect_list(metadata.get(_KEY + "eos_token_ids", []), int, "list of end tokens")
+    return template or None, {token for token in (*ends, *listed) if token is not None}
+
+
+def _pre_tokenizer(architecture: str, named: str, tokens: list[str]) -> str:
+    if architecture in _ONLY_PRE:
+        return _ONLY_PRE[architecture]
+    if named != "default":
+        return named
+    is_llama3 = tokens[_LLAMA3_END_OF_TURN : _LLAMA3_END_OF_TURN + 1] == ["<|eot_id|>"]
+    return "llama-bpe" if is_llama3 else _USUAL_PRE.get(architecture, named)
 
 
 def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
@@ -46,21 +62,26 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
         return expect(metadata.get(_KEY + name, usual), bool, _KEY + name)
 
     model = expect(metadata.get(_KEY + "model"), str, "vocabulary")
-    if model not in ("llama", "gpt2"):
+    if model not in ("llama", "gpt2", "gemma4"):
         raise UnsupportedError(f"the tokenizer model {model[:80]!r}")
     tokens = listed("tokens", str)
-    if _KEY + "token_type" in metadata:
-        kinds = listed("token_type", int)
-    else:
-        kinds = [BYTE if name in BYTE_NAMES else NORMAL for name in tokens]
+    kinds = listed("token_type", int) if _KEY + "token_type" in metadata else [NORMAL] * len(tokens)
+    if len(kinds) == len(tokens):  # some files have no types, and ollama's may call a byte normal
+        kinds = [
+            BYTE if name in BYTE_NAMES and kind == NORMAL else kind for name, kind in zip(tokens, kinds, strict=True)
+        ]
     vocabulary = Vocabulary(tokens, kinds)
-    pre = expect(metadata.get(_KEY + "pre", "default"), str, _KEY + "pre")
+    architecture = str(metadata.get("general.architecture"))
+    named = expect(metadata.get(_KEY + "pre", "default"), str, _KEY + "pre")
+    pre = "gemma4" if model == "gemma4" else _pre_tokenizer(architecture, named, tokens)
 
     # Some converters label a byte-fallback vocabulary "gpt2" because it came with merges.
-    sentencepiece = model == "llama" or (pre == "default" and "<0x0A>" in tokens and SPACE in tokens)
+    sentencepiece = model != "gpt2" or (named == "default" and "<0x0A>" in tokens and SPACE in tokens)
     if sentencepiece:
         vocabulary.scores = listed("scores", float, int) if _KEY + "scores" in metadata else None
-        if model == "gpt2" or (_KEY + "merges" in metadata and len(set(vocabulary.scores or ())) < 3):
+        # Gemma 4's scores say nothing, even where they differ.
+        unscored = pre == "gemma4" or len(set(vocabulary.scores or ())) < 3
+        if model != "llama" or (_KEY + "merges" in metadata and unscored):
             vocabulary.merges = listed("merges", str)
     else:
         if pre == "default":  # llama.cpp guesses, and warns that the replies will be worse
@@ -76,10 +97,15 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     vocabulary.bos = _token_id(metadata, "bos", 1 if sentencepiece else None)
     vocabulary.eos = _token_id(metadata, "eos", 2 if sentencepiece else None)
     vocabulary.add_bos = flag("add_bos_token", sentencepiece or pre in splits.WHOLE_PIECES)
+    vocabulary.add_bos |= pre == "gemma4"  # it cannot do without, though early files say so
     vocabulary.add_eos = flag("add_eos_token", False)
-    vocabulary.add_space_prefix = flag("add_space_prefix", sentencepiece)
+    vocabulary.add_space_prefix = flag("add_space_prefix", sentencepiece and "gemma" not in architecture + pre)
     vocabulary.reuse_space = not sentencepiece
     vocabulary.chat_template, vocabulary.end_ids = gguf_chat_settings(metadata)
+    vocabulary.template_elsewhere = any(_KEY + key in metadata for key in _OLLAMA_KEYS) or (named, pre) == (
+        "default",
+        "llama-bpe",
+    )
     infill = (_token_id(metadata, name, _token_id(metadata, older)) for name, older in _INFILL_KEYS)
     # Old converters wrote Code Llama's ids into the files of other models, some of which have no such tokens.
     vocabulary.infill_ids = [token for token in infill if token is not None and 0 <= token < len(tokens)]

@@ -101,6 +101,7 @@ def _read_steps(document: Json, vocabulary: Vocabulary) -> None:
             spaces_replaced = True
             if step.get("prepend_scheme") != "never" and not vocabulary.add_space_prefix:
                 vocabulary.add_space_prefix = vocabulary.reuse_space = True
+                vocabulary.space_after_markers = step.get("prepend_scheme") != "first"
         elif not (spaces_replaced and kind == "Split" and step.get("pattern") == {"String": " "}):  # Gemma's finds none
             patterns.append(_pattern(step))
 

@@ -19,8 +19,10 @@ _DEEPSEEK_LETTERS = (
 _DEEPSEEK_CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 
 
-def _words(digits: str) -> str:
-    return rf"(?i:{_CONTRACTIONS})|{_LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+def _words(digits: str, marks: str = "") -> str:
+    """With `marks`, an accent stays with its letter."""
+    letter = rf"[\p{{L}}{marks}]" if marks else r"\p{L}"
+    return rf"(?i:{_CONTRACTIONS})|{_LEAD}{letter}+|{digits}| ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n]*|{_SPACES}"
 
 
 def _cased_words(ending: str, digits: str) -> str:
@@ -33,6 +35,7 @@ PUNCTUATION = r"[\p{P}$+<=>^~|`]+"
 GPT2 = _CONTRACTIONS + r"| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 LLAMA3 = _words(r"\p{N}{1,3}")
 QWEN2 = _words(DIGIT)
+QWEN35 = _words(DIGIT, r"\p{M}")
 TEKKEN = _cased_words("", DIGIT)
 GPT4O = _cased_words(f"(?i:{_CONTRACTIONS})?", r"\p{N}{1,3}")
 
@@ -40,9 +43,10 @@ GPT4O = _cased_words(f"(?i:{_CONTRACTIONS})?", r"\p{N}{1,3}")
 BY_NAME: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["gpt-2", "phi-2", "mpt", "olmo"], (GPT2,)),
     **dict.fromkeys(["smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"], (DIGIT, GPT2)),
-    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3", "falcon3", "smaug-bpe", "dbrx"], (LLAMA3,)),
+    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3", "falcon3", "smaug-bpe", "dbrx", "lfm2"], (LLAMA3,)),
     **dict.fromkeys(["qwen2", "deepseek-r1-qwen", "stablelm2", "megrez"], (QWEN2,)),
     **dict.fromkeys(["tekken", "pixtral"], (TEKKEN,)),
+    "qwen35": (QWEN35,),
     "gpt-4o": (GPT4O,),
     "falcon": (PUNCTUATION, GPT2, "[0-9][0-9][0-9]"),
     "deepseek-coder": ("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT),
@@ -61,8 +65,8 @@ BY_NAME: dict[str, tuple[str, ...]] = {
         "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
     ),
 }
-WHOLE_PIECES = {"llama-bpe", "llama3", "llama-v3", "falcon3", "tekken", "pixtral"}
-NFC = {"qwen2", "deepseek-r1-qwen"}
+WHOLE_PIECES = {"llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2", "tekken", "pixtral"}
+NFC = {"qwen2", "qwen35", "deepseek-r1-qwen"}
 
 # A file may use only these, so none can bring a pattern that takes for ever.
 KNOWN = {pattern for patterns in BY_NAME.values() for pattern in patterns}
@@ -75,7 +79,7 @@ _NUMBERS = "\\p{N}\U00011de0-\U00011de9\U00016ff4-\U00016ff6"
 
 # Splits that one pattern can make, leaving nothing between its matches. tiktoken then does all the work.
 IN_ONE_PATTERN: dict[tuple[str, ...], str] = {
-    **{(pattern,): pattern for pattern in (GPT2, LLAMA3, QWEN2, TEKKEN, GPT4O)},
+    **{(pattern,): pattern for pattern in (GPT2, LLAMA3, QWEN2, QWEN35, TEKKEN, GPT4O)},
     (DIGIT, GPT2): rf"{_CONTRACTIONS}| ?\p{{L}}+|[{_NUMBERS}]| ?[^\s\p{{L}}{_NUMBERS}]+|\s+(?![^\s{_NUMBERS}])|\s+",
 }
 

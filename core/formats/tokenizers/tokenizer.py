@@ -47,8 +47,9 @@ class Tokenizer:
         self.start_ids = [self.bos] if vocabulary.add_bos and self.bos is not None else []
         self.closing_ids = [self.eos] if vocabulary.add_eos and self.eos is not None else []
         self.add_space_prefix = vocabulary.add_space_prefix
+        self.space_after_markers = vocabulary.space_after_markers
         self.strip_after = frozenset(vocabulary.strip_after)
-        self.chat_template = vocabulary.chat_template
+        self.chat_template, self.template_elsewhere = vocabulary.chat_template, vocabulary.template_elsewhere
         self._nfc, self._reuse_space = vocabulary.nfc, vocabulary.reuse_space
 
         self._names = {token: vocabulary.tokens[token] for token, kind in enumerate(self.kinds) if kind != NORMAL}

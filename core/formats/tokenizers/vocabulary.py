@@ -43,6 +43,7 @@ class Vocabulary:
     nfc: bool = False
     add_space_prefix: bool = False
     reuse_space: bool = False  # text that starts with a space gets no second one
+    space_after_markers: bool = True  # in a chat template's text, that prefix also follows each marker
     bos: int | None = None
     eos: int | None = None
     add_bos: bool = False
@@ -51,6 +52,7 @@ class Vocabulary:
     strip_after: set[int] = field(default_factory=set)  # markers that swallow the whitespace after them
     infill_ids: list[int] = field(default_factory=list)  # before the prefix, the suffix and the middle, if named
     chat_template: str | None = None
+    template_elsewhere: bool = False  # as ollama keeps it, so that a file without one is still likely to chat
 
     def put(self, token: int, name: str, kind: int) -> None:
         if not 0 <= token < MAX_TOKENS:
