@@ -7,54 +7,60 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 
 from llmchat.core.backends.catalog.names import DEFAULT_MODEL
-from llmchat.core.backends.local import Model, open_model
+from llmchat.core.backends.open import open_model
 from llmchat.core.base.events import Finished, Piece
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.engine.resume import Snapshots
+from llmchat.core.base.request import Request, Signals
 from llmchat.core.history.conversation import Setup, prompt_messages
 from llmchat.core.history.store import Store
 
 QUESTION = "Which of these towns would you visit first?"
 OPTIONS = ReplyOptions(seed=1, max_tokens=32)
+CAP_GB = 100
 TOWNS = ["Bergen", "Cusco", "Fez", "Graz", "Hobart", "Kyoto", "Lyon", "Oaxaca", "Porto", "Tartu"]
 SIGHTS = ["old harbour", "covered market", "botanical garden", "clock tower", "tram museum", "river path"]
 
 
-def long_chat(store: Store, model: Model, setup: Setup, tokens: int) -> int:
+def request(store: Store, conversation: int, *more: Message) -> Request:
+    messages = (*prompt_messages(None, store.branch(conversation)), *more)
+    return Request(messages, OPTIONS, conversation=conversation)
+
+
+def long_chat(store: Store, setup: Setup, tokens: int) -> int:
     """A saved conversation, with the resume file that leaving it writes."""
     rng, conversation, last = random.Random(0), store.create(setup), None
-    while not last or len(ids := model.prompt(prompt_messages(None, store.branch(conversation))).ids) < tokens:
-        town = rng.choice(TOWNS)
-        plan = " ".join(f"At {rng.randint(8, 19)} o'clock, walk to the {rng.choice(SIGHTS)}." for _ in range(4))
-        last = store.append(conversation, last, Message("user", f"Plan a day in {town}."))
-        last = store.append(conversation, last, Message("assistant", plan))
-    model.engine.feed(ids, rows=0)
-    started = time.perf_counter()
-    if not Snapshots(100).save(conversation, model.engine):
+    with closing(open_model(setup.model, chat=True, resume_cache_gb=CAP_GB)) as model:
+        while not last or (length := len(model.prompt(request(store, conversation)).ids)) < tokens:
+            town = rng.choice(TOWNS)
+            plan = " ".join(f"At {rng.randint(8, 19)} o'clock, walk to the {rng.choice(SIGHTS)}." for _ in range(4))
+            last = store.append(conversation, last, Message.of("user", f"Plan a day in {town}."))
+            last = store.append(conversation, last, Message.of("assistant", plan))
+        model.read_ahead(request(store, conversation), threading.Event())
+        started = time.perf_counter()
+    if not (size := sum(path.stat().st_size for path in data_folder().glob("resume/*.kv"))):
         sys.exit("There is no room for the resume file.")
-    print(
-        f"{len(ids):,} tokens; {model.engine.state_size / 1e6:,.0f} MB saved in {time.perf_counter() - started:.2f} s"
-    )
+    print(f"{length:,} tokens; {size / 1e6:,.0f} MB saved in {time.perf_counter() - started:.2f} s")
     return conversation
 
 
-def reopen(store: Store, model: Model, conversation: int, *, with_file: bool) -> tuple[float, str]:
-    """As in the app, where the model is loaded and holds another conversation."""
-    model.engine.rewind([])
-    started, first = time.perf_counter(), 0.0
-    messages = [*prompt_messages(None, store.branch(conversation)), Message("user", QUESTION)]
-    model.fit(messages, OPTIONS)
-    if with_file:
-        Snapshots(100).restore(conversation, model.engine, model.prompt(messages).ids)
-    for event in model.reply(messages, OPTIONS):
-        if isinstance(event, Piece):
-            first = first or time.perf_counter()
+def reopen(store: Store, setup: Setup, conversation: int, *, with_file: bool) -> tuple[float, str]:
+    """As in the app, where the model is loaded and holds nothing of this conversation."""
+    with closing(open_model(setup.model, chat=True, resume_cache_gb=CAP_GB)) as model:
+        started, first = time.perf_counter(), 0.0
+        asked = request(store, conversation, Message.of("user", QUESTION))
+        model.fit(asked)
+        for event in model.reply(asked if with_file else replace(asked, conversation=None), Signals()):
+            if isinstance(event, Piece):
+                first = first or time.perf_counter()
+        model.forget(conversation)  # the next run needs the file as it was
     assert isinstance(event, Finished)
     return first - started, event.text
 
@@ -70,7 +76,7 @@ def command(store: Store, conversation: int) -> tuple[float, str]:
     added = store.branch(conversation)[before:]
     for node in reversed(added):
         store.retract(node.id)
-    return seconds, added[-1].content
+    return seconds, added[-1].message.text
 
 
 def evict() -> None:
@@ -93,14 +99,13 @@ def main() -> None:
         os.environ["LLMCHAT_DATA"] = os.environ["LLMCHAT_CONFIG"] = folder
         with Store.open() as store:
             runs: dict[str, list[tuple[float, str]]] = {}
-            with closing(open_model(setup.model, chat=True)) as model:
-                conversation = long_chat(store, model, setup, args.tokens)
-                for _ in range(args.runs):
-                    runs.setdefault("Read again", []).append(reopen(store, model, conversation, with_file=False))
-                    runs.setdefault("Resumed", []).append(reopen(store, model, conversation, with_file=True))
-                    if hasattr(os, "posix_fadvise"):
-                        evict()
-                        runs.setdefault("Resumed, cold", []).append(reopen(store, model, conversation, with_file=True))
+            conversation = long_chat(store, setup, args.tokens)
+            for _ in range(args.runs):
+                runs.setdefault("Read again", []).append(reopen(store, setup, conversation, with_file=False))
+                runs.setdefault("Resumed", []).append(reopen(store, setup, conversation, with_file=True))
+                if hasattr(os, "posix_fadvise"):
+                    evict()
+                    runs.setdefault("Resumed, cold", []).append(reopen(store, setup, conversation, with_file=True))
             runs["The whole `--resume` command"] = [command(store, conversation) for _ in range(args.runs)]
     seconds = {name: statistics.median(taken for taken, _ in results) for name, results in runs.items()}
     print("\n| First word | Seconds | Sooner |\n|---|--:|--:|")

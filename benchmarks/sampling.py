@@ -53,8 +53,7 @@ class WholeMasks:
 
     def pick(self, row):
         self.constraint.allowed()
-        self.constraint.accept(token := int(row.argmax()))
-        return token
+        return int(row.argmax())
 
 
 def milliseconds(start, rows):
@@ -66,6 +65,8 @@ def milliseconds(start, rows):
             row = row.copy()  # in the CPU's cache, as the engine leaves it
             began = time.thread_time()
             picked = sampler.pick(row)
+            if sampler.constraint:
+                sampler.constraint.accept(picked)
             spent += time.thread_time() - began
             assert picked == token or not sampler.constraint
         best = min(best, spent)
@@ -89,7 +90,9 @@ def main():
     def timed(options, grammar=None):
         def start():
             matcher = grammar and masks.matcher(grammar, tokenizer.end_ids)
-            return Sampler(ReplyOptions(seed=0, **options), [], tokenizer.piece, tokenizer.size, matcher)
+            if matcher:
+                matcher.constrains = True  # in a reply, that depends on whether a thought is open
+            return Sampler(ReplyOptions(**options), 0, [], tokenizer.piece, tokenizer.size, matcher)
 
         return milliseconds(start, rows)
 

@@ -1,94 +1,187 @@
 """What is guessed, and how much of it is drafted. Times here are made up, not measured."""
 
-from itertools import count, islice
+import threading
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from llmchat.core.backends import companion as opening
+from llmchat.core.backends.catalog.stores import Found
 from llmchat.core.backends.open import open_model
+from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.decode.speculation.draft import MOST, Drafter
-from llmchat.core.decode.speculation.lookup import MEMORY, Lookup
-from tests.tiny_models import write_gguf
+from llmchat.core.base.request import RawText, Request, Signals
+from llmchat.core.decode import scheduler
+from llmchat.core.decode.speculation import companion, drafter, recall
+from llmchat.core.decode.speculation.costs import Costs
+from llmchat.core.decode.speculation.evidence import Clue, Evidence
+from llmchat.core.decode.speculation.phrases import Phrases
+from llmchat.core.decode.speculation.search import PATIENCE
+from tests.loop.babbling import asking, babble, finish
+from tests.scripted import ScriptedEngine, ScriptedModel, model_over
+from tests.tiny_models import TINY, write_gguf
 
 
-def logits(*favourites):
-    rows = np.zeros((len(favourites), 1000), np.float32)
-    rows[np.arange(len(favourites)), favourites] = 20
-    return rows
+class Clock:
+    """Only passes take time."""
+
+    def __init__(self, monkeypatch):
+        self.now = 0.0
+        for module in (scheduler, drafter, companion):
+            monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: self.now))
+
+    def charge(self, engine, cost):
+        """Returns the list that each pass's spans are added to."""
+        run, passes = engine.run, []
+
+        def timed(spans):
+            self.now += cost(sum(len(span.tokens) for span in spans))
+            passes.append(spans)
+            return run(spans)
+
+        engine.run = timed
+        return passes
+
+    def speedup(self, model, request, each):
+        """Over plain decoding, when each guess adds that much to a pass."""
+        passes = self.charge(model.engine, lambda tokens: 1 + each * (tokens - 1))
+        finished = finish(model.reply(request, Signals()))
+        prompt = [len(span.tokens) for (span,) in passes if not span.parents and len(span.tokens) > 1]
+        return (finished.reply_tokens - 1) / (self.now - sum(1 + each * (tokens - 1) for tokens in prompt))
 
 
-def guessed(lookup, tokens, length=1):
-    return [guess.token for guess in islice(lookup.guesses(tokens), length)]
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)
 
 
-def speedup(prompt, reply, cost):
-    """Over plain decoding, when a pass with a draft of n takes cost(n) plain passes."""
-    drafter, done, spent = Drafter(), 1, 0
-    while done < len(reply) - MOST - 1:
-        draft = drafter.guess(prompt + reply[:done])
-        accepted = int(np.cumprod(np.equal(draft, reply[done : done + len(draft)])).sum())
-        rows = logits(*reply[done : done + len(draft) + 1])
-        drafter.learn(prompt + reply[:done] + draft, rows, len(draft), accepted, 0.03 * cost(len(draft)))
-        done, spent = done + accepted + 1, spent + cost(len(draft))
-    return (done - 1) / spent
+def noise(variety):
+    """Logits that favour any of the first tokens, as nothing but the whole text so far can tell."""
+
+    def row(tokens):
+        logits = np.full(ScriptedEngine.vocabulary, -20.0)
+        logits[:variety] = 3 * np.random.default_rng(hash(tuple(tokens)) % 2**32).standard_normal(variety)
+        return logits
+
+    return row
 
 
-def test_the_longest_match_wins_and_is_followed():
-    assert guessed(Lookup(), [1, 2, 3, 4, 5, 6, 9, 3, 7, 9, 3, 7, 1, 2, 3], 3) == [4, 5, 6]
+def clues(source, tail, clue):
+    source.suggest(tail, evidence := Evidence())
+    return {token: row[clue] for token, row in evidence.tokens.items() if row[clue]}
 
 
-def test_what_the_model_predicted_is_guessed_even_after_a_rejected_token():
-    lookup = Lookup()
-    lookup.learn([1, 2, 3], logits(8, 500), used=0)
-    assert guessed(lookup, [10, 11, 3]) == [500]
+def test_each_earlier_place_votes_by_the_length_of_its_match():
+    tokens = [1, 2, 3, 4, 5, 6, 9, 3, 7, 9, 3, 7]
+    text = recall.Text(tokens)
+    text.catch_up()
+    tokens += [1, 2, 3]
+    text.catch_up()
+    assert clues(text, tokens, Clue.MATCH_SHARE) == pytest.approx({4: 9 / 11, 7: 2 / 11})
+    assert clues(text, tokens, Clue.MATCH_LENGTH) == pytest.approx({4: np.log(4), 7: np.log(2)})
+    assert clues(text, [1, 1, 1], Clue.MATCH_LENGTH) == pytest.approx({2: np.log(2)})  # nothing precedes the start
 
 
-def test_the_last_logits_decide_between_equal_matches():
-    for favourite in (5, 6):
-        lookup, row = Lookup(), logits(1)
-        row[0, favourite] = 10
-        lookup.learn([7, 8], row, used=0)
-        assert guessed(lookup, [1, 5, 2, 1, 6, 3, 1]) == [favourite]
+def test_old_predictions_make_way_for_new_ones(monkeypatch):
+    monkeypatch.setattr(recall, "MOST_CONTEXTS", 40)
+    predictions = recall.Predictions()
+    predictions.learn((1, 2), {500: 1.0})
+    assert clues(predictions, [1, 2], Clue.PREDICTED_2) == clues(predictions, [7, 2], Clue.PREDICTED_1) == {500: 1}
+    for token in range(3, 40):
+        predictions.learn((token, token), {0: 1.0})
+    assert not clues(predictions, [1, 2], Clue.PREDICTED_2) and clues(predictions, [39, 39], Clue.PREDICTED_2)
 
 
-def test_old_predictions_make_way_for_new_ones():
-    lookup = Lookup()
-    lookup.learn([1, 2], logits(500), used=0)
-    lookup.learn([3] * (MEMORY // 10 + 2), np.zeros((MEMORY // 10 + 1, 1000), np.float32), used=0)
-    assert guessed(lookup, [1, 2]) == [1]
+def test_common_phrases_serve_any_vocabulary_with_their_words():
+    phrases = Phrases([b" as", b"", b" well", b" zebra", b"\xff\xfe", b" such"])
+    assert clues(phrases, [4, 0, 2], Clue.PHRASE_2).keys() == clues(phrases, [5], Clue.PHRASE_1).keys() == {0}
+    assert not clues(phrases, [5, 4], Clue.PHRASE_1)
 
 
-@pytest.mark.parametrize("tokens", [[], [5], [5, 5]])
-def test_the_shortest_texts(tokens):
-    assert guessed(Lookup(), tokens) == tokens[1:]
+def test_costs_are_learned_through_noise_outliers_and_a_change_of_speed():
+    costs, random = Costs(), np.random.default_rng(0)
+    true = np.array([1, 1, 1.05, 1.1, 1.7, 1.7, 1.75, 1.8])
+    for step in range(400):
+        size, held_up = random.integers(8), 5 if random.random() < 0.03 else 1
+        costs.note(size + 1, true[size] * (0.04 if step < 200 else 0.02) * held_up * random.lognormal(0, 0.04))
+    assert costs.seconds()[:8] == pytest.approx(0.02 * true, rel=0.12)
 
 
-def test_a_copied_text_gets_long_drafts():
-    text = np.random.default_rng(0).integers(1000, size=400).tolist()
-    assert speedup(text, text, lambda drafted: 1 + 0.1 * drafted) > 4
+@pytest.mark.parametrize("text", ["a", "aa"])
+def test_the_shortest_texts(clock, text):
+    model, request = model_over(babble), Request(raw=RawText(text), options=ReplyOptions(seed=0, max_tokens=20))
+    assert clock.speedup(model, request, 0.01) > 1
+
+
+def test_a_copied_text_gets_long_drafts(clock):
+    text = bytes(np.random.default_rng(0).integers(33, 127, size=400).tolist()).decode()
+    assert clock.speedup(ScriptedModel([text]), asking(text, temp=0), 0.1) > 4
 
 
 @pytest.mark.parametrize("each", [0.05, 0.3, 0.9])
-@pytest.mark.parametrize("variety", [5, 30, 1000])
-def test_drafting_backs_off_where_it_does_not_pay(each, variety):
-    noise = np.random.default_rng(1).integers(variety, size=600).tolist()
-    assert speedup(noise[:50], noise[50:], lambda drafted: 1 + each * drafted) > 0.97
+@pytest.mark.parametrize("variety", [5, 30, 250])
+def test_drafting_backs_off_where_it_does_not_pay(clock, each, variety):
+    assert clock.speedup(model_over(noise(variety)), asking("a", temp=0, max_tokens=500), each) > 0.97
+
+
+def test_forced_tokens_need_no_guess(clock, tmp_path):
+    (path := tmp_path / "g.gbnf").write_text('root ::= [a-c]{3} "The quick brown fox jumps over my lazy dog!"', "utf-8")
+    assert clock.speedup(model_over(babble), asking("a", grammar=path, seed=0), 0.02) > 4
+
+
+def test_a_crowded_pass_has_fewer_guesses_for_each_reply(clock):
+    def guesses(count):
+        model = model_over(babble)
+        passes = clock.charge(model.engine, lambda tokens: max(1, tokens / 8))
+        streams = [model.reply(asking("a", seed=seed, max_tokens=150), Signals()) for seed in range(count)]
+        list(zip(*streams, strict=False))
+        return np.mean([len(span.tokens) - 1 for spans in passes[10:] for span in spans if len(spans) == count])
+
+    assert guesses(1) > 4 and guesses(8) < 0.5
 
 
 @pytest.mark.parametrize("temp", [0, 0.8])
-def test_a_draft_model_saves_passes_and_changes_no_token(small_model_folder, monkeypatch, temp):
-    monkeypatch.setattr("llmchat.core.decode.generate.time", SimpleNamespace(perf_counter=count().__next__))
+def test_a_companion_that_shares_the_noise_is_right_where_nothing_else_is(clock, temp):
+    model, twin = model_over(noise(200)), ScriptedEngine(noise(200), companion.CONTEXT)
+    model.drafter.adopt(twin)
+    clock.charge(twin, lambda _: 0.05)
+    assert clock.speedup(model, asking("abc" * 100, temp=temp, seed=0, max_tokens=200), 0.05) > 2.5
+    assert twin.fed < 300 + 4 * 200 and not twin.sequences._open
+
+
+@pytest.mark.parametrize(("row", "cost"), [(noise(200), 1.5), (noise(20), 0.2)], ids=["slow", "wrong"])
+def test_a_companion_that_does_not_pay_is_left_alone(clock, row, cost):
+    model, small = model_over(noise(200)), ScriptedEngine(row, companion.CONTEXT)
+    model.drafter.adopt(small)
+    clock.charge(small, lambda _: cost)
+    assert clock.speedup(model, asking("a", temp=0, max_tokens=1000), 0.1) > 0.97
+
+
+def test_a_companion_reads_only_the_end_of_a_long_text_and_its_failure_costs_only_its_guesses(clock):
+    def row(tokens):
+        return noise(200)(tokens[-3:])
+
+    def ids(small):
+        model = model_over(row)
+        model.drafter.adopt(small)
+        passes = clock.charge(model.engine, lambda _: 1)
+        return finish(model.reply(asking("abc" * 730, seed=0, max_tokens=200), Signals())).ids, len(passes)
+
+    small, starved = ScriptedEngine(row, companion.CONTEXT), ScriptedEngine(row, companion.CONTEXT, most_pages=1)
+    (helped, few), (unhelped, many) = ids(small), ids(starved)
+    assert helped == unhelped and few < many / 2
+
+
+@pytest.mark.parametrize("temp", [0, 0.8])
+def test_a_draft_model_saves_passes_and_changes_no_token(small_model_folder, clock, temp):
     model = open_model(ModelOptions(model=str(small_model_folder), draft_model=str(small_model_folder), threads=1))
-    passes, feed = [], model.engine.feed
-    monkeypatch.setattr(model.engine, "feed", lambda *a, **k: passes.append(1) or feed(*a, **k))
-    question, options = [Message("user", "Why is the sky blue?")], {"temp": temp, "seed": 1, "max_tokens": 30}
-    *_, drafted = model.reply(question, ReplyOptions(**options))
-    assert len(passes) < 22
-    *_, plain = model.reply(question, ReplyOptions(**options, no_speculate=True))
+    passes, options = clock.charge(model.engine, lambda n: 1 + n / 10), {"temp": temp, "seed": 1, "max_tokens": 30}
+    drafted = finish(model.reply(asking("Why is the sky blue?", **options), Signals()))
+    assert len(passes) < 16
+    plain = finish(model.reply(asking("Why is the sky blue?", **options, no_speculate=True), Signals()))
     assert drafted.ids == plain.ids and len(plain.ids) == 30
 
 
@@ -96,3 +189,30 @@ def test_a_draft_model_must_be_here_and_have_the_same_tokens(small_model_folder,
     for name, cause in ((write_gguf(tmp_path / "tiny.gguf"), "other tokens"), ("owner/absent", "models pull")):
         with pytest.raises(LlmchatError, match=cause):
             open_model(ModelOptions(model=str(small_model_folder), draft_model=name))
+
+
+@pytest.mark.parametrize("case", ["found", "none", "no memory", "damaged", "short reply"])
+def test_a_companion_on_the_machine_is_used_unasked(tmp_path, monkeypatch, case):
+    large = write_gguf(tmp_path / "large.gguf", TINY | {"num_hidden_layers": 24})
+    small = write_gguf(tmp_path / "small.gguf")
+    monkeypatch.setattr("llmchat.core.backends.catalog.companions.find_models", lambda: [Found("small", small, "")])
+    options = ModelOptions(model=str(large), format="chatml", threads=1, draft_model="none" if case == "none" else None)
+    with closing(open_model(options)) as model:
+        if case == "no memory":
+            monkeypatch.setattr(memory, "free", lambda: opening.SPARE_MEMORY)
+        if case == "damaged":
+            small.write_bytes(small.read_bytes()[:-100])
+        for _ in range(2):
+            length = PATIENCE // 3 if case == "short reply" else 8 * PATIENCE
+            finish(model.reply(asking("a", seed=0, max_tokens=length), Signals()))
+            for thread in threading.enumerate():
+                if thread.name == "llmchat-companion":
+                    thread.join()
+        assert (model.drafter.companion is not None) == (case == "found")
+
+
+def test_nothing_that_was_predicted_reaches_the_disk(clock, tmp_path, monkeypatch):
+    monkeypatch.setenv("LLMCHAT_CACHE", str(tmp_path / "cache"))
+    with closing(model_over(babble)) as model:
+        assert clock.speedup(model, asking("abc, ", seed=0, max_tokens=99), 0.01) > 1.2
+    assert not list(tmp_path.rglob("*"))
