@@ -7,13 +7,14 @@ the tree grows from its likeliest leaves for as long as guessing pays, and is th
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llmchat.core.base.events import Report
-from llmchat.core.decode.generation import Generation
+from llmchat.core.decode.reply import Reply
+from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.speculation.companion import Companion
 from llmchat.core.decode.speculation.costs import MOST_TOKENS, Costs
 from llmchat.core.decode.speculation.guesser import Guess, Guesser, Knowledge
@@ -34,6 +35,19 @@ SURE = 0.8  # a guess this likely needs no second opinion from the companion
 FOLLOW_UP = 1.6  # what a right guess is worth, in tokens, with the guesses that can then follow it
 COMPANION_HOPE = 0.7  # how often a companion is right, until that has been measured
 FORGIVENESS = 0.01  # of what speaks against the companion, with each draft that it sits out
+
+
+class Writing(Protocol):
+    """What the drafter needs of a reply that is being written."""
+
+    tokens: list[int]
+    reply: Reply
+    sampler: Sampler
+    speculates: bool
+    guesser: Guesser | None
+
+    @property
+    def room(self) -> int: ...
 
 
 class Drafter:
@@ -62,7 +76,7 @@ class Drafter:
         """Look for a companion once replies are being written."""
         self._search = CompanionSearch(find)
 
-    def draft(self, replies: Sequence[Generation]) -> list[Tree]:
+    def draft(self, replies: Sequence[Writing]) -> list[Tree]:
         """One for each of the replies that share the next pass."""
         drafts = [Tree.bare(reply.tokens[-1]) for reply in replies]
         if len(replies) >= MOST_TOKENS or not self._costs.measured or not any(reply.speculates for reply in replies):
@@ -92,7 +106,7 @@ class Drafter:
     def note_pass(self, tokens: int, seconds: float) -> None:
         self._costs.note(tokens, seconds)
 
-    def release(self, reply: Generation) -> None:
+    def release(self, reply: Writing) -> None:
         if self.companion and reply.guesser:
             self.companion.release(reply.guesser)
 
