@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Callable, Iterable, Sequence
 
+from llmchat.cli.arguments import as_flag
 from llmchat.cli.status import Status
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.text import check_unicode, one_line
@@ -39,12 +40,19 @@ def _list(args: Namespace) -> None:
     from llmchat.core.weights.files import size_text
 
     def row(offer: Offer) -> list[str]:
-        fits = "yes" if offer.fits else "no"
-        return [offer.name, size_text(offer.size), offer.type, fits, offer.note or offer.source]
+        speed = offer.speed_text if offer.fits else "too big"
+        return [
+            offer.name,
+            size_text(offer.size),
+            offer.type,
+            size_text(offer.memory),
+            speed,
+            offer.note or offer.source,
+        ]
 
     found, others = sort_out(find_models())
     if found:
-        _table([["ON THIS MACHINE", "SIZE", "TYPE", "FITS", "FROM"], *map(row, found)])
+        _table([["ON THIS MACHINE", "SIZE", "TYPE", "MEMORY", "SPEED", "FROM"], *map(row, found)])
     else:
         print("No model is on this machine yet.")
     if others:
@@ -52,7 +60,7 @@ def _list(args: Namespace) -> None:
         print(f"\nFound, but cannot run (`llmchat models info NAME` says why): {names}")
     if suggested := suggested_models():
         print()
-        _table([["TO DOWNLOAD", "SIZE", "TYPE", "FITS", ""], *map(row, suggested)])
+        _table([["TO DOWNLOAD", "SIZE", "TYPE", "MEMORY", "SPEED", ""], *map(row, suggested)])
     print("\nChat with one: llmchat -m NAME")
 
 
@@ -70,7 +78,7 @@ def _pull(args: Namespace) -> None:
             path = locate(name, report, with_companion=True)
         read_checkpoint(path)
     except DamagedFileError as error:  # "Download it again" alone would lead back here
-        raise LlmchatError(f"{error} This copy must go first: `llmchat models remove {args.name}`.") from None
+        raise LlmchatError(*error.args, f" This copy must go first: `llmchat models remove {args.name}`.") from None
     print(one_line(str(path)))
 
 
@@ -83,7 +91,7 @@ def _info(args: Namespace) -> None:
         raise not_found(args.name)
     _table(metadata_rows(path))  # first, since it is what explains a model that cannot run
     print()
-    _table(summary_rows(path))
+    _table(summary_rows(args.name, path, as_flag))
 
 
 def _remove(args: Namespace) -> None:

@@ -1,9 +1,11 @@
 """From a GGUF file or a Hugging Face folder to what the engine and the sampler need."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from llmchat.core.base.errors import OptionName, UsageError
 from llmchat.core.base.events import Notice, Report, ignore
@@ -73,7 +75,7 @@ def load_network(
 
 
 def generation_defaults(path: Path) -> ReplyOptions:
-    """The sampling that the model's makers advise. A value that we would refuse from the user is left out."""
+    """The sampling that the model's makers advise."""
     if os.path.isdir(path):
         file = path / "generation_config.json"
         stated = read_object(file) if os.path.exists(file) else {}
@@ -81,6 +83,11 @@ def generation_defaults(path: Path) -> ReplyOptions:
     else:
         metadata = read_metadata(path)
         values = {name: metadata.get(f"general.sampling.{key}") for name, (_, key) in SAMPLING_KEYS.items()}
+    return valid_options(values)
+
+
+def valid_options(values: Mapping[str, Any]) -> ReplyOptions:
+    """A value that we would refuse from the user is left out."""
     options = ReplyOptions()
     for name, value in values.items():
         with suppress(UsageError):

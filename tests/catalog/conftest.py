@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import constants
 from huggingface_hub.utils import httpx
 
-from llmchat.core.backends.catalog import stores
+from llmchat.core.backends.catalog import ollama, speed
 from llmchat.core.weights import quant_cache
 from tests.catalog.hub import Hub
 
@@ -20,7 +20,8 @@ def home(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(home))
     for name in ("OLLAMA_MODELS", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(stores, "SYSTEM_OLLAMA", home / "service")
+    monkeypatch.setattr(ollama, "SYSTEM_STORE", home / "service")
+    monkeypatch.setattr(speed, "_own_bandwidth", lambda: 20e9)
     monkeypatch.setattr(quant_cache, "cache_folder", lambda: home / "cache")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))

@@ -1,14 +1,18 @@
 """Downloads from a mock Hub: what is fetched, what resumes, and what is said when it fails."""
 
 import json
+import os
+import select
 import shutil
+import socket
+import socketserver
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from huggingface_hub import constants, hf_hub_download, scan_cache_dir
+from huggingface_hub import close_session, constants, hf_hub_download, scan_cache_dir
 
 from llmchat.core.backends.catalog.resolve import find_here, locate
 from llmchat.core.base.errors import LlmchatError
@@ -140,6 +144,59 @@ def test_each_failure_has_its_cause_and_fix(hub, home, answer, words):
     hub.answer = answer
     assert words in refusal("maker/mistyped")
     assert not (home / "hub").exists()
+
+
+class Socks(socketserver.StreamRequestHandler):
+    """Version 5 without a password, and only to the mock's own ports."""
+
+    def handle(self):
+        self.rfile.read(self.rfile.read(2)[1])
+        self.wfile.write(b"\5\0")
+        port = int.from_bytes(self.rfile.read(10)[8:], "big")
+        assert port in self.server.allowed
+        self.server.reached.add(port)
+        with socket.create_connection(("127.0.0.1", port)) as far:
+            self.wfile.write(b"\5\0\0\1" + bytes(6))
+            while data := (ready := select.select([far, self.request], [], [])[0][0]).recv(2**16):
+                (self.request if ready is far else far).sendall(data)
+
+
+@pytest.fixture
+def set_proxy(monkeypatch):
+    def set_proxy(address):
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("ALL_PROXY", address)
+        close_session()
+
+    yield set_proxy
+    close_session()
+
+
+def test_through_a_socks_proxy(hub, gguf, set_proxy):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Socks) as proxy:
+        proxy.daemon_threads, proxy.reached = True, set()
+        proxy.allowed = {int(url.rpartition(":")[2]) for url in (hub.url, hub.storage)}
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        set_proxy(f"socks5://127.0.0.1:{proxy.server_address[1]}")
+        assert locate(NAME).read_bytes() == gguf and proxy.reached == proxy.allowed
+        proxy.shutdown()
+
+
+def test_a_proxy_of_an_unknown_kind_or_that_is_no_proxy(hub, gguf, set_proxy):
+    set_proxy(hub.url.replace("http", "socks4"))
+    assert "Give an http://, https:// or socks5:// address" in refusal(NAME)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def answer():
+            with server.accept()[0] as connection:
+                connection.recv(100)
+                connection.sendall(b"HTTP/1.1 400 Bad Request")
+
+        threading.Thread(target=answer, daemon=True).start()
+        set_proxy(f"socks5://127.0.0.1:{server.getsockname()[1]}")
+        with pytest.raises(LlmchatError, match="Check the connection"):
+            locate(NAME)
 
 
 def test_offline(hub, gguf, monkeypatch):

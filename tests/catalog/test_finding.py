@@ -1,5 +1,6 @@
 """Names of models, the folders that are searched, and `llmchat models list`, `info` and `remove`."""
 
+import hashlib
 import json
 import os
 import re
@@ -10,9 +11,17 @@ import psutil
 import pytest
 from huggingface_hub import hf_hub_download
 
-from llmchat.core.backends.catalog import stores
+from llmchat.core.backends.catalog import listing, stores
 from llmchat.core.backends.catalog.listing import OVERHEAD, found_models, suggested_models
-from llmchat.core.backends.catalog.names import DEFAULT_MODEL, Repository, parse_repository, pick_gguf, suggestions
+from llmchat.core.backends.catalog.names import (
+    DEFAULT_MODEL,
+    Repository,
+    parse_repository,
+    pick_gguf,
+    shown_name,
+    suggestions,
+)
+from llmchat.core.backends.catalog.ollama import Modelfile, modelfile
 from llmchat.core.backends.catalog.resolve import find_here, locate
 from llmchat.core.base.folders import config_folder
 from tests.tiny_models import MODELS, TINY, Type, write_folder, write_gguf
@@ -107,7 +116,7 @@ def test_every_place_is_listed_and_opens_in_place(hub, home, tmp_path):
     assert {o.name: (o.source, o.type, find_here(o.model)) for o in found_models()} == places
     out = run("models", "list")[1]
     for name, (source, kind, path) in places.items():
-        assert re.search(rf"^{re.escape(name)} +[\d.]+ [kM]B +{kind} +yes +{source}$", out, re.MULTILINE)
+        assert re.search(rf"^{re.escape(name)} +[\d.]+ [kM]B +{kind} +1.0 GB +~\d+ tok/s +{source}$", out, re.MULTILINE)
         assert find_here(name) == path
         assert np.isfinite(logits(name, quant="none")).all()
     assert find_here("llama3.2") == places["llama3.2:latest"][2]
@@ -122,6 +131,88 @@ def test_stores_that_were_moved(home, monkeypatch):
     write_gguf(home / "downloads" / "second.gguf")
     (home / "studio" / "settings.json").write_text(json.dumps({"downloadsFolder": str(home / "downloads")}))
     assert [offer.name for offer in found_models()] == ["someone/poet:7b", "first", "second"]
+
+
+def blob(store, content):
+    data = content.encode() if isinstance(content, str) else json.dumps(content).encode()
+    digest = hashlib.sha256(data).hexdigest()
+    (store / "blobs" / f"sha256-{digest}").write_bytes(data)
+    return f"sha256:{digest}"
+
+
+def newer_manifest(store, name, weights, *, listed=False, **contents):
+    digests = {"model": weights.name.replace("-", ":")} | {kind: blob(store, one) for kind, one in contents.items()}
+    layers = [{"mediaType": f"application/vnd.ollama.image.{kind}", "digest": one} for kind, one in digests.items()]
+    manifest = {"layers": layers}
+    if listed:
+        others = [{"digest": "sha256:0", "format": "safetensors"}, {"digest": "sha256:1", "format": "gguf"}]
+        manifest = {"manifests": [*others, {"digest": blob(store, manifest), "format": "gguf"}]}
+    link = store / "manifests-v2" / "ollama.com" / name
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(store / "blobs" / blob(store, manifest).replace(":", "-"))
+
+
+def test_ollamas_newer_manifests_win_over_the_older(home):
+    store = home / ".ollama" / "models"
+    old, new = (ollama(store, f"registry.ollama.ai/library/{name}/latest") for name in ("a", "other"))
+    newer_manifest(store, "library/a/latest", new)
+    newer_manifest(store, "someone/b/7b", old, listed=True)
+    found = {offer.name: find_here(offer.model) for offer in found_models()}
+    assert found == {"a:latest": new, "other:latest": new, "someone/b:7b": old}
+
+
+def test_each_name_of_an_ollama_file_has_its_own_defaults(home):
+    store = home / ".ollama" / "models"
+    path = ollama(store, "registry.ollama.ai/library/base/latest")
+    stated = {"temperature": 0.25, "stop": ["Arr"], "num_predict": -1, "top_p": 7, "num_ctx": 512, "min_p": 0.5}
+    newer_manifest(store, "library/pirate/latest", path, system="Talk like a pirate, Zoë.", params=stated)
+    own = modelfile("Pirate", path)
+    assert (own.system, own.options.given()) == (
+        "Talk like a pirate, Zoë.",
+        {"stop": ("Arr",), "temp": 0.25, "min_p": 0.5},
+    )
+    assert modelfile("base", path) == modelfile(str(path), path) == Modelfile()
+    out = run("models", "info", "pirate")[1]
+    assert "--temp 0.25" in out and "Talk like a pirate" in out
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        *[(name, "smollm2-1.7b") for name in (DEFAULT_MODEL, "SmolLM2-1.7B", f"hf.co/{DEFAULT_MODEL}")],
+        ("https://huggingface.co/a/b", "a/b"),
+        ("a/b-GGUF:Q4_0", "a/b-GGUF:Q4_0"),
+        *[(name, "m") for name in ("m.gguf", "models/m.gguf", "C:\\x\\m-00001-of-00002.gguf", "/home/x/m/", "~/m")],
+        ("llama3.2:3b", "llama3.2:3b"),
+    ],
+)
+def test_one_model_has_one_name(typed, shown):
+    assert shown_name(typed) == shown
+
+
+def test_speed_follows_the_bytes_that_a_token_reads(home):
+    write_gguf(settings_folder(home) / "experts.gguf", MODELS["mixtral"], kind=Type.F32)
+    write_folder(settings_folder(home) / "folder")
+    experts, folder = found_models()
+    attention, router, expert = 2 * 128 * 128 + 2 * 64 * 128, 4 * 128, 3 * 96 * 128
+    assert experts.memory - OVERHEAD == 4 * (288 * 128 + 2 * (attention + router + 4 * expert))
+    assert experts.read == 4 * (288 * 128 + 2 * (attention + router + 2 * expert))
+    assert experts.speed == pytest.approx(0.8 * 20e9 / experts.read) and not experts.other_quants
+    output = 288 * 128
+    assert {one.quant: one.read * 32 for one in (folder, *folder.other_quants)} == {
+        "q8_0": MATRICES * 34,
+        "q4_0": output * 34 + (MATRICES - output) * 18,
+        "none": MATRICES * 64,
+    }
+
+
+@pytest.mark.parametrize(("gigabytes", "largest"), [(8, "qwen3.5-9b"), (16, "gpt-oss-20b"), (32, "qwen3.6-35b-a3b")])
+def test_the_suggestions_for_a_size_of_machine_fit_it(gigabytes, largest, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=gigabytes * 10**9))
+    monkeypatch.setattr(listing, "container_memory", lambda: 10**12)
+    fitting = [offer for offer in suggested_models() if offer.fits]
+    meant = [offer for offer in suggested_models() if offer.note.startswith(f"For {gigabytes} GB")]
+    assert len(meant) > 1 and set(meant) <= set(fitting) and max(fitting, key=lambda one: one.memory).name == largest
 
 
 def test_what_cannot_run_is_set_apart(home):

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import HfApi, constants, errors
+from huggingface_hub import HfApi, constants, errors, get_session
 from huggingface_hub.utils import httpx
+from socksio import SOCKSError
 
 from llmchat.core.backends.catalog import transfer
 from llmchat.core.backends.catalog.hub_cache import repository_folder
@@ -37,12 +38,17 @@ def download(repository: Repository, report: Report) -> Path:
     """Fetch what is missing of the current version, and return the model's file or folder."""
     constants.HF_HUB_DISABLE_TELEMETRY = True  # or the client makes a call of its own, and tells what runs it
     try:
+        get_session()
+    except (ValueError, httpx.InvalidURL):
+        problem = "The proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY cannot be used."
+        raise LlmchatError(f"{problem} Give an http://, https:// or socks5:// address.") from None
+    try:
         version = _Version(repository, report)
         has_safetensors = "config.json" in version.files and (SINGLE in version.files or INDEX in version.files)
         if has_safetensors and not repository.quant:
             return version.safetensors()
         return version.gguf(_gguf_file(repository, version.files, has_safetensors))
-    except (httpx.HTTPError, OSError, errors.HFValidationError) as error:
+    except (httpx.HTTPError, SOCKSError, OSError, errors.HFValidationError) as error:
         raise LlmchatError(_explain(error, repository.id)) from None
 
 
@@ -148,7 +154,7 @@ def _explain(error: Exception, name: str) -> str:
             status = error.response.status_code
             fix = "Try again later" if status == 429 or status >= 500 else "Check the name and your access (HF_TOKEN)"
             return f"{site} refused {name} with status {status}. {fix}."
-        case httpx.HTTPError() | errors.FileMetadataError():
+        case httpx.HTTPError() | SOCKSError() | errors.FileMetadataError():
             cause = one_line(str(error), 100) or type(error).__name__
             return f"Cannot download {name} from {site} ({cause}). Check the connection and try again; it resumes."
     return f"Cannot store {name} in {constants.HF_HUB_CACHE}: {reason(error)}. Make room, or set HF_HOME; it resumes."

@@ -3,9 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
-from llmchat.core.backends.catalog.listing import describe
+from llmchat.core.backends.catalog.listing import Offer, describe
+from llmchat.core.backends.catalog.ollama import modelfile
 from llmchat.core.backends.catalog.stores import Found
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import LlmchatError, Spelling
 from llmchat.core.base.text import one_line
 from llmchat.core.formats.load import choose_format
 from llmchat.core.formats.tokenizers.load import load_tokenizer
@@ -25,7 +26,7 @@ def metadata_rows(path: Path) -> list[tuple[str, str]]:
     return [(one_line(key, 50), brief(value)) for key, value in metadata.items()]
 
 
-def summary_rows(path: Path) -> list[tuple[str, str]]:
+def summary_rows(name: str, path: Path, spelling: Spelling) -> list[tuple[str, str]]:
     checkpoint = read_checkpoint(path)
     network, longest = assemble(checkpoint, context=None), assemble(checkpoint, context=2**31).context
     offer = describe(Found(path.name, path, ""), str(path))
@@ -33,20 +34,30 @@ def summary_rows(path: Path) -> list[tuple[str, str]]:
     for matrix in matrices(network):
         weights[matrix.kind.name] += matrix.rows * matrix.columns
     shares = ", ".join(f"{kind} {count / weights.total():.0%}" for kind, count in weights.most_common())
-    sampling = [f"--{name.replace('_', '-')} {value}" for name, value in generation_defaults(path).given().items()]
+    longer = f", or {longest:,} with {spelling('context')}" if longest > network.context else ""
+    own = modelfile(name, path)
+    defaults = own.options.over(generation_defaults(path)).given()
+    sampling = [f"{spelling(option)} {value!r}" for option, value in defaults.items()]
+
+    def running(offer: Offer) -> tuple[str, str]:
+        facts = [f"about {size_text(offer.memory)}, which {'fits' if offer.fits else 'does not fit'}", offer.speed_text]
+        quant = f" with {spelling('quant')} {offer.quant}" if offer.quant else ""
+        return "Memory", "; ".join(filter(None, facts)) + quant
+
     return [
         ("Path", str(path)),
         ("Size", f"{size_text(offer.size)}, {offer.type}"),
-        ("Memory", f"about {size_text(offer.memory)}, which {'fits' if offer.fits else 'does not fit'}"),
+        *map(running, (offer, *offer.other_quants)),
         ("Weights", f"{weights.total():,} ({shares})"),
-        ("Context", f"{network.context:,} tokens" + f", or {longest:,} with --context" * (longest > network.context)),
+        ("Context", f"{network.context:,} tokens{longer}"),
         ("Sampling", " ".join(sampling) or "llmchat's defaults"),
-        ("Format", _format(path)),
+        *([("System", one_line(own.system, 100))] if own.system else []),
+        ("Format", _format(path, spelling)),
     ]
 
 
-def _format(path: Path) -> str:
+def _format(path: Path, spelling: Spelling) -> str:
     try:
         return choose_format(load_tokenizer(path)).name
     except LlmchatError as error:
-        return f"none. {error}"
+        return f"none. {error.spelled(spelling)}"

@@ -1,29 +1,31 @@
 """The models on offer, for `llmchat models` and the app's picker: those on this machine, and those suggested."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 from gguf import LlamaFileType
 
 from llmchat.core.backends.catalog.hub_cache import cached
-from llmchat.core.backends.catalog.names import parse_repository, suggestions
+from llmchat.core.backends.catalog.names import Repository, Suggestion, parse_repository, shown_name, suggestions
 from llmchat.core.backends.catalog.resolve import missing_companion
+from llmchat.core.backends.catalog.speed import expected_speed
 from llmchat.core.backends.catalog.stores import Found, find_models
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.limits import container_memory
 from llmchat.core.weights.assemble import assemble
-from llmchat.core.weights.convert import conversions, resident
+from llmchat.core.weights.convert import conversions, resident, shares_read
 from llmchat.core.weights.files import size_text
 from llmchat.core.weights.gguf_file import read_metadata
-from llmchat.core.weights.load import applied_quant, read_checkpoint, size_on_disk
+from llmchat.core.weights.load import DEFAULT_QUANT, read_checkpoint, size_on_disk
 from llmchat.core.weights.spec import Network
 from llmchat.core.weights.tensors import size_of
 
 OVERHEAD = 10**9  # the program, and the cache of a conversation
-Q8_SHARE = 34 / 64  # what the default quant leaves of 16-bit safetensors
+QUANT_SHARES = {DEFAULT_QUANT: 34 / 64, "q4_0": 19 / 64, "none": 1}  # what each leaves of 16-bit safetensors
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,19 @@ class Offer:
     type: str  # such as Q4_K_M
     memory: int  # an estimate of the bytes that running it takes
     note: str = ""
+    read: int = 0  # bytes of weights that a token reads
+    quant: str | None = None  # for safetensors, the one that these figures are for
+    other_quants: tuple["Offer", ...] = ()  # the same model as it would run with each of the others
+
+    @property
+    def speed(self) -> float | None:
+        """Tokens a second, without drafting. The first use measures the memory, for a fraction of a second."""
+        return expected_speed(self.read) if self.read else None
+
+    @property
+    def speed_text(self) -> str:
+        speed = self.speed
+        return f"~{float(f'{speed:.2g}'):g} tok/s" if speed and self.fits else ""
 
     @property
     def fits(self) -> bool:
@@ -61,23 +76,41 @@ def sort_out(found: list[Found]) -> tuple[list[Offer], list[Found]]:
 
 def suggested_models() -> list[Offer]:
     """Those not yet downloaded."""
-    offers = []
-    for name, model in suggestions().items():
-        if (repository := parse_repository(name)) and not cached(repository):
-            memory = int(model.size * (1 if repository.quant else Q8_SHARE)) + OVERHEAD
-            note = model.note
-            if companion := missing_companion(repository):
-                note += f"; with its companion {companion.name} ({size_text(companion.size)})"
-            offers.append(Offer(name, name, "suggested", model.size, model.type, memory, note))
-    return offers
+    repositories = {model: parse_repository(name) for name, model in suggestions().items()}
+    return [_suggested(model, its) for model, its in repositories.items() if its and not cached(its)]
+
+
+def _suggested(model: Suggestion, repository: Repository) -> Offer:
+    note, memory = model.note, model.memory or model.size
+    if companion := missing_companion(repository):
+        note += f"; with {companion.name} ({size_text(companion.size)})"
+
+    def offer(quant: str | None) -> Offer:
+        share = QUANT_SHARES[quant] if quant else 1
+        running, read = int(memory * share) + OVERHEAD, int((model.read or memory) * share)
+        return Offer(model.name, model.name, "suggested", model.size, model.type, running, note, read, quant)
+
+    return offer(None) if repository.quant else _for_each_quant(offer)
 
 
 def describe(found: Found, model: str) -> Offer:
     path = found.path
     network = assemble(read_checkpoint(path), context=None)
-    new = conversions(network, applied_quant(path))
-    memory = sum(size_of(new.get(matrix, matrix)) for matrix in resident(network)) + OVERHEAD
-    return Offer(found.name, model, found.source, size_on_disk(path), _type(path, network), memory)
+    name = shown_name(found.name) if found.source == "Hugging Face" else found.name
+    facts = (name, model, found.source, size_on_disk(path), _type(path, network))
+
+    def offer(quant: str | None) -> Offer:
+        new = conversions(network, quant or "none")
+        sizes = [(size_of(new.get(matrix, matrix)), share) for matrix, share in shares_read(network).items()]
+        memory, read = sum(size for size, _ in sizes), round(sum(size * share for size, share in sizes))
+        return Offer(*facts, memory=memory + OVERHEAD, read=read, quant=quant)
+
+    return _for_each_quant(offer) if path.is_dir() else offer(None)
+
+
+def _for_each_quant(offer: Callable[[str], Offer]) -> Offer:
+    usual, *others = map(offer, QUANT_SHARES)
+    return replace(usual, other_quants=tuple(others))
 
 
 def _type(path: Path, network: Network) -> str:

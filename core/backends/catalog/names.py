@@ -42,6 +42,8 @@ class Suggestion:
     type: str
     size: int
     note: str
+    memory: int | None = None
+    read: int | None = None
     companion: str | None = None
 
 
@@ -60,6 +62,15 @@ def parse_repository(name: str) -> Repository | None:
     suggestion = suggestions().get(name.lower())
     match = _REPOSITORY.fullmatch(suggestion.repository if suggestion else name)
     return Repository(match["id"], match["quant"]) if match else None
+
+
+def shown_name(model: str) -> str:
+    """One name for a model, however it was typed or stored. Nothing on the disk is looked at."""
+    if (repository := parse_repository(model)) and (repository.quant or not model.lower().endswith(".gguf")):
+        suggestion = suggestion_for(repository)
+        return suggestion.name if suggestion else str(repository)
+    is_path = model.startswith(("/", "~", ".", "\\")) or model[1:3] in (":\\", ":/") or model.lower().endswith(".gguf")
+    return stem(re.split(r"[/\\]", model.rstrip("/\\"))[-1]) if is_path else model
 
 
 def stem(file: str) -> str:

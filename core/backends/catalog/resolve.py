@@ -66,9 +66,10 @@ def find_here(name: str) -> Path | None:
         return _model_at(Path(typed).absolute())  # not resolved: the parts of a split model are links in one folder
     if (repository := parse_repository(name)) and (path := cached(repository)):
         return path
+    from llmchat.core.backends.catalog.ollama import is_called
     from llmchat.core.backends.catalog.stores import find_models
 
-    matches = [model.path for model in find_models() if model.name.lower() in (name.lower(), f"{name.lower()}:latest")]
+    matches = [model.path for model in find_models() if is_called(model.name, name)]
     if len(matches) > 1:
         raise LlmchatError(f"Several models are called {name}. Give a path: {', '.join(map(str, matches))}.")
     return matches[0] if matches else None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from llmchat.core.backends.catalog import ollama
 from llmchat.core.backends.catalog.hub_cache import cached_models, hub_folder
 from llmchat.core.backends.catalog.names import gguf_models, stem
 from llmchat.core.base.errors import LlmchatError
@@ -16,8 +17,6 @@ from llmchat.core.weights.files import read_object
 from llmchat.core.weights.safetensors_file import INDEX, SINGLE
 
 MAX_FOLDERS = 20_000  # looked into below each place
-SYSTEM_OLLAMA = Path("/usr/share/ollama/.ollama/models")  # of Linux's service
-OLLAMA_LAYER = "application/vnd.ollama.image."
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Found:
 
 def find_models() -> list[Found]:
     """Judged by file names alone. A model that is linked from several places is given once."""
-    found = [*_hugging_face(), *_ollama()]
+    found = [*_hugging_face(), *(Found(name, layers["model"], "ollama") for name, layers in ollama.models())]
     for folder in _lm_studio_folders():
         found += _below(folder, "LM Studio")
     for folder in load_settings().model_folders:
@@ -48,23 +47,6 @@ def _hugging_face() -> Iterator[Found]:
                 if repository not in names:
                     names.add(repository)
                     yield Found(str(repository), path, "Hugging Face")
-
-
-def _ollama() -> Iterator[Found]:
-    """manifests/REGISTRY/OWNER/MODEL/TAG lists layers by digest; the model layer is a GGUF file in blobs/."""
-    chosen = os.environ.get("OLLAMA_MODELS")
-    for store in [Path(chosen)] if chosen else [Path.home() / ".ollama" / "models", SYSTEM_OLLAMA]:
-        manifests = []
-        with suppress(OSError):
-            manifests = sorted(store.glob("manifests/*/*/*/*"))
-        for manifest in manifests:
-            name = "/".join(manifest.parts[-4:-1]).removeprefix("registry.ollama.ai/").removeprefix("library/")
-            with suppress(LlmchatError, OSError, LookupError, TypeError, AttributeError):  # not a manifest
-                layers = {layer["mediaType"]: layer["digest"] for layer in read_object(manifest)["layers"]}
-                blob = store / "blobs" / layers[OLLAMA_LAYER + "model"].replace(":", "-")
-                # Without its adapter, a fine-tuned model would be its base under a wrong name.
-                if blob.is_file() and OLLAMA_LAYER + "adapter" not in layers:
-                    yield Found(f"{name}:{manifest.name}", blob, "ollama")
 
 
 def _lm_studio_folders() -> Iterator[Path]:
