@@ -47,7 +47,7 @@ def in_html(reply):
 
 
 def _counted(text):
-    """A raised 2 is a 2, and ℝ an R."""
+    """A raised 2 is a 2, and a double-struck R an R."""
     text = unicodedata.normalize("NFKD", text).replace("−", "-")
     return Counter(character for character in text if character.isalnum() or character in OPERATORS)
 

@@ -12,14 +12,49 @@ from tests.reading.losses import in_html, lost, on_screen
 both = pytest.mark.parametrize("show", [on_screen, in_html])
 
 AS_WRITTEN = [
-    *("(8-2)*3*2 = 36", "π*r*r", "5!*3!*2", "长*宽*高", "a[i]*b[j]*c", "x²*y*z", "(a+b)**2 - (a-b)**2", "f(*args, **kw)"),
-    *("COUNT(*), SUM(*)", "'*' or '*'", "*.py,*.js", "**/build/**", "src/**/*.py", ".*foo.*", "/* a */", "x_{i} + y_{j}"),
+    *(
+        "(8-2)*3*2 = 36",
+        "π*r*r",
+        "5!*3!*2",
+        "长*宽*高",
+        "a[i]*b[j]*c",
+        "x²*y*z",
+        "(a+b)**2 - (a-b)**2",
+        "f(*args, **kw)",
+    ),
+    *(
+        "COUNT(*), SUM(*)",
+        "'*' or '*'",
+        "*.py,*.js",
+        "**/build/**",
+        "src/**/*.py",
+        ".*foo.*",
+        "/* a */",
+        "x_{i} + y_{j}",
+    ),
     *("handlers[i](event)", "handlers[i]()", "[a+b](c/d)", "a<br>b"),
-]  # fmt: skip
+]
 PRICES = [
-    *("$5 and $10", "$5-$10", "5$ or 10$", "$20 - $5 = $15", "US$5/CA$7", "$ 5 and $ 6", "($5) or ($)", "$5/month, in $"),
-    *("$HOME/$USER", "$PATH:$(pwd)", "${a}${b}", "cheap ($$) or dear ($$)", "$$ to $$$", "价格$5，折后4$", "df$a + df$b"),
-]  # fmt: skip
+    *(
+        "$5 and $10",
+        "$5-$10",
+        "5$ or 10$",
+        "$20 - $5 = $15",
+        "US$5/CA$7",
+        "$ 5 and $ 6",
+        "($5) or ($)",
+        "$5/month, in $",
+    ),
+    *(
+        "$HOME/$USER",
+        "$PATH:$(pwd)",
+        "${a}${b}",
+        "cheap ($$) or dear ($$)",
+        "$$ to $$$",
+        "价格$5，折后4$",
+        "df$a + df$b",
+    ),
+]
 
 
 @both

@@ -110,12 +110,10 @@ def test_the_text_has_the_value_of_the_formula():
             checked += 1
 
 
-PIECES = [
-    *"{{{}}}^^__&'[]()|-+=<%$. 12xq中",
-    *("\\" + name + " " for name in ["frac", "sqrt", "left", "right", "hat", "overline", "not", "mathbb", "boxed", "cancel", "sum", "sin", "big", "pmod"]),
-    *("\\" + name + " " for name in ["binom", "underbrace", "overset", "operatorname", "quad", "alpha", ",", "\\", "limits", "ket"]),
-    *(r"\text{}", r"\text{ z}", r"\begin{cases}", r"\end{cases}", r"\begin{array}{c|c}", r"\end{array}", "{}"),
-]  # fmt: skip
+COMMANDS = r"""\frac \sqrt \left \right \hat \overline \not \mathbb \boxed \cancel \sum \sin \big \pmod \binom
+\underbrace \overset \operatorname \quad \alpha \, \\ \limits \ket \text{} \text{z} \begin{cases} \end{cases}
+\begin{array}{c|c} \end{array} {}"""
+PIECES = [*"{{{}}}^^__&'[]()|-+=<%$. 12xq中", *(command + " " for command in COMMANDS.split())]
 
 
 def check_any_input(rng):

@@ -267,7 +267,7 @@ def _tall(node: Element) -> list[str] | None:
 
 
 def _tall_bracket(bracket: str, height: int) -> list[str]:
-    top, middle, bottom = _TALL.get(bracket, [bracket] * 3)
+    top, middle, bottom = list(_TALL.get(bracket, "")) or [bracket] * 3
     return [top, *[middle] * (height - 2), bottom]
 
 

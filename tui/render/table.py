@@ -1,4 +1,4 @@
-"""A Markdown table, with cells wrapped to fit. While it grows, a row is drawn again only if a column's width changes."""
+"""A Markdown table, with cells wrapped to fit. While it grows, a row is drawn again only if a width changes."""
 
 from collections.abc import Sequence
 from itertools import zip_longest

@@ -77,7 +77,7 @@ def emphasis(state: StateInline, silent: bool) -> bool:
 
 
 def _roles(marks: str, before: str, after: str) -> tuple[bool, bool]:
-    """Whether they can open and close. Unlike in CommonMark, punctuation inside is no hindrance: `**注意：**请`."""
+    """Whether they can open and close. Unlike in CommonMark, punctuation inside is no hindrance, as Chinese needs."""
     if marks.startswith("__") or (before == after and before in "'\""):  # a Python name; a quoted star
         return False, False
     follows_operand = _is_narrow_letter(before) or before in _ENDS_OPERAND

@@ -93,7 +93,7 @@ def symbol(command: str) -> str | None:
 
 
 def in_alphabet(character: str, alphabet: str) -> str:
-    """Unicode had ℝ and a few others before the rest, under other names."""
+    """Unicode had the R of the reals and a few other letters before the rest, under other names."""
     name = unicodedata.name(character, "").replace("LATIN ", "").replace("LETTER ", "")
     for full in (f"MATHEMATICAL {alphabet} {name}", f"{alphabet.replace('FRAKTUR', 'BLACK-LETTER')} {name}"):
         with suppress(KeyError):
