@@ -11,16 +11,19 @@ from llmchat.core.history import rows, search_index
 from llmchat.core.history.conversation import Node, Reply, active_rows
 from llmchat.core.history.parts import from_columns, to_columns
 
-_ALL = """SELECT id, parent, role, created, active, record, content, parts, pictures
-    FROM messages WHERE conversation = ? ORDER BY id"""
-
 
 def read_all(db: sqlite3.Connection, conversation: int) -> list[Node]:
-    return [_node(row) for row in db.execute(_ALL, [conversation])]
+    return list(map(_node, _rows(db, conversation)))
 
 
 def read_branch(db: sqlite3.Connection, conversation: int) -> list[Node]:
-    return [_node(row, siblings) for row, siblings in active_rows(db.execute(_ALL, [conversation]).fetchall())]
+    return [_node(row, siblings) for row, siblings in active_rows(_rows(db, conversation))]
+
+
+def _rows(db: sqlite3.Connection, conversation: int) -> list[Any]:
+    """Oldest first. To sort them, SQLite would copy every text and picture once more."""
+    columns = "id, parent, role, created, active, record, content, parts, pictures"
+    return sorted(db.execute(f"SELECT {columns} FROM messages WHERE conversation = ?", [conversation]))
 
 
 def _node(row: Sequence[Any], siblings: Sequence[int] = ()) -> Node:

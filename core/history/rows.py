@@ -3,6 +3,7 @@
 import sqlite3
 import zlib
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 # The columns that each table's checksum covers.
@@ -35,12 +36,21 @@ def insert(db: sqlite3.Connection, table: str, **columns: Any) -> int:
 
 
 def update(db: sqlite3.Connection, table: str, row: int, **columns: Any) -> None:
-    others = [name for name in CHECKED[table] if name not in columns]
-    stored = db.execute(f"SELECT {', '.join(others)} FROM {table} WHERE rowid = ?", [row]).fetchone()
-    values = dict(zip(others, stored, strict=True)) | columns
-    columns["checksum"] = checksum(map(values.get, CHECKED[table]))
-    changes = ", ".join(f"{name} = ?" for name in columns)
-    db.execute(f"UPDATE {table} SET {changes} WHERE rowid = ?", [*columns.values(), row])
+    others, read, write = _statements(table, tuple(columns))
+    values = dict(zip(others, db.execute(read, [row]).fetchone(), strict=True)) | columns
+    db.execute(write, [*columns.values(), checksum(map(values.get, CHECKED[table])), row])
+
+
+@cache
+def _statements(table: str, changed: tuple[str, ...]) -> tuple[list[str], str, str]:
+    """The checked columns that stay, the query that reads them, and the one that writes the rest."""
+    others = [name for name in CHECKED[table] if name not in changed]
+    changes = ", ".join(f"{name} = ?" for name in (*changed, "checksum"))
+    return (
+        others,
+        f"SELECT {', '.join(others)} FROM {table} WHERE rowid = ?",
+        f"UPDATE {table} SET {changes} WHERE rowid = ?",
+    )
 
 
 def are_intact(db: sqlite3.Connection, table: str, condition: str = "true", *values: object) -> bool:

@@ -59,9 +59,8 @@ def _query(forms: list[str]) -> str:
 def _hit(database: Database, conversation: Conversation, patterns: list[list[re.Pattern[str]]]) -> Hit:
     """The first message with the most terms. Asking the index would read a prefix's whole list again for each hit."""
     best, best_count = Hit(conversation, None, ""), 0
-    for message, role, content, parts in database.rows(
-        "SELECT id, role, content, parts FROM messages WHERE conversation = ? ORDER BY id", [conversation.id]
-    ):
+    query = "SELECT id, role, content, parts FROM messages WHERE conversation = ?"
+    for message, role, content, parts in sorted(database.rows(query, [conversation.id])):
         if parts:
             content = searchable(from_columns(role, content, parts, None))
         content = content[:EXCERPT_REACH]
