@@ -107,6 +107,7 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
             parts TEXT NOT NULL,
             pictures BLOB
         )""",
+        "INSERT INTO search (search, rank) VALUES ('automerge', 8)",  # half the merging as a reply grows
         _split_into_parts,
         _add_checksums,
     ],
