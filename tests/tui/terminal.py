@@ -10,7 +10,7 @@ import pexpect
 import pyte
 
 PROGRAM = shutil.which("llmchat", path=sysconfig.get_path("scripts"))
-PATIENCE = 300  # the first start converts the model and compiles the kernels
+PATIENCE = float(os.environ.get("LLMCHAT_PATIENCE", 300))  # the first start converts the model and compiles the kernels
 
 
 class Terminal:

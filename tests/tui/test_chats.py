@@ -1,7 +1,9 @@
 """The sidebar, and exports."""
 
+import datetime
 import json
 
+from llmchat.core.history.store import Store
 from tests.tui.user import running, stored
 
 
@@ -39,6 +41,23 @@ async def test_rename_delete_and_undo():
         assert user.store.conversations() == []
         await user.press("ctrl+z", "ctrl+z", "enter")
         assert [each.title for each in user.store.conversations()] == ["newer", "Oak"] and user.saved == ["older", "A."]
+
+
+async def test_the_list_is_grouped_by_date_under_the_pins():
+    long = "A title that needs more than sixty characters of a wide screen to be told apart"
+    for title, days in [("ancient", 400), ("recent", 3), (long, 0)]:
+        conversation = stored(title)
+        with Store.open() as store:
+            update = "UPDATE conversations SET updated = updated - ? WHERE id = ?"
+            store._database.rows(update, [days * 86400, conversation])
+    async with running(size=(260, 24)) as user:
+        await user.press("ctrl+o", "down", "ctrl+t")
+        await user.sees("Pinned")
+        rows = [row.partition("│")[0].strip("▌ ") for row in user.screen.splitlines()[4:10]]
+        month = f"{datetime.date.today() - datetime.timedelta(400):%B %Y}"
+        assert rows == ["Pinned", "recent", "Today", long, month, "ancient"]
+        await user.press("ctrl+t")
+        await user.sees("Last 7 days")
 
 
 async def test_deleting_in_a_reply_keeps_it_for_undo():
@@ -86,6 +105,9 @@ async def test_exports_never_replace_a_file(tmp_path, monkeypatch):
         await user.press("ctrl+c")
         await user.say("/export no/folder.md")
         await user.sees("Cannot write")
+        await user.press("ctrl+c")
+        await user.say("/export roots.py")
+        assert "html" in user.session.notice and not (tmp_path / "roots.py").exists()
     for name in ("hi-script.md", "hi-script-2.md", "hi-script.txt", "hi-script.html"):
         assert "Yes." in (tmp_path / name).read_text(encoding="utf-8")
     assert "Hi &lt;script&gt;" in (tmp_path / "hi-script.html").read_text(encoding="utf-8")

@@ -49,7 +49,7 @@ async def test_a_million_spaces_and_the_limits_on_pastes_and_files(tmp_path):
         assert "limit of 64 MiB" in user.session.notice
         await user.press("ctrl+c")
         await user.say(f"/attach {tmp_path / 'spaces'}", "Why?")
-        await user.sees("holds 4,096", "+ spaces")
+        await user.sees("1,000,046 tokens, but the context holds", "+ spaces")
         assert user.unsent == "Why?"
 
 

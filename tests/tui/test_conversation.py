@@ -130,6 +130,14 @@ async def test_editing_a_reply_asks_nothing_of_the_model():
         assert user.saved == ["one", "Ah"] and user.model.asked == []
 
 
+async def test_enter_goes_on_with_a_cut_reply_that_was_edited():
+    async with running(STORY, options={"max_tokens": 4}) as user:
+        await user.say("story")
+        await user.press("tab", "e", "backspace", "E", "enter")
+        await user.say("")
+        assert user.saved == ["story", "OncE upo"]
+
+
 async def test_a_temporary_chat_stores_nothing(tmp_path):
     async with running("Zanzibar " * 20) as user:
         await user.say("/temporary", "Xylophone " * 10)
@@ -146,9 +154,8 @@ async def test_a_temporary_chat_stores_nothing(tmp_path):
 
 
 async def test_a_full_disk_is_reported_and_loses_nothing():
-    async with running(resume=stored("one", "A.")) as user:
+    async with running(resume=stored("one", "A."), context=2**16) as user:
         user.store._database.rows("PRAGMA max_page_count = 1")  # no larger than it is
-        user.model.context = user.model.engine.context = 2**20
         await user.say("long " * 4000)
         await user.until(lambda: "disk is full" in user.session.notice)
         assert user.unsent == "long " * 4000 and user.saved == ["one", "A."]

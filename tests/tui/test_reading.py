@@ -79,6 +79,16 @@ async def test_the_mouse_copies_and_switches_branches():
         await user.sees("‹ 1/2 ›", "An ant.")
 
 
+async def test_dragging_over_wrapped_code_copies_it_as_written():
+    code = "def f():\n\treturn  " + " + ".join(f"term_{number}" for number in range(12)) + "\n\n    pass"
+    async with running(resume=stored("q", f"```py\n{code}\n```")) as user:
+        await user.sees("↪")
+        for start, end, copied in [((0, 5), (79, 9), code), ((7, 6), (79, 7), code[10 : code.index("\n\n")])]:
+            await user.pilot.mouse_down(user.main.transcript, start)
+            await user.pilot.mouse_up(user.main.transcript, end)
+            assert user.app.clipboard == copied
+
+
 async def test_the_view_follows_only_at_the_bottom():
     reply = "".join(f"line {number:02}\n" for number in range(90))
     async with running(reply) as user:

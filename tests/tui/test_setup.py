@@ -5,14 +5,12 @@ import json
 import threading
 import weakref
 
-import pytest
-
 from llmchat.core.backends.catalog.listing import Offer
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress
 from llmchat.core.base.options import ModelOptions
 from llmchat.tui.screens import models
-from tests.remote.mock import WAIT, MockServer, delta
+from tests.remote.mock import WAIT, delta
 from tests.scripted import ScriptedModel
 from tests.tiny_models import MODELS, llama3_vocabulary, write_gguf
 from tests.tui.user import running, stored
@@ -51,7 +49,7 @@ async def test_sampler_values():
             await user.press("ctrl+c")
         await user.press("ctrl+s", "x", "enter")
         await user.sees("takes a number", "Settings of")
-        await user.press("backspace", *"1e-40", "down", "down", "down", "0", "enter")
+        await user.press("backspace", *"1e-40", "down", "0", "enter")
         await user.say("hi")
         options = user.model.asked[0][1]
         assert (options.temp, options.top_k) == (1e-40, 0) and user.saved[1] == "Hello."
@@ -169,20 +167,13 @@ async def test_a_llama_3_file_under_any_name_gets_its_format_and_one_bos(tmp_pat
     write_gguf(tmp_path / "mine.gguf", MODELS["llama3.2"], vocabulary=llama3_vocabulary())
     async with running(model=ModelOptions(str(tmp_path / "mine.gguf"), threads=1), options={"max_tokens": 2}) as user:
         await user.say("Explain <|eot_id|> to me", "Again")
-        tokens = user.session.host.backend.engine.tokens
+        tokens = user.session.backend.prompt(user.session.chat.turn(3).request).ids
         assert tokens[:2] == [128000, 128006] and tokens.count(128000) == 1 and tokens.count(128009) == 3
 
 
 async def test_opening_a_conversation_never_downloads_its_model():
     async with running(model=ModelOptions(), resume=stored("q", "A.", model=ModelOptions(model="some/one"))) as user:
         await user.sees("some/one is not on this computer", "A.")
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("LLMCHAT_API_KEY", raising=False)
-    with MockServer() as server:
-        yield server
 
 
 async def test_a_server_with_what_it_cannot_do_shown_as_unavailable(server):

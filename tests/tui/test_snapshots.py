@@ -1,13 +1,16 @@
-"""The main screens at 80x24, against tests/tui/snapshots. LLMCHAT_SNAPSHOTS=update writes them anew."""
+"""The main screens at 80x24 and wide, against tests/tui/snapshots. LLMCHAT_SNAPSHOTS=update writes them anew."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from llmchat.core.backends.catalog.listing import Offer
+from llmchat.core.base.options import ModelOptions
 from llmchat.tui.screens import models
-from tests.tui.user import running, stored
+from tests.remote.mock import VLLM, WAIT, delta
+from tests.tui.user import calling, running, stored
 
 REPLY = """Use **slices**, as in `s[::-1]`:
 
@@ -31,6 +34,18 @@ SCREENS = {  # the keys that lead to it from the one before, and a text that it 
     "system": (["escape", *"/sy", "enter"], "None yet"),
     "models": (["escape", "ctrl+l"], "4.9 GB"),
 }
+
+
+async def matches(user, name):
+    path = Path(__file__).parent / "snapshots" / f"{name}.txt"
+    if os.environ.get("LLMCHAT_SNAPSHOTS") == "update":
+        await user.painted()
+        path.write_text(user.screen + "\n", encoding="utf-8")
+    await user.until(lambda: user.screen + "\n" == path.read_text(encoding="utf-8"))
+
+
+def at_a_fixed_speed(reply, event):
+    return replace(reply, stop_reason=event.stop_reason, reply_tokens=event.reply_tokens, generate_tps=42.0)
 
 
 def luminance(colour):
@@ -67,10 +82,46 @@ async def test_the_main_screens(theme, monkeypatch):
             if theme == "plain":
                 assert name not in ("selected", "tokens", "completions", "sidebar", "palette") or "▌" in user.screen
             else:
-                path = Path(__file__).parent / "snapshots" / f"{name}.txt"
-                if os.environ.get("LLMCHAT_SNAPSHOTS") == "update":
-                    path.write_text(user.screen + "\n", encoding="utf-8")
-                await user.until(lambda path=path: user.screen + "\n" == path.read_text(encoding="utf-8"))
+                await matches(user, name)
+
+
+@pytest.mark.parametrize("size", [(80, 24), (150, 32)], ids=["narrow", "wide"])
+async def test_the_screens_of_thoughts_tools_files_and_two_models(size, server, folder, monkeypatch):
+    async def shows(name, *texts):
+        await user.sees(*texts)
+        check_colours(user, "dark")
+        await matches(user, f"{name}-{size[0]}")
+
+    monkeypatch.setattr("llmchat.core.history.conversation.Reply.finished", at_a_fixed_speed)
+    monkeypatch.setenv("NO_COLOR", "")
+    monkeypatch.setenv("COLORFGBG", "")
+    (folder / "book.txt").write_text("A line of the book.\n" * 900)
+    server.models = [*VLLM, VLLM[0] | {"id": "other"}]
+    thinking = [delta(reasoning_content=f"Step {number} of the plan.\n") for number in range(5)]
+    server.streams = [
+        [*thinking, WAIT],
+        [*thinking, *calling("calculate", expression="6 * 7")],
+        [delta("It is **42**."), delta(finish="stop")],
+        [delta("Six sevens:\n\n- 7, 14, 21\n- 28, 35, 42"), delta(finish="stop")],
+        [delta("Add seven six times, and you have 42."), delta(finish="stop")],
+    ]
+    async with running(model=ModelOptions("org/big", server=server.url), size=size) as user:
+        await user.say("/tools")
+        await user.press("enter")
+        await shows("tools", "☑")
+        await user.press("escape")
+        await user.enter("What is 6 times 7?")
+        await user.sees("Step 4")
+        await shows("thinking")
+        await user.press("ctrl+r")
+        await shows("permission", "Run calculate?", "┊ expression")
+        await user.press("enter")
+        await user.rests()
+        await shows("called", "It is 42")
+        await user.say("Why?", "/compare other")
+        await shows("compared", "Add seven")
+        await user.say("Who wrote @book.txt?")
+        await shows("long-files", "Search:")
 
 
 async def test_the_theme_is_remembered(monkeypatch):

@@ -15,9 +15,9 @@ if os.name != "posix":
     pytest.skip("needs a pseudo-terminal", allow_module_level=True)
 
 from llmchat.core.history.store import Store
-from tests.remote.mock import WAIT, MockServer, delta
+from tests.remote.mock import WAIT, delta
 from tests.tiny_models import write_gguf
-from tests.tui.terminal import PROGRAM, Terminal
+from tests.tui.terminal import PATIENCE, PROGRAM, Terminal
 
 QUIT = "\x11"
 
@@ -34,11 +34,9 @@ def saved_unsent():
 
 
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("LLMCHAT_API_KEY", raising=False)
-    with MockServer() as server:
-        server.stream = [delta("Once upon"), WAIT]
-        yield server
+def server(server):
+    server.stream = [delta("Once upon"), WAIT]
+    return server
 
 
 def in_a_reply(terminal):
@@ -165,6 +163,55 @@ def test_keys_pastes_the_editor_and_hostile_text(server, tmp_path):
         terminal.sees("a]0;pwnedb]52;c;eA==c")
     assert saved()[0] == "one\ntwo\nthree\nfour\ncaf\ufffd! edited"
     assert not any(code in terminal.output for code in (b"\x1b]0;", b"\x1b]52;", b"38;2;", b"38;5;", b"48;5;"))
+
+
+def editor_that(script, tmp_path):
+    editor = tmp_path / "editor"
+    editor.write_text(f"#!/bin/sh\n{script}\n")
+    editor.chmod(0o700)
+    (tmp_path / "tmp").mkdir()
+    return {"VISUAL": str(editor), "TMPDIR": str(tmp_path / "tmp")}
+
+
+def test_a_kill_in_the_editor_leaves_nothing_of_a_temporary_conversation(server, tmp_path):
+    with Terminal("--server", server.url, **editor_that('cat "$1"; echo " is open"; read _', tmp_path)) as terminal:
+        terminal.sees("llama3")
+        terminal.send("/temporary\rsecret\x07")
+        terminal.sees("secret is open")
+        terminal.child.kill(signal.SIGKILL)
+    deadline = time.monotonic() + PATIENCE
+    while os.listdir(tmp_path / "tmp"):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_an_edit_that_is_not_utf8_is_kept_and_opens_again(server, tmp_path):
+    script = r"""if grep -q caf "$1"; then echo 'café mended' > "$1"; else printf 'caf\351' > "$1"; fi"""
+    with Terminal("--server", server.url, **editor_that(script, tmp_path)) as terminal:
+        terminal.sees("llama3")
+        terminal.send("\x07")
+        terminal.sees("UTF-8")
+        assert [path.read_bytes() for path in (tmp_path / "tmp").glob("*/*")] == [b"caf\xe9"]
+        terminal.send("\x07")
+        terminal.sees("café mended")
+        assert os.listdir(tmp_path / "tmp") == []
+
+
+def test_an_input_method_commits_a_sentence(server):
+    with Terminal("--server", server.url) as terminal:
+        terminal.sees("llama3")
+        terminal.send("\x1b[32;;" + ":".join(str(ord(each)) for each in "今天天气好" * 8) + "u\r")
+        terminal.sees("Once upon")
+    assert saved()[0] == "今天天气好" * 8
+
+
+def test_a_latin_1_terminal(server):
+    with Terminal("--server", server.url, PYTHONIOENCODING="latin-1") as terminal:  # as its locale would set
+        terminal.until(lambda: b"llama3" in terminal.output)
+        terminal.send(b"caf\xe9\r")
+        terminal.until(lambda: b"Once upon" in terminal.output)
+    assert saved()[0] == "café" and b"caf\xe9" in terminal.output
+    assert b"+-----" in terminal.output and b"\\u" not in terminal.output
 
 
 def test_four_instances_on_an_empty_folder(server):

@@ -25,6 +25,15 @@ async def test_a_paste_never_sends_and_holds_no_control_characters():
         assert user.unsent == "red\ntwo]0;x\n" and user.model.asked == []
 
 
+async def test_a_long_paste_leaves_no_dead_rows():
+    async with running(resume=stored("one", "A.\n" * 30)) as user:
+        await user.paste("line\n" * 30)
+        await user.rests()
+        rows = user.screen.splitlines()
+        top = next(y for y, row in enumerate(rows) if row.startswith("╭"))
+        assert rows[-3].startswith("╰") and top == 13 and "tok/s" in rows[top - 2]
+
+
 async def test_ctrl_c_clears_the_unsent_text_and_quits_only_when_pressed_twice():
     async with running() as user:
         await user.press("a", "tab", "b", "ctrl+c")

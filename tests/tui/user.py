@@ -1,6 +1,7 @@
 """A user at the app, through Textual's pilot. It waits for conditions, never for a fixed time."""
 
 import asyncio
+import json
 import os
 import time
 from contextlib import asynccontextmanager, nullcontext
@@ -12,6 +13,7 @@ from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import Reply, Setup
 from llmchat.core.history.store import Store
 from llmchat.tui.app import ChatApp
+from tests.remote.mock import delta
 from tests.scripted import ScriptedModel
 
 PATIENCE = float(os.environ.get("LLMCHAT_PATIENCE", 120))  # seconds
@@ -103,7 +105,9 @@ class User:
 async def running(*replies, size=(80, 24), context=4096, system=None, options=None, **more):
     """With a scripted model, unless `model` names another or there is an `opener`."""
     named = more.pop("model", SCRIPTED)
-    scripted = ScriptedModel(replies or ["Hello."], context=context, resume_cache_gb=1)
+    scripted = ScriptedModel(
+        replies or ["Hello."], context=context, resume_cache_gb=1, thinks=more.pop("thinks", False)
+    )
     more.setdefault("opener", (lambda *_: scripted) if named is SCRIPTED else None)
     wait = more.pop("wait", True)
     with Store.open() as store:
@@ -116,6 +120,12 @@ async def running(*replies, size=(80, 24), context=4096, system=None, options=No
                 yield user
         finally:
             app.close()
+
+
+def calling(name, **arguments):
+    """What a server streams for a tool call."""
+    call = {"index": 0, "id": "call_1", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    return [delta(tool_calls=[call]), delta(finish="tool_calls")]
 
 
 def stored(*texts, title="", system=None, model=SCRIPTED, store=None):

@@ -52,13 +52,17 @@ def paste(main: Main, pasted: str) -> bool:
         main.attempt(lambda: session.attaching.add([File.of("pasted text", typed(pasted))]))
         return True
     if not session.unsent.command and composer.between_words and (names := dropped_paths(pasted)):
-        session.attaching.read(names, failed=lambda: composer.insert(typed(pasted)))
+        session.attaching.read(names, failed=partial(_insert, main, typed(pasted)))
         return True
     return False
 
 
 def new_line(main: Main, _: str) -> None:
-    main.composer.replace("\n", *main.composer.selection, maintain_selection_offset=False)
+    _insert(main, "\n")
+
+
+def _insert(main: Main, text: str) -> None:
+    main.composer.replace(text, *main.composer.selection, maintain_selection_offset=False)
     main.take_typed()
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rich.segment import Segment
 from rich.style import Style
 
+from llmchat.core.backends.catalog.names import parse_repository, stem
 from llmchat.core.base.messages import File, Image, ToolCall, ToolResult
 from llmchat.core.base.text import printable
 from llmchat.core.history.conversation import Node, Reply
@@ -35,7 +36,9 @@ def counted(number: int, thing: str) -> str:
 
 
 def model_label(name: str) -> str:
-    return shortened(printable(re.split(r"[/\\]", name.rstrip("/\\"))[-1].removesuffix(".gguf")), 48)
+    """The one name that the app shows, whether the model was given by a short name, a repository or a path."""
+    name = str(parse_repository(name) or name)
+    return shortened(printable(stem(re.split(r"[/\\]", name.rstrip("/\\"))[-1])), 48)
 
 
 @dataclass(frozen=True)

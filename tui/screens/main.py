@@ -149,8 +149,8 @@ class Main(Screen[None]):
             self._shown = session.unsent.text = text
             if session.notice and not session.host.loading:
                 session.say("")
-            self._text_changed()
             session.writing()
+            self._text_changed()
 
     def _text_changed(self) -> None:
         self.completions.offer(self._offers(self))
@@ -165,7 +165,9 @@ class Main(Screen[None]):
     # Drawing
 
     def on_resize(self) -> None:
-        width = self.size.width
+        width, height = self.size
+        # In rows, since a share of the screen is not heeded when the box around it takes its height.
+        self.composer.styles.max_height = max(height * 2 // 5, 3)
         self.sidebar.styles.width = width // 3 if width >= ROOMY else width * 3 // 5
         self.on_descendant_focus()
 

@@ -9,6 +9,7 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 from textual.widgets import Label
 
+from llmchat.core.base.options import ReplyOptions
 from llmchat.tui.screens.dialogs import Dialog
 from llmchat.tui.session.options import EDITABLE, shown, spelling, with_typed
 from llmchat.tui.session.session import Session
@@ -26,7 +27,7 @@ class OptionsForm(Dialog[None]):
         self._session = session
         setup, backend = session.chat.setup, session.backend
         self._given = {name: shown(value) for name, value in (setup.model.given() | setup.options.given()).items()}
-        usual = vars(session.settings.reply.filled())
+        usual = vars(session.settings.reply.over(backend.defaults if backend else ReplyOptions()).filled())
         usual["context"] = backend and backend.context
         self._fields = {name: Field(self._given.get(name, ""), shown(usual.get(name)), name) for name in EDITABLE}
         if setup.model.server:  # it has its own defaults, and loads the model in its own way

@@ -2,6 +2,7 @@
 
 import threading
 from functools import partial
+from itertools import takewhile
 
 from llmchat.core.backends.backend import Backend
 from llmchat.core.base.errors import LlmchatError, PromptTooLongError
@@ -39,13 +40,14 @@ class NextPrompt:
         if state.backend and not self.held:
             message = unsent.outgoing
             turn = state.chat.turn(unsent.editing, message, toolbox=state.tools.toolbox(state.chat.options.tool))
-            read = bool(message.parts) or (after_reply and self._last_reply_thought())
+            read = bool(message.parts) or (after_reply and self._last_turn_thought())
             self._cancel = cancel = turn.signals.cancel
             state.worker.submit(partial(self._work, turn, read), nothing, partial(self._failed, cancel))
         state.changed()
 
-    def _last_reply_thought(self) -> bool:
-        return any(node.message.reasoning for node in self._state.chat.branch[-1:])
+    def _last_turn_thought(self) -> bool:
+        turn = takewhile(lambda node: node.role != "user", reversed(self._state.chat.branch))
+        return any(node.message.reasoning for node in turn)
 
     def _work(self, turn: Turn, read: bool) -> None:
         """On the worker."""

@@ -9,7 +9,8 @@ from llmchat.core.history.conversation import Setup
 
 _ALL = ReplyOptions.table() | ModelOptions.table()
 del _ALL["model"], _ALL["server"]  # /model changes these
-EDITABLE = {name: _ALL[name] for name in [*ReplyOptions.having("sampler"), *_ALL]}
+_COMMON = [*ReplyOptions.having("common"), *ModelOptions.having("common")]
+EDITABLE = {name: _ALL[name] for name in [*sorted(_COMMON, key=lambda name: not _ALL[name].sampler), *_ALL]}
 
 
 def spelling(name: str) -> str:

@@ -152,11 +152,11 @@ class Session(State):
         return name in names
 
     def configure(self, setup: Setup, failed: Callable[[], object] = nothing, *, load: bool = False) -> None:
-        before, backend = self.chat.setup, self.backend
+        before = self.chat.setup
         options = setup.options.over(self.settings.reply)
         self.tools.check([name for name in options.tool or () if name not in (self.chat.options.tool or ())])
-        if backend and setup.model == before.model and setup.options != before.options:
-            backend.check(Request(options=options))
+        if self.backend and setup.model == before.model and setup.options != before.options:
+            self.backend.check(Request(options=options))
         if setup.model != before.model:
             self.replies.stop()
         self.chat.configure(setup)
@@ -187,8 +187,10 @@ class Session(State):
         self.changed()
 
     def writing(self) -> None:
-        """A message is on its way, so it is time for the conversation's model, unless that would end a download."""
+        """The user has typed, so it is time for the conversation's model, unless that would end a download."""
         if not self.replies.live:
             self.question = None  # it was about the message as it stood
+        elif self.question:
+            self.question.marked = None  # the Enter that ends a message must allow no call
         if self.chat.setup.model != self.host.options and not (self.busy or self.unsent.empty or self.unsent.command):
             self.load(download=False)

@@ -1,0 +1,86 @@
+"""Thoughts: shown while they stream, folded afterwards, and kept out of the clipboard and later prompts."""
+
+from llmchat.core.base.options import ModelOptions
+from tests.remote.mock import delta
+from tests.scripted import thought
+from tests.tui.user import running
+
+STEPS = "\n".join(f"step {number}" for number in range(1, 7))
+REPLY = thought(STEPS) + "Four."
+
+
+async def held_in_the_thought(user):
+    user.model.hold_after = 5 * len("step1")  # whitespace waits for what follows it
+    await user.enter("2+2?")
+    await user.sees("Thinking…", "┊ step 5")
+
+
+async def test_the_last_lines_stream_and_then_the_thought_folds():
+    async with running(REPLY, thinks=True) as user:
+        await held_in_the_thought(user)
+        assert "step 4" in user.screen and "step 2" not in user.screen and "^Y answer now" in user.screen
+        user.model.release.set()
+        await user.rests()
+        tokens = user.session.chat.branch[-1].reply.reasoning_tokens
+        await user.sees(f"▸ Thought, {tokens} tokens · Tab, Space to open", "Four.")
+        assert tokens >= len(STEPS) and "step" not in user.screen and "answer now" not in user.screen
+        await user.press("tab", "v", "c")
+        assert user.app.clipboard == "Four." and user.saved[1] == "Four."
+        await user.press("v", "space")
+        await user.sees("┊ step 1", "┊ step 6")
+
+
+async def test_answer_now_closes_the_thought():
+    async with running(thought(STEPS * 20) + "Four.", thinks=True) as user:
+        await held_in_the_thought(user)
+        await user.press("ctrl+y")
+        user.model.release.set()
+        await user.rests()
+        message = user.session.chat.branch[-1].message
+        assert len(message.reasoning) < 2 * len(STEPS) and message.text
+
+
+async def test_think_sets_a_budget_or_switches():
+    async with running(REPLY, thinks=True) as user:
+        await user.say("/think 10", "2+2?")
+        message = user.session.chat.branch[-1].message
+        assert "step 1" in message.reasoning and "step 3" not in message.reasoning and message.text
+        for command, value in [("/think", "off"), ("/think", "on"), ("/think maybe", "on")]:
+            await user.say(command)
+            assert user.store.setup(user.session.chat.id).options.think == value
+        await user.sees("think takes on, off")
+
+
+async def test_the_prompt_without_the_thought_is_read_while_the_user_reads():
+    answer = "A long answer. " * 20
+    async with running(thought(STEPS) + answer, "!", thinks=True) as user:
+        await user.say("one")
+        await user.rests()
+        fed = user.model.engine.fed
+        await user.say("/set no-speculate true", "two")
+        assert "step" not in user.prompt and answer.strip() in user.prompt
+        assert user.model.engine.fed - fed < 30
+
+
+async def test_a_stop_in_a_thought_can_go_on_or_leave_a_well_formed_prompt():
+    async with running(REPLY, thinks=True) as user:
+        await held_in_the_thought(user)
+        await user.press("escape")
+        await user.sees("▸ Thought", "stopped")
+        await user.say("/copy")
+        await user.sees("no text to copy")
+        await user.say("/continue")
+        message = user.session.chat.branch[-1].message
+        assert (message.reasoning, message.text) == (STEPS, "Four.")
+        await held_in_the_thought(user)
+        await user.press("escape")
+        await user.say("/think off", "Just say it")
+        assert user.prompt.count("<think>") == user.prompt.count("</think>") <= 1 and "step" not in user.prompt
+
+
+async def test_a_servers_thought_stays_apart_and_is_not_sent_back(server):
+    server.stream = [delta(reasoning_content="hmm"), delta('{"a": 1}'), delta(finish="stop")]
+    async with running(model=ModelOptions(server=server.url), options={"json_schema": '{"type": "object"}'}) as user:
+        await user.say("one", "two", "/copy")
+        await user.sees("▸ Thought")
+        assert user.app.clipboard == '{"a": 1}' and "hmm" not in repr(server.requests)
