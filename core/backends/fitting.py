@@ -3,15 +3,19 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import accumulate
 
 from llmchat.core.backends.backend import Fit
 from llmchat.core.base.errors import PromptTooLongError
-from llmchat.core.base.messages import Message, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.base.messages import File, Message, Reasoning, Text, ToolCall, ToolResult
 
 USUAL_ROOM = 1024  # tokens kept free for a reply of unknown length, if that is at most a quarter of the context
 LEAST_ROOM = 16  # with less than this, even the newest turn alone is refused
 ROOM_TO_CONTINUE = 64
 NOT_RUN = "The call was stopped, so there is no result."
+MARKER_BYTES = 16  # what the markers around a message are worth
+
+Count = Callable[[Sequence[Message]], int]
 
 
 def _system_count(messages: Sequence[Message]) -> int:
@@ -53,7 +57,7 @@ def _with_every_result(calls: Sequence[ToolCall], results: Message) -> Message:
 
 def fit(
     messages: Sequence[Message],
-    count: Callable[[Sequence[Message]], int],
+    count: Count,
     *,
     context: int,
     max_tokens: int | None = None,
@@ -62,9 +66,7 @@ def fit(
 ) -> Fit:
     """Leave out at least `dropped` messages, and whole turns only. `count` gives a prompt's length in tokens.
 
-    Dropping a turn changes the start of the prompt, so all of it is read again. When the context is full, half of
-    it is therefore freed at once, and the turns that follow reuse the cache. `begun` tokens of the reply are
-    there already; they count as a part of the result.
+    `begun` tokens of the reply are there already, and count as a part of the result.
     """
     turns = messages[_system_count(messages) :]
     starts = [0, *(index for index, message in enumerate(turns) if index and message.role == "user")]
@@ -85,6 +87,37 @@ def fit(
     while tokens(choice) <= budget and choice < len(cuts) - 1:
         choice = min(4 * choice + 4, len(cuts) - 1)
     if tokens(choice) > budget:
-        target = (tokens(0) + budget) // 2
-        choice = max(bisect_left(range(choice), True, key=lambda fewer: tokens(fewer) > target) - 1, 0)
+        choice = max(bisect_left(range(choice), True, key=lambda fewer: tokens(fewer) > budget) - 1, 0)
+        if choice:
+            resting = _resting_places(messages, starts, count, budget)
+            choice = next((shorter for shorter in range(choice, -1, -1) if cuts[shorter] in resting), choice)
     return Fit(cuts[choice], tokens(choice) + begun)
+
+
+def _resting_places(messages: Sequence[Message], starts: list[int], count: Count, budget: int) -> set[int]:
+    """Some of the turns' starts, about half a budget apart.
+
+    Dropping a turn changes the start of the prompt, so all of it is read again. Cutting only at these places frees
+    much at once, and the turns that follow reuse the cache. They depend only on what came before them, so a caller
+    that remembers nothing finds the same ones each time.
+    """
+    system = _system_count(messages)
+    offsets = list(accumulate(map(_size, messages[system:]), initial=0))
+    # The opening turns tell how many bytes make a token, without counting all of a long history.
+    opening = next((start for start in starts if offsets[start] >= budget // 2), None)
+    if not opening:
+        return set()
+    nothing = Message.of("user", "")
+    bare, tokens = count([*messages[:system], nothing]), count(kept([*messages[: system + opening], nothing], 0))
+    apart = (budget - bare) / 2 * offsets[opening] / max(tokens - bare, 1)
+    places = [0]
+    for start in starts:
+        if offsets[start] - offsets[places[-1]] >= apart:
+            places.append(start)
+    return set(places)
+
+
+def _size(message: Message) -> int:
+    """About its bytes in a prompt."""
+    texts = [message.text, *(part.text for part in message.parts if isinstance(part, File | ToolResult))]
+    return MARKER_BYTES + sum(len(text.encode(errors="replace")) for text in texts)
