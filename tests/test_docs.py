@@ -20,9 +20,10 @@ import pytest
 
 from llmchat.cli.arguments import read_options
 from llmchat.cli.parser import build_parser, parse
-from llmchat.core.backends.local import Model
+from llmchat.core.backends.local import LocalModel
+from llmchat.core.base.choosing import remember_model
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.settings import load_settings, remember_model, settings_path
+from llmchat.core.base.settings import load_settings, settings_path
 from tests.support import ROOT, SMALL_MODEL
 from tests.tiny_models import write_gguf
 
@@ -63,19 +64,20 @@ def use_settings(text):
 @each_page
 @pytest.mark.skipif(not shutil.which("bash") or os.name != "posix", reason="the examples are for bash")
 def test_examples(page, tmp_path, monkeypatch, request):
-    text, run, names = LARGE_MODEL.sub(SMALL_MODEL, page.read_text("utf-8")), Model.run, {}
+    text, reply, names = LARGE_MODEL.sub(SMALL_MODEL, page.read_text("utf-8")), LocalModel.reply, {}
     if re.search("smollm2", text, re.IGNORECASE):
         request.getfixturevalue("small_model_folder")
     (folder := tmp_path / "work").mkdir()
     monkeypatch.chdir(folder)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("llmchat.core.backends.local.DEFAULT_MODEL", "model.gguf")
+    monkeypatch.setattr("llmchat.core.backends.open.DEFAULT_MODEL", "model.gguf")
     remember_model(ModelOptions(model=write_gguf(folder / "model.gguf")))
 
-    def run_briefly(model, prompt, options, grammar, **more):
-        return run(model, prompt, replace(options, max_tokens=options.max_tokens or TOKENS), grammar, **more)
+    def reply_briefly(model, request, signals):
+        options = replace(request.options, max_tokens=request.options.max_tokens or TOKENS)
+        return reply(model, replace(request, options=options), signals)
 
-    monkeypatch.setattr(Model, "run", run_briefly)
+    monkeypatch.setattr(LocalModel, "reply", reply_briefly)
     for indent, _, language, name, block in BLOCK.findall(text):
         block = re.sub(f"(?m)^{indent}", "", block)
         use_settings(block if name == "settings.toml" else f"max_tokens = {TOKENS}")

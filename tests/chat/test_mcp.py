@@ -15,8 +15,8 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import ToolCall
 from llmchat.core.base.settings import McpServer, Settings, settings_path
 from llmchat.core.chat.tools.sources import ToolSources
-from tests.scripted import call
 from tests.cli.shell import run
+from tests.scripted import call
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 

@@ -19,8 +19,8 @@ from llmchat.core.chat.tools import toolbox
 from llmchat.core.chat.tools.sources import ToolSources
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
-from tests.scripted import call
 from tests.cli.shell import answer, run
+from tests.scripted import call
 
 HI = [{"role": "user", "content": "Hi"}]
 

@@ -5,7 +5,7 @@ import math
 
 import pydantic
 import pytest
-from openai import BadRequestError, NotFoundError
+from openai import BadRequestError, NotFoundError, OpenAI
 
 from tests.scripted import call
 
@@ -19,6 +19,7 @@ CITY = {
 WEATHER = {"name": "weather", "description": "Today's", "parameters": CITY, "strict": True}
 TOOLS = [{"type": "function", "function": WEATHER}]
 CALLING = "<think>hm</think>Let me see." + call("weather", city="Zürich") + "\n" + call("weather", city="篇")
+CALLING = CALLING.replace("\\u00fc", "ü").replace("\\u7bc7", "篇")
 SURE = -math.log(1 + math.exp(-4) + 257 * math.exp(-24))  # of a scripted token
 
 both_ways = pytest.mark.parametrize("streamed", [False, True])
@@ -116,8 +117,8 @@ def test_a_schema(openai, scripted):
     class Place(pydantic.BaseModel):
         city: str
 
-    scripted.replies = ['<think>hm</think>{"city": "Ulm"}']
-    parsed = openai.chat.completions.parse(model="scripted", messages=HI, response_format=Place)
+    scripted.replies = ['<think>hm</think>\n\n{"city": "Ulm"}']
+    parsed = openai.chat.completions.parse(model="scripted", messages=HI, response_format=Place, max_tokens=99)
     assert parsed.choices[0].message.parsed == Place(city="Ulm")
     assert openai.responses.parse(model="scripted", input="Hi", text_format=Place).output_parsed == Place(city="Ulm")
     assert "city" in scripted.asked[0][1].json_schema
@@ -164,7 +165,7 @@ def test_completions(openai, scripted):
     assert (found.choices[0].finish_reason, found.usage.prompt_tokens) == ("length", 6)
     odds = openai.completions.create(model="scripted", prompt="One", logprobs=1, max_tokens=4).choices[0].logprobs
     assert (odds.tokens[2:], odds.text_offset[2:]) == (["a", "a"], [4, 5]) and list(odds.top_logprobs[3]) == ["a"]
-    lenient = openai.with_options(_extra_kwargs={"_strict_response_validation": False})  # its type lacks a null reason
+    lenient = OpenAI(base_url=openai.base_url, api_key="none")  # its type lacks a null reason
     chunks = list(lenient.completions.create(model="scripted", prompt="One", stream=True, max_tokens=99))
     assert "".join(chunk.choices[0].text for chunk in chunks) == "é" + "a" * 30
     assert chunks[-1].choices[0].finish_reason == "stop" and scripted.asked[-1][0] == "One"

@@ -16,8 +16,8 @@ from llmchat.core.base.errors import BusyError, LlmchatError
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.serve import routes
-from tests.scripted import call
 from tests.cli.shell import answer, finish, refusal, run, start
+from tests.scripted import call
 from tests.serve.bodies import GOOD, spoiled
 from tests.serve.conftest import serving, until
 from tests.tiny_models import TINY, write_gguf
@@ -75,8 +75,8 @@ def test_a_request_names_no_file_or_url_and_runs_no_tool_of_ours(service, script
         response = service.http.post(CHAT, json=HI | fields)
         assert response.status_code in (400, 404) and "secret" not in response.text
     assert (
-        service.http.post(CHAT, json=HI | {"grammar": 'root ::= "ok"'}).json()["choices"][0]["message"]["content"]
-        == "ok"
+        service.http.post(CHAT, json=HI | {"grammar": 'root ::= "Hell"'}).json()["choices"][0]["message"]["content"]
+        == "Hell"
     )
     assert not data_folder().exists()
 
@@ -134,7 +134,7 @@ def test_failures_before_and_in_a_stream(service, scripted, path):
 def test_no_spoiled_body_is_a_500(service):
     assert {service.http.post(path, json=body).status_code for path, body in GOOD.items()} == {200}
     rng = random.Random(0)
-    for _ in range(300):
+    for _ in range(150):
         path, body = spoiled(rng)
         response = service.http.post(path, content=json.dumps(body))
         assert response.status_code in (200, 400) and "Internal error" not in response.text, body

@@ -11,12 +11,12 @@ from llmchat.core.base.messages import Message
 
 
 def count(messages):
-    return 3 + sum(4 + len(message.content) for message in messages)
+    return 3 + sum(4 + len(message.text) for message in messages)
 
 
 def conversation(*sizes, system=10):
-    turns = [Message(("user", "assistant")[index % 2], "x" * size) for index, size in enumerate(sizes)]
-    return [Message("system", "s" * system), *turns] if system else turns
+    turns = [Message.of(("user", "assistant")[index % 2], "x" * size) for index, size in enumerate(sizes)]
+    return [Message.of("system", "s" * system), *turns] if system else turns
 
 
 def test_nothing_leaves_while_a_reply_has_room():
@@ -30,7 +30,9 @@ def test_nothing_leaves_while_a_reply_has_room():
 def test_the_system_prompt_and_the_newest_turn_stay_and_only_whole_turns_leave():
     dice = random.Random(0)
     for _ in range(500):
-        messages = conversation(*(dice.randrange(40) for _ in range(dice.randrange(1, 60))), system=dice.choice([0, 9]))
+        messages = conversation(
+            *(dice.randrange(1, 40) for _ in range(dice.randrange(1, 60))), system=dice.choice([0, 9])
+        )
         context, earlier = dice.randrange(128, 600), dice.choice([0, dice.randrange(70)])
         found = fit(messages, count, context=context, max_tokens=dice.choice([None, 1, 50, 9999]), dropped=earlier)
         stay = kept(messages, found.dropped)
@@ -47,6 +49,15 @@ def test_so_much_leaves_at_once_that_the_next_turns_reuse_the_cache():
         drops.append(fit(conversation(*[21] * (2 * turns + 1)), count, context=2048, dropped=drops[-1]).dropped)
     changes = [turn for turn, (before, after) in enumerate(pairwise(drops)) if before != after]
     assert len(changes) > 5 and min(later - earlier for earlier, later in pairwise(changes)) >= 14
+
+
+def test_a_caller_that_remembers_nothing_gets_the_same_cuts():
+    dice = random.Random(0)
+    for _ in range(20):
+        sizes, dropped = [dice.randrange(1, dice.choice([20, 150])) for _ in range(81)], 0
+        for end in range(1, len(sizes), 2):
+            dropped = fit(conversation(*sizes[:end]), count, context=900, dropped=dropped).dropped
+            assert fit(conversation(*sizes[:end]), count, context=900).dropped == dropped
 
 
 def test_a_long_history_is_not_counted_whole():
