@@ -7,7 +7,7 @@ import numpy as np
 from llmchat.core.base import memory
 from llmchat.core.engine.kernels.matmul import BATCH
 from llmchat.core.engine.kernels.tables import BLOCK, FROM_NOTE, IN_SCRATCH, MOVE, NO_NODE, POSITION, TOKEN
-from llmchat.core.engine.plan import Count
+from llmchat.core.engine.plan import Count, Counts
 from llmchat.core.engine.sequences import MAX_TREE, Span, States, TokenSequence
 
 TOKENS, BLOCKS, SPANS = Count("tokens"), Count("blocks"), Count("spans")
@@ -52,25 +52,25 @@ class Batch:
     def positions(self) -> list[int]:
         return self.tokens[: len(self.ids), POSITION].tolist()  # type: ignore[no-any-return]
 
-    def describe(self, spans: Sequence[Span], states: Sequence[States]) -> dict[Count, int]:
+    def describe(self, spans: Sequence[Span], states: Sequence[States]) -> Counts:
         """Fill the tables for a pass, and return its counts."""
         self.ids, self._block_count = [], 0
         last = [self._add(span, len(span.tokens) - span.rows, len(span.tokens)) for span in spans]
-        counts = {SPANS: len(spans), LOGIT_TOKENS: len(self.ids), LOGIT_BLOCKS: self._block_count}
+        counts = {SPANS.name: len(spans), LOGIT_TOKENS.name: len(self.ids), LOGIT_BLOCKS.name: self._block_count}
         first = [self._add(span, 0, len(span.tokens) - span.rows) for span in spans]
         if spans[0].sequence.past.sizes.state:
             rows = ([*a, *b] for a, b in zip(first, last, strict=True))
             self._set_moves([_moves(*each) for each in zip(spans, rows, states, strict=True)])
-        return counts | {TOKENS: len(self.ids), BLOCKS: self._block_count}
+        return counts | {TOKENS.name: len(self.ids), BLOCKS.name: self._block_count}
 
-    def describe_path(self, sequence: TokenSequence, path: Sequence[int], states: States) -> dict[Count, int]:
+    def describe_path(self, sequence: TokenSequence, path: Sequence[int], states: States) -> Counts:
         """Fill the tables for keeping these pending nodes."""
         start, past = len(sequence.tokens), sequence.past
         tables = (past.full.address, past.sliding.address)
         self.tokens[: len(path)] = [(start + depth, node, start, *tables) for depth, node in enumerate(path)]
         if past.sizes.state:
             self._set_moves([_chain(sequence, [(FROM_NOTE, _note(sequence, node)) for node in path], states)])
-        return {TOKENS: len(path), SPANS: 1}
+        return {TOKENS.name: len(path), SPANS.name: 1}
 
     def _add(self, span: Span, start: int, stop: int) -> range:
         """Give these of the span's tokens the next rows, and return them."""

@@ -10,9 +10,12 @@ from llmchat.core.engine.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.lookups import Embeddings, Turns
 from llmchat.core.weights.spec import Bytes, Floats, Matrix, Rope
 
+SMALL = 8 << 20  # bytes that are not worth asking the system about
+
 
 def _bytes(size: int) -> Bytes:
-    memory.require(size, "A batch of tokens", "Close other programs, or use a smaller model.")
+    if size > SMALL:
+        memory.require(size, "A batch of tokens", "Close other programs, or use a smaller model.")
     return memory.allocate(size, np.uint8)
 
 
@@ -22,6 +25,7 @@ def _floats(size: int) -> Floats:
 
 class Buffers:
     def __init__(self) -> None:
+        self.damaged = np.zeros(1, np.int64)  # set by a pass whose logits are not all numbers
         self._floats: dict[tuple[str, int], Floats] = {}
         self._rooms: dict[tuple[str, int], Bytes] = {}
         self._embeddings: dict[Matrix, Embeddings] = {}
@@ -60,6 +64,7 @@ class Buffers:
 
     def begin(self, tokens: Sequence[int], positions: Sequence[int]) -> None:
         """Fill in what a pass starts from."""
+        self.damaged[0] = 0
         for embeddings in self._embeddings.values():
             embeddings.fill(tokens)
         for turns in self._turns.values():

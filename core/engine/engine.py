@@ -58,14 +58,13 @@ class Engine:
         done = 0
         for batch in passes(spans):
             with self._sequences.extending(batch) as states:
-                runner.run(batch, states, padded[done:])
+                sound = runner.run(batch, states, padded[done:])
+            if not sound:
+                self._sequences.clear()
+                raise LlmchatError("The model is damaged: its output is not a number. Download it again.")
             done += sum(span.rows for span in batch)
-        logits = padded[:, : self.vocabulary]
-        if done and not (np.isfinite(logits.min()) and np.isfinite(logits.max())):
-            self._sequences.clear()
-            raise LlmchatError("The model is damaged: its output is not a number. Download it again.")
         ends = accumulate(span.rows for span in spans)
-        return [logits[end - span.rows : end] for span, end in zip(spans, ends, strict=True)]
+        return [padded[end - span.rows : end, : self.vocabulary] for span, end in zip(spans, ends, strict=True)]
 
     def state_size(self, sequence: TokenSequence) -> int:
         """The bytes that `save_state` writes."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +13,19 @@ from llmchat.core.engine.kernels.jit import Kernel
 from llmchat.core.engine.kernels.schedule import ARGUMENTS, CALLS, KERNEL, ROW, UNITS, WAITS
 
 
-class Count(NamedTuple):
+@dataclass(frozen=True)
+class Count:
     """Stands in a plan for a number that differs from one pass to the next, or for a multiple of it."""
 
     name: str
     times: int = 1
 
-    def __mul__(self, factor: Any) -> "Count":
+    def __mul__(self, factor: int) -> "Count":
         return Count(self.name, self.times * factor)
+
+
+Counts = dict[str, int]  # their values in one pass, by name
+Words = NDArray[np.int64]
 
 
 class Plan:
@@ -76,25 +82,28 @@ class Plan:
         """A pass stops here if the count is 0."""
         self._ending, self._open_step = (len(self._rows), count), None
 
-    def table(self, counts: dict[Count, int]) -> NDArray[np.int64]:
+    def table(self, counts: Counts) -> Words:
         """A new one for each pass, since a thread that is late may still be reading the last."""
-        rows, names, places, which, times = self._template
-        table = rows.copy()
+        table, (names, (places, which, times)) = self._template.copy(), self._blanks_by_name
         table.ravel()[places] = np.array([counts[name] for name in names], np.int64)[which] * times
-        if self._ending and not counts[self._ending[1]]:
+        if self._ending and not counts[self._ending[1].name]:
             table = table[: self._ending[0] + 1]
-            table[-1] = rows[-1]
+            table[-1] = self._template[-1]
         return table
 
     @cached_property
-    def _template(self) -> tuple[NDArray[np.int64], list[Count], Any, Any, Any]:
-        rows = np.zeros((len(self._rows) + 1, ROW), np.int64)
-        for row, words in zip(rows, self._rows, strict=False):
+    def _template(self) -> Words:
+        table = np.zeros((len(self._rows) + 1, ROW), np.int64)
+        for row, words in zip(table, self._rows, strict=False):
             row[: len(words)] = words
         for place, kernel in self._addresses:
-            rows.flat[place] = kernel.address
-        rows[-1, [WAITS, CALLS]] = 1  # an empty step, which waits for all the others
-        names = list({Count(count.name) for _, count in self._blanks})
-        blanks = [(place, names.index(Count(count.name)), count.times) for place, count in self._blanks]
-        places, which, times = np.array(blanks, np.int64).reshape(-1, 3).T.copy()
-        return rows, names, places, which, times
+            table.flat[place] = kernel.address
+        table[-1, [WAITS, CALLS]] = 1  # an empty step, which waits for all the others
+        return table
+
+    @cached_property
+    def _blanks_by_name(self) -> tuple[list[str], tuple[Words, ...]]:
+        """The names; then each blank's place, the index of its name, and its factor."""
+        names = list({count.name for _, count in self._blanks})
+        blanks = [(place, names.index(count.name), count.times) for place, count in self._blanks]
+        return names, tuple(np.array(blanks, np.int64).reshape(-1, 3).T.copy())

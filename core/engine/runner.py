@@ -32,11 +32,12 @@ class Runner:
         _compile([*loaders, *self._forward.kernels, *self._settle.kernels, schedule.work], report)
         weights.fill(team.threads, report)
 
-    def run(self, spans: Sequence[Span], states: Sequence[States], logits: Floats) -> None:
-        """One pass. The rows of `logits` are padded, as `Steps.logits` has them."""
+    def run(self, spans: Sequence[Span], states: Sequence[States], logits: Floats) -> bool:
+        """One pass. The rows of `logits` are padded, as `Steps.logits` has them. Returns whether all are numbers."""
         counts = self._batch.describe(spans, states)
         self._buffers.begin(self._batch.ids, self._batch.positions)
-        self._team.run(self._forward, counts | {LOGITS: logits.ctypes.data})
+        self._team.run(self._forward, counts | {LOGITS.name: logits.ctypes.data})
+        return not self._buffers.damaged[0]
 
     def settle(self, sequence: TokenSequence, path: Sequence[int], states: States) -> None:
         self._team.run(self._settle, self._batch.describe_path(sequence, path, states))

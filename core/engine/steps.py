@@ -94,6 +94,7 @@ class Steps:
         """Straight into the caller's array."""
         size = attention.padded(self.net.output.rows)
         self._multiply(x, [(self.net.output, LOGITS, size)])
+        self.each_token(ops.check_finite, LOGITS, self.net.output.rows, size, self.buffers.damaged)
         if self.net.logit_cap:
             self.each_token(ops.soft_cap, LOGITS, size, self.net.logit_cap)
 

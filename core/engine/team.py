@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from llmchat.core.base.memory import allocate
 from llmchat.core.engine.kernels import attention, matmul, recurrent, schedule
 from llmchat.core.engine.kernels.jit import Kernel
-from llmchat.core.engine.plan import Count, Plan
+from llmchat.core.engine.plan import Counts, Plan, Words
 from llmchat.core.engine.thread_count import ThreadCount
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)  # ctypes drops the GIL for the call
@@ -32,7 +32,6 @@ def call(kernel: Kernel, *arguments: Any) -> None:
     Entry(kernel.address)(words.ctypes.data, 0, None)
 
 
-Words = NDArray[np.int64]
 Job = tuple[Words, Words, Words]  # a plan's table, its counters, and the arguments of `work`
 
 
@@ -47,7 +46,7 @@ class Team:
             threading.Thread(target=_serve, args=(jobs, _scratch()), name="llmchat-engine", daemon=True).start()
         self.close = weakref.finalize(self, _dismiss, self._queues)
 
-    def run(self, plan: Plan, counts: dict[Count, int] | None = None) -> None:
+    def run(self, plan: Plan, counts: Counts | None = None) -> None:
         table = plan.table(counts or {})
         threads, counters = self._in_use.threads, np.zeros(schedule.COUNTERS, np.int64)
         words = np.array(schedule.work.words(table, counters, threads, SLEEP, NAP), np.int64)

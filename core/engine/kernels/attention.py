@@ -14,7 +14,7 @@ import operator
 from llmchat.core.engine.kernels.jit import Bytes, Floats, Halves, Ints, as_floats, intrinsic, kernel
 from llmchat.core.engine.kernels.ops import LANES, exp
 from llmchat.core.engine.kernels.simd.target import ISA
-from llmchat.core.engine.kernels.simd.vector import ADDRESS, F32, I16, I32, I64, Address, Value, Variable, cases, loop
+from llmchat.core.engine.kernels.simd.vector import ADDRESS, F32, I16, Address, Value, Variable, cases, loop
 from llmchat.core.engine.kernels.tables import (
     BLOCK,
     FIRST_TOKEN,

@@ -6,7 +6,7 @@ A unit is one token; but where a kernel takes `parts`, it is one of that many eq
 import math
 import operator
 
-from llmchat.core.engine.kernels.jit import Bytes, Floats, intrinsic, kernel
+from llmchat.core.engine.kernels.jit import Bytes, Floats, Ints, intrinsic, kernel
 from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import F32, I32, ROUNDER, Address, Value, Variable, loop
 
@@ -126,3 +126,13 @@ def soft_cap(token: int, scratch: Bytes, x: Floats, size: int, cap: float) -> No
     """x = cap * tanh(x / cap)"""
     for i in range(token * size, (token + 1) * size, LANES):
         cap_vector(x + i, cap)
+
+
+@kernel
+def check_finite(token: int, scratch: Bytes, x: Floats, size: int, step: int, damaged: Ints) -> None:
+    """Set `damaged` if one of the token's numbers is infinite or NaN. Any size will do."""
+    faults = 0
+    for i in range(size):
+        faults += x[token * step + i] - x[token * step + i] != 0
+    if faults:
+        damaged[0] = 1
