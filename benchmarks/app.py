@@ -74,7 +74,7 @@ def leave(terminal):
     terminal.child.expect(pexpect.EOF, timeout=60)
     with Store.open() as store:
         last = store.branch(store.conversation().id)[-1]
-    return last.content, last.reply
+    return last.message.text, last.reply
 
 
 def opening(args):
@@ -186,7 +186,7 @@ def saving(args):
         timed(terminal, TASKS["prose"] + "\r", "Esc")
         conversation, first_seen = store.conversation().id, {}
         while not (last := store.branch(conversation)[-1]).reply.stop_reason:
-            first_seen.setdefault(last.content, time.perf_counter())
+            first_seen.setdefault(last.message.text, time.perf_counter())
             terminal.read(0.02)
     pauses = [later - earlier for earlier, later in pairwise(list(first_seen.values())[1:])]
     print(f"longest time between two saves of a reply: {max(pauses):.2f} s")

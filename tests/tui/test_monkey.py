@@ -20,7 +20,7 @@ REPLY = "<think>hm</think>A **reply**:\n\n```py\nx = 1\n```\n"
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LLMCHAT_MONKEYS", 1))))
 async def test_random_keys(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models, "offers", lambda: ([], [], ""))
+    monkeypatch.setattr(models, "offers", lambda: ([], []))
     monkeypatch.setattr("tests.scripted.ScriptedEngine.close", lambda engine: None)  # it is loaded again
     rng = random.Random(seed)
     async with running(REPLY, resume=stored("one", REPLY, "two", "B."), context=256) as user:

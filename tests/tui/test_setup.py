@@ -4,6 +4,7 @@ import gc
 import json
 import threading
 import weakref
+from dataclasses import replace
 
 from llmchat.core.backends.catalog.listing import Offer
 from llmchat.core.base.errors import LlmchatError
@@ -117,17 +118,24 @@ async def test_escape_stops_a_download():
 
 async def test_the_first_start_offers_models(monkeypatch):
     found = [Offer("llama3:8b", "llama3:8b", "ollama", 4_900_000_000, "Q4_K_M", 10**15)]
-    suggested = [Offer("small", "small", "suggested", 726_000_000, "BF16", 1, "For slow machines")]
-    monkeypatch.setattr(models, "offers", lambda: (found, suggested, "small"))
+    small = Offer("small", "small", "suggested", 726_000_000, "BF16", 4 * 10**8, "For slow machines", quant="q8_0")
+    suggested = [replace(small, other_quants=(replace(small, quant="q4_0", memory=2 * 10**8),))]
+    monkeypatch.setattr(models, "offers", lambda: (found, suggested))
+    monkeypatch.setattr(models, "DEFAULT_MODEL", "small")
     async with running(model=ModelOptions(), opener=by_name) as user:
-        await user.sees("llama3:8b", "too big for memory", "4.9 GB", "To download", "726 MB")
+        await user.sees("llama3:8b", "too big for memory", "To download", "726 MB", "q8_0 · 400 MB in memory")
         await user.press("escape")
         await user.say("hi")
         await user.sees("726 MB")
+        await user.press("tab")
+        await user.sees("q4_0 · 200 MB in memory")
         await user.press("enter", "enter")
         await user.sees("I am small.")
     async with running(model=ModelOptions(), opener=by_name) as user:
         await user.sees("● small")
+        await user.press("ctrl+l")
+        await user.sees("small ✓", "q4_0")
+        assert user.session.host.options == ModelOptions("small", quant="q4_0")
 
 
 async def test_switching_frees_the_old_model_first_and_a_failure_goes_back():

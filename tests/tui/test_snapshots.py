@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from llmchat.core.backends.catalog import listing
 from llmchat.core.backends.catalog.listing import Offer
 from llmchat.core.base.options import ModelOptions
 from llmchat.tui.screens import models
@@ -32,7 +33,7 @@ SCREENS = {  # the keys that lead to it from the one before, and a text that it 
     "help": (["escape", "f1"], "Select messages"),
     "settings": (["escape", "ctrl+s"], "0 is greedy"),
     "system": (["escape", *"/sy", "enter"], "None yet"),
-    "models": (["escape", "ctrl+l"], "4.9 GB"),
+    "models": (["escape", "ctrl+l"], "5.9 GB"),
 }
 
 
@@ -68,8 +69,13 @@ def check_colours(user, theme):
 async def test_the_main_screens(theme, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1" * (theme == "plain"))
     monkeypatch.setenv("COLORFGBG", "0;15" * (theme == "light"))
-    offers = [Offer("llama3:8b", "llama3:8b", "ollama", 4_900_000_000, "Q4_K_M", 1)]
-    monkeypatch.setattr(models, "offers", lambda: (offers, [], ""))
+    offers = [Offer("llama3:8b", "llama3:8b", "ollama", 4_900_000_000, "Q4_K_M", 5_900_000_000, read=1)]
+    suggested = [
+        Offer("small", "small", "suggested", 10**9, "BF16", 15 * 10**8, "Quick; with tiny (269 MB)", 4, "q8_0")
+    ]
+    monkeypatch.setattr(Offer, "fits", True)
+    monkeypatch.setattr(listing, "expected_speed", lambda read: 5.0 * read)
+    monkeypatch.setattr(models, "offers", lambda: (offers, suggested))
     stored("A poem", "No.")
     async with running(resume=stored("How do I reverse a string?", REPLY)) as user:
         user.model._last = REPLY.encode()

@@ -211,7 +211,7 @@ def test_a_latin_1_terminal(server):
         terminal.send(b"caf\xe9\r")
         terminal.until(lambda: b"Once upon" in terminal.output)
     assert saved()[0] == "café" and b"caf\xe9" in terminal.output
-    assert b"+-----" in terminal.output and b"\\u" not in terminal.output
+    assert b"-" * 70 in terminal.output and b"\\u" not in terminal.output
 
 
 def test_four_instances_on_an_empty_folder(server):

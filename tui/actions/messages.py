@@ -2,11 +2,13 @@
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import ToolResult
+from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.text import printable
 from llmchat.tui.actions import files, setup
 from llmchat.tui.render.markdown import code_blocks
 from llmchat.tui.screens.main import Main
 from llmchat.tui.screens.tokens import TokenView
+from llmchat.tui.session.options import changed_model
 from llmchat.tui.session.replies import STILL_COMING, cut_short
 
 SYSTEM = -1  # the system prompt's place, just before the branch
@@ -75,8 +77,8 @@ def compare(main: Main, name: str) -> None:
     if not asked:
         raise LlmchatError("There is no reply to compare with yet.")
 
-    def use(name: str, server: str | None) -> None:
-        session.replies.compare(asked[-1] + 1, session.other_model(name, server))
+    def use(model: ModelOptions) -> None:
+        session.replies.compare(asked[-1] + 1, changed_model(session.chat.setup.model, model))
         main.write()
 
     setup.with_model(main, "Compare with", name, use)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ModelOptions
 from llmchat.tui.screens.main import Main
 from llmchat.tui.screens.models import ModelPicker
 from llmchat.tui.screens.options import OptionsForm
@@ -12,13 +13,13 @@ from llmchat.tui.screens.tools import ToolList
 from llmchat.tui.session.options import EDITABLE, spelling, with_typed
 
 
-def with_model(main: Main, title: str, name: str, use: Callable[[str, str | None], object]) -> None:
-    """`use` gets a model and its server. A typed name is the server's; the list holds only models that run here."""
+def with_model(main: Main, title: str, name: str, use: Callable[[ModelOptions], object]) -> None:
+    """A typed name is the server's, if there is one; the list holds only models that run here."""
     own = main.session.chat.setup.model
     if name:
-        use(name, own.server)
+        use(ModelOptions(name, server=own.server))
     else:
-        main.open(ModelPicker(title, own.model), lambda name: use(name, None))
+        main.open(ModelPicker(title, own), use)
 
 
 def model(main: Main, name: str) -> None:

@@ -1,12 +1,11 @@
 """One message as the transcript shows it: a heading, its parts, and how the reply ended."""
 
-import re
 from dataclasses import dataclass
 
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.core.backends.catalog.names import parse_repository, stem
+from llmchat.core.backends.catalog.names import shown_name
 from llmchat.core.base.messages import File, Image, ToolCall, ToolResult
 from llmchat.core.base.text import printable
 from llmchat.core.history.conversation import Node, Reply
@@ -36,9 +35,7 @@ def counted(number: int, thing: str) -> str:
 
 
 def model_label(name: str) -> str:
-    """The one name that the app shows, whether the model was given by a short name, a repository or a path."""
-    name = str(parse_repository(name) or name)
-    return shortened(printable(stem(re.split(r"[/\\]", name.rstrip("/\\"))[-1])), 48)
+    return shortened(printable(shown_name(name)), 48)
 
 
 @dataclass(frozen=True)

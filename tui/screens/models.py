@@ -1,10 +1,13 @@
 """The model picker: those found on this computer, and those suggested for download."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import work
+from textual.binding import Binding, BindingType
 
+from llmchat.core.backends.catalog.names import DEFAULT_MODEL, parse_repository, shown_name
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import ModelOptions
 from llmchat.core.weights.files import size_text
 from llmchat.tui.screens.dialogs import Choose
 from llmchat.tui.widgets.choices import Choice
@@ -13,45 +16,77 @@ if TYPE_CHECKING:
     from llmchat.core.backends.catalog.listing import Offer
 
 
-def offers() -> "tuple[list[Offer], list[Offer], str]":
+def offers() -> "tuple[list[Offer], list[Offer]]":
     from llmchat.core.backends.catalog.listing import found_models, suggested_models
-    from llmchat.core.backends.catalog.names import DEFAULT_MODEL
 
-    return found_models(), suggested_models(), DEFAULT_MODEL
+    return found_models(), suggested_models()
 
 
 class ModelPicker(Choose):
-    def __init__(self, title: str, current: str | None) -> None:
+    """The result is a `ModelOptions` with the model and, for safetensors, its quant."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("tab", "next_quant", priority=True)]
+    KEYS = "↑↓ move · Tab quant · Enter choose · Esc close"
+
+    def __init__(self, title: str, current: ModelOptions) -> None:
         super().__init__(title, self._find, "Type to narrow, or give a path or owner/repo")
         self._current = current
-        self._groups: dict[str, list[Offer]] = {"Looking for models…": []}
+        self._groups: dict[str, list[str]] = {"Looking for models…": []}
+        self._quants: dict[str, list[Offer]] = {}  # the ways to run each model, with the one that is shown first
 
     def on_mount(self) -> None:
         self._look()
 
+    def chosen(self, model: str) -> None:
+        self.finish(ModelOptions(model, quant=self._quants[model][0].quant if model in self._quants else None))
+
+    def action_next_quant(self) -> None:
+        if ways := self._quants.get(self.picker.list.value):
+            ways.append(ways.pop(0))
+            self.note("" if len(ways) > 1 else "A GGUF file has only the quant that it was made with.")
+            self.picker.reload()
+
     @work(thread=True)
     def _look(self) -> None:
         try:
-            self.call_later(self._show, *offers())
+            found, suggested = offers()
+            any(offer.speed for offer in found + suggested)  # the first one measures the memory, so not while drawing
         except LlmchatError as error:
             self.call_later(self.complain, error)
+        else:
+            self.call_later(self._show, {"On this computer": found, "To download from huggingface.co": suggested})
 
-    def _show(self, found: "list[Offer]", suggested: "list[Offer]", usual: str) -> None:
-        groups = {"On this computer": found, "To download from huggingface.co": suggested}
-        self._groups = {title: group for title, group in groups.items() if group}
-        self.picker.reload(self._current or usual)
+    def _show(self, groups: "dict[str, list[Offer]]") -> None:
+        self._groups = {title: [offer.model for offer in group] for title, group in groups.items() if group}
+        marked = None
+        for offer in (offer for group in groups.values() for offer in group):
+            ways = [offer, *offer.other_quants]
+            if self._is_current(offer):
+                ways.sort(key=lambda way: way.quant != self._current.quant)
+            self._quants[offer.model] = ways
+            if self._is_current(offer) or (not self._current.model and offer.name == shown_name(DEFAULT_MODEL)):
+                marked = marked or offer.model
+        self.picker.reload(marked)
+
+    def _is_current(self, offer: "Offer") -> bool:
+        current = self._current.model or ""
+        return (parse_repository(current) or current) == (parse_repository(offer.model) or offer.model)
 
     def _find(self, query: str) -> list[Choice]:
-        choices = []
-        for title, group in self._groups.items():
-            found = [
-                self._choice(offer) for offer in group if all(w in offer.name.lower() for w in query.lower().split())
-            ]
-            choices += [Choice(None, title), *found] if found or not query else []
-        return choices + [Choice(query, f"Open “{query}”", "a path or owner/repo")] * bool(query)
+        choices, words = [], query.lower().split()
+        for title, models in self._groups.items():
+            shown = (self._quants[model][0] for model in models)
+            found = [offer for offer in shown if all(word in f"{offer.name} {offer.model}".lower() for word in words)]
+            choices += [Choice(None, title), *map(self._choice, found)] if found or not query else []
+        return [*choices, Choice(query, f"Open “{query}”", "a path or owner/repo")] if query else choices
 
     def _choice(self, offer: "Offer") -> Choice:
-        label = offer.name + " ✓" * (offer.model == self._current) + f" · {offer.note}" * bool(offer.note)
-        facts = [offer.source] * (offer.source not in ("suggested", "Hugging Face")) + [offer.type]
-        note = f"{' '.join(facts) if offer.fits else 'too big for memory'} {size_text(offer.size):>7}"
-        return Choice(offer.model, label, note)
+        running = f"{size_text(offer.memory)} in memory" if offer.fits else "too big for memory"
+        kind = f"{offer.type} as {offer.quant}" if offer.quant not in (None, "none") else offer.type
+        place = f"{size_text(offer.size)} to download" if offer.source == "suggested" else offer.source
+        label = f"{offer.name} ✓" if self._is_current(offer) else offer.name
+        return Choice(offer.model, label, _joined(kind, running, offer.speed_text), _joined(place, offer.note))
+
+
+def _joined(*facts: str) -> str:
+    return " · ".join(filter(None, facts))

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from llmchat.core.base.choosing import switched
 from llmchat.core.base.errors import UsageError
 from llmchat.core.base.options import ModelOptions, ReplyOptions, nearest
 from llmchat.core.history.conversation import Setup
@@ -32,6 +33,11 @@ def with_typed(setup: Setup, typed: dict[str, str]) -> Setup:
         model=ModelOptions.parse(loading).anchored().over(setup.model.without(loading)),
         options=ReplyOptions.parse(values).anchored().over(setup.options.without(values)),
     )
+
+
+def changed_model(options: ModelOptions, named: ModelOptions) -> ModelOptions:
+    """The options for loading, as far as they suit the `named` model, which runs here unless it has a server."""
+    return replace(switched(named.anchored(), options), server=named.server)
 
 
 def _name(word: str) -> str:

@@ -6,7 +6,7 @@ Its methods run on the app's thread and raise `LlmchatError`.
 from collections.abc import Callable
 from dataclasses import replace
 
-from llmchat.core.base.choosing import remember_model, switched
+from llmchat.core.base.choosing import remember_model
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.request import Request
@@ -18,6 +18,7 @@ from llmchat.core.history.store import Store
 from llmchat.tui.session.attaching import Attaching
 from llmchat.tui.session.host import Opener
 from llmchat.tui.session.next_prompt import NextPrompt
+from llmchat.tui.session.options import changed_model
 from llmchat.tui.session.replies import Replies
 from llmchat.tui.session.state import State
 from llmchat.tui.session.unsent import Unsent
@@ -123,23 +124,18 @@ class Session(State):
 
     # Models and options
 
-    def other_model(self, name: str, server: str | None) -> ModelOptions:
-        """The conversation's options for loading, as far as they suit that model."""
-        own = self.chat.setup.model
-        return replace(switched(ModelOptions(model=name, server=server).anchored(), own), server=server)
-
-    def choose_model(self, name: str, server: str | None) -> None:
+    def choose_model(self, named: ModelOptions) -> None:
         """For this conversation and for new ones, in place of the command line's."""
-        given, usual, chosen = self._given, self._usual, self.other_model(name, server)
-        flags = given.model.without(["model", "server", *ModelOptions.having("of_model")])
-        self._given = replace(given, model=replace(flags, server=server if server == given.model.server else None))
-        named = ModelOptions(model=chosen.model, server=server)
-        self._usual = replace(usual, model=replace(switched(named, usual.model), server=server))
+        given, usual = self._given, self._usual
+        flags = given.model.without([*ModelOptions.having("remembered"), *ModelOptions.having("of_model")])
+        self._given = replace(given, model=replace(flags, server=flags.server and named.server))
+        self._usual = replace(usual, model=changed_model(usual.model, named))
 
         def failed() -> None:
             self._given, self._usual = given, usual
 
-        self.configure(replace(self.chat.setup, model=chosen), failed, load=True)
+        setup = self.chat.setup
+        self.configure(replace(setup, model=changed_model(setup.model, named)), failed, load=True)
 
     def switch_tool(self, name: str) -> bool:
         """Returns whether it is on now. Switching one off also ends every "always"."""
