@@ -31,6 +31,7 @@ SETTINGS = (
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
 )
 
 
