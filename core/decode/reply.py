@@ -191,7 +191,9 @@ def _rules(request: Request, grammar: Grammar | None, prompt: Prompt, tokenizer:
         from llmchat.core.decode.grammar.calls import call_grammar
 
         calls = _matcher(call_grammar(syntax, tools), prompt, tokenizer)
-    openers = [next(tokenizer.markup.split(opener)) for opener in syntax.open] if syntax and not may_call else []
+    openers = (
+        [next(tokenizer.markup.split(opener)) for opener in syntax.open if opener] if syntax and not may_call else []
+    )
     return Rules(
         thought=prompt.thinks and request.options.think != "off" and not prompt.thought_closed,
         answer=answer,

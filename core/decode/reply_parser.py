@@ -76,9 +76,12 @@ class ReplyParser:
         self._schemas = {tool.name: tool.parameters for tool in prompt.tools}
         self._openers = [symbols.of_markup(text) for text in syntax.open] if syntax else []
         self._first_openers = [symbols.of_markup(text).lstrip(SPACE) for text in syntax.open_first] if syntax else []
-        self._ends_of_text = [self.close, *self._openers] if self._has_messages else self._openers
-        heads = (head for name in self._schemas for head in syntax.heads(name)) if syntax else ()
-        self._heads = {symbols.of_markup(head).translate(_WITHOUT_SPACE) for head in heads}
+        heads = {
+            symbols.of_markup(head).lstrip(SPACE) for name in self._schemas if syntax for head in syntax.heads(name)
+        }
+        self._heads = {head.translate(_WITHOUT_SPACE) for head in heads}
+        self._ends_of_text = [*filter(None, self._openers), *(heads if "" in self._openers else ())]
+        self._ends_of_text += [self.close] if self._has_messages else []
         # Of the call that is being read: where its opener begins and ends in `held`, and its text so far.
         self._call_start = self._call_body = self._call_read = 0
         self._call_text = bytearray()
@@ -134,6 +137,8 @@ class ReplyParser:
             # Without a marker, only a tool's name tells a call from an answer in JSON.
             begins = self._is_head(rest) if not opener else rest.startswith(opener)
             if begins:
+                if self.thoughts_closed and not self.calls_made:
+                    self.held, start = rest, 0
                 self._begin_call(start, opener)
                 return True
             doubtful |= begins is None or opener.startswith(rest)
@@ -171,7 +176,7 @@ class ReplyParser:
         given = len(self.held[:end].rstrip(SPACE)) if markers and self._openers else end
         self._give(given)
         if found:
-            self._begin_call(end - given, found)
+            self._begin_call(end - given, found if found in self._openers else "")
         return bool(found)
 
     def _begin_call(self, start: int, opener: str) -> None:
@@ -185,7 +190,7 @@ class ReplyParser:
             begins = self._is_head(self.held[self._call_body :])
             if begins is False:
                 self.place = "answer"
-                self._give(self._call_body)
+                self._give(max(self._call_body, self._call_start + 1))
             if not begins:
                 return begins is False
         ending = (self._syntax.close or "}").encode()

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from llmchat.core.base.messages import ToolCall
 from llmchat.core.formats.notations import NOTATIONS, Cursor, to_strict_json
@@ -99,11 +98,7 @@ def _expect(cursor: Cursor, text: str) -> None:
 
 @cache
 def built_in_calls() -> dict[str, CallSyntax]:
-    syntaxes = {}
-    for name, values in read_table("calls.toml").items():
-        lists: dict[str, Any] = {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
-        syntaxes[name] = CallSyntax(name, **values | lists)
-    return syntaxes
+    return {name: CallSyntax(name, **values) for name, values in read_table("calls.toml").items()}
 
 
 def generic_calls() -> CallSyntax:

@@ -30,8 +30,6 @@ _PROBES = [_TURNS[:1], _TURNS, [Message.of("system", " Zero /no_think \n"), *_TU
 _DATE_LINES = r"Cutting Knowledge Date: [\w ]{1,30}\nToday Date: [\w ]{1,30}\n\n"
 _DATES = re.compile(rf"<\|start_header_id\|>system<\|end_header_id\|>\n\n{_DATE_LINES}<\|eot_id\|>|{_DATE_LINES}")
 
-_DOCUMENT_ENDS = ("</s>", "<|end_of_text|>")  # a base model stops at these too
-
 
 def load_format(name_or_path: str | Path) -> PromptFormat:
     """A built-in format's name, or the path of a format file."""
@@ -65,9 +63,9 @@ def choose_format(tokenizer: Tokenizer) -> PromptFormat:
 
 
 def _by_end_token(layouts: list[Layout], tokenizer: Tokenizer) -> Layout:
-    """A model that is set to stop at one format's end of turn was tuned on it."""
+    """A model that is set to stop at one format's end of turn was tuned on it. Any model may stop at `</s>`."""
     for layout in layouts:
-        if layout.stop[0] not in _DOCUMENT_ENDS and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:
+        if layout.stop[0] != "</s>" and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:
             return layout
     if tokenizer.template_elsewhere:  # then its markers tell, unless they are plain text, which every vocabulary has
         older = [layout.otherwise.name for layout in layouts if layout.otherwise]

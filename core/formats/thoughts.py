@@ -17,7 +17,7 @@ Place = Literal["start", "thought", "answer", "call"]
 @dataclass(frozen=True)
 class Thought:
     text: str  # a whole thought, with `CONTENT` in it
-    sign: str = ""
+    signs: tuple[str, ...] = ()
     in_content: bool = False
     # Where a reply is a series of messages: what begins each but the first, and the headers of those that are shown.
     next_message: str = ""
@@ -60,7 +60,12 @@ class Thought:
 
 
 def read_table(name: str) -> dict[str, dict[str, Any]]:
-    return tomllib.loads(resources.files("llmchat.prompts.replies").joinpath(name).read_text(encoding="utf-8"))
+    """With tuples for its lists."""
+    text = resources.files("llmchat.prompts.replies").joinpath(name).read_text(encoding="utf-8")
+    return {
+        family: {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+        for family, values in tomllib.loads(text).items()
+    }
 
 
 @cache
@@ -74,7 +79,7 @@ def usual_thought() -> Thought:
 
 
 def thought_of_template(source: str) -> Thought | None:
-    return next((thought for thought in built_in_thoughts().values() if thought.sign in source), None)
+    return next((one for one in built_in_thoughts().values() if any(sign in source for sign in one.signs)), None)
 
 
 def thought_of_vocabulary(tokenizer: Tokenizer) -> Thought | None:

@@ -35,14 +35,6 @@ EXPECTED = {
         "{<bos>}{<|turn>}system\nS{<turn|>}\n{<|turn>}user\nQ1{<turn|>}\n{<|turn>}model\nA1{<turn|>}\n"
         "{<|turn>}user\nQ2{<turn|>}\n{<|turn>}model\n",
     ),
-    "granite": (
-        ["<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>"],
-        "".join(
-            f"{{<|start_of_role|>}}{role}{{<|end_of_role|>}}{text}{{<|end_of_text|>}}\n"
-            for role, text in [("system", "S"), ("user", " Q1 "), ("assistant", "A1"), ("user", "Q2")]
-        )
-        + "{<|start_of_role|>}assistant{<|end_of_role|>}",
-    ),
     "harmony": (
         ["<|start|>", "<|message|>", "<|channel|>", "<|end|>", "<|return|>", "<|call|>"],
         "{<|start|>}system{<|message|>}You are ChatGPT, a large language model trained by OpenAI.\n"

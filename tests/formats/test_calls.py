@@ -84,6 +84,13 @@ def test_what_is_no_call_is_text():
     assert said.write(" are " + HERMES).finish().calls == [("get", ARGUMENTS)]
 
 
+def test_a_call_in_tags_is_found_without_its_first_marker():
+    bare = CALLS["qwen3.5"].removeprefix("<tool_call>\n")
+    for before, text in (("", ""), ("A <function=x>\n\n", "A <function=x>")):
+        said = family("qwen3.5").say(before + bare, tools=TOOLS)
+        assert (said.parts[1], said.calls) == (text, [("get", ARGUMENTS)])
+
+
 def test_harmony_has_a_thought_a_preamble_and_a_call_in_three_messages():
     script = "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>commentary<|message|>One moment."
     script += "<|end|><|start|>assistant to=functions.get-time<|channel|>commentary json<|message|>{}<|call|>"

@@ -91,7 +91,8 @@ def compare_template(path):
     wrong = sum(spelled(format, chat, tokenizer) != text for chat, text in expected)
 
     def marker_ids(text):
-        return [token for token in format.encode(used(text), tokenizer, tools=TOOLS).ids if token > 255]
+        messages = used(text, text) if len(expected) == len(CHATS) else [{"role": "user", "content": text}]
+        return [token for token in format.encode(messages, tokenizer, tools=TOOLS).ids if token > 255]
 
     plain = marker_ids("Hi") == marker_ids("".join(markers))
     syntax = format.encode(CHATS[0], tokenizer, tools=TOOLS).calls.name
