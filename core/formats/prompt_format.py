@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
-from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.base.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from llmchat.core.base.openai_shape import read_messages, read_tool
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Tool
@@ -194,7 +194,9 @@ def _quoter(tokenizer: Tokenizer) -> Callable[[Any], Any]:
 
 
 def _quote_message(message: Message, quote: Callable[[Any], Any]) -> Message:
-    parts: list[Part] = [Reasoning(quote(message.reasoning))] if message.reasoning else []
+    parts: list[Part] = [*message.all(Image)]
+    if message.reasoning:
+        parts.append(Reasoning(quote(message.reasoning)))
     if text := message.text_with_files:
         parts.append(Text(quote(text)))
     parts += [replace(call, name=quote(call.name), arguments=quote(call.arguments)) for call in message.all(ToolCall)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from llmchat.core.base.messages import Message, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.base.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")  # each family reads another
 
@@ -24,6 +24,8 @@ def entries(messages: list[Message]) -> list[dict[str, Any]]:
         if message.role == "tool":
             continue
         entry: dict[str, Any] = {"role": message.role, "content": message.text}
+        if images := message.all(Image):  # the template writes a marker for each
+            entry["content"] = [*({"type": "image"} for _ in images), {"type": "text", "text": message.text}]
         if message.reasoning:
             entry |= dict.fromkeys(_THOUGHT_FIELDS, message.reasoning)
         for call in message.all(ToolCall):
@@ -80,5 +82,5 @@ def system_into_user(
     before = "".join(message.text.join(around) for message in messages if message.role == "system")
     others = [message for message in messages if message.role != "system"]
     index = [index for index, message in enumerate(others) if message.role == "user"][-1 if last else 0]
-    others[index] = Message.of("user", before + others[index].text)
+    others[index] = Message.of("user", before + others[index].text, *others[index].all(Image))
     return others

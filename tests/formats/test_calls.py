@@ -72,6 +72,14 @@ def test_markers_within_an_argument_are_not_obeyed(name):
     assert speaker.begin(tools=TOOLS, start=ReplyStart(message=message)).finish().calls == [("get", {"text": text})]
 
 
+@pytest.mark.parametrize("name", ["qwen3", "lfm2"])
+def test_any_character_may_be_escaped(name):
+    script = CALLS[name].replace("'12'", '"12"').replace('"12"', json.dumps("Zürich 🦙"))
+    assert family(name).say(script, tools=TOOLS).calls[0][1]["text"] == "Zürich 🦙"
+    with pytest.raises(AssertionError, match="refuses"):
+        family(name).say(script.replace("\\udd99", ""), tools=TOOLS)
+
+
 def test_what_is_no_call_is_text():
     in_thought = family("qwen3").say(f"<think>{HERMES}</think>No.", tools=TOOLS)
     assert (in_thought.parts, in_thought.calls) == ((HERMES, "No."), [])

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Image, Message
 from llmchat.core.formats import sandbox
 from llmchat.core.formats.load import choose_format
 from llmchat.core.formats.sandbox import Sandbox
@@ -63,6 +64,16 @@ def test_a_thought_reaches_the_template_in_its_field_and_tags_in_an_answer_stay_
 )
 def test_a_template_without_system_turns_still_gets_the_system_prompt(template):
     assert prompter(template)(chat("Hi", system="S")).startswith("{<|turn|>}user:S\n\nHi{</s>}")
+
+
+def test_a_picture_reaches_the_template_as_a_part():
+    parts = "{% for p in m.content %}{{ p.text if p.type == 'text' else '<s>' }}{% endfor %}"
+    content = "{% if m.content is string %}{{ m.content }}{% else %}" + parts + "{% endif %}"
+    prompt = prompter(
+        TURNS.replace("{{ m.content }}", content).replace("in messages", "in messages if m.role != 'system'")
+    )
+    messages = [Message.of("system", "S"), Message.of("user", "<s>?", Image("a.png", "image/png", b""))]
+    assert prompt(messages).startswith("{<|turn|>}user:{<s>}S\n\n<s>?{</s>}")
 
 
 def test_two_messages_in_a_row_are_joined_for_a_template_that_insists():

@@ -10,11 +10,16 @@ from llmchat.core.base.errors import LlmchatError, UsageError
 from llmchat.core.base.messages import Message, Reasoning, Text
 from llmchat.core.base.request import ReplyStart, Signals
 from llmchat.core.decode.reply_start import start_ids
-from llmchat.core.formats.load import load_format
+from llmchat.core.formats.load import choose_format, load_format
 from llmchat.core.formats.prompt_format import encode_markup
+from llmchat.core.formats.tokenizers.from_vendor import read_tiktoken
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.formats.tokenizers.vocabulary import CONTROL, USER_DEFINED
 from tests.formats.byte_vocabulary import chat
 from tests.formats.families import CHATML, chatml, family
 from tests.formats.replying import Speaker
+from tests.support import vectors
+from tests.tokenizers.vendors import LLAMA3_FILE
 
 FINAL = "<|start|>assistant<|channel|>final<|message|>"
 # What each family writes before a thought, and between it and the answer.
@@ -215,3 +220,27 @@ def test_a_format_file_can_name_the_markers(tmp_path):
     (tmp_path / "f.toml").write_text(f'{base}thought = "<a>{{content}}"')
     with pytest.raises(LlmchatError, match=r"line 4: `thought` takes .*two markers"):
         load_format(tmp_path / "f.toml")
+
+
+def test_smollm3s_prompts_over_three_turns_are_those_of_transformers():
+    """Its vocabulary is Llama 3's with other special tokens. This template writes what its own does for these chats."""
+    vocabulary = read_tiktoken(LLAMA3_FILE.read_bytes())
+    for token, name in {128002: "<think>", 128003: "</think>", 128011: "<|im_start|>", 128012: "<|im_end|>"}.items():
+        vocabulary.put(token, name, CONTROL if "|" in name else USER_DEFINED)
+    vocabulary.add_bos = False
+    vocabulary.chat_template = (
+        "{% set opening = '<|im_start|>assistant\n' + ('' if enable_thinking else '<think>\n\n</think>\n') %}"
+        "<|im_start|>system\n## Metadata\n\nKnowledge Cutoff Date: June 2025\n"
+        "Today Date: {{ strftime_now('%d %B %Y') }}\nReasoning Mode: /{{ 'think' if enable_thinking else 'no_think' }}"
+        "\n\n## Custom Instructions\n\n{{ messages[0].content }}\n\n{% for m in messages[1:] %}"
+        "{{ opening if m.role == 'assistant' else '<|im_start|>user\n' }}{{ m.content }}<|im_end|>\n{% endfor %}"
+        "{{ opening }}"
+    )
+    tokenizer = Tokenizer(vocabulary)
+    format, rows = choose_format(tokenizer), vectors("thinking")
+    assert len(rows) == 6
+    for row in rows:
+        prompt = format.encode(
+            row["messages"], tokenizer, think=row["think"], date=datetime.date.fromisoformat(row["date"])
+        )
+        assert prompt.ids == row["ids"] and prompt.thought_closed == (row["think"] == "off")

@@ -21,7 +21,7 @@ MAX_FLAGS = 64  # llguidance keeps one bit for each argument that has come
 _NO_VALUE = "an argument can have no value"
 _ANY_TEXT = "/(?s:.*)/"
 _FREE_KEY = r"/[\p{L}\p{N}_][\p{L}\p{N}_.\/ -]{0,127}/ & ~/.* /"
-_SINGLE_QUOTED = r"/'([^'\\\x00-\x1f]|\\['\x22\\nrt])*'/"
+_SINGLE_QUOTED = r"/'([^'\\\x00-\x1f]|\\['\x22\\nrt]|\\u[0-9a-cefA-CEF][0-9a-fA-F]{3})*'/"
 _STRING_LIMITS = {"pattern", "format", "minLength", "maxLength"}
 _FORMATS = {
     "date": DATE,

@@ -10,6 +10,8 @@ from llmchat.core.formats.schemas import TYPES, Schema, properties_of, required_
 
 # Left free, a small model can fill its whole reply with spaces between two values.
 WHITESPACE = r"[ \t]{1,2}|\n[ \t]{0,40}"
+# `lenient` passes over the keywords that it lacks. Without the last, a model that writes "\u00fc" would be cut short.
+_SETTINGS = {"whitespace_pattern": WHITESPACE, "lenient": True, "json_allow_general_unicode_escapes": True}
 
 _YEAR = "(?:[1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
 _FOURTH = "(?:0[48]|[2468][048]|[13579][26])"
@@ -28,7 +30,7 @@ _ASKS_FOR_MORE_KEYS |= {"propertyNames", "dependencies", "dependentRequired", "d
 
 def json_rule(schema: Schema) -> str:
     """The body of a Lark rule."""
-    return "%json " + json.dumps(schema | {"x-guidance": {"whitespace_pattern": WHITESPACE, "lenient": True}})
+    return "%json " + json.dumps(schema | {"x-guidance": _SETTINGS})
 
 
 def enforceable(root: Schema, *, forgiving: bool = False) -> Schema:

@@ -66,7 +66,8 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
         raise UnsupportedError(f"the tokenizer model {model[:80]!r}")
     tokens = listed("tokens", str)
     kinds = listed("token_type", int) if _KEY + "token_type" in metadata else [NORMAL] * len(tokens)
-    if len(kinds) == len(tokens):  # some files have no types, and ollama's may call a byte normal
+    if len(kinds) == len(tokens) and BYTE not in kinds and "<0x0A>" in tokens:
+        # Some files have no types, and ollama's may call a byte normal
         kinds = [
             BYTE if name in BYTE_NAMES and kind == NORMAL else kind for name, kind in zip(tokens, kinds, strict=True)
         ]
