@@ -7,7 +7,7 @@ from gguf import GGML_QUANT_SIZES
 from llmchat.core.base.events import ignore
 from llmchat.core.base.memory import allocate
 from llmchat.core.engine.kernels.formats import FORMATS
-from llmchat.core.engine.kernels.matmul import BATCH, product_kernel
+from llmchat.core.engine.kernels.matmul import BATCH, FEW_TOKENS, product_kernel
 from llmchat.core.engine.kernels.rounding import TILE, Rounding, rounding_kernel
 from llmchat.core.engine.team import Plan, Team
 from llmchat.core.engine.weights import Weights, strips
@@ -40,7 +40,7 @@ def test_unit_vectors_give_back_every_weight(kind):
 
 def test_any_batch_size_gives_the_same_bits_near_the_true_product(kind):
     rng = np.random.default_rng(2)
-    matrix, x = random_matrix(rng, kind, ROWS, COLUMNS), rng.standard_normal((29, COLUMNS))
+    matrix, x = random_matrix(rng, kind, ROWS, COLUMNS), rng.standard_normal((FEW_TOKENS + 5, COLUMNS))
     x[5] = 0
     whole = product(matrix, x)
     np.testing.assert_allclose(whole, x @ matrix.floats(0, ROWS).T, atol=0.05)
@@ -48,7 +48,7 @@ def test_any_batch_size_gives_the_same_bits_near_the_true_product(kind):
         np.testing.assert_array_equal(product(matrix, x, batch), whole)
 
 
-def test_the_largest_quants_and_inputs_do_not_overflow(kind):
+def extreme_matrix(kind):
     block, size = GGML_QUANT_SIZES[kind]
     if block == 1:
         pytest.skip("floats have no integer sums")
@@ -60,9 +60,31 @@ def test_the_largest_quants_and_inputs_do_not_overflow(kind):
         data[:, :, start : start + fields["scales"]] = np.repeat(patterns, 4)[:, None, None]
     for offset in HALVES.get(kind.name, (0,)):
         data[:, :, offset : offset + 2] = np.float16([1]).view(np.uint8)
-    matrix, x = matrix_of(data, kind, 256), np.array([[1.0] * 256, [-1.0] * 256, [1.0, 1.0, -1.0, -1.0] * 64] * 3)
+    return matrix_of(data, kind, 256)
+
+
+def test_the_largest_quants_and_inputs_do_not_overflow(kind):
+    matrix, x = extreme_matrix(kind), np.array([[1.0] * 256, [-1.0] * 256, [1.0, 1.0, -1.0, -1.0] * 64] * 3)
     for batch in (1, BATCH):
         np.testing.assert_allclose(product(matrix, x, batch), x @ matrix.floats(0, 16).T, rtol=1e-5, atol=0.1)
+
+
+def test_no_input_overflows_the_largest_quants(kind):
+    """Inputs of one sign and of every size, so that some round up as far as they can."""
+    matrix = extreme_matrix(kind)
+    x = np.random.default_rng(4).uniform(0.2, 1, (BATCH, 256)) * np.resize([1, -1], (BATCH, 1))
+    expected = x @ matrix.floats(0, 16).T
+    assert (abs(product(matrix, x) - expected) <= 0.005 * abs(x) @ abs(matrix.floats(0, 16).T)).all()
+
+
+def test_inputs_are_rounded_no_worse_than_to_bytes(kind):
+    """As llama.cpp rounds them: to 127 steps of each block's largest. Real activations have such long tails."""
+    rng = np.random.default_rng(5)
+    matrix, x = random_matrix(rng, kind, ROWS, COLUMNS), rng.laplace(size=(40, COLUMNS))
+    blocks = x.reshape(-1, FORMATS[kind].columns)
+    step = abs(blocks).max(axis=1, keepdims=True) / 127
+    weights, in_bytes = matrix.floats(0, ROWS).T, (np.round(blocks / step) * step).reshape(x.shape)
+    assert (product(matrix, x) - x @ weights).std() < 1.02 * ((in_bytes - x) @ weights).std()
 
 
 def test_an_input_that_is_no_number_shows_in_the_result(kind):

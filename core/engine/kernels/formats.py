@@ -1,8 +1,9 @@
 """The tensor types that stay as they are in memory. Each is a description; matmul.py makes the kernels from it.
 
-    weight = scale * group_scale * (quant - zero) + offset
+    weight = scale * group_scale * (quant - zero) + offset * group_offset
 
-A block of 32 or 256 columns shares its scale; a group of 16 or 32 shares the rest. No type has both zero and offset.
+A block of 32 or 256 columns shares the two floats, and a group of 16 or 32 the two integers.
+No type has both a zero and an offset.
 """
 
 from collections.abc import Callable
@@ -16,12 +17,14 @@ from llmchat.core.engine.kernels.simd.vector import F32, I32, Index, Value
 
 @dataclass(frozen=True, eq=False)
 class Format:
-    layout: dict[str, int]  # a block's fields and their bytes, in the file's order; "d" is the scale, a half
+    layout: dict[str, int]  # a block's fields and their bytes, in the file's order
     bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes, and 32 floats without a scale
     quants: Callable[[Block, Index], Value]  # column -> its quant and the next three, as one word; or its float
     zero: int = 0
+    scale: Callable[[Block], Value] = lambda b: b.half("d")
+    offset: Callable[[Block], Value] | None = None
     group_scale: Callable[[Block, int], Value] | None = None  # group -> an integer that fits a signed byte
-    offset: Callable[[Block, int], Value] | None = None  # group -> a float
+    group_offset: Callable[[Block, int], Value] | None = None  # the same
     columns: int = 32  # in a block
     group: int = 32
     word: int = 4  # rows are interleaved in pieces of this many bytes, or by whole fields where those are smaller
@@ -54,10 +57,6 @@ def six_bits(b: Block, group: int, which: int) -> Value:
     return byte(four, group % 4)
 
 
-def q4_k_offset(b: Block, group: int) -> Value:
-    return -b.half("dmin") * six_bits(b, group, 1).to(F32)
-
-
 def q3_k_scale(b: Block, group: int) -> Value:
     low, high = b.number("scales", group % 8, group // 8 * 4, 4), b.number("scales", 8 + group % 4, group // 4 * 2, 2)
     return (low | high << 4) - 32
@@ -74,9 +73,9 @@ FORMATS = {
     Type.BF16: Format({"w": 64}, 32, lambda b, c: (b.short("w", c).to(I32) << 16).view(F32), word=2),
     Type.Q8_0: Format({"d": 2, "qs": 32}, 8, lambda b, c: b.word("qs", c)),
     Type.Q4_0: Format({"d": 2, "qs": 16}, 4, nibbles, zero=8),
-    Type.Q4_1: Format({"d": 2, "m": 2, "qs": 16}, 4, nibbles, offset=lambda b, g: b.half("m")),
+    Type.Q4_1: Format({"d": 2, "m": 2, "qs": 16}, 4, nibbles, offset=lambda b: b.half("m")),
     Type.Q5_0: Format({"d": 2, "qh": 4, "qs": 16}, 5, five_bits, zero=16),
-    Type.Q5_1: Format({"d": 2, "m": 2, "qh": 4, "qs": 16}, 5, five_bits, offset=lambda b, g: b.half("m")),
+    Type.Q5_1: Format({"d": 2, "m": 2, "qh": 4, "qs": 16}, 5, five_bits, offset=lambda b: b.half("m")),
     Type.IQ4_NL: Format({"d": 2, "qs": 16}, 8, non_linear),
     Type.IQ4_XS: Format(
         {"d": 2, "scales_h": 2, "scales_l": 4, "qs": 128}, 8, non_linear, group_scale=iq4_xs_scale, columns=256
@@ -86,7 +85,8 @@ FORMATS = {
         bits=2,
         quants=lambda b, c: b.planes("qs", c, width=2, span=32),
         group_scale=lambda b, g: b.number("scales", g, 0, 4),
-        offset=lambda b, g: -b.half("dmin") * b.number("scales", g, 4, 4).to(F32),
+        offset=lambda b: -b.half("dmin"),
+        group_offset=lambda b, g: b.number("scales", g, 4, 4),
         columns=256,
         group=16,
     ),
@@ -104,7 +104,8 @@ FORMATS = {
         bits=4,
         quants=lambda b, c: b.planes("qs", c, width=4, span=32),
         group_scale=lambda b, g: six_bits(b, g, 0),
-        offset=q4_k_offset,
+        offset=lambda b: -b.half("dmin"),
+        group_offset=lambda b, g: six_bits(b, g, 1),
         columns=256,
     ),
     Type.Q5_K: Format(
@@ -112,7 +113,8 @@ FORMATS = {
         bits=5,
         quants=lambda b, c: b.planes("qs", c, width=4, span=32) | b.planes("qh", c, width=1, span=32) << 4,
         group_scale=lambda b, g: six_bits(b, g, 0),
-        offset=q4_k_offset,
+        offset=lambda b: -b.half("dmin"),
+        group_offset=lambda b, g: six_bits(b, g, 1),
         columns=256,
     ),
     Type.Q6_K: Format(

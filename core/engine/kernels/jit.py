@@ -19,7 +19,6 @@ from llmchat.core.engine.kernels.simd import target
 from llmchat.core.engine.kernels.simd.vector import Address
 
 T = TypeVar("T")
-arithmetic_id = cache.arithmetic_id
 
 
 class Pointer(Generic[T]):

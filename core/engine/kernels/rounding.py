@@ -1,8 +1,12 @@
 """Rounding a matrix product's input to integers, in blocks as long as those of the weights.
 
-A rounded block is its quants, a word for each group, and the scale. The word is what the weights' zero takes off
-the group's dot product or, if they have no zero, the float that their offset multiplies: the group's sum.
+A rounded block is its quants, the steps if it has any, each group's sum, and the scale. If the weights have a zero,
+a sum is multiplied by it already, and starts the group's dot product. Otherwise it is for the weights' offset.
 Tokens come in tiles, [tile][block][token], which is the order that a product reads them in.
+
+Steps let AVX2 multiply full bytes, though it adds products up in shorts. Every four columns that meet in a short
+are rounded with a step of their own, an integer, chosen so that no weights can overflow it. The instruction that
+widens shorts multiplies by the step for nothing. Small numbers get small steps, so this is no coarser than bytes.
 """
 
 import operator
@@ -16,20 +20,27 @@ from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import F32, I8, I16, I32, ROUNDER, Address, Index, Type, Value, join, loop
 
 TILE = ISA.tokens
+SHORT_MAX = 32767
+TINY = 1e-30  # stands in for zero as a divisor
+# What the quants of one sign in a short add up to before rounding, which adds at most 2. Times 255 that still fits,
+# and four equal numbers stay exact.
+QUAD_SUM = 124
+# By a block's columns. A block's dot product must fit a word, and long blocks have group scales of up to 32 besides.
+LARGEST_STEP = {32: 4096, 256: 16}
 
 
 @dataclass(frozen=True)
 class Rounding:
     """The form in which a format's weights meet their input."""
 
-    bytes: int  # of one number: 1 where the CPU can multiply such weights as bytes, else 2; 4 is an unrounded float
+    bytes: int  # of one number: 1 where the CPU can multiply bytes, else 2; 4 is an unrounded float
     columns: int
     group: int
     zero: int
 
     @classmethod
     def of(cls, format: Format) -> "Rounding":
-        size = 4 if format.bits == 32 else 1 if format.bits <= ISA.byte_bits else 2
+        size = 4 if format.bits == 32 else 1 if ISA.multiplies_bytes else 2
         lifted = size == 1 and format.bits == 8 and ISA.unsigned_weights
         return cls(size, format.columns, format.group, 128 if lifted else format.zero)
 
@@ -39,60 +50,114 @@ class Rounding:
         return f"{self.bytes}-{self.columns}-{self.group}-{self.zero}"
 
     @property
-    def size(self) -> int:
-        return self.columns * self.bytes + 4 * (self.columns // self.group + 1)
+    def stepped(self) -> bool:
+        return self.zero == 128 and ISA.partial == I16
 
     @property
-    def partial(self) -> Type:
+    def words(self) -> int:
+        """In a group's quants."""
+        return self.group * self.bytes // 4
+
+    @property
+    def dot(self) -> Type:
         """The type of a dot product that is under way."""
-        return {1: ISA.partial, 2: I32, 4: F32}[self.bytes]
+        return I32 if self.stepped else {1: ISA.partial, 2: I32, 4: F32}[self.bytes]
+
+    @property
+    def _sums_start(self) -> int:
+        return self.columns * self.bytes + (self.columns // 2 if self.stepped else 0)
+
+    @property
+    def size(self) -> int:
+        return self._sums_start + 4 * (self.columns // self.group + 1)
 
     def quants(self, block: Address, group: Index) -> Address:
         return block + group * (self.group * self.bytes)
 
-    def word(self, block: Address, group: Index) -> Address:
-        return block + self.columns * self.bytes + group * 4
+    def steps(self, block: Address, group: Index) -> Address:
+        return block + self.columns + group * (self.group // 2)
+
+    def sums(self, block: Address, word: Index) -> Address:
+        """A word for each group; but without a zero, the groups of a long block have a short each."""
+        return block + self._sums_start + word * 4
 
     def scale(self, block: Address) -> Address:
         return block + (self.size - 4)
 
 
+def _nearest(x: Value) -> Value:
+    return (x + ROUNDER).view(I32) - x.like(ROUNDER).view(I32)
+
+
+def _peak(sizes: list[Value]) -> Value:
+    """The largest magnitude. Compared as integers, NaN is the largest, so it reaches the scale instead of vanishing."""
+    return reduce(Value.at_least, (size.view(I32) & 0x7FFFFFFF for size in sizes)).fold(Value.at_least).view(F32)
+
+
+def _round_plainly(form: Rounding, source: Address, target: Address) -> None:
+    # In shorts, a block's dot product must fit a word, and a group's sum a short.
+    largest = 127.0 if form.bytes == 1 else 2.0**18 / form.columns - 1
+    peak = _peak([(source + 4 * start).load(F32, 16) for start in range(0, form.columns, 16)])
+    form.scale(target).store(peak / largest)
+    inverse = peak.like(largest) / peak.at_least(TINY)
+    for group in loop(source.integer(form.columns // form.group)):
+        quants = _nearest((source + group * (4 * form.group)).load(F32, form.group) * inverse)
+        # Weights become shorts as a word's even bytes, then its odd ones.
+        order = (start + i for start in range(0, form.group, 4) for i in (0, 2, 1, 3))
+        form.quants(target, group).store(quants.to(I8) if form.bytes == 1 else quants.to(I16).pick(order))
+        four = reduce(operator.add, quants.split(4))
+        if form.zero and form.dot == I16:  # one short for each half of the words
+            halves = join([four.pick([i]) + four.pick([i + 1]) for i in (0, 2)])
+            form.sums(target, group).store((halves * -form.zero).to(I16))
+        elif form.zero:
+            form.sums(target, group).store(four.fold(operator.add) * -form.zero)
+        elif form.columns > form.group:
+            (form.sums(target, 0) + group * 2).store(four.fold(operator.add).to(I16))
+        else:
+            form.sums(target, 0).store(four.fold(operator.add))
+
+
+def _quad_sizes(x: Value) -> Value:
+    """For each column, the larger sum of one sign in its short. Columns 0, 1, 4, 5 share one, as do 2, 3, 6, 7."""
+
+    def quad_sums(x: Value) -> Value:
+        pairs = x + x.pick(i ^ 1 for i in range(x.lanes))
+        return pairs + pairs.pick(i ^ 4 for i in range(x.lanes))
+
+    return quad_sums(x.at_least(0.0)).at_least(quad_sums((-x).at_least(0.0)))
+
+
+def _round_in_steps(form: Rounding, source: Address, target: Address) -> None:
+    largest = LARGEST_STEP[form.columns]
+    peak = _peak([_quad_sizes((source + 4 * start).load(F32, 16)) for start in range(0, form.columns, 16)])
+    form.scale(target).store(peak / (QUAD_SUM * largest))
+    inverse = peak.like(largest) / peak.at_least(TINY)
+    for group in loop(source.integer(form.columns // form.group)):
+        x = (source + group * (4 * form.group)).load(F32, form.group) * inverse
+        steps = _nearest(_quad_sizes(x) + 0.5).at_least(1).at_most(largest)
+        quants = _nearest(x * QUAD_SUM / steps.to(F32))
+        form.quants(target, group).store(quants.to(I8))
+        form.steps(target, group).store(steps.pick(i for i in range(form.group) if i % 8 in (0, 2)).to(I16))
+        form.sums(target, group).store((quants * steps).fold(operator.add) * -form.zero)
+
+
 @cache
 def row_rounder(form: Rounding) -> Callable[..., None]:
     """The intrinsic that rounds part of a token's row, for any kernel that makes a product's input."""
-    largest = 127.0 if form.bytes == 1 else 2.0**18 / form.columns - 1  # a block's dot product must fit a word
-    columns, size, groups = form.columns, form.size, form.columns // form.group
-
-    def round_block(source: Address, target: Address) -> None:
-        if form.bytes == 4:
-            target.store(source.load(F32, columns))
-            return
-        # Compared as integers, NaN is the largest, so it reaches the scale instead of vanishing.
-        sizes = ((source + 4 * start).load(I32, 16) & 0x7FFFFFFF for start in range(0, columns, 16))
-        peak = reduce(Value.at_least, sizes).fold(Value.at_least).view(F32)
-        scale, inverse = peak / largest, peak.like(largest) / peak.at_least(1e-30)
-        form.scale(target).store(scale)
-        for group in loop(source.integer(groups)):
-            x = (source + group * (4 * form.group)).load(F32, form.group)
-            quants = (x * inverse + ROUNDER).view(I32) - 0x4B400000
-            # Weights become shorts as a word's even bytes, then its odd ones.
-            order = (start + i for start in range(0, form.group, 4) for i in (0, 2, 1, 3))
-            form.quants(target, group).store(quants.to(I8) if form.bytes == 1 else quants.to(I16).pick(order))
-            four = reduce(operator.add, quants.split(4))
-            if not form.zero:
-                word = four.fold(operator.add).to(F32) * scale
-            elif form.partial == I16:  # one short for each half of the words
-                word = (join([four.pick([i]) + four.pick([i + 1]) for i in (0, 2)]) * -form.zero).to(I16)
-            else:
-                word = four.fold(operator.add) * -form.zero
-            form.word(target, group).store(word)
 
     @intrinsic()
     def round_blocks(source: Address, out: Address, token: Value, first: Value, count: Value, blocks: Value) -> None:
         """`source` has the floats of `count` blocks, at least one, from block `first` of a row of `blocks`."""
         tile, place = divmod(token, TILE)
         for block in loop(count):
-            round_block(source + block * (4 * columns), out + ((tile * blocks + first + block) * TILE + place) * size)
+            floats = source + block * (4 * form.columns)
+            target = out + ((tile * blocks + first + block) * TILE + place) * form.size
+            if form.bytes == 4:
+                target.store(floats.load(F32, form.columns))
+            elif form.stepped:
+                _round_in_steps(form, floats, target)
+            else:
+                _round_plainly(form, floats, target)
 
     return round_blocks
 

@@ -9,7 +9,7 @@ FULL_SYSTEM = 15  # the only kind of instruction barrier
 class Neon(Modern):
     needs = frozenset({"neon", "dotprod"})
     registers, rows = 32, 16
-    register, byte_bits = "w", 8
+    register, multiplies_bytes = "w", True
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"

@@ -13,8 +13,8 @@ class Portable:
     registers = 16
     rows = 8  # matrix rows that are interleaved, one to a lane
     tokens = 4  # tokens that share one load of the weights
-    byte_bits = 0  # `dot_bytes` serves weights of up to this many bits; wider ones go as shorts
-    unsigned_weights = False  # it reads them as unsigned, even past 127
+    multiplies_bytes = False  # whether it has `dot_bytes`; if not, weights go as shorts
+    unsigned_weights = False  # that reads them as unsigned, even past 127
     partial = I32  # it adds up in these; I16 means two sums to a word
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
@@ -70,11 +70,13 @@ class Modern(Portable):
     register: str  # how inline assembly asks for a vector register
 
     def pin(self, value: Value) -> Value:
-        def pinned(part: Value) -> Value:
-            signature, constraint = ir.FunctionType(part.ir.type, [part.ir.type]), f"={self.register},0"
-            return Value(part.builder, part.builder.asm(signature, "", constraint, [part.ir], side_effect=True))
-
-        return join([pinned(part) for part in value.split(self.lanes * 32 // bits_of(value.element))])
+        builder, parts = value.builder, [part.ir for part in value.split(self.lanes * 32 // bits_of(value.element))]
+        kinds = [part.type for part in parts]
+        constraints = ",".join([f"={self.register}"] * len(parts) + [str(index) for index in range(len(parts))])
+        if len(parts) == 1:
+            return Value(builder, builder.asm(ir.FunctionType(kinds[0], kinds), "", constraints, parts, True))
+        pinned = builder.asm(ir.FunctionType(ir.LiteralStructType(kinds), kinds), "", constraints, parts, True)
+        return join([Value(builder, builder.extract_value(pinned, index)) for index in range(len(parts))])
 
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         return a.call(f"llvm.fma.v{a.lanes}f32", a.ir.type, a.like(b), c)

@@ -58,6 +58,8 @@ class Value:
     def __mul__(self, other: Operand) -> "Value":
         return self._binary("mul", other)
 
+    __rmul__ = __mul__
+
     def __truediv__(self, other: Operand) -> "Value":
         return self._binary("div", other)
 

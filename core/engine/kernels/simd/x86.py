@@ -7,21 +7,23 @@ from llmchat.core.engine.kernels.simd.vector import I8, I16, I32, VOID, Value
 
 
 class Avx2(Modern):
+    """Products are pinned before they are added: Zen 3 runs mul, mul, add, add 5% faster than mul, add, mul, add."""
+
     needs = frozenset({"avx2", "fma", "f16c"})
     lanes, rows = 8, 16
     register, unsigned_weights = "v", True
-    byte_bits, partial = 7, I16  # vpmaddubsw leaves pairs of products in shorts, which eight bits would overflow
+    multiplies_bytes, partial = True, I16  # vpmaddubsw leaves pairs of products in shorts
     # Each instruction has a name for each register width, so a set with other `lanes` must replace them all.
-    multiply_bytes, multiply_shorts = "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"
+    byte_product, short_product = "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"
     shuffle = "llvm.x86.avx2.pshuf.b"
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        pairs = self.each_register(self.multiply_bytes, I16, weights.view(I8), inputs.view(I8))
-        return pairs if total is None else total + pairs
+        pairs = self.each_register(self.byte_product, I16, weights.view(I8), inputs.view(I8))
+        return pairs if total is None else total + self.pin(pairs)
 
     def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        pairs = self.each_register(self.multiply_shorts, I32, weights.view(I16), inputs.view(I16))
-        return pairs if total is None else total + pairs
+        pairs = self.each_register(self.short_product, I32, weights.view(I16), inputs.view(I16))
+        return pairs if total is None else total + self.pin(pairs)
 
     def look_up(self, table: Value, indices: Value) -> Value:
         indices = indices.view(I8)
@@ -34,16 +36,16 @@ class Avx2(Modern):
 class AvxVnni(Avx2):
     needs = Avx2.needs | {"avxvnni"}
     tokens = 6
-    multiply_bytes = "llvm.x86.avx512.vpdpbusd.256"
-    byte_bits, partial = 8, I32
+    byte_product = "llvm.x86.avx512.vpdpbusd.256"
+    partial = I32
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         total = total or weights.like(0)
-        return self.each_register(self.multiply_bytes, I32, total, weights.view(I8), inputs.view(I8))
+        return self.each_register(self.byte_product, I32, total, weights.view(I8), inputs.view(I8))
 
 
 class Avx512(AvxVnni):
     needs = Avx2.needs | {"avx512f", "avx512bw", "avx512vl", "avx512vnni"}
     lanes, registers, rows = 16, 32, 32
-    multiply_bytes, multiply_shorts = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.pmaddw.d.512"
+    byte_product, short_product = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.pmaddw.d.512"
     shuffle = "llvm.x86.avx512.pshuf.b.512"
