@@ -12,6 +12,7 @@ from llmchat.core.base.events import Report, ignore
 from llmchat.core.base.limits import default_threads
 from llmchat.core.engine import saving
 from llmchat.core.engine.batch import passes
+from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.kernels import attention, matmul
 from llmchat.core.engine.kernels.cache import arithmetic_id
 from llmchat.core.engine.runner import Runner
@@ -28,11 +29,11 @@ class Engine:
     def __init__(self, network: Network, *, context: int, threads: int | None = None, report: Report = ignore) -> None:
         self.context, self.vocabulary = context, network.output.rows
         self.fingerprint = hashlib.sha256(f"{network.identity} {arithmetic_id()}".encode()).hexdigest()
-        self._team = Team(threads or default_threads())
+        self.team = Team(threads or default_threads())  # between passes, it may run other plans
         try:
-            runner = Runner(network, self._team, report)
+            runner = Runner(network, self.team, report)
         except BaseException:
-            self._team.close()
+            self.team.close()
             raise
         self._runner: Runner | None = runner
         self._sequences = Sequences(context, runner.layout.sizes, runner.settle)
@@ -76,14 +77,13 @@ class Engine:
 
     def load_state(self, sequence: TokenSequence, file: BinaryIO, tokens: Sequence[int]) -> None:
         """Make the sequence what it was when `save_state` wrote it with these tokens."""
-        self._check(tokens)
         sequence.rewind([])
         sequence.reserve(len(tokens))
         saving.load(sequence.past, file, tokens)
 
     def close(self) -> None:
         """Stop the threads and give the memory back."""
-        self._team.close()
+        self.team.close()
         self._sequences.clear()
         self._sequences.settle = lambda *_: None  # it would keep the weights alive
         self._runner = None
@@ -95,5 +95,7 @@ class Engine:
 
     def _check(self, tokens: Sequence[int]) -> None:
         for token in tokens:
+            if isinstance(token, Embedded):
+                continue
             if not isinstance(token, int | np.integer) or not 0 <= token < self.vocabulary:
                 raise LlmchatError(f"{token!r} is no token id of this model, which has 0 to {self.vocabulary - 1}.")

@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 import numpy as np
 from gguf import quants
 
+from llmchat.core.engine.embedded import Embedded
 from llmchat.core.weights.spec import Floats, Matrix, Rope
 
 KEPT_BYTES = 4 << 20  # of each table
@@ -27,12 +28,12 @@ class Embeddings:
     def fill(self, tokens: Sequence[int]) -> None:
         if len(self._kept) * self.out.strides[0] > KEPT_BYTES:
             self._kept.clear()
-        if missing := {token for token in tokens if token not in self._kept}:
+        if missing := {token for token in tokens if token not in self._kept and not isinstance(token, Embedded)}:
             stored = np.concatenate([self._table.read(token, token + 1) for token in missing])
             with np.errstate(all="ignore"):  # damage is reported once, from the logits
                 self._kept.update(zip(missing, quants.dequantize(stored, self._table.kind), strict=True))
         for row, token in enumerate(tokens):
-            self.out[row] = self._kept[token]
+            self.out[row] = token.vector() if isinstance(token, Embedded) else self._kept[token]
 
 
 class Turns:

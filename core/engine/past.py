@@ -13,6 +13,8 @@ from llmchat.core.weights.spec import Bytes
 
 
 class Past:
+    """It outlives its sequence, as a cache for later ones."""
+
     def __init__(self, sizes: Sizes, context: int) -> None:
         self.sizes = sizes
         self.tokens: list[int] = []
@@ -38,6 +40,12 @@ class Past:
         if has_state and all(index in self.sliding.pages for index in self.sizes.window_pages(shared)):
             return shared
         return max(position for position in self.checkpoints if position <= shared)
+
+    def is_superseded_by(self, tokens: Sequence[int], kept: int) -> bool:
+        """Whether to cut it back to `kept` would lose little, or only a reply that `tokens` retry or go on without."""
+        if len(self.tokens) - kept <= min(checkpoints.NEAR, kept):
+            return True
+        return self._prompt.answered and 0 < self._prompt.end - checkpoints.MARGIN <= shared_start(self.tokens, tokens)
 
     def cut(self, length: int) -> None:
         """Go back to a length that `reusable` gave."""
@@ -86,8 +94,10 @@ class Past:
         """The kernels have filled in what `prepare` made room for."""
         start, end = len(self.tokens), len(self.tokens) + len(tokens)
         self.tokens.extend(map(int, tokens))
+        if end > self._prompt.end and not self._prompt.answered:
+            self._prompt = self._prompt._replace(answered=True)
         if self.sizes.forgets:
-            self.state, self._prompt = states[end], self._prompt._replace(answered=end > self._prompt.end)
+            self.state = states[end]
             self.checkpoints |= {position: states[position] for position in checkpoints.due(start, end, self._prompt)}
             self._forget()
 

@@ -18,10 +18,9 @@ from llmchat.core.engine.pages import Sizes, pages_for
 from llmchat.core.engine.past import Past
 from llmchat.core.weights.spec import Bytes
 
-MAX_TREE = tables.MAX_TREE
+MAX_TREE = tables.MAX_TREE  # for those who make trees
 MOST_CLOSED = 16  # sequences that stay as a cache once they are closed
 CACHE_SHARE = 1 / 8  # of the memory that we could have, for those but the newest
-SMALL_LOSS = 32  # tokens; a closed sequence that has no more to lose is taken over instead of shared
 SAFE_SHARE = 0.9  # of the free memory, which `capacity` counts on: it is never quite the same a moment later
 
 
@@ -93,7 +92,9 @@ class TokenSequence:
 
     def keep(self, path: Sequence[int]) -> None:
         """Make these pending nodes, from a root down, the next tokens, and drop the others."""
-        if not all(0 <= node < len(self.parents) and self.parents[node] == up for up, node in pairwise([-1, *path])):
+        if not all(
+            0 <= node < len(self.parents) and self.parents[node] == up for up, node in pairwise([NO_NODE, *path])
+        ):
             raise ValueError(f"{path} is no path from a root of the tree {self.parents}")
         if len(path):
             with self._pool.extending([Span(self, [self.pending[node] for node in path], rows=0)]) as (states,):
@@ -142,6 +143,7 @@ class Sequences:
         if not past.tokens:
             return
         past.release_tree()
+        # If a closed one has all of it already, that one stays instead.
         longer = [other for other in self._closed if other.reusable(past.tokens) == len(past.tokens)]
         self._use(longer[0] if longer else past)
         if len(self._closed) > 1:
@@ -156,13 +158,13 @@ class Sequences:
             sequence.rewind([])
 
     def recall(self, sequence: TokenSequence, tokens: Sequence[int]) -> int:
-        """Give the sequence the longest start of `tokens` that is to be had."""
+        """Give the sequence the longest start of `tokens` that is to be had. It may take a closed one over."""
         best, kept = sequence.past, sequence.past.reusable(tokens)
         for past in (*reversed(self._closed), *(other.past for other in self._open)):
             promising = kept < min(len(past.tokens), len(tokens)) and past.tokens[kept] == tokens[kept]
             if promising and (length := past.reusable(tokens)) > kept:
                 best, kept = past, length
-        if best in self._closed and len(best.tokens) - kept <= min(SMALL_LOSS, kept):
+        if best in self._closed and best.is_superseded_by(tokens, kept):
             self._closed.remove(best)
             sequence.past = best
         if best is sequence.past:

@@ -13,6 +13,7 @@ from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.base import memory
 from llmchat.core.base.errors import BusyError, LlmchatError, PromptTooLongError
+from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.sequences import Span
 from llmchat.core.weights.spec import InputGate, LayerInputs, Rope
@@ -101,6 +102,14 @@ def test_a_token_that_the_model_lacks_is_refused(engine, token):
     with pytest.raises(LlmchatError, match="0 to 100"):
         engine.run([Span(first, TOKENS), Span(second, [1, token])])
     assert first.tokens == second.tokens == []
+
+
+def test_a_token_may_bring_its_own_embedding(engine):
+    brought = Embedded("a patch of a picture", lambda: NET.embedding.floats(7, 8)[0])
+    np.testing.assert_array_equal(read(engine, [1, brought, 2]), read(engine, [1, 7, 2]))
+    state, sequence = saved(engine, holding(engine, [1, brought])), engine.sequence()
+    engine.load_state(sequence, io.BytesIO(state), [1, int(brought)])
+    assert sequence.rewind([1, brought, 2]) == 2
 
 
 def test_more_than_the_context_is_refused():

@@ -73,6 +73,16 @@ def test_a_server_has_flat_memory(sizes):
         assert held(pool) <= MOST_CLOSED * sizes.sequence(400)
 
 
+def test_a_chat_holds_one_copy_of_itself_through_retries_and_thoughts():
+    pool, chat = Sequences(8192, PLAIN), []
+    for number in range(10):
+        chat += text(number, 200)
+        for attempt in range(3):
+            turn(pool, chat, reply=text(f"{number} {attempt}", 300))
+            assert held(pool) == PLAIN.sequence(len(chat) + 300)
+        del chat[-3:]  # what opened the thought
+
+
 def test_the_cache_takes_only_a_share_of_the_memory_but_always_keeps_the_newest(monkeypatch):
     monkeypatch.setattr(memory, "free", lambda: 10_000)
     pool = Sequences(4096, PLAIN)
