@@ -1,4 +1,4 @@
-"""What the turns of a chat cost a model that forgets, through the whole backend, and that their replies stay the same."""
+"""What a chat's turns cost a model that forgets, through the whole backend, and that the replies stay the same."""
 
 import threading
 from contextlib import closing
@@ -15,7 +15,7 @@ from tests.tiny_models import MODELS, write_gguf
 CAPITALS = 'root ::= ("ABC" | "ABD"){50}'  # one token each, so a reply is read back as it was written
 
 
-@pytest.mark.parametrize("family", ["qwen3.5", "lfm2-moe", "gemma4-e2b"])
+@pytest.mark.parametrize("family", ["qwen3.5", "lfm2-moe", "mistral"])
 def test_each_turn_reads_little_but_what_is_new(family, tmp_path):
     path = write_gguf(tmp_path / "m.gguf", MODELS[family])
     grammar, replies = tmp_path / "capitals.gbnf", []
