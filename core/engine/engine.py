@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import BinaryIO
 
 import numpy as np
@@ -35,6 +35,7 @@ class Engine:
         except BaseException:
             self.team.close()
             raise
+        self.hidden: list[Floats] = []  # for each span of the last run, the (rows, width) that its logits came from
         self._runner: Runner | None = runner
         self._sequences = Sequences(context, runner.layout.sizes, runner.settle)
 
@@ -56,16 +57,19 @@ class Engine:
             self._check(span.tokens)
         self._sequences.admit(spans)
         padded = np.empty((sum(span.rows for span in spans), attention.padded(self.vocabulary)), np.float32)
-        done = 0
+        hidden, done = np.empty((len(padded), runner.hidden.shape[1]), np.float32), 0
         for batch in passes(spans):
             with self._sequences.extending(batch) as states:
                 sound = runner.run(batch, states, padded[done:])
             if not sound:
                 self._sequences.clear()
                 raise LlmchatError("The model is damaged: its output is not a number. Download it again.")
-            done += sum(span.rows for span in batch)
-        ends = accumulate(span.rows for span in spans)
-        return [padded[end - span.rows : end, : self.vocabulary] for span, end in zip(spans, ends, strict=True)]
+            rows = sum(span.rows for span in batch)
+            hidden[done : done + rows] = runner.hidden[:rows]
+            done += rows
+        bounds = list(pairwise(accumulate((span.rows for span in spans), initial=0)))
+        self.hidden = [hidden[start:end] for start, end in bounds]
+        return [padded[start:end, : self.vocabulary] for start, end in bounds]
 
     def state_size(self, sequence: TokenSequence) -> int:
         """The bytes that `save_state` writes."""

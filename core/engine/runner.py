@@ -25,7 +25,7 @@ class Runner:
         widest = max((heads_together(layer, team.threads) for layer in self.layout.pages), default=1)
         self._batch = Batch(block_tokens=attention.QUERIES // widest)
         a_pass, a_path = (Steps(net, weights, self._buffers, self.layout, self._batch, team.threads) for _ in range(2))
-        forward(net, a_pass)
+        self.hidden = forward(net, a_pass)
         a_path.settle()
         self._forward, self._settle = a_pass.plan, a_path.plan
         loaders = [matmul.interleaving_kernel(matrix.kind) for matrix in matrices]

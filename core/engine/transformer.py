@@ -16,7 +16,7 @@ from llmchat.core.weights.spec import (
 )
 
 
-def forward(net: Network, do: Steps) -> None:
+def forward(net: Network, do: Steps) -> Floats:
     """Write down the steps from embeddings to logits. `x` is the residual stream, and `h` a copy to work on."""
     x, h = do.buffers.looked_up(net.embedding), do.buffers.floats("h", net.embedding.columns)
     do.scale(x, net.embedding_scale)
@@ -50,6 +50,7 @@ def forward(net: Network, do: Steps) -> None:
 
     do.norm(x, net.output_norm, out=h)
     do.logits(h)
+    return h  # a drafter may want what the logits came from
 
 
 def attention(do: Steps, layer: Attention, h: Floats) -> None:

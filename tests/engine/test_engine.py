@@ -112,6 +112,16 @@ def test_a_token_may_bring_its_own_embedding(engine):
     assert sequence.rewind([1, brought, 2]) == 2
 
 
+def test_the_hidden_rows_are_those_that_the_logits_came_from(engine):
+    logits = engine.run(
+        [Span(engine.sequence(), TOKENS[:count], rows=rows) for count, rows in ((5, 2), (9, 0), (200, 70))]
+    )
+    hidden = engine.hidden
+    read(engine, [1])
+    for rows, expected in zip(hidden, logits, strict=True):
+        np.testing.assert_allclose(rows @ NET.output.floats(0, 101).T, expected, atol=1e-4)
+
+
 def test_more_than_the_context_is_refused():
     with closing(Engine(NET, context=199, threads=1)) as engine, pytest.raises(PromptTooLongError):
         read(engine, TOKENS)
