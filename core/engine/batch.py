@@ -105,7 +105,7 @@ def _moves(span: Span, rows: list[int], states: States) -> list[Row]:
 
 
 def _chain(sequence: TokenSequence, inputs: list[Row], states: States) -> list[Row]:
-    """The state moves on in place, but for the step after a checkpoint: that leaves one behind, at no cost."""
+    """`inputs` are each token's row and note. The state moves on in place, but it leaves a checkpoint by moving out."""
     moves: list[Row] = []
     source, start = sequence.past.state.ctypes.data, len(sequence.tokens)
     for end, state in states.items():

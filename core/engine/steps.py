@@ -33,7 +33,10 @@ def heads_together(layer: Attention, threads: int) -> int:
 
 
 class Steps:
-    """Arrays are (tokens, size). Steps that go token by token, or head by head, are fused with their neighbours."""
+    """Arrays are (tokens, size). Steps that go token by token, or head by head, are fused with their neighbours.
+
+    A step that is given None for its weights does nothing.
+    """
 
     def __init__(
         self, net: Network, weights: Weights, buffers: Buffers, layout: Layout, batch: Batch, threads: int
@@ -59,7 +62,8 @@ class Steps:
         """RMSNorm of each row, or of each of its pieces that is as wide as `weight`."""
         if weight is not None:
             count, target = x.shape[1] // len(weight), x if out is None else out
-            self.each_token(ops.rms_norm, 1, 1, x, weight, target, count, len(weight), self.net.norm_epsilon)
+            whole_rows = (1, 1)  # for the kernel's `tokens` and `parts`
+            self.each_token(ops.rms_norm, *whole_rows, x, weight, target, count, len(weight), self.net.norm_epsilon)
 
     def norm_heads(self, x: Floats, weight: Floats | None, layer: Attention) -> None:
         if weight is not None:
@@ -109,15 +113,9 @@ class Steps:
         self.each_head(attention.store, layer, k, v, layer.head_size, room, *self._cache_of(layer))
 
     def attend(self, q: Floats, layer: Attention, *, out: Floats) -> None:
-        together = heads_together(layer, self.threads)
+        together, size = heads_together(layer, self.threads), layer.head_size
         sinks = np.full(layer.heads, attention.NOTHING, np.float32) if layer.sinks is None else layer.sinks
-        shape = (
-            layer.heads,
-            layer.heads // layer.kv_heads,
-            together,
-            layer.head_size,
-            attention.padded(layer.head_size),
-        )
+        shape = (layer.heads, layer.heads // layer.kv_heads, together, size, attention.padded(size))
         reach = (min(layer.window or EVERYTHING, EVERYTHING), self.batch.blocks, self._blocks, self.batch.paths)
         units = self._blocks * (layer.heads // together)
         self.plan.add(attention.attend, units, q, out, *shape, layer.scale, sinks, *reach, *self._cache_of(layer))
