@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import SMALL_MODEL
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tests run side by side, and its idle threads spin
+
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(request):
@@ -29,11 +31,16 @@ def small_model_folder():
 
 
 @pytest.fixture
-def scripted(monkeypatch):
+def thinks():
+    return True
+
+
+@pytest.fixture
+def scripted(monkeypatch, thinks):
     """Whatever model is opened, it is this one. `opened` has the options of each time."""
     from tests.scripted import ScriptedModel
 
-    model = ScriptedModel(thinks=True)
+    model = ScriptedModel(thinks=thinks)
     model.opened, model.close = [], lambda: None
 
     def open_model(options, *_, **__):

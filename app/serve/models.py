@@ -5,11 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
-from llmchat.core.backends.catalog.hub_cache import cached
 from llmchat.core.backends.catalog.listing import sort_out
-from llmchat.core.backends.catalog.names import DEFAULT_MODEL, parse_repository, suggestions
+from llmchat.core.backends.catalog.names import DEFAULT_MODEL, shown_name
 from llmchat.core.backends.catalog.resolve import find_here
 from llmchat.core.backends.catalog.stores import find_models
 from llmchat.core.backends.local import LocalModel
@@ -22,6 +20,7 @@ from llmchat.core.base.text import one_line
 from llmchat.serve.fields import Refusal
 
 MOST_LOADED = 2  # an editor often has one model for chat and one for completion
+OWN = ""  # stands for the model that the server started with
 
 
 class Models:
@@ -30,11 +29,11 @@ class Models:
     def __init__(self, options: ModelOptions, report: Report) -> None:
         """The model of `options` loads now, and answers the requests that name none."""
         self._options, first = options, open_model(options, report)
-        self._default, self._own_path = first.name, find_here(options.model or DEFAULT_MODEL)
-        names = ("", "default", first.name, first.name.removesuffix(".gguf"), options.model or "")
+        self._default, self._own_path = shown_name(first.name), find_here(options.model or DEFAULT_MODEL)
+        names = ("", "default", first.name, self._default, options.model or "")
         self._own_names = {name.lower() for name in names}
-        self._loaded: dict[Path | None, LocalModel] = {self._own_path: first}  # the one used longest ago first
-        self._users = Counter[Path | None]()
+        self._loaded: dict[str, LocalModel] = {OWN: first}  # the one used longest ago first
+        self._users = Counter[str]()
         self._lock, self._loading = threading.Lock(), threading.Lock()
 
     def names(self) -> list[str]:
@@ -43,26 +42,26 @@ class Models:
 
     @contextmanager
     def using(self, name: str) -> Iterator[LocalModel]:
-        path = self.find(name)
-        model = self._claim(path)
+        model_id = self.find(name)
+        model = self._claim(model_id)
         if model is None:
             with self._loading:
-                model = self._claim(path) or self._load(path)
+                model = self._claim(model_id) or self._load(model_id)
         try:
             yield model
         finally:
             with self._lock:
-                self._users[path] -= 1
+                self._users[model_id] -= 1
 
-    def find(self, name: str) -> Path | None:
-        """Only among the names that we list: a request never names a file, and never starts a download."""
+    def find(self, name: str) -> str:
+        """What to open for a name that we list. A request never names a file, and never starts a download."""
         if name.lower() in self._own_names:
-            return self._own_path
-        if name in suggestions() and (repository := parse_repository(name)) and (path := cached(repository)):
-            return path
+            return OWN
         for found in find_models():
-            if found.name.lower() in (name.lower(), f"{name.lower()}:latest"):
-                return found.path
+            if {found.name.lower(), shown_name(found.name).lower()} & {name.lower(), f"{name.lower()}:latest"}:
+                if found.source == "ollama":  # its names bring settings of their own, also for one file
+                    return found.name
+                return OWN if found.path == self._own_path else str(found.path)
         problem = f"There is no model {one_line(name, 100)!r} on this machine. GET /v1/models lists those that are."
         raise Refusal(problem, status=404, param="model", code="model_not_found")
 
@@ -70,32 +69,32 @@ class Models:
         while self._loaded:
             self._loaded.popitem()[1].close()
 
-    def _claim(self, path: Path | None) -> LocalModel | None:
+    def _claim(self, model_id: str) -> LocalModel | None:
         with self._lock:
-            if model := self._loaded.pop(path, None):
-                self._loaded[path] = model
-                self._users[path] += 1
+            if model := self._loaded.pop(model_id, None):
+                self._loaded[model_id] = model
+                self._users[model_id] += 1
             return model
 
-    def _load(self, path: Path | None) -> LocalModel:
-        other = switched(ModelOptions(model=str(path)), replace(self._options, quant=None))
+    def _load(self, model_id: str) -> LocalModel:
+        other = switched(ModelOptions(model=model_id or None), replace(self._options, quant=None))
         if len(self._loaded) >= MOST_LOADED and not self._unload_one():
             raise Refusal("Other models are busy, and no more can be loaded. Try again shortly.", status=429)
         while True:
             try:
-                model = open_model(self._options if path == self._own_path else other)
+                model = open_model(self._options if model_id == OWN else other)
                 break
             except OutOfMemoryError as error:
                 if not self._unload_one():
                     raise Refusal(*error.args, status=429 if self._loaded else 400) from None
         with self._lock:
-            self._loaded[path] = model
-            self._users[path] += 1
+            self._loaded[model_id] = model
+            self._users[model_id] += 1
         return model
 
     def _unload_one(self) -> bool:
         with self._lock:
-            idle = [path for path in self._loaded if not self._users[path]]
+            idle = [model_id for model_id in self._loaded if not self._users[model_id]]
             model = self._loaded.pop(idle[0]) if idle else None
         if model:
             model.close()

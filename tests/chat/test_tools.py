@@ -106,10 +106,8 @@ def test_searching_earlier_conversations_leaves_out_the_open_one():
             chat = store.create(Setup())
             store.append(chat, store.append(chat, None, Message.of("user", question)), Message.of("assistant", reply))
     found = use("search_conversations", words="bike", current=chat)
-    assert (
-        found
-        == f'Conversation "Where is my bike?", {datetime.date.today()}\nuser: Where is my bike?\nassistant: In the shed.'
-    )
+    title = f'Conversation "Where is my bike?", {datetime.date.today()}'
+    assert found.split("\n") == [title, "user: Where is my bike?", "assistant: In the shed."]
 
 
 def test_a_typed_function_is_described_converted_for_and_run(scripted):

@@ -6,6 +6,7 @@ import os
 import random
 import signal
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -44,7 +45,7 @@ def test_whatever_stops_and_crashes_left_the_prompt_is_well_formed():
                 messages += [Message("tool", tuple(results)), Message("assistant")][: rng.randint(1, 2)]
         prompt = kept([*messages, user("last")], 0)
         assert all(message.parts and not message.reasoning for message in prompt)
-        for before, after in zip(prompt, prompt[1:], strict=False):
+        for before, after in pairwise(prompt):
             assert before.role != after.role
             assert [call.id for call in before.all(ToolCall)] == [result.call_id for result in after.all(ToolResult)]
         asked = [one.text for one in messages if one.role == "user"]

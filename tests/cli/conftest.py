@@ -15,3 +15,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return write_gguf(tmp_path_factory.mktemp("models") / "tiny.gguf")
+
+
+@pytest.fixture
+def thinks():
+    """Where a grammar refuses its script, a model that may think would do that for ever."""
+    return False
