@@ -179,6 +179,8 @@ def page(main: Main, _: str, step: int) -> None:
 
 def start(main: Main, _: str) -> None:
     main.transcript.go_to(0)
+    if main.place == "reading":
+        main.transcript.select(0)
 
 
 def end(main: Main, _: str) -> None:

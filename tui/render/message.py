@@ -45,6 +45,7 @@ class Look:
     raw: bool = False
     unfolded: bool = False
     growing: bool = False
+    calling: bool = False  # its calls are under way
     after_tool: bool = False  # the reply goes on under the heading of the one that made the call
 
 
@@ -173,7 +174,7 @@ class MessageLines:
     def _call(self, call: ToolCall) -> list[Line]:
         """It stays open while it waits for the user's permission."""
         name, rows, style = printable(call.name), arguments(call), self.look.palette.secondary
-        if not (self._open or self.look.growing):
+        if not (self._open or self.look.growing or self.look.calling):
             return [self._fold(f"{name}({', '.join(rows)})", is_open=False, style=style)]
         lines = [line for row in rows for line in wrap_text(row, self.look.width - 2)]
         return [self._fold(name, is_open=True, style=style), *self._quoted(lines)]

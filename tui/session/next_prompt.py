@@ -40,7 +40,8 @@ class NextPrompt:
         if state.backend and not self.held:
             message = unsent.outgoing
             turn = state.chat.turn(unsent.editing, message, toolbox=state.tools.toolbox(state.chat.options.tool))
-            read = bool(message.parts) or (after_reply and self._last_turn_thought())
+            asking = unsent.editing is None or state.chat.branch[unsent.editing].role == "user"
+            read = (asking and bool(message.parts)) or (after_reply and self._last_turn_thought())
             self._cancel = cancel = turn.signals.cancel
             state.worker.submit(partial(self._work, turn, read), nothing, partial(self._failed, cancel))
         state.changed()

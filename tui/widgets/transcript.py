@@ -207,8 +207,9 @@ class Transcript(Lines, can_focus=True):
 
     def _message(self, index: int, node: Node, width: int) -> list[Line]:
         growing = self._growing and node is self.nodes[-1]
+        calling = self._growing and index == len(self.nodes) - 2 and self._joins_next(index)
         after_tool = index > 0 and self.nodes[index - 1].role == "tool"
-        look = Look(width, self.palette, self.raw, self.nodes[index].id in self.unfolded, growing, after_tool)
+        look = Look(width, self.palette, self.raw, self.nodes[index].id in self.unfolded, growing, calling, after_tool)
         return self._drawn(node.id, look).lines(node)
 
     def _lines(self, index: int) -> list[Line]:
