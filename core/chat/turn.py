@@ -92,7 +92,9 @@ class Turn:
     def _with_tools(self) -> Request:
         if not self.toolbox:
             return self.request
-        return replace(self.request, tools=replace(self.request.tools, offered=self.toolbox.offered))
+        # Where a round costs nothing, calls come one at a time, or a small model would guess at the first one's result.
+        tools = replace(self.request.tools, offered=self.toolbox.offered, parallel=not self.toolbox.runs_all)
+        return replace(self.request, tools=tools)
 
     def _fit(self, backend: Backend, request: Request, dropped: int, *, asking: bool = True) -> Fit:
         if self.whole or request.raw:

@@ -143,7 +143,7 @@ def test_failing_hanging_and_wordy_tools_are_results(scripted, monkeypatch):
         return "é" * 10**6 if how == "talk" else 1 / 0
 
     monkeypatch.setattr(toolbox, "MAX_SECONDS", 0.5)
-    scripted.replies = ["\n".join(call("misbehave", how=how) for how in ("fail", "hang")), "Sorry."]
+    scripted.replies = [call("misbehave", how="fail"), call("misbehave", how="hang"), "Sorry."]
     reply = llmchat.load().chat(HI, tools=[misbehave], temp=0)
     assert "".join(reply) == "Sorry."
     failed, hung = (message["content"] for message in reply.messages if message["role"] == "tool")

@@ -50,6 +50,10 @@ class Toolbox:
     def offered(self) -> tuple[Tool, ...]:
         return tuple(function.tool for function in self._functions.values())
 
+    @property
+    def runs_all(self) -> bool:
+        return all(function.run for function in self._functions.values())
+
     def runs(self, calls: Sequence[ToolCall]) -> bool:
         """Whether these calls are ours to answer. A call of a tool that is only offered goes back to the caller."""
         known = [self._functions[call.name] for call in calls if call.name in self._functions]
