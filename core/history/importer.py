@@ -80,7 +80,7 @@ def import_file(store: Store, place: str | Path | IO[bytes], report: Report = ig
 
 def _read(place: str | Path | IO[bytes], summary: Summary, report: Report) -> Iterator[Archive | _Extras]:
     """Mistakes go to `summary`."""
-    is_empty = True
+    is_empty, number = True, 0
     try:
         with open_source(place) as source:
             context = Context(source, summary.left_out)
@@ -90,8 +90,7 @@ def _read(place: str | Path | IO[bytes], summary: Summary, report: Report) -> It
                         is_empty = False
                         yield found
                 except LlmchatError as error:
-                    which = f"conversation {number}: " if number > 1 else ""
-                    summary.errors.append(one_line(f"{which}{error}", MAX_ERROR))
+                    summary.errors.append(one_line(f"conversation {number}: {error}", MAX_ERROR))
                 if len(summary.errors) >= MAX_REFUSED:
                     summary.errors.insert(1, f"the rest, after {MAX_REFUSED:,} conversations that were refused.")
                     break
@@ -99,6 +98,8 @@ def _read(place: str | Path | IO[bytes], summary: Summary, report: Report) -> It
         raise
     except LlmchatError as error:
         summary.errors.insert(0, one_line(str(error), MAX_ERROR))
+    if number == 1:
+        summary.errors = [error.removeprefix("conversation 1: ") for error in summary.errors]
     if is_empty and not summary.errors:
         summary.errors.append("it holds no messages.")
 

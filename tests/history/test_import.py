@@ -90,7 +90,7 @@ def test_files_as_editors_save_them(store, ours, tmp_path, encoding):
         (json.dumps([{"role": "assistant", "content": None}]), 'no "content"'),
         (json.dumps([{"role": "user", "content": [{"type": "image_url"}]}]), "no messages"),
         (json.dumps([{"role": "user", "content": 5}]), '"content" must be text'),
-        ("[NaN]", "not valid JSON"),
+        ("[NaN]", "NaN.* null"),
         ("[1e99999999999999999999]", "thousands of digits"),
         (json.dumps({"format": "llmchat", "version": 3, "messages": []}), "newer llmchat"),
     ],

@@ -159,6 +159,15 @@ def test_any_tree_keeps_every_text_and_answers_every_call(seed):
         assert node.role != "tool" or calls or nodes[node.parent].role == "tool"
 
 
+@pytest.mark.parametrize(("name", "word"), [("chatgpt", "user"), ("claude", "human"), ("open_webui", "user")])
+def test_a_role_is_never_guessed(store, name, word):
+    text = json.dumps(SAMPLES[name]())
+    with pytest.raises(LlmchatError, match="its role is 'judge'"):
+        imported(store, text.replace(f'"{word}"', '"judge"').encode())
+    imported(store, text.replace(f'"{word}"', f'" {word.upper()}"').encode())
+    assert store.branch(1)[0].role == "user"
+
+
 def test_a_bad_conversation_does_not_keep_the_others_out(store):
     summary = imported(store, [talk("a"), talk(5), talk("c")])
     assert (summary.added, summary.errors) == ([1, 2], ['conversation 2: message 1: "content" must be text.'])
@@ -226,4 +235,4 @@ def test_any_value_in_any_place_is_refused_or_works(sample):
         usual, holder[key] = holder[key], rng.choice(ODD)
         accepted += check(json.dumps(document).encode())
         holder[key] = usual
-    assert accepted > 5
+    assert 0 < accepted < 25

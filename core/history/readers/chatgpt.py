@@ -4,7 +4,16 @@ import re
 
 from llmchat.core.base.messages import Image, Part, Reasoning, Role, Text, ToolResult
 from llmchat.core.history.conversation import Archive, Conversation
-from llmchat.core.history.readers.fields import Context, Fields, get, get_list, get_object, get_time, tool_call
+from llmchat.core.history.readers.fields import (
+    Context,
+    Fields,
+    get,
+    get_list,
+    get_object,
+    get_role,
+    get_time,
+    tool_call,
+)
 from llmchat.core.history.readers.tree import Post, to_archive
 
 # A citation or a widget, between private characters; or one such character around a cited sentence.
@@ -20,9 +29,10 @@ def read(values: Fields, context: Context) -> Archive:
     for id in mapping:
         node = get_object(mapping, id)
         message = get_object(node, "message")
-        role: Role = "user" if get(get_object(message, "author"), "role", "") == "user" else "assistant"
-        if (given := _instructions(message)) is None:
-            parts = _parts(message, context)
+        speaker = get_role(get_object(message, "author")) if message else "system"  # the root has no message
+        role: Role = "user" if speaker == "user" else "assistant"
+        if (given := _instructions(message, speaker)) is None:
+            parts = _parts(message, speaker, context)
         else:
             parts, instructions[given] = [], None
         model = get(get_object(message, "metadata"), "model_slug", "") or get(values, "default_model_slug", "")
@@ -35,12 +45,12 @@ def read(values: Fields, context: Context) -> Archive:
     return to_archive(head, posts, context, origin=id and f"chatgpt:{id}", system=system, shown=shown)
 
 
-def _instructions(message: Fields) -> str | None:
+def _instructions(message: Fields, role: Role) -> str | None:
     """The user's custom instructions, in either of their shapes. None for a message of the talk itself."""
     content = get_object(message, "content")
     if content.get("content_type") == "user_editable_context":
         texts = [get(content, name, "") for name in ("user_profile", "user_instructions")]
-    elif get_object(message, "author").get("role") == "system":
+    elif role == "system":
         about = get_object(message, "metadata", "user_context_message_data")
         texts = [get(about, name, "") for name in about] or [_text(content)]
     else:
@@ -48,9 +58,9 @@ def _instructions(message: Fields) -> str | None:
     return "\n\n".join(filter(None, texts))
 
 
-def _parts(message: Fields, context: Context) -> list[Part]:
+def _parts(message: Fields, role: Role, context: Context) -> list[Part]:
     author, content, details = (get_object(message, name) for name in ("author", "content", "metadata"))
-    kind, text, role = get(content, "content_type", "text"), _text(content), author.get("role")
+    kind, text = get(content, "content_type", "text"), _text(content)
     if kind in _BOOKKEEPING:
         return []
     if kind == "thoughts":

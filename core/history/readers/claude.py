@@ -2,7 +2,7 @@
 
 from llmchat.core.base.messages import File, Part, Reasoning, Role, Text, ToolResult
 from llmchat.core.history.conversation import Archive, Conversation
-from llmchat.core.history.readers.fields import Context, Fields, get, get_list, get_time, tool_call
+from llmchat.core.history.readers.fields import Context, Fields, get, get_list, get_role, get_time, tool_call
 from llmchat.core.history.readers.tree import Post, to_archive
 
 
@@ -10,7 +10,7 @@ def read(values: Fields, context: Context) -> Archive:
     created, model = get_time(values, "created_at"), get(values, "model", "") or "Claude"
     posts: list[Post] = []
     for number, message in enumerate(get_list(values, "chat_messages", dict)):
-        role: Role = "user" if message.get("sender") in ("human", "user") else "assistant"
+        role: Role = "user" if get_role(message, "sender") == "user" else "assistant"
         parent = get(message, "parent_message_uuid", "") or (posts[-1].id if posts else None)
         moment = get_time(message, "created_at", created)
         id = get(message, "uuid", "") or str(number)

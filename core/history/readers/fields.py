@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image, ToolCall
-from llmchat.core.base.openai_shape import read_call
+from llmchat.core.base.messages import Image, Role, ToolCall
+from llmchat.core.base.openai_shape import ROLES, read_call
 from llmchat.core.history.readers.sources import Source
 
 MAX_MESSAGES = 100_000
@@ -24,6 +24,12 @@ T = TypeVar("T")
 Fields = dict[str, Any]
 
 _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
+_ROLES: dict[str, Role] = {
+    **ROLES,
+    "human": "user",
+    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("function", "observation"), "tool"),
+}
 _PICTURE_MARKS = {
     "image/png": rb"\x89PNG",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -78,6 +84,14 @@ def get_list(values: Fields, name: str, kind: type[T]) -> list[T]:
     if not all(type(item) is kind for item in items):
         raise LlmchatError(f'each item of "{name}" must be {_KINDS[kind]}.')
     return items
+
+
+def get_role(values: Fields, name: str = "role") -> Role:
+    """By any program's word for it."""
+    speaker = get(values, name, "")
+    if (role := _ROLES.get(speaker.strip().lower())) is None:
+        raise LlmchatError(f"its role is {speaker[:40]!r}; only system, user, assistant and tool can be imported.")
+    return role
 
 
 def get_time(values: Fields, name: str, usual: float | None = None) -> float:

@@ -159,6 +159,8 @@ def _mistake(error: Exception, start: str, lines: int) -> str:
             problem = f"remove the comma before the {after[0]}"
         return f"it is not valid JSON (line {found.lineno}, column {found.colno}): {problem}."
     problem = " ".join(str(error).partition("(right here)")[0].split())
+    if re.search("NaN|Infinity", problem):
+        return "it holds NaN or Infinity, which JSON does not allow. Write null in their place."
     return f"it is not valid JSON (at or after line {lines:,}): {problem}"
 
 

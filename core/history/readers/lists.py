@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message, Part, Role
-from llmchat.core.base.openai_shape import ROLES, read_message
+from llmchat.core.base.messages import Message, Part
+from llmchat.core.base.openai_shape import read_message
 from llmchat.core.base.text import check_unicode
 from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.flat_text import recover
@@ -19,6 +19,7 @@ from llmchat.core.history.readers.fields import (
     get,
     get_list,
     get_object,
+    get_role,
     in_message,
     tool_call,
 )
@@ -26,12 +27,6 @@ from llmchat.core.history.readers.tree import Post, to_archive
 
 NAMES = ("messages", "conversations", "conversation", "items")  # under which such a list is found
 
-_ROLES: dict[str, Role] = {
-    **ROLES,
-    "human": "user",
-    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
-    **dict.fromkeys(("function", "observation"), "tool"),
-}
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
 
 
@@ -58,14 +53,12 @@ def read(values: Fields, context: Context) -> Archive:
 def _message(entry: object, context: Context) -> Message:
     if not isinstance(entry, dict) or not entry.keys() & {"role", "from"}:
         raise LlmchatError('it is not an object with "role" and "content".')
-    speaker = (get(entry, "role", "") or get(entry, "from", "")).strip().lower()
-    if (role := _ROLES.get(speaker)) is None:
-        raise LlmchatError(f"its role is {speaker[:40]!r}; only system, user, assistant and tool can be imported.")
+    role = get_role(entry, "role" if "role" in entry else "from")
     content = entry.get("content", entry.get("value"))
     calls = [*get_list(entry, "tool_calls", dict), *filter(None, [get_object(entry, "function_call")])]
     if content is None and not calls:
         raise LlmchatError('it has no "content". Remove it, or give it as text.')
-    if speaker == "function_call" and (written := _written_calls(content)):
+    if "function_call" in (entry.get("from"), entry.get("role")) and (written := _written_calls(content)):
         content, calls = "", written
 
     pictures = list(get_list(entry, "images", str))

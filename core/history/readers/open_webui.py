@@ -17,6 +17,7 @@ from llmchat.core.history.readers.fields import (
     get,
     get_list,
     get_object,
+    get_role,
     get_time,
     tool_call,
 )
@@ -36,8 +37,9 @@ def read(values: Fields, context: Context) -> Archive:
     system = [get(get_object(chat, "params"), "system", "") or get(chat, "system", "")]
     for id in messages:
         message = get_object(messages, id)
-        role: Role = "user" if message.get("role") == "user" else "assistant"
-        if message.get("role") == "system":
+        speaker = get_role(message) if message.get("role") else "assistant"
+        role: Role = "user" if speaker == "user" else "assistant"
+        if speaker == "system":
             system.append(get(message, "content", ""))
             parts = []
         else:

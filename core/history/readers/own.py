@@ -11,7 +11,6 @@ from typing import Any, get_args
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import StopReason
 from llmchat.core.base.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolResult
-from llmchat.core.base.openai_shape import ROLES
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import (
     Archive,
@@ -33,6 +32,7 @@ from llmchat.core.history.readers.fields import (
     get,
     get_list,
     get_object,
+    get_role,
     get_time,
     in_message,
     tool_call,
@@ -114,8 +114,7 @@ def _messages(values: Fields, version: int, context: Context) -> tuple[str | Non
     nodes: list[Node] = []
     for number, entry in enumerate(shown + others, 1):
         with in_message(number):
-            if (role := ROLES.get(get(entry, "role", "").strip().lower())) is None:
-                raise LlmchatError("its role must be system, user, assistant or tool.")
+            role = get_role(entry)
             message = _content(role, entry)
             if role == "system":
                 if nodes:
