@@ -34,6 +34,9 @@ def random_matrix(rng, kind, rows, columns):
         weights = rng.standard_normal((rows, columns), np.float32) / columns**0.5
         return matrix_of(quants.quantize(weights, kind), kind, columns)
     data = rng.integers(0, 256, (rows, columns // block, size), np.uint8)
+    if kind is Type.MXFP4:  # its factor is a byte, 128 more than an exponent; its quants are near 6
+        data[:, :, 0] = data[:, :, 0] % 2 + 128 - round(np.log2(6 * 1.5 * columns**0.5))
+        return matrix_of(data, kind, columns)
     factors = rng.uniform(0.5, 1.5, (rows, columns // block, 2)) * rng.choice([-1, 1], (rows, columns // block, 1))
 
     def scaled(by):

@@ -58,8 +58,11 @@ def extreme_matrix(kind):
     if "scales" in fields:  # each extreme of the quants with each extreme of the scales
         start = sum(list(fields.values())[: list(fields).index("scales")])
         data[:, :, start : start + fields["scales"]] = np.repeat(patterns, 4)[:, None, None]
-    for offset in HALVES.get(kind.name, (0,)):
-        data[:, :, offset : offset + 2] = np.float16([1]).view(np.uint8)
+    if kind.name == "MXFP4":
+        data[:, :, 0] = 128
+    else:
+        for offset in HALVES.get(kind.name, (0,)):
+            data[:, :, offset : offset + 2] = np.float16([1]).view(np.uint8)
     return matrix_of(data, kind, 256)
 
 
@@ -92,3 +95,14 @@ def test_an_input_that_is_no_number_shows_in_the_result(kind):
     x[1, 77] = np.nan
     out = product(random_matrix(np.random.default_rng(3), kind, 3, 256), x)
     assert np.isfinite(out[0]).all() and np.isnan(out[1]).all()
+
+
+def test_rows_need_not_be_a_multiple_of_256(kind):
+    """gpt-oss has 2,880 columns."""
+    if FORMATS[kind].columns == 256:
+        pytest.skip("no file has such rows in this type")
+    rng = np.random.default_rng(6)
+    matrix, x = random_matrix(rng, kind, ROWS, 2880), rng.standard_normal((BATCH, 2880))
+    whole = product(matrix, x)
+    np.testing.assert_allclose(whole, x @ matrix.floats(0, ROWS).T, atol=0.05)
+    np.testing.assert_array_equal(product(matrix, x[:9]), whole[:9])

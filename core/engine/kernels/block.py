@@ -14,11 +14,19 @@ def byte(word: Value, index: int) -> Value:
     return word >> 8 * index & 255
 
 
+def four_bits(word: Value) -> Value:
+    """The lowest four bits, one to a byte."""
+    return (word & 15) * 0x00204081 & EACH_BYTE
+
+
 class Block:
     def __init__(self, start: Address, layout: dict[str, int]) -> None:
         self._fields = {}
         for name, size in layout.items():
             self._fields[name], start = start, start + size * ISA.rows
+
+    def byte(self, field: str) -> Value:
+        return self._fields[field].load(I8, ISA.rows).to(I32, signed=False)
 
     def short(self, field: str, index: Index = 0) -> Value:
         return (self._fields[field] + index * 2 * ISA.rows).load(I16, ISA.rows)
@@ -29,9 +37,13 @@ class Block:
     def word(self, field: str, offset: Index = 0) -> Value:
         return (self._fields[field] + offset * ISA.rows).load(I32, ISA.rows)
 
-    def number(self, field: str, byte: int, shift: int = 0, width: int = 8) -> Value:
-        """Some bits of one byte, unsigned."""
-        return self.word(field, byte & ~3) >> byte % 4 * 8 + shift & (1 << width) - 1
+    def bits(self, field: str, first: Index, width: int) -> Value:
+        """An unsigned number from bit `first` on, which lies within one word."""
+        return self.word(field, first // 32 * 4) >> first % 32 & (1 << width) - 1
+
+    def number(self, field: str, index: Index, width: int) -> Value:
+        """One of a row of such numbers."""
+        return self.bits(field, index * width, width)
 
     def signed_byte(self, field: str, byte: int) -> Value:
         return (self.word(field, byte & ~3) << 24 - byte % 4 * 8).shift_signed(24)
@@ -44,10 +56,6 @@ class Block:
         row, place = divmod(column, span)
         run, plane = divmod(row, 8 // width)
         return self.word(field, run * span + place) >> plane * width & ((1 << width) - 1) * EACH_BYTE
-
-    def bit_row(self, field: str, column: Index) -> Value:
-        """The bits of four columns, one to a byte, from a word whose bit N is column N's."""
-        return (self.word(field) >> column & 15) * 0x00204081 & EACH_BYTE
 
     def look_up(self, table: list[int], indices: Value) -> Value:
         return ISA.look_up(next(iter(self._fields.values())).constant(I8, table), indices)

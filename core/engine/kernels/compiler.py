@@ -84,9 +84,9 @@ def compile_function(kernel: Callable[..., None], parameters: list[Any], machine
     for function in (*_vector_code, _entry(compiled.fndesc.mangled_name, parameters)):
         function.module.triple, function.module.data_layout = module.triple, module.data_layout
         module.link_in(llvm.parse_assembly(str(function.module)))
-    for function in module.functions:
-        if not function.is_declaration and function.name != "entry":
-            function.linkage = "internal"
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != "entry":
+            symbol.linkage = "internal"
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # numba has done these
     passes = llvm.create_pass_builder(machine, tuning)

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from gguf import GGMLQuantizationType as Type
 
-from llmchat.core.engine.kernels.block import Block, byte
+from llmchat.core.engine.kernels import codebooks
+from llmchat.core.engine.kernels.block import Block, byte, four_bits
 from llmchat.core.engine.kernels.simd.vector import F32, I32, Index, Value
 
 
@@ -43,7 +44,7 @@ def nibbles(b: Block, column: Index) -> Value:
 
 
 def five_bits(b: Block, column: Index) -> Value:
-    return nibbles(b, column) | b.bit_row("qh", column) << 4
+    return nibbles(b, column) | four_bits(b.word("qh") >> column) << 4
 
 
 def non_linear(b: Block, column: Index) -> Value:
@@ -58,13 +59,30 @@ def six_bits(b: Block, group: int, which: int) -> Value:
 
 
 def q3_k_scale(b: Block, group: int) -> Value:
-    low, high = b.number("scales", group % 8, group // 8 * 4, 4), b.number("scales", 8 + group % 4, group // 4 * 2, 2)
+    low = b.bits("scales", group % 8 * 8 + group // 8 * 4, 4)
+    high = b.bits("scales", 64 + group % 4 * 8 + group // 4 * 2, 2)
     return (low | high << 4) - 32
 
 
 def iq4_xs_scale(b: Block, group: int) -> Value:
-    low, high = b.number("scales_l", group // 2, group % 2 * 4, 4), b.short("scales_h").to(I32) >> 2 * group & 3
+    low, high = b.number("scales_l", group, 4), b.short("scales_h").to(I32) >> 2 * group & 3
     return (low | high << 4) - 32
+
+
+def mxfp4(b: Block, column: Index) -> Value:
+    """Twice each four-bit float, which makes them integers, and 12 more."""
+    doubled = [0, 1, 2, 3, 4, 6, 8, 12]
+    return b.look_up([12 + sign * size for sign in (1, -1) for size in doubled], nibbles(b, column))
+
+
+def mxfp4_scale(b: Block) -> Value:
+    """2 ** (e - 128). The two smallest are denormal floats."""
+    e = b.byte("e")
+    return (e - 1 << 23).where(e.compare(">", 1), e + 1 << 21).view(F32)
+
+
+def odd_scale(b: Block, group: int) -> Value:
+    return b.number("scales", group, 4) * 2 + 1
 
 
 FORMATS = {
@@ -80,13 +98,51 @@ FORMATS = {
     Type.IQ4_XS: Format(
         {"d": 2, "scales_h": 2, "scales_l": 4, "qs": 128}, 8, non_linear, group_scale=iq4_xs_scale, columns=256
     ),
+    Type.MXFP4: Format({"e": 1, "qs": 16}, 5, mxfp4, zero=12, scale=mxfp4_scale),
+    Type.IQ2_XXS: Format(
+        {"d": 2, "qs": 64},
+        bits=8,
+        quants=codebooks.iq2_xxs,
+        scale=lambda b: b.half("d") * 0.125,
+        group_scale=lambda b, g: b.bits("qs", 64 * g + 60, 4) * 2 + 1,
+        columns=256,
+    ),
+    Type.IQ2_XS: Format(
+        {"d": 2, "qs": 64, "scales": 8},
+        bits=8,
+        quants=codebooks.iq2_xs,
+        scale=lambda b: b.half("d") * 0.125,
+        group_scale=odd_scale,
+        columns=256,
+        group=16,
+    ),
+    Type.IQ2_S: Format(
+        {"d": 2, "qs": 32, "signs": 32, "qh": 8, "scales": 8},
+        bits=8,
+        quants=codebooks.iq2_s,
+        scale=lambda b: b.half("d") * 0.125,
+        group_scale=odd_scale,
+        columns=256,
+        group=16,
+    ),
+    Type.IQ3_XXS: Format(
+        {"d": 2, "qs": 64, "scales": 32},
+        bits=8,
+        quants=codebooks.iq3_xxs,
+        scale=lambda b: b.half("d") * 0.25,
+        group_scale=lambda b, g: b.bits("scales", 32 * g + 28, 4) * 2 + 1,
+        columns=256,
+    ),
+    Type.IQ3_S: Format(
+        {"d": 2, "qs": 64, "qh": 8, "signs": 32, "scales": 4}, 8, codebooks.iq3_s, group_scale=odd_scale, columns=256
+    ),
     Type.Q2_K: Format(
         {"scales": 16, "qs": 64, "d": 2, "dmin": 2},
         bits=2,
         quants=lambda b, c: b.planes("qs", c, width=2, span=32),
-        group_scale=lambda b, g: b.number("scales", g, 0, 4),
+        group_scale=lambda b, g: b.number("scales", 2 * g, 4),
         offset=lambda b: -b.half("dmin"),
-        group_offset=lambda b, g: b.number("scales", g, 4, 4),
+        group_offset=lambda b, g: b.number("scales", 2 * g + 1, 4),
         columns=256,
         group=16,
     ),

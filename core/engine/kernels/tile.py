@@ -45,9 +45,9 @@ class Unpacked:
     def factor(self, field: str, index: Index = 0) -> Value:
         return self._at(field, index).load(F32 if field in ("scale", "offset") else I32, ISA.rows)
 
-    def word(self, group: Index, index: int) -> Value:
-        place = self._at("words", group * self.form.words + index)
-        return ISA.pin(place.load(F32 if self.form.bytes == 4 else I32, ISA.rows))
+    def words(self, group: Index, indices: range) -> list[Value]:
+        places = [self._at("words", group * self.form.words + index) for index in indices]
+        return [ISA.pin(place.load(F32 if self.form.bytes == 4 else I32, ISA.rows)) for place in places]
 
 
 class Packed(Unpacked):
@@ -86,17 +86,21 @@ class Packed(Unpacked):
         for turn in loop(self._start.integer(self.format.groups // UNROLLED)):
             yield from (turn * UNROLLED + i for i in range(UNROLLED))
 
-    def word(self, group: Index, index: int) -> Value:
+    def words(self, group: Index, indices: range) -> list[Value]:
+        decoded = [self._word(group, index) for index in indices]
+        words = [ISA.pin(word) for word in decoded]
+        if self._keep:
+            for index, word in zip(indices, words, strict=True):
+                self._at("words", group * self.form.words + index).store(word)
+        return words
+
+    def _word(self, group: Index, index: int) -> Value:
         first = group * self.format.group
         if self.form.bytes == 2:
             shorts = self.format.quants(self._block, first + index // 2 * 4).view(I16)
-            word = (shorts if index % 2 else shorts << 8).shift_signed(8).view(I32)
-        else:
-            word = self.format.quants(self._block, first + index * 4 // self.form.bytes)
-        word = ISA.pin(word ^ SIGN_BITS if self.form.zero == 128 else word)
-        if self._keep:
-            self._at("words", group * self.form.words + index).store(word)
-        return word
+            return (shorts if index % 2 else shorts << 8).shift_signed(8).view(I32)
+        word = self.format.quants(self._block, first + index * 4 // self.form.bytes)
+        return word ^ SIGN_BITS if self.form.zero == 128 else word
 
 
 def _shorts(low: Value, high: Value) -> Value:
@@ -156,11 +160,11 @@ def _runs(weights: Unpacked, group: Index, inputs: list[Address]) -> Iterator[li
     if form.dot == I16:
         run = min(run, SHORT_MAX // (2 * 127 * (form.zero or 2**format.bits - 1)))
         assert run == form.words or not form.zero
-    together = 2 if form.stepped else 1  # a step serves two words
+    together = 2 if format.bits == 8 else 1  # two words share a step, and an entry of a grid
     for start in range(0, form.words, run):
         partials: list[Any] = [_spread(form.sums(x, group)).view(form.dot) if form.zero else None for x in inputs]
         for first in range(start, start + run, together):
-            words = [weights.word(group, first + i) for i in range(together)]
+            words = weights.words(group, range(first, first + together))
             for token, x in enumerate(inputs):
                 quants = form.quants(x, group) + 4 * first
                 if form.stepped:

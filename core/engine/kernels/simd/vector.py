@@ -63,9 +63,15 @@ class Value:
     def __truediv__(self, other: Operand) -> "Value":
         return self._binary("div", other)
 
+    def __floordiv__(self, divisor: int) -> "Value":
+        """Not for negative numbers; nor is %."""
+        return self._binary("udiv", divisor)
+
+    def __mod__(self, divisor: int) -> "Value":
+        return self._binary("urem", divisor)
+
     def __divmod__(self, divisor: int) -> tuple["Value", "Value"]:
-        """Not for negative numbers."""
-        return self._binary("udiv", divisor), self._binary("urem", divisor)
+        return self // divisor, self % divisor
 
     def __and__(self, other: Operand) -> "Value":
         return self._binary("and_", other)
@@ -135,6 +141,19 @@ class Value:
             return self._new(self.builder.extract_element(self.ir, I32(0)))
         halved: Value = combine(*self.split(self.lanes // 2))
         return halved.fold(combine)
+
+    def gather(self, table: list[int]) -> "Value":
+        """For each lane, the word that it numbers in a constant table."""
+        module, words = self.builder.module, ir.ArrayType(I32, len(table))(table)
+        name = f"table{hash(tuple(table))}"
+        if name not in module.globals:
+            constant = ir.GlobalVariable(module, words.type, name)
+            constant.initializer, constant.global_constant, constant.linkage = words, True, "linkonce_odr"
+        result = self.ir
+        for lane in map(I32, range(self.lanes)):
+            place = self.builder.gep(module.globals[name], [I32(0), self.builder.extract_element(self.ir, lane)])
+            result = self.builder.insert_element(result, self.builder.load(place), lane)
+        return self._new(result)
 
     def call(self, name: str, result: Type, *arguments: "Value") -> "Value":
         """The LLVM intrinsic `name(self, *arguments)`."""

@@ -1,0 +1,26 @@
+"""Loading matrices into the kernels' arrangement."""
+
+import tracemalloc
+
+import numpy as np
+from gguf import GGMLQuantizationType as Type
+
+from llmchat.core.base.events import ignore
+from llmchat.core.engine.kernels.matmul import interleaving_kernel
+from llmchat.core.engine.weights import Weights
+from llmchat.core.weights.spec import Matrix
+
+
+def test_a_large_matrix_is_loaded_without_a_second_copy():
+    """NumPy reports its arrays to tracemalloc; the weights' own room is mapped, and so is not counted."""
+    matrix = Matrix(Type.Q8_0, 30_000, 2048, lambda start, stop: np.ones((stop - start, 2176), np.uint8))
+    assert interleaving_kernel(matrix.kind).address
+    tracemalloc.start()
+    try:
+        weights = Weights([matrix])
+        weights.fill(2, ignore)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert weights[matrix].min() == 1
+    assert peak < weights.size / 50
