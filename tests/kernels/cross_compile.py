@@ -72,6 +72,7 @@ def primitives():
         "dot_shorts": (words, words, words),
         "dot_floats": (floats, floats, floats),
         "look_up": (memory.load(vector.I8, 16), words),
+        "gather": (memory, words),
         "fma": (floats, floats, floats),
         "from_half": (memory.load(vector.I16, ISA.rows),),
         "to_half": (floats,),

@@ -17,6 +17,8 @@ from llmchat.core.engine.kernels.simd.x86 import Avx2, Avx512, AvxVnni
 from tests.support import ROOT
 
 TESTS = ["tests/kernels/test_products.py", "tests/engine/test_forward.py"]
+# They are slow to compile, and use no primitive that IQ2_XS does not.
+TESTS += ["-k", "not (IQ2_XXS or IQ2_S or IQ3_XXS or IQ3_S)"]
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from gguf import quants
 
 from llmchat.core.engine.kernels.block import Block, four_bits
+from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import Index, Value
 
 EACH_NIBBLE = 0x0F0F0F0F
@@ -21,7 +22,7 @@ def _weights(b: Block, kind: Any, index: Value, signs: Value, column: Index) -> 
     magnitudes = [int(magnitude) for magnitude in np.resize(kind.grid_map, 8)]
     grid = np.searchsorted(kind.grid_map, kind.grid.reshape(kind.grid_shape))
     shifts = np.array([0, 8, 16, 24, 4, 12, 20, 28])[: grid.shape[1]]
-    entry = index.gather((grid << shifts).sum(axis=1).tolist())
+    entry = ISA.gather(index.table((grid << shifts).sum(axis=1).tolist()), index)
     nibbles = entry >> column % grid.shape[1] & EACH_NIBBLE | four_bits(signs >> column % 8) << 3
     return b.look_up([*magnitudes, *(-magnitude for magnitude in magnitudes)], nibbles)
 

@@ -29,6 +29,7 @@ class Format:
     columns: int = 32  # in a block
     group: int = 32
     word: int = 4  # rows are interleaved in pieces of this many bytes, or by whole fields where those are smaller
+    repacked: bool = False  # whether the quants, which come first, are kept as repacking.py describes
 
     @property
     def size(self) -> int:
@@ -181,5 +182,6 @@ FORMATS = {
         group_scale=lambda b, g: b.signed_byte("scales", g),
         columns=256,
         group=16,
+        repacked=True,
     ),
 }

@@ -10,8 +10,10 @@ from functools import cache
 
 from gguf import GGMLQuantizationType
 
+from llmchat.core.engine.kernels.block import Block
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.jit import Bytes, Floats, Kernel, as_floats, intrinsic
+from llmchat.core.engine.kernels.repacking import repack
 from llmchat.core.engine.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import F32, I8, Address, Index, Value, cases, loop
@@ -123,6 +125,12 @@ def interleaving_kernel(kind: GGMLQuantizationType) -> Kernel:
                 for place in range(offset, offset + field, piece):
                     (target + place * ROWS + lane * piece).store((source + lane * stride + place).load(I8, piece))
                 offset += field
+        if format.repacked:
+            block = Block(target, format.layout)
+            quants = [format.quants(block, column) for column in range(0, format.columns, 4)]
+            words = [word for first in range(0, len(quants), 4) for word in repack(quants[first : first + 4])]
+            for index, word in enumerate(words):
+                (target + index * VECTOR).store(word)
 
     def interleave(unit: int, scratch: Bytes, source: Bytes, strips: int, blocks: int, target: Bytes) -> None:
         for start in range(0, strips * ROWS * blocks * size, ROWS * blocks * size):

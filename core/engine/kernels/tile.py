@@ -8,12 +8,12 @@ from typing import Any
 
 from llmchat.core.engine.kernels.block import Block
 from llmchat.core.engine.kernels.formats import Format
+from llmchat.core.engine.kernels.repacking import repacked_word
 from llmchat.core.engine.kernels.rounding import SHORT_MAX, Rounding
 from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import F32, I16, I32, Address, Index, Value, Variable, loop
 
 VECTOR = 4 * ISA.rows  # bytes
-UNROLLED = 2  # groups. More outgrow the CPU's cache of decoded instructions, which costs up to a third.
 SIGN_BITS = 0x80808080
 
 
@@ -80,11 +80,15 @@ class Packed(Unpacked):
                 yield self._at("group_offsets", pair), _shorts(low, high)
 
     def groups(self) -> Iterator[Index]:
-        if self.format.groups == 1:
-            yield 0
-            return
-        for turn in loop(self._start.integer(self.format.groups // UNROLLED)):
-            yield from (turn * UNROLLED + i for i in range(UNROLLED))
+        """Narrow quants go two groups a turn, since those may share bytes.
+
+        Longer turns outgrow the CPU's cache of decoded instructions, which costs up to a third of the speed.
+        """
+        if self.format.groups == 1 or self.format.bits == 8:
+            yield from super().groups()
+        else:
+            for pair in loop(self._start.integer(self.format.groups // 2)):
+                yield from (pair * 2, pair * 2 + 1)
 
     def words(self, group: Index, indices: range) -> list[Value]:
         decoded = [self._word(group, index) for index in indices]
@@ -95,12 +99,18 @@ class Packed(Unpacked):
         return words
 
     def _word(self, group: Index, index: int) -> Value:
-        first = group * self.format.group
         if self.form.bytes == 2:
-            shorts = self.format.quants(self._block, first + index // 2 * 4).view(I16)
+            shorts = self._quants(group, index // 2).view(I16)
             return (shorts if index % 2 else shorts << 8).shift_signed(8).view(I32)
-        word = self.format.quants(self._block, first + index * 4 // self.form.bytes)
+        word = self._quants(group, index)
         return word ^ SIGN_BITS if self.form.zero == 128 else word
+
+    def _quants(self, group: Index, index: int) -> Value:
+        """A group's four quants from 4 * `index` on, or its float at `index`."""
+        format = self.format
+        if format.repacked:
+            return repacked_word(self._block, next(iter(format.layout)), group, index)
+        return format.quants(self._block, group * format.group + (index if format.bits == 32 else 4 * index))
 
 
 def _shorts(low: Value, high: Value) -> Value:

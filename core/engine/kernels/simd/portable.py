@@ -2,7 +2,20 @@
 
 from llvmlite import ir
 
-from llmchat.core.engine.kernels.simd.vector import F16, F32, I8, I16, I32, Type, Value, bits_of, join, shaped
+from llmchat.core.engine.kernels.simd.vector import (
+    F16,
+    F32,
+    I8,
+    I16,
+    I32,
+    I64,
+    Address,
+    Type,
+    Value,
+    bits_of,
+    join,
+    shaped,
+)
 
 
 class Portable:
@@ -38,6 +51,10 @@ class Portable:
             clear = (indices & bit).compare("==", 0)
             choices = [even.where(clear, odd) for even, odd in zip(choices[::2], choices[1::2], strict=True)]
         return choices[0].view(I32)
+
+    def gather(self, table: Address, indices: Value) -> Value:
+        """Each word of `indices` replaced by that one of the table's."""
+        return join([(table + indices.lane(i).to(I64) * 4).load(I32, 1) for i in range(indices.lanes)])
 
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         return a * b + c

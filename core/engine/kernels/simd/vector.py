@@ -128,6 +128,9 @@ class Value:
         order = list(lanes)
         return self._new(self.builder.shuffle_vector(self.ir, (second or self).ir, shaped(I32, len(order))(order)))
 
+    def lane(self, index: int) -> "Value":
+        return self._new(self.builder.extract_element(self.ir, I32(index)))
+
     def splat(self, lanes: int) -> "Value":
         empty = shaped(self.element, 1)(ir.Undefined)
         return self._new(self.builder.insert_element(empty, self.ir, I32(0))).pick([0] * lanes)
@@ -138,22 +141,17 @@ class Value:
     def fold(self, combine: Any) -> "Value":
         """All lanes combined into a scalar, always in the same order."""
         if self.lanes == 1:
-            return self._new(self.builder.extract_element(self.ir, I32(0)))
+            return self.lane(0)
         halved: Value = combine(*self.split(self.lanes // 2))
         return halved.fold(combine)
 
-    def gather(self, table: list[int]) -> "Value":
-        """For each lane, the word that it numbers in a constant table."""
-        module, words = self.builder.module, ir.ArrayType(I32, len(table))(table)
-        name = f"table{hash(tuple(table))}"
+    def table(self, words: list[int]) -> "Address":
+        """Constant words, kept with the code."""
+        module, name = self.builder.module, f"table{hash(tuple(words))}"
         if name not in module.globals:
-            constant = ir.GlobalVariable(module, words.type, name)
-            constant.initializer, constant.global_constant, constant.linkage = words, True, "linkonce_odr"
-        result = self.ir
-        for lane in map(I32, range(self.lanes)):
-            place = self.builder.gep(module.globals[name], [I32(0), self.builder.extract_element(self.ir, lane)])
-            result = self.builder.insert_element(result, self.builder.load(place), lane)
-        return self._new(result)
+            table = ir.GlobalVariable(module, ir.ArrayType(I32, len(words)), name)
+            table.initializer, table.global_constant, table.linkage = table.value_type(words), True, "linkonce_odr"
+        return Address(self.builder, module.globals[name])
 
     def call(self, name: str, result: Type, *arguments: "Value") -> "Value":
         """The LLVM intrinsic `name(self, *arguments)`."""

@@ -3,7 +3,7 @@
 from llvmlite import ir
 
 from llmchat.core.engine.kernels.simd.portable import Modern
-from llmchat.core.engine.kernels.simd.vector import I8, I16, I32, VOID, Value
+from llmchat.core.engine.kernels.simd.vector import I8, I16, I32, VOID, Address, Value, join
 
 
 class Avx2(Modern):
@@ -28,6 +28,13 @@ class Avx2(Modern):
     def look_up(self, table: Value, indices: Value) -> Value:
         indices = indices.view(I8)
         return self.each_register(self.shuffle, I8, table.pick(i % 16 for i in range(indices.lanes)), indices).view(I32)
+
+    def gather(self, table: Address, indices: Value) -> Value:
+        """Eight at a time, whatever the registers' width. The last argument is the size of an entry."""
+        name, start, size = "llvm.x86.avx2.gather.d.d.256", Value(table.builder, table.ir), table.constant(I8, 4)
+        return join(
+            [part.like(0).call(name, part.ir.type, start, part, part.like(-1), size) for part in indices.split(8)]
+        )
 
     def pause(self, anchor: Value) -> None:
         anchor.builder.asm(ir.FunctionType(VOID, []), "pause", "", [], side_effect=True)
