@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 MAX_PIXELS = 80_000_000
 MAX_PICTURE_BYTES = 64 * 2**20
 
+_ORIENTATION, _ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)  # in EXIF
+
 
 def media_type(data: bytes) -> str | None:
     """By the first bytes, since browsers save WebP under any name."""
@@ -61,6 +63,13 @@ def upright_rgb(image: Image, longest_side: int | None = None) -> "PIL.Image.Ima
     if longest_side:
         picture.thumbnail((longest_side, longest_side))
     return picture
+
+
+def upright_size(image: Image) -> tuple[int, int]:
+    """The width and height that `upright_rgb` gives."""
+    with _opened(image) as picture:
+        width, height = picture.size
+        return (height, width) if picture.getexif().get(_ORIENTATION) in _ON_ITS_SIDE else (width, height)
 
 
 @contextmanager
