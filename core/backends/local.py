@@ -12,9 +12,10 @@ import numpy as np
 from llmchat.core.backends import fitting
 from llmchat.core.backends.backend import Ability, Fit
 from llmchat.core.backends.resuming import Resumer
+from llmchat.core.backends.seeing import PICTURE_SLICE, Eyes
 from llmchat.core.base.errors import BusyError, LlmchatError, OptionName, PromptTooLongError, UsageError
 from llmchat.core.base.events import Event, Progress, TokenOdds
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Image, Message
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.decode.generation import Generation
@@ -41,8 +42,6 @@ RIVALS = 8  # that `inspect` reports, unless the request says
 class LocalModel:
     """A `Backend`. Replies that several threads are reading share their passes."""
 
-    abilities: frozenset[Ability] = frozenset({"continue", "inspect"})
-
     def __init__(
         self,
         name: str,
@@ -53,13 +52,17 @@ class LocalModel:
         defaults: ReplyOptions,
         batch: int,
         drafter: Drafter | None = None,
+        eyes: Eyes | None = None,
         resume_cache_gb: float = 0,
     ) -> None:
         self.name, self.engine, self.tokenizer = name, engine, tokenizer
         self.context = engine.context
         self.defaults = defaults  # the model's own sampling settings
         self.drafter = drafter or Drafter(tokenizer)
-        self._format = format
+        self.abilities: frozenset[Ability] = frozenset({"continue", "inspect"})
+        if eyes:
+            self.abilities |= {"see"}
+        self._format, self._eyes = format, eyes
         self._size = min(tokenizer.size, engine.vocabulary)  # of the ids that both know
         self._scheduler = Scheduler(engine, self.drafter, batch)
         self._resumer = Resumer(engine, resume_cache_gb)
@@ -72,7 +75,8 @@ class LocalModel:
     def prompt(self, request: Request) -> Prompt:
         if request.raw is None:
             tools, think = request.tools.offered, request.options.think
-            return self.format.encode(request.messages, self.tokenizer, tools=tools, think=think, date=request.date)
+            prompt = self.format.encode(request.messages, self.tokenizer, tools=tools, think=think, date=request.date)
+            return self._eyes.expand(prompt, request.messages) if self._eyes else prompt
         if request.raw.suffix is None:
             return raw_prompt(request.raw.text, self.tokenizer)
         return infill_prompt(request.raw.text, request.raw.suffix, self.tokenizer)
@@ -112,11 +116,11 @@ class LocalModel:
         job = Generation(
             request, prompt.ids, reply, sampler, self.tokenizer, context=self.context, cancel=signals.cancel
         )
-        return self._run(job, request.conversation)
+        return self._run(job, request)
 
     def read_ahead(self, request: Request, cancel: threading.Event) -> None:
         job = Job(self._fitting_prompt(request).ids, cancel, longest_slice=READ_AHEAD_SLICE)
-        for _ in self._run(job, request.conversation):
+        for _ in self._run(job, request):
             pass
 
     def inspect(self, request: Request, cancel: threading.Event) -> Iterator[Progress | TokenOdds]:
@@ -131,7 +135,7 @@ class LocalModel:
         reply, coming = Reply(unconstrained, prompt, self.tokenizer, Signals()), iter(ids)
         rivals = RIVALS if request.alternatives is None else request.alternatives
         job = Scoring([*prompt.ids, *ids[:-1]], len(prompt.ids) - 1, cancel)
-        with closing(self._run(job, request.conversation)) as events:
+        with closing(self._run(job, request)) as events:
             for event in events:
                 if isinstance(event, Progress):
                     yield event
@@ -145,7 +149,7 @@ class LocalModel:
             raise PromptTooLongError(len(ids), self.context)
         logits, filled = np.empty((len(ids), self.engine.vocabulary), np.float32), 0
         if len(ids):
-            for rows in self._run(Scoring(ids, 0, threading.Event()), None):
+            for rows in self._run(Scoring(ids, 0, threading.Event()), Request()):
                 logits[filled : filled + len(rows)] = rows
                 filled += len(rows)
         return logits
@@ -155,14 +159,18 @@ class LocalModel:
 
     def close(self) -> None:
         self._scheduler.close(self._resumer.leave)
+        self._eyes = None  # with the weights of its encoder
 
-    def _run(self, job: Job, conversation: int | None) -> Generator[Any]:
+    def _run(self, job: Job, request: Request) -> Generator[Any]:
         """The ids are checked here, since in a pass one that is wrong would fail the other jobs too."""
         most = self.engine.vocabulary - 1
         for token in job.tokens:
             if not isinstance(token, int | np.integer) or not 0 <= token <= most:
                 raise LlmchatError(f"{token!r} is no token id of this model, which has 0 to {most}.")
-        return self._scheduler.run(job, first=partial(self._resumer.enter, conversation, job.tokens))
+        if self._eyes and any(message.all(Image) for message in request.messages):
+            job.with_pictures = self._eyes.inputs(job.tokens, request.messages)
+            job.longest_slice = job.longest_slice or PICTURE_SLICE
+        return self._scheduler.run(job, first=partial(self._resumer.enter, request.conversation, job.inputs))
 
     def _fitting_prompt(self, request: Request) -> Prompt:
         prompt = self.prompt(request)

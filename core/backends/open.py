@@ -68,6 +68,7 @@ def open_model(
         chosen = pool.submit(choose_format, tokenizer) if chat and not format else None
         from llmchat.core.backends import companion
         from llmchat.core.backends.local import LocalModel
+        from llmchat.core.backends.seeing import open_eyes
         from llmchat.core.decode.speculation.drafter import Drafter
         from llmchat.core.engine.engine import BATCH, Engine
 
@@ -78,14 +79,16 @@ def open_model(
         drafter.search(partial(companion.find_companion, path, network, tokenizer, threads))
     elif options.draft_model != NO_COMPANION:
         drafter.adopt(companion.named_companion(options.draft_model, network, tokenizer, threads, report))
+    engine = Engine(network, context=options.context or network.context, threads=threads, report=report)
     return LocalModel(
         Path(os.path.abspath(name)).name if os.path.exists(name) else name,
-        Engine(network, context=options.context or network.context, threads=threads, report=report),
+        engine,
         tokenizer,
         format=format,
         defaults=defaults,
         batch=BATCH,
         drafter=drafter,
+        eyes=open_eyes(path, network.embedding.columns, tokenizer, engine.team, quantised=options.quant != "none"),
         resume_cache_gb=resume_cache_gb,
     )
 

@@ -75,7 +75,7 @@ class Eyes:
                 for row in range(rows)
             )
             text = "\n".join(lines) + "\n\n"
-        return encode_markup(f"{text}{EDGE}{WHOLE}{places}{EDGE}", self._tokenizer, continues=True)
+        return encode_markup(f"{text}{EDGE}{WHOLE}{places}{EDGE}", self._tokenizer)
 
     def _tokens(self, picture: Image) -> Iterator[Embedded]:
         rows, columns = grid(self.net, *upright_size(picture))

@@ -17,6 +17,12 @@ class Job:
         self.next_row = len(tokens)  # the place of the first token that it still needs the logits after
         self.events: list[Any] = []  # for its reader; the scheduler takes them away
         self.done = False
+        self.with_pictures: list[int] = []  # the first tokens again, with `Embedded` ones where pictures stand
+
+    @property
+    def inputs(self) -> list[int]:
+        """The tokens as the engine reads them."""
+        return self.with_pictures + self.tokens[len(self.with_pictures) :] if self.with_pictures else self.tokens
 
     def begin(self) -> None:
         """Called once, when the scheduler gets it."""

@@ -173,12 +173,12 @@ class Scheduler:
             if not budget:
                 break
             job, sequence = task.job, readers[task]
-            start = sequence.rewind(job.tokens[: job.next_row + 1])  # others may have read more of it meanwhile
+            start = sequence.rewind(job.inputs[: job.next_row + 1])  # others may have read more of it meanwhile
             stop = min(len(job.tokens), start + min(budget, job.longest_slice or budget), job.next_row + MOST_ROWS)
-            if start < job.next_row and job.tokens[: start + 1] in started:
+            if start < job.next_row and job.inputs[: start + 1] in started:
                 continue  # it gets these tokens from the other's cache
-            started.append(job.tokens[: start + 1])
-            slices[task] = Span(sequence, job.tokens[start:stop], rows=max(0, stop - job.next_row))
+            started.append(job.inputs[: start + 1])
+            slices[task] = Span(sequence, job.inputs[start:stop], rows=max(0, stop - job.next_row))
             budget -= stop - start
             self._prompt_tokens += stop - start
         return slices
@@ -188,7 +188,7 @@ class Scheduler:
         job = task.job
         if task.sequence is None:
             task.sequence = self._engine.sequence()
-            cached = task.sequence.rewind(job.tokens[: job.next_row + 1])
+            cached = task.sequence.rewind(job.inputs[: job.next_row + 1])
             task.deadline = self._prompt_tokens + len(job.tokens) - cached
         while True:
             try:
