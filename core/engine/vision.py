@@ -86,7 +86,10 @@ class Encoder:
             write(steps := VisionSteps(net, weights, buffers, self._batch, team.threads))
             return steps.plan
 
-        x, q = self._x, self._q = buffers.floats("x", net.positions.shape[1]), buffers.floats("q", net.positions.shape[1])
+        x, q = self._x, self._q = (
+            buffers.floats("x", net.positions.shape[1]),
+            buffers.floats("q", net.positions.shape[1]),
+        )
         pixels = self._pixels = buffers.floats("pixels", net.patches.matrix.columns)
         merged = self._merged = buffers.floats("merged", net.projection.columns)
         out = self._out = buffers.floats("out", net.projection.rows)
@@ -102,7 +105,8 @@ class Encoder:
         """(height, width, colours) -> (tokens, the text model's width)"""
         net = self._net
         side = net.tile // net.patch
-        pixels = (tile[: side * net.patch, : side * net.patch] / np.float32(255) - net.mean) / net.deviation
+        covered = tile[: side * net.patch, : side * net.patch].astype(np.float32)
+        pixels: Floats = (covered / 255 - net.mean) / net.deviation
         patches = pixels.reshape(side, net.patch, side, net.patch, -1).transpose(0, 2, 4, 1, 3).reshape(side**2, -1)
         x = self._each_batch(self._embed, patches, self._pixels, self._x) + net.positions
         q = np.empty_like(x)

@@ -106,7 +106,10 @@ def find_vision(model: Path) -> Path | None:
     if os.path.isdir(model):
         return model if read_object(model / "config.json").get("model_type") in FAMILIES else None
     # A folder may hold many models, so their names have to agree, unless the encoder's says nothing.
-    name, found = _bare_name(model), sorted(model.parent.glob("*mmproj*.gguf"), key=lambda path: "q8" not in path.name.lower())
+    name, found = (
+        _bare_name(model),
+        sorted(model.parent.glob("*mmproj*.gguf"), key=lambda path: "q8" not in path.name.lower()),
+    )
     named = [path for path in found if _bare_name(path) == name]
     return next(iter(named or [path for path in found if _bare_name(path) in ("", "model")]), None)
 
@@ -150,7 +153,9 @@ def load_vision(path: Path, width: int, *, quantised: bool) -> Vision:
         if (first := tensors.left.get(f"{tensors.prefix}{up}.weight")) and first.columns != size:
             up, down = down, up  # as llama.cpp's converter once named them
         inner = first.rows * first.columns // size if first else size
-        layers.append(VisionLayer(norm("ln1"), attention, norm("ln2"), linear(up, inner, size), linear(down, size, inner)))
+        layers.append(
+            VisionLayer(norm("ln1"), attention, norm("ln2"), linear(up, inner, size), linear(down, size, inner))
+        )
     tensors.prefix = ""
 
     filters = tensors.floats("v.patch_embd.weight", size * COLOURS * patch, patch).reshape(size, -1)
@@ -160,7 +165,9 @@ def load_vision(path: Path, width: int, *, quantised: bool) -> Vision:
         tile,
         patch,
         merged,
-        np.array(config.items("image_mean", COLOURS, lambda mean: mean == 0 or is_positive(mean), [0.5] * 3), np.float32),
+        np.array(
+            config.items("image_mean", COLOURS, lambda mean: mean == 0 or is_positive(mean), [0.5] * 3), np.float32
+        ),
         np.array(config.items("image_std", COLOURS, is_positive, [0.5] * 3), np.float32),
         Linear(_in_whole_blocks(patches), tensors.vector("v.patch_embd.bias", size)),
         tensors.floats("v.position_embd.weight", side**2, size),
@@ -191,19 +198,25 @@ def _read_folder(folder: Path) -> Checkpoint:
     steps = Config(read_object(folder / "preprocessor_config.json"), folder / "preprocessor_config.json")
     values = _DEFAULTS | whole.table("vision_config") | {key: steps.get(key) for key in ("image_mean", "image_std")}
     values["scale_factor"] = whole.get("scale_factor")
-    values["longest_edge"] = None if steps.get("do_image_splitting") is False else steps.table("size").get("longest_edge")
+    values["longest_edge"] = (
+        None if steps.get("do_image_splitting") is False else steps.table("size").get("longest_edge")
+    )
     if (activation := values.get("hidden_act")) not in (None, "gelu_pytorch_tanh"):
         raise unsupported(folder, f"the activation {str(activation)[:80]!r} for pictures")
     tensors, spellings, versions = {}, {}, []
     for path in shards(folder):
         file = TensorFile(path)
-        entries = (entry for entry in read_entries(path) if entry.name.startswith(("model.vision_model.", "model.connector.")))
+        entries = (
+            entry for entry in read_entries(path) if entry.name.startswith(("model.vision_model.", "model.connector."))
+        )
         for name, matrix in file.matrices(entries).items():
             ours = _THEIR_NAME.sub(lambda found: _GGUF_NAMES[found[0]], name)
             tensors[ours], spellings[ours] = matrix, name
         versions.append(file.version)
     config = Config(values, whole.path)
-    return Checkpoint(folder, architecture("llama", folder), config, tensors, spellings, digest(versions), from_gguf=False)
+    return Checkpoint(
+        folder, architecture("llama", folder), config, tensors, spellings, digest(versions), from_gguf=False
+    )
 
 
 def _read_gguf(path: Path) -> Checkpoint:

@@ -1,7 +1,7 @@
 """SmolVLM's greedy replies on ten drawn pictures, against transformers'.
 
-    python tests/long/compare_pictures.py record FOLDER    where torch and transformers are
-    python tests/long/compare_pictures.py compare FOLDER
+python tests/long/compare_pictures.py record FOLDER    where torch and transformers are
+python tests/long/compare_pictures.py compare FOLDER
 """
 
 import json

@@ -83,7 +83,9 @@ def test_the_prompt_has_a_place_for_every_token_and_typed_markers_stay_text(fold
         text = "".join(names.get(token) or model.tokenizer.piece(token).decode() for token in ids)
         assert "see" in model.abilities and ids.count(model.tokenizer.markers["<image>"]) == 3 * 16
     edge, places = "<fake_token_around_image>", "<image>" * 16
-    assert f"{edge}<row_1_col_1>{places}\n{edge}<row_2_col_1>{places}\n\n{edge}<global-img>{places}{edge}<image>" in text
+    assert (
+        f"{edge}<row_1_col_1>{places}\n{edge}<row_2_col_1>{places}\n\n{edge}<global-img>{places}{edge}<image>" in text
+    )
 
 
 def test_a_picture_is_encoded_once_and_never_taken_for_another(folder, encoded):

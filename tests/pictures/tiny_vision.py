@@ -49,11 +49,17 @@ def write_seeing_folder(folder, tensors=None, **changes):
     last = tokenizer["added_tokens"][-1]
     tokenizer["added_tokens"] += [last | {"id": last["id"] + n, "content": text} for n, text in enumerate(MARKERS, 1)]
     steps = {"size": {"longest_edge": LONGEST_SIDE}, "image_mean": MEAN, "image_std": DEVIATION}
-    texts = {"tokenizer": tokenizer, "tokenizer_config": settings | {"chat_template": TEMPLATE}, "preprocessor_config": steps}
+    texts = {
+        "tokenizer": tokenizer,
+        "tokenizer_config": settings | {"chat_template": TEMPLATE},
+        "preprocessor_config": steps,
+    }
     vocabulary = Vocabulary({}, {f"{name}.json": json.dumps(text).encode() for name, text in texts.items()})
     config = {"model_type": "idefics3", "scale_factor": MERGED, "text_config": TEXT, "vision_config": VISION | changes}
     text = {name.replace("model.", "model.text_model."): values for name, values in weights(TEXT).items()}
-    return write_folder(folder, config, vocabulary=vocabulary, tensors=text | (tensors or vision_weights()), dtype="F32")
+    return write_folder(
+        folder, config, vocabulary=vocabulary, tensors=text | (tensors or vision_weights()), dtype="F32"
+    )
 
 
 def write_mmproj(path, kind="idefics3", swapped=False):
