@@ -1,7 +1,6 @@
 """A conversation as values: its setup, and its tree of messages."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -148,16 +147,6 @@ def active_rows(rows: Iterable[Row]) -> Iterator[tuple[Row, list[int]]]:
     while found := shown.pop(parent, None):
         yield found, children[parent]
         parent = found[0]
-
-
-def is_tree(nodes: Sequence[Node]) -> bool:
-    """Whether each follows an earlier one, and exactly one of a parent's children is active."""
-    seen: set[int | None] = {None}
-    for node in nodes:
-        if node.parent not in seen:
-            return False
-        seen.add(node.id)
-    return Counter(node.parent for node in nodes if node.active) == Counter({node.parent for node in nodes})
 
 
 def prompt_messages(system: str | None, branch: Iterable[Node]) -> list[Message]:

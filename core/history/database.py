@@ -16,6 +16,7 @@ from llmchat.core.base.text import one_line, reason
 from llmchat.core.history.schema import APPLICATION_ID, MIGRATIONS, migrate
 
 PATIENCE = 60.0  # seconds to wait for another instance, which may be importing or scrubbing
+READER_PATIENCE = 2.0  # seconds that wiping waits for a reader; a backup may take long, and wipes when it ends
 PAUSE = 0.02  # seconds between two tries at a lock that SQLite does not wait for
 UPGRADE_TRIES = 20  # instances that start together are in each other's way for a moment
 LOG_ENDINGS = ("-wal", "-shm", "-journal")  # of the files that SQLite keeps beside the store
@@ -178,7 +179,11 @@ class Database:
             return
         self.rows("INSERT INTO search (search) VALUES ('optimize')")
         self.rows("VACUUM")
-        busy = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        self.rows(f"PRAGMA busy_timeout = {READER_PATIENCE * 1000:.0f}")
+        try:
+            busy = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        finally:
+            self.rows(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
         if not busy:
             self.rows("DELETE FROM scrub_due WHERE id <= ?", [last])
 

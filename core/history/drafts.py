@@ -45,6 +45,9 @@ class Drafts:
         """It runs as the user types, so attachments are only written when they change."""
         seen = self._seen.get(conversation, _Seen(0, None, []))
         with self._database.writing() as db:
+            exists = db.execute("SELECT 1 FROM conversations WHERE id = ?", [conversation]).fetchone()
+            if not exists and conversation != NEW_CONVERSATION:  # it was deleted, and must leave nothing behind
+                return
             mine = "FROM drafts WHERE id = ? AND owner IS ?"
             unchanged = db.execute(f"SELECT 1 {mine}", seen[:2]).fetchone() and seen.attachments == message.attachments
             if unchanged and message.parts:
@@ -63,6 +66,12 @@ class Drafts:
                 columns = to_columns(Message("user", tuple(message.attachments)))
                 rows.insert(db, "draft_attachments", draft=row, parts=columns["parts"], pictures=columns["pictures"])
         return row
+
+    def add_missing(self, conversation: int, messages: list[Message]) -> None:
+        here = set(self.of_all_windows(conversation))
+        for message in messages:
+            if message not in here:
+                self.add(conversation, message)
 
     def of_all_windows(self, conversation: int) -> list[Message]:
         return self._messages("conversation", conversation)

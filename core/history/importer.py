@@ -17,7 +17,7 @@ from llmchat.core.base.messages import Message
 from llmchat.core.base.text import one_line
 from llmchat.core.history.conversation import MAX_TITLE, Archive
 from llmchat.core.history.readers import chatgpt, claude, lists, open_webui, own
-from llmchat.core.history.readers.fields import Context, Fields, get, get_object
+from llmchat.core.history.readers.fields import MAX_UPLOADS, Context, Fields, get, get_object
 from llmchat.core.history.readers.json_stream import JsonStream
 from llmchat.core.history.readers.sources import Source, UnreadableError, open_source
 from llmchat.core.history.store import Store
@@ -86,7 +86,7 @@ def _read(place: str | Path | IO[bytes], summary: Summary, report: Report) -> It
             context = Context(source, summary.left_out)
             for number, values in enumerate(_values(source, context, report), 1):
                 try:
-                    if found := _one(values, context):
+                    if found := _one(values, replace(context, room=MAX_UPLOADS)):
                         is_empty = False
                         yield found
                 except LlmchatError as error:

@@ -73,12 +73,20 @@ def iso_time(seconds: float) -> str:
 
 def dumps(value: object) -> str:
     """Indented, with each list of token ids on one line."""
-    text = json.dumps(value, ensure_ascii=False, indent=2)
+    text = _strict(value, indent=2)
     return _escaped(re.sub(r"\[\n([ \d,\n]+)\]", lambda ids: f"[{' '.join(ids[1].split())}]", text)) + "\n"
 
 
 def _line(value: object) -> str:
-    return _escaped(json.dumps(value, ensure_ascii=False))
+    return _escaped(_strict(value))
+
+
+def _strict(value: object, indent: int | None = None) -> str:
+    """A model may write NaN in a call's arguments. That is no JSON, and would keep a backup from being read."""
+    try:
+        return json.dumps(value, ensure_ascii=False, indent=indent, allow_nan=False)
+    except ValueError:
+        return _strict(json.loads(json.dumps(value), parse_constant=str), indent)
 
 
 def _escaped(text: str) -> str:

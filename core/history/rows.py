@@ -51,8 +51,3 @@ def _statements(table: str, changed: tuple[str, ...]) -> tuple[list[str], str, s
         f"SELECT {', '.join(others)} FROM {table} WHERE rowid = ?",
         f"UPDATE {table} SET {changes} WHERE rowid = ?",
     )
-
-
-def are_intact(db: sqlite3.Connection, table: str, condition: str = "true", *values: object) -> bool:
-    found = db.execute(f"SELECT checksum, {', '.join(CHECKED[table])} FROM {table} WHERE {condition}", values)
-    return all(stored == checksum(columns) for stored, *columns in found)

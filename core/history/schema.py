@@ -6,7 +6,6 @@ step; never edit one that has been released.
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing
 
 from llmchat.core.base.messages import Message
 from llmchat.core.history import rows, search_index
@@ -126,12 +125,3 @@ def migrate(db: sqlite3.Connection) -> None:
                 else:
                     action(db)
             db.execute(f"PRAGMA user_version = {number}")
-
-
-def is_sound(db: sqlite3.Connection) -> bool:
-    """Whether SQLite finds the tables whole, and their columns are those of a new store."""
-    with closing(sqlite3.connect(":memory:", isolation_level=None)) as new:
-        migrate(new)
-        checks = ("table_info", "integrity_check", "foreign_key_check")
-        queries = [f"PRAGMA {check}({table})" for table in rows.CHECKED for check in checks]
-        return all(db.execute(query).fetchall() == new.execute(query).fetchall() for query in queries)

@@ -13,7 +13,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Message
 from llmchat.core.base.text import one_line
 from llmchat.core.engine import resume
-from llmchat.core.history import nodes, rows, schema, search, search_index
+from llmchat.core.history import integrity, nodes, rows, search, search_index
 from llmchat.core.history.conversation import (
     CONVERSATION_COLUMNS,
     MAX_TITLE,
@@ -22,7 +22,6 @@ from llmchat.core.history.conversation import (
     Node,
     Reply,
     Setup,
-    is_tree,
     setup_from_json,
     setup_to_json,
     title_from,
@@ -134,17 +133,11 @@ class Store:
 
     def archive(self, conversation: int) -> Archive:
         with self._database.reading() as db, self._database.decoding(f"conversation {conversation}"):
-            self.setup(conversation)
-            setup, imported, origin, size = self._columns(conversation, "setup, imported, origin, size")
-            tree = nodes.read_all(db, conversation)
-            intact = (
-                len(tree) == size
-                and is_tree(tree)
-                and rows.are_intact(db, "conversations", "id = ?", conversation)
-                and rows.are_intact(db, "messages", "conversation = ?", conversation)
-            )
-            head, drafts = self.conversation(conversation), self._drafts.of_all_windows(conversation)
-            return Archive(head, json.loads(setup), tree, drafts, imported and json.loads(imported), origin, not intact)
+            self.setup(conversation)  # which raises if it cannot be read
+            setup, imported, origin = self._columns(conversation, "setup, imported, origin")
+            head, tree = self.conversation(conversation), nodes.read_all(db, conversation)
+            drafts, damaged = self._drafts.of_all_windows(conversation), not integrity.is_whole(db, conversation, tree)
+            return Archive(head, json.loads(setup), tree, drafts, imported and json.loads(imported), origin, damaged)
 
     def add(self, archive: Archive, *, same_ids: bool = False) -> int:
         """Store a whole conversation, and return its id."""
@@ -212,9 +205,7 @@ class Store:
 
     def save_draft(self, conversation: int | None, message: Message) -> None:
         """It replaces the draft that this store last read or wrote. A message without parts removes that."""
-        with self._database.writing():
-            if conversation is None or self._exists(conversation):
-                self._drafts.save(conversation or NEW_CONVERSATION, message)
+        self._drafts.save(conversation or NEW_CONVERSATION, message)
 
     def recent_prompts(self, limit: int = 200) -> list[str]:
         """What the user typed, newest first, each once and without its attachments."""
@@ -272,16 +263,12 @@ class Store:
         return self._drafts.of_all_windows(NEW_CONVERSATION)
 
     def restore_new_drafts(self, drafts: list[Message]) -> None:
-        here = set(self.new_drafts())
-        for draft in drafts:
-            if draft not in here:
-                self._drafts.add(NEW_CONVERSATION, draft)
+        self._drafts.add_missing(NEW_CONVERSATION, drafts)
 
     def is_intact(self) -> bool:
         """What `archive` cannot tell: that no conversation is lost, and that drafts and prompts are as stored."""
         with self._database.reading() as db:
-            checked = all(rows.are_intact(db, table) for table in ("drafts", "draft_attachments", "system_prompts"))
-            return checked and schema.is_sound(db)
+            return integrity.is_rest_whole(db)
 
     def _heads(self, found: list[Any]) -> list[Conversation]:
         with self._database.decoding("the list of conversations"):
@@ -305,9 +292,9 @@ class Store:
         return bool(self._database.rows("SELECT 1 FROM conversations WHERE id = ?", [conversation]))
 
     def _columns(self, conversation: int, names: str) -> Any:
-        if 0 < conversation < 2**63:
-            for row in self._database.rows(f"SELECT {names} FROM conversations WHERE id = ?", [conversation]):
-                return row
+        query = f"SELECT {names} FROM conversations WHERE id = ?"
+        if 0 < conversation < 2**63 and (found := self._database.rows(query, [conversation])):
+            return found[0]
         raise LlmchatError(f"There is no conversation {conversation}. `llmchat list` shows those that are saved.")
 
 

@@ -1,6 +1,7 @@
 """Where an export may go, the backup, and what both make of a damaged or read-only store."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -11,11 +12,22 @@ import pytest
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Message, ToolCall
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.history import export
+from llmchat.core.history import database, export
 from llmchat.core.history.store import Store
-from tests.history.helpers import EVERY_PART, PICTURE, branching, chat, contents, messages, python, sql, with_every_part
+from tests.history.helpers import (
+    EVERY_PART,
+    PICTURE,
+    branching,
+    chat,
+    contents,
+    messages,
+    python,
+    sql,
+    stored_bytes,
+    with_every_part,
+)
 from tests.long.damage import trials
 from tests.support import ROOT
 
@@ -102,6 +114,24 @@ def test_a_backup_restores_everything_once(run, store, tmp_path, monkeypatch):
         assert new.system_prompts() == {"poet": "Never rhyme.", "poet 2": "Rhyme."}
 
 
+def test_a_number_that_json_lacks_does_not_spoil_a_backup(run, store, tmp_path):
+    chat(store, "Hi", Message("assistant", (ToolCall("f", {"x": math.inf}),)))
+    run("export", "--all", "-o", tmp_path / "backup.json")
+    store.delete(1)
+    run("import", tmp_path / "backup.json")
+    assert messages(store, 2)[1].parts[0].arguments == {"x": "Infinity"}
+
+
+def test_a_backup_shows_one_moment_and_a_deletion_meanwhile_is_wiped_after_it(store, monkeypatch):
+    monkeypatch.setattr(database, "READER_PATIENCE", 0)
+    chat(store, "zqxsecret")
+    with Store.open() as other, other.snapshot():
+        assert other.ids() == [1]
+        store.delete(1)
+        assert contents(other, 1) == ["zqxsecret"]
+    assert b"zqxsecret" not in stored_bytes()
+
+
 def test_a_stored_option_with_an_unknown_name(run):
     with Store.open() as store:
         archive = store.archive(branching(store))
@@ -147,6 +177,7 @@ def test_one_changed_byte_gives_a_whole_export_or_an_error(tmp_path):
 def test_a_read_only_folder(state):
     """Root may write anywhere, so the reader gives that up."""
     code = """
+import math
 import os
 from llmchat.cli.main import main
 os.environ["LLMCHAT_DATA"] = sys.argv[2]

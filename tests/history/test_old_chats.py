@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import File, Message, Reasoning, Text, ToolCall, ToolResult
 from llmchat.core.history import importer
-from llmchat.core.history.conversation import Conversation, Setup, is_tree
+from llmchat.core.history.conversation import Conversation, Setup
+from llmchat.core.history.integrity import is_tree
 from llmchat.core.history.readers import json_stream, sources
 from llmchat.core.history.store import Store
 from tests.history import samples
@@ -54,6 +55,13 @@ def test_an_export_that_the_browser_unpacked(store, tmp_path):
     zipfile.ZipFile(io.BytesIO(samples.chatgpt_zip())).extractall(tmp_path / "export")
     importer.import_file(store, tmp_path / "export")
     assert messages(store, 1)[0].attachments[0].data == PICTURE.data
+
+
+def test_a_picture_that_is_missing_or_past_the_limit_is_counted(store, monkeypatch):
+    monkeypatch.setattr(importer, "MAX_UPLOADS", len(PICTURE.data) - 1)
+    for data in (samples.chatgpt(), samples.chatgpt_zip()):
+        assert [kind for kind in imported(store, data).left_out if kind.startswith("pictures")]
+        assert store.delete(store.conversation().id).nodes[0].message == Message.of("user", "How much flour?")
 
 
 def test_claude(store):

@@ -100,7 +100,7 @@ class Trials:
         stored, due = self.added(), "".join(text for moment, text in sent if moment < killed - LOSS)
         assert stored[0] == mark and stored[1].startswith(due), (stored, due)
         with Store.open() as store:
-            assert drafted > killed - LOSS or store.draft(max(self.known)) == "unsent"
+            assert drafted > killed - LOSS or store.draft(max(self.known)).text == "unsent"
         return "in the reply" if len(sent) < length else "in a silence"
 
     def importing(self, mark):
@@ -161,6 +161,7 @@ class Trials:
     def check_store(self):
         with Store.open() as store:
             assert {c.id: contents(store, c.id) for c in store.conversations()} == self.known
+            assert store.is_intact() and not any(store.archive(last).damaged for last in store.ids()[-1:])
         with closing(sqlite3.connect(data_folder() / "history.db")) as db:
             assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             db.execute("INSERT INTO search (search) VALUES ('integrity-check')")

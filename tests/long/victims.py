@@ -9,16 +9,21 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import numpy as np
+
+from llmchat.core.base.folders import data_folder
 
 PATIENCE = 600  # seconds
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    [f"llmchat.{name}" for name in ("cli.generate", "core.engine.engine", "core.catalog.download", "tui.app")]
-    + ["llmchat.core.weights.load", "llmchat.core.history.importer", "tests.long.victims", "tests.tiny_models"]
+    [
+        f"llmchat.core.{name}"
+        for name in ("engine.engine", "backends.catalog.download", "weights.load", "history.importer")
+    ]
+    + ["llmchat.cli.generate", "llmchat.tui.app", "tests.long.victims", "tests.tiny_models"]
 )
 
 
@@ -110,14 +115,19 @@ def check_resume_file(model, conversation):
 
 
 def _compare_logits(path, conversation):
-    from llmchat.core.backends.local import open_model
+    from llmchat.core.backends.open import open_model
     from llmchat.core.base.options import ModelOptions
-    from llmchat.core.engine.resume import Snapshots
+    from llmchat.core.engine import resume
+    from llmchat.core.engine.sequences import Span
+    from tests.engine.networks import read
 
     model = open_model(ModelOptions(model=str(path), threads=1))
-    assert Snapshots(1).restore(conversation, model.engine)
-    resumed = model.engine.feed([ord("a")])
-    tokens = list(model.engine.tokens)
-    model.engine.rewind([])
-    assert np.array_equal(resumed, model.engine.feed(tokens))
+    engine = model.engine
+    with open(data_folder() / "resume" / f"{conversation}.kv", "rb") as file:
+        tokens = [*resume._read_head(file, engine), ord("a")]
+    assert resume.Snapshots(1).restore(conversation, engine)
+    with closing(engine.sequence()) as sequence:
+        assert sequence.rewind(tokens) == len(tokens) - 1 > 0
+        (resumed,) = engine.run([Span(sequence, tokens[-1:])])
+    assert np.array_equal(resumed, read(engine, tokens))
     model.close()

@@ -99,7 +99,7 @@ def _pictures(content: Fields, details: Fields, from_user: bool, context: Contex
         if piece.get("content_type") != "image_asset_pointer":
             context.left_out["recordings"] += 1
         elif from_user:
-            pictures += context.picture(name, context.source.upload(id))
+            pictures += context.uploaded_picture(name, id)
         else:
             context.left_out["pictures that a model made"] += 1
     context.left_out["attached files"] += len(names)

@@ -17,6 +17,7 @@ from llmchat.core.history.readers.sources import Source
 
 MAX_MESSAGES = 100_000
 MAX_ARGUMENT_DEPTH = 50
+MAX_UPLOADS = 128 * 2**20  # in one conversation, so that its backup can be imported
 EARLIEST = 86_400.0  # a day into 1970, so that it is a date in every time zone
 MILLISECONDS = 1e11  # as seconds, a larger time would lie past the year 5000
 
@@ -45,13 +46,19 @@ class Context:
     source: Source
     left_out: Counter[str] = field(default_factory=Counter)  # by a plural noun, such as "voice recordings"
     models: dict[str, bool] = field(default_factory=dict)  # whether each is on this machine
+    room: int = MAX_UPLOADS  # what is left of it for the conversation being read
+
+    def uploaded_picture(self, name: str, id: str) -> list[Image]:
+        data = self.source.upload(id, self.room)
+        self.room -= len(data or b"")
+        return self.picture(name, data)
 
     def picture(self, name: str, data: bytes | None) -> list[Image]:
-        """None, and counted, if it is missing or of an unknown kind."""
+        """A list of it, or an empty one if it is missing or of an unknown kind."""
         for media_type, mark in _PICTURE_MARKS.items():
             if data and re.match(mark, data):
                 return [Image(name, media_type, data)]
-        self.left_out["pictures that the file does not hold as PNG, JPEG, WebP or GIF"] += 1
+        self.left_out["pictures that are not in the file, too large, or of an unknown kind"] += 1
         return []
 
     def unknown(self, kind: str) -> None:

@@ -65,10 +65,10 @@ class Source:
             raise LlmchatError(f"it holds no conversations.json, and no other JSON file. {hint}")
         return found
 
-    def upload(self, id: str) -> bytes | None:
+    def upload(self, id: str, room: int) -> bytes | None:
         """The file that ChatGPT knows by this id, if it is here, whole and not too large."""
         name = self._uploads.get(id)
-        if name is None or self._sizes[name] > MAX_PICTURE:
+        if name is None or self._sizes[name] > min(MAX_PICTURE, room):
             return None
         try:
             self._spend(self._sizes[name])
