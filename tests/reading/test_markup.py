@@ -102,7 +102,7 @@ def test_a_price_rating_in_a_list_opens_no_formula():
 @pytest.mark.parametrize(
     ("cell", "shown"),
     [("`ls | wc -l`", "ls | wc -l"), (r"`ls \| wc`", "ls | wc"), ("$|x|$", "|x|"), ("$P(A|B)$", "P(A|B)"),
-     ("a || b", "a || b"), ("`<br>`", "<br>"), ("$5", "$5"), ("`", "`")],
+     ("$|a|$ || b", "|a| || b"), ("`<br>`", "<br>"), ("$5", "$5"), ("`", "`")],
 )  # fmt: skip
 def test_a_cell_keeps_its_bars(cell, shown):
     text = f"| {cell} | b |\n|-|-|\n| {cell} | {cell} |"

@@ -50,6 +50,10 @@ def test_displayed_rows_line_up_where_there_is_room():
     assert displayed(matrix, 10) == ["A = [1, 20; −3, 4; 5, 6] − B"]
 
 
+def test_a_displayed_formula_has_its_lines_to_itself():
+    assert on_screen("So $$a = 1$$.\n$$b = 2$$ and\nmore") == "So\n    a = 1.\n\n    b = 2\nand\nmore"
+
+
 def test_mathml():
     assert (
         '<math display="block"><mrow><mfrac><mrow><mi>a</mi><mo>+</mo><mi>b</mi></mrow><mrow><msup><mi>c</mi><mn>2</mn>'

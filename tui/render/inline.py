@@ -42,7 +42,7 @@ def cell(source: str, palette: Palette, style: Style | None = None) -> list[Segm
 def _segments(tokens: Sequence[Token], palette: Palette, base: Style | None, width: int | None) -> Iterator[Segment]:
     """Without a width, every formula stays in its line."""
     stack = [(base or Style.null(), Segment(""))]  # each open span's style, and what to show when it closes
-    at_line_start, owes_break = True, False  # the second: a displayed formula has ended its line
+    at_line_start, after_formula = True, False  # the second: the last thing shown was a displayed formula
     for token in tokens:
         style = stack[-1][0]
         if token.type == "link_open":
@@ -54,13 +54,14 @@ def _segments(tokens: Sequence[Token], palette: Palette, base: Style | None, wid
             yield stack.pop()[1]
         elif token.type == "softbreak":
             yield Segment("\n")
-            at_line_start, owes_break = True, False
+            at_line_start = True
         elif token.type == "formula" and (lines := _displayed(token.meta["formula"], width)):
-            yield Segment(lines if at_line_start else "\n" + lines, style)
-            at_line_start, owes_break = False, True
+            gap = "\n" if after_formula else ""  # or the rows of two would read as one
+            yield Segment(gap + ("" if at_line_start else "\n") + lines, style)
+            at_line_start, after_formula = False, True
         elif text := _in_line(token.meta["formula"]) if token.type == "formula" else token.content:
-            if owes_break and text.strip(" .,;"):
-                text, owes_break = "\n" + text.lstrip(" "), False
+            if after_formula and text.strip(" .,;"):
+                text, after_formula = text if at_line_start else "\n" + text.lstrip(" "), False
             yield Segment(text, style + palette.code if token.type == "code_inline" else style)
             at_line_start = at_line_start and text.isspace()
 

@@ -14,7 +14,8 @@ _UNDERLINE = re.compile(r"={3,}|-{3,}")  # a shorter one is an operator
 _TASK = re.compile(r"\[([ xX])\] ")
 _TABLE_RULE = re.compile(r"(?!- )\|? *:?-+:? *(?:\| *:?-+:? *)*\|?")
 _IN_ROW = re.compile(r"(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)|\\\||[$\\|]")
-_PIPE = re.compile(r"(?<!\\)\|")
+_IN_ROW_WITH_OR = re.compile(rf"\|\||{_IN_ROW.pattern}")  # for a || b
+_ONLY_BARS = re.compile(r"\\?\|")
 
 
 def _line(state: StateBlock, number: int) -> str:
@@ -97,10 +98,19 @@ def table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def cells(row: str, columns: int | None = None) -> list[str]:
-    """A bar inside code or a formula belongs to it, unless the row has its `columns` only by splitting there."""
+    """A bar inside code or a formula belongs to it. If the row then lacks its `columns`, other readings are tried."""
     row = row.strip()
+    found = _split(row, _IN_ROW)
+    if not columns or len(found) == columns:
+        return found
+    others = (_split(row, marks) for marks in (_IN_ROW_WITH_OR, _ONLY_BARS))
+    return next((other for other in others if len(other) == columns), found)
+
+
+def _split(row: str, marks: re.Pattern[str]) -> list[str]:
+    """At each of the `marks` that is a single bar. The others are text, or may open a formula."""
     found, at = [""], 0
-    while mark := _IN_ROW.search(row, at):
+    while mark := marks.search(row, at):
         found[-1] += row[at : mark.start()]
         at = mark.end()
         if formula := formula_at(row, mark.start(), len(row)):
@@ -111,12 +121,7 @@ def cells(row: str, columns: int | None = None) -> list[str]:
         else:
             found[-1] += mark[0].replace("\\|", "|")
     found[-1] += row[at:]
-    found = _without_edges(found)
-    if columns and len(found) != columns:
-        for bars in (_PIPE, re.compile(r"(?<![\\|])\|(?!\|)")):  # the second spares `a || b`
-            if len(other := _without_edges(bars.split(row))) == columns:
-                return [cell.replace("\\|", "|") for cell in other]
-    return found
+    return _without_edges(found)
 
 
 def _without_edges(parts: list[str]) -> list[str]:
