@@ -51,6 +51,7 @@ class LocalModel:
         format: PromptFormat | None,
         defaults: ReplyOptions,
         batch: int,
+        system: str | None = None,
         drafter: Drafter | None = None,
         eyes: Eyes | None = None,
         resume_cache_gb: float = 0,
@@ -63,6 +64,7 @@ class LocalModel:
         if eyes:
             self.abilities |= {"see"}
         self._format, self._eyes = format, eyes
+        self._system = system  # the model's own, for conversations that have none
         self._size = min(tokenizer.size, engine.vocabulary)  # of the ids that both know
         self._scheduler = Scheduler(engine, self.drafter, batch)
         self._resumer = Resumer(engine, resume_cache_gb)
@@ -75,8 +77,11 @@ class LocalModel:
     def prompt(self, request: Request) -> Prompt:
         if request.raw is None:
             tools, think = request.tools.offered, request.options.think
-            prompt = self.format.encode(request.messages, self.tokenizer, tools=tools, think=think, date=request.date)
-            return self._eyes.expand(prompt, request.messages) if self._eyes else prompt
+            messages = request.messages
+            if self._system and not any(message.role == "system" for message in messages):
+                messages = (Message.of("system", self._system), *messages)
+            prompt = self.format.encode(messages, self.tokenizer, tools=tools, think=think, date=request.date)
+            return self._eyes.expand(prompt, messages) if self._eyes else prompt
         if request.raw.suffix is None:
             return raw_prompt(request.raw.text, self.tokenizer)
         return infill_prompt(request.raw.text, request.raw.suffix, self.tokenizer)

@@ -46,6 +46,7 @@ def open_model(
     options: ModelOptions, report: Report = ignore, *, chat: bool = False, resume_cache_gb: float = 0
 ) -> "LocalModel":
     """The weights load last, so that any other mistake is told before that. `chat` has the format chosen meanwhile."""
+    from llmchat.core.backends.catalog.ollama import modelfile
     from llmchat.core.backends.catalog.resolve import locate
     from llmchat.core.formats.load import choose_format, load_format
     from llmchat.core.formats.tokenizers.load import load_tokenizer
@@ -60,7 +61,8 @@ def open_model(
     else:
         tokenizer = load_tokenizer(path)
     _check_sizes(tokenizer, network.output.rows, path if options.tokenizer else None)
-    defaults = generation_defaults(path)
+    own = modelfile(name, path)
+    defaults = own.options.over(generation_defaults(path))
     if options.context and options.context > network.context:
         report(Notice(f"This model was trained for {network.context:,} tokens; past that, its replies fall apart."))
 
@@ -86,6 +88,7 @@ def open_model(
         tokenizer,
         format=format,
         defaults=defaults,
+        system=own.system,
         batch=BATCH,
         drafter=drafter,
         eyes=open_eyes(path, network.embedding.columns, tokenizer, engine.team, quantised=options.quant != "none"),

@@ -11,6 +11,7 @@ import psutil
 import pytest
 from huggingface_hub import hf_hub_download
 
+import llmchat
 from llmchat.core.backends.catalog import listing, stores
 from llmchat.core.backends.catalog.listing import OVERHEAD, found_models, suggested_models
 from llmchat.core.backends.catalog.names import (
@@ -28,6 +29,7 @@ from tests.tiny_models import MODELS, TINY, Type, write_folder, write_gguf
 from tests.weights.doors import logits, refusal, run
 
 MATRICES = 288 * 128 + 2 * (2 * 128 * 128 + 2 * 64 * 128 + 3 * 192 * 128)  # weights in TINY
+WIDE = TINY | {"hidden_size": 256, "intermediate_size": 256}  # for a tensor type with long blocks and no kernel
 
 
 def ollama(store, name, *kinds):
@@ -172,6 +174,16 @@ def test_each_name_of_an_ollama_file_has_its_own_defaults(home):
         {"stop": ("Arr",), "temp": 0.25, "min_p": 0.5},
     )
     assert modelfile("base", path) == modelfile(str(path), path) == Modelfile()
+    for name, given, expected in [("pirate", [], own.system), ("pirate", ["Be brief."], "Be brief."), ("base", [], "")]:
+        messages = [*({"role": "system", "content": text} for text in given), {"role": "user", "content": "Hi"}]
+        with llmchat.load(name, threads=1) as model:
+            reply = model.chat(messages, max_tokens=1)
+            list(reply)
+            prompt = model.tokenizer.decode(reply.finished.prompt_ids)
+        assert re.findall("system\n([^<]*?\\.)", prompt) == ([expected] if expected else [])
+    chat = ("--generate", "Hi", "-n", 30, "-t", 1, "--seed", 1, "-m")
+    spelt_out = run(*chat, "base", "-s", own.system, "--temp", 0.25, "--min-p", 0.5, "--stop", "Arr")[1]
+    assert run(*chat, "pirate")[1] == spelt_out != run(*chat, "pirate", "--temp", 3, "--min-p", 0)[1]
     out = run("models", "info", "pirate")[1]
     assert "--temp 0.25" in out and "Talk like a pirate" in out
 
@@ -231,11 +243,12 @@ def test_what_cannot_run_is_set_apart(home):
 
 
 def test_memory_is_judged_by_what_runs_not_by_the_file(home, monkeypatch):
-    write_folder(settings_folder(home) / "floats", dtype="F32")
-    write_gguf(settings_folder(home) / "converted.gguf", kind=Type.MXFP4)
-    write_gguf(settings_folder(home) / "small.gguf", kind=Type.Q4_0)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=OVERHEAD + MATRICES))
-    assert {offer.name: ((offer.memory - OVERHEAD) * 32 / MATRICES, offer.fits) for offer in found_models()} == {
+    write_folder(settings_folder(home) / "floats", WIDE, dtype="F32")
+    write_gguf(settings_folder(home) / "converted.gguf", WIDE, kind=Type.TQ2_0)
+    write_gguf(settings_folder(home) / "small.gguf", WIDE, kind=Type.Q4_0)
+    count = 256 * (288 + 2 * (2 * 256 + 2 * 128 + 3 * 256))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=OVERHEAD + count))
+    assert {offer.name: ((offer.memory - OVERHEAD) * 32 / count, offer.fits) for offer in found_models()} == {
         "floats": (34, False),
         "converted": (34, False),
         "small": (18, True),
@@ -300,7 +313,7 @@ def test_remove_takes_half_a_download(hub, home):
 
 def test_remove_never_touches_a_model_that_the_user_brought(home):
     folder = write_folder(home / "mine", TINY)
-    split = write_gguf(home / "odd.gguf", kind=Type.MXFP4, split=8)
+    split = write_gguf(home / "odd.gguf", WIDE, kind=Type.TQ2_0, split=8)
     ollama(home / ".ollama" / "models", "registry.ollama.ai/library/llama3.2/latest")
     before = files_below(home)
     for name in ("llama3.2", folder, split, "absent", "maker/absent"):
