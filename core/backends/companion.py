@@ -8,11 +8,13 @@ from llmchat.core.backends.catalog.resolve import find_here
 from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Report
+from llmchat.core.decode.speculation import predictor
 from llmchat.core.decode.speculation.companion import CONTEXT
 from llmchat.core.engine.engine import Engine
 from llmchat.core.formats.tokenizers.load import load_tokenizer
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.weights.load import load_network, size_on_disk
+from llmchat.core.weights.prediction import prediction_block
 from llmchat.core.weights.spec import Network
 
 SPARE_MEMORY = 10**9  # bytes that a companion nobody asked for leaves free, for the model's own cache
@@ -30,8 +32,15 @@ def named_companion(name: str, network: Network, tokenizer: Tokenizer, threads: 
 
 def find_companion(
     path: Path, network: Network, tokenizer: Tokenizer, threads: int | None, report: Report
-) -> Engine | None:
-    """The smallest on this machine that has the same tokens and fits the memory. A damaged one is passed over."""
+) -> Engine | predictor.Predictor | None:
+    """The model's own prediction block; else the smallest model here that has the same tokens and fits the memory.
+
+    A damaged one is passed over.
+    """
+    with suppress(LlmchatError):
+        if block := prediction_block(path, network):
+            engine = Engine(block.network, context=predictor.CONTEXT, threads=threads, report=report)
+            return predictor.Predictor(engine, block)
     for found in companions(path, network):
         with suppress(LlmchatError):
             fits = size_on_disk(found.path) + SPARE_MEMORY <= memory.free()

@@ -154,10 +154,11 @@ class Scheduler:
             logits = dict(zip(spans, self._engine.run(list(spans.values())), strict=True))
             if not slices:
                 self._drafter.note_pass(sum(len(tree.tokens) for tree in trees.values()), time.perf_counter() - began)
-            for task, span in spans.items():
+            for index, (task, span) in enumerate(spans.items()):
                 with self._failing(task):
                     if task in writing:
                         path = writing[task].verify(trees[task], logits[task])
+                        self._drafter.note_hidden(writing[task], self._engine, index, path)
                         if span.parents:
                             span.sequence.keep(path)
                     else:

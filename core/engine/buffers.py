@@ -1,10 +1,12 @@
 """The arrays that a pass goes through. Each has a row for every token, and is made when a step first asks for it."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from llmchat.core.base import memory
+from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.kernels.matmul import BATCH
 from llmchat.core.engine.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.lookups import Embeddings, Turns
@@ -29,6 +31,7 @@ class Buffers:
         self._floats: dict[tuple[str, int], Floats] = {}
         self._rooms: dict[tuple[str, int], Bytes] = {}
         self._embeddings: dict[Matrix, Embeddings] = {}
+        self._brought: Floats | None = None
         self._turns: dict[Rope, Turns] = {}
 
     def floats(self, name: str, size: int) -> Floats:
@@ -53,6 +56,11 @@ class Buffers:
             self._embeddings[table] = Embeddings(table, _floats(table.columns))
         return self._embeddings[table].out
 
+    def brought(self, size: int) -> Floats:
+        """Each token's own vector, for a network all of whose tokens are `Embedded`."""
+        self._brought = _floats(size)
+        return self._brought
+
     def turns(self, rope: Rope) -> Floats:
         """Each token's rotation, as `Turns` has it."""
         if rope not in self._turns:
@@ -67,5 +75,7 @@ class Buffers:
         self.damaged[0] = 0
         for embeddings in self._embeddings.values():
             embeddings.fill(tokens)
+        if self._brought is not None:
+            self._brought[: len(tokens)] = [cast(Embedded, token).vector() for token in tokens]
         for turns in self._turns.values():
             turns.fill(positions)

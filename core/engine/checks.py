@@ -156,6 +156,8 @@ def checked_matrices(net: Network) -> list[Matrix]:
     _require(bool(net.layers), "it has no layers")
     width = net.embedding.columns
     matrices = [_layer_inputs(net.layer_inputs, net)] if net.layer_inputs else []
+    if net.input_projection:
+        matrices.append(_matrix("input", net.input_projection, width, net.input_projection.columns))
     for index, layer in enumerate(net.layers):
         if isinstance(layer.mixer, Attention):
             matrices += _attention(layer.mixer, width, net.layers[:index])
@@ -171,4 +173,5 @@ def checked_matrices(net: Network) -> list[Matrix]:
         for norm in (layer.mixer_norm, layer.ffn_norm, layer.post_mixer_norm, layer.post_ffn_norm):
             _vector("norm", norm, width)
     _vector("output norm", net.output_norm, width)
-    return [*matrices, _matrix("output", net.output, net.embedding.rows, width)]
+    scored = min(net.output.rows, net.embedding.rows) if net.input_projection else net.embedding.rows
+    return [*matrices, _matrix("output", net.output, scored, width)]

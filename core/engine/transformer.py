@@ -18,7 +18,7 @@ from llmchat.core.weights.spec import (
 
 def forward(net: Network, do: Steps) -> Floats:
     """Write down the steps from embeddings to logits. `x` is the residual stream, and `h` a copy to work on."""
-    x, h = do.buffers.looked_up(net.embedding), do.buffers.floats("h", net.embedding.columns)
+    x, h = embed(net, do), do.buffers.floats("h", net.embedding.columns)
     do.scale(x, net.embedding_scale)
     inputs = layer_inputs(do, net.layer_inputs, x) if net.layer_inputs else []
 
@@ -51,6 +51,14 @@ def forward(net: Network, do: Steps) -> Floats:
     do.norm(x, net.output_norm, out=h)
     do.logits(h)
     return h  # a drafter may want what the logits came from
+
+
+def embed(net: Network, do: Steps) -> Floats:
+    if not net.input_projection:
+        return do.buffers.looked_up(net.embedding)
+    x = do.buffers.floats("x", net.embedding.columns)
+    do.multiply(do.buffers.brought(net.input_projection.columns), (net.input_projection, x))
+    return x
 
 
 def attention(do: Steps, layer: Attention, h: Floats) -> None:

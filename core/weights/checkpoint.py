@@ -1,6 +1,6 @@
 """What a GGUF file or a safetensors folder holds, in common terms, and taking its tensors with their shapes checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class Checkpoint:
     spellings: dict[str, str]  # what the files call a tensor, for messages
     version: str  # changes with the tensor files
     from_gguf: bool  # its converters reorder some rows, and add the norms' offset
+    prediction: dict[str, Matrix] = field(default_factory=dict)  # a multi-token prediction block's, as layer 0
 
 
 class Tensors:

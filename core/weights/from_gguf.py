@@ -80,7 +80,7 @@ SCALING_TENSORS = {
     "rope_factors_short.weight": "short_factor",
     "rope_factors_long.weight": "long_factor",
 }
-# ollama keeps encoders of images and sound in the same file, and a block that guesses further tokens.
+# ollama keeps encoders of images and sound in the same file, and an early form of the prediction block.
 IGNORED = ("v.", "a.", "mm.", "model.vision_tower.", "mtp.")
 ENDINGS = {  # of tensors' names in some files, mostly ollama's -> the usual one
     "attn_out.weight": "attn_output.weight",
@@ -128,15 +128,17 @@ def read_gguf(path: Path) -> Checkpoint:
     spellings = {ours: f"{name}.{key}" for key, ours in (KEYS | SCALING_KEYS).items()}
     spellings |= {ours: tensor for tensor, ours in SCALING_TENSORS.items()}
     config = Config(values, path, spellings).updated({"rope_scaling": _scaling(renamed(SCALING_KEYS), tensors, path)})
-    config, tensors = _without_guessing_layers(config, tensors)
-    config = _with_layer_types(config, options)
-    if complete := COMPLETIONS.get(GGUF_NAMES.get(str(name), str(name))):
-        config = complete(config, tensors.keys())
     spellings = {_usual_name(own, options): own for own in tensors}
     if len(spellings) < len(tensors):
         raise damaged(path, "it has a tensor under two names")
     tensors = {usual: tensors[own] for usual, own in spellings.items()}
-    return Checkpoint(first, options, config, tensors, spellings, digest(versions), from_gguf=True)
+    config, prediction = _take_prediction_block(config, tensors)
+    config = _with_layer_types(config, options)
+    if complete := COMPLETIONS.get(GGUF_NAMES.get(str(name), str(name))):
+        config = complete(config, tensors.keys())
+    return Checkpoint(
+        first, options, config, tensors, spellings, digest(versions), from_gguf=True, prediction=prediction
+    )
 
 
 def _usual_name(name: str, options: Architecture) -> str:
@@ -148,14 +150,15 @@ def _usual_name(name: str, options: Architecture) -> str:
     return prefix + ENDINGS.get(ending, ending)
 
 
-def _without_guessing_layers(config: Config, tensors: dict[str, Matrix]) -> tuple[Config, dict[str, Matrix]]:
-    """The layers of multi-token prediction are counted among the others, at the end."""
+def _take_prediction_block(config: Config, tensors: dict[str, Matrix]) -> tuple[Config, dict[str, Matrix]]:
+    """Such blocks are counted among the layers, at the end. All leave `tensors`, and the first is returned."""
     total = config.count("num_hidden_layers", high=MAX_LAYERS)
     layers = total - config.count("mtp_num_hidden_layers", 0, low=0, high=total - 1)
     prefixes = tuple(f"blk.{index}." for index in range(layers, total))
+    taken = {name: tensors.pop(name) for name in list(tensors) if name.startswith(prefixes)}
+    first = {name.replace(prefixes[0], "blk.0."): one for name, one in taken.items() if name.startswith(prefixes[0])}
     lists = {key: value[:layers] for key, value in config.values.items() if type(value) is list and len(value) == total}
-    remaining = {name: matrix for name, matrix in tensors.items() if not name.startswith(prefixes)}
-    return config.updated({**lists, "num_hidden_layers": layers}), remaining
+    return config.updated({**lists, "num_hidden_layers": layers}), first
 
 
 def _with_layer_types(config: Config, options: Architecture) -> Config:

@@ -23,6 +23,13 @@ NAMES = {
     "per_layer_model_projection.weight": "per_layer_model_proj.weight",
     "per_layer_projection_norm.weight": "per_layer_proj_norm.weight",
 }
+PREDICTION = "mtp."  # the prefix of Qwen's multi-token prediction block, which has one layer and these
+PREDICTION_NAMES = {
+    "fc.weight": "blk.0.nextn.eh_proj.weight",
+    "pre_fc_norm_embedding.weight": "blk.0.nextn.enorm.weight",
+    "pre_fc_norm_hidden.weight": "blk.0.nextn.hnorm.weight",
+    "norm.weight": "blk.0.nextn.shared_head_norm.weight",
+}
 MODULES = {  # in GGUF -> what families call it, within a layer and before .weight or .bias
     "attn_norm": ("input_layernorm", "operator_norm"),
     "attn_q": ("self_attn.q_proj",),
@@ -76,9 +83,9 @@ ONE_EXPERT = re.compile(r"(?:\w+\.)?experts\.(\d+)\.(\w+)\.weight")
 ALL_EXPERTS = re.compile(r"(?:\w+\.)?experts\.(gate_up|down)_proj(?:[._](weight|bias|blocks|scales))?")
 LAYER = re.compile(r"layers\.(\d+)\.(.+)")
 TEXT_MODEL = re.compile(r"^(model\.|language_model\.|text_model\.)+")
-# Encoders of images and sound, a block that guesses further tokens, and frequencies that transformers never loads.
+# Encoders of images and sound, and frequencies that transformers never loads.
 IGNORED = re.compile(
-    r"(model\.)?(vision_\w+|visual|audio_tower|embed_(vision|audio)|multi_modal_projector|connector|mtp)\."
+    r"(model\.)?(vision_\w+|visual|audio_tower|embed_(vision|audio)|multi_modal_projector|connector)\."
     r"|.*\.rotary_emb\.inv_freq$"
 )
 WRAPPERS = ("idefics3", "smolvlm", "mistral3", "lfm2_vl")  # multimodal models whose text part names its own family
@@ -162,16 +169,23 @@ def read_safetensors(folder: Path) -> Checkpoint:
     layer_names = _layer_names(options)
     spellings = _usual_spellings(config.count("num_hidden_layers", high=MAX_LAYERS), layer_names)
     tensors: dict[str, Matrix] = {}
+    prediction: dict[str, Matrix] = {}
     versions = []
     for path in shards(folder):
         if not os.path.exists(path):
             raise LlmchatError(f"{path} is missing. Download it into the same folder; only safetensors weights load.")
         file = TensorFile(path)
         for name, matrix in file.matrices(e for e in read_entries(path) if not IGNORED.match(e.name)).items():
+            if (inner := TEXT_MODEL.sub("", name)).startswith(PREDICTION):
+                inner = inner.removeprefix(PREDICTION)
+                prediction[PREDICTION_NAMES.get(inner) or _gguf_name(inner, layer_names)] = matrix
+                continue
             ours = _gguf_name(name, layer_names)
             if ours in tensors:
                 raise damaged(path, f"it repeats the tensor {name[:200]!r}")
             tensors[ours], spellings[ours] = matrix, name
         versions.append(file.version)
-    checkpoint = Checkpoint(folder, options, config, tensors, spellings, digest(versions), from_gguf=False)
+    checkpoint = Checkpoint(
+        folder, options, config, tensors, spellings, digest(versions), from_gguf=False, prediction=prediction
+    )
     return rearranged(checkpoint) if stated.get("model_type") == "gpt_oss" else checkpoint

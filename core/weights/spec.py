@@ -185,3 +185,4 @@ class Network:
     activation: Activation = "silu"
     logit_cap: float = 0.0  # logits become cap * tanh(logit / cap); 0 is no cap
     layer_inputs: LayerInputs | None = None
+    input_projection: Matrix | None = None  # each token brings a vector, which this turns into its embedding

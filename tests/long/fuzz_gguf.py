@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["llmchat"]):
     from tests.tiny_models import Vocabulary, write_gguf
     from tests.weights.probe import SEEDS, probe
 
-LIMITS = ["-max_total_time=600", "-timeout=30", "-rss_limit_mb=1024", "-max_len=8192"]
+LIMITS = ["-max_total_time=600", "-timeout=30", "-rss_limit_mb=1024", "-max_len=16384"]
 
 
 def main(folder):
@@ -30,7 +30,7 @@ def main(folder):
         (corpus / name).write_bytes(seed.read_bytes()[: read_header(seed).entries[0].offset])
 
     def one(header):
-        path.write_bytes(header + b"\x11\x3c" * 2**17)
+        path.write_bytes(header + b"\x11\x3c" * 2**19)
         _parse.cache_clear()  # the file changes faster than its time stamp
         with suppress(LlmchatError):
             dict(read_metadata(path))

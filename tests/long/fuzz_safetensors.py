@@ -16,7 +16,7 @@ with atheris.instrument_imports(include=["llmchat"]):
     from tests.tiny_models import write_folder
     from tests.weights.probe import SEEDS, probe
 
-LIMITS = ["-max_total_time=600", "-timeout=30", "-rss_limit_mb=1024", "-max_len=8192"]
+LIMITS = ["-max_total_time=600", "-timeout=30", "-rss_limit_mb=1024", "-max_len=16384"]
 
 
 def main(folder):
@@ -31,7 +31,7 @@ def main(folder):
     def one(data):
         config, _, header = data.partition(b"\n")
         (model / "config.json").write_bytes(config)
-        (model / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"\x11\x3c" * 2**17)
+        (model / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"\x11\x3c" * 2**19)
         probe(model)
 
     atheris.Setup([sys.argv[0], *LIMITS, *sys.argv[1:], str(corpus)], one)

@@ -120,7 +120,7 @@ def test_gpt_oss_as_ollama_writes_it(tmp_path):
     assert error("gpt-oss", path) < TOLERANCE
 
 
-def test_gpt_oss_with_its_experts_in_mxfp4(tmp_path):
+def write_mxfp4(folder):
     """In the published files, a byte holds two neighbours, the first in its low half; a scale is a power of two."""
     values = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
     config, rng, expected = MODELS["gpt-oss"], np.random.default_rng(0), {}
@@ -131,7 +131,12 @@ def test_gpt_oss_with_its_experts_in_mxfp4(tmp_path):
         scales = rng.integers(118, 124, size=codes.shape[:3], dtype=np.uint8)
         tensors |= {f"{name}_blocks": codes[..., 0::2] | codes[..., 1::2] << 4, f"{name}_scales": scales}
         expected[name] = (values[codes] * 2.0 ** (scales[..., None] - 127.0)).reshape(-1, columns)
-    folder = write_folder(tmp_path, config | {"quantization_config": {"quant_method": "mxfp4"}}, tensors=tensors)
+    write_folder(folder, config | {"quantization_config": {"quant_method": "mxfp4"}}, tensors=tensors)
+    return expected
+
+
+def test_gpt_oss_with_its_experts_in_mxfp4(tmp_path):
+    folder, expected = tmp_path, write_mxfp4(tmp_path)
     part = assemble(read_checkpoint(folder), None).layers[1].ffn
     gate_up, down = (expected[f"model.layers.1.mlp.experts.{name}_proj"] for name in ("gate_up", "down"))
     for matrix, numbers in ((part.gate, gate_up[0::2]), (part.up, gate_up[1::2]), (part.down, down)):

@@ -24,6 +24,11 @@ MOST_BEHIND = 16  # unread tokens that may go into the same pass as the leaves
 MEMORY = 0.1  # the weight of the newest pass in `seconds`
 
 
+def running_seconds(mean: float, taken: float) -> float:
+    """A pass counts as at most twice the mean, since any may be held up."""
+    return mean + MEMORY * (min(taken, 2 * mean) - mean) if mean else taken
+
+
 class _Reader:
     """The companion's side of one reply. The last tokens and the draft are a pending tree in its sequence."""
 
@@ -98,6 +103,5 @@ class Companion:
             return {}
         began = time.perf_counter()
         logits = self._engine.run(spans)
-        taken = time.perf_counter() - began  # clipped below, since any pass may be held up
-        self.seconds += MEMORY * (min(taken, 2 * self.seconds) - self.seconds) if self.seconds else taken
+        self.seconds = running_seconds(self.seconds, time.perf_counter() - began)
         return dict(zip(answered, (row for rows in logits for row in rows), strict=True))

@@ -20,6 +20,7 @@ from llmchat.core.decode.speculation.costs import MOST_TOKENS, Costs
 from llmchat.core.decode.speculation.guesser import Guess, Guesser, Knowledge
 from llmchat.core.decode.speculation.judge import Judge, shipped
 from llmchat.core.decode.speculation.phrases import Phrases
+from llmchat.core.decode.speculation.predictor import Predictor
 from llmchat.core.decode.speculation.recall import Predictions
 from llmchat.core.decode.speculation.search import CompanionSearch
 from llmchat.core.decode.speculation.tree import Tree
@@ -54,7 +55,7 @@ class Drafter:
     """For the scheduler's thread, once the model is open."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.companion: Companion | None = None
+        self.companion: Companion | Predictor | None = None
         self._tokenizer = tokenizer
         self._search: CompanionSearch | None = None
         self._costs = Costs()
@@ -69,10 +70,10 @@ class Drafter:
         judges = Judge(shipped("alone")), Judge(shipped("with_companion"))
         return Knowledge(Phrases(self._tokenizer.pieces), Predictions(), *judges)
 
-    def adopt(self, engine: "Engine") -> None:
-        self.companion, self._search = Companion(engine), None
+    def adopt(self, found: "Engine | Predictor") -> None:
+        self.companion, self._search = found if isinstance(found, Predictor) else Companion(found), None
 
-    def search(self, find: Callable[[Report], "Engine | None"]) -> None:
+    def search(self, find: Callable[[Report], "Engine | Predictor | None"]) -> None:
         """Look for a companion once replies are being written."""
         self._search = CompanionSearch(find)
 
@@ -105,6 +106,11 @@ class Drafter:
 
     def note_pass(self, tokens: int, seconds: float) -> None:
         self._costs.note(tokens, seconds)
+
+    def note_hidden(self, reply: Writing, engine: "Engine", span: int, path: list[int]) -> None:
+        """After a pass, in which the reply had that span, and got a token from each node of that path."""
+        if isinstance(self.companion, Predictor) and reply.guesser:
+            self.companion.note_hidden(reply.guesser, engine.hidden[span][path])
 
     def release(self, reply: Writing) -> None:
         if self.companion and reply.guesser:

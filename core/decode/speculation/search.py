@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from llmchat.core.base.events import Notice, Progress, Report
+from llmchat.core.decode.speculation.predictor import Predictor
 
 if TYPE_CHECKING:  # it brings in numba
     from llmchat.core.engine.engine import Engine
@@ -18,13 +19,13 @@ class Abandoned(Exception):
 
 
 class CompanionSearch:
-    def __init__(self, find: Callable[[Report], "Engine | None"]) -> None:
+    def __init__(self, find: Callable[[Report], "Engine | Predictor | None"]) -> None:
         self._find = find
-        self._found: Engine | None = None
+        self._found: Engine | Predictor | None = None
         self._passes, self._closed = 0, False
         self._thread: threading.Thread | None = None
 
-    def poll(self) -> "Engine | None":
+    def poll(self) -> "Engine | Predictor | None":
         """Call it before each pass."""
         self._passes += 1
         if self._passes == PATIENCE:

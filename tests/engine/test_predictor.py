@@ -1,0 +1,132 @@
+"""Qwen's multi-token prediction block. transformers drops it, so the reference follows llama.cpp's graph for it."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+
+from llmchat.core.backends.companion import find_companion
+from llmchat.core.backends.open import open_model
+from llmchat.core.base.events import ignore
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.request import RawText, Request, Signals
+from llmchat.core.decode.speculation import predictor
+from llmchat.core.decode.speculation.drafter import Drafter
+from llmchat.core.decode.speculation.guesser import Guess
+from llmchat.core.weights import prediction
+from llmchat.core.weights.load import load_network
+from tests.engine.networks import matrix_of
+from tests.loop.babbling import finish
+from tests.reference import norm, reference_logits
+from tests.tiny_models import MODELS, gguf_architecture, gguf_tensors, weights, write_folder, write_gguf
+from tests.weights.families import FULL, random_values
+
+WIDTH = 128
+RANDOM = np.random.RandomState(3)
+PROJECTION = random_values(RANDOM, (WIDTH, 2 * WIDTH), 1 / 16)
+TOKEN_NORM, STATE_NORM, OUTPUT_NORM = random_values(RANDOM, (3, WIDTH), 0.28, 1)
+
+
+def one_layer(name):
+    return MODELS[name] | {"num_hidden_layers": 1, "layer_types": [FULL]}
+
+
+def as_gguf(path, name):
+    layer = {key.replace("blk.0", "blk.4"): one for key, one in gguf_tensors(one_layer(name)).items() if "blk." in key}
+    own = {"eh_proj": PROJECTION, "enorm": TOKEN_NORM, "hnorm": STATE_NORM, "shared_head_norm": OUTPUT_NORM}
+    keys = {"block_count": 5, "nextn_predict_layers": 1, "attention.recurrent_layers": [True, True, False, True, False]}
+    metadata = {f"{gguf_architecture(MODELS[name])}.{key}": value for key, value in keys.items()}
+    tensors = layer | {f"blk.4.nextn.{key}.weight": one for key, one in own.items()}
+    return write_gguf(path, MODELS[name], metadata=metadata, tensors=tensors)
+
+
+def as_folder(path, name):
+    layer = {key.replace("model.", "mtp."): one for key, one in weights(one_layer(name)).items() if ".layers." in key}
+    norms = {"pre_fc_norm_embedding": TOKEN_NORM, "pre_fc_norm_hidden": STATE_NORM, "norm": OUTPUT_NORM}
+    own = {f"mtp.{key}.weight": one - 1 for key, one in norms.items()} | {"mtp.fc.weight": PROJECTION}
+    return write_folder(path, MODELS[name], tensors=weights(MODELS[name]) | layer | own)
+
+
+def reference(name, model, tmp_path):
+    """A function from pairs of a token and a state to the block's next state and logits."""
+    layer = replace(
+        load_network(write_folder(tmp_path / "layer", one_layer(name)), quant="none"), output_norm=OUTPUT_NORM
+    )
+    identity = matrix_of(np.eye(WIDTH, dtype=np.float32), Type.F32, WIDTH)
+    table, output = (matrix.floats(0, matrix.rows) for matrix in (model.embedding, model.output))
+
+    def after(pairs):
+        tokens, states = zip(*pairs, strict=True)
+        x = np.hstack([norm(layer, table[list(tokens)], TOKEN_NORM), norm(layer, np.array(states), STATE_NORM)])
+        inputs = matrix_of(np.float32(x @ PROJECTION.T), Type.F32, WIDTH)
+        state = reference_logits(replace(layer, embedding=inputs, output=identity), list(range(len(pairs))))[-1]
+        return state, output @ state
+
+    return after
+
+
+class Writer:
+    """Stands in for a reply's `Guesser`."""
+
+    def __init__(self):
+        self.tokens, self.root, self.pairs = [], None, []
+
+    def go_on(self, block, tokens):
+        states = RANDOM.normal(size=(len(tokens), WIDTH)).astype(np.float32)
+        self.tokens += tokens
+        self.pairs += zip(tokens, states, strict=True)
+        self.root = Guess(self, None, tokens[-1:])
+        block.note_hidden(self, states)
+
+
+@pytest.mark.parametrize(("name", "write"), [("qwen3.5", as_gguf), ("qwen3.5-moe", as_gguf), ("qwen3.5", as_folder)])
+def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeypatch):
+    monkeypatch.setattr(prediction, "SCORED", 200)
+    monkeypatch.setattr(prediction, "applied_quant", lambda path: "none")
+    model = load_network(path := write(tmp_path / "model", name), quant="none")
+    after, writer = reference(name, model, tmp_path), Writer()
+    with closing(find_companion(path, model, None, 1, ignore)) as block:
+        assert block.predict([Guess(writer, None, [5])]) == {}
+        for tokens in ([5, 250, 7], [9], [11, 13]):
+            writer.go_on(block, tokens)
+            child, other = (Guess(writer, writer.root, [token]) for token in (20, 30))
+            grandchild = Guess(writer, child, [40])
+            found = block.predict([writer.root]) | block.predict([grandchild, other])  # the child was never asked for
+            state, expected = after(writer.pairs)
+            down_to_child = [*writer.pairs, (20, state)]
+            expected = {
+                writer.root: expected,
+                other: after([*writer.pairs, (30, state)])[1],
+                grandchild: after([*down_to_child, (40, after(down_to_child)[0])])[1],
+            }
+            for guess, logits in expected.items():
+                np.testing.assert_allclose(found[guess], logits[:200], atol=0.02)
+
+
+def test_it_starts_afresh_when_its_context_is_full(tmp_path, monkeypatch):
+    monkeypatch.setattr(predictor, "CONTEXT", 128)
+    model, writer = load_network(path := as_gguf(tmp_path / "model", "qwen3.5")), Writer()
+    with closing(find_companion(path, model, None, 1, ignore)) as block:
+        for _ in range(9):
+            writer.go_on(block, list(range(40)))
+            assert block.predict([writer.root])
+
+
+def test_a_reply_gives_it_the_states_that_its_tokens_came_from_and_stays_the_same(tmp_path, monkeypatch):
+    path, noted, note = as_gguf(tmp_path / "model.gguf", "qwen3.5"), [], predictor.Predictor.note_hidden
+
+    def spy(block, guesser, states):
+        noted.extend(zip(guesser.tokens[-len(states) :], states, strict=True))
+        note(block, guesser, states)
+        assert not guesser.root or block.predict([guesser.root])
+
+    monkeypatch.setattr(predictor.Predictor, "note_hidden", spy)
+    monkeypatch.setattr(Drafter, "search", lambda drafter, find: drafter.adopt(find(ignore)))
+    with closing(open_model(ModelOptions(model=str(path), threads=1))) as model:
+        options = (ReplyOptions(temp=0, max_tokens=80, no_speculate=off) for off in (True, False))
+        plain, drafted = (finish(model.reply(Request(raw=RawText("abab"), options=one), Signals())) for one in options)
+    output = load_network(path).output
+    assert plain.ids == drafted.ids and len(noted) > 40
+    assert all(np.argmax(output.floats(0, output.rows) @ state) == token for token, state in noted)
