@@ -21,6 +21,7 @@ def add_parsers(subparsers: Any) -> None:
 def _run(args: argparse.Namespace) -> None:
     from llmchat.core.decode.grammar.matcher import check_follows
     from llmchat.core.decode.grammar.source import MAX_BYTES, load_gbnf, load_schema
+    from llmchat.core.decode.grammar.validation import first_fault
 
     is_schema = args.grammar.lower().endswith(".json")
     try:
@@ -31,6 +32,8 @@ def _run(args: argparse.Namespace) -> None:
         name = "Standard input" if args.text == "-" else one_line(args.text)
         text = read_stream(sys.stdin.buffer, name, MAX_BYTES) if args.text == "-" else read_text(args.text, MAX_BYTES)
         check_follows(grammar, text.rstrip(" \t\n") if is_schema else text, name)
+        if grammar.schema is not None and (fault := first_fault(grammar.schema, text)):
+            raise LlmchatError(f"{name} does not satisfy {grammar.name}: {fault}.")
         print(f"{name} follows {grammar.name}.")
     except PlacedError as error:
         raise LlmchatError(f"{error}\n{_excerpt(error)}") from None

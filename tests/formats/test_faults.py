@@ -14,9 +14,10 @@ import pytest
 
 import llmchat
 from llmchat.cli.main import main
-from llmchat.core.backends.local import Model
+from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.options import ModelOptions
+from tests.formats.families import OPENS, SWITCH, chatml
 from tests.scripted import ScriptedEngine
 from tests.support import vectors
 from tests.tiny_models import MODELS, llama2_vocabulary, llama3_vocabulary, write_gguf
@@ -49,24 +50,24 @@ def tiny(tmp_path):
 def script(monkeypatch):
     """Each reply is `says`, then "!" without end. `prompt` is the last one read."""
     script = SimpleNamespace(says=[IM_END], prompt=None)
-    run = Model.run
+    reply = LocalModel.reply
 
-    def recording_run(model, prompt, *arguments, **options):
-        script.prompt = prompt.ids
-        return run(model, prompt, *arguments, **options)
+    def recording_reply(model, request, signals):
+        script.prompt = model.prompt(request).ids
+        return reply(model, request, signals)
 
-    def engine(network, *, context, **_):
-        def row(tokens):
-            at, logits = len(tokens) - len(script.prompt or ()), np.full(network.output.rows, -50.0)
+    class Says(ScriptedEngine):
+        def __init__(self, network, *, context, **_):
+            super().__init__(self._row, context)
+            self.vocabulary = network.output.rows
+
+        def _row(self, tokens):
+            at, logits = len(tokens) - len(script.prompt or ()), np.full(self.vocabulary, -50.0)
             logits[script.says[at] if 0 <= at < len(script.says) else 33] = 50
             return logits
 
-        made = ScriptedEngine(row, context)
-        made.vocabulary = network.output.rows
-        return made
-
-    monkeypatch.setattr("llmchat.core.backends.local.Model.run", recording_run)
-    monkeypatch.setattr("llmchat.core.engine.engine.Engine", engine)
+    monkeypatch.setattr(LocalModel, "reply", recording_reply)
+    monkeypatch.setattr("llmchat.core.engine.engine.Engine", Says)
     return script
 
 
@@ -87,24 +88,35 @@ def command(capsys, monkeypatch):
 def ask(request, command):
     """Say each text in one conversation. Gives the last reply and any notices, or raises the error that is shown."""
 
+    def flag(name):
+        return "--" + name.replace("_", "-")
+
+    def apart(options):
+        """Those of the model, and those of a reply."""
+        of_model = {name: value for name, value in options.items() if name in ModelOptions.table()}
+        return of_model, {"max_tokens": 40} | {name: options[name] for name in options.keys() - of_model.keys()}
+
     async def by_command(path, *texts, **options):
-        flags = ["-m", path, "-n", 40, *(word for name, value in options.items() for word in (f"--{name}", value))]
+        flags = ["-m", path, "-n", 40, *(word for name, value in options.items() for word in (flag(name), value))]
         outputs = [command("--generate", "--resume" if i else "--save", *flags, piped=t) for i, t in enumerate(texts)]
         return outputs[-1].out.removesuffix("\n"), "".join(output.err for output in outputs)
 
     async def by_python(path, *texts, system=None, **options):
-        model, messages = llmchat.load(path, **options), []
+        of_model, of_reply = apart(options)
+        model, messages = llmchat.load(path, **of_model), []
         with warnings.catch_warnings(record=True) as notices:
             warnings.simplefilter("always")
             for text in texts:
                 messages.append({"role": "user", "content": text})
-                chunks = list(model.chat(messages, system=system, max_tokens=40))
-                messages.append({"role": "assistant", "content": "".join(chunks)})
-        return messages[-1]["content"], " ".join(str(notice.message) for notice in notices)
+                reply = model.chat(messages, system=system, **of_reply)
+                answer = "".join(reply)
+                messages += reply.messages
+        return answer, " ".join(str(notice.message) for notice in notices)
 
     async def by_app(path, *texts, system=None, **options):
-        model = ModelOptions.parse({"model": path, **options})
-        async with running(model=model, system=system, options={"max_tokens": 40}, size=(200, 150)) as user:
+        of_model, of_reply = apart(options)
+        model = ModelOptions.parse({"model": path, **of_model})
+        async with running(model=model, system=system, options=of_reply, size=(200, 150)) as user:
             for text in texts:
                 if not user.session.failed:
                     await user.say(text)
@@ -163,7 +175,7 @@ async def test_a_base_model(ask, tmp_path):
     base = write_gguf(
         tmp_path / "m.gguf", metadata={"tokenizer.chat_template": None, "tokenizer.ggml.eos_token_id": 285}
     )
-    with pytest.raises(LlmchatError, match=r"base model.*--raw"):
+    with pytest.raises(LlmchatError, match=r"base model.*raw"):
         await ask(base, "Hi")
 
 
@@ -177,6 +189,54 @@ async def test_a_template_that_never_ends(ask, tmp_path, monkeypatch):
 async def test_chinese_in_byte_tokens(ask, llama2, script):
     script.says = [*vendor("llama2").encode(EINSTEIN), 2]
     assert (await ask(llama2, "Hi", format="llama2"))[0] == EINSTEIN
+
+
+def with_template(tmp_path, template):
+    return write_gguf(tmp_path / "m.gguf", metadata={"tokenizer.chat_template": template})
+
+
+def prompt_text(path, script):
+    return llmchat.load_tokenizer(path).decode(script.prompt)
+
+
+async def test_an_empty_thought_leaves_only_the_answer(ask, tiny, script):
+    script.says = [*b"<think>\n\n</think>\n4", IM_END]
+    assert (await ask(tiny, "2+2?"))[0] == "4"
+
+
+async def test_a_thought_that_the_prompt_opens_is_no_answer_and_stays_out_of_the_next_prompt(ask, tmp_path, script):
+    path = with_template(tmp_path, chatml(OPENS, reads_thoughts=True))
+    script.says = [*b"```\nhmm\n```</think>\n\nFour", IM_END]
+    assert (await ask(path, "2+2?", "Sure?"))[0] == "Four"
+    assert prompt_text(path, script) == "user\n2+2?\nassistant\nFour\nuser\nSure?\nassistant\n<think>\n"
+
+
+async def test_a_budget_closes_the_thought_and_the_schema_holds_the_answer_alone(ask, tmp_path, script):
+    script.says = list(b"x" * 99)
+    answer, _ = await ask(with_template(tmp_path, chatml(OPENS)), "Hi", think=5, json_schema='{"const": 42}')
+    assert answer == "42"
+
+
+async def test_off_without_a_switch_and_on_without_a_thought(ask, tiny, tmp_path, script):
+    path, script.says = with_template(tmp_path, chatml(OPENS)), [*b"4", IM_END]
+    assert (await ask(path, "Hi", think="off"))[0] == "4"
+    assert prompt_text(path, script).endswith("assistant\n<think>\n\n</think>\n\n")
+    with pytest.raises(LlmchatError, match="does not think"):
+        await ask(tiny, "Hi", think="on")
+
+
+def test_a_turn_that_ended_in_its_thought_leaves_no_open_one_in_the_next_prompt(command, tmp_path, script):
+    path, script.says = with_template(tmp_path, chatml(SWITCH, reads_thoughts=True)), list(b"<think>hmm")
+    command("-m", path, "--generate", "--save", "-n", 12, "Hi")
+    command("--generate", "--resume", "--think", "off", "Again")
+    text = prompt_text(path, script)
+    assert text.endswith("Again\nassistant\n<think>\n\n</think>\n\n") and text.count("<think>") == 1
+
+
+def test_a_reply_that_breaks_its_schema_never_has_status_0(command, tiny, script):
+    script.says = [*b"[1, 1]", IM_END]
+    with pytest.raises(LlmchatError, match=r"does not satisfy its JSON Schema.*non-unique"):
+        command("-m", tiny, "--generate", "Hi", "--json-schema", '{"type": "array", "uniqueItems": true}')
 
 
 def test_raw_text_streams_whole_characters_even_when_it_is_cut(command, llama2, script):

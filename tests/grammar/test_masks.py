@@ -9,6 +9,7 @@ from random import Random
 import jsonschema
 import numpy as np
 import pytest
+from llguidance import LLParserLimits
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.options import ReplyOptions
@@ -87,6 +88,21 @@ def test_asking_about_one_token_agrees_with_the_mask(source):
             if (token := random.choice(one_by_one[-12:])) == END:
                 break
             matcher.accept(token)
+
+
+def test_a_loop_within_a_loop_leaves_the_parser_no_more_to_keep_as_the_text_grows(monkeypatch):
+    monkeypatch.setattr("llmchat.core.decode.grammar.matcher._LIMITS", LLParserLimits(max_items_in_row=50))
+    nested_text = 'root ::= item+\nitem ::= text | "(" root ")"\ntext ::= [^()]+'
+    assert END in offered(nested_text, *b"word (and " * 50, *b")" * 50, *b"x" * 500)
+    with pytest.raises(LlmchatError):  # which shows that the limit would tell
+        offered('root ::= root root | "x"', *b"x" * 500)
+
+
+def test_a_grammar_under_which_every_token_is_slow_is_given_up(monkeypatch):
+    monkeypatch.setattr("llmchat.core.decode.grammar.matcher.SLOW_SECONDS", -1)
+    assert offered('root ::= "x"+', *b"xxxx")
+    with pytest.raises(LlmchatError, match="many ways"):
+        offered('root ::= "x"+', *b"xxxxx")
 
 
 def test_counts_within_counts_over_llama_3s_vocabulary():

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from llmchat.core.base.errors import LlmchatError, PlacedError
 from llmchat.core.decode.grammar.gbnf import Characters, Item, Ranges, Repeat, Rule, Token, complement, references
-from llmchat.core.decode.grammar.loops import with_loops
+from llmchat.core.decode.grammar.loops import with_loops, without_loops_in_loops
 
 MAX_CHAIN = 500  # llguidance follows rules by recursion, and a few thousand overflow its stack
 MAX_SPELT_OUT = 2000  # in a terminal, it copies a rule to each place that uses it
@@ -63,6 +63,7 @@ def write(rules: list[Rule], tokens: Tokens | None, text: str, name: str) -> str
         return ids
 
     rules = with_loops(rules, _walk(rules, name))
+    rules = without_loops_in_loops(rules, _walk(rules, name))
     reachable = _walk(rules, name)
     c, r = "CR" if _is_one_terminal(rules, reachable) else "cr"  # in Lark, a capital makes it a terminal
     classes: dict[Ranges, int] = {}  # named, since llguidance compiles a pattern anew wherever it stands

@@ -1,4 +1,4 @@
-"""Turn a rule that ends in itself into a loop.
+"""Rewriting rules so that a token costs the same however long the reply is. The language stays the same.
 
 llama.cpp forbids left recursion, so its grammars say `spaces ::= (" " spaces)?`. An Earley parser such as llguidance
 pays for every earlier round at each new one there, and nothing for the same language as `" "*`.
@@ -7,7 +7,7 @@ pays for every earlier round at each new one there, and nothing for the same lan
 from collections import Counter
 from collections.abc import Iterable
 
-from llmchat.core.decode.grammar.gbnf import Repeat, Rule, references
+from llmchat.core.decode.grammar.gbnf import Item, Repeat, Rule, references
 
 
 def with_loops(rules: list[Rule], reachable: Iterable[int]) -> list[Rule]:
@@ -42,4 +42,39 @@ def with_loops(rules: list[Rule], reachable: Iterable[int]) -> list[Rule]:
         rounds, exits = split(number, number)
         if rounds and exits:
             rules[number] = [[Repeat(add(rounds), 0, None), add(exits)]]
+    return rules
+
+
+def without_loops_in_loops(given: list[Rule], reachable: Iterable[int]) -> list[Rule]:
+    """`(x+ | y)+` becomes `(x | y)+`, since the parser would keep every way of cutting a run of x into rounds."""
+    rules, waiting = list(given), list(reachable)
+    rounds: dict[int, int] = {}
+
+    def one_round(number: int) -> int:
+        """A rule that, repeated without limit, matches the same as this one does."""
+        if number not in rounds:
+            rounds[number] = number  # for a way that leads back here
+            ways: Rule = []
+            for items in given[number]:
+                match items:
+                    case [int(inner)]:
+                        ways.append([one_round(inner)])
+                    case [Repeat(inner, 0 | 1 as least, most)] if most != 0:
+                        ways += [[one_round(inner)]] if least else [[one_round(inner)], []]
+                    case _:
+                        ways.append(items)
+            if ways != given[number]:
+                rounds[number] = len(rules)
+                waiting.append(len(rules))
+                rules.append(ways)
+        return rounds[number]
+
+    def rewritten(item: Item) -> Item:
+        if isinstance(item, Repeat) and item.most is None:
+            return Repeat(one_round(item.rule), item.least, None)
+        return item
+
+    while waiting:
+        number = waiting.pop()
+        rules[number] = [list(map(rewritten, items)) for items in rules[number]]
     return rules

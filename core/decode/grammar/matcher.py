@@ -2,8 +2,10 @@
 
 import re
 import threading
-from collections.abc import Collection, Iterable, Sequence
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from weakref import WeakKeyDictionary
 
@@ -32,6 +34,9 @@ _CAUSES = {
     "recursion limit": "it nests deeper than the limit of 127",
 }
 _STACK = 64 * 2**20  # compiling takes about 3 KB for each level of a schema, through every $ref
+# Where a text can be matched in many ways, each token costs more than the last. One slow token is only a cold start.
+SLOW_SECONDS = 0.25
+MAX_SLOW_TOKENS = 4
 _KEPT_GRAMMARS = 4
 _BYTES = [bytes([byte]) for byte in range(256)]
 _STEP = 256  # bytes checked in one call, between two chances for Ctrl-C
@@ -75,6 +80,8 @@ class Matcher:
 
     def __init__(self, state: LLMatcher, name: str, ends: Collection[int], size: int) -> None:
         self._state, self._name, self._ends, self._size = state, name, ends, size
+        self._seconds = 0.0  # of CPU time, for the token that is being chosen
+        self._slow_tokens = 0  # in a row
 
     def copy(self) -> "Matcher":
         return Matcher(self._state.deep_copy(), self._name, self._ends, self._size)
@@ -84,11 +91,13 @@ class Matcher:
         return self._state.is_accepting()
 
     def allows(self, token: int) -> bool:
-        return self.satisfied if token in self._ends else self._state.validate_tokens([token]) == 1
+        with self._timed():
+            return self.satisfied if token in self._ends else self._state.validate_tokens([token]) == 1
 
     def allowed(self) -> NDArray[np.bool_]:
         satisfied = self.satisfied
-        bits = np.frombuffer(self._state.compute_bitmask(), np.uint8)
+        with self._timed():
+            bits = np.frombuffer(self._state.compute_bitmask(), np.uint8)
         _raise_error(self._state, self._name)
         mask = np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
         mask[list(self._ends)] = satisfied
@@ -99,6 +108,17 @@ class Matcher:
             raise self.refusal()
         if token not in self._ends:
             self._state.consume_token(token)
+        self._slow_tokens = self._slow_tokens + 1 if self._seconds > SLOW_SECONDS else 0
+        self._seconds = 0.0
+        if self._slow_tokens > MAX_SLOW_TOKENS:
+            problem = f"each token takes it more than {SLOW_SECONDS:g} s, since a text can match it in many ways"
+            raise LlmchatError(f"Cannot use {self._name}: {problem}. Rewrite it so that there is only one.")
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        began = time.thread_time()
+        yield
+        self._seconds += time.thread_time() - began
 
     def refusal(self) -> LlmchatError:
         _raise_error(self._state, self._name)

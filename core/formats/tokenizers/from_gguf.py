@@ -23,7 +23,7 @@ _KEY = "tokenizer.ggml."
 _NO_TOKEN = (-1, 2**32 - 1)
 _INFILL_KEYS = (("fim_pre", "prefix"), ("fim_suf", "suffix"), ("fim_mid", "middle"))  # each with its older name
 # ollama's converter names the wrong pre-tokenizer for the first of these architectures, and may name none for the rest.
-_ONLY_PRE = {"gptoss": "gpt-4o", "gpt-oss": "gpt-4o", "lfm2": "lfm2", "lfm2moe": "lfm2", "gemma4": "gemma4"}
+_ONLY_PRE = {"gptoss": "gpt-4o", "gpt-oss": "gpt-4o", "lfm2": "lfm2", "lfm2moe": "lfm2"}
 _USUAL_PRE = {"mistral3": "tekken", "qwen35": "qwen35", "qwen35moe": "qwen35"}
 _OLLAMA_KEYS = ("add_padding_token", "add_unknown_token", "eos_token_ids")  # llama.cpp's converter writes none of them
 _LLAMA3_END_OF_TURN = 128_009
@@ -74,14 +74,15 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     vocabulary = Vocabulary(tokens, kinds)
     architecture = str(metadata.get("general.architecture"))
     named = expect(metadata.get(_KEY + "pre", "default"), str, _KEY + "pre")
-    pre = "gemma4" if model == "gemma4" else _pre_tokenizer(architecture, named, tokens)
+    is_gemma4 = model == "gemma4" or (architecture, model) == ("gemma4", "llama")  # the second is ollama's
+    pre = "gemma4" if is_gemma4 else _pre_tokenizer(architecture, named, tokens)
 
     # Some converters label a byte-fallback vocabulary "gpt2" because it came with merges.
     sentencepiece = model != "gpt2" or (named == "default" and "<0x0A>" in tokens and SPACE in tokens)
     if sentencepiece:
         vocabulary.scores = listed("scores", float, int) if _KEY + "scores" in metadata else None
         # Gemma 4's scores say nothing, even where they differ.
-        unscored = pre == "gemma4" or len(set(vocabulary.scores or ())) < 3
+        unscored = is_gemma4 or len(set(vocabulary.scores or ())) < 3
         if model != "llama" or (_KEY + "merges" in metadata and unscored):
             vocabulary.merges = listed("merges", str)
     else:
@@ -98,9 +99,11 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     vocabulary.bos = _token_id(metadata, "bos", 1 if sentencepiece else None)
     vocabulary.eos = _token_id(metadata, "eos", 2 if sentencepiece else None)
     vocabulary.add_bos = flag("add_bos_token", sentencepiece or pre in splits.WHOLE_PIECES)
-    vocabulary.add_bos |= pre == "gemma4"  # it cannot do without, though early files say so
+    vocabulary.add_bos |= is_gemma4  # it cannot do without, though early files say so
     vocabulary.add_eos = flag("add_eos_token", False)
-    vocabulary.add_space_prefix = flag("add_space_prefix", sentencepiece and "gemma" not in architecture + pre)
+    vocabulary.add_space_prefix = flag(
+        "add_space_prefix", sentencepiece and not (is_gemma4 or architecture.startswith("gemma"))
+    )
     vocabulary.reuse_space = not sentencepiece
     vocabulary.chat_template, vocabulary.end_ids = gguf_chat_settings(metadata)
     vocabulary.template_elsewhere = any(_KEY + key in metadata for key in _OLLAMA_KEYS) or (named, pre) == (
