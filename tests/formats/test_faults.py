@@ -121,7 +121,8 @@ def ask(request, command):
                 if not user.session.failed:
                     await user.say(text)
             if user.session.failed:
-                raise LlmchatError(user.session.notice)
+                await user.painted()
+                raise LlmchatError(user.session.notice or user.screen)
             await user.rests()
             assert user.saved[-1] in user.screen
             return user.saved[-1], user.screen
@@ -167,7 +168,7 @@ async def test_a_wrong_tokenizer(ask, tiny):
 
 
 async def test_a_long_run(ask, tiny):
-    with pytest.raises(LlmchatError, match=r"needs 1,000,0\d\d tokens.*holds 2,048"):
+    with pytest.raises(LlmchatError, match=r"(needs|has) 1,000,0\d\d tokens.*holds 2,048"):  # the app asks what to do
         await ask(tiny, "a" + " " * 999_998 + "b")
 
 

@@ -5,6 +5,7 @@ import re
 from importlib import resources
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import jsonschema
 import numpy as np
@@ -117,8 +118,11 @@ def test_200_replies_under_a_schema_all_validate():
     validator = jsonschema.Draft202012Validator(SCHEMA)
     for seed in range(200):
         options = ReplyOptions(seed=seed, temp=1.5, top_k=[40, 0][seed % 2], min_p=0)
-        sampler, reply = Sampler(options, [], PIECES.__getitem__, len(PIECES), MASKS.matcher(grammar, {END})), b""
+        matcher, reply = MASKS.matcher(grammar, {END}), b""
+        constraint = SimpleNamespace(constrains=True, allows=matcher.allows, allowed=matcher.allowed)
+        sampler = Sampler(options, seed, [], PIECES.__getitem__, len(PIECES), constraint)
         while (token := sampler.pick(np.float32(random.randn(len(PIECES))))) != END:
+            matcher.accept(token)
             reply += PIECES[token]
         validator.validate(json.loads(reply.decode()))
         replies.add(reply)

@@ -75,8 +75,10 @@ def think(name=NAME):
             ours, kept = [], []
             for question in QUESTIONS:
                 ours.append({"role": "user", "content": question})
-                kept.append(ours[-1])
-                stream = model.chat(ours, think=setting, max_tokens=2 * BUDGET, seed=1)
+                # A question that got no answer before the limit is joined to the next.
+                unanswered = kept.pop()["content"] + "\n\n" if kept and kept[-1]["role"] == "user" else ""
+                kept.append({"role": "user", "content": unanswered + question})
+                stream = model.chat(ours, think=setting, max_tokens=BUDGET + 16, seed=1)
                 reply = finished(stream)
                 same = reply.prompt_ids == their_ids(tokenizer, kept, setting)
                 clean = "think>" not in reply.text + reply.reasoning
@@ -88,7 +90,7 @@ def think(name=NAME):
                     f"{setting}: same prompt {same}; thought {reply.reasoning_tokens}; {reply.text[:70]!r}", flush=True
                 )
                 ours += stream.messages
-                kept.append({"role": "assistant", "content": reply.text})
+                kept += [{"role": "assistant", "content": reply.text}] if reply.text else []
     return faults
 
 
