@@ -90,7 +90,9 @@ class Guide:
         self._call: Matcher | None = None
         self._place, self._thoughts_closed = parser.place, parser.thoughts_closed
         self.ways: list[Way] = []
-        if parser.place == "start":
+        if prompt.must_think and prompt.thought:
+            self._force(prompt.thought.opening)
+        elif parser.place == "start":
             self._choose_beginning()
         elif parser.place == "answer" and rules.must_call:
             self._call = rules.calls and rules.calls.copy()

@@ -79,6 +79,9 @@ class Layout(PromptFormat):
             return self.template.own_thought(tokenizer)
         return self.thought or thought_of_template(self.assistant) or thought_of_vocabulary(tokenizer)
 
+    def has_switch(self) -> bool:
+        return bool(self.think_on)
+
     def has_level(self, level: str) -> bool:
         return LEVEL in self.start
 

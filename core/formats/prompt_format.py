@@ -30,6 +30,7 @@ class Prompt:
     thinks: bool = False  # the model is known to
     place: Place = "answer"  # where the reply begins
     thought_closed: bool = False  # the prompt ends with the reply's thought
+    must_think: bool = False  # the reply opens a thought, whether the model would or not
     calls: CallSyntax | None = None  # if there are tools
     tools: tuple[Tool, ...] = ()
 
@@ -62,6 +63,10 @@ class PromptFormat(ABC):
     @abstractmethod
     def own_thought(self, tokenizer: Tokenizer) -> Thought | None:
         """None unless the model is known to think."""
+
+    @abstractmethod
+    def has_switch(self) -> bool:
+        """Whether the prompt tells the model to think or not."""
 
     @abstractmethod
     def has_level(self, level: str) -> bool: ...
@@ -136,6 +141,8 @@ class PromptFormat(ABC):
             thinks=own is not None,
             place=place,
             thought_closed=closed,
+            # Having seen earlier answers without their thoughts, a model that could also skip its own often does.
+            must_think=think not in (None, "off", 0) and place == "start" and not closed and self.has_switch(),
             calls=format.call_syntax() if offered else None,
             tools=offered,
         )

@@ -44,7 +44,6 @@ class Template(PromptFormat):
         source = tokenizer.chat_template or ""
         self._thought = thought_of_template(source)
         self._takes_xml_tools = "xml_tools" in source  # SmolLM3's name for them
-        self._levels: dict[str, bool] = {}
         self.space_after_markers = tokenizer.space_after_markers
         names = tokenizer.marker_names
         bos, eos = ("" if token is None else names.get(token, "") for token in (tokenizer.bos, tokenizer.eos))
@@ -60,11 +59,11 @@ class Template(PromptFormat):
     def own_thought(self, tokenizer: Tokenizer) -> Thought | None:
         return self._thought
 
+    def has_switch(self) -> bool:
+        return self._thought is not None and self._by_think["on"] != self._by_think["off"]
+
     def has_level(self, level: str) -> bool:
-        if level not in self._levels:
-            texts = {other: self._trial([_QUESTION], think=other) for other in LEVELS}
-            self._levels = {other: bool(text) and len(set(texts.values())) > 1 for other, text in texts.items()}
-        return self._levels[level]
+        return bool(self._by_think[level]) and len({self._by_think[other] for other in LEVELS}) > 1
 
     def call_syntax(self) -> CallSyntax:
         return self._tool_support.syntax if self._tool_support else generic_calls()
@@ -114,6 +113,10 @@ class Template(PromptFormat):
         with suppress(TemplateRefusal):
             return self._run(PromptContent(messages, tools, think, datetime.date.today()))
         return ""
+
+    @cached_property
+    def _by_think(self) -> dict[str, str]:
+        return {think: self._trial([_QUESTION], think=think) for think in ("on", "off", *LEVELS)}
 
     @cached_property
     def _tool_support(self) -> _ToolSupport | None:

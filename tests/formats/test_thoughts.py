@@ -82,7 +82,11 @@ def test_a_marker_that_has_a_token_does_not_count_when_it_is_spelt_out():
 @pytest.mark.parametrize("name", MARKS)
 def test_a_budget_closes_the_thought_between_two_characters(name):
     said = family(name).begin(think=4)
-    said.write(MARKS[name][0].rstrip(), Random(1) if name == "harmony" else None).think("ab篇cdef")
+    if said.reply.forced():
+        said.think("")
+    else:
+        said.write(MARKS[name][0].rstrip())
+    said.think("ab篇cdef")
     assert said.script.endswith("ab篇" + MARKS[name][1].removesuffix(answer_header(name)))
     assert said.reply.reasoning_tokens == 5
     for token in family(name).tokens(answer_header(name) + "Done"):
@@ -95,6 +99,13 @@ def test_a_thought_that_never_finishes_its_character_is_closed_too():
     while not said.reply.forced():
         said.add(0xE7)
     assert len(said.ids) == 33
+
+
+def test_a_model_with_a_switch_cannot_skip_a_thought_that_was_asked_for():
+    speaker = family("qwen3")
+    assert speaker.text(speaker.begin(think="on").reply.forced()) == "<think>\n"
+    assert not speaker.begin().reply.constrains and not family("mistral").begin(think="on").reply.constrains
+    assert speaker.say("!", think="on", start=ReplyStart(message=Message.of("assistant", "Hi"))).parts == ("", "Hi!")
 
 
 def test_answer_now():
