@@ -31,5 +31,8 @@ class Host(host):
         return total
 
 
-facts = {name: getattr(real, name) for name in ("rows", "tokens", "multiplies_bytes", "unsigned_weights", "partial")}
+facts = {
+    name: getattr(real, name)
+    for name in ("rows", "tokens", "direct_tokens", "multiplies_bytes", "unsigned_weights", "partial")
+}
 target.ISA = type(f"Pretended{real.__name__}", (Host,), facts)()

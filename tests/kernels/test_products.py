@@ -7,7 +7,7 @@ from gguf import GGML_QUANT_SIZES
 from llmchat.core.base.events import ignore
 from llmchat.core.base.memory import allocate
 from llmchat.core.engine.kernels.formats import FORMATS
-from llmchat.core.engine.kernels.matmul import BATCH, FEW_TOKENS, product_kernel
+from llmchat.core.engine.kernels.matmul import BATCH, product_kernel
 from llmchat.core.engine.kernels.rounding import TILE, Rounding, rounding_kernel
 from llmchat.core.engine.team import Plan, Team
 from llmchat.core.engine.weights import Weights, strips
@@ -40,7 +40,7 @@ def test_unit_vectors_give_back_every_weight(kind):
 
 def test_any_batch_size_gives_the_same_bits_near_the_true_product(kind):
     rng = np.random.default_rng(2)
-    matrix, x = random_matrix(rng, kind, ROWS, COLUMNS), rng.standard_normal((FEW_TOKENS + 5, COLUMNS))
+    matrix, x = random_matrix(rng, kind, ROWS, COLUMNS), rng.standard_normal((29, COLUMNS))
     x[5] = 0
     whole = product(matrix, x)
     np.testing.assert_allclose(whole, x @ matrix.floats(0, ROWS).T, atol=0.05)

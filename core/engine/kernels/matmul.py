@@ -6,6 +6,7 @@ cache. All the while, later weights are asked for at an even pace, so that memor
 Every way does the same arithmetic in the same order.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 from gguf import GGMLQuantizationType
@@ -16,66 +17,87 @@ from llmchat.core.engine.kernels.jit import Bytes, Floats, Kernel, as_floats, in
 from llmchat.core.engine.kernels.repacking import repack
 from llmchat.core.engine.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.kernels.simd.target import ISA
-from llmchat.core.engine.kernels.simd.vector import F32, I8, Address, Index, Value, cases, loop
-from llmchat.core.engine.kernels.tile import VECTOR, Packed, Unpacked, multiply_block
+from llmchat.core.engine.kernels.simd.vector import F32, I8, Address, Value, cases, loop
+from llmchat.core.engine.kernels.tile import VECTOR, Packed, Stream, Unpacked, multiply_block
 
 BATCH = 192  # the most tokens in one product
 ROWS = ISA.rows
-AHEAD = 2048  # bytes between the end of the weights in use and those that are asked for
-# Bytes. A small slab leaves the L1 cache to the inputs of a few tokens. Those of many come from further away in any
-# case, and a large slab reads them in longer runs.
-SMALL_SLAB, LARGE_SLAB, FEW_TOKENS = 6000, 16000, 32
+DIRECT = ISA.direct_tokens
+AHEAD = 4096  # bytes between the end of the weights in use and those that are asked for
+SLAB = 6000  # bytes: few, to leave the L1 cache to the inputs
 TOTALS = BATCH * VECTOR
-SCRATCH = TOTALS + 2 * LARGE_SLAB  # a slab has at least one block, even if that is larger
+SCRATCH = TOTALS + max(SLAB, *map(Unpacked.size, FORMATS.values()))
 
 
 @intrinsic()
-def copy_vector(source: Address, target: Address) -> None:
-    target.store(source.load(F32, ROWS))
+def write_out(totals: Address, tokens: Value, width: Value, out: Address, step: Value) -> None:
+    """Copy each token's totals to its row. In a matrix's last strip, `width` may be less than `ROWS`."""
+    for token in loop(tokens):
+        source, target = totals + token * VECTOR, out + token * step * 4
+        with out.builder.if_else(width.compare("==", ROWS).ir) as (whole, ragged):
+            with whole:
+                target.store(source.load(F32, ROWS))
+            with ragged:
+                for lane in loop(width):
+                    (target + lane * 4).store((source + lane * 4).load(F32))
+
+
+def multiply_tile(
+    weights: Callable[[Value], Unpacked], blocks: Value, x: Address, tokens: int, out: Address, streams: list[Stream]
+) -> None:
+    """Add the products of `blocks` blocks, each given by `weights`, to the totals in `out`.
+
+    There may be more than `TILE` tokens if these are all the blocks of a row.
+    """
+    for block in loop(blocks):
+        unpacked = weights(block)
+        size, groups = unpacked.form.size, unpacked.format.groups
+        inputs = [x + ((token // TILE * blocks + block) * TILE + token % TILE) * size for token in range(tokens)]
+        multiply_block(unpacked, inputs, out, [stream.after(block * groups) for stream in streams])
 
 
 @cache
 def product_kernel(kind: GGMLQuantizationType) -> Kernel:
     format = FORMATS[kind]
     block_columns, block_bytes, groups = format.columns, format.size * ROWS, format.groups
-    group_bytes, unpacked_bytes = block_bytes // groups, VECTOR * sum(Unpacked.layout(format).values())
-    input_bytes = Rounding.of(format).size
-    tile_bytes = TILE * input_bytes
-    small_slab, large_slab = (max(1, size // unpacked_bytes) for size in (SMALL_SLAB, LARGE_SLAB))
+    unpacked_bytes, tile_bytes = Unpacked.size(format), TILE * Rounding.of(format).size
+    slab_blocks, group_bytes = max(1, SLAB // unpacked_bytes), block_bytes // groups
 
-    def multiply_tile(
-        weights: Unpacked, x: Address, tokens: int, out: Address, ahead: Address, pace: Index, most: int
-    ) -> None:
-        """`ahead` moves on by `pace` bytes for each group, which is no more than `most`."""
-        inputs = [x + token * input_bytes for token in range(tokens)]
-        multiply_block(weights, inputs, out, lambda group: (ahead + pace * group).prefetch(most))
+    def streams(tokens: int, fewest: int, ahead: Address, share: Value, next_x: Address) -> list[Stream]:
+        """What a tile of `tokens`, among at least `fewest`, asks for: its share of later weights, and later inputs."""
+        later_weights = Stream(ahead, share * tokens, group_bytes * tokens // fewest)
+        later_inputs = Stream(next_x, tile_bytes // groups, tile_bytes // groups)
+        return [later_weights, later_inputs] if tokens == TILE else [later_weights]
 
     @intrinsic()
     def only_tile(weights: Address, blocks: Value, slab: Address, x: Address, tokens: Value, out: Address) -> None:
-        for count in cases(tokens, range(1, TILE + 1)):
-            for block in loop(blocks):
-                here = weights + block * block_bytes
-                packed, ahead = Packed(format, here, slab, keep=False), here + block_bytes + AHEAD
-                multiply_tile(packed, x + block * tile_bytes, count, out, ahead, group_bytes, group_bytes)
+        def packed(block: Value) -> Packed:
+            return Packed(format, weights + block * block_bytes, slab, keep=False)
+
+        later_weights = Stream(weights + block_bytes + AHEAD, group_bytes, group_bytes)
+        for count in cases(tokens, range(1, DIRECT + 1)):
+            multiply_tile(packed, blocks, x, count, out, [later_weights])
 
     @intrinsic()
     def first_tile(
-        weights: Address, blocks: Value, slab: Address, x: Address, out: Address, ahead: Address, share: Value
-    ) -> None:
-        pace, most = share * TILE, group_bytes * TILE // (TILE + 1)
-        for block in loop(blocks):
-            packed = Packed(format, weights + block * block_bytes, slab + block * unpacked_bytes, keep=True)
-            multiply_tile(packed, x + block * tile_bytes, TILE, out, ahead + block * groups * pace, pace, most)
+        weights: Address, blocks: Value, slab: Address, x: Address, out: Address,
+        ahead: Address, share: Value, next_x: Address,
+    ) -> None:  # fmt: skip
+        def packed(block: Value) -> Packed:
+            return Packed(format, weights + block * block_bytes, slab + block * unpacked_bytes, keep=True)
+
+        multiply_tile(packed, blocks, x, TILE, out, streams(TILE, DIRECT + 1, ahead, share, next_x))
 
     @intrinsic()
     def later_tile(
-        blocks: Value, slab: Address, x: Address, tokens: Value, out: Address, ahead: Address, share: Value
-    ) -> None:
+        blocks: Value, slab: Address, x: Address, tokens: Value, out: Address,
+        ahead: Address, share: Value, next_x: Address,
+    ) -> None:  # fmt: skip
+        def unpacked(block: Value) -> Unpacked:
+            return Unpacked(format, slab + block * unpacked_bytes)
+
         for count in cases(tokens, range(1, TILE + 1)):
-            pace, most = share * count, group_bytes * count // (TILE + count)
-            for block in loop(blocks):
-                unpacked = Unpacked(format, slab + block * unpacked_bytes)
-                multiply_tile(unpacked, x + block * tile_bytes, count, out, ahead + block * groups * pace, pace, most)
+            multiply_tile(unpacked, blocks, x, count, out, streams(count, TILE + count, ahead, share, next_x))
 
     def multiply(
         strip: int, scratch: Bytes, weights: Bytes, rows: int, columns: int,
@@ -83,29 +105,28 @@ def product_kernel(kind: GGMLQuantizationType) -> Kernel:
     ) -> None:  # fmt: skip
         """out[token * step + row] = weights[row] . x[token]"""
         blocks = columns // block_columns
-        weights = weights + strip * blocks * block_bytes
-        totals, slab = as_floats(scratch), scratch + TOTALS
+        weights, out = weights + strip * blocks * block_bytes, out + strip * ROWS
+        totals, slab, width = as_floats(scratch), scratch + TOTALS, min(ROWS, rows - strip * ROWS)
         for i in range(tokens * ROWS):
             totals[i] = 0
-        if tokens <= TILE:
+        if tokens <= DIRECT:
             only_tile(weights, blocks, slab, x, tokens, totals)
-        else:
-            slab_blocks = small_slab if tokens <= FEW_TOKENS else large_slab
-            share = (group_bytes + tokens - 1) // tokens  # what a token asks for, of each group in the next slab
-            for first in range(0, blocks, slab_blocks):
-                size = min(slab_blocks, blocks - first)
-                ahead = weights + ((first + slab_blocks) * block_bytes + AHEAD)
-                first_tile(weights + first * block_bytes, size, slab, x + first * tile_bytes, totals, ahead, share)
-                for token in range(TILE, tokens, TILE):
-                    tile, count = x + (token // TILE * blocks + first) * tile_bytes, min(TILE, tokens - token)
-                    asked = token * size * groups * share
-                    later_tile(size, slab, tile, count, totals + token * ROWS, ahead + asked, share)
-        for token in range(tokens):
-            if (strip + 1) * ROWS <= rows:
-                copy_vector(totals + token * ROWS, out + (token * step + strip * ROWS))
-            else:
-                for lane in range(rows % ROWS):
-                    out[token * step + strip * ROWS + lane] = totals[token * ROWS + lane]
+            write_out(totals, tokens, width, out, step)
+            return
+        share = (group_bytes + tokens - 1) // tokens  # what each token asks for, of each group in the next slab
+        for first in range(0, blocks, slab_blocks):
+            size = min(slab_blocks, blocks - first)
+            for token in range(0, tokens, TILE):
+                count, sums = min(TILE, tokens - token), totals + token * ROWS
+                tile = x + (token // TILE * blocks + first) * tile_bytes
+                next_x = tile + blocks * tile_bytes if token + TILE < tokens else x + (first + size) * tile_bytes
+                ahead = weights + ((first + slab_blocks) * block_bytes + AHEAD + token * size * groups * share)
+                if token == 0:
+                    first_tile(weights + first * block_bytes, size, slab, tile, sums, ahead, share, next_x)
+                else:
+                    later_tile(size, slab, tile, count, sums, ahead, share, next_x)
+                if first + size == blocks:  # tile by tile, so that the next one hides the wait for `out`
+                    write_out(sums, count, width, out + token * step, step)
 
     return Kernel(multiply, f"-{kind.name}")
 

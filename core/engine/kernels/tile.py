@@ -3,7 +3,8 @@
 Each lane adds up its own row in column order, so a result does not depend on the batch or on the thread.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llmchat.core.engine.kernels.block import Block
@@ -17,17 +18,29 @@ VECTOR = 4 * ISA.rows  # bytes
 SIGN_BITS = 0x80808080
 
 
+@dataclass(frozen=True)
+class Stream:
+    """Memory that will be needed soon. A piece is asked for before each group, so that the asking never piles up."""
+
+    start: Address
+    pace: Index  # bytes from one piece to the next
+    most: int  # that the pace can be
+
+    def after(self, groups: Index) -> "Stream":
+        return replace(self, start=self.start + self.pace * groups)
+
+
 class Unpacked:
     """A block's weights in scratch memory, decoded once for many tokens. Everything is a vector, a row to a lane."""
 
     def __init__(self, format: Format, start: Address) -> None:
         self.format, self.form = format, Rounding.of(format)
         self._start, self._fields = start, {}
-        for name, vectors in self.layout(format).items():
+        for name, vectors in self._layout(format).items():
             self._fields[name], start = start, start + vectors * VECTOR
 
     @staticmethod
-    def layout(format: Format) -> dict[str, int]:
+    def _layout(format: Format) -> dict[str, int]:
         return {
             "scale": 1,
             "offset": 1 if format.offset else 0,
@@ -35,6 +48,10 @@ class Unpacked:
             "group_offsets": format.groups // 2 if format.group_offset else 0,  # shorts, two to a word
             "words": format.groups * Rounding.of(format).words,
         }
+
+    @classmethod
+    def size(cls, format: Format) -> int:
+        return VECTOR * sum(cls._layout(format).values())
 
     def _at(self, field: str, index: Index = 0) -> Address:
         return self._fields[field] + index * VECTOR
@@ -124,12 +141,13 @@ def _spread(place: Address) -> Value:
     return place.load(I32).splat(ISA.rows)
 
 
-def multiply_block(weights: Unpacked, inputs: list[Address], out: Address, fetch: Callable[[Index], None]) -> None:
-    """Add the block's share to each token's vector in `out`. Before each group, `fetch` asks for later weights."""
+def multiply_block(weights: Unpacked, inputs: list[Address], out: Address, streams: list[Stream]) -> None:
+    """Add the block's share to each token's vector in `out`."""
     format, form = weights.format, weights.form
     dots = [Variable(out.constant(F32 if form.bytes == 4 else I32, 0, ISA.rows)) for _ in inputs]
     for group in weights.groups():
-        fetch(group)
+        for stream in streams:
+            stream.after(group).start.prefetch(stream.most)
         for partials in _runs(weights, group, inputs):
             scale = weights.factor("group_scales", group) if format.group_scale else None
             for dot, partial in zip(dots, partials, strict=True):
@@ -137,14 +155,16 @@ def multiply_block(weights: Unpacked, inputs: list[Address], out: Address, fetch
 
     sums = _offset_sums(weights, inputs) if format.offset else []
     for token, (x, dot) in enumerate(zip(inputs, dots, strict=True)):
-        place = out + token * VECTOR
+        total = (out + token * VECTOR).load(F32, ISA.rows)
         if form.bytes == 4:
-            place.store(place.load(F32, ISA.rows) + dot.value)
-        else:
+            total += dot.value
+        elif format.offset:
             share = dot.value.to(F32) * weights.factor("scale")
-            if format.offset:
-                share = ISA.fma(sums[token].to(F32), weights.factor("offset"), share)
-            place.store(ISA.fma(share, form.scale(x).load(F32), place.load(F32, ISA.rows)))
+            share = ISA.fma(sums[token].to(F32), weights.factor("offset"), share)
+            total = ISA.fma(share, form.scale(x).load(F32), total)
+        else:
+            total = ISA.fma(dot.value.to(F32), weights.factor("scale") * form.scale(x).load(F32), total)
+        (out + token * VECTOR).store(total)
 
 
 def _offset_sums(weights: Unpacked, inputs: list[Address]) -> list[Value]:

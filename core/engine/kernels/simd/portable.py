@@ -26,6 +26,7 @@ class Portable:
     registers = 16
     rows = 8  # matrix rows that are interleaved, one to a lane
     tokens = 4  # tokens that share one load of the weights
+    direct_tokens = 4  # the most that go in one tile if no other follows; at least `tokens`
     multiplies_bytes = False  # whether it has `dot_bytes`; if not, weights go as shorts
     unsigned_weights = False  # that reads them as unsigned, even past 127
     partial = I32  # it adds up in these; I16 means two sums to a word

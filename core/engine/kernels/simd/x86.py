@@ -11,6 +11,7 @@ class Avx2(Modern):
 
     needs = frozenset({"avx2", "fma", "f16c"})
     lanes, rows = 8, 16
+    direct_tokens = 5
     register, unsigned_weights = "v", True
     multiplies_bytes, partial = True, I16  # vpmaddubsw leaves pairs of products in shorts
     # Each instruction has a name for each register width, so a set with other `lanes` must replace them all.
@@ -42,7 +43,7 @@ class Avx2(Modern):
 
 class AvxVnni(Avx2):
     needs = Avx2.needs | {"avxvnni"}
-    tokens = 6
+    tokens = direct_tokens = 6
     byte_product = "llvm.x86.avx512.vpdpbusd.256"
     partial = I32
 
