@@ -98,7 +98,22 @@ ARCHITECTURES = {
     "llama": Architecture(permuted=True, experts="alone"),
     "mistral": Architecture({**_MISTRAL, "sliding_window": 4096}, permuted=True),
     "mixtral": Architecture(_NEWER_MISTRAL, permuted=True, experts="alone"),
-    "ministral3": Architecture({**_NEWER_MISTRAL, "max_position_embeddings": 262_144, "head_dim": 128}, permuted=True),
+    "ministral3": Architecture(
+        {
+            **_NEWER_MISTRAL,
+            "max_position_embeddings": 262_144,
+            "head_dim": 128,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "factor": 16.0,
+                "original_max_position_embeddings": 16_384,
+                "mscale": 1.0,
+                "mscale_all_dim": 1.0,
+                "llama_4_scaling_beta": 0.1,
+            },
+        },
+        permuted=True,
+    ),
     "qwen2": Architecture(_QWEN, qkv_bias=True),
     "qwen3": Architecture({**_QWEN, "head_dim": 128}, head_norms=True),
     "qwen3_moe": Architecture(
@@ -144,6 +159,12 @@ ARCHITECTURES = {
             "sliding_window": 128,
             "sliding_window_pattern": 2,
             "num_experts_per_tok": 4,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "factor": 32.0,
+                "original_max_position_embeddings": 4096,
+                "truncate": False,
+            },
         },
         qkv_bias=True,
         other_biases=True,

@@ -1,10 +1,11 @@
 """A model's numbers, under the names of transformers' config.json, each checked as it is taken."""
 
 import reprlib
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from llmchat.core.weights.files import damaged
 
@@ -25,7 +26,8 @@ class Config:
         return self.values.get(key)
 
     def updated(self, values: Mapping[str, Any]) -> Self:
-        return replace(self, values={**self.values, **values})
+        """Nothing is copied of the old values, since each of a thousand layers may get a config of its own."""
+        return replace(self, values=ChainMap(dict(values), cast(dict[str, Any], self.values)))
 
     def checked(self, key: str, fallback: Any, wanted: str, fits: Callable[[Any], bool]) -> Any:
         value = fallback if self.get(key) is None else self.get(key)

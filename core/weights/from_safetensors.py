@@ -175,7 +175,7 @@ def read_safetensors(folder: Path) -> Checkpoint:
         if not os.path.exists(path):
             raise LlmchatError(f"{path} is missing. Download it into the same folder; only safetensors weights load.")
         file = TensorFile(path)
-        for name, matrix in file.matrices(e for e in read_entries(path) if not IGNORED.match(e.name)).items():
+        for name, matrix in file.matrices(read_entries(path, IGNORED)).items():
             if (inner := TEXT_MODEL.sub("", name)).startswith(PREDICTION):
                 inner = inner.removeprefix(PREDICTION)
                 prediction[PREDICTION_NAMES.get(inner) or _gguf_name(inner, layer_names)] = matrix

@@ -176,10 +176,21 @@ def read_header(path: Path) -> Header:
     return _parse(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
-def leading_architecture(start: bytes) -> str | None:
-    """From the first bytes of a file, if it starts with that key, as converters' files do."""
-    match = re.match(rb"(?s)GGUF.{20}\x14\0{7}general\.architecture\x08\0{3}(.)\0{7}(.*)", start)
+def _leading_text(start: bytes, key: str) -> str | None:
+    """The short text under a key, from the first bytes of a file."""
+    entry = struct.pack("<Q", len(key)) + key.encode() + struct.pack("<I", STRING)
+    match = re.match(rb"(?s)GGUF.*?" + re.escape(entry) + rb"(.)\0{7}(.*)", start)
     return match[2][: ord(match[1])].decode(errors="replace") if match and len(match[2]) >= ord(match[1]) else None
+
+
+def leading_architecture(start: bytes) -> str | None:
+    """Converters' files start with it."""
+    return _leading_text(start, "general.architecture")
+
+
+def leading_projector(start: bytes) -> str | None:
+    """The kind of an encoder of pictures."""
+    return _leading_text(start, "clip.projector_type")
 
 
 def part_names(name: str) -> list[str]:

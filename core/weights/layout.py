@@ -8,7 +8,7 @@ from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import damaged, unsupported
 
 FULL, SLIDING, DELTA_NET, CONVOLUTION = "full_attention", "sliding_attention", "linear_attention", "conv"
-LISTED = ("intermediate_size", "num_key_value_heads")  # GGUF may give a value for each layer
+LISTED = ("intermediate_size", "moe_intermediate_size", "num_key_value_heads")  # GGUF may give a value for each layer
 
 
 def layer_configs(config: Config, family: Architecture) -> list[Config]:
@@ -22,9 +22,13 @@ def layer_configs(config: Config, family: Architecture) -> list[Config]:
     lists = {key: config.items(key, count, lambda _: True) for key in LISTED if isinstance(config.get(key), list)}
     own_caches = count - config.count("num_kv_shared_layers", 0, low=0, high=count - 1)
 
+    # Newer versions of transformers list the numbers that differ, under each layer's padded number.
+    numbered = config.updated({key.lstrip("0") or "0": own for key, own in config.table("per_layer_config").items()})
+
     configs = []
     for index, kind in enumerate(types):
-        values = _overrides(config, index, kind) | {key: items[index] for key, items in lists.items()}
+        values = _global_heads(config) if kind == FULL and config.get("per_layer_config") is None else {}
+        values |= numbered.table(str(index)) | {key: items[index] for key, items in lists.items()}
         values |= {"layer_type": kind, "window": window if kind == SLIDING else 0, "cache_layer": None}
         values["rotates"] = rotating[index] and config.get("position_embedding_type") != "nope"
         if index >= own_caches:  # it reads the last cache of its kind
@@ -62,12 +66,9 @@ def _types(config: Config, family: Architecture, rotating: list[bool]) -> list[s
     return types
 
 
-def _overrides(config: Config, index: int, kind: str) -> dict[str, Any]:
-    """Gemma 4's global layers have heads of their own. Newer versions of transformers list them by number."""
-    if config.get("per_layer_config") is not None:
-        listed = {key.lstrip("0") or "0": value for key, value in config.table("per_layer_config").items()}
-        return config.updated(listed).table(str(index))
-    if kind != FULL or not config.get("global_head_dim"):
+def _global_heads(config: Config) -> dict[str, Any]:
+    """Gemma 4's global layers have heads of their own."""
+    if not config.get("global_head_dim"):
         return {}
     values = {"head_dim": config.get("global_head_dim")}
     if config.get("attention_k_eq_v") and config.get("num_global_key_value_heads"):

@@ -23,8 +23,8 @@ TYPES = {"F32": (0, 4), "F16": (1, 2), "BF16": (30, 2)}  # GGML's number for the
 BYTES = {"U8": (24, 1)}
 
 
-def read_entries(path: Path) -> list[Entry]:
-    """The file is a 64-bit length, that much JSON, and the tensors."""
+def read_entries(path: Path, ignored: re.Pattern[str] | None = None) -> list[Entry]:
+    """The file is a 64-bit length, that much JSON, and the tensors. Ignored ones may be of any type."""
     with opened(path) as data:
         start = 8 + int.from_bytes(data[:8], "little")
         if len(data) > 8 and data[8:9] != b"{":
@@ -37,7 +37,7 @@ def read_entries(path: Path) -> list[Entry]:
     table.pop("__metadata__", None)
     if len(table) > MAX_TENSORS:
         raise damaged(path, f"it declares {len(table):,} tensors, and the limit is {MAX_TENSORS:,}")
-    return [_entry(name, claim, start, path) for name, claim in table.items()]
+    return [_entry(name, claim, start, path) for name, claim in table.items() if not (ignored and ignored.match(name))]
 
 
 def _entry(name: str, claim: Any, start: int, path: Path) -> Entry:

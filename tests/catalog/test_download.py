@@ -19,7 +19,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice, Progress
 from tests.catalog.hub import TOKEN
 from tests.catalog.kills import kill_repeatedly
-from tests.tiny_models import TINY, Type, write_folder, write_gguf
+from tests.tiny_models import TINY, Type, Vocabulary, write_folder, write_gguf
 from tests.weights.doors import files_limited_to, logits, refusal, run
 
 NAME = "maker/tiny"
@@ -81,6 +81,13 @@ def test_pull_picks_the_quant_with_all_its_parts(hub, tmp_path):
     assert [len(list(path.parents[level].iterdir())) for level in (0, 1)] == [3, 1]
     assert np.array_equal(logits(f"{NAME}:Q8_0"), logits(tmp_path / "source" / "Q8_0" / path.name))
     assert refusal(f"{NAME}:Q6_K") == f"{NAME} has no Q6_K. Add one of these after a colon: Q4_0, Q8_0."
+
+
+@pytest.mark.parametrize(("kind", "wanted"), [("idefics3", ["mmproj-tiny-Q8_0.gguf"]), ("qwen3vl_merger", [])])
+def test_an_encoder_of_pictures_comes_along_only_if_it_can_run(hub, gguf, tmp_path, kind, wanted):
+    encoder = write_gguf(tmp_path / "e.gguf", vocabulary=Vocabulary({}, {}), metadata={"clip.projector_type": kind})
+    hub.repositories[NAME] |= dict.fromkeys(("mmproj-tiny-f16.gguf", "mmproj-tiny-Q8_0.gguf"), encoder.read_bytes())
+    assert [path.name for path in locate(NAME).parent.glob("mmproj*")] == wanted
 
 
 def test_a_dropped_connection_is_taken_up_again(hub, gguf):

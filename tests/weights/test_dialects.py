@@ -21,6 +21,7 @@ from tests.tiny_models import (
 from tests.weights.doors import logits
 from tests.weights.test_architectures import TOLERANCE, error
 
+BYTES = np.ones(3, np.uint8)  # of a type that no weights may have
 FOREIGN = np.ones((2, 32), np.float32)  # a tensor of an encoder, or of another part that we do not run
 
 
@@ -159,7 +160,9 @@ def test_the_text_part_of_a_multimodal_checkpoint(name, outer, prefix, others, t
         key.replace("model.", prefix, key.startswith("model.")): one for key, one in weights(MODELS[name]).items()
     }
     write_folder(
-        tmp_path, {"model_type": outer, "text_config": MODELS[name]}, tensors=tensors | dict.fromkeys(others, FOREIGN)
+        tmp_path,
+        {"model_type": outer, "text_config": MODELS[name]},
+        tensors=tensors | dict.fromkeys(others, FOREIGN) | {"model.vision_tower.ids": BYTES},
     )
     assert error(name, tmp_path) < TOLERANCE
 

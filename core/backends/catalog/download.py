@@ -20,10 +20,12 @@ from llmchat.core.formats.tokenizers.from_folder import TOKENIZER_NAMES
 from llmchat.core.weights.architectures import architecture
 from llmchat.core.weights.files import size_text
 from llmchat.core.weights.from_safetensors import folder_architecture, read_config
-from llmchat.core.weights.gguf_file import leading_architecture, part_names
+from llmchat.core.weights.gguf_file import leading_architecture, leading_projector, part_names
 from llmchat.core.weights.lock import locked, size_now
 from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
+from llmchat.core.weights.vision import FAMILIES
 
+ENCODER_HEADER = 2**14  # bytes; such a file has few keys, and no vocabulary
 SETTINGS = (
     "generation_config.json",
     "tokenizer_config.json",
@@ -94,8 +96,14 @@ class _Version:
         files = self.missing(part_names(first))
         if files and (name := leading_architecture(transfer.first_bytes(files[0], 256))):
             architecture(name, str(self.repository))
-        self.fetch(files)
+        self.fetch([*self.picture_encoder(), *files])
         return self.snapshot / first
+
+    def picture_encoder(self) -> list[transfer.Remote]:
+        """The one that goes with a GGUF model, if it is of a kind that llmchat runs."""
+        names = [name for name in self.files if re.fullmatch(r"[^/]*mmproj[^/]*\.gguf", name)]
+        files = self.missing(sorted(names, key=lambda name: ("q8" not in name.lower(), name))[:1])
+        return [file for file in files if leading_projector(transfer.first_bytes(file, ENCODER_HEADER)) in FAMILIES]
 
     def missing(self, names: list[str]) -> list[transfer.Remote]:
         for name in names:
