@@ -39,9 +39,10 @@ TEMPS = (0, 0.6, 0.8, 0.8, 1.1)  # each place is labelled once at each, with new
 HIDDEN, EPOCHS, BATCH, STEP, DECAY = 24, 6, 256, 0.01, 0.02
 
 # The made-up clock, in seconds.
-PASS, GUESS, COMPANION_PASS = 0.04, 0.0002, 0.005
+PASS, GUESS, COMPANION_PASS = 0.05, 0.0002, 0.0065
+COMPANION_SLOPE = 0.08  # what each further token adds to its pass
 CPUS = {  # a pass of n tokens, in passes of one
-    "narrow": lambda n: max(1 + 0.04 * (n - 1), 0.4 + 0.18 * n),
+    "narrow": lambda n: 1 + 0.04 * (n - 1) if n <= 4 else 0.4 + 0.19 * (n + n % 2),
     "wide": lambda n: max(1 + 0.02 * (n - 1), 0.5 + 0.09 * n),
 }
 
@@ -143,9 +144,16 @@ class Replay:
 
     def predict(self, leaves):
         """After a wrong guess, the logits after the right one have to do."""
-        self.now += COMPANION_PASS * (1 + 0.05 * len(leaves))
-        places = {leaf: len(leaf.guesser.tokens) - 1 + leaf.depth for leaf in leaves}
-        return {leaf: dense(self.reply.small[place], self.size) for leaf, place in places.items()}
+        riders = [rider for leaf in leaves for rider in leaf.riders()]
+        taken = COMPANION_PASS * (1 + COMPANION_SLOPE * (len(leaves) + len(riders) - (leaves[0].depth > 0)))
+        self.now, self.seconds = self.now + taken, 0.9 * self.seconds + 0.1 * taken
+
+        def row(node):
+            return dense(self.reply.small[len(node.guesser.tokens) - 1 + node.depth], self.size)
+
+        for rider in riders:
+            rider.parent.foreseen[rider.token] = row(rider)
+        return {leaf: row(leaf) for leaf in leaves}
 
 
 class Watched(Guesser):

@@ -36,7 +36,7 @@ class _Reader:
         self.sequence = sequence
         self.root: Guess | None = None  # of the draft that is growing
         self._unread: list[int] = []  # the reply's last tokens, down to that root
-        self._nodes: dict[Guess, int] = {}  # the guesses that it has read, and their numbers in the tree
+        self._nodes: dict[tuple[int, ...], int] = {}  # the paths of the guesses that it has read, and their numbers in the tree
 
     def follow(self, guesser: Guesser) -> Span | None:
         """Begin a new draft. Returns what has to be read first, if it is far behind."""
@@ -55,14 +55,15 @@ class _Reader:
         """The leaves come last, after whatever leads to them. None if it is still too far behind."""
         if len(self._unread) > MOST_BEHIND:
             return None
-        inner = dict.fromkeys(node for leaf in leaves for node in leaf.ancestors() if node not in self._nodes)
+        above = dict.fromkeys(node for leaf in leaves for node in leaf.ancestors())
+        inner = [node for node in above if node not in leaves and node.path not in self._nodes]
         tokens = self._unread[:-1]
         if len(self.sequence.pending) + len(tokens) + len(inner) + len(leaves) > MAX_TREE:
             return None
         parents, self._unread = list(range(-1, len(tokens) - 1)), []
         for node in (*inner, *leaves):
-            parents.append(self._nodes[node.parent] if node.parent else len(tokens) - 1)
-            self._nodes[node] = len(self.sequence.pending) + len(tokens)
+            parents.append(self._nodes[node.parent.path] if node.parent else len(tokens) - 1)
+            self._nodes[node.path] = len(self.sequence.pending) + len(tokens)
             tokens.append(node.token)
         return Span(self.sequence, tokens, parents, rows=len(leaves))
 
@@ -96,6 +97,7 @@ class Companion:
             reader, own = self._readers[guesser], [leaf for leaf in leaves if leaf.guesser is guesser]
             if reader.root is not guesser.root and (behind := reader.follow(guesser)):
                 self._engine.run([behind])
+            own += [rider for leaf in own for rider in leaf.riders()]
             if span := reader.span(own):
                 spans.append(span)
                 answered += own
@@ -104,4 +106,7 @@ class Companion:
         began = time.perf_counter()
         logits = self._engine.run(spans)
         self.seconds = running_seconds(self.seconds, time.perf_counter() - began)
-        return dict(zip(answered, (row for rows in logits for row in rows), strict=True))
+        rows = dict(zip(answered, (row for rows in logits for row in rows), strict=True))
+        for leaf in leaves:
+            leaf.foreseen = {child.token: rows.pop(child) for child in leaf.children if child in rows}
+        return rows

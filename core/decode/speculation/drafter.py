@@ -30,10 +30,14 @@ if TYPE_CHECKING:  # it brings in numba
     from llmchat.core.engine.engine import Engine
 
 MEMORY = 0.1  # the weight of the newest value in each running mean
-PROBE = 8  # while drafting does not pay, only one pass in this many tries it
+# Whatever the estimates say, drafting pauses when it has lost more tokens than it has won. It starts with some credit,
+# and gets a little more with each reply and each token, so that it tries again.
+FIRST_CREDIT, MOST_CREDIT, REPLY_CREDIT, TOKEN_CREDIT = 3, 12, 1, 0.01
 HOPE = 0.5  # the chance that we expect of the best guess after a leaf, unless the leaf itself was surer
 SURE = 0.8  # a guess this likely needs no second opinion from the companion
 FOLLOW_UP = 1.6  # what a right guess is worth, in tokens, with the guesses that can then follow it
+RUNNER_UP = 0.4  # how often a companion's second guess is right when its first is wrong
+LEAF_SHARE = 0.2  # of the likeliest leaf's chance; a leaf with less is not worth its place in the companion's pass
 COMPANION_HOPE = 0.7  # how often a companion is right, until that has been measured
 FORGIVENESS = 0.01  # of what speaks against the companion, with each draft that it sits out
 
@@ -97,12 +101,12 @@ class Drafter:
         prices = rate * (seconds - seconds[0])
         roots = [reply.guesser.start(reply.room) if reply.guesser else None for reply in replies]
         guesses = self._grow([root for root in roots if root and root.open], prices, rate)
-        worth = np.cumsum([0, *(guess.chance for guess in guesses)])
-        count = int(np.argmax(worth - prices[: len(worth)]))
+        chosen = guesses[: _profits([guess.chance for guess in guesses], prices).argmax()]
 
-        spent = seconds[count] + time.perf_counter() - began
-        self._speedup += MEMORY * ((1 + worth[count] / len(replies)) * seconds[0] / spent - self._speedup)
-        return [_tree(root, guesses[:count]) if root else bare for root, bare in zip(roots, drafts, strict=True)]
+        spent = seconds[len(chosen)] + time.perf_counter() - began
+        expected = 1 + sum(guess.chance for guess in chosen) / len(replies)  # tokens for each reply
+        self._speedup += MEMORY * (expected * seconds[0] / spent - self._speedup)
+        return [_tree(root, chosen) if root else bare for root, bare in zip(roots, drafts, strict=True)]
 
     def note_pass(self, tokens: int, seconds: float) -> None:
         self._costs.note(tokens, seconds)
@@ -129,7 +133,13 @@ class Drafter:
         least = np.minimum.accumulate(averages[::-1])[::-1] + rate * self._guess_seconds
         leaves, guesses = roots, list[Guess]()
         while leaves:
-            self._expand(leaves, rate)
+            # Those that the companion has read already come first, so that its next pass reaches further.
+            leaves = [leaf for leaf in leaves if leaf.companion_row is not None] or leaves
+            began = time.perf_counter()
+            for leaf in leaves:
+                leaf.guesser.expand(leaf, leaf.companion_row)
+            self._guess_seconds += MEMORY * ((time.perf_counter() - began) / len(leaves) - self._guess_seconds)
+            self._consult(leaves, guesses, prices, rate)
             guesses += (child for leaf in leaves for child in leaf.children)
             guesses = sorted(guesses, key=lambda guess: -guess.chance)[: len(averages)]
             leaves = [
@@ -139,22 +149,33 @@ class Drafter:
             ]
         return guesses
 
-    def _expand(self, leaves: list[Guess], rate: float) -> None:
-        began = time.perf_counter()
-        for leaf in leaves:
-            leaf.guesser.expand(leaf)
-        self._guess_seconds += MEMORY * ((time.perf_counter() - began) / len(leaves) - self._guess_seconds)
-        if not (companion := self.companion):
+    def _consult(self, leaves: list[Guess], guesses: list[Guess], prices: NDArray[np.float64], rate: float) -> None:
+        """Have the companion guess again after these leaves, if the draft should gain more than its pass costs."""
+        usual = min(SURE, self._companion_chance)
+        unsure = [leaf for leaf in leaves if leaf.best_step < usual and leaf.companion_row is None]
+        if not (self.companion and unsure):
             return
-        unsure = [leaf for leaf in leaves if leaf.best_step < min(SURE, self._companion_chance)]
-        gain = FOLLOW_UP * sum(leaf.chance * (self._companion_chance - leaf.best_step) for leaf in unsure)
-        if unsure and gain > rate * companion.seconds:
-            for leaf, row in companion.predict(unsure).items():
+        now = [guess.chance for guess in guesses] + [child.chance for leaf in leaves for child in leaf.children]
+        hoped = [guess.chance for guess in guesses]
+        for leaf in leaves:
+            steps = [usual, (1 - usual) * RUNNER_UP] if leaf in unsure else [child.step for child in leaf.children]
+            hoped += [leaf.chance * step for step in steps]
+        gain = FOLLOW_UP * (_profits(hoped, prices).max() - _profits(now, prices).max())
+        if gain > rate * self.companion.seconds:
+            likeliest = max(leaf.chance for leaf in unsure)
+            asked = [leaf for leaf in unsure if leaf.chance >= LEAF_SHARE * likeliest]
+            for leaf, row in self.companion.predict(asked).items():
                 leaf.guesser.expand(leaf, row)
                 self._companion_chance += MEMORY**2 * (leaf.best_step - self._companion_chance)
-        elif unsure and leaves[0].parent is None:  # it sits this draft out, but a bad spell must not end its use
-            companion.seconds *= 1 - FORGIVENESS
+        elif leaves[0].parent is None:  # it sits this draft out, but a bad spell must not end its use
+            self.companion.seconds *= 1 - FORGIVENESS
             self._companion_chance += FORGIVENESS * (COMPANION_HOPE - self._companion_chance)
+
+
+def _profits(chances: Sequence[float], prices: NDArray[np.float64]) -> NDArray[np.float64]:
+    """In tokens, of a draft with none of these guesses, with the likeliest, with the two likeliest, and so on."""
+    worth = np.cumsum([0.0, *sorted(chances, reverse=True)])[: len(prices)]
+    return worth - prices[: len(worth)]
 
 
 def _tree(root: Guess, chosen: Sequence[Guess]) -> Tree:

@@ -17,6 +17,7 @@ from llmchat.core.weights.spec import Floats
 
 BRANCHES = 4  # the most guesses after one node
 LEAST_CHANCE = 0.02  # no pass is so cheap that a less likely guess pays
+RIDER_CHANCE = 0.15  # about what one more token adds to the time of a companion's pass
 FORCED_CHANCE = 0.95  # the text is certain, but the model may spell it in other tokens
 LOGIT_RANGE = 14  # a logit further below the highest says nothing more
 WISHES, WISH_FADING = 32, 0.9  # tokens that the model has wanted, and what is left of that after each token
@@ -47,6 +48,7 @@ class Guess:
     expanded: bool = False
     evidence: Evidence | None = None  # for its children
     judge: Judge | None = None  # who weighed that
+    foreseen: dict[int, Floats] = field(default_factory=dict)  # a companion's logits after tokens that may follow it
 
     @property
     def token(self) -> int:
@@ -60,6 +62,19 @@ class Guess:
     def open(self) -> bool:
         """It could have children, but has not been expanded."""
         return not self.expanded and self.depth < self.guesser.deepest
+
+    @property
+    def companion_row(self) -> Floats | None:
+        """The logits after it, if the companion read it along with its parent."""
+        return self.parent.foreseen.get(self.token) if self.parent else None
+
+    @property
+    def path(self) -> tuple[int, ...]:
+        return (*self.parent.path, self.token) if self.parent else ()
+
+    def riders(self) -> list["Guess"]:
+        """Children that a companion reads in the same pass as this node. One that it agrees with saves it a pass."""
+        return [child for child in self.children if child.open and child.chance >= RIDER_CHANCE]
 
     def ancestors(self) -> list["Guess"]:
         """From the root down."""
