@@ -158,7 +158,7 @@ class Scheduler:
                 with self._failing(task):
                     if task in writing:
                         path = writing[task].verify(trees[task], logits[task])
-                        self._drafter.note_hidden(writing[task], self._engine, index, path)
+                        self._drafter.note_path(writing[task], self._engine, index, path)
                         if span.parents:
                             span.sequence.keep(path)
                     else:

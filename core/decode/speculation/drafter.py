@@ -33,6 +33,7 @@ MEMORY = 0.1  # the weight of the newest value in each running mean
 # Whatever the estimates say, drafting pauses when it has lost more tokens than it has won. It starts with some credit,
 # and gets a little more with each reply and each token, so that it tries again.
 FIRST_CREDIT, MOST_CREDIT, REPLY_CREDIT, TOKEN_CREDIT = 3, 12, 1, 0.01
+LONGEST_GUESSING = 1.5  # plain passes that are put down to guessing; more is another program's doing
 HOPE = 0.5  # the chance that we expect of the best guess after a leaf, unless the leaf itself was surer
 SURE = 0.8  # a guess this likely needs no second opinion from the companion
 FOLLOW_UP = 1.6  # what a right guess is worth, in tokens, with the guesses that can then follow it
@@ -64,7 +65,7 @@ class Drafter:
         self._search: CompanionSearch | None = None
         self._costs = Costs()
         self._speedup = 1.0  # over plain decoding, in recent passes
-        self._rested = 0  # passes
+        self._credit: float = FIRST_CREDIT  # tokens
         self._guess_seconds = 0.0  # for one leaf, without the companion
         self._companion_chance = COMPANION_HOPE
 
@@ -91,11 +92,12 @@ class Drafter:
         for reply in replies:
             if reply.speculates and not reply.guesser:
                 reply.guesser = Guesser(reply.tokens, reply.reply, reply.sampler, self.knowledge)
-        if self._speedup < 1 and self._rested < PROBE:
-            self._rested += 1
+                self._credit += REPLY_CREDIT
+        self._credit = min(self._credit + TOKEN_CREDIT * len(replies), MOST_CREDIT)
+        if self._credit < 0:
             return drafts
-        self._rested, began = 0, time.perf_counter()
 
+        began = time.perf_counter()
         seconds = self._costs.seconds()[len(replies) - 1 :]  # of the pass, by its number of guesses
         rate = max(self._speedup, 1) * len(replies) / seconds[0]
         prices = rate * (seconds - seconds[0])
@@ -103,16 +105,19 @@ class Drafter:
         guesses = self._grow([root for root in roots if root and root.open], prices, rate)
         chosen = guesses[: _profits([guess.chance for guess in guesses], prices).argmax()]
 
-        spent = seconds[len(chosen)] + time.perf_counter() - began
+        guessing = min(time.perf_counter() - began, LONGEST_GUESSING * seconds[0])
+        spent = (seconds[len(chosen)] + guessing) / seconds[0]  # plain passes
+        self._credit -= len(replies) * (spent - 1)
         expected = 1 + sum(guess.chance for guess in chosen) / len(replies)  # tokens for each reply
-        self._speedup += MEMORY * (expected * seconds[0] / spent - self._speedup)
+        self._speedup += MEMORY * (expected / spent - self._speedup)
         return [_tree(root, chosen) if root else bare for root, bare in zip(roots, drafts, strict=True)]
 
     def note_pass(self, tokens: int, seconds: float) -> None:
         self._costs.note(tokens, seconds)
 
-    def note_hidden(self, reply: Writing, engine: "Engine", span: int, path: list[int]) -> None:
+    def note_path(self, reply: Writing, engine: "Engine", span: int, path: list[int]) -> None:
         """After a pass, in which the reply had that span, and got a token from each node of that path."""
+        self._credit += len(path) - 1
         if isinstance(self.companion, Predictor) and reply.guesser:
             self.companion.note_hidden(reply.guesser, engine.hidden[span][path])
 

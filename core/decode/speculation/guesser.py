@@ -9,7 +9,7 @@ from llmchat.core.decode.sampling.filters import top_k
 from llmchat.core.decode.sampling.noise import gumbel
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.speculation.evidence import Clue, Evidence
-from llmchat.core.decode.speculation.judge import Judge
+from llmchat.core.decode.speculation.judge import Judge, Verdict
 from llmchat.core.decode.speculation.phrases import Phrases
 from llmchat.core.decode.speculation.recall import FOLLOWERS, LONGEST_MATCH, Predictions, Text, blend
 from llmchat.core.decode.speculation.tree import Tree
@@ -17,7 +17,7 @@ from llmchat.core.weights.spec import Floats
 
 BRANCHES = 4  # the most guesses after one node
 LEAST_CHANCE = 0.02  # no pass is so cheap that a less likely guess pays
-RIDER_CHANCE = 0.15  # about what one more token adds to the time of a companion's pass
+RIDER_CHANCE = 0.1  # about what one more token adds to the time of a companion's pass
 FORCED_CHANCE = 0.95  # the text is certain, but the model may spell it in other tokens
 LOGIT_RANGE = 14  # a logit further below the highest says nothing more
 WISHES, WISH_FADING = 32, 0.9  # tokens that the model has wanted, and what is left of that after each token
@@ -47,7 +47,7 @@ class Guess:
     children: list["Guess"] = field(default_factory=list)  # the likeliest first
     expanded: bool = False
     evidence: Evidence | None = None  # for its children
-    judge: Judge | None = None  # who weighed that
+    verdict: Verdict | None = None  # on that
     foreseen: dict[int, Floats] = field(default_factory=dict)  # a companion's logits after tokens that may follow it
 
     @property
@@ -124,9 +124,9 @@ class Guesser:
         tokens, clues = self.clues(node, companion)
         if not tokens:
             return
-        node.judge = self._knowledge.companion_judge if companion else self._knowledge.judge
-        chances = node.judge.chances(clues)
-        node.children = []
+        judge = self._knowledge.companion_judge if companion else self._knowledge.judge
+        node.verdict, node.children = judge.weigh(tokens, clues), []
+        chances = node.verdict.chances
         for best in (-chances).argsort()[:BRANCHES].tolist():
             token, step = tokens[best], chances.item(best)
             if node.chance * step >= LEAST_CHANCE and (node.parent or self._reply.allows(token)):
@@ -166,13 +166,13 @@ class Guesser:
         return tokens.tolist(), clues
 
     def _score_last_draft(self) -> None:
-        """Tell the judges which of their best guesses were right."""
+        """Tell the judges how their verdicts turned out."""
         node = self.root
         for token in self.tokens[self._text.length :]:
-            if node is None or not node.children:
+            if node is None:
                 return
-            if node.judge:
-                node.judge.note(node.best_step, node.children[0].token == token)
+            if node.verdict:
+                node.verdict.judge.learn(node.verdict, token)
             node = next((child for child in node.children if child.token == token), None)
 
     def _digest(self, draft: Tree, logits: Floats, path: list[int]) -> None:

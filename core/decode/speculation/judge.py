@@ -9,7 +9,7 @@ import numpy as np
 
 from llmchat.core.weights.spec import Floats
 
-LEARNING_RATE = 0.03
+LEARNING_RATE, DOUBT_RATE = 0.01, 0.03
 
 
 class Weights(NamedTuple):
@@ -27,18 +27,30 @@ def shipped(name: Literal["alone", "with_companion"]) -> Weights:
 
 
 class Judge:
+    """It goes on learning in its last layer, and so follows the model, the companion and the text at hand."""
+
     def __init__(self, weights: Weights) -> None:
-        self._weights = weights
-        self._doubt = 0.0  # the score of "none of these". It follows the model and the text at hand.
+        self._inner, self._bias, self._outer = weights
+        self._doubt = 0.0  # the score of "none of these"
 
-    def chances(self, clues: Floats) -> Floats:
-        """For (tokens, clues). What is missing from a sum of 1 is the chance of any other token."""
-        inner, bias, outer = self._weights
-        scores = np.maximum(clues @ inner + bias, 0) @ outer
+    def weigh(self, tokens: list[int], clues: Floats) -> "Verdict":
+        """There is a row of clues for each token."""
+        hidden = np.maximum(clues @ self._inner + self._bias, 0)
+        scores = hidden @ self._outer
         highest = max(float(scores.max()), self._doubt)
-        odds: Floats = np.exp(scores - highest)
-        return odds / (float(odds.sum()) + math.exp(self._doubt - highest))
+        odds = np.exp(scores - highest)
+        return Verdict(self, tokens, odds / (float(odds.sum()) + math.exp(self._doubt - highest)), hidden)
 
-    def note(self, chance: float, right: bool) -> None:
-        """How a best guess turned out."""
-        self._doubt += LEARNING_RATE * (chance - right)
+    def learn(self, verdict: "Verdict", picked: int) -> None:
+        """One step of gradient descent, once the sampler has picked."""
+        errors = verdict.chances - np.equal(verdict.tokens, picked)
+        slope = errors @ verdict.hidden
+        self._outer = self._outer - LEARNING_RATE * slope / max(1, float(np.linalg.norm(slope)))
+        self._doubt += DOUBT_RATE * float(errors.sum())
+
+
+class Verdict(NamedTuple):
+    judge: Judge
+    tokens: list[int]
+    chances: Floats  # what is missing from a sum of 1 is the chance of any other token
+    hidden: Floats
