@@ -44,6 +44,7 @@ def _run(args: argparse.Namespace) -> None:
     from llmchat.core.chat.setup import resolve_setup
     from llmchat.core.chat.tools.sources import ToolSources
     from llmchat.core.chat.turn import Turn
+    from llmchat.core.decode.grammar.source import load_grammar
     from llmchat.core.history.conversation import Setup
 
     parallel: Any = PARALLEL.check("parallel", args.parallel or batch.PARALLEL)
@@ -53,6 +54,8 @@ def _run(args: argparse.Namespace) -> None:
         settings, Setup(read_options(args, ModelOptions), args.system, read_options(args, ReplyOptions))
     )
     options = setup.options.over(settings.reply)
+    if not setup.model.server:
+        load_grammar(options)  # to refuse it before the model loads
     with ExitStack() as stack:
         lines = stack.enter_context(closing(TextLines(args.input, args.encoding)))
         status = stack.enter_context(Status())

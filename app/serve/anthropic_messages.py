@@ -1,5 +1,6 @@
 """POST /v1/messages, Anthropic's API."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -26,11 +27,14 @@ _ERRORS = {
     503: "overloaded_error",
 }
 _STOPS = {"stop": "stop_sequence", "length": "max_tokens", "context": "model_context_window_exceeded"}
+# Claude Code puts this line first. It changes with each request, so nothing after it would be found in the cache.
+_BILLING = re.compile(r"\Ax-anthropic-billing-header:.*")
 _TEXT = {"type": "text"}
 
 
 class Messages(Exchange):
     prefix = "msg_"
+    answers = True
 
     def read(self, body: Fields, defaults: ReplyOptions) -> list[Request]:
         self._open: str | None = None  # the type of the block that grows
@@ -43,7 +47,8 @@ class Messages(Exchange):
             think=_think(body.inner("thinking"), output.choice("effort", *EFFORTS), defaults),
             json_schema=schema_option(output.inner("format")),
         )
-        system = "\n\n".join(block.need("text", str) for block in body.each("system", text_as=_TEXT))
+        blocks = [block.need("text", str) for block in body.each("system", text_as=_TEXT)]
+        system = "\n\n".join(_BILLING.sub("", text) for text in blocks).lstrip("\n")
         messages = [message for entry in body.each("messages") for message in _messages(entry)]
         if not messages:
             raise body.wrong("messages", "is missing")
@@ -59,6 +64,8 @@ class Messages(Exchange):
     def prepare(self, model: LocalModel) -> None:
         super().prepare(model)
         self.prompt_tokens = len(model.prompt(prompt_request(self.requests[0])).ids)  # a stream opens with it
+        if self.answers and self.prompt_tokens >= model.context:  # clients shorten a conversation at these very words
+            raise Refusal(f"prompt is too long: {self.prompt_tokens} tokens > {model.context - 1} maximum")
 
     def opening(self) -> Iterator[Json]:
         usage = {"input_tokens": self.prompt_tokens, "output_tokens": 0}
@@ -137,8 +144,8 @@ def _think(thinking: Fields, effort: str | None, defaults: ReplyOptions) -> int 
     thinking.finish("display")
     if kind == "enabled":
         return "on" if budget is None else budget
-    if kind == "adaptive":  # the model decides, so one that cannot think is no error
-        return None
+    if kind == "adaptive":
+        return EFFORTS[effort] if effort else None
     return "off" if kind or defaults.think is None else None
 
 

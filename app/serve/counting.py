@@ -14,6 +14,8 @@ from llmchat.serve.openai_common import openai_error, take_tools
 
 
 class CountMessages(Messages):
+    answers = False
+
     def prepare(self, model: LocalModel) -> None:
         super().prepare(model)
         self.requests, self.stream = [], False

@@ -5,6 +5,7 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,13 +48,17 @@ class Exchange(ABC):
     def read(self, body: Fields, defaults: ReplyOptions) -> list[Request]: ...
 
     def prepare(self, model: LocalModel) -> None:
-        """What depends on the model; off the event loop. One that thinks but has no levels just thinks."""
+        """What depends on the model; off the event loop.
+
+        Clients send an effort to every model. One without levels just thinks, and one that cannot think answers.
+        """
         self.model = self.model or model.name
         if self.requests[0].options.think in ("low", "medium", "high"):
-            try:
-                model.check(self.requests[0])
-            except UsageError:
-                self.requests = [replace(one, options=replace(one.options, think="on")) for one in self.requests]
+            for instead in ("on", None):
+                with suppress(UsageError):
+                    model.check(self.requests[0])
+                    return
+                self.requests = [replace(one, options=replace(one.options, think=instead)) for one in self.requests]
 
     def opening(self) -> Iterator[Json]:
         return iter(())

@@ -15,7 +15,7 @@ MAX_CHOICES = 16
 MAX_ALTERNATIVES = 20
 UNLIKELY = -9999.0  # OpenAI's logprob for a token with no chance at all
 HARMLESS = (
-    *("user", "metadata", "safety_identifier", "service_tier", "prediction", "cache_prompt"),
+    *("user", "metadata", "client_metadata", "safety_identifier", "service_tier", "prediction", "cache_prompt"),
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
 )
 

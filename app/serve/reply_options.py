@@ -27,7 +27,7 @@ _READ_APART = ("logit_bias", "grammar", "json_schema")
 
 def wire_name(option: str) -> str:
     """The server's `Spelling`."""
-    return LLMCHAT.fields.get(option, option)
+    return "thinking" if option == "think" else LLMCHAT.fields.get(option, option)
 
 
 def take_options(body: Fields, defaults: ReplyOptions, **own: Any) -> ReplyOptions:

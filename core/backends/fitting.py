@@ -31,6 +31,8 @@ def kept(messages: Sequence[Message], dropped: int) -> list[Message]:
     turns = messages[system + dropped :]
     question = max((index for index, message in enumerate(turns) if message.role == "user"), default=0)
     prompt, unanswered = list(messages[:system]), False
+    if system > 1:  # many templates read only the first
+        prompt = [Message.of("system", "\n\n".join(message.text_with_files for message in prompt))]
     for index, message in enumerate(turns):
         if index < question and message.role == "assistant":
             if message.reasoning:
@@ -51,8 +53,16 @@ def kept(messages: Sequence[Message], dropped: int) -> list[Message]:
 
 
 def _with_every_result(calls: Sequence[ToolCall], results: Message) -> Message:
-    missing = [ToolResult(call.id, call.name, NOT_RUN, failed=True) for call in calls[len(results.parts) :]]
-    return Message("tool", (*results.parts, *missing))
+    given = results.all(ToolResult)
+    by_id = {result.call_id: result for result in given}
+    if len(by_id) == len(given) and by_id.keys() <= {call.id for call in calls}:
+        # In the order of the calls, since most formats have nothing else to pair them by.
+        return Message("tool", tuple(by_id.get(call.id) or _not_run(call) for call in calls))
+    return Message("tool", (*given, *map(_not_run, calls[len(given) :])))
+
+
+def _not_run(call: ToolCall) -> ToolResult:
+    return ToolResult(call.id, call.name, NOT_RUN, failed=True)
 
 
 def fit(

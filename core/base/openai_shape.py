@@ -11,7 +11,7 @@ from typing import Any
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 from llmchat.core.base.request import Tool
-from llmchat.core.base.text import check_unicode
+from llmchat.core.base.text import check_unicode, one_line
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -96,7 +96,8 @@ def read_tool(entry: object) -> Tool:
     if not isinstance(entry, Mapping) or not isinstance(function, Mapping):
         raise LlmchatError('Each tool must be an object with a "name", a "description" and "parameters".')
     if entry.get("type", "function") != "function":
-        raise LlmchatError('Only tools of the type "function" can be offered.')
+        kind = one_line(str(entry["type"]), 40)
+        raise LlmchatError(f"A tool of the type {kind} cannot be offered, only a function. Turn it off in the client.")
     name, parameters = _text(function, "name"), function.get("parameters")
     if not _TOOL_NAME.fullmatch(name):
         raise LlmchatError("A tool's name must have 1 to 128 letters, digits, dots, dashes or underscores.")

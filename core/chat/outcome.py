@@ -5,7 +5,7 @@ from typing import Any
 
 from llmchat.core.base.errors import IncompleteError, LlmchatError
 from llmchat.core.base.events import Finished, Piece
-from llmchat.core.base.messages import Message, Text, ToolResult
+from llmchat.core.base.messages import Message, Part, Text, ToolCall, ToolResult
 from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.core.chat.turn import TurnEvent
 
@@ -28,7 +28,7 @@ class Outcome:
             self.messages.append(Message("tool", (*earlier, event)))
         elif isinstance(event, Finished):
             self.messages.append(event.message)
-            self.finished = _joined(self.finished, event) if self.finished else event
+            self.finished = replace(event, message=_joined(self.messages))
             self._stream, self._gap = Utf8Stream(), BETWEEN if self.finished.text else ""
         return ""
 
@@ -42,9 +42,16 @@ class Outcome:
         return self.finished
 
 
-def _joined(first: Finished, last: Finished) -> Finished:
-    gap = [Text(BETWEEN)] if first.text and last.text else []
-    return replace(last, message=Message("assistant", (*first.message.parts, *gap, *last.message.parts)))
+def _joined(messages: list[Message]) -> Message:
+    """Calls that end a turn are for the caller to answer, so they are not mixed with those that were run."""
+    *earlier, last = (message for message in messages if message.role == "assistant")
+    parts: list[Part] = []
+    for reply in (*earlier, last):
+        if reply.text and any(isinstance(part, Text) for part in parts):
+            parts.append(Text(BETWEEN))
+        hidden = reply.all(ToolCall) if reply is not last and last.all(ToolCall) else []
+        parts += [part for part in reply.parts if part not in hidden]
+    return Message("assistant", tuple(parts))
 
 
 def summary(finished: Finished) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from llmchat.core.backends.backend import Backend, Fit
 from llmchat.core.backends.fitting import kept
@@ -16,9 +17,11 @@ from llmchat.core.base.events import Event, Finished, Notice, Progress, Sources,
 from llmchat.core.base.messages import File, Image, Message, ToolResult
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.chat.documents.long import explain, shorten
-from llmchat.core.chat.tools.toolbox import Toolbox
+from llmchat.core.chat.tools.toolbox import Toolbox, cut
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
+LEAST_FOR_RESULTS = 256  # tokens; with less room than this it has to answer too
+BYTES_IN_A_TOKEN = 3  # where they cannot be counted
 
 # Each reply is a `Fit`, its events and `Finished`. If it called tools, their results and another reply follow.
 TurnEvent = Fit | Notice | Sources | Event | ToolResult
@@ -37,9 +40,7 @@ class Turn:
         _check_pictures(backend, request)
         if request.options.long:
             request = yield from shorten(backend, request, self.signals)
-        for rounds in range(MAX_ROUNDS + 1):
-            if rounds == MAX_ROUNDS:
-                request = replace(request, tools=replace(request.tools, choice="none"))
+        for rounds in count(1):
             fit = self._fit(backend, request, dropped)
             dropped = fit.dropped
             yield fit
@@ -47,17 +48,17 @@ class Turn:
                 for event in events:
                     yield event
             assert isinstance(event, Finished)
-            calls = event.tool_calls
-            if event.stop_reason != "eos" or rounds == MAX_ROUNDS or not (self.toolbox and self.toolbox.runs(calls)):
+            calls, had_to_answer = event.tool_calls, request.tools.choice == "none"
+            if event.stop_reason != "eos" or had_to_answer or not (self.toolbox and self.toolbox.runs(calls)):
                 return
-            # At some three characters a token, one round's results take a third of the context at most.
-            room = (backend.context or sys.maxsize) // len(calls)
-            results = []
+            room, results = _room_for_results(backend, request, event), []
             for call in calls:
-                results.append(self.toolbox.run(call, self.signals.cancel, room))
+                result = self.toolbox.run(call, self.signals.cancel)
+                results.append(_within(backend, result, room // len(calls)))
                 yield results[-1]
-            messages = (*request.messages, event.message, Message("tool", tuple(results)))
-            request = replace(request, messages=messages, start=None)
+            request = replace(request, messages=(*request.messages, event.message, Message("tool", tuple(results))))
+            last = rounds == MAX_ROUNDS or room < LEAST_FOR_RESULTS
+            request = replace(request, start=None, tools=replace(request.tools, choice="none" if last else "auto"))
 
     def check(self, backend: Backend) -> None:
         """Raise now what would stop it before its first word."""
@@ -93,7 +94,7 @@ class Turn:
         if not self.toolbox:
             return self.request
         # Where a round costs nothing, calls come one at a time, or a small model would guess at the first one's result.
-        tools = replace(self.request.tools, offered=self.toolbox.offered, parallel=not self.toolbox.runs_all)
+        tools = replace(self.request.tools, offered=self.toolbox.offered, parallel=not self.toolbox.runs_any)
         return replace(self.request, tools=tools)
 
     def _fit(self, backend: Backend, request: Request, dropped: int, *, asking: bool = True) -> Fit:
@@ -106,13 +107,27 @@ class Turn:
         if dropped and 2 * (fit.tokens or 0) < (backend.context or 1):
             # The context may have grown since those turns were left out.
             everything = backend.fit(request, asking=asking)
-            return fit if everything.dropped else everything
+            return everything if everything.dropped < fit.dropped else fit
         return fit
 
 
 def prompt_request(request: Request, dropped: int = 0) -> Request:
     """With only what the model gets to read."""
     return replace(request, messages=tuple(kept(request.messages, dropped)))
+
+
+def _room_for_results(backend: Backend, request: Request, calling: Finished) -> int:
+    """Half of the tokens that this turn has left, so that there is always some for the answer."""
+    if not backend.context:
+        return sys.maxsize
+    # Older turns can still make way. A server does not count them apart, so there they do not.
+    alone = backend.fit(request, dropped=len(request.messages), asking=False).tokens or calling.prompt_tokens
+    return max(0, backend.context - alone - calling.reply_tokens) // 2
+
+
+def _within(backend: Backend, result: ToolResult, room: int) -> ToolResult:
+    tokens = backend.count(result.text) or len(result.text.encode()) // BYTES_IN_A_TOKEN
+    return result if tokens <= room else replace(result, text=cut(result.text, len(result.text) * room // tokens))
 
 
 def _check_pictures(backend: Backend, request: Request) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import threading
+from itertools import islice
 
 import pytest
 
@@ -84,14 +85,14 @@ def in_python(monkeypatch):
                 with pytest.raises(PromptTooLongError):
                     model.chat(asking, system=SYSTEM, **OPTIONS)
                 continue
-            # Nothing is stored here: the caller keeps what it saw before it stopped.
-            stream = model.chat(asking, system=SYSTEM, **OPTIONS)
-            if stop is None:
-                list(stream)
-                messages = asking + stream.messages
-            elif said := "".join(stream)[:stop]:
-                thought = {"content": None, "reasoning_content": "Long"}
-                messages = [*asking, {"role": "assistant"} | (thought if "<think>" in reply else {"content": said})]
+            # A program stops by reading no further. It sees no thought, so it stops one by a limit.
+            in_thought = bool(stop) and reply.startswith("<think>")
+            limit = {"max_tokens": len("<think>") + stop} if in_thought else {}
+            stream = model.chat(asking, system=SYSTEM, **OPTIONS, **limit)
+            said = "".join(islice(stream, 1 if stop == 0 else stop))
+            stream.close()
+            if stop != 0:
+                messages = asking + (stream.messages or [{"role": "assistant", "content": said}])
     return prompts(models)
 
 

@@ -38,6 +38,7 @@ def use(name, /, current=None, **arguments):
         ("2 * 3^2", "18"),
         ("123456789 * 987654321987", "121932631234487119743"),
         ("round(sqrt(2), 3) + factorial(4)", "25.414"),
+        ("123456789012345678 * 10 / 10", "123456789012345678"),
         ("1/0", "Error: That divides by zero."),
         ("(-8)^0.5", "Error: That has no real value."),
         *((huge, "Error: The result is too large.") for huge in ("9^9^9^9", "factorial(10^9)", "1e308 * 10")),
@@ -137,7 +138,7 @@ def test_a_plain_description_is_returned_as_a_call(scripted):
 
 
 def test_failing_hanging_and_wordy_tools_are_results(scripted, monkeypatch):
-    def misbehave(how: str):
+    async def misbehave(how: str):
         if how == "hang":
             threading.Event().wait(5)
         return "é" * 10**6 if how == "talk" else 1 / 0
@@ -150,7 +151,29 @@ def test_failing_hanging_and_wordy_tools_are_results(scripted, monkeypatch):
     assert "ZeroDivisionError" in failed and "no result in 0.5 seconds" in hung
     box = toolbox.Toolbox(lambda: [llmchat.api._function(misbehave)])
     cut = box.run(ToolCall("misbehave", {"how": "talk"}), threading.Event()).text
-    assert cut.count("é") == toolbox.MAX_RESULT and "1,000,000 characters" in cut
+    assert cut.count("é") == toolbox.MAX_RESULT and "Cut" in cut
+
+
+def test_results_never_fill_the_context(scripted):
+    def talk():
+        return "word " * 300
+
+    scripted.replies = [call("talk")]
+    reply = llmchat.load().chat(HI, tools=[talk], temp=0, max_tokens=60)
+    list(reply)
+    results = [message["content"] for message in reply.messages if message["role"] == "tool"]
+    assert results[0] == talk() and "Cut" in results[-1] and len(results) < turn.MAX_ROUNDS
+    assert not reply.messages[-1].get("tool_calls")
+
+
+def test_a_function_runs_on_the_callers_thread_and_only_unanswered_calls_come_back(scripted):
+    def where():
+        return threading.current_thread().name
+
+    scripted.replies = [call("where"), call("offered")]
+    reply = llmchat.load().chat(HI, tools=[where, {"name": "offered"}], temp=0)
+    list(reply)
+    assert reply.messages[1]["content"] == where() and [one.name for one in reply.finished.tool_calls] == ["offered"]
 
 
 def test_the_rounds_are_bounded(scripted, monkeypatch):

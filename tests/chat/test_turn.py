@@ -15,9 +15,11 @@ from llmchat.core.backends.fitting import NOT_RUN, kept
 from llmchat.core.base.events import Piece
 from llmchat.core.base.messages import Message, Reasoning, Text, ToolCall, ToolResult
 from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.request import Request
 from llmchat.core.base.settings import Settings
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.recorder import Recorder
+from llmchat.core.chat.turn import Turn
 from llmchat.core.history.conversation import Archive, Conversation, Setup, setup_to_json
 from llmchat.core.history.store import Store
 from tests.cli.shell import answer, run, saved
@@ -56,6 +58,19 @@ def test_a_thought_between_calls_stays_until_the_next_question():
     calling = Message("assistant", (Reasoning("hm"), first := ToolCall("f", {}), second := ToolCall("g", {})))
     prompt = kept([user("1"), calling, Message("tool", (ToolResult(first.id, "f", "r"),))], 0)
     assert prompt[1] == calling and prompt[2].parts[1] == ToolResult(second.id, "g", NOT_RUN, failed=True)
+
+
+def test_results_are_paired_by_id_and_system_prompts_are_joined():
+    calling = Message("assistant", (ToolCall("f", {}, "a"), ToolCall("g", {}, "b")))
+    rules, result = [Message.of("system", "One"), Message.of("system", "Two")], ToolResult("b", "g", "r")
+    system, *_, results = kept([*rules, user("1"), calling, Message("tool", (result,))], 0)
+    assert system.text == "One\n\nTwo" and results.parts == (ToolResult("a", "f", NOT_RUN, failed=True), result)
+
+
+def test_some_turns_come_back_also_when_not_all_of_them_fit():
+    messages = tuple(Message.of(("user", "assistant")[number % 2], "word " * 20) for number in range(201))
+    fit = Turn(Request(messages), dropped=198).measure(ScriptedModel(context=8192))
+    assert 0 < fit.dropped < 180
 
 
 @pytest.mark.parametrize("follows", [False, True])

@@ -57,6 +57,7 @@ def test_as_windows_saves_it(scripted, encoding, named):
 
 def test_mistakes_that_would_spoil_every_line_come_once(scripted):
     assert "Cannot read nowhere" in refusal("batch", "nowhere") and not scripted.opened
+    assert "Cannot read g.gbnf" in refusal("batch", "-", "--grammar", "g.gbnf") and not scripted.opened
     assert "--parallel takes" in refusal("batch", "-", "--parallel", 0, status=2)
     assert "ids run from" in refusal("batch", "-", "-l", "999+1", piped=b'"a"\n"b"', status=2)
 

@@ -172,6 +172,14 @@ def test_a_tool_loop(server):
     assert right == {"role": "tool", "tool_call_id": "a", "content": "42"} and "needs expression" in wrong["content"]
 
 
+def test_calls_that_all_have_the_index_0(server):
+    parts = [("a", "f", ""), (None, None, '{"x": 1}'), ("b", "g", ""), (None, None, '{"y": 2}')]
+    deltas = [{"index": 0, "id": id, "function": {"name": name, "arguments": text}} for id, name, text in parts]
+    server.stream = [*(delta(tool_calls=[one]) for one in deltas), DONE]
+    calls = list(connect(server).reply(asking(HI), Signals()))[-1].tool_calls
+    assert [(call.id, call.name, call.arguments) for call in calls] == [("a", "f", {"x": 1}), ("b", "g", {"y": 2})]
+
+
 def test_a_call_that_is_cut_comes_back_as_text(server):
     server.stream = [delta(tool_calls=[{"index": 0, "function": {"name": "f", "arguments": '{"a'}}]), DONE]
     assert list(connect(server).reply(asking(HI), Signals()))[-1].message == Message.of("assistant", 'f({"a)')

@@ -43,6 +43,13 @@ def test_a_thought_and_a_round_of_tools(anthropic, scripted, streamed):
     assert scripted.asked[1][0].count("9 degrees") == 2
 
 
+def test_a_line_that_changes_with_each_request_does_not_spoil_the_cache(anthropic, scripted):
+    for number in (1, 2):
+        texts = [f"x-anthropic-billing-header: cch={number};", "Rules"]
+        send(anthropic, False, system=[{"type": "text", "text": text} for text in texts])
+    assert scripted.asked[0][0] == scripted.asked[1][0] and "system\nRules<" in scripted.asked[0][0]
+
+
 def test_a_prefill_a_document_and_a_schema(anthropic, scripted):
     document = {
         "type": "document",
@@ -62,7 +69,7 @@ def test_a_prefill_a_document_and_a_schema(anthropic, scripted):
     [
         ({"container": "x"}, "container is not supported"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, r"tools\[0\].type cannot be"),
-        ({"messages": [{"role": "user", "content": "a" * 5000}]}, "holds 4,096"),
+        ({"messages": [{"role": "user", "content": "a" * 5000}]}, "prompt is too long: 5019 tokens > 4095 maximum"),
     ],
 )
 def test_errors_have_its_shape(anthropic, fields, message, streamed):

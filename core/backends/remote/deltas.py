@@ -15,7 +15,8 @@ class Deltas:
     """For one response."""
 
     def __init__(self) -> None:
-        self._calls: dict[object, dict[str, str]] = {}
+        self._calls: list[dict[str, str]] = []
+        self._newest: dict[object, dict[str, str]] = {}  # by index
         self._held = ""  # content that may turn out to be a marker, or the space beside one
         self._state = "start"  # then "opened", "thought" and "after" if the content opens one; then "answer"
 
@@ -33,17 +34,17 @@ class Deltas:
     def finish(self) -> Iterator[Piece | ToolCall]:
         """A call that was cut or is malformed is given back as text."""
         yield from _piece(self._held, reasoning=self._state == "thought")
-        for call in self._calls.values():
+        for call in self._calls:
             try:
                 yield read_call(call)
             except LlmchatError:
                 yield from _piece(f"{call['name']}({call['arguments']})")
 
     def _add_to_call(self, part: dict[str, Any]) -> None:
-        key = part.get("index", part.get("id"))
-        if key in self._calls and part.get("id") and self._calls[key]["id"] not in ("", part["id"]):
-            key = part["id"]  # some servers give every call the index 0
-        call = self._calls.setdefault(key, {"id": "", "name": "", "arguments": ""})
+        call = self._newest.get(part.get("index"))
+        if call is None or (call["id"] and part.get("id") not in (None, "", call["id"])):  # some give all the index 0
+            call = self._newest[part.get("index")] = {"id": "", "name": "", "arguments": ""}
+            self._calls.append(call)
         function = part.get("function") or {}
         call["id"], call["name"] = call["id"] or part.get("id") or "", call["name"] or function.get("name") or ""
         call["arguments"] += function.get("arguments") or ""

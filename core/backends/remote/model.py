@@ -110,7 +110,10 @@ class RemoteModel:
         options = request.options
         self._dialect.check(options)
         grammar, schema, matcher = _constraints(options)
-        return self._dialect.body(replace(options, seed=request.seed), grammar, schema), matcher
+        fields = self._dialect.body(replace(options, seed=request.seed), grammar, schema)
+        if request.tools.offered and not request.tools.parallel:
+            fields["parallel_tool_calls"] = False
+        return fields, matcher
 
     def _events(self, request: Request, fields: Body, stream: ReplyStream, signals: Signals) -> Generator[Event]:
         messages, think, cancel = request.messages, request.options.think, signals.cancel
@@ -158,7 +161,7 @@ class RemoteModel:
 
     def _adapt(self, error: ServerError, sent: Body, options: ReplyOptions) -> bool:
         """Some hosted APIs refuse a field that we can do without, or want another name for it."""
-        others: dict[str, str | None] = {"stream_options": None}
+        others: dict[str, str | None] = {"stream_options": None, "parallel_tool_calls": None}
         if "max_completion_tokens" in str(error):
             others["max_tokens"] = "max_completion_tokens"
         if options.seed is None:

@@ -22,6 +22,11 @@ def _power(base: Number, exponent: Number) -> Number:
     return math.pow(base, exponent)
 
 
+def _divide(dividend: Number, divisor: Number) -> Number:
+    exact = isinstance(dividend, int) and isinstance(divisor, int) and dividend % divisor == 0
+    return dividend // divisor if exact else dividend / divisor
+
+
 def _factorial(number: int) -> int:
     if number > MAX_BITS:
         raise OverflowError
@@ -36,7 +41,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
+    ast.Div: _divide,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     ast.Pow: _power,

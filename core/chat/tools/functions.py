@@ -39,4 +39,6 @@ def from_callable(function: Callable[..., object]) -> Function:
             result = asyncio.run(result)
         return result if isinstance(result, str) else pydantic_core.to_json(result, fallback=str).decode()
 
-    return Function(read_tool({"name": name, "description": description, "parameters": schema}), run)
+    # A program's function may use what belongs to its thread, such as a database. A coroutine needs a loop of its own.
+    tool = read_tool({"name": name, "description": description, "parameters": schema})
+    return Function(tool, run, inline=not inspect.iscoroutinefunction(function))

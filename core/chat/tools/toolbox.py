@@ -23,6 +23,7 @@ class Function:
     # (arguments, an event that is set when the result is no longer wanted) -> text. Without it, a tool is only offered.
     run: Callable[[dict[str, Any], threading.Event], str] | None = None
     trusted: bool = True  # it may run where nobody can be asked: it only reads, or the settings file says so
+    inline: bool = False  # it runs on the turn's thread, for as long as it takes
 
 
 Approve = Callable[[ToolCall, Function], bool]  # on the turn's thread; it may wait for the user
@@ -31,6 +32,10 @@ Approve = Callable[[ToolCall, Function], bool]  # on the turn's thread; it may w
 def only_trusted(call: ToolCall, function: Function) -> bool:
     """The `Approve` of a pipe or a program."""
     return function.trusted
+
+
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}\n[Cut, since it is too long. Ask for a smaller part.]"
 
 
 class Toolbox:
@@ -51,25 +56,22 @@ class Toolbox:
         return tuple(function.tool for function in self._functions.values())
 
     @property
-    def runs_all(self) -> bool:
-        return all(function.run for function in self._functions.values())
+    def runs_any(self) -> bool:
+        return any(function.run for function in self._functions.values())
 
     def runs(self, calls: Sequence[ToolCall]) -> bool:
         """Whether these calls are ours to answer. A call of a tool that is only offered goes back to the caller."""
         known = [self._functions[call.name] for call in calls if call.name in self._functions]
         return bool(calls) and all(function.run for function in known)
 
-    def run(self, call: ToolCall, cancel: threading.Event, room: int = MAX_RESULT) -> ToolResult:
-        """The result is cut at `room` characters, or sooner."""
+    def run(self, call: ToolCall, cancel: threading.Event) -> ToolResult:
         try:
             text, failed = self._outcome(call, cancel), False
         except LlmchatError as error:
             text, failed = f"Error: {error}", True
         except Exception as error:  # a tool is anybody's code
             text, failed = f"Error: {type(error).__name__}: {error}", True
-        if len(text) > (most := min(room, MAX_RESULT)):
-            text = f"{text[:most]}\n[Cut: the result has {len(text):,} characters. Ask for a smaller part.]"
-        return ToolResult(call.id, call.name, text.encode(errors="replace").decode(), failed)
+        return ToolResult(call.id, call.name, cut(text, MAX_RESULT).encode(errors="replace").decode(), failed)
 
     def _outcome(self, call: ToolCall, cancel: threading.Event) -> str:
         function = self._functions.get(call.name)
@@ -79,6 +81,8 @@ class Toolbox:
             raise LlmchatError("The user did not allow this call.")
         if cancel.is_set():
             raise LlmchatError("The user stopped this call.")
+        if function.inline:
+            return run(call.arguments, cancel)
 
         outcome, unwanted, deadline = Future[str](), threading.Event(), time.monotonic() + MAX_SECONDS
 
