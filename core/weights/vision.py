@@ -22,8 +22,10 @@ FAMILIES = ("idefics3", "smolvlm")
 COLOURS = 3
 BLOCK = 32  # the kernels take columns in blocks of this many
 MAX_SIDE = 4096  # pixels
+MAX_TILES = 6  # along a picture's side: the vocabulary has markers for no more
 MAX_PATCHES = 128  # along a tile's side
 
+_HALVES = [0.5] * COLOURS
 _DEFAULTS = {  # transformers' own, which config.json leaves out
     "hidden_size": 1152,
     "intermediate_size": 3072,
@@ -106,12 +108,10 @@ def find_vision(model: Path) -> Path | None:
     if os.path.isdir(model):
         return model if read_object(model / "config.json").get("model_type") in FAMILIES else None
     # A folder may hold many models, so their names have to agree, unless the encoder's says nothing.
-    name, found = (
-        _bare_name(model),
-        sorted(model.parent.glob("*mmproj*.gguf"), key=lambda path: "q8" not in path.name.lower()),
-    )
-    named = [path for path in found if _bare_name(path) == name]
-    return next(iter(named or [path for path in found if _bare_name(path) in ("", "model")]), None)
+    found = sorted(model.parent.glob("*mmproj*.gguf"), key=lambda path: "q8" not in path.name.lower())  # the faster
+    named = [path for path in found if _bare_name(path) == _bare_name(model)]
+    unnamed = [path for path in found if _bare_name(path) in ("", "model")]
+    return next(iter(named + unnamed), None)
 
 
 def _bare_name(path: Path) -> str:
@@ -160,15 +160,15 @@ def load_vision(path: Path, width: int, *, quantised: bool) -> Vision:
 
     filters = tensors.floats("v.patch_embd.weight", size * COLOURS * patch, patch).reshape(size, -1)
     patches = Matrix(GGMLQuantizationType.F32, *filters.shape, lambda start, stop: filters[start:stop].view(np.uint8))
+    mean = config.items("image_mean", COLOURS, lambda each: each == 0 or is_positive(each), _HALVES)
+    deviation = config.items("image_std", COLOURS, is_positive, _HALVES)
     vision = Vision(
-        config.count("longest_edge", high=MAX_SIDE) if config.get("longest_edge") else None,
+        config.count("longest_edge", high=MAX_TILES * tile) if config.get("longest_edge") else None,
         tile,
         patch,
         merged,
-        np.array(
-            config.items("image_mean", COLOURS, lambda mean: mean == 0 or is_positive(mean), [0.5] * 3), np.float32
-        ),
-        np.array(config.items("image_std", COLOURS, is_positive, [0.5] * 3), np.float32),
+        np.array(mean, np.float32),
+        np.array(deviation, np.float32),
         Linear(_in_whole_blocks(patches), tensors.vector("v.patch_embd.bias", size)),
         tensors.floats("v.position_embd.weight", side**2, size),
         tuple(layers),

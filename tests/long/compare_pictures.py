@@ -64,9 +64,10 @@ def compare(folder):
     import llmchat
 
     expected, differing = json.loads((folder / "replies.json").read_text()), 0
-    with llmchat.load(MODEL, quant="none") as model:
+    chat = [{"role": "user", "content": QUESTION}]
+    with llmchat.load(MODEL, quant="none", threads=1) as model:
         for name, theirs in expected.items():
-            reply = model.chat(QUESTION, file=folder / name, temp=0, max_tokens=TOKENS)
+            reply = model.chat(chat, file=folder / name, temp=0, max_tokens=TOKENS)
             text = "".join(reply)
             same = theirs == {"prompt_ids": reply.finished.prompt_ids, "ids": reply.finished.ids}
             differing += not same

@@ -7,8 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
 
-import regex
-
 from llmchat.core.base.messages import File, Page
 from llmchat.core.chat.documents.ranges import lines_label
 
@@ -17,8 +15,8 @@ MAX_TERMS = 200  # of a question
 _BREAKS = ("\n\n", ".\n", ". ", "。", "\n", " ")  # where to cut, best first
 _TABLES = (".csv", ".tsv")
 _FIRST_LINE = re.compile(r"lines? (\d+)")
-_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー]{2,}")
+_WORD = r"[\p{L}\p{M}\p{N}]+"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー]{2,}"
 # A word counts for more the rarer it is in the files, and the words of asking are rare in most of them.
 _ASKING = re.compile(
     "a|about|according|an|and|are|be|can|could|did|do|document|does|file|for|how|i|in|is|it|me|mention(ed)?|my|of|on"
@@ -82,7 +80,9 @@ def _place(passage: Passage) -> str:
 
 def _query(question: str) -> str:
     """Any of its words. Two that stand together as they do in the question count again, as a phrase."""
-    words = _WORD.findall(_spaced(question).lower())
+    import regex  # late, since the app's first paint does not wait for it
+
+    words = regex.findall(_WORD, _spaced(question).lower())
     phrases = [phrase for phrase in (*zip(words), *pairwise(words)) if not any(map(_ASKING.fullmatch, phrase))]
     terms = [f'"{" ".join(phrase)}"' for phrase in dict.fromkeys(phrases)][:MAX_TERMS]
     terms += [f'place: "page {number}"' for number in re.findall(r"\bpage (\d+)", question.lower())[:MAX_TERMS]]
@@ -93,4 +93,6 @@ def _spaced(text: str) -> str:
     """In scripts that put no space between words, every pair of characters counts as one."""
     if text.isascii():
         return text
-    return _UNSPACED.sub(lambda run: "".join(f" {run[0][at : at + 2]} " for at in range(len(run[0]) - 1)), text)
+    import regex
+
+    return regex.sub(_UNSPACED, lambda run: "".join(f" {run[0][at : at + 2]} " for at in range(len(run[0]) - 1)), text)
