@@ -18,7 +18,7 @@ from llmchat.core.decode.reply_guide import Guide, Mask, Rules
 from llmchat.core.decode.reply_parser import SPACE, ReplyParser
 from llmchat.core.decode.reply_start import has_room_for_thought, start_ids
 from llmchat.core.decode.stops import Stops
-from llmchat.core.formats.prompt_format import Prompt
+from llmchat.core.formats.prompt_format import Prompt, encode_markup
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:  # llguidance is slow to import
@@ -191,13 +191,13 @@ def _rules(request: Request, grammar: Grammar | None, prompt: Prompt, tokenizer:
         from llmchat.core.decode.grammar.calls import call_grammar
 
         calls = _matcher(call_grammar(syntax, tools), prompt, tokenizer)
-    openers = (
-        [next(tokenizer.markup.split(opener)) for opener in syntax.open if opener] if syntax and not may_call else []
-    )
+    openers = syntax.open if syntax and not may_call else ()
+    firsts = frozenset(encode_markup(opener, tokenizer)[0] for opener in openers if opener)
     return Rules(
         thought=prompt.thinks and request.options.think != "off" and not prompt.thought_closed,
         answer=answer,
         calls=calls,
         must_call=must_call,
-        banned=frozenset(opener for opener in openers if isinstance(opener, int)),
+        banned=firsts.intersection(tokenizer.marker_names),
+        banned_first=firsts,
     )

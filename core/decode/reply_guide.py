@@ -73,7 +73,9 @@ class Rules:
     answer: "Matcher | None"
     calls: "Matcher | None"
     must_call: bool
-    banned: frozenset[int]  # the markers of calls, where tools are described but may not be called
+    # Where tools are described but may not be called: the markers of calls, and the first tokens of plain-text ones.
+    banned: frozenset[int]
+    banned_first: frozenset[int]
 
     @property
     def strict(self) -> bool:
@@ -198,7 +200,8 @@ class Guide:
     def _follow_answer(self, answer: bytes, *, is_new: bool = True) -> None:
         rules = self._rules
         if rules.answer is None:
-            self.ways = [AnyBut(rules.banned, self._tokenizer.size)] if rules.banned else []
+            banned = rules.banned | rules.banned_first if self._parser.place == "start" else rules.banned
+            self.ways = [AnyBut(banned, self._tokenizer.size)] if banned else []
             return
         if self._answer is None or self._answer not in self.ways:
             self._answer = rules.answer.copy()

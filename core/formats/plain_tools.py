@@ -8,6 +8,8 @@ from llmchat.core.formats.calls import CallSyntax, generic_calls
 from llmchat.core.formats.notations import to_json
 
 _EXAMPLE = ToolCall("tool_name", {"argument": "value"})
+# Or a small model makes the same call again and again.
+_AFTER_RESULTS = "\nUse this result to answer me in words. Do not repeat the call."
 
 
 def describe_tools(messages: list[Message], tools: Sequence[Tool], default_system: str | None) -> list[Message]:
@@ -31,13 +33,13 @@ def calls_as_text(message: Message, syntax: CallSyntax) -> Message:
     return Message.of("assistant", before + syntax.write(calls), *message.all(Reasoning))
 
 
-def results_as_text(message: Message) -> Message:
+def results_as_text(message: Message, after: str = "") -> Message:
     if message.role != "tool":
         return message
     results = (f"<tool_response>\n{result.text}\n</tool_response>" for result in message.all(ToolResult))
-    return Message.of("user", "\n".join(results))
+    return Message.of("user", "\n".join(results) + after)
 
 
 def without_tool_parts(messages: list[Message], tools: Sequence[Tool], default_system: str | None) -> list[Message]:
-    plain = [results_as_text(calls_as_text(message, generic_calls())) for message in messages]
+    plain = [results_as_text(calls_as_text(message, generic_calls()), _AFTER_RESULTS) for message in messages]
     return describe_tools(plain, tools, default_system)

@@ -90,6 +90,8 @@ class Template(PromptFormat):
     def _render(self, content: PromptContent) -> str:
         if not self._takes_system:
             content = replace(content, messages=template_messages.system_into_user(content.messages))
+        elif any(message.role == "system" for message in content.messages[1:]) and not self._takes_later_system:
+            content = replace(content, messages=template_messages.later_system_into_user(content.messages))
         try:
             return self._run(content)
         except TemplateRefusal:
@@ -113,6 +115,11 @@ class Template(PromptFormat):
         with suppress(TemplateRefusal):
             return self._run(PromptContent(messages, tools, think, datetime.date.today()))
         return ""
+
+    @cached_property
+    def _takes_later_system(self) -> bool:
+        system = Message.of("system", _SYSTEM)
+        return self._trial([system, _QUESTION, Message.of("assistant", "Hi"), system, _QUESTION]).count(_SYSTEM) == 2
 
     @cached_property
     def _by_think(self) -> dict[str, str]:

@@ -84,3 +84,19 @@ def system_into_user(
     index = [index for index, message in enumerate(others) if message.role == "user"][-1 if last else 0]
     others[index] = Message.of("user", before + others[index].text, *others[index].all(Image))
     return others
+
+
+def later_system_into_user(messages: list[Message]) -> list[Message]:
+    """A system message that is not the first goes before the user's next message, or else after the last."""
+    folded, waiting = messages[:1], list[str]()
+    for message in messages[1:]:
+        if message.role == "system":
+            waiting.append(message.text)
+        elif message.role == "user" and waiting:
+            folded.append(Message.of("user", "\n\n".join([*waiting, message.text]), *message.all(Image)))
+            waiting = []
+        else:
+            folded.append(message)
+    last = max(index for index, message in enumerate(folded) if message.role == "user")
+    folded[last] = Message.of("user", "\n\n".join([folded[last].text, *waiting]), *folded[last].all(Image))
+    return folded

@@ -128,7 +128,9 @@ def test_choice_only_and_parallel(name):
 def test_with_choice_none_no_call_is_made():
     said = family("qwen3").begin(tools=TOOLS, choice={"choice": "none"})
     assert not said.reply.allows(family("qwen3").tokenizer.markers["<tool_call>"])
-    assert family("plain").say(HERMES, tools=TOOLS, choice={"choice": "none"}).calls == []
+    plain = {"tools": TOOLS, "choice": {"choice": "none"}}
+    assert not family("plain").begin(**plain).reply.allows(ord("<"))
+    assert family("plain").say("So " + HERMES, **plain).parts == ("", "So " + HERMES)
 
 
 def test_a_required_call_follows_the_thought_and_a_schema_applies_if_there_is_no_call():
@@ -238,7 +240,8 @@ def test_a_model_without_a_syntax_is_taught_one_and_sees_its_calls_and_results()
     assert text.startswith('<|im_start|>system\nBe brief.\n\nYou can use these tools:\n{"name": "get", "descr')
     assert text.endswith(
         'assistant\n<tool_call>\n{"name": "get", "arguments": {"text": "x"}}\n</tool_call><|im_end|>\n'
-        "<|im_start|>user\n<tool_response>\nx0\n</tool_response><|im_end|>\n<|im_start|>assistant\n"
+        "<|im_start|>user\n<tool_response>\nx0\n</tool_response>\n"
+        "Use this result to answer me in words. Do not repeat the call.<|im_end|>\n<|im_start|>assistant\n"
     )
 
 

@@ -66,6 +66,13 @@ def test_a_template_without_system_turns_still_gets_the_system_prompt(template):
     assert prompter(template)(chat("Hi", system="S")).startswith("{<|turn|>}user:S\n\nHi{</s>}")
 
 
+def test_a_later_system_message_that_the_template_would_skip_joins_a_users():
+    messages = [*chat("a", "b", system="S"), *chat("c", system="T"), {"role": "system", "content": "U"}]
+    skipping = prompter(TURNS.replace("in messages", "in messages if m.role != 'system' or m is sameas messages[0]"))
+    assert "system:S{" in skipping(messages) and "user:T\n\nc\n\nU{" in skipping(messages)
+    assert "system:T{</s>}{<|turn|>}user:c{" in prompter(TURNS)(messages)
+
+
 def test_a_picture_reaches_the_template_as_a_part():
     parts = "{% for p in m.content %}{{ p.text if p.type == 'text' else '<s>' }}{% endfor %}"
     content = "{% if m.content is string %}{{ m.content }}{% else %}" + parts + "{% endif %}"

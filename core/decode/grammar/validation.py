@@ -18,7 +18,7 @@ from llmchat.core.formats.schemas import Schema
 
 MAX_PATTERN_SECONDS = 1.0
 
-_DRAFTS = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
+_DRAFTS: tuple[Any, ...] = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
 _DATE_TIME = re.compile(r"(?i)(.{10})T([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
@@ -43,7 +43,7 @@ def first_fault(schema: Schema, text: str) -> str | None:
 
 def _draft(schema: Schema) -> Any:
     """The version of JSON Schema that it names, or else the newest in which it is valid."""
-    named = jsonschema.validators.validator_for(schema, default=_DRAFTS[0])
+    named: Any = jsonschema.validators.validator_for(schema, default=_DRAFTS[0])
     for draft in (named, *_DRAFTS):
         with suppress(jsonschema.SchemaError):
             draft.check_schema(schema, format_checker=None)
