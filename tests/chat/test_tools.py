@@ -159,7 +159,7 @@ def test_results_never_fill_the_context(scripted):
         return "word " * 300
 
     scripted.replies = [call("talk")]
-    reply = llmchat.load().chat(HI, tools=[talk], temp=0, max_tokens=60)
+    reply = llmchat.load(report=lambda event: None).chat(HI, tools=[talk], temp=0, max_tokens=60)
     list(reply)
     results = [message["content"] for message in reply.messages if message["role"] == "tool"]
     assert results[0] == talk() and "Cut" in results[-1] and len(results) < turn.MAX_ROUNDS
