@@ -209,6 +209,7 @@ def test_text_is_the_same_wherever_the_file_is_cut(text, size):
         (zipped({"photo.png": PICTURE.data}), "no conversations.json"),
         (zipped({"conversations.json": b" " * 2**21}), "unpacks to over 200 times"),
         (json.dumps([talk("x" * 2**21)]).encode(), "larger than the limit of 1 MiB"),
+        ([{"role": "assistant", "tool_calls": [{"name": "f"}] * 1001}, {"role": "user", "content": "?"}], "1,000 tool"),
         ('[{"role": "user", "content": "é"}]'.encode("cp1252"), "not UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

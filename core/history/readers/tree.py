@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 from llmchat.core.base.text import one_line
 from llmchat.core.history.conversation import (
@@ -19,6 +20,8 @@ from llmchat.core.history.conversation import (
 from llmchat.core.history.readers.fields import Context, check_count
 
 MAX_JOINED = 100  # parts; each joining copies them
+MAX_CALLS = 1000  # in one message
+MAX_PAIRINGS = 1_000_000  # calls looked at in one conversation; each branch after a call looks at it again
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ class _Tree:
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self._pairings = 0
 
     def add(self, last: int | None, message: Message, post: Post, active: bool, may_join: bool) -> int:
         """Returns the new end of the branch. `may_join` says that no other branch shares `last`."""
@@ -102,6 +106,7 @@ class _Tree:
             made = post.model and message.role == "assistant"
             record = Reply(post.model, stop_reason="eos").to_json() if made else None
             self.nodes.append(Node(len(self.nodes) + 1, last, message, post.created, active, record))
+            check_count(len(self.nodes))
             return len(self.nodes)
 
         # Chat templates and servers refuse a result without its call, and a call without its result.
@@ -125,6 +130,11 @@ class _Tree:
             answered |= {result.call_id for result in node.message.all(ToolResult)}
             last = node.parent
         calls = self.nodes[last - 1].message.all(ToolCall) if last else []
+        self._pairings += len(calls)
+        if len(calls) > MAX_CALLS or self._pairings > MAX_PAIRINGS:
+            raise LlmchatError(
+                f"it has over {MAX_CALLS:,} tool calls in one message, or too many branches after calls."
+            )
         return [call for call in calls if call.id not in answered]
 
 
