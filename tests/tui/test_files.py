@@ -25,6 +25,9 @@ async def test_mentions_folders_globs_and_ranges(folder):
         await user.say("See @notes.md:2-3, and me@example.com or @property.")
         assert "y\nz\n```\n\nSee @notes.md:2-3, and me@example.com or @property.<" in user.prompt
         assert "x\n" not in user.prompt
+        await user.press(*"See @b", "tab", "tab")
+        assert user.unsent == "See @b/main.py"
+        await user.press("ctrl+c")
         await user.say("/attach a/main.py", "/attach b/main.py", "/attach a/main.py")
         assert attached(user) == [("main.py", "one"), ("main.py (2)", "two")]
         await user.say("/detach all", "/attach */*.py")
@@ -135,6 +138,9 @@ async def test_a_huge_paste_is_attached_and_the_composer_stays_light():
         await user.paste("word " * 198_000)
         await user.press("x")
         assert user.unsent == "x" and attached(user) == [("pasted text", "word " * 198_000)]
+    async with running(resume=stored("word " * 8000, "A.")) as user:
+        await user.say("/edit")
+        assert user.unsent == "" and attached(user) == [("long text", "word " * 8000)]
 
 
 async def test_save_writes_a_code_block_and_replaces_nothing(folder):

@@ -8,10 +8,10 @@ from llmchat.core.chat.documents.mentions import dropped_paths, mentioned
 from llmchat.tui.actions import setup
 from llmchat.tui.screens.main import Main
 from llmchat.tui.session.replies import STILL_COMING
+from llmchat.tui.session.unsent import MOST_COMPOSED
 from llmchat.tui.widgets.composer import typed
 
 MOST_PASTED = 1_000_000  # characters
-MOST_COMPOSED = 30_000  # the composer lays out a whole line for each key, so a longer paste is attached
 AGAIN = "Press Ctrl+C again to quit."
 ANYWAY = "Press Ctrl+Q again to quit without saving."
 

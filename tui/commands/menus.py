@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.options import nearest
+from llmchat.tui.actions import files
 from llmchat.tui.commands.command import UNAVAILABLE, Command, key_label
 from llmchat.tui.screens.dialogs import Choose
 from llmchat.tui.screens.help import Help
@@ -32,10 +33,10 @@ def run_typed(main: Main, named: Named) -> None:
 
 
 def completions(main: Main, named: Named) -> list[Completion]:
-    """Of a slash command's name, or of its argument."""
+    """Of a slash command's name, of its argument, or of the @path that the message ends in."""
     unsent = main.session.unsent
     if unsent.command is None:
-        return []
+        return _mentions(main, unsent.text)
     name, argument = unsent.command
     if " " in unsent.text:
         complete = named[name].complete if name in named else None
@@ -44,6 +45,14 @@ def completions(main: Main, named: Named) -> list[Completion]:
     commands = [each for each in named.values() if each.name.startswith(name) or ALIASES.get(name) == each.name]
     commands.sort(key=lambda each: (each.name != name, not each.when(main), each.name))
     return [_completion(main, command) for command in commands]
+
+
+def _mentions(main: Main, text: str) -> list[Completion]:
+    before, at, begun = text.rpartition("@")
+    if not at or before[-1:].strip() or begun.split() != [begun] or not main.composer.cursor_at_end_of_text:
+        return []
+    found = [path for path in files.paths(main, begun) if path != begun]
+    return [Completion(f'{before}@"{path}"' if " " in path else f"{before}@{path}", path) for path in found]
 
 
 def _completion(main: Main, command: Command) -> Completion:

@@ -176,6 +176,7 @@ class Main(Screen[None]):
             return
         unsent = self.session.unsent
         if unsent.text != self._shown:
+            unsent.attach_if_too_long()
             unsent.text = self._shown = typed(unsent.text)
             self.composer.set_text(self._shown)
             self._text_changed()

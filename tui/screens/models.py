@@ -85,7 +85,7 @@ class ModelPicker(Choose):
         kind = f"{offer.type} as {offer.quant}" if offer.quant not in (None, "none") else offer.type
         place = f"{size_text(offer.size)} to download" if offer.source == "suggested" else offer.source
         label = f"{offer.name} ✓" if self._is_current(offer) else offer.name
-        return Choice(offer.model, label, _joined(kind, running, offer.speed_text), _joined(place, offer.note))
+        return Choice(offer.model, label, _joined(running, offer.speed_text), _joined(kind, place, offer.note))
 
 
 def _joined(*facts: str) -> str:

@@ -6,7 +6,6 @@ from functools import partial
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice, Progress, Report
 from llmchat.core.base.messages import File, Image
-from llmchat.tui.session.next_prompt import NextPrompt
 from llmchat.tui.session.state import State
 from llmchat.tui.session.worker import Task, Worker, nothing
 
@@ -18,10 +17,10 @@ def _read_files(names: Sequence[str], encoding: str | None, report: Report) -> l
 
 
 class Attaching:
-    def __init__(self, state: State, next_prompt: NextPrompt) -> None:
+    def __init__(self, state: State, added: Callable[[], object]) -> None:
         self.tasks: list[Task] = []  # the first is running
         self.worker = Worker(state.post)
-        self._state, self._next_prompt = state, next_prompt
+        self._state, self._added = state, added
         self._afterwards: Callable[[], object] = nothing
 
     def read(self, names: Sequence[str], encoding: str | None = None, failed: Callable[[], object] = nothing) -> None:
@@ -41,7 +40,7 @@ class Attaching:
 
     def add(self, parts: Sequence[File | Image]) -> None:
         self._state.unsent.attach(parts)
-        self._next_prompt.prepare()
+        self._added()
         self._state.unsent.save()
 
     def when_done(self, work: Callable[[], object]) -> None:

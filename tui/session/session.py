@@ -37,7 +37,7 @@ class Session(State):
         super().__init__(Chat(store, settings, setup, conversation), opener, post)
         self.next_prompt = NextPrompt(self)
         self.replies = Replies(self, self.next_prompt)
-        self.attaching = Attaching(self, self.next_prompt)
+        self.attaching = Attaching(self, self._attached)
         self.deleted: list[Archive] = []
 
     @property
@@ -181,6 +181,10 @@ class Session(State):
             self.next_prompt.forget()
         self.host.load(wanted, download, ready, refused)
         self.changed()
+
+    def _attached(self) -> None:
+        self.writing()
+        self.next_prompt.prepare()
 
     def writing(self) -> None:
         """The user has typed, so it is time for the conversation's model, unless that would end a download."""

@@ -9,6 +9,7 @@ from llmchat.core.base.messages import File, Image, Message
 from llmchat.core.chat.chat import Chat
 
 NOTHING = Message("user")
+MOST_COMPOSED = 30_000  # characters; the composer lays out a whole line for each key, so what is longer is attached
 
 
 class Unsent:
@@ -48,6 +49,12 @@ class Unsent:
             if named.name not in by_name:
                 by_name[named.name] = named
                 self.attachments.append(named)
+
+    def attach_if_too_long(self) -> None:
+        """For a text that was not typed: an old message, or one from the editor."""
+        if len(self.text) > MOST_COMPOSED and max(map(len, self.text.split("\n"))) > MOST_COMPOSED:
+            self.attach([File.of("long text", self.text)])
+            self.text = ""
 
     def sent(self) -> None:
         self._become(NOTHING)
