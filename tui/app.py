@@ -1,12 +1,14 @@
 """The full-screen app: starting it, and every way out of it."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 
 from textual import events
 from textual.app import App
@@ -27,6 +29,7 @@ from llmchat.tui.render.palette import PALETTES
 from llmchat.tui.screens.main import Main
 from llmchat.tui.session.host import Opener
 from llmchat.tui.session.session import Session
+from llmchat.tui.session.worker import nothing
 from llmchat.tui.terminal import quirks
 from llmchat.tui.terminal.keyboard import Keyboard, Stroke
 
@@ -104,8 +107,9 @@ class ChatApp(App[None]):
                 asyncio.get_running_loop().add_signal_handler(number, partial(self._signalled, number))
 
     def on_ready(self) -> None:
-        """After the first paint, so that the worker's imports do not hold it up."""
+        """After the first paint, so that the imports of the model and of Markdown do not hold it up."""
         self.session.start()
+        self.session.attaching.worker.submit(partial(import_module, "llmchat.tui.render.markdown"), nothing, nothing)
         self.main.redraw()
         if self.session.host.empty:
             setup.model(self.main, "")
@@ -153,6 +157,7 @@ def run(
 
         load_grammar(reply)
     quirks.adapt()
+    gc.freeze()  # or each full collection would walk through all that was imported
     sys.setswitchinterval(0.0005)  # between two tokens, the engine would wait 5 ms for the drawing to yield
     with Store.open() as store:
         app = ChatApp(store, Setup(model, system, reply), files=files, encoding=encoding, resume=resume)

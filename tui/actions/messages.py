@@ -5,7 +5,6 @@ from llmchat.core.base.messages import ToolResult
 from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.text import printable
 from llmchat.tui.actions import files, setup
-from llmchat.tui.render.markdown import code_blocks
 from llmchat.tui.screens.main import Main
 from llmchat.tui.screens.tokens import TokenView
 from llmchat.tui.session.options import changed_model
@@ -119,6 +118,8 @@ def copy(main: Main, _: str) -> None:
 
 def _code(main: Main, number: str) -> tuple[str, str]:
     """The block with that number, or else the last; and its name."""
+    from llmchat.tui.render.markdown import code_blocks
+
     blocks = code_blocks(_text(main, _target(main, "assistant")))
     if not blocks:
         raise LlmchatError("That message has no code block.")

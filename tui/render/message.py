@@ -1,6 +1,7 @@
 """One message as the transcript shows it: a heading, its parts, and how the reply ended."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rich.segment import Segment
 from rich.style import Style
@@ -9,12 +10,14 @@ from llmchat.core.backends.catalog.names import shown_name
 from llmchat.core.base.messages import File, Image, ToolCall, ToolResult
 from llmchat.core.base.text import printable
 from llmchat.core.history.conversation import Node, Reply
-from llmchat.tui.render.markdown import Markdown
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.pointer import clickable
 from llmchat.tui.render.thumbnail import thumbnail
 from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, width_of, wrap, wrap_text
 from llmchat.tui.session.permission import arguments
+
+if TYPE_CHECKING:
+    from llmchat.tui.render.markdown import Markdown
 
 FOLDED_LINES = {"system": 2, "user": 14}
 FOLDED_FILES = 6
@@ -57,7 +60,8 @@ class MessageLines:
         self._open = look.unfolded or look.raw
         self._node: Node | None = None
         self._lines: list[Line] = []
-        self._answer, self._markdown = "", Markdown(look.width, look.palette)
+        self._answer = ""
+        self._markdown: Markdown | None = None
         self._rows: dict[tuple[str, int], list[Line]] = {}
 
     def lines(self, node: Node) -> list[Line]:
@@ -146,7 +150,9 @@ class MessageLines:
         return lines
 
     def _rendered(self, answer: str) -> list[Line]:
-        if not answer.startswith(self._answer):
+        if self._markdown is None or not answer.startswith(self._answer):
+            from llmchat.tui.render.markdown import Markdown  # slow, and the welcome screen does without
+
             self._markdown = Markdown(self.look.width, self.look.palette)
         self._answer = answer
         return self._markdown.lines(answer)
