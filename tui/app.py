@@ -59,11 +59,11 @@ class ChatApp(App[None]):
         self.theme = "plain" if plain else settings.theme or store.preferences().get("theme") or _terminal_theme()
         self.animation_level = "none"
 
-        def open_model(options: ModelOptions, report: Report, download: bool) -> Backend:
+        def usual_opener(options: ModelOptions, report: Report, download: bool) -> Backend:
             return open_backend(options, report, download=download, resume_cache_gb=settings.resume_cache_gb)
 
         conversation = None if resume is None else store.conversation(resume or None).id
-        self.session = session = Session(store, settings, given, conversation, opener or open_model, self._post)
+        self.session = session = Session(store, settings, given, conversation, opener or usual_opener, self._post)
         session.tools.check(given.options.tool or ())
         if files:
             session.attaching.read_now(files, encoding)

@@ -11,7 +11,6 @@ import random
 import sys
 import tempfile
 from collections import Counter
-from contextlib import closing
 from dataclasses import replace
 
 import psutil
@@ -71,19 +70,19 @@ async def turn(user, rng, what):
     await user.until(lambda: not user.session.replies.live)
 
 
-def check(chat):
-    """With a model of its own each time, so that nothing at all is cached."""
+def check(fresh, chat):
     *before, node = chat.branch
     options = replace(ReplyOptions.parse(node.reply.options), seed=node.reply.seed, no_speculate=True)
     request = Request(tuple(kept([each.message for each in before], node.reply.dropped)), options)
-    with closing(open_model(MODEL)) as fresh:
-        *_, finished = fresh.reply(request, Signals())
+    fresh.engine.sequences.clear()
+    *_, finished = fresh.reply(request, Signals())
+    assert finished.cached_tokens == 0
     assert finished.text.startswith(node.message.text), (finished.text, node.message.text)
     assert node.reply.stop_reason == "cancelled" or finished.ids == node.reply.ids
 
 
 async def soak(turns, rng):
-    counts, memory = Counter(), []
+    fresh, counts, memory = open_model(MODEL), Counter(), []
     async with running(model=MODEL, options={"max_tokens": 8}) as user:
         for number in range(1, turns + 1):
             await between(user, rng, rng.choice(BETWEEN))
@@ -95,7 +94,7 @@ async def soak(turns, rng):
             assert "Internal" not in user.session.notice, user.session.notice
             assert not chat.branch or user.saved == [node.message.text for node in chat.branch]
             if chat.branch and (last := chat.branch[-1]).id > newest and last.reply and rng.random() < CHECKED:
-                check(chat)
+                check(fresh, chat)
                 counts["checked"] += 1
             if number % (turns // 20) == 0:
                 gc.collect()

@@ -32,7 +32,7 @@ class Session(State):
         """`given` holds only what was on the command line."""
         self._given = given
         self._usual = resolve_setup(settings, given, app=True)  # of new conversations
-        self._changed: set[int | None] = set()  # conversations set up in this run, which the command line's is not for
+        self._changed: set[int | None] = set()  # conversations that have had this run's options, and keep theirs
         setup = self._usual if conversation is None else self._setup_of(store, settings, conversation)
         super().__init__(Chat(store, settings, setup, conversation), opener, post)
         self.next_prompt = NextPrompt(self)
@@ -77,9 +77,8 @@ class Session(State):
 
     def new(self, *, temporary: bool = False) -> None:
         self.leave()
-        self._enter(
-            Chat(Store.temporary() if temporary else self.store, self.settings, self._with_a_model(self._usual))
-        )
+        store = Store.temporary() if temporary else self.store
+        self._enter(Chat(store, self.settings, self._with_a_model(self._usual)))
 
     def delete(self, conversation: int) -> None:
         if conversation == self.chat.saved_id:
@@ -135,7 +134,7 @@ class Session(State):
             self._given, self._usual = given, usual
 
         setup = self.chat.setup
-        self.configure(replace(setup, model=changed_model(setup.model, named)), failed, load=True)
+        self.configure(replace(setup, model=changed_model(setup.model, named)), failed, chosen=True)
 
     def switch_tool(self, name: str) -> bool:
         """Returns whether it is on now. Switching one off also ends every "always"."""
@@ -147,17 +146,20 @@ class Session(State):
         self.configure(replace(setup, options=replace(setup.options, tool=names)))
         return name in names
 
-    def configure(self, setup: Setup, failed: Callable[[], object] = nothing, *, load: bool = False) -> None:
+    def configure(self, setup: Setup, failed: Callable[[], object] = nothing, *, chosen: bool = False) -> None:
+        """Only a model that was `chosen` just now may be downloaded."""
         before = self.chat.setup
         options = setup.options.over(self.settings.reply)
         self.tools.check([name for name in options.tool or () if name not in (self.chat.options.tool or ())])
         if self.backend and setup.model == before.model and setup.options != before.options:
             self.backend.check(Request(options=options))
-        if setup.model != before.model:
+        load = chosen or setup.model != before.model
+        if load and setup.model != self.host.options:
             self.replies.stop()
         self.chat.configure(setup)
-        if load or setup.model != before.model:
-            self.load(download=True, instead=before.model if self.host.backend else None, failed=failed)
+        if load:
+            instead = before.model if self.host.backend else None
+            self.load(download=chosen or self.host.downloading, instead=instead, failed=failed)
         self.next_prompt.after_pause.restart()
 
     def load(
@@ -182,10 +184,6 @@ class Session(State):
         self.host.load(wanted, download, ready, refused)
         self.changed()
 
-    def _attached(self) -> None:
-        self.writing()
-        self.next_prompt.prepare()
-
     def writing(self) -> None:
         """The user has typed, so it is time for the conversation's model, unless that would end a download."""
         if not self.replies.live:
@@ -194,3 +192,7 @@ class Session(State):
             self.question.marked = None  # the Enter that ends a message must allow no call
         if self.chat.setup.model != self.host.options and not (self.busy or self.unsent.empty or self.unsent.command):
             self.load(download=False)
+
+    def _attached(self) -> None:
+        self.writing()
+        self.next_prompt.prepare()
