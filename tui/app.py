@@ -33,6 +33,8 @@ from llmchat.tui.session.worker import nothing
 from llmchat.tui.terminal import quirks
 from llmchat.tui.terminal.keyboard import Keyboard, Stroke
 
+NEEDED_SOON = ("llmchat.core.chat.documents.mentions", "llmchat.tui.render.markdown")  # by the first message and reply
+
 
 class ChatApp(App[None]):
     CSS_PATH = "app.tcss"
@@ -107,9 +109,10 @@ class ChatApp(App[None]):
                 asyncio.get_running_loop().add_signal_handler(number, partial(self._signalled, number))
 
     def on_ready(self) -> None:
-        """After the first paint, so that the imports of the model and of Markdown do not hold it up."""
+        """After the first paint, so that the workers' imports do not hold it up."""
         self.session.start()
-        self.session.attaching.worker.submit(partial(import_module, "llmchat.tui.render.markdown"), nothing, nothing)
+        for module in NEEDED_SOON:
+            self.session.attaching.worker.submit(partial(import_module, module), nothing, nothing)
         self.main.redraw()
         if self.session.host.empty:
             setup.model(self.main, "")

@@ -74,7 +74,7 @@ def check(fresh, chat):
     *before, node = chat.branch
     options = replace(ReplyOptions.parse(node.reply.options), seed=node.reply.seed, no_speculate=True)
     request = Request(tuple(kept([each.message for each in before], node.reply.dropped)), options)
-    fresh.engine.sequences.clear()
+    fresh.engine._sequences.clear()
     *_, finished = fresh.reply(request, Signals())
     assert finished.cached_tokens == 0
     assert finished.text.startswith(node.message.text), (finished.text, node.message.text)

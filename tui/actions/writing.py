@@ -4,7 +4,6 @@ from functools import partial
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import File
-from llmchat.core.chat.documents.mentions import dropped_paths, mentioned
 from llmchat.tui.actions import setup
 from llmchat.tui.screens.main import Main
 from llmchat.tui.session.replies import STILL_COMING
@@ -18,6 +17,8 @@ ANYWAY = "Press Ctrl+Q again to quit without saving."
 
 def send(main: Main, _: str) -> None:
     """Once the files that it names with @, and any others, are read."""
+    from llmchat.core.chat.documents.mentions import mentioned
+
     session, unsent, model = main.session, main.session.unsent, main.session.chat.setup.model
     if unsent.empty and not session.attaching.tasks:
         return
@@ -40,6 +41,8 @@ def _send(main: Main, text: str) -> None:
 
 def paste(main: Main, pasted: str) -> bool:
     """Whether it is used up here, as dropped files and very long texts are."""
+    from llmchat.core.chat.documents.mentions import dropped_paths
+
     session, composer = main.session, main.composer
     if len(pasted) > MOST_PASTED:
         session.complain(f"A paste may hold {MOST_PASTED:,} characters. Attach this one as a file.")
