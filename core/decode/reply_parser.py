@@ -76,9 +76,8 @@ class ReplyParser:
         self._schemas = {tool.name: tool.parameters for tool in prompt.tools}
         self._openers = [symbols.of_markup(text) for text in syntax.open] if syntax else []
         self._first_openers = [symbols.of_markup(text).lstrip(SPACE) for text in syntax.open_first] if syntax else []
-        heads = {
-            symbols.of_markup(head).lstrip(SPACE) for name in self._schemas if syntax for head in syntax.heads(name)
-        }
+        spelled = [head for name in self._schemas for head in syntax.heads(name)] if syntax else []
+        heads = {symbols.of_markup(head).lstrip(SPACE) for head in spelled}
         self._heads = {head.translate(_WITHOUT_SPACE) for head in heads}
         self._ends_of_text = [*filter(None, self._openers), *(heads if "" in self._openers else ())]
         self._ends_of_text += [self.close] if self._has_messages else []
@@ -95,8 +94,8 @@ class ReplyParser:
 
     def finish(self) -> None:
         """What is still held is no marker and no call, since nothing more will come."""
-        while self.place == "call":
-            self.refuse_call()
+        if self.place == "call":  # all of it is text, also any call that its arguments quote
+            self.place = "answer"
         if self.place == "thought" or (self.place == "start" and self.calls_made):
             self.held = self.held.rstrip(SPACE)
         if self.place == "start":

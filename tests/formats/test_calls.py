@@ -80,6 +80,14 @@ def test_any_character_may_be_escaped(name):
         family(name).say(script.replace("\\udd99", ""), tools=TOOLS)
 
 
+def test_a_call_that_is_quoted_in_one_that_was_cut_is_not_made():
+    script = (
+        "<tool_call>\n<function=get>\n<parameter=text>\n<tool_call>\n<function=get-time>\n</function>\n</tool_call>"
+    )
+    said = family("qwen3.5").say(script, end=False, tools=TOOLS)
+    assert (said.calls, said.parts[1]) == ([], script)
+
+
 def test_what_is_no_call_is_text():
     in_thought = family("qwen3").say(f"<think>{HERMES}</think>No.", tools=TOOLS)
     assert (in_thought.parts, in_thought.calls) == ((HERMES, "No."), [])

@@ -66,11 +66,8 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
         raise UnsupportedError(f"the tokenizer model {model[:80]!r}")
     tokens = listed("tokens", str)
     kinds = listed("token_type", int) if _KEY + "token_type" in metadata else [NORMAL] * len(tokens)
-    if len(kinds) == len(tokens) and BYTE not in kinds and "<0x0A>" in tokens:
-        # Some files have no types, and ollama's may call a byte normal
-        kinds = [
-            BYTE if name in BYTE_NAMES and kind == NORMAL else kind for name, kind in zip(tokens, kinds, strict=True)
-        ]
+    if len(kinds) == len(tokens) and BYTE not in kinds and "<0x0A>" in tokens:  # as in some of ollama's files
+        kinds = [BYTE if name in BYTE_NAMES else kind for name, kind in zip(tokens, kinds, strict=True)]
     vocabulary = Vocabulary(tokens, kinds)
     architecture = str(metadata.get("general.architecture"))
     named = expect(metadata.get(_KEY + "pre", "default"), str, _KEY + "pre")
@@ -101,15 +98,12 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     vocabulary.add_bos = flag("add_bos_token", sentencepiece or pre in splits.WHOLE_PIECES)
     vocabulary.add_bos |= is_gemma4  # it cannot do without, though early files say so
     vocabulary.add_eos = flag("add_eos_token", False)
-    vocabulary.add_space_prefix = flag(
-        "add_space_prefix", sentencepiece and not (is_gemma4 or architecture.startswith("gemma"))
-    )
+    is_gemma = is_gemma4 or architecture.startswith("gemma")
+    vocabulary.add_space_prefix = flag("add_space_prefix", sentencepiece and not is_gemma)
     vocabulary.reuse_space = not sentencepiece
     vocabulary.chat_template, vocabulary.end_ids = gguf_chat_settings(metadata)
-    vocabulary.template_elsewhere = any(_KEY + key in metadata for key in _OLLAMA_KEYS) or (named, pre) == (
-        "default",
-        "llama-bpe",
-    )
+    old_llama3 = named == "default" and pre == "llama-bpe"  # which ollama still serves
+    vocabulary.template_elsewhere = old_llama3 or any(_KEY + key in metadata for key in _OLLAMA_KEYS)
     infill = (_token_id(metadata, name, _token_id(metadata, older)) for name, older in _INFILL_KEYS)
     # Old converters wrote Code Llama's ids into the files of other models, some of which have no such tokens.
     vocabulary.infill_ids = [token for token in infill if token is not None and 0 <= token < len(tokens)]
