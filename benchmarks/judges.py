@@ -35,7 +35,7 @@ from llmchat.core.engine.sequences import Span
 
 HERE = Path(__file__).parent
 KEPT = 4096  # logits of a row
-TEMPS = (0, 0.6, 0.8, 0.8, 1.1)  # each place is labelled once at each, with new noise
+TEMPS = (0, 0.6, 0.8, 1.0)  # each place is labelled once at each, with new noise
 HIDDEN, EPOCHS, BATCH, STEP, DECAY = 24, 6, 256, 0.01, 0.02
 
 # The made-up clock, in seconds.
@@ -162,13 +162,14 @@ class Watched(Guesser):
         """Where the guesses so far are right, keep the clues and what the sampler picks under other noise."""
         replay, own, length = self.replay, self.sampler, len(self.tokens) + node.depth
         replay.now += GUESS
-        if replay.samples is not None and node.tail == replay.reply.tokens[:length][-LONGEST_MATCH:]:
+        wanted = replay.samples is not None and bool(companion) == bool(replay.drafter.companion)
+        if wanted and node.tail == replay.reply.tokens[:length][-LONGEST_MATCH:]:
             row = dense(replay.reply.rows[length - 1], replay.size)
             for temp in TEMPS:
                 self.sampler = sampler_for(replay.reply, length, temp=temp, seed=random.getrandbits(31))
                 tokens, clues = super().clues(node, companion)
                 picked = np.equal(tokens, self.sampler.pick(row))
-                replay.samples["with_companion" if companion else "alone"].append((clues, picked))
+                replay.samples.append((clues, picked))
             self.sampler = own
         return super().clues(node, companion)
 
@@ -205,9 +206,9 @@ def fit(args):
     random.seed(0)
     for path in args.records:
         for reply in (reply for index, reply in enumerate(load(path)) if index % 4 != 3):
-            Replay(reply, "wide", False, samples).run()
+            Replay(reply, "wide", False, samples["alone"]).run()
             if reply.small:
-                Replay(reply, "wide", True, samples | {"alone": []}).run()
+                Replay(reply, "wide", True, samples["with_companion"]).run()
     arrays = {f"{name}_{part}": array for name in samples for part, array in fit_judge(samples[name])._asdict().items()}
     np.savez(HERE.parent / "assets" / "judges.npz", **arrays)
     shipped.cache_clear()
@@ -218,7 +219,7 @@ def replay(args):
     print("| Records | CPU | Companion | Tokens a pass | Over plain |\n|---|---|---|---|---|")
     for path in args.records:
         replies = load(path)[3::4]
-        for cpu in CPUS:
+        for cpu in args.cpus:
             for with_companion in (False, True) if replies[0].small else (False,):
                 tokens, passes, time = np.sum([Replay(reply, cpu, with_companion).run() for reply in replies], axis=0)
                 print(
@@ -241,6 +242,7 @@ def main():
     for run in (fit, replay):
         command = commands.add_parser(run.__name__)
         command.add_argument("records", nargs="+")
+        command.add_argument("--cpus", nargs="+", choices=list(CPUS), default=list(CPUS))
         command.set_defaults(run=run)
     args = parser.parse_args()
     args.run(args)

@@ -1,9 +1,10 @@
 """Make assets/phrases.npz, the drafter's table of common phrases, from replies to the prompts of phrases.toml.
 
     python benchmarks/phrases.py write MODEL replies.jsonl --first 0 --count 1000
-    python benchmarks/phrases.py table replies.jsonl ...
+    python benchmarks/phrases.py table replies.jsonl ... --tokenizer MODEL
 
 Each place in a reply counts for all the tokens that were likely there, which is worth several times the text alone.
+phrases.txt adds a few model-written samples of thoughts and of Markdown, which small models do not write.
 """
 
 import argparse
@@ -16,20 +17,21 @@ from pathlib import Path
 
 import numpy as np
 
-from llmchat.core.backends.open import NO_COMPANION, open_model
+from llmchat.core.backends.open import NO_COMPANION, open_model, open_tokenizer
 from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.request import Request
 from llmchat.core.decode.sampling.filters import softmax, top_k
-from llmchat.core.decode.speculation.phrases import ORDERS, WORD_BITS, Table
+from llmchat.core.decode.speculation.phrases import FULL, ORDERS, WORD_BITS, Table
 from llmchat.core.engine.sequences import Span
 
 HERE = Path(__file__).parent
 TOGETHER = 24  # replies in a pass
 LIKELY, TEMP = 8, 0.8
-FOLLOWERS = (12, 8, 6)  # that are kept after one word, two and three
+FOLLOWERS = (24, 10, 6)  # that are kept after one word, two and three
 LEAST_COUNTS = (1, 1, 2)  # of those contexts
-LEAST_SHARE = 0.02  # of a follower
+SAMPLE_WEIGHT = 2  # of phrases.txt
+LEAST_SHARE, LEAST_WEIGHT = 0.04, 0.5  # a follower needs that share of its context, or that many sightings
 
 
 def prompts() -> list[str]:
@@ -53,7 +55,7 @@ def write(args: argparse.Namespace) -> None:
         while waiting or running:
             while waiting and len(running) < TOGETHER:
                 question = Message.of("user", waiting.pop(0))
-                ids = model.prompt(Request((question,), ReplyOptions(think=args.think))).ids
+                ids = model.prompt(Request((question,))).ids
                 sequence = model.engine.sequence()
                 running[sequence] = ids[sequence.rewind(ids) :], []
             spans = [Span(sequence, unread) for sequence, (unread, _) in running.items()]
@@ -87,23 +89,31 @@ def make_table(replies: list[list]) -> Table:
         if count >= LEAST_COUNTS[len(context) - 1] and all(word in numbers for word in context):
             key = sum(numbers[word] << WORD_BITS * back for back, word in enumerate(reversed(context)))
             shares = [(word, p / count) for word, p in followers[context].most_common(FOLLOWERS[len(context) - 1])]
-            entries[key] = count, [(numbers[word], p) for word, p in shares if p >= LEAST_SHARE and word in numbers]
+            least = min(LEAST_SHARE, LEAST_WEIGHT / count)
+            entries[key] = count, [(numbers[word], p) for word, p in shares if p >= least and word in numbers]
     keys, total = sorted(entries), frequencies.total()
     kept = [entry for key in keys for entry in entries[key][1]]
     return Table(
         words=np.frombuffer("".join(f"{word}\0" for word in words).encode("latin-1"), np.uint8),
         frequencies=np.float16([0, *(math.log1p(1e5 * frequencies[word] / total) for word in words[1:])]),
         keys=np.int64(keys),
-        counts=np.uint8([min(entries[key][0], 255) for key in keys]),
+        counts=np.uint8([min(entries[key][0], FULL) for key in keys]),
         starts=np.uint32(np.cumsum([0, *(len(entries[key][1]) for key in keys)])),
         followers=np.uint16([number for number, _ in kept]),
-        roots=np.uint8([round(255 * math.sqrt(min(p, 1))) for _, p in kept]),
+        roots=np.uint8([round(FULL * math.sqrt(min(p, 1))) for _, p in kept]),
     )
+
+
+def samples(name: str) -> list[list]:
+    """In the words of another tokenizer, which joins punctuation and line ends as most newer ones do."""
+    tokenizer, texts = open_tokenizer(name), (HERE / "phrases.txt").read_text("utf-8").split("\n====\n")
+    replies = [[tokenizer.piece(token).decode("latin-1") for token in tokenizer.encode(text)] for text in texts]
+    return [[(word, {word: 1}) for word in reply] for reply in replies]
 
 
 def table(args: argparse.Namespace) -> None:
     replies = [json.loads(line) for path in args.replies for line in Path(path).read_text("utf-8").splitlines()]
-    made = make_table(replies)
+    made = make_table(replies + SAMPLE_WEIGHT * samples(args.tokenizer))
     np.savez(HERE.parent / "assets" / "phrases.npz", **made._asdict())  # uncompressed, to load in a millisecond
     print(f"{sum(map(len, replies)):,} tokens gave {len(made.keys):,} contexts and {len(made.followers):,} followers")
 
@@ -117,11 +127,11 @@ def main() -> None:
     writing.add_argument("--first", type=int, default=0)
     writing.add_argument("--count", type=int, default=1000)
     writing.add_argument("--tokens", type=int, default=200)
-    writing.add_argument("--think")
     writing.add_argument("--threads", type=int)
     writing.set_defaults(run=write)
     tabling = commands.add_parser("table")
     tabling.add_argument("replies", nargs="+")
+    tabling.add_argument("--tokenizer", required=True)
     tabling.set_defaults(run=table)
     args = parser.parse_args()
     args.run(args)

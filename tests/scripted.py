@@ -80,10 +80,12 @@ class ScriptedEngine:
         self.closed = True
 
 
-def model_over(row, *, context=4096, name="scripted", defaults=None, most_pages=None):
-    """A LocalModel whose logits are any function of the tokens."""
+def model_over(row, *, context=4096, name="scripted", defaults=None, most_pages=None, lead=0):
+    """A LocalModel whose logits are any function of the tokens. Without a `lead`, passes can be counted exactly."""
     engine, format = ScriptedEngine(row, context, most_pages), load_format("chatml")
-    return LocalModel(name, engine, ByteTokenizer(), format=format, defaults=defaults or ReplyOptions(), batch=64)
+    model = LocalModel(name, engine, ByteTokenizer(), format=format, defaults=defaults or ReplyOptions(), batch=64)
+    model.scheduler.lead = lead
+    return model
 
 
 class ScriptedModel(LocalModel):
@@ -102,6 +104,7 @@ class ScriptedModel(LocalModel):
             batch=64,
             resume_cache_gb=resume_cache_gb,
         )
+        self.scheduler.lead = 0  # so that a held reply has no token that its reader lacks
         self.replies = list(replies)
         self.asked = []  # (the prompt with its markers, the options), for each reply
         self.hold_after = None  # pieces, after which the next reply waits for `release` or a cancel

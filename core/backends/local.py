@@ -66,7 +66,7 @@ class LocalModel:
         self._format, self._eyes = format, eyes
         self._system = system  # the model's own, for conversations that have none
         self._size = min(tokenizer.size, engine.vocabulary)  # of the ids that both know
-        self._scheduler = Scheduler(engine, self.drafter, batch)
+        self.scheduler = Scheduler(engine, self.drafter, batch)
         self._resumer = Resumer(engine, resume_cache_gb)
 
     @cached_property
@@ -163,7 +163,7 @@ class LocalModel:
         self._resumer.forget(conversation)
 
     def close(self) -> None:
-        self._scheduler.close(self._resumer.leave)
+        self.scheduler.close(self._resumer.leave)
         self._eyes = None  # with the weights of its encoder
 
     def _run(self, job: Job, request: Request) -> Generator[Any]:
@@ -175,7 +175,7 @@ class LocalModel:
         if self._eyes and any(message.all(Image) for message in request.messages):
             job.with_pictures = self._eyes.inputs(job.tokens, request.messages)
             job.longest_slice = job.longest_slice or PICTURE_SLICE
-        return self._scheduler.run(job, first=partial(self._resumer.enter, request.conversation, job.inputs))
+        return self.scheduler.run(job, first=partial(self._resumer.enter, request.conversation, job.inputs))
 
     def _fitting_prompt(self, request: Request) -> Prompt:
         prompt = self.prompt(request)

@@ -1,7 +1,7 @@
 """The one loop around the engine: it gathers the tokens of all jobs into passes. A lone chat is a batch of one.
 
 It has a thread of its own, and only that touches the engine. So there are no locks, and a reader's Ctrl-C never lands
-in the middle of a pass. A pass runs only when some reader is waiting, and then the others' jobs ride along.
+in the middle of a pass. A pass runs only when some reader is about to wait, and then the others' jobs ride along.
 """
 
 import time
@@ -41,9 +41,10 @@ class Task:
     waits: bool = False  # for memory
     deadline: int = 0  # orders the prompts
 
-    @property
-    def wanted(self) -> bool:
-        return self.asked > self.delivered
+    def wanted(self, lead: int) -> bool:
+        """Whether it calls for a pass."""
+        writing = isinstance(self.job, Generation) and self.job.made > 0
+        return self.delivered - self.asked < (lead if writing else 0)
 
     @property
     def paused(self) -> bool:
@@ -55,6 +56,7 @@ class Scheduler:
 
     def __init__(self, engine: "Engine", drafter: Drafter, longest_slice: int) -> None:
         self._engine, self._drafter, self._longest_slice = engine, drafter, longest_slice
+        self.lead = 1  # passes that a reply is written ahead, so that the engine need not wait for a reader to wake
         self._mailbox = Mailbox("llmchat-scheduler")
         self._tasks: list[Task] = []  # the oldest first
         self._step_posted = self._closed = False
@@ -68,7 +70,7 @@ class Scheduler:
             self._mailbox.post(partial(self._add, task, first))
             while True:
                 task.asked += 1
-                if task.deliveries.empty():
+                if task.wanted(self.lead):
                     self._mailbox.post(self._wake)
                 delivery = task.deliveries.get()
                 if delivery is None:
@@ -108,7 +110,7 @@ class Scheduler:
 
     def _wake(self) -> None:
         """The step queues behind whatever else was posted, so jobs come and go between any two passes."""
-        if not self._step_posted and any(task.wanted for task in self._tasks):
+        if not self._step_posted and any(task.wanted(self.lead) for task in self._tasks):
             self._step_posted = True
             self._mailbox.post(self._step)
 
@@ -119,15 +121,14 @@ class Scheduler:
                 if task.job.cancel.is_set():
                     task.job.done = True
                     self._deliver(task)
-            if any(task.wanted for task in self._tasks):
+            if any(task.wanted(self.lead) for task in self._tasks):
                 self._pass()
         self._wake()
 
     def _pass(self) -> None:
         """A token and a draft for each reply that is being written, and slices of the prompts."""
-        if all(task.waits for task in self._tasks if not task.paused) or any(
-            task.sequence for task in self._tasks if task.paused
-        ):
+        stalled = all(task.waits or task.paused for task in self._tasks)
+        if stalled or any(task.paused and task.sequence for task in self._tasks):  # that memory could be had
             self._retry_waiting()
         for task in list(self._tasks):
             if not (task.waits or task.paused):
@@ -151,20 +152,20 @@ class Scheduler:
         spans = {task: _span(ready[task], tree) for task, tree in trees.items()} | slices
         with self._failing(*spans):
             began = time.perf_counter()
-            logits = dict(zip(spans, self._engine.run(list(spans.values())), strict=True))
-            if not slices:
-                self._drafter.note_pass(sum(len(tree.tokens) for tree in trees.values()), time.perf_counter() - began)
+            logits = self._engine.run(list(spans.values()))
+            seconds = time.perf_counter() - began
             for index, (task, span) in enumerate(spans.items()):
                 with self._failing(task):
                     if task in writing:
-                        path = writing[task].verify(trees[task], logits[task])
+                        path = writing[task].verify(trees[task], logits[index])
                         self._drafter.note_path(writing[task], self._engine, index, path)
-                        if span.parents:
-                            span.sequence.keep(path)
+                        seconds += _keep(span, path)
                     else:
                         stop = len(span.sequence.tokens)
-                        task.job.read(stop - len(span.tokens), stop, logits[task])
+                        task.job.read(stop - len(span.tokens), stop, logits[index])
                     self._deliver(task)
+            if not slices:
+                self._drafter.note_pass(sum(len(span.tokens) for span in spans.values()), seconds)
 
     def _slices(self, readers: dict[Task, TokenSequence], budget: int) -> dict[Task, Span]:
         """By deadline, so a short prompt overtakes a long one, but cannot hold it back for ever."""
@@ -259,3 +260,11 @@ def _within_memory(sequence: TokenSequence, draft: Tree) -> Tree:
 
 def _span(sequence: TokenSequence, draft: Tree) -> Span:
     return Span(sequence, draft.tokens, draft.parents if len(draft.tokens) > 1 else None, rows=len(draft.tokens))
+
+
+def _keep(span: Span, path: list[int]) -> float:
+    """Returns the seconds that it took, which are part of what guesses cost."""
+    began = time.perf_counter()
+    if span.parents:
+        span.sequence.keep(path)
+    return time.perf_counter() - began

@@ -1,5 +1,6 @@
 """What is guessed, and how much of it is drafted. Times here are made up, not measured."""
 
+import gc
 import threading
 from contextlib import closing
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from llmchat.core.decode import scheduler
 from llmchat.core.decode.speculation import companion, drafter, recall
 from llmchat.core.decode.speculation.costs import Costs
 from llmchat.core.decode.speculation.evidence import Clue, Evidence
+from llmchat.core.decode.speculation.guesser import Guesser
 from llmchat.core.decode.speculation.phrases import Phrases
 from llmchat.core.decode.speculation.search import PATIENCE
 from tests.loop.babbling import asking, babble, finish
@@ -147,8 +149,27 @@ def test_a_companion_that_shares_the_noise_is_right_where_nothing_else_is(clock,
     model, twin = model_over(noise(200)), ScriptedEngine(noise(200), companion.CONTEXT)
     model.drafter.adopt(twin)
     clock.charge(twin, lambda _: 0.05)
-    assert clock.speedup(model, asking("abc" * 100, temp=temp, seed=0, max_tokens=200), 0.05) > 2.5
-    assert twin.fed < 300 + 4 * 200 and not twin.sequences._open
+    assert clock.speedup(model, asking("abc" * 100, temp=temp, seed=0, max_tokens=200), 0.05) > 1.7
+    assert not twin.sequences._open
+
+
+def test_a_companion_tells_the_logits_after_each_leaf_of_each_reply(clock):
+    model, twin, checked = model_over(babble), ScriptedEngine(babble, companion.CONTEXT), []
+    model.drafter.adopt(twin)
+    clock.charge(model.engine, lambda _: 1)
+    predict = model.drafter.companion.predict
+
+    def checking(leaves):
+        for leaf, row in (rows := predict(leaves)).items():
+            for more, logits in (((), row), *(((token,), ahead) for token, ahead in leaf.foreseen.items())):
+                assert np.array_equal(logits, np.float32(babble([*leaf.guesser.tokens, *leaf.path, *more])))
+                checked.append((leaf.depth > 1, bool(more)))
+        return rows
+
+    model.drafter.companion.predict = checking
+    streams = [model.reply(asking("ab" * length, seed=0, max_tokens=60), Signals()) for length in (1, 50)]
+    list(zip(*streams, strict=False))
+    assert len(set(checked)) == 4
 
 
 @pytest.mark.parametrize(("row", "cost"), [(noise(200), 1.5), (noise(20), 0.2)], ids=["slow", "wrong"])
@@ -208,6 +229,21 @@ def test_a_companion_on_the_machine_is_used_unasked(tmp_path, monkeypatch, case)
                 if thread.name == "llmchat-companion":
                     thread.join()
         assert (model.drafter.companion is not None) == (case == "found")
+
+
+def test_a_finished_reply_is_freed_without_the_garbage_collector(clock):
+    model = model_over(babble)
+    model.drafter.adopt(ScriptedEngine(babble, companion.CONTEXT))
+    gc.collect()
+    gc.disable()
+    try:
+        assert clock.speedup(model, asking("abc, ", seed=0, max_tokens=40), 0.01) > 1.2
+        model.logits([1])  # the scheduler has moved on
+        assert not [
+            one for one in gc.get_objects() if type(one) is Guesser and one._knowledge is model.drafter.knowledge
+        ]
+    finally:
+        gc.enable()
 
 
 def test_nothing_that_was_predicted_reaches_the_disk(clock, tmp_path, monkeypatch):

@@ -37,10 +37,10 @@ def together(model, requests):
     """A thread for each. No pass runs before all are waiting, so what they share does not depend on luck."""
     begun = threading.Semaphore(0)
     gate = threading.Event()
-    model._scheduler._mailbox.start()
-    model._scheduler._mailbox.post(gate.wait)
-    post = model._scheduler._mailbox.post
-    model._scheduler._mailbox.post = lambda task: (post(task), task == model._scheduler._wake and begun.release())
+    model.scheduler._mailbox.start()
+    model.scheduler._mailbox.post(gate.wait)
+    post = model.scheduler._mailbox.post
+    model.scheduler._mailbox.post = lambda task: (post(task), task == model.scheduler._wake and begun.release())
     with ThreadPoolExecutor(len(requests)) as pool:
         futures = [pool.submit(finish, model.reply(request, Signals())) for request in requests]
         for _ in requests:
@@ -89,7 +89,7 @@ def check_random_mix(model, reference, seed, longest):
 
 @pytest.mark.parametrize("most_pages", [None, -(-400 // PAGE)])
 def test_any_mix_of_threads_cancels_and_shortages_gives_the_same_replies(most_pages):
-    model, reference = model_over(babble, most_pages=most_pages), model_over(babble)
+    model, reference = model_over(babble, most_pages=most_pages, lead=1), model_over(babble)
     for seed in range(12):
         check_random_mix(model, reference, seed, 200)
     assert open_sequences(model) == 0
@@ -136,6 +136,15 @@ def test_a_reply_that_nobody_reads_stops_and_can_go_on():
     other = finish(model.reply(asking("b", max_tokens=100, **PLAIN), Signals()))
     assert model.engine.fed - before == other.prompt_tokens - other.cached_tokens + 99 + AHEAD
     assert finish([first, *unread]).ids == alone(request).ids
+
+
+def test_the_next_pass_does_not_wait_for_the_reader():
+    model, third = model_over(babble, lead=1), threading.Event()
+    run, events = model.engine.run, model.reply(asking("a", **PLAIN), Signals())
+    model.engine.run = lambda spans: (model.engine.passes == 2 and third.set()) or run(spans)
+    list(islice(events, 2))
+    third.wait()
+    assert open_sequences(model) == 1 and model.engine.passes == 3 + 1  # the last is that function's own
 
 
 def test_a_long_prompt_is_read_in_slices_and_a_short_one_overtakes_it():
@@ -240,7 +249,7 @@ def test_closing_the_model_ends_its_replies():
 def test_a_model_that_is_dropped_is_freed_and_its_thread_ends():
     model = model_over(babble)
     finish(model.reply(asking("a", max_tokens=9), Signals()))
-    thread, engine = model._scheduler._mailbox._thread, weakref.ref(model.engine)
+    thread, engine = model.scheduler._mailbox._thread, weakref.ref(model.engine)
     del model
     while thread.is_alive():
         gc.collect()

@@ -36,7 +36,9 @@ class _Reader:
         self.sequence = sequence
         self.root: Guess | None = None  # of the draft that is growing
         self._unread: list[int] = []  # the reply's last tokens, down to that root
-        self._nodes: dict[tuple[int, ...], int] = {}  # the paths of the guesses that it has read, and their numbers in the tree
+        self._nodes: dict[
+            tuple[int, ...], int
+        ] = {}  # the paths of the guesses that it has read, and their numbers in the tree
 
     def follow(self, guesser: Guesser) -> Span | None:
         """Begin a new draft. Returns what has to be read first, if it is far behind."""

@@ -11,12 +11,12 @@ _SIZES = np.arange(1, MOST_TOKENS + 1)
 _HOPED = np.log(np.maximum(1 + 0.03 * (_SIZES - 1), 0.4 + 0.14 * _SIZES))
 
 # Standard deviations, of the logarithm of a time.
-SHAPE_ERROR = 0.2  # of that hope, from one size to 2.7 times the size; so neighbours learn from each other
+SHAPE_ERROR = 0.35  # of that hope, from one size to 2.7 times the size; so neighbours learn from each other
 JITTER = 0.08  # of one measurement
 DRIFT = 0.02  # of the machine's speed from one pass to the next, which moves all sizes alike
 OUTLIER = 2  # deviations at which a measurement is clipped, as another program may have held the pass up
 OPTIMISM = 0.5  # deviations taken off each estimate, so that a doubtful size gets tried
-FORGETTING = 1 / 1000  # of what was learned, with each pass
+FORGETTING = 1 / 4000  # of what was learned, with each pass
 
 _PRIOR = SHAPE_ERROR**2 * np.minimum.outer(np.log(_SIZES), np.log(_SIZES))
 

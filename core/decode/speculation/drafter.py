@@ -29,18 +29,20 @@ from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 if TYPE_CHECKING:  # it brings in numba
     from llmchat.core.engine.engine import Engine
 
-MEMORY = 0.1  # the weight of the newest value in each running mean
+MEMORY, LONG_MEMORY = 0.1, 0.01  # the weight of the newest value in a running mean
+
 # Whatever the estimates say, drafting pauses when it has lost more tokens than it has won. It starts with some credit,
 # and gets a little more with each reply and each token, so that it tries again.
 FIRST_CREDIT, MOST_CREDIT, REPLY_CREDIT, TOKEN_CREDIT = 3, 12, 1, 0.01
-LONGEST_GUESSING = 1.5  # plain passes that are put down to guessing; more is another program's doing
+LONGEST_GUESSING = 3  # plain passes that are put down to guessing; more is another program's doing
+
 HOPE = 0.5  # the chance that we expect of the best guess after a leaf, unless the leaf itself was surer
 SURE = 0.8  # a guess this likely needs no second opinion from the companion
 FOLLOW_UP = 1.6  # what a right guess is worth, in tokens, with the guesses that can then follow it
 RUNNER_UP = 0.4  # how often a companion's second guess is right when its first is wrong
 LEAF_SHARE = 0.2  # of the likeliest leaf's chance; a leaf with less is not worth its place in the companion's pass
 COMPANION_HOPE = 0.7  # how often a companion is right, until that has been measured
-FORGIVENESS = 0.01  # of what speaks against the companion, with each draft that it sits out
+FORGIVENESS = 0.003  # of what speaks against the companion, with each draft that it sits out
 
 
 class Writing(Protocol):
@@ -99,8 +101,8 @@ class Drafter:
 
         began = time.perf_counter()
         seconds = self._costs.seconds()[len(replies) - 1 :]  # of the pass, by its number of guesses
-        rate = max(self._speedup, 1) * len(replies) / seconds[0]
-        prices = rate * (seconds - seconds[0])
+        rate = max(self._speedup, 1) * len(replies) / seconds[0]  # tokens a second
+        prices = rate * (seconds - seconds[0])  # in tokens
         roots = [reply.guesser.start(reply.room) if reply.guesser else None for reply in replies]
         guesses = self._grow([root for root in roots if root and root.open], prices, rate)
         chosen = guesses[: _profits([guess.chance for guess in guesses], prices).argmax()]
@@ -122,10 +124,13 @@ class Drafter:
             self.companion.note_hidden(reply.guesser, engine.hidden[span][path])
 
     def release(self, reply: Writing) -> None:
-        if self.companion and reply.guesser:
-            self.companion.release(reply.guesser)
+        if reply.guesser:
+            reply.guesser.drop_draft()
+            if self.companion:
+                self.companion.release(reply.guesser)
 
     def close(self) -> None:
+        vars(self).pop("knowledge", None)
         if self._search:
             self._search.close()
         if self.companion:
@@ -171,7 +176,7 @@ class Drafter:
             asked = [leaf for leaf in unsure if leaf.chance >= LEAF_SHARE * likeliest]
             for leaf, row in self.companion.predict(asked).items():
                 leaf.guesser.expand(leaf, row)
-                self._companion_chance += MEMORY**2 * (leaf.best_step - self._companion_chance)
+                self._companion_chance += LONG_MEMORY * (leaf.best_step - self._companion_chance)
         elif leaves[0].parent is None:  # it sits this draft out, but a bad spell must not end its use
             self.companion.seconds *= 1 - FORGIVENESS
             self._companion_chance += FORGIVENESS * (COMPANION_HOPE - self._companion_chance)

@@ -32,18 +32,24 @@ class Clue(IntEnum):
     DEPTH = 16
     TEMPERATURE = 17
     LONGEST_MATCH = 18
-    SIBLING_FIT = 19  # the wrong guess's own logit: the higher, the more it was like the right token
-    PHRASE_COUNT_1 = 20  # how often those tokens were seen
-    PHRASE_COUNT_2 = 21
-    PHRASE_COUNT_3 = 22
+    LAST_CHANCE = 19  # that the model gave the last token
+    SIBLING_FIT = 20  # the wrong guess's own logit: the higher, the more it was like the right token
+    PHRASE_COUNT_1 = 21  # how often those tokens were seen
+    PHRASE_COUNT_2 = 22
+    PHRASE_COUNT_3 = 23
+
+
+_NOTHING = [0.0] * len(Clue)
 
 
 class Evidence:
+    """A row of clues for each token in question, and one that applies to them all."""
+
     def __init__(self) -> None:
-        self.tokens: defaultdict[int, list[float]] = defaultdict(lambda: [0.0] * len(Clue))
-        self.shared = [0.0] * len(Clue)
+        self.tokens: defaultdict[int, list[float]] = defaultdict(_NOTHING.copy)
+        self.shared = _NOTHING.copy()
 
     def add(self, tokens: Iterable[int]) -> None:
         """Bring them into question, though only their logits speak for them."""
         for token in tokens:
-            self.tokens.setdefault(token, [0.0] * len(Clue))
+            self.tokens.setdefault(token, _NOTHING.copy())

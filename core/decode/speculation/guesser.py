@@ -1,17 +1,18 @@
 """Guessing one reply's next tokens: gather the evidence for some, and have a judge say how likely each is."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from llmchat.core.decode.reply import Reply
-from llmchat.core.decode.sampling.filters import top_k
 from llmchat.core.decode.sampling.noise import gumbel
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.speculation.evidence import Clue, Evidence
+from llmchat.core.decode.speculation.hints import Hints, Row
 from llmchat.core.decode.speculation.judge import Judge, Verdict
 from llmchat.core.decode.speculation.phrases import Phrases
-from llmchat.core.decode.speculation.recall import FOLLOWERS, LONGEST_MATCH, Predictions, Text, blend
+from llmchat.core.decode.speculation.recall import LONGEST_MATCH, Predictions, Text
 from llmchat.core.decode.speculation.tree import Tree
 from llmchat.core.weights.spec import Floats
 
@@ -19,9 +20,7 @@ BRANCHES = 4  # the most guesses after one node
 LEAST_CHANCE = 0.02  # no pass is so cheap that a less likely guess pays
 RIDER_CHANCE = 0.1  # about what one more token adds to the time of a companion's pass
 FORCED_CHANCE = 0.95  # the text is certain, but the model may spell it in other tokens
-LOGIT_RANGE = 14  # a logit further below the highest says nothing more
-WISHES, WISH_FADING = 32, 0.9  # tokens that the model has wanted, and what is left of that after each token
-HOTTEST = 1.5  # the judges have seen no higher temperature
+DEEP, HOTTEST = 2, 1.5  # the judges tell no greater depth or temperature apart
 
 
 @dataclass(frozen=True)
@@ -86,14 +85,13 @@ class Guesser:
         """`tokens` is the list that the reply grows in."""
         self.tokens, self._given = tokens, len(tokens)
         self.root: Guess | None = None
-        self.deepest = 0
-        self._reply, self.sampler, self._knowledge = reply, sampler, knowledge
+        self.deepest = 0  # guess that the reply has room for
+        self.sampler = sampler
+        self._reply, self._knowledge = reply, knowledge
         self._text = Text(tokens)
         self._forced: list[int] = []
-        self._wishes: dict[int, float] = {}
         self._last_pass: tuple[Tree, Floats, list[int]] | None = None
-        self._hints: dict[Clue, _Row] = {}
-        self._sibling_fit = 0.0
+        self._hints = Hints()
 
     @property
     def made(self) -> int:
@@ -106,13 +104,21 @@ class Guesser:
     def start(self, room: int) -> Guess:
         """The root of the next draft, for a reply that has room for so many more tokens."""
         self._score_last_draft()
+        self.drop_draft()
         self._text.catch_up()
-        self._hints, self._sibling_fit = {}, 0.0
         if self._last_pass:
             self._digest(*self._last_pass)
         self._last_pass, self._forced, self.deepest = None, self._reply.forced(), room - 1
         self.root = Guess(self, None, self.tokens[-LONGEST_MATCH:])
         return self.root
+
+    def drop_draft(self) -> None:
+        """Its nodes refer to each other, so their logits would stay in memory until the garbage collector came."""
+        nodes, self.root = [self.root] if self.root else [], None
+        while nodes:
+            node = nodes.pop()
+            nodes += node.children
+            node.children = []
 
     def expand(self, node: Guess, companion_row: Floats | None = None) -> None:
         """Give it children. It may be expanded again, with what a companion predicts after it."""
@@ -120,7 +126,7 @@ class Guesser:
         if node.depth < len(self._forced) and (node.parent is None or node.token == self._forced[node.depth - 1]):
             node.children = [_child(node, self._forced[node.depth], FORCED_CHANCE)]
             return
-        companion = None if companion_row is None else _Row(companion_row[: self.sampler.size])
+        companion = None if companion_row is None else Row(companion_row[: self.sampler.size])
         tokens, clues = self.clues(node, companion)
         if not tokens:
             return
@@ -136,26 +142,22 @@ class Guesser:
         evidence = Evidence()
         for source in (self._text, self._knowledge.predictions, self._knowledge.phrases):
             source.suggest(node.tail, evidence)
-        for token, weight in self._wishes.items():
-            evidence.tokens[token][Clue.WISHED] = weight**0.5
-        if node.parent is None and Clue.SIBLING_LOGIT in self._hints:
-            evidence.add(self._hints[Clue.SIBLING_LOGIT].likely)
-        evidence.shared[Clue.DEPTH] = min(node.depth, 2)
+        self._hints.suggest(node.depth, evidence)
+        evidence.shared[Clue.DEPTH] = min(node.depth, DEEP)
         evidence.shared[Clue.TEMPERATURE] = min(self.sampler.temp, HOTTEST)
-        evidence.shared[Clue.SIBLING_FIT] = self._sibling_fit
         return evidence
 
-    def clues(self, node: Guess, companion: "_Row | None") -> tuple[list[int], Floats]:
+    def clues(self, node: Guess, companion: Row | None) -> tuple[list[int], Floats]:
         """The tokens in question, and a row of clues for each."""
         evidence = node.evidence = node.evidence or self._gather(node)
         if companion:
             evidence.add(companion.likely)
         self._text.comment(evidence)
         tokens = np.array(list(evidence.tokens), np.intp)
-        clues = np.array(list(evidence.tokens.values()), np.float32).reshape(-1, len(Clue))
+        clues = np.fromiter(chain.from_iterable(evidence.tokens.values()), np.float32).reshape(-1, len(Clue))
         clues += np.array(evidence.shared, np.float32)
         clues[:, Clue.FREQUENCY] = self._knowledge.phrases.frequencies[tokens]
-        for clue, row in self._hints.items():
+        for clue, row in self._hints.rows.items():
             clues[:, clue] = row.heights(tokens)
         if temp := evidence.shared[Clue.TEMPERATURE]:
             clues[:, Clue.NOISE] = temp * gumbel(self.sampler.seed, len(self.tokens) + node.depth, tokens)
@@ -177,33 +179,12 @@ class Guesser:
 
     def _digest(self, draft: Tree, logits: Floats, path: list[int]) -> None:
         """Take what the last pass predicted, after right guesses and wrong ones."""
-        rows = [_Row(row) for row in logits]
+        rows = [Row(row) for row in logits]
         before_root = self.tokens[-len(path) - 2 : -len(path) - 1]
         for token, parent, row in zip(draft.tokens, draft.parents, rows, strict=True):
             before = before_root if parent < 0 else [draft.tokens[parent]]
             self._knowledge.predictions.learn((*before, token), row.likely)
-        for node in path:
-            self._wishes = blend(self._wishes, rows[node].likely, WISH_FADING, WISHES)
-        last = self._hints[Clue.LAST_LOGIT] = rows[path[-1]]
-        if siblings := draft.children(path[-1]):
-            fits = last.heights(np.array([draft.tokens[sibling] for sibling in siblings]))
-            self._hints[Clue.SIBLING_LOGIT], self._sibling_fit = rows[siblings[fits.argmax()]], float(fits.max())
-
-
-class _Row:
-    """A row of logits."""
-
-    def __init__(self, logits: Floats) -> None:
-        self._logits = logits
-        best = top_k(logits, FOLLOWERS)
-        self._floor = logits[best[0]] - LOGIT_RANGE
-        odds = np.exp(logits[best] - logits[best[0]])
-        self.likely: dict[int, float] = dict(zip(best.tolist(), (odds / odds.sum()).tolist(), strict=True))
-
-    def heights(self, tokens: "np.ndarray") -> Floats:
-        """From 0, for a token that is out of the question, up to `LOGIT_RANGE`."""
-        heights: Floats = np.maximum(self._logits.take(tokens, mode="clip") - self._floor, 0)
-        return heights
+        self._hints.take(draft, rows, path, self.tokens[-1])
 
 
 def _child(parent: Guess, token: int, step: float) -> Guess:

@@ -17,6 +17,8 @@ from llmchat.core.decode.speculation.evidence import Clue, Evidence
 
 WORD_BITS = 16  # in a key, which holds up to three words' numbers, the last one lowest
 UNKNOWN = 0  # the number of any word that the table lacks
+ABSENT = -1  # the token of a word that the model lacks
+FULL = 255  # the largest byte
 ORDERS = (
     (Clue.PHRASE_1, Clue.PHRASE_COUNT_1),
     (Clue.PHRASE_2, Clue.PHRASE_COUNT_2),
@@ -28,10 +30,10 @@ class Table(NamedTuple):
     words: NDArray[np.uint8]  # each ends with a zero byte
     frequencies: NDArray[Any]  # of the words, as logarithms
     keys: NDArray[np.int64]  # of the contexts, sorted
-    counts: NDArray[np.uint8]  # how often each was seen, up to 255
+    counts: NDArray[np.uint8]  # how often each was seen, up to `FULL`
     starts: NDArray[np.uint32]  # of each one's entries in the next two, and the end of the last one's
     followers: NDArray[np.uint16]
-    roots: NDArray[np.uint8]  # the square roots of their probabilities, of 255
+    roots: NDArray[np.uint8]  # the square roots of their probabilities, of `FULL`
 
 
 @cache
@@ -41,12 +43,12 @@ def _shipped() -> Table:
 
 
 class Phrases:
-    def __init__(self, pieces: Sequence[bytes], table: Table | None = None) -> None:
+    def __init__(self, pieces: Sequence[bytes]) -> None:
         """`pieces` spell the model's tokens."""
-        self._table = table or _shipped()
+        self._table = _shipped()
         numbers = {word: number for number, word in enumerate(self._table.words.tobytes().split(b"\0")) if word}
         self._word_of = [numbers.get(piece, UNKNOWN) for piece in pieces]
-        token_of = np.full(len(self._table.frequencies), -1)
+        token_of = np.full(len(self._table.frequencies), ABSENT)
         token_of[self._word_of] = np.arange(len(pieces))
         self._token_of: list[int] = token_of.tolist()
         self.frequencies = self._table.frequencies[self._word_of].astype(np.float32)  # by token
@@ -56,11 +58,11 @@ class Phrases:
         for back, (token, (clue, count)) in enumerate(zip(reversed(tail), ORDERS, strict=False)):
             word = self._word_of[token]
             key |= word << WORD_BITS * back
-            at = int(table.keys.searchsorted(key))
-            if word == UNKNOWN or at == len(table.keys) or table.keys[at] != key:
+            place = int(table.keys.searchsorted(key))
+            if word == UNKNOWN or place == len(table.keys) or table.keys.item(place) != key:
                 return
-            evidence.shared[count] = math.log1p(table.counts[at])
-            entries = slice(table.starts[at], table.starts[at + 1])
+            evidence.shared[count] = math.log1p(table.counts.item(place))
+            entries = slice(table.starts.item(place), table.starts.item(place + 1))
             for follower, root in zip(table.followers[entries].tolist(), table.roots[entries].tolist(), strict=True):
-                if self._token_of[follower] >= 0:
-                    evidence.tokens[self._token_of[follower]][clue] = root / 255
+                if self._token_of[follower] != ABSENT:
+                    evidence.tokens[self._token_of[follower]][clue] = root / FULL
