@@ -112,10 +112,7 @@ async def test_the_screens_of_thoughts_tools_files_and_two_models(size, server, 
         [delta("Add seven six times, and you have 42."), delta(finish="stop")],
     ]
     async with running(model=ModelOptions("org/big", server=server.url), size=size) as user:
-        await user.say("/tools")
-        await user.press("enter")
-        await shows("tools", "☑")
-        await user.press("escape")
+        await user.say("/tools calculator")
         await user.enter("What is 6 times 7?")
         await user.sees("Step 4")
         await shows("thinking")
@@ -124,6 +121,9 @@ async def test_the_screens_of_thoughts_tools_files_and_two_models(size, server, 
         await user.press("enter")
         await user.rests()
         await shows("called", "It is 42")
+        await user.say("/tools")
+        await shows("tools", "☑")
+        await user.press("escape")
         await user.say("Why?", "/compare other")
         await shows("compared", "Add seven")
         await user.say("Who wrote @book.txt?")
