@@ -1,9 +1,14 @@
 """Thoughts: shown while they stream, folded afterwards, and kept out of the clipboard and later prompts."""
 
+from datetime import datetime
+
 from llmchat.core.base.options import ModelOptions
+from llmchat.core.formats.load import choose_format
+from llmchat.core.history import rows
+from llmchat.core.history.store import Store
 from tests.remote.mock import delta
-from tests.scripted import thought
-from tests.tui.user import running
+from tests.scripted import ScriptedModel, thought
+from tests.tui.user import running, stored
 
 STEPS = "\n".join(f"step {number}" for number in range(1, 7))
 REPLY = thought(STEPS) + "Four."
@@ -84,3 +89,20 @@ async def test_a_servers_thought_stays_apart_and_is_not_sent_back(server):
         await user.say("one", "two", "/copy")
         await user.sees("▸ Thought")
         assert user.app.clipboard == '{"a": 1}' and "hmm" not in repr(server.requests)
+
+
+async def test_a_template_that_opens_the_thought_and_prints_the_date():
+    source = (
+        "{{ strftime_now('%Y') }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
+    )
+    conversation = stored("one", "A.")
+    with Store.open() as store, store._database.writing() as db:
+        rows.update(db, "conversations", conversation, created=datetime(2020, 6, 1).timestamp())
+    model = ScriptedModel(["```py\nx\n```\n</think>\n\nFour."])
+    model.tokenizer.chat_template = source
+    model.format = choose_format(model.tokenizer)
+    async with running(opener=lambda *_: model, resume=conversation) as user:
+        await user.say("2+2?")
+        await user.sees("▸ Thought", "Four.")
+        assert user.saved[-1] == "Four." and model.asked[-1][0].startswith("2020")

@@ -1,4 +1,4 @@
-"""The composer: keys, paste, recall, drafts, attachments and slash commands."""
+"""The composer: keys, paste, recall, unsent text, attachments and slash commands."""
 
 import pytest
 
@@ -48,9 +48,9 @@ async def test_recall_keeps_what_was_being_typed():
     stored("older", "A.", "newer", "B.")
     async with running() as user:
         await user.paste("mine")
-        for key, draft in [("up", "newer"), ("up", "older"), ("up", "older"), ("down", "newer"), ("down", "mine")]:
+        for key, text in [("up", "newer"), ("up", "older"), ("up", "older"), ("down", "newer"), ("down", "mine")]:
             await user.press(key)
-            assert user.unsent == draft
+            assert user.unsent == text
         await user.press("up")
     async with running() as user:
         assert user.unsent == "mine"

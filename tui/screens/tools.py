@@ -30,7 +30,7 @@ class ToolList(Choose):
         on = self._session.chat.options.tool or ()
         tools = dict.fromkeys(on, "No longer in the settings file") | self._session.tools.describe()
         return [
-            Choice(name, f"{'☑' if name in on else '☐'} {name}", "on" if name in on else "off", f"  {text}")
+            Choice(name, f"{'☑' if name in on else '☐'} {name}", "on" if name in on else "off", text)
             for name, text in sorted(tools.items())
             if query.casefold() in f"{name} {text}".casefold()
         ]

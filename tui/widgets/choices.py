@@ -37,9 +37,9 @@ class Choices(Lines):
 
     def fill(self, choices: list[Choice], place: int = 0, prefer: Any = None) -> None:
         """Mark the choice with the value `prefer`, or else the nearest to `place`."""
-        rows = [
-            (index, second) for index, each in enumerate(choices) for second in (False, True)[: 1 + bool(each.detail)]
-        ]
+        rows = []
+        for index, choice in enumerate(choices):
+            rows += [(index, False), (index, True)] if choice.detail else [(index, False)]
         if len(rows) != len(self._rows):
             self.refresh(layout=True)
         self.choices, self._rows = choices, rows
