@@ -1,7 +1,7 @@
 """Time attaching a PDF and finding a fact in it, by its number of pages: python -m benchmarks.documents."""
 
+import os
 import tempfile
-import time
 from pathlib import Path
 
 from llmchat.core.base.messages import File
@@ -11,18 +11,23 @@ from llmchat.core.chat.documents.passages import best_matches, passages
 from tests.documents.samples import QUESTION, pdf, report_pages
 
 
+def cpu_seconds() -> float:
+    """With those of the process that converts the PDF."""
+    return sum(os.times()[:4])
+
+
 def main() -> None:
     print("| Pages | Attaching | Each question | Fact on page | Best match |\n|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         for count in (300, 1000, 3000):
             path, planted = Path(folder, f"report-{count}.pdf"), count * 217 // 300
             path.write_bytes(pdf(report_pages(count, planted)))
-            start = time.perf_counter()
+            start = cpu_seconds()
             files = [file for file in read_attachments([path]) if isinstance(file, File)]
-            attached = time.perf_counter()
+            attached = cpu_seconds()
             every = passages(files, PASSAGE, OVERLAP)
             ((best,),) = best_matches(every, [QUESTION], 1)
-            seconds = f"{attached - start:.2f} s | {time.perf_counter() - attached:.2f} s"
+            seconds = f"{attached - start:.2f} s | {cpu_seconds() - attached:.2f} s"
             print(f"| {count:,} | {seconds} | {planted} | {every[best].label} |")
 
 

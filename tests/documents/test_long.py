@@ -3,19 +3,24 @@
 import pickle
 import random
 import re
+from contextlib import closing
 
 import pytest
 
 from llmchat.core.backends import fitting
+from llmchat.core.backends.remote.model import RemoteModel
 from llmchat.core.base.errors import PromptTooLongError
 from llmchat.core.base.events import Finished, Notice, Progress, Sources
 from llmchat.core.base.messages import File, Message, Page
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.chat.documents.attach import read_attachments
 from llmchat.core.chat.documents.long import estimate, explain, shorten
 from llmchat.core.chat.documents.passages import best_matches, passages
+from llmchat.core.chat.turn import Turn
 from tests.documents.samples import FACT, QUESTION, pdf, report_pages
+from tests.remote.mock import MockServer
+from tests.scripted import ScriptedModel
 
 
 def prompt_of(messages):
@@ -114,6 +119,18 @@ def test_read_shows_the_model_every_word_and_combines_its_notes(context, otherwi
     pages = [int(number) for number in re.findall(r"page (\d+)", note.label)]
     assert pages[0] <= 41 <= pages[-1]
     assert events[-2:] == [Progress("document", *[len(backend.asked)] * 2), Sources(("report.pdf, all of it",))]
+
+
+@pytest.mark.parametrize("way", ["search", "read"])
+def test_a_whole_turn_here_and_on_a_server(way):
+    turn = Turn(Request((Message.of("user", QUESTION, report(2, 2)),), ReplyOptions(long=way, temp=0)))
+    with closing(ScriptedModel(["Noted."], context=2048)) as model:
+        assert list(turn.run(model))[-1].text == "Noted."
+        assert any("7341" in prompt for prompt, _ in model.asked) and (len(model.asked) > 1) == (way == "read")
+    with MockServer() as server, closing(RemoteModel(ModelOptions(server=server.url, context=1024))) as model:
+        assert any(isinstance(event, Sources) for event in list(turn.run(model)))
+        sent = [str(body) for path, _, body in server.requests if path.endswith("completions")]
+        assert any("7341" in text for text in sent) and max(map(len, sent)) < 3 * 1024 + 300
 
 
 def test_read_stops_at_a_cancel():
