@@ -164,7 +164,7 @@ class Scheduler:
                         stop = len(span.sequence.tokens)
                         task.job.read(stop - len(span.tokens), stop, logits[index])
                     self._deliver(task)
-            if not slices:
+            if not slices and any(reply.speculates for reply in replies):
                 self._drafter.note_pass(sum(len(span.tokens) for span in spans.values()), seconds)
 
     def _slices(self, readers: dict[Task, TokenSequence], budget: int) -> dict[Task, Span]:

@@ -100,10 +100,14 @@ class Sampler:
             return int(np.argmax(np.log(probabilities) + gumbel(self.seed, len(self._tokens), ids)))
 
     def _adjusted(self, logits: Scores) -> Scores:
-        o, logits = self._options, logits[: self.size].copy()
+        """A copy, if anything is going to be changed in it."""
+        o, logits = self._options, logits[: self.size]
+        penalises = o.repeat_penalty != 1 or o.frequency_penalty or o.presence_penalty
+        if penalises or self._biases or o.dry_multiplier or (self.constraint and self.constraint.constrains):
+            logits = logits.copy()
         for token, bias in self._biases.items():
             logits[token] += bias
-        if o.repeat_penalty != 1 or o.frequency_penalty or o.presence_penalty:
+        if penalises:
             recent = penalties.last(self._tokens, o.repeat_last_n)
             penalties.penalise(logits, recent, o.repeat_penalty, o.frequency_penalty, o.presence_penalty)
         if o.dry_multiplier:
