@@ -120,7 +120,11 @@ FAMILIES = {
         "num_local_experts": 0,
         "num_experts_per_tok": 0,
         "shared_intermediate_size": 96,
-        **{"mamba_n_groups": 1, "mamba_expand": 2, "mamba_n_heads": 8, "mamba_d_conv": 4, "mamba_d_state": 16},
+        "mamba_n_groups": 1,
+        "mamba_expand": 2,
+        "mamba_n_heads": 8,
+        "mamba_d_conv": 4,
+        "mamba_d_state": 16,
         "mamba_d_head": 32,  # the published configs have all these, though no layer uses them
     },
     "ministral3": BASE
