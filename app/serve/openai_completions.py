@@ -82,7 +82,7 @@ class Completion(Choices):
         return {
             "tokens": [odds.data.decode(errors="replace") for _, odds in placed],
             "token_logprobs": [logprob(odds.probability) for _, odds in placed],
-            "top_logprobs": [dict(map(_scored, (*odds.alternatives, odds))) for _, odds in placed],
+            "top_logprobs": [dict([*map(_scored, odds.alternatives), _scored(odds)]) for _, odds in placed],
             "text_offset": [offset for offset, _ in placed],
         }
 

@@ -16,12 +16,11 @@ from llmchat.core.base.errors import LlmchatError, OptionName, PromptTooLongErro
 from llmchat.core.base.events import Event, Finished, Notice, Progress, Sources, TokenOdds
 from llmchat.core.base.messages import File, Image, Message, ToolResult
 from llmchat.core.base.request import Request, Signals
-from llmchat.core.chat.documents.long import explain, shorten
+from llmchat.core.chat.documents.long import BYTES_IN_A_TOKEN, explain, shorten
 from llmchat.core.chat.tools.toolbox import Toolbox, cut
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
 LEAST_FOR_RESULTS = 256  # tokens; with less room than this it has to answer too
-BYTES_IN_A_TOKEN = 3  # where they cannot be counted
 
 # Each reply is a `Fit`, its events and `Finished`. If it called tools, their results and another reply follow.
 TurnEvent = Fit | Notice | Sources | Event | ToolResult
