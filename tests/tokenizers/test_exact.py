@@ -56,6 +56,7 @@ def test_llama3_looks_whole_pieces_up_before_merging():
 
 
 def test_the_first_texts_get_the_same_ids_from_any_thread():
+    """Until it has seen a kilobyte, tiktoken is given only a part of the vocabulary."""
     fresh, texts = load_tokenizer(vendor("llama3").path), ["", *random_texts(60, seed=4)]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(fresh.encode, texts)) == list(map(vendor("llama3").encode, texts))

@@ -1,6 +1,7 @@
 """Byte-level BPE, on tiktoken."""
 
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -14,6 +15,7 @@ from llmchat.core.formats.tokenizers.vocabulary import BYTE, Vocabulary
 # tiktoken's pattern matcher overflows its stack on a million spaces. Meta's code cuts at the same length.
 MAX_RUN = 25_000
 _LONG_RUN = re.compile(rf"(?<!\s)\s{{{MAX_RUN + 1},}}")
+_SHORT_TEXTS = 1024  # bytes in all
 
 
 def _cut_long_runs(text: str) -> Iterator[str]:
@@ -23,6 +25,46 @@ def _cut_long_runs(text: str) -> Iterator[str]:
             yield text[done:end]
             done = end
     yield text[done:]
+
+
+class _Tiktoken:
+    """tiktoken needs 0.1 s to index a large vocabulary, and the first token of a reply would wait for that.
+
+    So while the texts are few and short, it is given only the tokens that occur in them. The ids are the same.
+    """
+
+    def __init__(self, ranks: dict[bytes, int], pattern: str) -> None:
+        self._ranks, self._pattern = ranks, pattern
+        self._longest = max(map(len, ranks))
+        self._seen: bytes | None = b""  # None once tiktoken has every token
+        self._given = {bytes([byte]) for byte in range(256)}
+        self._encoding: tiktoken.Encoding | None = None
+        self._lock = threading.Lock()
+
+    def encode(self, text: str) -> list[int]:
+        with self._lock:
+            if self._seen is not None:
+                self._seen = self._cover(text.encode(), self._seen)
+            encoding = self._encoding
+        assert encoding is not None
+        return encoding.encode_ordinary(text)
+
+    def _cover(self, data: bytes, seen: bytes) -> bytes | None:
+        if seen and data in seen:
+            return seen
+        if len(seen) + len(data) > _SHORT_TEXTS:
+            self._index(self._ranks)
+            return None
+        ends = len(data) + 1
+        parts = (data[a:b] for a in range(ends) for b in range(a + 2, min(a + self._longest + 1, ends)))
+        given = self._given.union(filter(self._ranks.__contains__, parts))
+        if not seen or given != self._given:
+            self._index({piece: self._ranks[piece] for piece in given})
+            self._given = given
+        return seen + b"\xff" + data  # no text has that byte
+
+    def _index(self, ranks: dict[bytes, int]) -> None:
+        self._encoding = tiktoken.Encoding("", pat_str=self._pattern, mergeable_ranks=ranks, special_tokens={})
 
 
 class ByteLevelBpe:
@@ -55,8 +97,7 @@ class ByteLevelBpe:
         # tiktoken panics on a byte without a rank, so the bytes that have no token get spare ones.
         missing = [bytes([byte]) for byte in range(256) if bytes([byte]) not in ranks]
         ranks.update((byte, self._size + spare) for spare, byte in enumerate(missing))
-        pattern = IN_ONE_PATTERN.get(self._splits, r"(?s:.+)")
-        self._tiktoken = tiktoken.Encoding("", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+        self._tiktoken = _Tiktoken(ranks, IN_ONE_PATTERN.get(self._splits, r"(?s:.+)"))
 
     def encode(self, text: str) -> list[int]:
         return [token for part in _cut_long_runs(text) for token in self._encode_part(part)]
@@ -73,6 +114,6 @@ class ByteLevelBpe:
         return [token for piece in cut(text, self._splits) for token in merge(spell(piece.encode()))]
 
     def _by_ids(self, text: str) -> list[int]:
-        encode = cache(self._tiktoken.encode_ordinary)
+        encode = cache(self._tiktoken.encode)
         pieces = [text] if self._splits in IN_ONE_PATTERN else cut(text, self._splits)
         return [token for piece in pieces for token in encode(piece) if token < self._size]
