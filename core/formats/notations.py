@@ -3,12 +3,13 @@
 import ast
 import json
 import re
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from llmchat.core.formats.schemas import Schema, property_types, type_of
+from llmchat.core.formats.schemas import Schema, may_be, property_choices, types_of
 
 T = TypeVar("T")
 Arguments = dict[str, Any]
@@ -73,10 +74,15 @@ def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _finite(number: str) -> float:
+    """1e999 is JSON, so a grammar allows it. As infinity it could be neither saved nor sent on."""
+    return max(-sys.float_info.max, min(float(number), sys.float_info.max))
+
+
 def _read_json(cursor: Cursor, schema: Schema) -> Arguments:
     if not cursor.sees("{"):
         raise ValueError("no object")
-    arguments, cursor.at = json.JSONDecoder(strict=False).raw_decode(cursor.text, cursor.at)
+    arguments, cursor.at = json.JSONDecoder(strict=False, parse_float=_finite).raw_decode(cursor.text, cursor.at)
     return dict(arguments)
 
 
@@ -95,13 +101,13 @@ def _read_tags(cursor: Cursor, schema: Schema) -> Arguments:
         key = cursor.until(">")
         text = cursor.until(TAG_END).removeprefix("\n")
         try:
-            value = PYTHON_WORDS[text] if text in PYTHON_WORDS else json.loads(text)
+            value = PYTHON_WORDS[text] if text in PYTHON_WORDS else json.loads(text, parse_float=_finite)
             to_strict_json(value)
         except (ValueError, RecursionError):
             value = text
-        types = property_types(schema, key)
-        fits = type_of(value) in types or (type_of(value) == "integer" and "number" in types)
-        arguments[key] = value if (fits or "string" not in types) and not isinstance(value, str) else text
+        ways = property_choices(schema, key)
+        only_as_text = any("string" in types_of(way) for way in ways) and not any(may_be(value, way) for way in ways)
+        arguments[key] = text if only_as_text or isinstance(value, str) else value
     return arguments
 
 
@@ -131,7 +137,7 @@ def _read_value(cursor: Cursor, read_key: Callable[[Cursor], str]) -> Any:
     if cursor.sees('"') or cursor.sees("'"):
         return _read_string(cursor)
     word = cursor.match(_WORD_OR_NUMBER)
-    return _WORDS[word] if word in _WORDS else json.loads(word)
+    return _WORDS[word] if word in _WORDS else json.loads(word, parse_float=_finite)
 
 
 def _read_string(cursor: Cursor) -> str:

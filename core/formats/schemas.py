@@ -115,9 +115,16 @@ def types_of(choice: Schema) -> list[str]:
     return [name for keyword, name in _IMPLIED_TYPES.items() if keyword in choice][:1] or list(TYPES)
 
 
-def property_types(root: Schema, key: str) -> set[str]:
-    """The types that one argument of a tool may have."""
+def may_be(value: object, choice: Schema) -> bool:
+    """As far as the type and the listed values of one of the `choices` tell."""
+    types, values = types_of(choice), listed_values(choice)
+    has_type = type_of(value) in types or (type_of(value) == "integer" and "number" in types)
+    return has_type and (values is None or value in values)
+
+
+def property_choices(root: Schema, key: str) -> list[Schema]:
+    """The `choices` for one argument of a tool."""
     objects = choices(root, root)
     schemas = [properties_of(one)[key] for one in objects if key in properties_of(one)]
     schemas = schemas or [one.get("additionalProperties") or {} for one in objects]
-    return {name for schema in schemas for choice in choices(schema, root) for name in types_of(choice)}
+    return [choice for schema in schemas for choice in choices(schema, root)]

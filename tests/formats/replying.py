@@ -1,6 +1,5 @@
 """Replies without an engine: a model that wants to say a script, and says what it may instead where it must."""
 
-import re
 from random import Random
 
 import numpy as np
@@ -108,8 +107,6 @@ class Said:
                 self.add(wish.pop(0))
                 continue
             wish = []
-            if re.search(r"\d[eE][+-]?\d$", self.speaker.text(self.ids[-4:])):  # 1e999 is JSON, but no number
-                allowed = [token for token in allowed if not tokenizer.pieces[token].isdigit()] or allowed
             self.add(dice.choices(allowed, [8 if closes[token] else 1 for token in allowed])[0])
         return self.finish()
 

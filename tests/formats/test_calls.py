@@ -3,6 +3,7 @@
 import datetime
 import enum
 import json
+import sys
 import uuid
 from pathlib import Path
 from random import Random
@@ -86,6 +87,48 @@ def test_a_call_that_is_quoted_in_one_that_was_cut_is_not_made():
     )
     said = family("qwen3.5").say(script, end=False, tools=TOOLS)
     assert (said.calls, said.parts[1]) == ([], script)
+
+
+def test_in_tags_the_grammar_and_the_parser_agree_where_an_empty_string_ends():
+    speaker, start = family("qwen3.5"), "<tool_call>\n<function=f>\n<parameter=a>\n</parameter>"
+    end = "\n</function>\n</tool_call>"
+    assert speaker.say(start + end, tools=[tool("f", ["a"], a=TEXT)]).calls == [("f", {"a": ""})]
+    for unmet in (tool("f", ["a", "b"], a=TEXT, b=TEXT), tool("f", ["a"], a=TEXT | {"minLength": 1})):
+        with pytest.raises(AssertionError, match="refuses"):
+            speaker.say(start + end, end=False, tools=[unmet])
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_number_too_large_for_a_float_is_read_as_the_largest(name):
+    tools = [tool("f", a={"type": "number"}, b={"type": "array"}, c=TEXT)]
+    call = ToolCall("f", {"a": 7.5, "b": [-7.5, 1e-05], "c": "7.5"})
+    script = family(name).prompt(tools=tools).calls.write([call]).replace("7.5", "1e999")
+    expected = {"a": sys.float_info.max, "b": [-sys.float_info.max, 1e-05], "c": "1e999"}
+    assert family(name).say(script, tools=tools).calls == [("f", expected)]
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3.5", "gemma4", "lfm2"])
+def test_a_required_key_need_not_be_among_the_properties(name):
+    parameters = {"allOf": [{"properties": {"a": FLAG}}, {"required": ["b"]}]}
+    tools = [{"name": "f", "parameters": parameters}]
+    script = family(name).prompt(tools=tools).calls.write([ToolCall("f", {"b": 1})])
+    assert family(name).say(script, tools=tools).calls == [("f", {"b": 1})]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"enum": ["1", 2]}, "1"),
+        ({"enum": ["1", 2]}, 2),
+        ({"anyOf": [TEXT, {"const": 0}]}, "12"),
+        ({"anyOf": [TEXT, COUNT]}, 5),
+        ({"anyOf": [TEXT, {"type": "array", "items": TEXT}]}, ["1"]),
+    ],
+)
+def test_in_tags_a_text_that_looks_like_json_is_what_its_schema_allows(schema, value):
+    speaker, tools = family("qwen3.5"), [tool("f", a=schema)]
+    script = speaker.prompt(tools=tools).calls.write([ToolCall("f", {"a": value})])
+    assert speaker.say(script, tools=tools).calls == [("f", {"a": value})]
 
 
 def test_what_is_no_call_is_text():

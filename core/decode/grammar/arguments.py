@@ -99,7 +99,7 @@ class ArgumentRules:
         if len(required) > MAX_FLAGS:
             raise LlmchatError(f"an object requires more than {MAX_FLAGS} keys")
         more = choice.get("additionalProperties", not properties_of(choice))
-        schemas = dict.fromkeys(required, more) | properties_of(choice)
+        schemas = dict.fromkeys(required, choice.get("additionalProperties", True)) | properties_of(choice)
         keys = [key for key in schemas if choices(schemas[key], self._root)]
         if keys[: len(required)] != required:
             raise LlmchatError(_NO_VALUE)
@@ -154,12 +154,19 @@ class ArgumentRules:
                 continue
             for kind in types_of(choice):
                 if kind == "string":
-                    ways.append(self._rules.rule(f"({_raw_text(choice, TAG_END)}) {end}", terminal=True))
+                    ways += self._tag_string(choice)
                 elif kind in ("boolean", "null"):
                     ways.append(self._tag_value({"enum": [None] if kind == "null" else [True, False]}))
                 else:
                     ways.append(f"{self._json(choice | {'type': kind})} {end}")
         return _any_of(ways)
+
+    def _tag_string(self, choice: Schema) -> list[str]:
+        """The reader also takes the line break before the string for that of its end, and the string for empty."""
+        bare_end = to_json(TAG_END.lstrip())
+        text = f"{_raw_text(choice, TAG_END)} & ~({bare_end} {_ANY_TEXT})"
+        ways = [self._rules.rule(f"({text}) {to_json(TAG_END)}", terminal=True)]
+        return ways if _STRING_LIMITS & choice.keys() else [*ways, bare_end]
 
     def _value(self, schema: Any) -> str:
         """In Gemma's notation or Python's. It has its name before its body, which may refer to it."""
