@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from gguf import GGML_QUANT_SIZES
+from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.base.events import ignore
 from llmchat.core.base.memory import allocate
@@ -14,7 +15,14 @@ from llmchat.core.engine.weights import Weights, strips
 from tests.engine.networks import HALVES, matrix_of, random_matrix
 
 ROWS, COLUMNS = 37, 1280  # a ragged last strip, and a ragged last slab
-pytestmark = pytest.mark.parametrize("kind", FORMATS, ids=lambda kind: kind.name)
+
+
+def for_types(kinds):
+    return pytest.mark.parametrize("kind", kinds, ids=lambda kind: kind.name)
+
+
+every_type = for_types(FORMATS)
+integer_types = for_types([kind for kind, format in FORMATS.items() if format.bits != 32])
 
 
 def product(matrix, x, batch=BATCH):
@@ -33,11 +41,13 @@ def product(matrix, x, batch=BATCH):
     return out[:, :-1]
 
 
+@every_type
 def test_unit_vectors_give_back_every_weight(kind):
     matrix = random_matrix(np.random.default_rng(1), kind, ROWS, 512)
     np.testing.assert_allclose(product(matrix, np.eye(512)).T, matrix.floats(0, ROWS), rtol=1e-5, atol=1e-7)
 
 
+@every_type
 def test_any_batch_size_gives_the_same_bits_near_the_true_product(kind):
     rng = np.random.default_rng(2)
     matrix, x = random_matrix(rng, kind, ROWS, COLUMNS), rng.standard_normal((29, COLUMNS))
@@ -50,15 +60,13 @@ def test_any_batch_size_gives_the_same_bits_near_the_true_product(kind):
 
 def extreme_matrix(kind):
     block, size = GGML_QUANT_SIZES[kind]
-    if block == 1:
-        pytest.skip("floats have no integer sums")
     patterns = [0x00, 0xFF, 0x80, 0x7F]
     data = np.repeat(np.uint8(patterns * 4), 256 // block * size).reshape(16, -1, size)
     fields = FORMATS[kind].layout
     if "scales" in fields:  # each extreme of the quants with each extreme of the scales
         start = sum(list(fields.values())[: list(fields).index("scales")])
         data[:, :, start : start + fields["scales"]] = np.repeat(patterns, 4)[:, None, None]
-    if kind.name == "MXFP4":
+    if kind is Type.MXFP4:
         data[:, :, 0] = 128
     else:
         for offset in HALVES.get(kind.name, (0,)):
@@ -66,12 +74,14 @@ def extreme_matrix(kind):
     return matrix_of(data, kind, 256)
 
 
+@integer_types
 def test_the_largest_quants_and_inputs_do_not_overflow(kind):
     matrix, x = extreme_matrix(kind), np.array([[1.0] * 256, [-1.0] * 256, [1.0, 1.0, -1.0, -1.0] * 64] * 3)
     for batch in (1, BATCH):
         np.testing.assert_allclose(product(matrix, x, batch), x @ matrix.floats(0, 16).T, rtol=1e-5, atol=0.1)
 
 
+@integer_types
 def test_no_input_overflows_the_largest_quants(kind):
     """Inputs of one sign and of every size, so that some round up as far as they can."""
     matrix = extreme_matrix(kind)
@@ -80,6 +90,7 @@ def test_no_input_overflows_the_largest_quants(kind):
     assert (abs(product(matrix, x) - expected) <= 0.005 * abs(x) @ abs(matrix.floats(0, 16).T)).all()
 
 
+@every_type
 def test_inputs_are_rounded_no_worse_than_to_bytes(kind):
     """As llama.cpp rounds them: to 127 steps of each block's largest. Real activations have such long tails."""
     rng = np.random.default_rng(5)
@@ -90,6 +101,7 @@ def test_inputs_are_rounded_no_worse_than_to_bytes(kind):
     assert (product(matrix, x) - x @ weights).std() < 1.02 * ((in_bytes - x) @ weights).std()
 
 
+@every_type
 def test_an_input_that_is_no_number_shows_in_the_result(kind):
     x = np.ones((2, 256))
     x[1, 77] = np.nan
@@ -97,10 +109,17 @@ def test_an_input_that_is_no_number_shows_in_the_result(kind):
     assert np.isfinite(out[0]).all() and np.isnan(out[1]).all()
 
 
+def test_mxfp4_scales_of_any_size():
+    """They are exponents, of which the first two make denormal floats."""
+    data = np.random.default_rng(7).integers(0, 256, (200, 17), np.uint8)
+    data[:, 0] = range(200)
+    matrix, size = matrix_of(data, Type.MXFP4, 32), 2.0**30
+    np.testing.assert_allclose(product(matrix, np.eye(32) * size).T, matrix.floats(0, 200) * size, rtol=1e-5)
+
+
+@for_types([kind for kind, format in FORMATS.items() if format.columns == 32])
 def test_rows_need_not_be_a_multiple_of_256(kind):
     """gpt-oss has 2,880 columns."""
-    if FORMATS[kind].columns == 256:
-        pytest.skip("no file has such rows in this type")
     rng = np.random.default_rng(6)
     matrix, x = random_matrix(rng, kind, ROWS, 2880), rng.standard_normal((BATCH, 2880))
     whole = product(matrix, x)

@@ -29,6 +29,7 @@ class Format:
     columns: int = 32  # in a block
     group: int = 32
     word: int = 4  # rows are interleaved in pieces of this many bytes, or by whole fields where those are smaller
+    paired: bool = False  # whether two words of quants share most of their decoding
     repacked: bool = False  # whether the quants, which come first, are kept as repacking.py describes
 
     @property
@@ -83,6 +84,7 @@ def mxfp4_scale(b: Block) -> Value:
 
 
 def odd_scale(b: Block, group: int) -> Value:
+    """A nibble n stands for 2n + 1."""
     return b.number("scales", group, 4) * 2 + 1
 
 
@@ -104,6 +106,7 @@ FORMATS = {
         {"d": 2, "qs": 64},
         bits=8,
         quants=codebooks.iq2_xxs,
+        paired=True,
         scale=lambda b: b.half("d") * 0.125,
         group_scale=lambda b, g: b.bits("qs", 64 * g + 60, 4) * 2 + 1,
         columns=256,
@@ -112,6 +115,7 @@ FORMATS = {
         {"d": 2, "qs": 64, "scales": 8},
         bits=8,
         quants=codebooks.iq2_xs,
+        paired=True,
         scale=lambda b: b.half("d") * 0.125,
         group_scale=odd_scale,
         columns=256,
@@ -121,6 +125,7 @@ FORMATS = {
         {"d": 2, "qs": 32, "signs": 32, "qh": 8, "scales": 8},
         bits=8,
         quants=codebooks.iq2_s,
+        paired=True,
         scale=lambda b: b.half("d") * 0.125,
         group_scale=odd_scale,
         columns=256,

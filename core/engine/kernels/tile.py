@@ -99,7 +99,7 @@ class Packed(Unpacked):
     def groups(self) -> Iterator[Index]:
         """Narrow quants go two groups a turn, since those may share bytes.
 
-        Longer turns outgrow the CPU's cache of decoded instructions, which costs up to a third of the speed.
+        Longer turns outgrow the CPU's cache of decoded instructions, which costs up to a quarter of the speed.
         """
         if self.format.groups == 1 or self.format.bits == 8:
             yield from super().groups()
@@ -190,7 +190,7 @@ def _runs(weights: Unpacked, group: Index, inputs: list[Address]) -> Iterator[li
     if form.dot == I16:
         run = min(run, SHORT_MAX // (2 * 127 * (form.zero or 2**format.bits - 1)))
         assert run == form.words or not form.zero
-    together = 2 if format.bits == 8 else 1  # two words share a step, and an entry of a grid
+    together = 2 if form.stepped or format.paired else 1  # no more than need be, since registers are few
     for start in range(0, form.words, run):
         partials: list[Any] = [_spread(form.sums(x, group)).view(form.dot) if form.zero else None for x in inputs]
         for first in range(start, start + run, together):
