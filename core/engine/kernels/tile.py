@@ -15,12 +15,13 @@ from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import F32, I16, I32, Address, Index, Value, Variable, loop
 
 VECTOR = 4 * ISA.rows  # bytes
+CACHE_LINE = 64
 SIGN_BITS = 0x80808080
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Memory that will be needed soon. A piece is asked for before each group, so that the asking never piles up."""
+    """Memory that will be needed soon. A piece of it is asked for during each group."""
 
     start: Address
     pace: Index  # bytes from one piece to the next
@@ -146,9 +147,8 @@ def multiply_block(weights: Unpacked, inputs: list[Address], out: Address, strea
     format, form = weights.format, weights.form
     dots = [Variable(out.constant(F32 if form.bytes == 4 else I32, 0, ISA.rows)) for _ in inputs]
     for group in weights.groups():
-        for stream in streams:
-            stream.after(group).start.prefetch(stream.most)
-        for partials in _runs(weights, group, inputs):
+        lines = [stream.after(group).start + line for stream in streams for line in range(0, stream.most, CACHE_LINE)]
+        for partials in _runs(weights, group, inputs, lines):
             scale = weights.factor("group_scales", group) if format.group_scale else None
             for dot, partial in zip(dots, partials, strict=True):
                 dot.value = ISA.pin(dot.value + _widen(partial, scale))
@@ -180,10 +180,11 @@ def _offset_sums(weights: Unpacked, inputs: list[Address]) -> list[Value]:
     return totals
 
 
-def _runs(weights: Unpacked, group: Index, inputs: list[Address]) -> Iterator[list[Value]]:
+def _runs(weights: Unpacked, group: Index, inputs: list[Address], lines: list[Address]) -> Iterator[list[Value]]:
     """Each token's dot product with the group; in several runs, if shorts could not hold the whole of it.
 
     With a zero, a short may wrap around on the way, but it ends at its true value, which does fit.
+    The cache `lines` are asked for between the words: all at once, they are measurably slower to come.
     """
     format, form = weights.format, weights.form
     run = form.words
@@ -194,6 +195,8 @@ def _runs(weights: Unpacked, group: Index, inputs: list[Address]) -> Iterator[li
     for start in range(0, form.words, run):
         partials: list[Any] = [_spread(form.sums(x, group)).view(form.dot) if form.zero else None for x in inputs]
         for first in range(start, start + run, together):
+            for line in lines[first * len(lines) // form.words : (first + together) * len(lines) // form.words]:
+                line.prefetch()
             words = weights.words(group, range(first, first + together))
             for token, x in enumerate(inputs):
                 quants = form.quants(x, group) + 4 * first
