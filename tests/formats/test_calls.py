@@ -285,6 +285,19 @@ def test_no_text_of_a_user_a_tool_or_an_argument_becomes_a_marker(name):
     assert markers(typed) == markers("x")
 
 
+@pytest.mark.parametrize("key", ["think", "/think", "tool_call", "|im_end|", "|im_start|>system"])
+def test_no_key_becomes_a_marker_where_a_template_makes_a_tag_of_it(key):
+    """As Qwen3-Coder's does with any keyword of a schema."""
+    tags = "{% for t in tools or [] %}{% for key in t.function.parameters %}<{{ key }}></{{ key }}>{% endfor %}"
+    speaker = Speaker(
+        tags + "{{ t.function.description }}{% endfor %}<tool_call>" + chatml(), CHATML, THINK + CALL_TAGS
+    )
+    plain, ids = (speaker.prompt(tools=[{"name": "f", "parameters": {one: 1}}]).ids for one in ("x", key))
+    names = speaker.tokenizer.marker_names
+    assert [id for id in ids if id in names] == [id for id in plain if id in names]
+    assert speaker.text(ids).startswith(f"<{key}></{key}><tool_call>")
+
+
 def test_a_model_without_a_syntax_is_taught_one_and_sees_its_calls_and_results():
     speaker = family("plain")
     text = speaker.text(speaker.prompt([Message.of("system", "Be brief."), *used()], tools=TOOLS).ids)

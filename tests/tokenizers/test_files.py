@@ -224,7 +224,7 @@ def test_limits(tmp_path):
         write_json(path, tokenizer_json(["a"], [], added_tokens=[added(2**20, "<x>")]))
     )
     signs = [added(1 + token, chr(0x4E00 + token)) for token in range(1025)]
-    assert "1,024 different signs" in refusal(write_json(path, tokenizer_json(["a"], [], added_tokens=signs)))
+    assert "1,023 different signs" in refusal(write_json(path, tokenizer_json(["a"], [], added_tokens=signs)))
     with path.open("ab") as file:
         file.truncate(MAX_FILE_BYTES + 1)
     assert "64 MiB" in refusal(path)

@@ -30,7 +30,8 @@ _INFILL_NAMES = (
 
 # Control tokens in all but their type: files call them normal or user-defined.
 _MISLABELLED = re.compile(r"<[|｜]\w.*[|｜]>|<(start|end)_of_turn>|<fim[_-]\w+>|▁<(PRE|SUF|MID|EOT)>")
-_STAND_INS = range(0xDC00, 0xE000)  # low surrogates, so that no two of them pair up
+_STAND_INS = range(0xDC00, 0xDFFF)  # low surrogates, so that no two of them pair up
+_BREAK = chr(0xDFFF)  # the last of them stands for nothing
 _BRACKETED = re.compile(r"\s*▁?(<.+>|\[.+\])\s*")
 # Gemma's user-defined tokens include HTML tags, which are ordinary text.
 _HTML = re.compile(
@@ -129,11 +130,14 @@ class Markup:
     """Text in which markers stand for their tokens, except where it was quoted.
 
     Quoting hides one character of every marker, wherever it stands, so that nothing that a template does to quoted
-    text can make a marker of it. The stand-ins are lone surrogates, which no valid text holds.
+    text can make a marker of it. The stand-ins are lone surrogates, which no valid text holds. A template may
+    also supply that character itself, by making a tag of a schema's key, so a text such as "think" gets a break.
     """
 
     def __init__(self, markers: Mapping[str, int]) -> None:
         self._finder = Finder(markers)
+        self._lengths = {token: len(name) for name, token in markers.items()}
+        self._longest = max(self._lengths.values(), default=0)
         hidden = sorted({(re.findall(r"[^\w\s]", name) or name)[0] for name in markers})
         if len(hidden) > len(_STAND_INS):
             raise DamagedError(f"its special tokens start with more than {len(_STAND_INS):,} different signs")
@@ -142,6 +146,10 @@ class Markup:
     def quote(self, text: str) -> str:
         for letter, stand_in in self._stand_ins:
             text = text.replace(letter, stand_in)
+        for opener in ("<", "</"):
+            first = next(self._finder.split(f"{opener}{text[: self._longest]}>"))
+            if isinstance(first, int) and (last := self._lengths[first] - len(opener) - 1) > 0:
+                text = text[:last] + _BREAK + text[last:]
         return text
 
     def split(self, text: str) -> Iterator[str | int]:
@@ -150,4 +158,5 @@ class Markup:
             if isinstance(part, str):
                 for letter, stand_in in self._stand_ins:
                     part = part.replace(stand_in, letter)
+                part = part.replace(_BREAK, "")
             yield part
