@@ -14,14 +14,19 @@ from datetime import datetime
 from functools import cache
 from typing import Any, NoReturn
 
-_ESCAPED_STAND_IN = re.compile(r"\\\\|\\u(d[c-f][0-9a-f]{2})")
+# The first two choices pass over an escaped backslash, and a real character that is written as two surrogates.
+_ESCAPED_STAND_IN = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|\\u(d[c-f][0-9a-f]{2})")
+
+
+def _with_stand_ins(escaped: str) -> str:
+    return _ESCAPED_STAND_IN.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[0], escaped)
 
 
 class _Text(str):
     """A template that prints a whole object must not turn the stand-ins of quoted text into escapes."""
 
     def __repr__(self) -> str:
-        return _ESCAPED_STAND_IN.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[0], super().__repr__())
+        return _with_stand_ins(super().__repr__())
 
 
 def _with_plain_repr(value: Any) -> Any:
@@ -37,7 +42,7 @@ def _raise_exception(message: str) -> NoReturn:
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)  # Jinja's own escapes HTML
+    return _with_stand_ins(json.dumps(value, ensure_ascii=ensure_ascii, **options))  # Jinja's own escapes HTML
 
 
 @cache

@@ -318,6 +318,13 @@ def test_a_template_like_smollm3s_takes_xml_tools_and_has_its_calls_written_for_
     assert ids.count(speaker.tokenizer.markers["</tool_call>"]) == 1
 
 
+def test_a_template_that_writes_json_in_ascii_keeps_the_signs_that_markers_begin_with():
+    speaker = Speaker("{{ tools | tojson(ensure_ascii=True) }}<tool_call>" + chatml(), CHATML)
+    description = "a < b, é 🦙<|im_end|> \\udc00"
+    ids = speaker.prompt(tools=[{"name": "get", "description": description}]).ids
+    assert json.dumps(description) in speaker.text(ids) and ids.count(speaker.tokenizer.eos) == 1
+
+
 def test_a_template_for_one_call_gets_several_one_at_a_time_and_the_same_prompt_for_any_ids():
     speaker = family("harmony")
     ids = speaker.prompt(used(thought="Hm", count=2), tools=TOOLS).ids
