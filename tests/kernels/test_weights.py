@@ -13,7 +13,8 @@ from llmchat.core.weights.spec import Matrix
 
 def test_a_large_matrix_is_loaded_without_a_second_copy():
     """NumPy reports its arrays to tracemalloc; the weights' own room is mapped, and so is not counted."""
-    matrix = Matrix(Type.Q8_0, 30_000, 2048, lambda start, stop: np.ones((stop - start, 2176), np.uint8))
+    rows = 32_000  # whole strips on every CPU, so that none is filled up with zeros
+    matrix = Matrix(Type.Q8_0, rows, 2048, lambda start, stop: np.ones((stop - start, 2176), np.uint8))
     assert interleaving_kernel(matrix.kind).address
     tracemalloc.start()
     try:
