@@ -121,8 +121,7 @@ class Guide:
         matcher = self._call if self._call in self.ways else self._answer
         if matcher is None or self.ways != [matcher]:
             return []
-        # llguidance sets the byte FF before a token's number, and no text has it.
-        text = matcher.fixed_text().partition(b"\xff")[0]
+        text = matcher.fixed_text()
         return self._tokenizer.encode(text.decode(errors="replace").partition("\ufffd")[0], space_prefix=False)
 
     def close_thought(self) -> None:

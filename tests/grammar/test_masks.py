@@ -15,7 +15,7 @@ from llguidance import LLParserLimits
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.decode.grammar.lark import TokenList
-from llmchat.core.decode.grammar.matcher import Masks
+from llmchat.core.decode.grammar.matcher import MOST_FIXED_BYTES, Masks
 from llmchat.core.decode.grammar.source import from_gbnf, load_schema
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.formats.tokenizers.load import load_tokenizer
@@ -104,6 +104,20 @@ def test_a_grammar_under_which_every_token_is_slow_is_given_up(monkeypatch):
     assert offered('root ::= "x"+', *b"xxxx")
     with pytest.raises(LlmchatError, match="many ways"):
         offered('root ::= "x"+', *b"xxxxx")
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ('root ::= "ab篇" [cd]', "ab篇".encode()),
+        ('root ::= "ab" "c"?', b"ab"),
+        ('root ::= "ab" <|call|> "c"', b"ab"),
+        ('root ::= "a" root', b"a" * MOST_FIXED_BYTES),
+    ],
+)
+def test_fixed_text_goes_up_to_a_choice_a_marker_or_a_limit(source, text):
+    matcher = MASKS.matcher(from_gbnf(source, "g"), {END})
+    assert matcher.fixed_text() == matcher.fixed_text() == text
 
 
 def test_counts_within_counts_over_llama_3s_vocabulary():

@@ -37,8 +37,10 @@ _STACK = 64 * 2**20  # compiling takes about 3 KB for each level of a schema, th
 # Where a text can be matched in many ways, each token costs more than the last. One slow token is only a cold start.
 SLOW_SECONDS = 0.25
 MAX_SLOW_TOKENS = 4
+MOST_FIXED_BYTES = 64  # about as much as one draft can use
 _KEPT_GRAMMARS = 4
 _BYTES = [bytes([byte]) for byte in range(256)]
+_MARKER_BYTE = 0xFF  # llguidance sets it before a token's number, and no text has it
 _STEP = 256  # bytes checked in one call, between two chances for Ctrl-C
 
 
@@ -132,8 +134,19 @@ class Matcher:
         return self._state.try_consume_tokens(tokens) == len(tokens)
 
     def fixed_text(self) -> bytes:
-        """What must come next, if the grammar leaves no choice."""
-        return self._state.deep_copy().compute_ff_bytes()  # asking moves the state past that text
+        """The start of the text that comes next, as far as the grammar leaves no choice of bytes.
+
+        llguidance's own way to ask cannot be told where to stop, and such a text may have no end.
+        """
+        state, text = self._state.deep_copy(), bytearray()
+        while len(text) < MOST_FIXED_BYTES and not state.is_accepting():
+            allowed = (byte for byte in range(_MARKER_BYTE) if state.validate_tokens([self._size + byte]))
+            only, other = next(allowed, None), next(allowed, None)
+            if only is None or other is not None:
+                break
+            state.consume_token(self._size + only)
+            text.append(only)
+        return bytes(text)
 
 
 def check_start(grammar: Grammar) -> None:
