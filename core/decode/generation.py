@@ -94,6 +94,8 @@ class Generation(Job):
 
     def end(self) -> None:
         reply, made = self.reply, self.made
+        for token in self.tokens[self.next_row + 1 : self._given]:  # what a cancel left unread of the reply's start
+            self.events += reply.add(token)
         reason = self._stop_reason() or "cancelled"
         self.events += reply.finish()
         finished = Finished(

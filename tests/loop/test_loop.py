@@ -13,7 +13,7 @@ from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import ReplyStart, Request, Signals
 from llmchat.core.decode.speculation.tree import Tree
 from llmchat.core.decode.stops import Stops
-from tests.loop.babbling import HI, SAMPLING, babble, reply
+from tests.loop.babbling import HI, SAMPLING, babble, finish, reply
 from tests.scripted import END, ScriptedModel, model_over
 
 
@@ -47,6 +47,14 @@ def test_a_reply_that_is_stopped_and_continued_is_the_same(options):
     whole = reply(model_over(babble), seed=1, max_tokens=40, **options)
     rest = reply(model_over(babble), whole.ids[:15], seed=1, max_tokens=25, **options)
     assert (rest.ids, rest.text) == (whole.ids, whole.text)
+
+
+@pytest.mark.parametrize("options", [{}, {"mirostat": 2}], ids=str)
+def test_a_continued_reply_that_is_cancelled_at_once_still_has_its_start(options):
+    request, signals = Request(HI, ReplyOptions(**options), start=ReplyStart(tuple(b"abc, "))), Signals()
+    signals.cancel.set()
+    finished = finish(model_over(babble).reply(request, signals))
+    assert (finished.text, bytes(finished.ids), finished.stop_reason) == ("abc, ", b"abc, ", "cancelled")
 
 
 def test_a_seed_gives_the_same_reply_again():
