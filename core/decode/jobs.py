@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from llmchat.core.base.events import Progress
+from llmchat.core.engine.embedded import Embedded
 from llmchat.core.weights.spec import Floats
 
 
@@ -26,6 +27,12 @@ class Job:
 
     def begin(self) -> None:
         """Called once, when the scheduler gets it."""
+
+    def prepare(self, start: int, stop: int) -> None:
+        """Encode the pictures in these tokens. Within the pass, one that is damaged would fail the other jobs too."""
+        for token in self.with_pictures[start:stop]:
+            if isinstance(token, Embedded):
+                token.vector()
 
     def read(self, start: int, stop: int, rows: Floats) -> None:
         """A pass has read `tokens[start:stop]`. The rows are the logits after those from `next_row` on."""

@@ -119,8 +119,9 @@ class Scheduler:
         with self._failing(*self._tasks):
             for task in list(self._tasks):
                 if task.job.cancel.is_set():
-                    task.job.done = True
-                    self._deliver(task)
+                    with self._failing(task):
+                        task.job.done = True
+                        self._deliver(task)
             if any(task.wanted(self.lead) for task in self._tasks):
                 self._pass()
         self._wake()
@@ -130,11 +131,12 @@ class Scheduler:
         stalled = all(task.waits or task.paused for task in self._tasks)
         if stalled or any(task.paused and task.sequence for task in self._tasks):  # that memory could be had
             self._retry_waiting()
-        for task in list(self._tasks):
-            if not (task.waits or task.paused):
+        awake = [task for task in self._tasks if not task.paused]  # asked once: a reader may come back at any moment
+        for task in awake:
+            if not task.waits:
                 with self._failing(task):
                     self._find_memory(task)
-        ready = {task: task.sequence for task in self._tasks if task.sequence and not task.paused}
+        ready = {task: task.sequence for task in awake if task.sequence}
         writing = {
             task: task.job
             for task, sequence in ready.items()
@@ -179,10 +181,12 @@ class Scheduler:
             stop = min(len(job.tokens), start + min(budget, job.longest_slice or budget), job.next_row + MOST_ROWS)
             if start < job.next_row and job.inputs[: start + 1] in started:
                 continue  # it gets these tokens from the other's cache
-            started.append(job.inputs[: start + 1])
-            slices[task] = Span(sequence, job.inputs[start:stop], rows=max(0, stop - job.next_row))
-            budget -= stop - start
-            self._prompt_tokens += stop - start
+            with self._failing(task):
+                job.prepare(start, stop)
+                started.append(job.inputs[: start + 1])
+                slices[task] = Span(sequence, job.inputs[start:stop], rows=max(0, stop - job.next_row))
+                budget -= stop - start
+                self._prompt_tokens += stop - start
         return slices
 
     def _find_memory(self, task: Task) -> None:

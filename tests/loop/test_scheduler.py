@@ -19,6 +19,7 @@ from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import Request, Signals
+from llmchat.core.decode.reply import Reply
 from llmchat.core.decode.scheduler import AHEAD, SHARED_SLICE
 from llmchat.core.engine.kernels.tables import PAGE
 from tests.loop.babbling import SAMPLING, asking, babble, finish
@@ -190,6 +191,17 @@ def test_one_requests_error_is_its_own():
     banned = [f"{token}-inf" for token in range(259)]
     good, bad = together(model_over(babble), [asking("a", max_tokens=9, seed=0), asking("b", logit_bias=banned)])
     assert good.ids == alone(asking("a", max_tokens=9, seed=0)).ids and "No token is left" in str(bad)
+
+
+def test_so_is_an_error_at_the_end_of_one_that_was_cancelled(monkeypatch):
+    model, request, signals = model_over(babble), asking("a", max_tokens=20, seed=0), Signals()
+    other = model.reply(request, Signals())
+    first = next(other)
+    signals.cancel.set()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Reply, "finish", lambda _: 1 / 0)
+        finish(model.reply(asking("b"), signals))
+    assert finish([first, *other]).ids == alone(request).ids
 
 
 def test_when_pages_run_out_requests_wait_or_are_refused_with_the_sizes():

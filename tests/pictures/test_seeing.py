@@ -11,14 +11,16 @@ from llmchat.core.backends.open import open_model
 from llmchat.core.backends.seeing import grid
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Image, Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.pictures import checked_picture
 from llmchat.core.base.request import Request, Signals
+from llmchat.core.decode.scheduler import AHEAD
 from llmchat.core.engine.team import Team
 from llmchat.core.engine.vision import Encoder
 from llmchat.core.weights.vision import find_vision, load_vision
 from tests.documents.samples import saved, square
+from tests.loop.test_scheduler import alone, together
 from tests.pictures.tiny_vision import PREFIX, WIDTH, reference, vision_weights, write_mmproj, write_seeing_folder
 
 TILE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
@@ -102,6 +104,17 @@ def test_a_picture_is_encoded_once_and_never_taken_for_another(folder, encoded):
         assert len(encoded) == 6 and odds(other) != odds(first)
     with opened(folder) as model:
         assert odds(events(model, Message.of("user", "What?", BLUE))) == odds(other)
+
+
+def test_a_damaged_picture_fails_only_its_own_reply(folder):
+    """A client's picture is first decoded when it is read, which may be in a pass with other clients' replies."""
+    whole = saved(PIL.Image.fromarray(TILE), "JPEG")
+    cut = Image("cut.jpg", "image/jpeg", whole[: len(whole) // 2])
+    options = ReplyOptions(temp=0, max_tokens=AHEAD, no_speculate=True)
+    good, bad = (Request((Message.of("user", *parts),), options) for parts in (["Hi"], ["What?", cut]))
+    with opened(folder) as model:
+        finished, error = together(model, [good, bad])
+        assert "cut.jpg is damaged" in str(error) and finished.ids == alone(good, model).ids
 
 
 def test_resuming_encodes_nothing(folder, encoded):
