@@ -90,6 +90,18 @@ def test_an_encoder_of_pictures_comes_along_only_if_it_can_run(hub, gguf, tmp_pa
     assert [path.name for path in locate(NAME).parent.glob("mmproj*")] == wanted
 
 
+def test_an_encoder_of_pictures_is_removed_with_the_last_quant(hub, gguf, tmp_path):
+    kind = {"clip.projector_type": "idefics3"}
+    encoder = write_gguf(tmp_path / "e.gguf", vocabulary=Vocabulary({}, {}), metadata=kind).read_bytes()
+    hub.repositories[NAME] |= {"mmproj-tiny-Q8_0.gguf": encoder, "tiny-Q8_0.gguf": gguf}
+    snapshot = locate(f"{NAME}:Q4_K_M").parent
+    locate(f"{NAME}:Q8_0")
+    assert run("models", "remove", f"{NAME}:Q8_0")[0] == 0
+    assert sorted(path.name for path in snapshot.iterdir()) == ["mmproj-tiny-Q8_0.gguf", "tiny-Q4_K_M.gguf"]
+    assert run("models", "remove", f"{NAME}:Q4_K_M")[0] == 0
+    assert not snapshot.exists()
+
+
 def test_a_dropped_connection_is_taken_up_again(hub, gguf):
     hub.tamper = lambda body: body[:60_000]
     assert locate(NAME).read_bytes() == gguf

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from llmchat.core.backends.catalog.hub_cache import file_names, repository_folder
-from llmchat.core.backends.catalog.names import Repository, parse_repository, pick_gguf
+from llmchat.core.backends.catalog.names import Repository, gguf_models, parse_repository, pick_gguf
 from llmchat.core.backends.catalog.resolve import find_here, not_found
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.text import reason
@@ -49,7 +49,11 @@ def _fetched(repository: Repository, folder: Path) -> Iterator[Path]:
         marks = {mark: mark.rpartition(".")[0] for mark in file_names(work)}
         chosen = set(marks.values())
         if repository.quant:
-            chosen = set(part_names(pick_gguf(chosen, repository.quant) or ""))
+            model = chosen.intersection(part_names(pick_gguf(chosen, repository.quant) or ""))
+            others = {*chosen, *file_names(folder / "snapshots" / work.name)} - model
+            # An encoder of pictures serves all the quants, and goes with the last.
+            is_last = model and not gguf_models(others)
+            chosen = model | {name for name in chosen if is_last and name.endswith(".gguf")}
         for mark, name in marks.items():
             if name in chosen:
                 file = folder / "snapshots" / work.name / name
