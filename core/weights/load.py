@@ -18,7 +18,7 @@ from llmchat.core.weights.from_gguf import read_gguf
 from llmchat.core.weights.from_safetensors import read_safetensors
 from llmchat.core.weights.gguf_file import part_names, read_metadata
 from llmchat.core.weights.lock import size_now
-from llmchat.core.weights.quant_cache import cached_copies
+from llmchat.core.weights.quant_cache import cached_copies, drop_copies
 from llmchat.core.weights.safetensors_file import shards
 from llmchat.core.weights.spec import Network
 from llmchat.core.weights.tensors import size_of
@@ -64,6 +64,7 @@ def load_network(
         )
     new = conversions(network, applied)
     if not new:
+        drop_copies(checkpoint.path, applied)  # made when its tensor types had no kernel
         return network
     if applied == "none":
         kinds = ", ".join(sorted({old.kind.name for old in new}))
@@ -80,9 +81,13 @@ def generation_defaults(path: Path) -> ReplyOptions:
         file = path / "generation_config.json"
         stated = read_object(file) if os.path.exists(file) else {}
         values = {name: stated.get(key) for name, (key, _) in SAMPLING_KEYS.items()}
+        banned = stated.get("suppress_tokens")
     else:
         metadata = read_metadata(path)
         values = {name: metadata.get(f"general.sampling.{key}") for name, (_, key) in SAMPLING_KEYS.items()}
+        banned = metadata.get("tokenizer.ggml.suppress_tokens")
+    if isinstance(banned, list) and banned:  # as Gemma 4 12B bans its markers of pictures and sound
+        values["logit_bias"] = [f"{token}-inf" for token in banned]
     return valid_options(values)
 
 

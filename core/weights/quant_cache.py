@@ -40,6 +40,13 @@ def orphans() -> list[Path]:
     return found
 
 
+def drop_copies(source: Path, quant: str) -> None:
+    with suppress(OSError):  # a folder that cannot be read
+        for copy in copies_folder(source).glob(f"*.{quant}"):
+            with suppress(OSError):  # Windows keeps a file that another instance has open
+                copy.unlink()
+
+
 def cached_copies(targets: list[Matrix], checkpoint: Checkpoint, quant: str, report: Report) -> list[Matrix]:
     """The same matrices, from a copy on the disk if one can be had."""
     layout = [(int(target.kind), target.rows, target.columns) for target in targets]
@@ -51,7 +58,7 @@ def cached_copies(targets: list[Matrix], checkpoint: Checkpoint, quant: str, rep
         try:
             with locked(path.with_name("lock"), lambda: report(Progress("convert", min(size_now(part), total), total))):
                 if size_now(path) != total:  # or another instance has just made it
-                    _make_room(path, checkpoint.path, total)
+                    _make_room(path, checkpoint.path, quant, total)
                     _write(targets, part, total, report)
                     part.replace(path)  # a copy gets its name only once all of it is on the disk
         except OSError as error:
@@ -62,14 +69,14 @@ def cached_copies(targets: list[Matrix], checkpoint: Checkpoint, quant: str, rep
     return list(TensorFile(path).matrices(entries).values())
 
 
-def _make_room(path: Path, source: Path, total: int) -> None:
+def _make_room(path: Path, source: Path, quant: str, total: int) -> None:
     """Drop the copies that nothing will use again. Never fill the disk, which the conversations may share."""
     path.with_name("source").write_bytes(os.fsencode(os.path.realpath(source)))
     for folder in orphans():
         shutil.rmtree(folder, ignore_errors=True)
-    for stale in [path.with_name("part"), *path.parent.glob(f"*{path.suffix}")]:
-        with suppress(OSError):  # Windows keeps a file that another instance has open
-            stale.unlink()
+    with suppress(OSError):
+        path.with_name("part").unlink()
+    drop_copies(source, quant)
     if shutil.disk_usage(path.parent).free < total:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

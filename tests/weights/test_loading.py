@@ -20,6 +20,7 @@ from llmchat.core.weights.convert import KERNEL_TYPES, matrices
 from llmchat.core.weights.files import FileBytes
 from llmchat.core.weights.gguf_file import read_header
 from llmchat.core.weights.load import generation_defaults, load_network
+from llmchat.core.weights.quant_cache import copies_folder
 from tests.tiny_models import TINY, UNTIED, Type, weights, write_folder, write_gguf
 from tests.weights.doors import files_limited_to, logits, run
 
@@ -161,6 +162,22 @@ def test_a_type_without_a_kernel_is_converted_with_its_cost_told(kind, tmp_path)
     steps = np.abs(exact).reshape(128, 8, 32).max(axis=2).repeat(32, axis=1) / 127
     assert (np.abs(network.layers[0].ffn.down.floats(0, 128) - exact) <= 0.57 * steps + 1e-5).all()
     assert np.isfinite(logits(path)).all()
+
+
+def test_a_copy_from_before_its_type_had_a_kernel_is_deleted(tmp_path):
+    path = write_gguf(tmp_path / "m.gguf")
+    copies_folder(path).mkdir(parents=True)
+    (copies_folder(path) / "0123.none").write_bytes(b"MXFP4 as Q8_0")
+    load(path)
+    assert not any(copies_folder(path).iterdir())
+
+
+def test_tokens_that_the_makers_suppress_are_banned(tmp_path):
+    folder = write_folder(tmp_path / "folder")
+    (folder / "generation_config.json").write_text(json.dumps({"suppress_tokens": [7, 9]}))
+    file = write_gguf(tmp_path / "m.gguf", metadata={"tokenizer.ggml.suppress_tokens": [7, 9]})
+    for path in (folder, file):
+        assert generation_defaults(path).biases() == {7: -np.inf, 9: -np.inf}
 
 
 def test_exactly_the_types_with_a_kernel_run_as_stored():
