@@ -30,7 +30,7 @@ def saved():
 
 def saved_unsent():
     with Store.open() as store:
-        return store.draft(store.conversation().id).text
+        return "".join(each.text for each in store.archive(store.conversation().id).drafts)
 
 
 @pytest.fixture
