@@ -105,8 +105,8 @@ class Encoder:
         """(height, width, colours) -> (tokens, the text model's width)"""
         net = self._net
         side = net.tile // net.patch
-        covered = tile[: side * net.patch, : side * net.patch].astype(np.float32)
-        pixels: Floats = (covered / 255 - net.mean) / net.deviation
+        covered = tile[: side * net.patch, : side * net.patch]
+        pixels = ((covered.astype(np.float32) / 255 - net.mean) / net.deviation).astype(np.float32, copy=False)
         patches = pixels.reshape(side, net.patch, side, net.patch, -1).transpose(0, 2, 4, 1, 3).reshape(side**2, -1)
         x = self._each_batch(self._embed, patches, self._pixels, self._x) + net.positions
         q = np.empty_like(x)
