@@ -158,6 +158,10 @@ def test_mentions_are_paths_that_exist(put):
     assert mentioned("@my\\ notes.txt and @src.\n```\n@property\n") == ["my notes.txt", "src"]
 
 
+def test_an_import_alias_is_no_mention():
+    assert mentioned("What are @/ and @/* and @~ and @./ and @~/* and @../ and @/usr and @/usr/* and @/*.js?") == []
+
+
 @posix_only
 def test_paths_as_terminals_drop_them(put):
     folder = put({"notes (1).txt": "", "it's.txt": ""})

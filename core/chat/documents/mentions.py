@@ -26,9 +26,18 @@ def mentioned(text: str) -> list[str]:
         # Punctuation after it may be the sentence's or the name's. A bare "@." or "@?" is only punctuation.
         cuts = [word[:end] for end in range(shortest, min(len(word), shortest + 3) + 1)] if shortest else []
         spellings = (name for cut in cuts for name in (cut, re.sub(r"\\(.)", r"\1", cut)))
-        if name := next(filter(_names_files, spellings), None):
+        if name := next(filter(_is_mention, spellings), None):
             names.append(name)
     return list(dict.fromkeys(names))
+
+
+def _is_mention(name: str) -> bool:
+    """Not `@/`, `@~` or `@/lib/*`, which is how JavaScript projects name their own folders."""
+    if not any(map(str.isalnum, name)) or not _names_files(name):
+        return False
+    path = Path(os.path.expanduser(split_range(name)[0]))
+    base, _ = split_glob(path) or (path, "")
+    return not (base.root and len(base.parts) <= 2 and os.path.isdir(base))
 
 
 def typed_paths(text: str) -> list[str]:
