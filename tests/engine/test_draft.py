@@ -128,6 +128,13 @@ def test_drafting_backs_off_where_it_does_not_pay(clock, each, variety):
     assert clock.speedup(model_over(noise(variety)), asking("a", temp=0, max_tokens=500), each) > 0.97
 
 
+def test_a_slow_first_pass_does_not_make_long_drafts_look_free(clock):
+    model, held_up = model_over(babble), iter([0, 1.5])  # after the prompt's
+    clock.charge(model.engine, lambda tokens: max(1, tokens / 4) + next(held_up, 0))
+    finish(model.reply(asking("a", seed=0, max_tokens=110), Signals()))
+    assert model.drafter._costs.seconds()[[0, 3, 7]] == pytest.approx([1, 1, 2], rel=0.15)
+
+
 def test_forced_tokens_need_no_guess(clock, tmp_path):
     (path := tmp_path / "g.gbnf").write_text('root ::= [a-c]{3} "The quick brown fox jumps over my lazy dog!"', "utf-8")
     assert clock.speedup(model_over(babble), asking("a", grammar=path, seed=0), 0.02) > 4
@@ -188,7 +195,7 @@ def test_a_companion_reads_only_the_end_of_a_long_text_and_its_failure_costs_onl
         model = model_over(row)
         model.drafter.adopt(small)
         passes = clock.charge(model.engine, lambda _: 1)
-        return finish(model.reply(asking("abc" * 730, seed=0, max_tokens=200), Signals())).ids, len(passes)
+        return finish(model.reply(asking("abc" * 750, seed=0, max_tokens=100), Signals())).ids, len(passes)
 
     small, starved = ScriptedEngine(row, companion.CONTEXT), ScriptedEngine(row, companion.CONTEXT, most_pages=1)
     (helped, few), (unhelped, many) = ids(small), ids(starved)

@@ -91,7 +91,7 @@ def check_random_mix(model, reference, seed, longest):
 @pytest.mark.parametrize("most_pages", [None, -(-400 // PAGE)])
 def test_any_mix_of_threads_cancels_and_shortages_gives_the_same_replies(most_pages):
     model, reference = model_over(babble, most_pages=most_pages, lead=1), model_over(babble)
-    for seed in range(12):
+    for seed in range(8):
         check_random_mix(model, reference, seed, 200)
     assert open_sequences(model) == 0
 

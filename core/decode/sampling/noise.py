@@ -4,7 +4,7 @@ The token with the largest log-probability plus noise is a draw from the distrib
 reply that is stopped and continued is the same, and a drafter can see which tokens it favours further ahead.
 """
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ _STEP, _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0
 _WORD = 2**64 - 1
 _FRACTION_BITS = 52  # so that half a step more is still a float below 1
 
-Words = TypeVar("Words", int, NDArray[np.uint64])
+Words = TypeVar("Words", int, NDArray[Any])  # an array is of uint64
 
 
 def gumbel(seed: int, position: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:

@@ -25,8 +25,8 @@ MEMORY = 0.1  # the weight of the newest pass in `seconds`
 
 
 def running_seconds(mean: float, taken: float) -> float:
-    """A pass counts as at most twice the mean, since any may be held up."""
-    return mean + MEMORY * (min(taken, 2 * mean) - mean) if mean else taken
+    """A pass counts as at most twice the mean, since any may be held up. The first is cold, and counts half."""
+    return mean + MEMORY * (min(taken, 2 * mean) - mean) if mean else taken / 2
 
 
 class _Reader:

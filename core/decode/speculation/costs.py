@@ -30,10 +30,15 @@ class Costs:
         self._covariance = _PRIOR + JITTER**2
 
     def seconds(self) -> NDArray[np.float64]:
-        """For a pass of 1 token, of 2, and so on up to `MOST_TOKENS`. A longer one is never taken to be cheaper."""
+        """For a pass of 1 token, of 2, and so on up to `MOST_TOKENS`. A shorter one is never taken to be dearer."""
         hopeful = self._logs - OPTIMISM * np.sqrt(self._covariance.diagonal())
-        seconds: NDArray[np.float64] = np.exp(np.maximum.accumulate(hopeful))
+        seconds: NDArray[np.float64] = np.exp(np.minimum.accumulate(hopeful[::-1])[::-1])
         return seconds
+
+    def doubts(self, tokens: int, other: int) -> bool:
+        """Whether it knows less about how two sizes compare than a single measurement would tell."""
+        pair = self._covariance[np.ix_([tokens - 1, other - 1], [tokens - 1, other - 1])]
+        return bool(pair.trace() - 2 * pair[0, 1] > JITTER**2)
 
     def note(self, tokens: int, seconds: float) -> None:
         if tokens > MOST_TOKENS or seconds <= 0:
@@ -49,7 +54,8 @@ class Costs:
         bound = OUTLIER * variance**0.5
         clipped = min(max(error, -bound), bound)
         self._logs += shared / variance * clipped
-        self._covariance = self._covariance - np.outer(shared, shared / variance)
-        # If the surprise was no outlier, the machine's speed has changed, and the next measurements must count more.
-        self._covariance += DRIFT**2 if clipped == error else JITTER**2
-        self._covariance += FORGETTING * _PRIOR
+        if clipped == error:
+            self._covariance -= np.outer(shared, shared / variance)
+        else:  # either an outlier, or the speed has changed: the next measurements must count more, not less
+            self._covariance += JITTER**2
+        self._covariance += DRIFT**2 + FORGETTING * _PRIOR

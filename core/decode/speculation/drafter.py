@@ -36,6 +36,7 @@ MEMORY, LONG_MEMORY = 0.1, 0.01  # the weight of the newest value in a running m
 FIRST_CREDIT, MOST_CREDIT, REPLY_CREDIT, TOKEN_CREDIT = 3, 12, 1, 0.01
 LONGEST_GUESSING = 3  # plain passes that are put down to guessing; more is another program's doing
 
+PROBE = 3  # one draft in this many may be halved, to measure what a smaller pass costs
 HOPE = 0.5  # the chance that we expect of the best guess after a leaf, unless the leaf itself was surer
 SURE = 0.8  # a guess this likely needs no second opinion from the companion
 FOLLOW_UP = 1.6  # what a right guess is worth, in tokens, with the guesses that can then follow it
@@ -67,6 +68,7 @@ class Drafter:
         self._search: CompanionSearch | None = None
         self._costs = Costs()
         self._speedup = 1.0  # over plain decoding, in recent passes
+        self._drafts = 0
         self._credit: float = FIRST_CREDIT  # tokens
         self._guess_seconds = 0.0  # for one leaf, without the companion
         self._companion_chance = COMPANION_HOPE
@@ -106,6 +108,10 @@ class Drafter:
         roots = [reply.guesser.start(reply.room) if reply.guesser else None for reply in replies]
         guesses = self._grow([root for root in roots if root and root.open], prices, rate)
         chosen = guesses[: _profits([guess.chance for guess in guesses], prices).argmax()]
+        self._drafts += 1
+        half = chosen[: len(chosen) // 2]
+        if self._drafts % PROBE == 0 and self._costs.doubts(len(replies) + len(half), len(replies) + len(chosen)):
+            chosen = half  # or one slow pass of a small size would rule that size out for good
 
         guessing = min(time.perf_counter() - began, LONGEST_GUESSING * seconds[0])
         spent = (seconds[len(chosen)] + guessing) / seconds[0]  # plain passes
@@ -185,7 +191,8 @@ class Drafter:
 def _profits(chances: Sequence[float], prices: NDArray[np.float64]) -> NDArray[np.float64]:
     """In tokens, of a draft with none of these guesses, with the likeliest, with the two likeliest, and so on."""
     worth = np.cumsum([0.0, *sorted(chances, reverse=True)])[: len(prices)]
-    return worth - prices[: len(worth)]
+    profits: NDArray[np.float64] = worth - prices[: len(worth)]
+    return profits
 
 
 def _tree(root: Guess, chosen: Sequence[Guess]) -> Tree:

@@ -30,7 +30,7 @@ class Judge:
     """It goes on learning in its last layer, and so follows the model, the companion and the text at hand."""
 
     def __init__(self, weights: Weights) -> None:
-        self._inner, self._bias, self._outer = weights
+        self._inner, self._bias, self._outer = weights.inner, weights.bias, weights.outer.copy()
         self._doubt = 0.0  # the score of "none of these"
 
     def weigh(self, tokens: list[int], clues: Floats) -> "Verdict":
@@ -45,7 +45,7 @@ class Judge:
         """One step of gradient descent, once the sampler has picked."""
         errors = verdict.chances - np.equal(verdict.tokens, picked)
         slope = errors @ verdict.hidden
-        self._outer = self._outer - LEARNING_RATE * slope / max(1, float(np.linalg.norm(slope)))
+        self._outer -= LEARNING_RATE * slope / max(1, float(np.linalg.norm(slope)))
         self._doubt += DOUBT_RATE * float(errors.sum())
 
 
