@@ -6,7 +6,7 @@ in the middle of a pass. A pass runs only when some reader is about to wait, and
 
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
@@ -217,7 +217,8 @@ class Scheduler:
     def _suspend(self, task: Task) -> None:
         task.waits = True
         if task.sequence:
-            task.sequence.close()
+            with suppress(OSError, LlmchatError):  # out of files or memory: that may cost the cache, but not our thread
+                task.sequence.close()
             task.sequence = None
         if isinstance(task.job, Generation):
             self._drafter.release(task.job)

@@ -1,5 +1,6 @@
 """Many replies at once. Whatever else goes on, each is the reply that it would be alone."""
 
+import errno
 import gc
 import signal
 import threading
@@ -202,6 +203,23 @@ def test_so_is_an_error_at_the_end_of_one_that_was_cancelled(monkeypatch):
         patch.setattr(Reply, "finish", lambda _: 1 / 0)
         finish(model.reply(asking("b"), signals))
     assert finish([first, *other]).ids == alone(request).ids
+
+
+def test_a_reply_ends_whole_even_if_the_free_memory_can_no_longer_be_asked_for(monkeypatch):
+    """Linux tells it in a file, and a busy server may have no more files to open."""
+
+    def out_of_files():
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    model, request = model_over(babble), asking("b" * 50, max_tokens=9, **PLAIN)
+    expected = alone(request).ids
+    finish(model.reply(asking("a" * 50, max_tokens=50, **PLAIN), Signals()))
+    read, dropped = model.reply(request, Signals()), model.reply(asking("c" * 50, **PLAIN), Signals())
+    first = next(event for event in read if isinstance(event, Piece))
+    next(event for event in dropped if isinstance(event, Piece))
+    monkeypatch.setattr("llmchat.core.base.memory.free", out_of_files)
+    dropped.close()
+    assert finish([first, *read]).ids == expected
 
 
 def test_when_pages_run_out_requests_wait_or_are_refused_with_the_sizes():
