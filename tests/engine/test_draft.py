@@ -195,7 +195,8 @@ def test_a_companion_reads_only_the_end_of_a_long_text_and_its_failure_costs_onl
         model = model_over(row)
         model.drafter.adopt(small)
         passes = clock.charge(model.engine, lambda _: 1)
-        return finish(model.reply(asking("abc" * 750, seed=0, max_tokens=100), Signals())).ids, len(passes)
+        finished = finish(model.reply(asking("abc" * 750, seed=0, max_tokens=100), Signals()))
+        return finished.ids, sum(span.rows > 0 for (span,) in passes)
 
     small, starved = ScriptedEngine(row, companion.CONTEXT), ScriptedEngine(row, companion.CONTEXT, most_pages=1)
     (helped, few), (unhelped, many) = ids(small), ids(starved)
