@@ -1,12 +1,15 @@
 """llmchat bench and llmchat perplexity."""
 
 import json
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import llmchat
 from llmchat.cli.main import main
+from llmchat.core.base.settings import settings_path
 from tests.tiny_models import write_gguf
 
 
@@ -33,3 +36,11 @@ def test_bench_prints_both_rates(model, capsys):
     assert main(["bench", "-m", model, "--prompt", "9", "--tokens", "3", "--depth", "5", "--json"]) == 0
     assert json.loads(capsys.readouterr().out).keys() == {"prompt_tps", "generate_tps"}
     assert main(["bench", "-m", model, "--tokens", "0"]) == 2
+
+
+def test_bench_adds_up_parallel_sequences_and_passes_over_a_server_in_the_settings(model, capsys, monkeypatch):
+    settings_path().parent.mkdir(parents=True)
+    settings_path().write_text('server = "http://127.0.0.1:1"')
+    monkeypatch.setattr("llmchat.core.backends.measure.time", SimpleNamespace(perf_counter=count().__next__))
+    assert main(["bench", "-m", model, "--prompt", "9", "--tokens", "3", "--parallel", "5", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"prompt_tps": 9, "generate_tps": 15}
