@@ -73,21 +73,22 @@ def write_backup(store: Store, path: str | Path, *, force: bool = False) -> None
     """What can be read of a damaged store is written before the error, but replaces no earlier backup."""
     replaces = force and os.path.isfile(os.path.expanduser(path))
     with destination.opened(path, force) as file:
-        damage = _back_up(store, file)
-        if damage and replaces:
+        problem = _back_up(store, file)
+        if isinstance(problem, PartlyReadError) and replaces:
             raise LlmchatError(f"The store is damaged, so {one_line(str(path))} was not replaced. Give another name.")
-    if damage:
-        raise damage
+    if problem:
+        raise problem
 
 
 def send_backup(store: Store, stream: BinaryIO) -> None:
-    if damage := _back_up(store, stream):
-        raise damage
+    if problem := _back_up(store, stream):
+        raise problem
 
 
-def _back_up(store: Store, stream: BinaryIO) -> PartlyReadError | None:
+def _back_up(store: Store, stream: BinaryIO) -> LlmchatError | None:
     """Everything, as it was at one moment."""
     damaged: list[int] = []
+    too_long = 0
 
     def archives() -> Iterator[Archive]:
         for conversation in store.ids():
@@ -102,8 +103,15 @@ def _back_up(store: Store, stream: BinaryIO) -> PartlyReadError | None:
 
     with store.snapshot():
         for piece in json_export.backup(archives(), store.new_drafts(), store.system_prompts()):
-            stream.write(piece.encode())
-        return PartlyReadError(damaged) if damaged or not store.is_intact() else None
+            too_long += stream.write(piece.encode()) > json_export.MAX_BYTES
+        if damaged or not store.is_intact():
+            return PartlyReadError(damaged)
+    if too_long:
+        return LlmchatError(
+            f"The backup is whole, but {too_long:,} conversations are over {json_export.MAX_BYTES // 2**20} MiB, "
+            "at which an import stops. Each is one line: take those out before you restore it."
+        )
+    return None
 
 
 def _report_damage(archive: Archive) -> None:

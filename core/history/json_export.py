@@ -13,6 +13,7 @@ from llmchat.core.history.conversation import Archive, Node, active_branch
 from llmchat.core.history.parts import is_plain, part_to_json
 
 VERSION = 2
+MAX_BYTES = 256 * 2**20  # of one conversation, for an import to read it
 
 _HEAD = {"format": "llmchat", "version": VERSION}
 

@@ -111,10 +111,9 @@ class Store:
 
     def delete(self, conversation: int) -> Archive:
         """Remove it from the disk. The result is the only copy left, and `undelete` takes it."""
-        with self._database.writing() as db:
+        with self._database.writing():
             archive = self.archive(conversation)
             self._remove(conversation)
-            db.execute("INSERT INTO scrub_due DEFAULT VALUES")
         self._wipe(up_to=QUICK_SCRUB)
         return archive
 
@@ -287,6 +286,7 @@ class Store:
             db.execute("DELETE FROM conversations WHERE id = ?", [conversation])
             db.execute("DELETE FROM drafts WHERE conversation = ?", [conversation])
             search_index.forget(db, conversation)
+            db.execute("INSERT INTO scrub_due DEFAULT VALUES")
 
     def _exists(self, conversation: int) -> bool:
         return bool(self._database.rows("SELECT 1 FROM conversations WHERE id = ?", [conversation]))

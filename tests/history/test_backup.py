@@ -14,7 +14,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import Message, ToolCall
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.history import database, export
+from llmchat.core.history import database, export, json_export
 from llmchat.core.history.store import Store
 from tests.history.helpers import (
     EVERY_PART,
@@ -130,6 +130,20 @@ def test_a_backup_shows_one_moment_and_a_deletion_meanwhile_is_wiped_after_it(st
         store.delete(1)
         assert contents(other, 1) == ["zqxsecret"]
     assert b"zqxsecret" not in stored_bytes()
+
+
+def test_a_backup_says_when_it_is_too_large_to_import(run, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(json_export, "MAX_BYTES", 2000)
+    chat(store, "long " * 500)
+    assert "an import stops" in run("export", "--all", "-o", tmp_path / "all.json", status=1)
+    assert len(json.loads((tmp_path / "all.json").read_bytes())["conversations"]) == 1
+
+
+def test_a_question_that_was_taken_back_with_its_conversation_is_wiped():
+    with Store.open() as store:
+        store.retract(store.branch(chat(store, "zqxsecret"))[0].id)
+        assert store.discard_if_empty(1)
+    assert b"xsecret" not in stored_bytes()
 
 
 def test_a_stored_option_with_an_unknown_name(run):

@@ -11,8 +11,8 @@ import ijson
 import webencodings
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.history.json_export import MAX_BYTES
 
-MAX_BYTES = 256 * 2**20  # of one conversation
 MAX_VALUES = 20_000_000  # in one conversation; a file of tiny ones takes far more memory than its size
 MAX_DEPTH = 200
 EXPLAINED = 4 * 2**20  # characters of a file in which a mistake is given its exact place
