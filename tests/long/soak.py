@@ -94,8 +94,10 @@ async def soak(turns, rng):
             assert "Internal" not in user.session.notice, user.session.notice
             assert not chat.branch or user.saved == [node.message.text for node in chat.branch]
             if chat.branch and (last := chat.branch[-1]).id > newest and last.reply and rng.random() < CHECKED:
-                check(fresh, chat)
-                counts["checked"] += 1
+                rewritten = what == "edit" and not last.reply.ids  # a cut reply keeps a record, but the words are ours
+                if not rewritten:
+                    check(fresh, chat)
+                    counts["checked"] += 1
             if number % (turns // 20) == 0:
                 gc.collect()
                 memory.append(psutil.Process().memory_info().rss)
