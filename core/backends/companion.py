@@ -1,4 +1,7 @@
-"""Opening the small model that guesses ahead for a larger one: the one that was named, or any that suits."""
+"""Opening the small model that guesses ahead for a larger one: the one that was named, or any that suits.
+
+It runs on the model's team: its passes are so short that a team of its own would take late threads for busy cores.
+"""
 
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +14,7 @@ from llmchat.core.base.events import Report
 from llmchat.core.decode.speculation import predictor
 from llmchat.core.decode.speculation.companion import CONTEXT
 from llmchat.core.engine.engine import Engine
+from llmchat.core.engine.team import Team
 from llmchat.core.formats.tokenizers.load import load_tokenizer
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.weights.load import load_network, size_on_disk
@@ -21,17 +25,17 @@ SPARE_MEMORY = 10**9  # bytes that a companion nobody asked for leaves free, for
 OTHER_TOKENS = 1 / 100  # the share in which two models of a family may differ, such as in their markers
 
 
-def named_companion(name: str, network: Network, tokenizer: Tokenizer, threads: int | None, report: Report) -> Engine:
+def named_companion(name: str, network: Network, tokenizer: Tokenizer, team: Team, report: Report) -> Engine:
     """It is never downloaded here, since a conversation or the settings file may name it."""
     if not (path := find_here(name)):
         raise LlmchatError(f"The draft model {name} is not on this computer. Get it with `llmchat models pull`.")
     if not _same_tokens(load_tokenizer(path), tokenizer, network):
         raise LlmchatError(f"The draft model {name} has other tokens than the model. Choose one of the same family.")
-    return _engine(path, threads, report)
+    return _engine(path, team, report)
 
 
 def find_companion(
-    path: Path, network: Network, tokenizer: Tokenizer, threads: int | None, report: Report
+    path: Path, network: Network, tokenizer: Tokenizer, team: Team, report: Report
 ) -> Engine | predictor.Predictor | None:
     """The model's own prediction block; else the smallest model here that has the same tokens and fits the memory.
 
@@ -39,18 +43,18 @@ def find_companion(
     """
     with suppress(LlmchatError):
         if block := prediction_block(path, network):
-            engine = Engine(block.network, context=predictor.CONTEXT, threads=threads, report=report)
+            engine = Engine(block.network, context=predictor.CONTEXT, team=team, report=report)
             return predictor.Predictor(engine, block)
     for found in companions(path, network):
         with suppress(LlmchatError):
             fits = size_on_disk(found.path) + SPARE_MEMORY <= memory.free()
             if fits and _same_tokens(load_tokenizer(found.path), tokenizer, network):
-                return _engine(found.path, threads, report)
+                return _engine(found.path, team, report)
     return None
 
 
-def _engine(path: Path, threads: int | None, report: Report) -> Engine:
-    return Engine(load_network(path, report=report), context=CONTEXT, threads=threads, report=report)
+def _engine(path: Path, team: Team, report: Report) -> Engine:
+    return Engine(load_network(path, report=report), context=CONTEXT, team=team, report=report)
 
 
 def _same_tokens(theirs: Tokenizer, ours: Tokenizer, network: Network) -> bool:

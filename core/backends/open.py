@@ -52,7 +52,7 @@ def open_model(
     from llmchat.core.formats.tokenizers.load import load_tokenizer
     from llmchat.core.weights.load import generation_defaults, load_network
 
-    name, threads = options.model or DEFAULT_MODEL, options.threads
+    name = options.model or DEFAULT_MODEL
     format = load_format(options.format) if options.format else None
     path = locate(name, report, with_companion=options.draft_model is None)
     network = load_network(path, quant=options.quant, context=options.context, report=report)
@@ -71,17 +71,19 @@ def open_model(
         from llmchat.core.backends import companion
         from llmchat.core.backends.local import LocalModel
         from llmchat.core.backends.seeing import open_eyes
+        from llmchat.core.base.limits import default_threads
         from llmchat.core.decode.speculation.drafter import Drafter
         from llmchat.core.engine.engine import BATCH, Engine
+        from llmchat.core.engine.team import Team
 
         format = chosen.result() if chosen else format
 
-    drafter = Drafter(tokenizer)
+    drafter, team = Drafter(tokenizer), Team(options.threads or default_threads())
     if options.draft_model is None:
-        drafter.search(partial(companion.find_companion, path, network, tokenizer, threads))
+        drafter.search(partial(companion.find_companion, path, network, tokenizer, team))
     elif options.draft_model != NO_COMPANION:
-        drafter.adopt(companion.named_companion(options.draft_model, network, tokenizer, threads, report))
-    engine = Engine(network, context=options.context or network.context, threads=threads, report=report)
+        drafter.adopt(companion.named_companion(options.draft_model, network, tokenizer, team, report))
+    engine = Engine(network, context=options.context or network.context, team=team, report=report)
     return LocalModel(
         Path(os.path.abspath(name)).name if os.path.exists(name) else name,
         engine,

@@ -26,14 +26,24 @@ BATCH = matmul.BATCH  # the most tokens in one pass
 class Engine:
     """One thread at a time may use it and its sequences, but any may ask for `capacity`."""
 
-    def __init__(self, network: Network, *, context: int, threads: int | None = None, report: Report = ignore) -> None:
+    def __init__(
+        self,
+        network: Network,
+        *,
+        context: int,
+        threads: int | None = None,
+        team: Team | None = None,
+        report: Report = ignore,
+    ) -> None:
+        """Engines that take turns may share a `team`, in place of `threads` of their own."""
         self.context, self.vocabulary = context, network.output.rows
         self.fingerprint = hashlib.sha256(f"{network.identity} {arithmetic_id()}".encode()).hexdigest()
-        self.team = Team(threads or default_threads())  # between passes, it may run other plans
+        self.team = team or Team(threads or default_threads())  # between passes, it may run other plans
         try:
             runner = Runner(network, self.team, report)
         except BaseException:
-            self.team.close()
+            if team is None:
+                self.team.close()
             raise
         self.hidden: list[Floats] = []  # for each span of the last run, the (rows, width) that its logits came from
         self._runner: Runner | None = runner

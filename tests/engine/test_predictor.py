@@ -15,6 +15,7 @@ from llmchat.core.base.request import RawText, Request, Signals
 from llmchat.core.decode.speculation import predictor
 from llmchat.core.decode.speculation.drafter import Drafter
 from llmchat.core.decode.speculation.guesser import Guess
+from llmchat.core.engine.team import Team
 from llmchat.core.weights import prediction
 from llmchat.core.weights.load import load_network
 from tests.engine.networks import matrix_of
@@ -87,7 +88,7 @@ def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeyp
     monkeypatch.setattr(prediction, "applied_quant", lambda path: "none")
     model = load_network(path := write(tmp_path / "model", name), quant="none")
     after, writer = reference(name, model, tmp_path), Writer()
-    with closing(find_companion(path, model, None, 1, ignore)) as block:
+    with closing(find_companion(path, model, None, Team(1), ignore)) as block:
         assert block.predict([Guess(writer, None, [5])]) == {}
         for tokens in ([5, 250, 7], [9], [11, 13]):
             writer.go_on(block, tokens)
@@ -108,7 +109,7 @@ def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeyp
 def test_it_starts_afresh_when_its_context_is_full(tmp_path, monkeypatch):
     monkeypatch.setattr(predictor, "CONTEXT", 128)
     model, writer = load_network(path := as_gguf(tmp_path / "model", "qwen3.5")), Writer()
-    with closing(find_companion(path, model, None, 1, ignore)) as block:
+    with closing(find_companion(path, model, None, Team(1), ignore)) as block:
         for _ in range(9):
             writer.go_on(block, list(range(40)))
             assert block.predict([writer.root])
