@@ -29,6 +29,7 @@ _ERRORS = {
 _STOPS = {"stop": "stop_sequence", "length": "max_tokens", "context": "model_context_window_exceeded"}
 # Claude Code puts this line first. It changes with each request, so nothing after it would be found in the cache.
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:.*")
+_UNUSED_USAGE = ("cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier")
 _TEXT = {"type": "text"}
 
 
@@ -97,7 +98,8 @@ class Messages(Exchange):
         return {"type": "error", "error": {"type": kind, "message": str(refusal)}}
 
     def _message(self, content: list[Json]) -> Json:
-        return {"id": self.id, "type": "message", "role": "assistant", "model": self.model, "content": content}
+        head = {"id": self.id, "type": "message", "role": "assistant", "model": self.model}
+        return head | {"content": content, "container": None, "stop_details": None}
 
     def _start(self, block: Json) -> Iterator[Json]:
         yield from self._stop()
@@ -115,11 +117,17 @@ class Messages(Exchange):
 
 def _block(part: Part) -> Json:
     if isinstance(part, ToolCall):
-        return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
+        return {
+            "type": "tool_use",
+            "id": part.id,
+            "name": part.name,
+            "input": part.arguments,
+            "caller": {"type": "direct"},
+        }
     if isinstance(part, Reasoning):
         return {"type": "thinking", "thinking": part.text, "signature": ""}
     assert isinstance(part, Text)
-    return {"type": "text", "text": part.text}
+    return {"type": "text", "text": part.text, "citations": None}
 
 
 def _ending(finished: Finished) -> Json:
@@ -134,6 +142,7 @@ def _usage(finished: Finished) -> Json:
         "cache_read_input_tokens": finished.cached_tokens,
         "cache_creation_input_tokens": 0,
         "output_tokens": finished.reply_tokens,
+        **dict.fromkeys(_UNUSED_USAGE),
     }
 
 

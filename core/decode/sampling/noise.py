@@ -29,4 +29,5 @@ def _splitmix(seed: int, index: Words) -> Words:
     word = (index * _STEP + (seed + _STEP) % 2**64) & _WORD
     word = (word ^ (word >> 30)) * _FIRST_FACTOR & _WORD
     word = (word ^ (word >> 27)) * _SECOND_FACTOR & _WORD
-    return word ^ (word >> 31)
+    mixed: Words = word ^ (word >> 31)
+    return mixed
