@@ -6,7 +6,7 @@ It runs on the model's team: its passes are so short that a team of its own woul
 from contextlib import suppress
 from pathlib import Path
 
-from llmchat.core.backends.catalog.companions import PADDING, companions
+from llmchat.core.backends.catalog.companions import companions
 from llmchat.core.backends.catalog.resolve import find_here
 from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
@@ -19,7 +19,7 @@ from llmchat.core.formats.tokenizers.load import load_tokenizer
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.weights.load import load_network, size_on_disk
 from llmchat.core.weights.prediction import prediction_block
-from llmchat.core.weights.spec import Network
+from llmchat.core.weights.spec import PADDING, Network
 
 SPARE_MEMORY = 10**9  # bytes that a companion nobody asked for leaves free, for the model's own cache
 OTHER_TOKENS = 1 / 100  # the share in which two models of a family may differ, such as in their markers

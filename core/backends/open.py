@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from llmchat.core.backends.local import LocalModel
     from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
-PADDING = 1024  # makers round a model's rows up, or add a few tokens that it never got
 NO_COMPANION = "none"
 
 
@@ -113,6 +112,7 @@ def open_tokenizer(name: str, report: Report = ignore) -> "Tokenizer":
 def _check_sizes(tokenizer: "Tokenizer", rows: int, replaces: Path | None) -> None:
     """Only the model's own tokenizer, or one of the same size, may differ a little from its rows of logits."""
     from llmchat.core.formats.tokenizers.load import load_tokenizer
+    from llmchat.core.weights.spec import PADDING
 
     if tokenizer.size == rows:
         return

@@ -10,7 +10,7 @@ from llmchat.core.base.request import ReplyStart, Request
 from llmchat.core.base.settings import Settings
 from llmchat.core.chat.tools.toolbox import Toolbox
 from llmchat.core.chat.turn import Turn
-from llmchat.core.history.conversation import Node, Reply, Setup, dropped_before
+from llmchat.core.history.conversation import Node, ReplyRecord, Setup, dropped_before
 from llmchat.core.history.store import Store
 
 
@@ -70,7 +70,7 @@ class Chat:
     def turn_of(self, index: int, *, toolbox: Toolbox | None = None) -> Turn:
         """The turn that made this reply, to go on with it or to inspect it. It keeps the reply's seed."""
         node = self.branch[index]
-        reply = node.reply or Reply()
+        reply = node.reply or ReplyRecord()
         turn = self.turn(index, start=ReplyStart(tuple(reply.ids), node.message), toolbox=toolbox)
         if reply.seed is None or not 0 <= reply.seed < 2**32:
             return turn
@@ -94,7 +94,7 @@ class Chat:
     def id_at(self, index: int) -> int | None:
         return self.branch[index].id if 0 <= index < len(self.branch) else None
 
-    def add(self, parent: int | None, message: Message, reply: Reply | None = None) -> int:
+    def add(self, parent: int | None, message: Message, reply: ReplyRecord | None = None) -> int:
         """It ends the branch. What followed `parent` becomes its sibling."""
         conversation = self.id or self.store.create(self.setup)
         added = self.store.append(conversation, parent, message, reply)
@@ -102,7 +102,7 @@ class Chat:
         self.reload()
         return added
 
-    def show(self, id: int, message: Message, reply: Reply | None) -> None:
+    def show(self, id: int, message: Message, reply: ReplyRecord | None) -> None:
         """Change a message of the branch, without saving it."""
         for index in reversed(range(len(self.branch))):
             if self.branch[index].id == id:

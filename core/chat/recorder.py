@@ -16,7 +16,7 @@ from llmchat.core.base.request import ReplyStart
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.tools.toolbox import Toolbox
 from llmchat.core.chat.turn import Turn, TurnEvent
-from llmchat.core.history.conversation import Reply
+from llmchat.core.history.conversation import ReplyRecord
 
 SAVE_EVERY = 0.5  # seconds
 
@@ -33,7 +33,7 @@ class Recorder:
         self.node = node  # the message that grows
         self.ended = False
         self._message, self._begun = begun, begun
-        self._record: Reply | None = _new_record(turn, model)  # None while tools' results come in
+        self._record: ReplyRecord | None = _new_record(turn, model)  # None while tools' results come in
         self._growing = GrowingMessage()
         self._news = False  # the message has grown at all
         self._unsaved, self._saved_at = False, time.monotonic()
@@ -173,8 +173,8 @@ class Recorder:
         self.save(now=True)
 
 
-def _new_record(turn: Turn, model: str) -> Reply:
-    return Reply(model, turn.request.options.given(), turn.dropped, turn.request.seed)
+def _new_record(turn: Turn, model: str) -> ReplyRecord:
+    return ReplyRecord(model, turn.request.options.given(), turn.dropped, turn.request.seed)
 
 
 def _length(message: Message) -> int:

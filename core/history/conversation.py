@@ -48,7 +48,7 @@ class Conversation:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ReplyRecord:
     """How a reply came about. It is a record, perhaps from an imported file, and never a source of options."""
 
     model: str = ""
@@ -88,10 +88,10 @@ class Node(NamedTuple):
         return self.message.role
 
     @property
-    def reply(self) -> Reply | None:
+    def reply(self) -> ReplyRecord | None:
         """A damaged record counts as none, so that the message can still be read and exported."""
         try:
-            return None if self.record is None else Reply(**json.loads(self.record))
+            return None if self.record is None else ReplyRecord(**json.loads(self.record))
         except (ValueError, TypeError):
             return None
 
@@ -103,7 +103,7 @@ class Archive:
     conversation: Conversation
     setup: dict[str, Any]  # as from `setup_to_json`
     nodes: list[Node]  # parents come before their children
-    drafts: list[Message] = field(default_factory=list)  # one for each window that left one
+    unsent: list[Message] = field(default_factory=list)  # one for each window that left one
     imported: dict[str, Any] | None = None  # the setup as an imported file gave it, of which `setup` is the safe part
     origin: str | None = None  # by which a second import knows it again
     damaged: bool = False  # something in it is not as it was stored, or is missing

@@ -102,7 +102,7 @@ def _back_up(store: Store, stream: BinaryIO) -> LlmchatError | None:
                 damaged.append(conversation)
 
     with store.snapshot():
-        for piece in json_export.backup(archives(), store.new_drafts(), store.system_prompts()):
+        for piece in json_export.backup(archives(), store.new_unsent(), store.system_prompts()):
             too_long += stream.write(piece.encode()) > json_export.MAX_BYTES
         if damaged or not store.is_intact():
             return PartlyReadError(damaged)

@@ -19,7 +19,7 @@ from llmchat.core.base.markup.spans import IN_CELL
 from llmchat.core.base.messages import Image, Role, Text
 from llmchat.core.base.openai_shape import data_url
 from llmchat.core.history.markdown_export import MAX_MARKDOWN
-from llmchat.core.history.printout import Block, Entry, Printout, picture_heading
+from llmchat.core.history.printout import Block, Printout, Section, picture_heading
 
 MAX_HIGHLIGHT = 20_000  # characters; some lexers take quadratic time
 PICTURE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")  # not SVG, which can hold a script
@@ -76,13 +76,13 @@ _PARSER = _parser()
 
 def render(page: Printout) -> str:
     template = Template(files("llmchat.assets").joinpath("export.html").read_text(encoding="utf-8"))
-    return template.substitute(title=escape(page.title), date=page.date, turns="\n".join(map(_entry, page.entries)))
+    return template.substitute(title=escape(page.title), date=page.date, turns="\n".join(map(_section, page.sections)))
 
 
-def _entry(entry: Entry) -> str:
-    body = "".join(_block(block, entry.role) for block in entry.blocks)
-    note = f"<footer>{escape(entry.note)}</footer>" if entry.note else ""
-    return f'<article class="{entry.role}"><header>{entry.label}</header>\n{body}{note}</article>'
+def _section(section: Section) -> str:
+    body = "".join(_block(block, section.role) for block in section.blocks)
+    note = f"<footer>{escape(section.note)}</footer>" if section.note else ""
+    return f'<article class="{section.role}"><header>{section.label}</header>\n{body}{note}</article>'
 
 
 def _block(block: Block, role: Role) -> str:

@@ -55,7 +55,7 @@ class Summary:
 class _Extras:
     """What a backup holds beside its conversations."""
 
-    drafts: list[Message]
+    unsent: list[Message]
     system_prompts: dict[str, str]
 
 
@@ -138,7 +138,7 @@ def _one(values: Any, context: Context) -> Archive | _Extras | None:
         if "conversations" in fields:
             own.version(fields)
             prompts = get_object(fields, "system_prompts")
-            return _Extras(own.drafts(fields), {name: get(prompts, name, "") for name in prompts})
+            return _Extras(own.unsent(fields), {name: get(prompts, name, "") for name in prompts})
         archive = own.read(fields, context)
     elif reader := next((read for name, kind, read in READERS if isinstance(fields.get(name), kind)), None):
         archive = reader(fields, context)
@@ -161,7 +161,7 @@ def _store(store: Store, batch: list[Archive | _Extras], summary: Summary) -> No
     with store.transaction():
         for found in batch:
             if isinstance(found, _Extras):
-                store.restore_new_drafts(found.drafts)
+                store.restore_new_unsent(found.unsent)
                 _restore_prompts(store, found.system_prompts)
             elif (known := store.with_origin(found.origin)) is None:
                 summary.added.append(store.add(found))

@@ -22,16 +22,16 @@ def render(archive: Archive) -> str:
     return dumps(_HEAD | _conversation(archive))
 
 
-def backup(archives: Iterable[Archive], drafts: list[Message], system_prompts: dict[str, str]) -> Iterator[str]:
+def backup(archives: Iterable[Archive], unsent: list[Message], system_prompts: dict[str, str]) -> Iterator[str]:
     """Piece by piece, with a conversation on each line. Unlike an export, which is shared, it holds what was unsent."""
-    head = _HEAD | {"system_prompts": system_prompts, "drafts": list(map(_content, drafts))}
+    head = _HEAD | {"system_prompts": system_prompts, "drafts": list(map(_content, unsent))}
     yield _line(head).removesuffix("}") + ', "conversations": ['
     separator = "\n"
     for archive in archives:
         private = {
             "origin": archive.origin,
             "pinned": archive.conversation.pinned,
-            "drafts": list(map(_content, archive.drafts)),
+            "drafts": list(map(_content, archive.unsent)),
         }
         yield separator + _line(_HEAD | _conversation(archive) | private)
         separator = ",\n"

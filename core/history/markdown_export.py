@@ -33,8 +33,8 @@ _VIEWERS = (_Viewer().enable("table"), _Viewer())
 
 def render(page: Printout) -> str:
     parts = [f"# {_line(page.title)}", page.date]
-    for entry in page.entries:
-        parts += [f"## {entry.label}", *map(_block, entry.blocks), entry.note and f"*{_line(entry.note)}*"]
+    for section in page.sections:
+        parts += [f"## {section.label}", *map(_block, section.blocks), section.note and f"*{_line(section.note)}*"]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

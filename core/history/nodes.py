@@ -8,7 +8,7 @@ from typing import Any
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Message
 from llmchat.core.history import rows, search_index
-from llmchat.core.history.conversation import Node, Reply, active_rows
+from llmchat.core.history.conversation import Node, ReplyRecord, active_rows
 from llmchat.core.history.parts import from_columns, to_columns
 
 
@@ -71,7 +71,7 @@ def _likeness(node: Node) -> object:
     return node.parent, node.role, node.message.text, node.message.reasoning
 
 
-def update(db: sqlite3.Connection, node: int, message: Message, reply: Reply | None) -> None:
+def update(db: sqlite3.Connection, node: int, message: Message, reply: ReplyRecord | None) -> None:
     record = {"record": reply.to_json()} if reply else {}
     search_index.index(db, owner(db, node), node, search_index.searchable(message))
     rows.update(db, "messages", node, **to_columns(message), **record)

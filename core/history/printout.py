@@ -29,7 +29,7 @@ Block = Text | Aside | Image
 
 
 @dataclass(frozen=True)
-class Entry:
+class Section:
     """One message, without anything that a terminal would obey."""
 
     role: Role
@@ -45,16 +45,16 @@ class Entry:
 class Printout:
     title: str
     date: str
-    entries: list[Entry]
+    sections: list[Section]
 
 
 def printout(archive: Archive) -> Printout:
     system = archive.setup["system"]
-    entries = [Entry("system", [Text(printable(system))])] if system else []
+    sections = [Section("system", [Text(printable(system))])] if system else []
     for node in active_branch(archive.nodes):
-        entries.append(Entry(node.role, list(map(_block, node.message.parts)), _note(node)))
+        sections.append(Section(node.role, list(map(_block, node.message.parts)), _note(node)))
     return Printout(
-        one_line(archive.conversation.title) or "Untitled", local_time(archive.conversation.created), entries
+        one_line(archive.conversation.title) or "Untitled", local_time(archive.conversation.created), sections
     )
 
 

@@ -99,7 +99,7 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
         ),
         "ALTER TABLE messages ADD parts TEXT",  # see parts.py
         "ALTER TABLE messages ADD pictures BLOB",
-        "ALTER TABLE drafts ADD owner TEXT",  # see drafts.py
+        "ALTER TABLE drafts ADD owner TEXT",  # see unsent.py
         """CREATE TABLE draft_attachments (
             draft INTEGER PRIMARY KEY REFERENCES drafts ON DELETE CASCADE,
             checksum INTEGER,

@@ -20,14 +20,14 @@ from llmchat.core.history.conversation import (
     Archive,
     Conversation,
     Node,
-    Reply,
+    ReplyRecord,
     Setup,
     setup_from_json,
     setup_to_json,
     title_from,
 )
 from llmchat.core.history.database import Database, store_path
-from llmchat.core.history.drafts import NEW_CONVERSATION, Drafts
+from llmchat.core.history.unsent import NEW_CONVERSATION, UnsentMessages
 
 QUICK_SCRUB = 16 * 2**20  # a store up to this size is rewritten without a pause that anyone would notice
 
@@ -38,7 +38,7 @@ class Store:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._database = Database(path)
-        self._drafts = Drafts(self._database)
+        self._unsent = UnsentMessages(self._database)
 
     @classmethod
     def open(cls) -> Self:
@@ -52,7 +52,7 @@ class Store:
     def close(self) -> None:
         """Also finishes wiping what was deleted, here or in an instance that was killed."""
         with suppress(LlmchatError):  # they are free anyway once this process has ended
-            self._drafts.release()
+            self._unsent.release()
         self._wipe()
         self._database.close()
         self.path = None
@@ -135,8 +135,8 @@ class Store:
             self.setup(conversation)  # which raises if it cannot be read
             setup, imported, origin = self._columns(conversation, "setup, imported, origin")
             head, tree = self.conversation(conversation), nodes.read_all(db, conversation)
-            drafts, damaged = self._drafts.of_all_windows(conversation), not integrity.is_whole(db, conversation, tree)
-            return Archive(head, json.loads(setup), tree, drafts, imported and json.loads(imported), origin, damaged)
+            unsent, damaged = self._unsent.of_all_windows(conversation), not integrity.is_whole(db, conversation, tree)
+            return Archive(head, json.loads(setup), tree, unsent, imported and json.loads(imported), origin, damaged)
 
     def add(self, archive: Archive, *, same_ids: bool = False) -> int:
         """Store a whole conversation, and return its id."""
@@ -152,8 +152,8 @@ class Store:
             conversation = rows.insert(db, "conversations", **columns)
             self.rename(conversation, head.title)
             nodes.graft(db, conversation, archive.nodes, same_ids)
-            for draft in archive.drafts:
-                self._drafts.add(conversation, draft)
+            for message in archive.unsent:
+                self._unsent.add(conversation, message)
         return conversation
 
     # Messages
@@ -164,7 +164,7 @@ class Store:
             self._columns(conversation, "id")
             return nodes.read_branch(db, conversation)
 
-    def append(self, conversation: int, parent: int | None, message: Message, reply: Reply | None = None) -> int:
+    def append(self, conversation: int, parent: int | None, message: Message, reply: ReplyRecord | None = None) -> int:
         """Add a message, which becomes the end of the active branch. A parent's second child starts a branch."""
         node = Node(0, parent, message, time.time(), False, reply.to_json() if reply else None)
         with self._database.writing() as db:
@@ -178,7 +178,7 @@ class Store:
             rows.update(db, "conversations", conversation, updated=node.created, size=size + 1)
         return added
 
-    def update(self, node: int, message: Message, reply: Reply | None = None) -> None:
+    def update(self, node: int, message: Message, reply: ReplyRecord | None = None) -> None:
         """Save a reply as it grows, and with its record when it ends."""
         with self._database.writing() as db:
             nodes.update(db, node, message, reply)
@@ -198,13 +198,13 @@ class Store:
 
     # What the app remembers
 
-    def draft(self, conversation: int | None) -> Message:
+    def unsent(self, conversation: int | None) -> Message:
         """This window's, or one that a closed window left. None is the new conversation that has no message yet."""
-        return self._drafts.read(conversation or NEW_CONVERSATION)
+        return self._unsent.read(conversation or NEW_CONVERSATION)
 
-    def save_draft(self, conversation: int | None, message: Message) -> None:
+    def save_unsent(self, conversation: int | None, message: Message) -> None:
         """It replaces the draft that this store last read or wrote. A message without parts removes that."""
-        self._drafts.save(conversation or NEW_CONVERSATION, message)
+        self._unsent.save(conversation or NEW_CONVERSATION, message)
 
     def recent_prompts(self, limit: int = 200) -> list[str]:
         """What the user typed, newest first, each once and without its attachments."""
@@ -257,12 +257,12 @@ class Store:
     def ids(self) -> list[int]:
         return [row for (row,) in self._database.rows("SELECT id FROM conversations NOT INDEXED ORDER BY id")]
 
-    def new_drafts(self) -> list[Message]:
+    def new_unsent(self) -> list[Message]:
         """Every window's draft of a first message."""
-        return self._drafts.of_all_windows(NEW_CONVERSATION)
+        return self._unsent.of_all_windows(NEW_CONVERSATION)
 
-    def restore_new_drafts(self, drafts: list[Message]) -> None:
-        self._drafts.add_missing(NEW_CONVERSATION, drafts)
+    def restore_new_unsent(self, unsent: list[Message]) -> None:
+        self._unsent.add_missing(NEW_CONVERSATION, unsent)
 
     def is_intact(self) -> bool:
         """What `archive` cannot tell: that no conversation is lost, and that drafts and prompts are as stored."""

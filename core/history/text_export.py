@@ -3,16 +3,16 @@
 from textwrap import indent
 
 from llmchat.core.base.messages import Image, Text
-from llmchat.core.history.printout import Block, Entry, Printout, picture_heading
+from llmchat.core.history.printout import Block, Printout, Section, picture_heading
 
 
 def render(page: Printout) -> str:
-    return "\n\n".join([f"{page.title}\n{page.date}", *map(_entry, page.entries)]) + "\n"
+    return "\n\n".join([f"{page.title}\n{page.date}", *map(_section, page.sections)]) + "\n"
 
 
-def _entry(entry: Entry) -> str:
-    text = f"[{entry.label}]\n" + "\n\n".join(map(_block, entry.blocks))
-    return f"{text}\n({entry.note})" if entry.note else text
+def _section(section: Section) -> str:
+    text = f"[{section.label}]\n" + "\n\n".join(map(_block, section.blocks))
+    return f"{text}\n({section.note})" if section.note else text
 
 
 def _block(block: Block) -> str:

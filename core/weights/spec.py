@@ -12,6 +12,7 @@ Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 # "gelu" is the tanh form. "clamped" is gpt-oss's, for experts only: g * sigmoid(1.702 g) * (up + 1), within limits.
 Activation = Literal["silu", "gelu", "clamped"]
+PADDING = 1024  # makers round a model's rows of logits up by as many, or add a few tokens that it never got
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from llmchat.core.base.messages import File, Image, Message, Reasoning, ToolCall
 from llmchat.core.base.messages import Page as FilePage
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.engine.sequences import Sequences, Span
-from llmchat.core.history.conversation import Reply, Setup
+from llmchat.core.history.conversation import ReplyRecord, Setup
 from llmchat.core.history.importer import import_file
 from tests.support import ROOT
 
@@ -56,7 +56,7 @@ def messages(store, conversation):
 
 def with_every_part(store):
     conversation = chat(store, *EVERY_PART, setup=Setup(allowed_tools=("add",)))
-    reply = Reply("m", stop_reason="eos", sources=["report.pdf, page 2"])
+    reply = ReplyRecord("m", stop_reason="eos", sources=["report.pdf, page 2"])
     store.update(store.branch(conversation)[-1].id, EVERY_PART[-1], reply)
     return conversation
 
@@ -67,7 +67,7 @@ def branching(store):
     conversation = store.create(setup)
 
     def add(parent, role, text, **record):
-        reply = Reply("repo", {"temp": 0.3}, generate_tps=41.5, **record) if record else None
+        reply = ReplyRecord("repo", {"temp": 0.3}, generate_tps=41.5, **record) if record else None
         return store.append(conversation, parent, Message.of(role, text), reply)
 
     question = add(None, "user", "Who was 爱因斯坦?")

@@ -95,8 +95,8 @@ def test_a_backup_restores_everything_once(run, store, tmp_path, monkeypatch):
     """The store is open, so all of it is still in the log."""
     branching(store)
     store.pin(with_every_part(store), True)
-    store.save_draft(2, Message.of("user", "unsent", PICTURE))
-    store.save_draft(None, Message.of("user", "first words"))
+    store.save_unsent(2, Message.of("user", "unsent", PICTURE))
+    store.save_unsent(None, Message.of("user", "first words"))
     store.save_system_prompt("poet", "Rhyme.")
     run("export", "--all", "-o", backup := tmp_path / "backup.json")
     assert run("import", backup) == "Read 2 conversations: 2 already here.\n"
@@ -108,7 +108,7 @@ def test_a_backup_restores_everything_once(run, store, tmp_path, monkeypatch):
     assert run("export", "--all") == backup.read_text(encoding="utf-8")
     with Store.open() as new:
         assert (messages(new, 2), new.conversation(2).pinned) == (EVERY_PART, True)
-        assert (new.draft(2), new.draft(None).text) == (Message.of("user", "unsent", PICTURE), "first words")
+        assert (new.unsent(2), new.unsent(None).text) == (Message.of("user", "unsent", PICTURE), "first words")
         new.save_system_prompt("poet", "Never rhyme.")
         run("import", backup)
         assert new.system_prompts() == {"poet": "Never rhyme.", "poet 2": "Rhyme."}

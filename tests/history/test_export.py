@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from llmchat.core.base.messages import File, Image, Message, Reasoning, Text, ToolCall, ToolResult
 from llmchat.core.base.text import printable
 from llmchat.core.history import export
-from llmchat.core.history.conversation import Reply, Setup
+from llmchat.core.history.conversation import ReplyRecord, Setup
 from llmchat.core.history.store import Store
 from tests.history.helpers import HOSTILE, PICTURE, Page, branching, chat, with_every_part
 
@@ -91,7 +91,7 @@ def test_json_holds_every_branch_the_setup_and_the_seeds(store):
 def test_hostile_text_stays_text_wherever_it_stands(store, kind):
     conversation = store.create(Setup(system=HOSTILE), HOSTILE)
     question = store.append(conversation, None, Message.of("user", HOSTILE, File.of("<b>", HOSTILE)))
-    store.append(conversation, question, Message.of("assistant", HOSTILE), Reply(HOSTILE))
+    store.append(conversation, question, Message.of("assistant", HOSTILE), ReplyRecord(HOSTILE))
     archive = store.archive(conversation)
     text = export.render(archive, kind)
     assert not set(text) & set("\x1b\x07\x9b")

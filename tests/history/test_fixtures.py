@@ -50,12 +50,12 @@ def test_a_store(version, tmp_path):
         assert store.setup(2) == Setup(ModelOptions(server="http://localhost:8080", model="big"))
         assert [hit.conversation.title for hit in store.search("cafe 🦙")] == ["Notes"]
         assert len(store.search("因斯 ulm")) == 2
-        assert (store.draft(1).text, store.draft(None).text) == ("And died?", "Not sent")
+        assert (store.unsent(1).text, store.unsent(None).text) == ("And died?", "Not sent")
         assert (store.system_prompts(), store.preferences()) == ({"poet": "Rhyme."}, {"theme": "light"})
         assert store.is_intact() and not any(store.archive(number).damaged for number in store.ids())
         if version >= 2:
             assert (messages(store, 5), store.setup(5).allowed_tools) == (EVERY_PART, ("add",))
-            assert store.draft(5) == Message.of("user", "And this?", PICTURE) and store.conversation(5).pinned
+            assert store.unsent(5) == Message.of("user", "And this?", PICTURE) and store.conversation(5).pinned
         assert chat(store, "Hi") == (5 if version == 1 else 6)  # 4 was deleted
         assert tables(store.path) == tables(new.path)  # so no released step was edited
 
@@ -70,5 +70,5 @@ def test_a_backup(version, store):
     assert importer.import_file(store, FIXTURES / f"backup-{version}.json").added == [1, 2, 3, 4]
     assert_branching(store, 1)
     assert messages(store, 4) == EVERY_PART
-    assert (store.draft(4), store.draft(None).text) == (Message.of("user", "And this?", PICTURE), "Not sent")
+    assert (store.unsent(4), store.unsent(None).text) == (Message.of("user", "And this?", PICTURE), "Not sent")
     assert store.system_prompts() == {"poet": "Rhyme."}

@@ -181,7 +181,7 @@ def mingled(store):
         message = store.append(conversation, None, Message.of("user", word))
         picture = Image("p", "image/png", word.encode() * rng.choice([1, 500]))
         store.update(message, Message.of("user", f"{word} " * rng.choice([3, 30, 900]), picture))
-        store.save_draft(conversation, Message.of("user", f"{word} draft", picture))
+        store.save_unsent(conversation, Message.of("user", f"{word} draft", picture))
     save(Snapshots(1), conversations[0], range(100))
     assert b"zqxsecret" in stored_bytes()
     return conversations[0]

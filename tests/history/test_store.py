@@ -8,7 +8,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import File, Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.history.conversation import Reply, Setup, dropped_before, prompt_messages
+from llmchat.core.history.conversation import ReplyRecord, Setup, dropped_before, prompt_messages
 from llmchat.core.history.store import Store
 from tests.history.helpers import EVERY_PART, HOSTILE, branching, chat, contents, messages, with_every_part
 
@@ -55,12 +55,12 @@ def test_random_edits_match_a_plain_tree(seed):
 def test_a_reply_is_saved_as_it_grows(store):
     conversation = chat(store, "Hi")
     question = store.branch(conversation)[0].id
-    reply = store.append(conversation, question, Message.of("assistant", ""), Reply("m"))
+    reply = store.append(conversation, question, Message.of("assistant", ""), ReplyRecord("m"))
     store.update(reply, Message.of("assistant", "Hel"))
     with Store.open() as other:
         node = other.branch(conversation)[1]
-        assert (node.message.text, node.reply) == ("Hel", Reply("m"))
-        store.update(reply, Message.of("assistant", "Hello"), Reply("m", seed=3, stop_reason="eos", ids=[5, 2]))
+        assert (node.message.text, node.reply) == ("Hel", ReplyRecord("m"))
+        store.update(reply, Message.of("assistant", "Hello"), ReplyRecord("m", seed=3, stop_reason="eos", ids=[5, 2]))
         assert other.branch(conversation)[1].reply.ids == [5, 2]
         assert prompt_messages("S", other.branch(conversation)) == [
             Message.of("system", "S"),
@@ -128,7 +128,7 @@ def test_every_part_is_kept_and_found(store):
 
 def test_undo_brings_everything_back(store):
     conversation = branching(store)
-    store.save_draft(conversation, Message.of("user", "unsent"))
+    store.save_unsent(conversation, Message.of("user", "unsent"))
     before = store.archive(conversation)
     archive = store.delete(conversation)
     assert chat(store, "meanwhile") != conversation
@@ -145,20 +145,20 @@ def test_writing_to_what_another_window_deleted(store):
         other.delete(conversation)
     with pytest.raises(LlmchatError, match="deleted"):
         store.update(message, Message.of("assistant", "more"))
-    store.save_draft(conversation, Message.of("user", "orphan"))
-    assert store.draft(conversation).text == ""
+    store.save_unsent(conversation, Message.of("user", "orphan"))
+    assert store.unsent(conversation).text == ""
 
 
 def test_drafts_prompts_and_preferences_survive_a_restart():
     with Store.open() as store:
         conversation = chat(store, "one", "r", Message.of("user", "two", File.of("f", "body")), "r", "one")
-        store.save_draft(None, Message.of("user", "new"))
-        store.save_draft(conversation, Message.of("user", "old"))
+        store.save_unsent(None, Message.of("user", "new"))
+        store.save_unsent(conversation, Message.of("user", "old"))
         for name, text in [("poet", "Rhyme."), ("Coder", "Be exact."), ("gone", "x"), ("gone", "")]:
             store.save_system_prompt(name, text)
         store.save_preference("theme", "light")
     with Store.open() as store:
-        assert (store.draft(None).text, store.draft(conversation).text) == ("new", "old")
+        assert (store.unsent(None).text, store.unsent(conversation).text) == ("new", "old")
         assert store.recent_prompts() == ["one", "two"]
         assert list(store.system_prompts().items()) == [("Coder", "Be exact."), ("poet", "Rhyme.")]
         assert store.preferences() == {"theme": "light"}
@@ -168,19 +168,19 @@ def test_two_windows_keep_a_draft_each():
     store = Store.open()
     with Store.open() as other:
         for text in ("mi", "mine"):
-            store.save_draft(None, Message.of("user", text))
-            other.save_draft(None, Message.of("user", f"not {text}"))
-        other.save_draft(None, Message.of("user", ""))  # it was sent
+            store.save_unsent(None, Message.of("user", text))
+            other.save_unsent(None, Message.of("user", f"not {text}"))
+        other.save_unsent(None, Message.of("user", ""))  # it was sent
     store.close()
     with Store.open() as later:
-        assert later.draft(None).text == "mine"
-        later.save_draft(None, Message.of("user", ""))
-        assert later.draft(None).text == ""
+        assert later.unsent(None).text == "mine"
+        later.save_unsent(None, Message.of("user", ""))
+        assert later.unsent(None).text == ""
 
 
 def test_a_temporary_chat_writes_no_file():
     with Store.temporary() as store:
         conversation = branching(store)
-        store.save_draft(conversation, Message.of("user", "secret"))
+        store.save_unsent(conversation, Message.of("user", "secret"))
         store.delete(conversation)
     assert not data_folder().exists()

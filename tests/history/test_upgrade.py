@@ -61,7 +61,7 @@ def test_each_shape_in_a_store_and_in_an_export(text, message):
 def test_a_draft_keeps_its_files():
     sql(f"UPDATE drafts SET content = '{TWO_FILES}\n\nLook' WHERE conversation = 1")
     with Store.open() as store:
-        assert store.draft(1) == Message.of("user", "Look", *FILES) and store.is_intact()
+        assert store.unsent(1) == Message.of("user", "Look", *FILES) and store.is_intact()
 
 
 def test_one_unreadable_message_does_not_stop_the_upgrade():

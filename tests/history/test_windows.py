@@ -20,54 +20,54 @@ def left_behind(conversation=None):
     """Every draft, as windows that open later and clear each would find them."""
     found = []
     with Store.open() as later:
-        while (draft := later.draft(conversation)).parts:
+        while (draft := later.unsent(conversation)).parts:
             found.append(draft)
-            later.save_draft(conversation, NOTHING)
+            later.save_unsent(conversation, NOTHING)
     return found
 
 
 def test_another_window_neither_shows_nor_clears_a_draft():
     with Store.open() as first, Store.open() as second:
-        first.save_draft(None, typed("mine"))
-        assert second.draft(None) == NOTHING
-        second.save_draft(None, typed("x"))
-        second.save_draft(None, NOTHING)
-        assert first.draft(None) == typed("mine")
+        first.save_unsent(None, typed("mine"))
+        assert second.unsent(None) == NOTHING
+        second.save_unsent(None, typed("x"))
+        second.save_unsent(None, NOTHING)
+        assert first.unsent(None) == typed("mine")
     assert left_behind() == [typed("mine")]
 
 
 def test_two_windows_that_take_up_one_draft_each_keep_their_version():
     with Store.open() as earlier:
-        earlier.save_draft(None, typed("start", PICTURE))
+        earlier.save_unsent(None, typed("start", PICTURE))
     with Store.open() as first, Store.open() as second:
-        assert first.draft(None) == second.draft(None) == typed("start", PICTURE)
-        first.save_draft(None, typed("start one", PICTURE))
-        second.save_draft(None, typed("start two", PICTURE))
+        assert first.unsent(None) == second.unsent(None) == typed("start", PICTURE)
+        first.save_unsent(None, typed("start one", PICTURE))
+        second.save_unsent(None, typed("start two", PICTURE))
     assert left_behind() == [typed("start two", PICTURE), typed("start one", PICTURE)]
 
 
 def test_a_draft_comes_back_once_its_window_is_killed(store):
-    code = "Store.open().save_draft(None, Message.of('user', 'unsent', REPORT)); print(flush=True); input()"
+    code = "Store.open().save_unsent(None, Message.of('user', 'unsent', REPORT)); print(flush=True); input()"
     with python(code, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as window:
         window.stdout.readline()
-        assert store.draft(None) == NOTHING
+        assert store.unsent(None) == NOTHING
         window.kill()
     assert left_behind() == [typed("unsent", REPORT)]
 
 
 def test_a_later_process_with_the_same_id_does_not_hold_a_draft(store):
-    store.save_draft(None, typed("from before the restart"))
+    store.save_unsent(None, typed("from before the restart"))
     sql("UPDATE drafts SET owner = substr(owner, 1, instr(owner, ' ')) || '1000.0 x'")
     assert left_behind() == [typed("from before the restart")]
 
 
 def test_typing_does_not_write_the_attachments_again(store):
-    store.save_draft(None, typed("a", REPORT, PICTURE))
+    store.save_unsent(None, typed("a", REPORT, PICTURE))
     before = sql("SELECT draft FROM draft_attachments")
-    store.save_draft(None, typed("ab", REPORT, PICTURE))
+    store.save_unsent(None, typed("ab", REPORT, PICTURE))
     assert sql("SELECT draft FROM draft_attachments") == before
-    store.save_draft(None, typed("ab", REPORT))
-    assert store.draft(None) == typed("ab", REPORT) and store.is_intact()
+    store.save_unsent(None, typed("ab", REPORT))
+    assert store.unsent(None) == typed("ab", REPORT) and store.is_intact()
 
 
 @pytest.mark.parametrize("other_follows", [False, True])
@@ -89,6 +89,6 @@ def test_only_a_conversation_that_is_empty_for_all_is_discarded(store):
     empty, written, drafted = (store.create(Setup(), "title") for _ in range(3))
     with Store.open() as other:
         other.append(written, None, typed("Hi"))
-        other.save_draft(drafted, typed("Hi"))
+        other.save_unsent(drafted, typed("Hi"))
         assert [store.discard_if_empty(one) for one in (empty, written, drafted)] == [True, False, False]
     assert store.ids() == [written, drafted]

@@ -49,9 +49,9 @@ def trials(folder, count, seed=0):
     path, rng = folder / "history.db", random.Random(seed)
     with Store(path) as store:
         branching(store)
-        store.save_draft(with_every_part(store), Message.of("user", "unsent", PICTURE))
+        store.save_unsent(with_every_part(store), Message.of("user", "unsent", PICTURE))
         chat(store, *(f"Message {number}. " * 5 for number in range(60)))
-        store.save_draft(None, Message.of("user", "first words"))
+        store.save_unsent(None, Message.of("user", "first words"))
         store.save_system_prompt("poet", "Rhyme.")
         expected = {job: exported(store, *job) for job in EXPORTS}
     sound, outcomes = path.read_bytes(), Counter()

@@ -100,7 +100,7 @@ class Trials:
         stored, due = self.added(), "".join(text for moment, text in sent if moment < killed - LOSS)
         assert stored[0] == mark and stored[1].startswith(due), (stored, due)
         with Store.open() as store:
-            assert drafted > killed - LOSS or store.draft(max(self.known)).text == "unsent"
+            assert drafted > killed - LOSS or store.unsent(max(self.known)).text == "unsent"
         return "in the reply" if len(sent) < length else "in a silence"
 
     def importing(self, mark):

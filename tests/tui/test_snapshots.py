@@ -98,7 +98,7 @@ async def test_the_screens_of_thoughts_tools_files_and_two_models(size, server, 
         check_colours(user, "dark")
         await matches(user, f"{name}-{size[0]}")
 
-    monkeypatch.setattr("llmchat.core.history.conversation.Reply.finished", at_a_fixed_speed)
+    monkeypatch.setattr("llmchat.core.history.conversation.ReplyRecord.finished", at_a_fixed_speed)
     monkeypatch.setenv("NO_COLOR", "")
     monkeypatch.setenv("COLORFGBG", "")
     (folder / "book.txt").write_text("A line of the book.\n" * 900)

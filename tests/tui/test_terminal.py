@@ -30,7 +30,7 @@ def saved():
 
 def saved_unsent():
     with Store.open() as store:
-        return "".join(each.text for each in store.archive(store.conversation().id).drafts)
+        return "".join(each.text for each in store.archive(store.conversation().id).unsent)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from textual import events
 
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.history.conversation import Reply, Setup
+from llmchat.core.history.conversation import ReplyRecord, Setup
 from llmchat.core.history.store import Store
 from llmchat.tui.app import ChatApp
 from tests.remote.mock import delta
@@ -134,6 +134,6 @@ def stored(*texts, title="", system=None, model=SCRIPTED, store=None):
         conversation, parent = store.create(Setup(model, system), title), None
         for index, text in enumerate(texts):
             message = Message.of("assistant" if index % 2 else "user", text) if isinstance(text, str) else text
-            reply = Reply(model.model or "", stop_reason="eos", reply_tokens=len(message.text), generate_tps=42.0)
+            reply = ReplyRecord(model.model or "", stop_reason="eos", reply_tokens=len(message.text), generate_tps=42.0)
             parent = store.append(conversation, parent, message, reply if message.role == "assistant" else None)
     return conversation

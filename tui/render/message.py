@@ -9,7 +9,7 @@ from rich.style import Style
 from llmchat.core.backends.catalog.names import shown_name
 from llmchat.core.base.messages import File, Image, ToolCall, ToolResult
 from llmchat.core.base.text import printable
-from llmchat.core.history.conversation import Node, Reply
+from llmchat.core.history.conversation import Node, ReplyRecord
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.pointer import clickable
 from llmchat.tui.render.thumbnail import thumbnail
@@ -199,7 +199,7 @@ class MessageLines:
                 lines.append(self._fold(f"{name} gave{size}: {text}", is_open=False, style=style))
         return lines
 
-    def _record(self, reply: Reply) -> list[Line]:
+    def _record(self, reply: ReplyRecord) -> list[Line]:
         """At the right, so that it is not read as part of the reply."""
         palette, width = self.look.palette, self.look.width
         facts = []

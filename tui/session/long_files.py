@@ -11,7 +11,7 @@ from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request
 from llmchat.core.chat.documents.long import DocumentTooLongError, estimate
 from llmchat.core.chat.turn import Turn
-from llmchat.core.history.conversation import Reply
+from llmchat.core.history.conversation import ReplyRecord
 from llmchat.tui.session.state import Answer, Question, State
 from llmchat.tui.session.worker import nothing
 
@@ -44,9 +44,9 @@ def offer(state: State, error: DocumentTooLongError, request: Request, again: Ca
     state.worker.submit(lambda: _seconds(state.host.loaded(), request, trial, last), timed, nothing)
 
 
-def _seconds(backend: Backend, request: Request, trial: Turn, last: Reply | None) -> dict[str, float]:
+def _seconds(backend: Backend, request: Request, trial: Turn, last: ReplyRecord | None) -> dict[str, float]:
     """On the worker. Nothing that the user did not ask for goes over the network, so there the last reply tells."""
-    speeds: Finished | Reply | None = last
+    speeds: Finished | ReplyRecord | None = last
     if backend.count("") is not None:
         speeds = [event for event in trial.run(backend) if isinstance(event, Finished)][-1]
     if not (speeds and speeds.prompt_tps and speeds.generate_tps):

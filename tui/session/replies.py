@@ -11,7 +11,7 @@ from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions
 from llmchat.core.chat.documents.long import DocumentTooLongError
 from llmchat.core.chat.recorder import Recorder
-from llmchat.core.history.conversation import Node, Reply
+from llmchat.core.history.conversation import Node, ReplyRecord
 from llmchat.tui.session import long_files
 from llmchat.tui.session.live import Live
 from llmchat.tui.session.next_prompt import NextPrompt
@@ -23,7 +23,7 @@ STILL_COMING = "The reply is still coming. Esc stops it."
 STATUS_EVERY = 0.5  # seconds between two drawings of more than the reply's text
 
 
-def cut_short(reply: Reply | None) -> bool:
+def cut_short(reply: ReplyRecord | None) -> bool:
     return reply is not None and reply.stop_reason not in ("eos", "stop")
 
 
@@ -81,7 +81,7 @@ class Replies:
         chat, old = self._state.chat, self._state.chat.branch[index]
         record = None
         if (reply := old.reply) and cut_short(reply):
-            record = Reply(reply.model, reply.options, reply.dropped, reply.seed, "cancelled")
+            record = ReplyRecord(reply.model, reply.options, reply.dropped, reply.seed, "cancelled")
         chat.add(chat.id_at(index - 1), Message.of(old.role, message.text_with_files), record)
         self._state.unsent.sent()
         self._state.unsent.save()

@@ -15,7 +15,7 @@ MOST_COMPOSED = 30_000  # characters; the composer lays out a whole line for eac
 class Unsent:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
-        self._saved, self._saved_for = chat.store.draft(chat.id), chat.id
+        self._saved, self._saved_for = chat.store.unsent(chat.id), chat.id
         self.text, self.attachments = self._saved.text, self._saved.attachments
         self.editing: int | None = None  # the place of the message that this one will stand beside
         self._before_edit = NOTHING
@@ -96,10 +96,10 @@ class Unsent:
         chat, message = self._chat, self._worth_keeping()
         if self._saved_for != chat.id:  # the conversation was created, or taken back
             if self._saved_for is None and self._saved.parts:
-                chat.store.save_draft(None, NOTHING)
+                chat.store.save_unsent(None, NOTHING)
             self._saved, self._saved_for = NOTHING, chat.id
         if message != self._saved:
-            chat.store.save_draft(chat.id, message)
+            chat.store.save_unsent(chat.id, message)
             self._saved = message
 
     def _worth_keeping(self) -> Message:

@@ -9,10 +9,9 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.assemble import assemble
 from llmchat.core.weights.convert import weights_per_token
 from llmchat.core.weights.load import read_checkpoint, size_on_disk
-from llmchat.core.weights.spec import Network
+from llmchat.core.weights.spec import PADDING, Network
 
 LARGEST_SHARE = 1 / 4  # of the weights that the model reads for a token; a larger companion costs more than it saves
-PADDING = 1024  # models with the same tokens may differ by this many unused rows
 
 
 def companions(path: Path, network: Network) -> Iterator[Found]:

@@ -17,7 +17,7 @@ from llmchat.core.history.conversation import (
     Conversation,
     Node,
     Options,
-    Reply,
+    ReplyRecord,
     Setup,
     known_options,
     setup_to_json,
@@ -47,7 +47,7 @@ def read(values: Fields, context: Context) -> Archive:
     model = _options(ModelOptions, get_object(values, "model"), context)
     given = Setup(model, system, _options(ReplyOptions, get_object(values, "options"), context))
     origin = get(values, "origin", "") or None
-    return Archive(head, setup_to_json(_harmless(given, context)), nodes, drafts(values), setup_to_json(given), origin)
+    return Archive(head, setup_to_json(_harmless(given, context)), nodes, unsent(values), setup_to_json(given), origin)
 
 
 def version(values: Fields) -> int:
@@ -56,7 +56,7 @@ def version(values: Fields) -> int:
     return found
 
 
-def drafts(values: Fields) -> list[Message]:
+def unsent(values: Fields) -> list[Message]:
     contents: list[object] = get(values, "drafts", [])
     return [_content("user", {"content": content}) for content in contents if content]
 
@@ -177,9 +177,9 @@ def _part(role: Role, values: Fields) -> Part:
     raise LlmchatError(f"a {role} message cannot hold a part of the type {get(values, 'type', 'text')[:40]!r}.")
 
 
-def _reply(values: Fields, context: Context) -> Reply:
+def _reply(values: Fields, context: Context) -> ReplyRecord:
     reply: dict[str, Any] = {
-        name: get(values, name, usual) for name, usual in vars(Reply()).items() if usual is not None
+        name: get(values, name, usual) for name, usual in vars(ReplyRecord()).items() if usual is not None
     }
     reply["options"] = _options(ReplyOptions, reply["options"], context).given()
     reply["sources"] = get_list(values, "sources", str)
@@ -189,4 +189,4 @@ def _reply(values: Fields, context: Context) -> Reply:
         raise LlmchatError(f'"stop_reason" must be one of {", ".join(get_args(StopReason))}.')
     if not all(type(token) is int and 0 <= token < 2**31 for token in reply["ids"]):
         raise LlmchatError('"ids" must be a list of token ids.')
-    return Reply(**reply)
+    return ReplyRecord(**reply)

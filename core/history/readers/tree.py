@@ -12,7 +12,7 @@ from llmchat.core.history.conversation import (
     Archive,
     Conversation,
     Node,
-    Reply,
+    ReplyRecord,
     Setup,
     setup_to_json,
     title_from,
@@ -104,7 +104,7 @@ class _Tree:
                 self.nodes[last - 1] = self.nodes[last - 1]._replace(message=joined)
                 return last
             made = post.model and message.role == "assistant"
-            record = Reply(post.model, stop_reason="eos").to_json() if made else None
+            record = ReplyRecord(post.model, stop_reason="eos").to_json() if made else None
             self.nodes.append(Node(len(self.nodes) + 1, last, message, post.created, active, record))
             check_count(len(self.nodes))
             return len(self.nodes)

@@ -22,7 +22,7 @@ class _Seen(NamedTuple):
     attachments: list[File | Image]
 
 
-class Drafts:
+class UnsentMessages:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._owner = f"{os.getpid()} {time.time()} {secrets.token_hex(4)}"
