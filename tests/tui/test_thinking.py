@@ -106,3 +106,12 @@ async def test_a_template_that_opens_the_thought_and_prints_the_date():
         await user.say("2+2?")
         await user.sees("▸ Thought", "Four.")
         assert user.saved[-1] == "Four." and model.asked[-1][0].startswith("2020")
+
+
+async def test_a_stopped_reply_asks_for_no_more_frames():
+    async with running(REPLY, thinks=True) as user:
+        await held_in_the_thought(user)
+        live = user.session.replies.live
+        await user.press("escape")
+        await user.rests()
+        await user.until(lambda: not live._awake)

@@ -73,7 +73,7 @@ class Live:
         now = time.thread_time()
         self._awake = news = self._show(self)
         cost, self._worked = now - (self._worked or now), now if news else None
-        if news or self._events:
+        if (news or self._events) and not self.recorder.ended:  # nothing takes the events that follow a stop
             self._awake = True
             pause = min(max(FRAME, cost / DRAWING_SHARE), LONGEST_FRAME)
             self._loop.call_later(pause, self._post, self._frame)
