@@ -124,3 +124,8 @@ async def test_any_size_of_terminal():
                 await user.rests()
         await user.press("escape")
         await user.sees("中文")
+
+
+async def test_an_entity_in_a_link_puts_no_control_character_on_the_screen():
+    async with running(resume=stored("link", '[a](http://b&#13;c "d&#x202e;e")')) as user:
+        await user.sees("a (http://bc de)")

@@ -11,6 +11,7 @@ from llmchat.core.base.markup import latex
 from llmchat.core.base.markup.formulas import Formula
 from llmchat.core.base.markup.parser import ReplyParser
 from llmchat.core.base.markup.spans import IN_CELL
+from llmchat.core.base.text import printable
 from llmchat.tui.render import maths
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, wrap
@@ -46,7 +47,7 @@ def _segments(tokens: Sequence[Token], palette: Palette, base: Style | None, wid
     for token in tokens:
         style = stack[-1][0]
         if token.type == "link_open":
-            target = " ".join(str(value) for value in token.attrs.values())
+            target = printable(" ".join(map(str, token.attrs.values())))  # the parser turns &#13; into a CR here
             stack.append((style + palette.primary + Style(underline=True), Segment(f" ({target})", palette.muted)))
         elif token.nesting == 1:
             stack.append((style + _EMPHASIS[token.tag], Segment("")))
