@@ -134,3 +134,10 @@ async def test_help_and_the_guide_list_the_whole_table():
         name = f"/{command.name}" * bool(command.name)
         assert any(command.help in line and key in line and name in line for line in lines), command.help
         assert key in guide and name in guide, command.help
+
+
+async def test_words_after_a_command_that_takes_none_are_kept_and_nothing_runs():
+    async with running(resume=stored("one", "A.")) as user:
+        await user.say("/delete the other one")
+        await user.sees("/delete takes nothing after it")
+        assert user.unsent == "/delete the other one" and user.saved == ["one", "A."]

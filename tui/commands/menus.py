@@ -25,6 +25,8 @@ def run_typed(main: Main, named: Named) -> None:
     if name not in named:
         hint = f"the nearest is /{meant}" if (meant := nearest(name, named)) else "F1 lists the commands"
         raise LlmchatError(f"There is no /{name}; {hint}. To send it as text, write //{name}.")
+    if argument.strip() and not named[name].argument:
+        raise LlmchatError(f"/{name} takes nothing after it. To send this as text, begin it with //.")
     typed, unsent.text = unsent.text, ""
     main.redraw()
     named[name].run(main, argument.strip())
