@@ -121,3 +121,21 @@ async def test_an_mcp_server_of_the_settings_file(server, tmp_path):
         await user.sees("Run shout?")
         await user.press("enter")
         await user.sees("shout gave: HEY", "Done.")
+
+
+async def test_switching_a_tool_off_in_the_settings_ends_always(server):
+    async with chatting(server, calling("calculate", expression="6*7")) as user:
+        await user.enter("sum")
+        await user.sees("Run calculate?")
+        await user.press("down", "enter")
+        await user.rests()
+        await user.say("/set temp 0.2")
+        assert user.store.setup(user.session.chat.id).allowed_tools == ("calculate",)
+        await user.say("/set tool")
+        assert user.store.setup(user.session.chat.id).allowed_tools == ()
+
+
+async def test_the_question_shows_invisible_characters_and_says_when_it_is_cut(server):
+    async with chatting(server, calling("calculate", expression="6\u200b" + " " * 600 + "*7")) as user:
+        await user.enter("sum")
+        await user.sees(r'Run calculate?  expression: "6\u200b', "all of it is above")

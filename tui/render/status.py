@@ -77,8 +77,9 @@ def notes(session: Session, width: int, palette: Palette) -> list[Line]:
 
 
 def _question(question: Question, width: int, palette: Palette) -> list[Line]:
-    lines = wrap_text(printable(question.text[: 2 * MOST_QUESTION_ROWS * width]), width, palette.bold)
-    if len(lines) > MOST_QUESTION_ROWS:
+    beginning = question.text[: 2 * MOST_QUESTION_ROWS * width]
+    lines = wrap_text(printable(beginning), width, palette.bold)
+    if len(lines) > MOST_QUESTION_ROWS or beginning != question.text:  # spaces at a break take no room
         lines[MOST_QUESTION_ROWS - 1 :] = [[Segment("… all of it is above", palette.muted)]]
     for index, answer in enumerate(question.answers):
         marked = index == question.marked

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from llmchat.core.base.messages import ToolCall
-from llmchat.core.base.text import CONTROL
 from llmchat.core.chat.tools.toolbox import Function
 from llmchat.tui.session.state import Answer, Question, State
 
@@ -14,7 +13,7 @@ from llmchat.tui.session.state import Answer, Question, State
 def arguments(call: ToolCall) -> list[str]:
     """A line for each. What a terminal would hide is escaped, since the user judges the call by this."""
     lines = (f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in call.arguments.items())
-    return [CONTROL.sub(lambda found: ascii(found[0])[1:-1], line).replace("\n", "\\n") for line in lines]
+    return ["".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines]
 
 
 class Permission:

@@ -137,20 +137,19 @@ class Session(State):
         self.configure(replace(setup, model=changed_model(setup.model, named)), failed, chosen=True)
 
     def switch_tool(self, name: str) -> bool:
-        """Returns whether it is on now. Switching one off also ends every "always"."""
+        """Returns whether it is on now."""
         setup, names = self.chat.setup, self.chat.options.tool or ()
-        if name in names:
-            names, setup = tuple(each for each in names if each != name), replace(setup, allowed_tools=())
-        else:
-            names = (*names, name)
+        names = tuple(each for each in names if each != name) if name in names else (*names, name)
         self.configure(replace(setup, options=replace(setup.options, tool=names)))
         return name in names
 
     def configure(self, setup: Setup, failed: Callable[[], object] = nothing, *, chosen: bool = False) -> None:
-        """Only a model that was `chosen` just now may be downloaded."""
+        """Only a model that was `chosen` just now may be downloaded. Switching a tool off ends every "always"."""
         before = self.chat.setup
         options = setup.options.over(self.settings.reply)
         self.tools.check([name for name in options.tool or () if name not in (self.chat.options.tool or ())])
+        if set(self.chat.options.tool or ()) - set(options.tool or ()):
+            setup = replace(setup, allowed_tools=())
         if self.backend and setup.model == before.model and setup.options != before.options:
             self.backend.check(Request(options=options))
         load = chosen or setup.model != before.model
