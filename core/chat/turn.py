@@ -20,7 +20,7 @@ from llmchat.core.chat.documents.long import BYTES_IN_A_TOKEN, explain, shorten
 from llmchat.core.chat.tools.toolbox import Toolbox, cut
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
-LEAST_FOR_RESULTS = 256  # tokens; with less room than this it has to answer too
+LEAST_FOR_ANSWER = 192  # tokens; when another round would leave fewer, it has to answer too
 
 # Each reply is a `Fit`, its events and `Finished`. If it called tools, their results and another reply follow.
 TurnEvent = Fit | Notice | Sources | Event | ToolResult
@@ -50,13 +50,13 @@ class Turn:
             calls, had_to_answer = event.tool_calls, request.tools.choice == "none"
             if event.stop_reason != "eos" or had_to_answer or not (self.toolbox and self.toolbox.runs(calls)):
                 return
-            room, results = _room_for_results(backend, request, event), []
+            (room, another_fits), results = _room_for_results(backend, request, event), []
             for call in calls:
                 result = self.toolbox.run(call, self.signals.cancel)
                 results.append(_within(backend, result, room // len(calls)))
                 yield results[-1]
             request = replace(request, messages=(*request.messages, event.message, Message("tool", tuple(results))))
-            last = rounds == MAX_ROUNDS or room < LEAST_FOR_RESULTS
+            last = rounds == MAX_ROUNDS or not another_fits
             request = replace(request, start=None, tools=replace(request.tools, choice="none" if last else "auto"))
 
     def check(self, backend: Backend) -> None:
@@ -115,13 +115,21 @@ def prompt_request(request: Request, dropped: int = 0) -> Request:
     return replace(request, messages=tuple(kept(request.messages, dropped)))
 
 
-def _room_for_results(backend: Backend, request: Request, calling: Finished) -> int:
-    """Half of the tokens that this turn has left, so that there is always some for the answer."""
+def _room_for_results(backend: Backend, request: Request, calling: Finished) -> tuple[int, bool]:
+    """Half of the tokens that this turn has left, and whether the other half would hold a further round."""
     if not backend.context:
-        return sys.maxsize
-    # Older turns can still make way. A server does not count them apart, so there they do not.
-    alone = backend.fit(request, dropped=len(request.messages), asking=False).tokens or calling.prompt_tokens
-    return max(0, backend.context - alone - calling.reply_tokens) // 2
+        return sys.maxsize, True
+
+    def alone(*more: Message) -> int | None:
+        """Without the older turns, which can still make way."""
+        messages = (*request.messages, *more)
+        return backend.fit(replace(request, messages=messages, start=None), dropped=len(messages), asking=False).tokens
+
+    shortest = tuple(ToolResult(call.id, call.name, cut(call.name, 0)) for call in calling.tool_calls)
+    before = alone() or calling.prompt_tokens  # a server counts only what it was sent
+    after = alone(calling.message, Message("tool", shortest)) or before + calling.reply_tokens
+    room = max(0, backend.context - after) // 2
+    return room, room >= after - before + LEAST_FOR_ANSWER
 
 
 def _within(backend: Backend, result: ToolResult, room: int) -> ToolResult:

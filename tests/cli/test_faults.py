@@ -99,7 +99,7 @@ def test_the_default_threads_honour_a_quota(tiny, monkeypatch, folder):
     monkeypatch.setattr(psutil, "cpu_count", lambda logical: 32)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32), raising=False)
     teams = []
-    monkeypatch.setattr("llmchat.core.engine.engine.Team", lambda threads: teams.append(threads) or Team(threads))
+    monkeypatch.setattr("llmchat.core.engine.team.Team", lambda threads: teams.append(threads) or Team(threads))
     answer("Hi", "-m", tiny, "-n", 1)
     llmchat.load(tiny).close()
     assert teams == [1, 1]

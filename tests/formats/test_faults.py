@@ -57,8 +57,9 @@ def script(monkeypatch):
         return reply(model, request, signals)
 
     class Says(ScriptedEngine):
-        def __init__(self, network, *, context, **_):
+        def __init__(self, network, *, context, team, **_):
             super().__init__(self._row, context)
+            self.team = team
             self.vocabulary = network.output.rows
 
         def _row(self, tokens):
@@ -117,6 +118,8 @@ def ask(request, command):
         of_model, of_reply = apart(options)
         model = ModelOptions.parse({"model": path, **of_model})
         async with running(model=model, system=system, options=of_reply, size=(200, 150)) as user:
+            if user.session.host.problem:  # the app ends, and `run` reports this
+                raise user.session.host.problem
             for text in texts:
                 if not user.session.failed:
                     await user.say(text)

@@ -26,7 +26,7 @@ def test_the_page_runs_nothing_and_fetches_nothing(store, tmp_path):
         hostile = f"</title>{script} <img src={server.url}/a> ![b]({server.url}/b) 爱因斯坦"
         export.write(store.archive(chat(store, hostile, hostile)), tmp_path / "export.html")
         page = shown(tmp_path / "export.html")
-        assert page.text.count(script) >= 2 and page.text.count("爱因斯坦") == 2
+        assert page.text.count(script) == page.text.count("爱因斯坦") == 4  # the title, the heading and two messages
         assert "424242" not in page.text and server.requests == []
 
         (tmp_path / "bare.html").write_text(hostile, encoding="utf-8")  # so the checks above can fail

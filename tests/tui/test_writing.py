@@ -141,3 +141,10 @@ async def test_words_after_a_command_that_takes_none_are_kept_and_nothing_runs()
         await user.say("/delete the other one")
         await user.sees("/delete takes nothing after it")
         assert user.unsent == "/delete the other one" and user.saved == ["one", "A."]
+
+
+async def test_a_message_that_looks_like_a_command_is_kept_at_quit():
+    async with running() as user:
+        await user.paste("/tmp is full, why?")
+    async with running() as user:
+        await user.until(lambda: user.unsent == "/tmp is full, why?")

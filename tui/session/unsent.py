@@ -103,11 +103,12 @@ class Unsent:
             self._saved = message
 
     def _worth_keeping(self) -> Message:
-        """What only exists here, rather than an old message that is being edited or recalled, or a command."""
+        """What only exists here, rather than an old message that is being edited or recalled, or a bare command."""
         if self.editing is not None and self._before_edit.parts:
             return self._before_edit
         text = (self._recalled[0] if self._recalling else "") or self.text
-        return Message.of("user", "" if _slash_command(text) else text, *self.attachments)
+        command = _slash_command(text)  # with words after it, it may be a message, as "/tmp is full" is
+        return Message.of("user", "" if command and not command[1] else text, *self.attachments)
 
     def _become(self, message: Message) -> None:
         self.text, self.attachments = message.text, message.attachments
