@@ -18,8 +18,9 @@ from llmchat.core.weights.spec import Floats
 
 BRANCHES = 4  # the most guesses after one node
 LEAST_CHANCE = 0.02  # no pass is so cheap that a less likely guess pays
+SUREST = 0.92  # however well a text has matched so far, a model that copies it is there to change something
 RIDER_CHANCE = 0.1  # about what one more token adds to the time of a companion's pass
-FORCED_CHANCE = 0.95  # the text is certain, but the model may spell it in other tokens
+FORCED_CHANCE = SUREST  # the text is certain, but the model may spell it in other tokens
 DEEP, HOTTEST = 2, 1.5  # the judges tell no greater depth or temperature apart
 
 
@@ -189,4 +190,4 @@ class Guesser:
 
 def _child(parent: Guess, token: int, step: float) -> Guess:
     tail = [*parent.tail, token][-LONGEST_MATCH:]
-    return Guess(parent.guesser, parent, tail, parent.depth + 1, step, parent.chance * step)
+    return Guess(parent.guesser, parent, tail, parent.depth + 1, step, parent.chance * min(step, SUREST))
