@@ -16,7 +16,7 @@ from llmchat.core.base.errors import LlmchatError, OptionName, PromptTooLongErro
 from llmchat.core.base.events import Event, Finished, Notice, Progress, Sources, TokenOdds
 from llmchat.core.base.messages import File, Image, Message, ToolResult
 from llmchat.core.base.request import Request, Signals
-from llmchat.core.chat.documents.long import BYTES_IN_A_TOKEN, explain, shorten
+from llmchat.core.chat.documents.long import count_tokens, explain, shorten
 from llmchat.core.chat.tools.toolbox import Toolbox, cut
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
@@ -133,7 +133,7 @@ def _room_for_results(backend: Backend, request: Request, calling: Finished) -> 
 
 
 def _within(backend: Backend, result: ToolResult, room: int) -> ToolResult:
-    tokens = backend.count(result.text) or len(result.text.encode()) // BYTES_IN_A_TOKEN
+    tokens = count_tokens(backend, result.text)
     return result if tokens <= room else replace(result, text=cut(result.text, len(result.text) * room // tokens))
 
 

@@ -81,7 +81,6 @@ def main() -> None:
         with suppress(ValueError, OSError):  # macOS refuses; the parent watches too
             resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     for line in sys.stdin.buffer:
-        # This timer needs no GIL, so it also ends one endless call, and it works after the parent is gone.
         faulthandler.dump_traceback_later(seconds, exit=True)
         answer = json.dumps(_answer(json.loads(line), characters))
         faulthandler.cancel_dump_traceback_later()

@@ -135,7 +135,6 @@ def test_an_endless_template_is_ended_and_the_next_call_works(monkeypatch, endle
 
 
 def test_memory_is_watched_where_a_process_cannot_limit_its_own(monkeypatch):
-    monkeypatch.setattr(sandbox, "_LIMITS_ITSELF", False)
     monkeypatch.setattr(sandbox, "MAX_SECONDS", 600)
     box = Sandbox("{% if n %}{% set big = 'x' * n %}{{ 9 ** (9 ** (n // 10**7)) }}{% endif %}")
     box.render({"n": 0})
@@ -147,10 +146,10 @@ def test_memory_is_watched_where_a_process_cannot_limit_its_own(monkeypatch):
 def test_the_process_is_replaced_if_it_dies_and_ends_with_its_owner():
     box = Sandbox("{{ n }}")
     box.render({"n": 1})
-    box._process.kill()
-    box._process.wait()
+    box._child._process.kill()
+    box._child._process.wait()
     assert box.render({"n": 2}) == "2"
-    child = psutil.Process(box._process.pid)
+    child = psutil.Process(box._child._process.pid)
     del box
     gc.collect()
     assert not child.is_running()

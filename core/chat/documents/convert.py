@@ -5,6 +5,7 @@ Each request on stdin is a pickled `Job`. Each line on stdout is a JSON list: a 
 
 import csv
 import datetime
+import faulthandler
 import io
 import json
 import pickle
@@ -21,7 +22,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice, Progress
 from llmchat.core.base.messages import Page
 from llmchat.core.base.text import printable
-from llmchat.core.chat.documents.converter import Job
+from llmchat.core.chat.documents.converter import MAX_SECONDS, Job
 from llmchat.core.chat.documents.ranges import listed
 
 MAX_UNPACKED = 512 * 2**20
@@ -194,8 +195,15 @@ def _answers(job: Job) -> Iterator[list[object]]:
         yield ["error", f"{job.name} is damaged, or is no {job.kind}. Open it and save it again."]
 
 
+def _serve(job: Job) -> None:
+    faulthandler.dump_traceback_later(MAX_SECONDS, exit=True)
+    for answer in _answers(job):
+        print(json.dumps(answer), flush=True)
+        faulthandler.dump_traceback_later(MAX_SECONDS, exit=True)  # each page has the whole time again
+    faulthandler.cancel_dump_traceback_later()
+
+
 if __name__ == "__main__":
     with suppress(EOFError):
         while True:
-            for answer in _answers(pickle.load(sys.stdin.buffer)):
-                print(json.dumps(answer), flush=True)
+            _serve(pickle.load(sys.stdin.buffer))

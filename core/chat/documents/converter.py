@@ -6,15 +6,9 @@ interrupted. In a process of its own, that costs one line of error.
 
 import json
 import pickle
-import queue
-import subprocess
-import sys
-import threading
-import time
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO
 
+from llmchat.core.base.child import Child
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice, Progress, Report
 from llmchat.core.base.messages import Page
@@ -23,7 +17,6 @@ from llmchat.core.chat.documents.ranges import Span
 
 MAX_MEMORY = 2 * 2**30
 MAX_SECONDS = 120  # for one page or sheet
-_LOOK_EVERY = 0.05  # seconds
 
 
 @dataclass(frozen=True)
@@ -39,12 +32,16 @@ class Converter:
 
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._process: subprocess.Popen[bytes] | None = None
-        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._child: Child | None = None
 
     def pages(self, job: Job) -> tuple[Page, ...]:
         try:
-            answer = self._exchange(self._process or self._start(job), job)
+            # -P: no module from the user's folder
+            self._child = self._child or Child("-P", "-m", f"{__package__}.convert")
+        except OSError as error:
+            raise LlmchatError(f"Cannot start the process that reads {job.name}: {reason(error)}.") from None
+        try:
+            answer = self._exchange(self._child, job)
         except BaseException:
             self.close()  # its next lines would be about this job
             raise
@@ -52,18 +49,20 @@ class Converter:
             raise LlmchatError(answer)
         return answer
 
-    def _exchange(self, process: "subprocess.Popen[bytes]", job: Job) -> tuple[Page, ...] | str:
+    def _exchange(self, child: Child, job: Job) -> tuple[Page, ...] | str:
         """The pages, or why there are none."""
-        assert process.stdin
-        with suppress(OSError):  # if it has died, its output ends, which is noticed below
-            pickle.dump(job, process.stdin)
-            process.stdin.flush()
         pages, size, progress = [], 0, Progress("document", 0, 1)
-        while size <= MAX_TEXT_BYTES and (line := self._next_line(process, progress)):
+
+        def report_progress() -> None:
+            """Also while a page takes long, since a report is the caller's chance to cancel."""
+            self._report(progress)
+
+        child.send(pickle.dumps(job))
+        while size <= MAX_TEXT_BYTES and (line := child.next_line(MAX_MEMORY, report_progress)):
             match json.loads(line):
                 case ["progress", done, total]:
                     progress = Progress("document", done, total)
-                    self._report(progress)
+                    report_progress()
                 case ["notice", text]:
                     self._report(Notice(text))
                 case ["page", text, label]:
@@ -77,53 +76,6 @@ class Converter:
         raise LlmchatError(f"{job.name} is damaged, or unpacks to more than {limits}. Save a part of it anew.")
 
     def close(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            process.kill()
-            process.wait()
-            assert process.stdin
-            with suppress(OSError):
-                process.stdin.close()
-
-    def _start(self, job: Job) -> "subprocess.Popen[bytes]":
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.convert"],  # -P: no module from the user's folder
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for the parent
-            )
-        except OSError as error:
-            raise LlmchatError(f"Cannot start the process that reads {job.name}: {reason(error)}.") from None
-        self._lines = queue.SimpleQueue()
-        threading.Thread(target=_pass_on, args=(self._process.stdout, self._lines), daemon=True).start()
-        return self._process
-
-    def _next_line(self, process: "subprocess.Popen[bytes]", progress: Progress) -> bytes:
-        """Nothing, if the process ended or is past a limit."""
-        deadline = time.monotonic() + MAX_SECONDS
-        while True:
-            with suppress(queue.Empty):
-                return self._lines.get(timeout=_LOOK_EVERY)
-            self._report(progress)  # the caller's chance to cancel
-            if time.monotonic() > deadline or _memory(process.pid) > MAX_MEMORY:
-                return b""
-
-
-def _pass_on(output: IO[bytes], lines: "queue.SimpleQueue[bytes]") -> None:
-    with output:
-        while (line := output.readline()).endswith(b"\n"):
-            lines.put(line)
-    lines.put(b"")
-
-
-def _memory(pid: int) -> int:
-    import psutil
-
-    try:
-        process = psutil.Process(pid)  # in a Windows venv, python.exe only launches the real one
-        family = [process, *process.children()] if sys.platform == "win32" else [process]
-        return sum(member.memory_info().rss for member in family)
-    except psutil.Error:
-        return 0
+        if self._child:
+            self._child.close()
+        self._child = None

@@ -113,7 +113,7 @@ class _Task:
         ]
         fixed = "".join(message.text for message in staying) + "".join(map(repr, request.tools.offered))
         reply = min(request.options.max_tokens or USUAL_ROOM, context // 4)
-        return cls(backend, request, files, context, context - reply - MARKERS - _count(backend, fixed))
+        return cls(backend, request, files, context, context - reply - MARKERS - count_tokens(backend, fixed))
 
     @property
     def questions(self) -> list[str]:
@@ -130,7 +130,7 @@ class _Task:
         return min(LONGEST_PART, self.context - self.note_size - asking)
 
     def count(self, text: str) -> int:
-        return _count(self.backend, text)
+        return count_tokens(self.backend, text)
 
     def cost(self, passage: Passage) -> int:
         return self.count(Message.of("user", "", *_as_files([passage])).text_with_files)
@@ -158,7 +158,8 @@ class _Task:
         return replace(self.request, messages=tuple(messages))
 
 
-def _count(backend: Backend, text: str) -> int:
+def count_tokens(backend: Backend, text: str) -> int:
+    """An estimate, where the backend has no tokenizer."""
     tokens = backend.count(text)
     return len(text.encode()) // BYTES_IN_A_TOKEN if tokens is None else tokens
 
