@@ -14,10 +14,10 @@ from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Progress, Report, Sources, left_out
 from llmchat.core.base.messages import Message
 from llmchat.core.base.openai_shape import read_messages, read_tool, write_messages
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.options import PARALLEL, ModelOptions, ReplyOptions
 from llmchat.core.base.request import RawText, Request
 from llmchat.core.base.settings import load_settings
-from llmchat.core.chat.batch import PARALLEL, run_batch
+from llmchat.core.chat.batch import run_batch
 from llmchat.core.chat.documents.attach import read_attachments
 from llmchat.core.chat.outcome import Outcome
 from llmchat.core.chat.tools.sources import ToolSources
@@ -109,15 +109,16 @@ class LoadedModel:
         *,
         system: str | None = None,
         tools: ToolList = (),
-        parallel: int = PARALLEL,
+        parallel: int = PARALLEL.default,
         **options: Any,
     ) -> Iterator[Finished]:
         """The reply to each list of messages, in order. They are made together, and are the same as each alone."""
         chosen = _reply_options(options)
         toolbox = self._toolbox(tools, chosen)
         self._backend.check(Request(options=chosen))
-        if isinstance(conversations, str) or not isinstance(parallel, int) or parallel < 1:
-            raise UsageError("batch takes a list of conversations, and for parallel a whole number from 1.")
+        parallel = PARALLEL.check("parallel", parallel)
+        if isinstance(conversations, str) or not isinstance(conversations, Iterable):
+            raise UsageError("batch takes a list of conversations; for one, use chat.")
 
         def turn(given: Messages | str) -> Turn:
             messages = [{"role": "user", "content": given}] if isinstance(given, str) else given

@@ -5,49 +5,31 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from typing import Any
 
-from llmchat.cli.arguments import add_options, add_reply_options, as_flag, read_options
+from llmchat.cli.arguments import as_flag, read_options
+from llmchat.cli.commands import BATCH_LINE
 from llmchat.cli.status import Status
+from llmchat.cli.tools import pipe_toolbox
+from llmchat.core.backends.open import open_backend
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress
 from llmchat.core.base.lines import TextLines
 from llmchat.core.base.messages import Message
 from llmchat.core.base.openai_shape import read_messages
-from llmchat.core.base.options import ModelOptions, Option, ReplyOptions
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.request import Request
+from llmchat.core.base.settings import load_settings
 from llmchat.core.base.text import check_unicode
-
-PARALLEL = Option(int, "replies that are made together (default: 16)", low=1, high=256)
-_SHAPES = 'a JSON string, {"prompt": "..."} or {"messages": [...]}'
-
-
-def add_parsers(subparsers: Any) -> None:
-    about = "answer many prompts together"
-    details = f"Each line of FILE is {_SHAPES}. Each line of the output is what --generate --json prints."
-    parser = subparsers.add_parser("batch", help=about, description=f"{about.capitalize()}. {details}")
-    parser.add_argument("input", metavar="FILE", help="JSON Lines; - is standard input")
-    parser.add_argument("-s", "--system", metavar="TEXT", help="the system prompt of lines that have none")
-    parser.add_argument("--encoding", metavar="NAME", help="of a FILE that is neither UTF-8 nor marked")
-    parser.add_argument("--parallel", metavar="N", help=PARALLEL.help)
-    add_options(parser.add_argument_group("model"), ModelOptions)
-    add_reply_options(parser)
-    parser.set_defaults(run=_run)
+from llmchat.core.chat.batch import run_batch
+from llmchat.core.chat.outcome import summary
+from llmchat.core.chat.setup import resolve_setup
+from llmchat.core.chat.tools.sources import ToolSources
+from llmchat.core.chat.turn import Turn
+from llmchat.core.decode.grammar.source import load_grammar
+from llmchat.core.history.conversation import Setup
 
 
-def _run(args: argparse.Namespace) -> None:
-    from llmchat.cli.tools import pipe_toolbox
-    from llmchat.core.backends.open import open_backend
-    from llmchat.core.base.request import Request
-    from llmchat.core.base.settings import load_settings
-    from llmchat.core.chat import batch
-    from llmchat.core.chat.outcome import summary
-    from llmchat.core.chat.setup import resolve_setup
-    from llmchat.core.chat.tools.sources import ToolSources
-    from llmchat.core.chat.turn import Turn
-    from llmchat.core.decode.grammar.source import load_grammar
-    from llmchat.core.history.conversation import Setup
-
-    parallel: Any = PARALLEL.check("parallel", args.parallel or batch.PARALLEL)
+def run(args: argparse.Namespace) -> None:
     check_unicode(args.system or "", "--system")
     settings = load_settings()
     setup = resolve_setup(
@@ -73,7 +55,7 @@ def _run(args: argparse.Namespace) -> None:
 
         done = failed = 0
         status(Progress("answer", 0, total))
-        for result in stack.enter_context(closing(batch.run_batch(backend, turns(), parallel))):
+        for result in stack.enter_context(closing(run_batch(backend, turns(), args.parallel))):
             refused = isinstance(result, LlmchatError)
             record = {"error": result.spelled(as_flag)} if isinstance(result, LlmchatError) else summary(result)
             if sys.stdout.isatty():
@@ -91,14 +73,14 @@ def _messages(line: str | LlmchatError, system: str | None) -> tuple[Message, ..
     try:
         entry = json.loads(line)
     except (ValueError, RecursionError):
-        raise LlmchatError(f"It is not JSON. Give {_SHAPES}, on one line.") from None
+        raise LlmchatError(f"It is not JSON. Give {BATCH_LINE}, on one line.") from None
     match entry:
         case str(prompt) | {"prompt": str(prompt)} if prompt.strip():
             given = [{"role": "user", "content": prompt}]
         case {"messages": [_, *_] as given}:
             pass
         case _:
-            raise LlmchatError(f"It holds no prompt. Give {_SHAPES}.")
+            raise LlmchatError(f"It holds no prompt. Give {BATCH_LINE}.")
     if isinstance(entry, dict) and (options := sorted(entry.keys() & {"system", *ReplyOptions.spellings()})):
         raise LlmchatError(f"A line cannot set {options[0]}. Give that on the command line, for all lines.")
     messages = read_messages(given)

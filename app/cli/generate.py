@@ -10,7 +10,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 from llmchat.cli.piped import read_piped
-from llmchat.cli.status import Status, say
+from llmchat.cli.status import Status
+from llmchat.cli.streams import say
 from llmchat.cli.tools import pipe_toolbox
 from llmchat.core.backends.backend import Fit
 from llmchat.core.backends.catalog.names import DEFAULT_MODEL
@@ -19,6 +20,7 @@ from llmchat.core.base.choosing import remember_model
 from llmchat.core.base.errors import UsageError
 from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Piece, Progress, Sources, left_out
 from llmchat.core.base.messages import File, Image, Message, ToolCall, ToolResult
+from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import RawText, Request
 from llmchat.core.base.settings import load_settings
 from llmchat.core.base.text import one_line, printable
@@ -37,7 +39,7 @@ from llmchat.core.history.store import Store
 SHOWN = 200  # characters of a call or a result
 
 
-def run(args: argparse.Namespace, given: Setup) -> None:
+def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyOptions) -> None:
     """Whatever can be refused without the model is refused before it loads."""
     raw = bool(args.raw) or args.suffix is not None
     if raw and any(value is not None for value in (args.system, args.format, args.save, args.resume, args.tool)):
@@ -45,7 +47,7 @@ def run(args: argparse.Namespace, given: Setup) -> None:
     with ExitStack() as stack:
         status = stack.enter_context(Status())
         question = _question(args, raw, status)
-        chat = _open_chat(args, given, stack)
+        chat = _open_chat(args, Setup(given_model, args.system, given_reply), stack)
         model, options = chat.setup.model, chat.options
         if raw and model.server:
             raise UsageError("--raw and --suffix need the built-in engine; a server applies its own chat format.")

@@ -2,27 +2,17 @@
 
 import argparse
 import sys
-from typing import Any
 
 from llmchat.core.base.errors import LlmchatError, PlacedError
 from llmchat.core.base.text import one_line, printable, read_stream, read_text
+from llmchat.core.decode.grammar.matcher import check_follows
+from llmchat.core.decode.grammar.source import MAX_BYTES, load_gbnf, load_schema
+from llmchat.core.decode.grammar.validation import first_fault
 
 _AROUND = 35  # characters of a long line, on each side of the place
 
 
-def add_parsers(subparsers: Any) -> None:
-    about = "check a grammar, and a text against it"
-    parser = subparsers.add_parser("grammar", help=about, description=f"{about.capitalize()}.")
-    parser.add_argument("grammar", metavar="GRAMMAR_FILE", help="GBNF, or a JSON Schema if its name ends in .json")
-    parser.add_argument("text", metavar="TEXT_FILE", nargs="?", help="must match as a whole; - is standard input")
-    parser.set_defaults(run=_run)
-
-
-def _run(args: argparse.Namespace) -> None:
-    from llmchat.core.decode.grammar.matcher import check_follows
-    from llmchat.core.decode.grammar.source import MAX_BYTES, load_gbnf, load_schema
-    from llmchat.core.decode.grammar.validation import first_fault
-
+def run(args: argparse.Namespace) -> None:
     is_schema = args.grammar.lower().endswith(".json")
     try:
         grammar = load_schema(args.grammar) if is_schema else load_gbnf(args.grammar)

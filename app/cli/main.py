@@ -1,25 +1,25 @@
 """Run one command, and turn whatever ends it into a message and an exit status."""
 
-import io
-import os
+import importlib
 import sys
 from collections.abc import Sequence
 
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.parser import parse
-from llmchat.cli.status import say
+from llmchat.cli.streams import flush, prepare_streams, say
 from llmchat.core.base.errors import LlmchatError, UsageError
 from llmchat.core.base.text import one_line, reason
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    _prepare_streams()
+    prepare_streams()
     try:
         try:
             args = parse(list(sys.argv[1:] if argv is None else argv))
-            args.run(args)
+            module, function = args.runner.split(".")
+            getattr(importlib.import_module(f"llmchat.cli.{module}"), function)(args)
         finally:
-            _flush()
+            flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has all that it wants, as in `llmchat list | head -1`
@@ -35,20 +35,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"llmchat: Cannot {place}: {reason(error)}.")
         return 1
     return 0
-
-
-def _prepare_streams() -> None:
-    """Files and pipes get UTF-8, whatever the locale; a terminal gets what it can show."""
-    for name in ("stdin", "stdout", "stderr"):
-        if getattr(sys, name) is None:  # closed by the caller
-            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
-
-
-def _flush() -> None:
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails on it again as it exits
-        raise

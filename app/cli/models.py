@@ -1,30 +1,20 @@
 """`llmchat models`: list, pull, info and remove."""
 
-from argparse import ArgumentParser, Namespace, _SubParsersAction
-from collections.abc import Callable, Iterable, Sequence
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
 
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.status import Status
+from llmchat.core.backends.catalog.info import metadata_rows, summary_rows
+from llmchat.core.backends.catalog.listing import Offer, sort_out, suggested_models
+from llmchat.core.backends.catalog.names import parse_repository
+from llmchat.core.backends.catalog.remove import remove as remove_model
+from llmchat.core.backends.catalog.resolve import fetch_companion, find_here, locate, not_found
+from llmchat.core.backends.catalog.stores import find_models
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.text import check_unicode, one_line
-
-
-def add_parsers(subparsers: "_SubParsersAction[ArgumentParser]") -> None:
-    help = "list, download, describe or remove models"
-    models = subparsers.add_parser("models", help=help, description=f"{help.capitalize()}.")
-    models.set_defaults(run=_list)
-    actions = models.add_subparsers(title="actions", metavar="ACTION")
-
-    def add(name: str, run: Callable[[Namespace], None], help: str, takes: str = "") -> None:
-        parser = actions.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}.")
-        parser.set_defaults(run=run)
-        if takes:
-            parser.add_argument("name", metavar="NAME", help=takes)
-
-    add("list", _list, "show the models on this machine, and some to download (the default)")
-    add("pull", _pull, "download a model, or the rest of it", "owner/repo[:QUANT] or a short name")
-    add("info", _info, "show a model's metadata and the prompt format chosen", "anything that --model takes")
-    add("remove", _remove, "delete what llmchat fetched or made for a model", "a name from the list, or a path")
+from llmchat.core.weights.files import DamagedFileError, size_text
+from llmchat.core.weights.load import read_checkpoint
 
 
 def _table(rows: Iterable[Sequence[str]]) -> None:
@@ -34,11 +24,7 @@ def _table(rows: Iterable[Sequence[str]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _list(args: Namespace) -> None:
-    from llmchat.core.backends.catalog.listing import Offer, sort_out, suggested_models
-    from llmchat.core.backends.catalog.stores import find_models
-    from llmchat.core.weights.files import size_text
-
+def show(args: Namespace) -> None:
     def row(offer: Offer) -> list[str]:
         speed = offer.speed_text if offer.fits else "too big"
         return [
@@ -64,12 +50,7 @@ def _list(args: Namespace) -> None:
     print("\nChat with one: llmchat -m NAME")
 
 
-def _pull(args: Namespace) -> None:
-    from llmchat.core.backends.catalog.names import parse_repository
-    from llmchat.core.backends.catalog.resolve import fetch_companion, find_here, locate
-    from llmchat.core.weights.files import DamagedFileError
-    from llmchat.core.weights.load import read_checkpoint
-
+def pull(args: Namespace) -> None:
     try:
         with Status() as report:
             name = check_unicode(args.name, "The name")
@@ -82,10 +63,7 @@ def _pull(args: Namespace) -> None:
     print(one_line(str(path)))
 
 
-def _info(args: Namespace) -> None:
-    from llmchat.core.backends.catalog.info import metadata_rows, summary_rows
-    from llmchat.core.backends.catalog.resolve import find_here, not_found
-
+def info(args: Namespace) -> None:
     path = find_here(args.name)
     if path is None:
         raise not_found(args.name)
@@ -94,11 +72,7 @@ def _info(args: Namespace) -> None:
     _table(summary_rows(args.name, path, as_flag))
 
 
-def _remove(args: Namespace) -> None:
-    from llmchat.core.backends.catalog.remove import remove
-    from llmchat.core.backends.catalog.resolve import find_here
-    from llmchat.core.weights.files import size_text
-
-    print(f"Freed {size_text(remove(check_unicode(args.name, 'The name')))}.")
+def remove(args: Namespace) -> None:
+    print(f"Freed {size_text(remove_model(check_unicode(args.name, 'The name')))}.")
     if path := find_here(args.name):
         print(one_line(f"{path} stays, because llmchat did not fetch it."))

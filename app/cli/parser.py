@@ -1,20 +1,18 @@
 """The whole command line: its options, its commands and its help."""
 
 import argparse
-import importlib
-import sys
+from collections.abc import Collection
 from functools import partial
 
 from llmchat import __version__
-from llmchat.cli.arguments import Parser, add_options, add_reply_options, as_flag, read_options
-from llmchat.core.base.errors import LlmchatError, UsageError
-from llmchat.core.base.options import ModelOptions, ReplyOptions, nearest
-from llmchat.core.base.text import check_unicode
+from llmchat.cli.arguments import Parser, add_options, add_reply_options
+from llmchat.cli.commands import COMMANDS, add_command
+from llmchat.core.base.errors import UsageError
+from llmchat.core.base.options import ModelOptions, nearest
 
 NEWEST = 0  # --resume without an id
+MAX_ID_DIGITS = 18  # SQLite's ids have 63 bits
 
-_COMMAND_MODULES = ("serve", "batch", "history", "models", "tokenize", "grammar", "bench", "perplexity", "completion")
-_ONLY_GENERATE = ("raw", "suffix", "save", "json", "show_thinking")
 _FILE = "attach a text, document, picture, folder or glob; FILE:10-40 takes lines or pages; repeatable"
 _USAGE = """\
 llmchat [options]                    open the full-screen app
@@ -28,18 +26,23 @@ examples:
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    """The result's `run` carries it out."""
-    generating = any(word.partition("=")[0] == "--generate" for word in argv) and argv[0].startswith("-")
-    parser = build_parser(commands=not generating)
+    """The result's `runner` names the function in this package that carries it out."""
+    first = argv[0] if argv else ""
+    if first in COMMANDS:
+        parser = build_parser([first])
+    elif first.startswith("-") and any(word.partition("=")[0] == "--generate" for word in argv):
+        parser = build_parser([])
+    else:
+        parser = build_parser()
     args, unknown = parser.parse_known_args(argv)
     if unknown:
         raise UsageError(_unknown(unknown[0], args.commands[args.command] if args.command else parser))
-    if args.command and argv[0] != args.command:
+    if args.command and args.command != first:
         raise UsageError(f"Put the options after the command: llmchat {args.command} ...")
     return args
 
 
-def build_parser(commands: bool = True) -> Parser:
+def build_parser(commands: Collection[str] = tuple(COMMANDS)) -> Parser:
     """Without commands, a bare word is the prompt, so that options may stand between --generate and it."""
     layout = partial(argparse.RawDescriptionHelpFormatter, max_help_position=32)
     parser = Parser(
@@ -50,14 +53,14 @@ def build_parser(commands: bool = True) -> Parser:
         formatter_class=layout,
         allow_abbrev=False,
     )
-    parser.set_defaults(run=_chat, command=None, prompt=None, parser=parser)
+    parser.set_defaults(runner="chat.run", command=None, prompt=None)
     parser.add_argument(
         "--version", action="version", version=f"llmchat {__version__}", help="show the version and exit"
     )
     if commands:
         subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", prog="llmchat")
-        for name in _COMMAND_MODULES:
-            importlib.import_module(f"llmchat.cli.{name}").add_parsers(subparsers)
+        for name in commands:
+            add_command(subparsers, name)
         parser.set_defaults(commands=subparsers.choices)
     else:
         parser.add_argument("prompt", nargs="?", help=argparse.SUPPRESS)
@@ -81,28 +84,8 @@ def build_parser(commands: bool = True) -> Parser:
     return parser
 
 
-def _chat(args: argparse.Namespace) -> None:
-    model, reply = read_options(args, ModelOptions), read_options(args, ReplyOptions)
-    for name in ("generate", "prompt", "system", "suffix"):
-        check_unicode(getattr(args, name) or "", "The prompt" if name in ("generate", "prompt") else f"--{name}")
-    if args.generate is not None:
-        from llmchat.cli import generate
-        from llmchat.core.history.conversation import Setup
-
-        generate.run(args, Setup(model, args.system, reply))
-        return
-    for name in _ONLY_GENERATE:
-        if getattr(args, name) is not None:
-            raise UsageError(f"{as_flag(name)} goes with --generate.")
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise LlmchatError('The app needs a terminal. In a pipe or a script, use --generate "PROMPT".')
-    from llmchat.tui import app
-
-    app.run(model, reply, system=args.system, files=args.file, encoding=args.encoding, resume=args.resume)
-
-
 def _id(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text)):
+    if not (text.isascii() and text.isdigit() and len(text) <= MAX_ID_DIGITS and int(text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not an id from `llmchat list`")
     return int(text)
 
@@ -113,6 +96,6 @@ def _unknown(word: str, parser: argparse.ArgumentParser) -> str:
     flag = word.partition("=")[0]
     flags = [known for known in parser._option_string_actions if known.startswith("--") and "_" not in known]
     meant = nearest(flag, flags)
-    return f"There is no option {flag!r}" + (
-        f"; the nearest is {meant}." if meant else f". See `{parser.prog} --help`."
-    )
+    if meant:
+        return f"There is no option {flag!r}; the nearest is {meant}."
+    return f"There is no option {flag!r}. See `{parser.prog} --help`."

@@ -3,7 +3,7 @@
 import sys
 import threading
 
-from llmchat.cli.status import say
+from llmchat.cli.streams import say
 from llmchat.core.base.text import EncodingError, read_stream, read_text
 
 PATIENCE = 2.0  # seconds

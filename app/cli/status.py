@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import Self
 
 from llmchat.cli.arguments import as_flag
+from llmchat.cli.streams import say
 from llmchat.core.base.events import Notice, Progress
-from llmchat.core.base.text import one_line, printable
+from llmchat.core.base.text import one_line
 
 _DOING = {
     "download": "Downloading",
@@ -22,12 +23,6 @@ _DOING = {
 }
 _BAR = 20
 _REDRAW = 0.1  # seconds
-
-
-def say(text: str, end: str = "\n") -> None:
-    """A message on stderr. There is nobody to tell if that fails."""
-    with suppress(OSError):
-        print(printable(text), end=end, file=sys.stderr, flush=True)
 
 
 class Status:

@@ -4,34 +4,26 @@ import json
 import os
 import re
 import sys
-from argparse import ArgumentParser, Namespace, _SubParsersAction
+from argparse import Namespace
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from llmchat.cli.arguments import add_options, read_options
+from llmchat.cli.arguments import read_options
 from llmchat.cli.status import Status
+from llmchat.core.backends.catalog.names import DEFAULT_MODEL
+from llmchat.core.backends.open import open_tokenizer
+from llmchat.core.base.choosing import choose_local_model
 from llmchat.core.base.errors import UsageError
 from llmchat.core.base.options import ModelOptions
+from llmchat.core.base.settings import load_settings
 from llmchat.core.base.text import one_line, printable, read_stream
-
-if TYPE_CHECKING:
-    from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
 _STYLES = ("black on bright_cyan", "black on bright_yellow", "black on bright_green", "black on bright_magenta")
 
 
-def add_parsers(subparsers: "_SubParsersAction[ArgumentParser]") -> None:
-    help = "show the tokens of a text, or decode ids"
-    parser = subparsers.add_parser("tokenize", help=help, description=f"{help.capitalize()}.")
-    parser.set_defaults(run=_run)
-    parser.add_argument("text", metavar="TEXT", nargs="*", help="the text, or ids with --decode (default: piped input)")
-    add_options(parser, ModelOptions, ["model", "tokenizer"])
-    parser.add_argument("--decode", action="store_true", help="turn ids, separated by spaces or commas, into text")
-    parser.add_argument("--json", action="store_true", help="print a list of ids, or with --decode a string")
-
-
-def _run(args: Namespace) -> None:
+def run(args: Namespace) -> None:
     if not args.text and sys.stdin.isatty():
         raise UsageError("Give a text to tokenize, or pipe one in.")
     text = " ".join(args.text) if args.text else read_stream(sys.stdin.buffer, "The piped input")
@@ -52,13 +44,7 @@ def _run(args: Namespace) -> None:
         sys.stdout.writelines(f"{token:6} '{label}'\n" for token, label in zip(ids, labels, strict=True))
 
 
-def _tokenizer(args: Namespace) -> "Tokenizer":
-    from llmchat.core.backends.catalog.names import DEFAULT_MODEL
-    from llmchat.core.backends.open import open_tokenizer
-    from llmchat.core.base.choosing import choose_local_model
-    from llmchat.core.base.settings import load_settings
-    from llmchat.core.formats.tokenizers.load import load_tokenizer
-
+def _tokenizer(args: Namespace) -> Tokenizer:
     options = read_options(args, ModelOptions)
     if not (options.tokenizer or options.model):
         options = choose_local_model(load_settings(), options)

@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -95,6 +96,11 @@ def open_model(
         eyes=open_eyes(path, network.embedding.columns, tokenizer, engine.team, quantised=options.quant != "none"),
         resume_cache_gb=resume_cache_gb,
     )
+
+
+def open_to_measure(options: ModelOptions, context: int, report: Report) -> "LocalModel":
+    """Without a companion, since nothing is drafted."""
+    return open_model(replace(options, draft_model=NO_COMPANION, context=context), report)
 
 
 def open_tokenizer(name: str, report: Report = ignore) -> "Tokenizer":

@@ -25,7 +25,7 @@ class Option:
     high: float = math.inf
     choices: tuple[str, ...] = ()  # beside a number's range, words that it takes as well
     repeatable: bool = False
-    default: object = None  # what applies when nobody gives a value, not even the model
+    default: Any = None  # what applies when nobody gives a value, not even the model
     short: str = ""
     aliases: tuple[str, ...] = ()  # llama.cpp's names
     placeholder: str = ""  # for its value, in --help
@@ -37,7 +37,7 @@ class Option:
     common: bool = False  # the app shows it before the others
     imported: bool = True  # a file from anyone may set it
 
-    def check(self, name: str, value: object) -> object:
+    def check(self, name: str, value: object) -> Any:
         """The value in its proper type; it may come typed as text."""
         if self.repeatable:
             return tuple(self._one(name, v) for v in (value if isinstance(value, list | tuple) else [value]))
@@ -72,6 +72,10 @@ class Option:
         if self.high < math.inf:
             number += f" to {self.high}"
         return f"{', '.join(self.choices)} or {number}" if self.choices else number
+
+
+# Past the default, a CPU's passes grow in step with their tokens.
+PARALLEL = Option(int, "replies that are made together", low=1, high=256, default=16)
 
 
 def nearest(name: str, known: Collection[str]) -> str | None:

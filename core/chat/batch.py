@@ -12,13 +12,12 @@ from llmchat.core.base.events import Finished
 from llmchat.core.chat.outcome import Outcome
 from llmchat.core.chat.turn import Turn
 
-PARALLEL = 16  # past this, a CPU's passes grow in step with their tokens
 AHEAD = 8  # finished replies for each thread that may wait behind a long one
 
 Result = Finished | LlmchatError
 
 
-def run_batch(backend: Backend, turns: Iterable[Turn | LlmchatError], parallel: int = PARALLEL) -> Generator[Result]:
+def run_batch(backend: Backend, turns: Iterable[Turn | LlmchatError], parallel: int) -> Generator[Result]:
     """A mistake, given or met, takes its turn's place. Closing the generator stops the rest.
 
     `turns` is read on another thread and only a little ahead, so a result never waits for more input.

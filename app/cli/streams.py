@@ -1,0 +1,31 @@
+"""The standard streams."""
+
+import io
+import os
+import sys
+from contextlib import suppress
+
+from llmchat.core.base.text import printable
+
+
+def prepare_streams() -> None:
+    """Files and pipes get UTF-8, whatever the locale; a terminal gets what it can show."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
+
+
+def flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails on it again as it exits
+        raise
+
+
+def say(text: str, end: str = "\n") -> None:
+    """A message on stderr. There is nobody to tell if that fails."""
+    with suppress(OSError):
+        print(printable(text), end=end, file=sys.stderr, flush=True)
