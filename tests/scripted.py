@@ -91,14 +91,21 @@ def model_over(row, *, context=4096, name="scripted", defaults=None, most_pages=
 class ScriptedModel(LocalModel):
     """Gives its replies in turn, the last one again and again. A reply with a start goes on with the one before."""
 
-    def __init__(self, replies=("Hello.",), *, context=4096, name="scripted", resume_cache_gb=0, thinks=False):
-        """A reply may hold a `thought` and `call`s. With `thinks`, the format also knows that the model can think."""
-        engine, format = ScriptedEngine(self._row, context), load_format("chatml")
+    def __init__(
+        self, replies=("Hello.",), *, context=4096, name="scripted", resume_cache_gb=0, thinks=False, speaker=None
+    ):
+        """A reply may hold a `thought` and `call`s. With `thinks`, the format also knows that the model can think.
+
+        A `speaker` of tests/formats brings a family's own tokenizer and format.
+        """
+        tokenizer, format = (speaker.tokenizer, speaker.format) if speaker else (ByteTokenizer(), load_format("chatml"))
+        engine, self._spell = ScriptedEngine(self._row, context), speaker.text if speaker else tokenizer.spell
+        engine.vocabulary = len(tokenizer.pieces)
         format = replace(format, thought=usual_thought()) if thinks else format
         super().__init__(
             name,
             engine,
-            ByteTokenizer(),
+            tokenizer,
             format=format,
             defaults=ReplyOptions(),
             batch=64,
@@ -109,16 +116,17 @@ class ScriptedModel(LocalModel):
         self.asked = []  # (the prompt with its markers, the options), for each reply
         self.hold_after = None  # pieces, after which the next reply waits for `release` or a cancel
         self.fail_after = None  # (pieces, the error that the next reply then raises)
+        self.counts = lambda event: isinstance(event, Piece)  # what those two count
         self.holding, self.release = threading.Event(), threading.Event()
         self._scripts = {}  # a prompt's ids -> its reply
         self._last = b""
 
     def reply(self, request, signals):
         events, prompt = super().reply(request, signals), tuple(self.prompt(request).ids)
-        self.asked.append((self.tokenizer.spell(prompt), request.options))
+        self.asked.append((self._spell(prompt), request.options))
         if not request.start or not self._scripts:
             reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
-            self._last = self._scripts[prompt] = reply if isinstance(reply, bytes) else reply.encode()
+            self._last = self._scripts[prompt] = reply.encode() if isinstance(reply, str) else reply  # or tokens
         self._scripts.setdefault(prompt, self._last)
         return self._interrupted(events, signals.cancel)
 
@@ -152,5 +160,5 @@ class ScriptedModel(LocalModel):
                     self.release.clear()
                 if (event := next(events, None)) is None:
                     return
-                pieces += isinstance(event, Piece)
+                pieces += self.counts(event)
                 yield event

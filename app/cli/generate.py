@@ -129,7 +129,7 @@ def _print(events: Generator[TurnEvent], status: Status, args: argparse.Namespac
         for event in events:
             if isinstance(event, Piece) and event.reasoning:
                 status.thought(thought.feed(event.data), shown=args.show_thinking)
-            else:
+            elif not (isinstance(event, Progress) and line_open and terminal):  # it would be drawn over the answer
                 _report(event, status, first=not outcome.messages)
             text = outcome.add(event)
             if text and not args.json:

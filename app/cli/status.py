@@ -17,6 +17,7 @@ _DOING = {
     "compile": "Compiling for this CPU, once",
     "load": "Loading",
     "prompt": "Reading the prompt",
+    "call": "Writing a tool call",
     "document": "Reading",
     "import": "Importing",
     "answer": "Answering",

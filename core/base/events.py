@@ -7,13 +7,16 @@ from typing import Literal
 from llmchat.core.base.errors import OptionName, Spelling, spelled
 from llmchat.core.base.messages import Message, ToolCall
 
-Stage = Literal["download", "convert", "compile", "load", "prompt", "document", "answer", "import"]
+Stage = Literal["download", "convert", "compile", "load", "prompt", "call", "document", "answer", "import"]
 StopReason = Literal["eos", "stop", "length", "context", "cancelled"]  # "stop" is a stop string
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Bytes for download, convert, load and import; tokens for prompt; else kernels, a document's parts or lines."""
+    """Bytes for download, convert, load and import; tokens for prompt; else kernels, a document's parts or lines.
+
+    A tool call is given only when it is whole. Until then each of its tokens tells the characters so far, of no total.
+    """
 
     stage: Stage
     done: int

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from llmchat.core.base.events import Finished, StopReason
+from llmchat.core.base.events import Finished, Progress, StopReason
 from llmchat.core.base.request import Request
 from llmchat.core.decode.jobs import Job
 from llmchat.core.decode.odds import token_odds
@@ -123,6 +123,8 @@ class Generation(Job):
         if self._request.alternatives is not None:
             self.events.append(token_odds(token, row, self._request.alternatives, self.reply, self._tokenizer))
         self.events += events
+        if call := self.reply.open_call:
+            self.events.append(Progress("call", len(call), 0))
         self.next_row = len(self.tokens)
         self.tokens.append(token)
         self.done = self._stop_reason() is not None

@@ -118,6 +118,11 @@ class Reply:
         return self._growing.message
 
     @property
+    def open_call(self) -> str:
+        """As much as there is of a tool call that is being written."""
+        return self._parser.call_so_far if self._parser.place == "call" else ""
+
+    @property
     def reasoning_tokens(self) -> int:
         return self._thought_tokens if self.message.reasoning else 0
 

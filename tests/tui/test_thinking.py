@@ -6,8 +6,9 @@ from llmchat.core.base.options import ModelOptions
 from llmchat.core.formats.load import choose_format
 from llmchat.core.history import rows
 from llmchat.core.history.store import Store
-from tests.remote.mock import delta
-from tests.scripted import ScriptedModel, thought
+from tests.formats.families import family
+from tests.remote.mock import WAIT, delta
+from tests.scripted import ScriptedModel, call, thought
 from tests.tui.user import running, stored
 
 STEPS = "\n".join(f"step {number}" for number in range(1, 7))
@@ -115,3 +116,33 @@ async def test_a_stopped_reply_asks_for_no_more_frames():
         await user.press("escape")
         await user.rests()
         await user.until(lambda: not live._awake)
+
+
+async def test_a_thought_between_control_tokens_stays_apart_from_the_answer():
+    mistral = family("mistral")
+    model = ScriptedModel([mistral.tokens("[THINK]hmm[/THINK]Answer<|im_end|>")], speaker=mistral)
+    async with running(opener=lambda *_: model) as user:
+        await user.say("2+2?")
+        await user.sees("▸ Thought, 3 tokens", "  Answer")
+        assert user.saved[-1] == "Answer" and "hmm" not in user.screen
+        await user.press("tab", "space")
+        await user.sees("┊ hmm")
+
+
+async def test_the_thought_folds_once_a_call_is_being_written(server):
+    async def sees_the_call_begin(user):
+        await user.enter("6*7?")
+        await user.sees("▸ Thought", "Writing a tool call…")
+        assert "Thinking…" not in user.screen and "answer now" not in user.screen
+
+    tools, reply = {"tool": "calculator"}, thought("hmm") + call("calculate", expression="6*7")
+    async with running(reply, thinks=True, options=tools) as user:
+        user.model.hold_after, user.model.counts = 5, lambda event: getattr(event, "stage", "") == "call"
+        await sees_the_call_begin(user)
+        user.model.release.set()
+        await user.sees("Run calculate?")
+        await user.misses("Writing")
+    begun = {"index": 0, "id": "call_1", "function": {"name": "calculate", "arguments": '{"expr'}}
+    server.stream = [delta(reasoning_content="hmm"), delta(tool_calls=[begun]), WAIT]
+    async with running(model=ModelOptions(server=server.url), options=tools) as user:
+        await sees_the_call_begin(user)

@@ -35,7 +35,8 @@ def stop(main: Main, _: str) -> None:
 
 
 def is_thinking(main: Main) -> bool:
-    return bool((live := main.session.replies.live) and live.thinking)
+    live = main.session.replies.live
+    return live is not None and live.activity == "thinking"
 
 
 def answer_now(main: Main, _: str) -> None:

@@ -14,6 +14,7 @@ from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.pointer import clickable
 from llmchat.tui.render.thumbnail import thumbnail
 from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, width_of, wrap, wrap_text
+from llmchat.tui.session.live import Activity
 from llmchat.tui.session.permission import arguments
 
 if TYPE_CHECKING:
@@ -47,8 +48,8 @@ class Look:
     palette: Palette
     raw: bool = False
     unfolded: bool = False
-    growing: bool = False
-    calling: bool = False  # its calls are under way
+    activity: Activity | None = None  # of the model, while this message grows
+    calls_running: bool = False
     after_tool: bool = False  # the reply goes on under the heading of the one that made the call
 
 
@@ -137,14 +138,14 @@ class MessageLines:
         if reply and reply.sources:
             lines += self._sources(reply.sources)
         if thought := message.reasoning.strip():
-            if look.growing and not (answer or calls):
+            if look.activity == "thinking" and not (answer or calls):
                 return lines + self._thinking(thought)
             lines += self._thought(thought, reply.reasoning_tokens if reply else 0)
             lines += [[]] if answer else []
         lines += self._as_written(answer.split("\n"), look.width) if look.raw and answer else self._rendered(answer)
         lines += [line for call in calls for line in self._call(call)]
-        if look.growing:
-            lines.append([Segment("…", palette.muted)])
+        if look.activity:
+            lines.append([Segment("Writing a tool call…" if look.activity == "calling" else "…", palette.muted)])
         elif reply and (look.raw or not calls or reply.stop_reason != "eos"):
             lines += self._record(reply)
         return lines
@@ -180,7 +181,7 @@ class MessageLines:
     def _call(self, call: ToolCall) -> list[Line]:
         """It stays open while it waits for the user's permission."""
         name, rows, style = printable(call.name), arguments(call), self.look.palette.secondary
-        if not (self._open or self.look.growing or self.look.calling):
+        if not (self._open or self.look.activity or self.look.calls_running):
             return [self._fold(f"{name}({', '.join(rows)})", is_open=False, style=style)]
         lines = [line for row in rows for line in wrap_text(row, self.look.width - 2)]
         return [self._fold(name, is_open=True, style=style), *self._quoted(lines)]

@@ -190,7 +190,8 @@ class Main(Screen[None]):
         chat, replies = self.session.chat, self.session.replies
         system = [Node(0, None, Message.of("system", chat.setup.system), 0, True, None)] if chat.setup.system else []
         dropped = range(self.first, self.first + chat.dropped)
-        self.transcript.update(system + chat.branch, dropped, replies.live is not None, replies.compared)
+        activity = replies.live.activity if replies.live else None
+        self.transcript.update(system + chat.branch, dropped, activity, replies.compared)
 
     def _draw_bars(self) -> None:
         session, palette, bars = self.session, self.transcript.palette, self._bars

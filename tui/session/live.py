@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
+from typing import Literal
 
 from llmchat.core.backends.backend import Backend, Fit
 from llmchat.core.base.events import Finished, Piece, Progress
@@ -17,6 +18,8 @@ FRAME, LONGEST_FRAME = 0.08, 0.3  # seconds
 DRAWING_SHARE = 0.025  # of one core
 UNTIMED_PIECES = 2  # the first may be a reply's given start, which came before the prompt was read
 
+Activity = Literal["thinking", "answering", "calling"]  # the last: writing a tool call
+
 
 class Live:
     def __init__(self, recorder: Recorder, post: Post, frame: Callable[["Live"], bool]) -> None:
@@ -25,7 +28,7 @@ class Live:
         self.progress: Progress | None = None
         self.tokens: int | None = None  # in the prompt and the reply so far
         self.speed = 0.0
-        self.thinking = False
+        self.activity: Activity = "answering"
         self._post, self._show, self._loop = post, frame, asyncio.get_running_loop()
         self._events: deque[tuple[float, TurnEvent]] = deque()
         self._awake = False  # a frame is on its way
@@ -53,12 +56,13 @@ class Live:
         while self._events:
             moment, event = self._events.popleft()
             events.append(event)
-            self.progress = event if isinstance(event, Progress) else None
-            self.thinking = isinstance(event, Piece) and event.reasoning
+            self.activity, self.progress = _activity(event), None
             if isinstance(event, Fit):
                 self.tokens, self._pieces = event.tokens, 0
-            elif isinstance(event, Piece):
+            elif isinstance(event, Piece) or self.activity == "calling":
                 self._count(moment)
+            elif isinstance(event, Progress):
+                self.progress = event
         return events
 
     def _count(self, moment: float) -> None:
@@ -77,3 +81,9 @@ class Live:
             self._awake = True
             pause = min(max(FRAME, cost / DRAWING_SHARE), LONGEST_FRAME)
             self._loop.call_later(pause, self._post, self._frame)
+
+
+def _activity(event: TurnEvent) -> Activity:
+    if isinstance(event, Piece) and event.reasoning:
+        return "thinking"
+    return "calling" if isinstance(event, Progress) and event.stage == "call" else "answering"

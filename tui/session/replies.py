@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Finished, Notice, Piece
+from llmchat.core.base.events import Finished, Notice, Piece, Progress
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions
 from llmchat.core.chat.documents.long import DocumentTooLongError
@@ -122,12 +122,13 @@ class Replies:
         return news
 
     def _take(self, live: Live) -> bool:
-        state, was_thinking, events = self._state, live.thinking, live.news()
+        state, activity = self._state, live.activity
+        events = live.news()
         if not events:
             return False
         live.recorder.model = state.host.name
         self._next_prompt.tokens = live.tokens or self._next_prompt.tokens
-        if live.thinking != was_thinking or not all(isinstance(event, Piece) for event in events):
+        if live.activity != activity or live.progress or not all(isinstance(each, Piece | Progress) for each in events):
             self._status_drawn = 0.0
         for event in events:
             if isinstance(event, Notice):

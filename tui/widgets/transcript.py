@@ -11,6 +11,7 @@ from llmchat.core.history.conversation import Node
 from llmchat.tui.render.message import Look, MessageLines
 from llmchat.tui.render.pointer import Click, Point, click_at, marked
 from llmchat.tui.render.wrap import Line, filled, width_of
+from llmchat.tui.session.live import Activity
 from llmchat.tui.widgets.lines import Lines
 
 WIDEST = 104  # longer lines are hard to read
@@ -43,7 +44,7 @@ class Transcript(Lines, can_focus=True):
         self._drag: tuple[Point, Point] | None = None
         self._still: list[Line] = []  # the rows without the scroll mark; they do not move under a drag
         self._dropped = range(0)
-        self._growing = False
+        self._activity: Activity | None = None  # of the model, while the last message grows
         self._compared: list[Node] = []
         self._top: Place | None = None  # None follows the end
         self._drawn = lru_cache(maxsize=128)(lambda node_id, look: MessageLines(look))
@@ -59,8 +60,8 @@ class Transcript(Lines, can_focus=True):
     def at_end(self) -> bool:
         return self.following and self.selected in (None, len(self.nodes) - 1)
 
-    def update(self, nodes: list[Node], dropped: range, growing: bool, compared: list[Node]) -> None:
-        self.nodes, self._dropped, self._growing, self._compared = nodes, dropped, growing, compared
+    def update(self, nodes: list[Node], dropped: range, activity: Activity | None, compared: list[Node]) -> None:
+        self.nodes, self._dropped, self._activity, self._compared = nodes, dropped, activity, compared
         self.places = [place for place in self.places if place[0] < len(nodes)]
         if self._top is not None and self._top[0] >= len(nodes):
             self._top = None
@@ -206,10 +207,15 @@ class Transcript(Lines, can_focus=True):
         return [node if each.id == node.id else each._replace(siblings=()) for each in self._compared]
 
     def _message(self, index: int, node: Node, width: int) -> list[Line]:
-        growing = self._growing and node is self.nodes[-1]
-        calling = self._growing and index == len(self.nodes) - 2 and self._joins_next(index)
-        after_tool = index > 0 and self.nodes[index - 1].role == "tool"
-        look = Look(width, self.palette, self.raw, self.nodes[index].id in self.unfolded, growing, calling, after_tool)
+        look = Look(
+            width,
+            self.palette,
+            raw=self.raw,
+            unfolded=self.nodes[index].id in self.unfolded,
+            activity=self._activity if node is self.nodes[-1] else None,
+            calls_running=self._activity is not None and index == len(self.nodes) - 2 and self._joins_next(index),
+            after_tool=index > 0 and self.nodes[index - 1].role == "tool",
+        )
         return self._drawn(node.id, look).lines(node)
 
     def _lines(self, index: int) -> list[Line]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Piece
+from llmchat.core.base.events import Piece, Progress
 from llmchat.core.base.messages import ToolCall
 from llmchat.core.base.openai_shape import read_call
 
@@ -20,7 +20,7 @@ class Deltas:
         self._held = ""  # content that may turn out to be a marker, or the space beside one
         self._state = "start"  # then "opened", "thought" and "after" if the content opens one; then "answer"
 
-    def feed(self, delta: dict[str, Any]) -> Iterator[Piece]:
+    def feed(self, delta: dict[str, Any]) -> Iterator[Piece | Progress]:
         yield from _piece(delta.get("reasoning_content") or delta.get("reasoning") or "", reasoning=True)
         content = delta.get("content") or delta.get("refusal") or ""
         for block in content if isinstance(content, list) else [{"text": content}]:
@@ -30,6 +30,7 @@ class Deltas:
             yield from self._content(block.get("text") or "")
         for part in delta.get("tool_calls") or ():
             self._add_to_call(part)
+            yield Progress("call", len(self._calls[-1]["arguments"]), 0)
 
     def finish(self) -> Iterator[Piece | ToolCall]:
         """A call that was cut or is malformed is given back as text."""

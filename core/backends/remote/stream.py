@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from llmchat.core.backends.remote.deltas import Deltas
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Finished, Piece, StopReason
+from llmchat.core.base.events import Finished, Piece, Progress, StopReason
 from llmchat.core.base.growing import GrowingMessage
 from llmchat.core.base.messages import Message, ToolCall
 from llmchat.core.base.request import Request
@@ -38,7 +38,7 @@ class ReplyStream:
     def message(self) -> Message:
         return self._growing.message
 
-    def feed(self, chunk: dict[str, Any] | None) -> list[Piece | ToolCall]:
+    def feed(self, chunk: dict[str, Any] | None) -> list[Piece | Progress | ToolCall]:
         """None is the stream's `[DONE]`, which some servers send without a finish reason."""
         if chunk is None:
             self._choice = self._choice or {"finish_reason": "stop"}
@@ -53,7 +53,7 @@ class ReplyStream:
         """The thought was broken off, and a second response brings the answer."""
         self._deltas, self._choice, self._counts, self._cut_tokens = Deltas(), {}, {}, self._pieces
 
-    def flush(self) -> list[Piece | ToolCall]:
+    def flush(self) -> list[Piece | Progress | ToolCall]:
         return self._take(self._deltas.finish())
 
     def finished(self) -> Finished:
@@ -83,13 +83,14 @@ class ReplyStream:
             ),
         )
 
-    def _take(self, events: Iterable[Piece | ToolCall]) -> list[Piece | ToolCall]:
+    def _take(self, events: Iterable[Piece | Progress | ToolCall]) -> list[Piece | Progress | ToolCall]:
         events = list(events)
         for event in events:
             self.thinking = isinstance(event, Piece) and event.reasoning
             if isinstance(event, Piece) and not event.reasoning:
                 self._follow(event.data)
-            self._growing.add(event)
+            if not isinstance(event, Progress):
+                self._growing.add(event)
             self._last = time.perf_counter()
             self._first = self._first if self._pieces else self._last
             self._pieces += 1
