@@ -8,6 +8,7 @@ from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import ReplyStart, Request
 from llmchat.core.base.settings import Settings
+from llmchat.core.chat.setup import with_changes
 from llmchat.core.chat.tools.toolbox import Toolbox
 from llmchat.core.chat.turn import Turn
 from llmchat.core.history.conversation import Node, ReplyRecord, Setup, dropped_before
@@ -15,11 +16,13 @@ from llmchat.core.history.store import Store
 
 
 class Chat:
-    """It belongs to the store's thread. Other windows may write meanwhile, so messages are changed by id only."""
+    """It belongs to the store's thread. Other windows may write meanwhile, so it writes only what it changes."""
 
     def __init__(self, store: Store, settings: Settings, setup: Setup, id: int | None = None) -> None:
-        self.store, self.settings, self.setup = store, settings, setup
+        self.store, self.settings = store, settings
         self.id = id  # None until the first message
+        self.setup = replace(setup, allowed_tools=())  # any window may end those, so only the store knows them
+        self._saved = self.setup if id is None else replace(store.setup(id), allowed_tools=())
         self.title = ""
         self.branch: list[Node] = []
         self._date = datetime.date.today()
@@ -44,6 +47,16 @@ class Chat:
     @property
     def options(self) -> ReplyOptions:
         return self.setup.options.over(self.settings.reply)
+
+    @property
+    def setup_is_saved(self) -> bool:
+        """Not while it has only been read, with other options than it was stored with."""
+        return self.id is not None and self.setup == self._saved
+
+    @property
+    def allowed_tools(self) -> tuple[str, ...]:
+        """Those that may run without asking."""
+        return () if self.id is None or self.gone else self.store.setup(self.id).allowed_tools
 
     @property
     def dropped(self) -> int:
@@ -83,9 +96,23 @@ class Chat:
             self.branch = self.store.branch(self.id)
 
     def configure(self, setup: Setup) -> None:
+        """What another window has set meanwhile stays in the store. Switching a tool off ends every "always"."""
+        switched_off = (self._tools_of(self._saved) | self._tools_of(self.setup)) - self._tools_of(setup)
         if self.id is not None:
-            self.store.configure(self.id, setup)
-        self.setup = setup
+            with self.store.transaction():
+                stored = with_changes(self.store.setup(self.id), self._saved, setup)
+                self.store.configure(self.id, replace(stored, allowed_tools=()) if switched_off else stored)
+        self.setup = self._saved = setup
+
+    def _tools_of(self, setup: Setup) -> set[str]:
+        return set(setup.options.over(self.settings.reply).tool or ())
+
+    def allow(self, tool: str) -> None:
+        """Let it run without asking from now on."""
+        assert self.id is not None  # a call is part of a stored reply
+        with self.store.transaction():
+            stored = self.store.setup(self.id)
+            self.store.configure(self.id, replace(stored, allowed_tools=(*stored.allowed_tools, tool)))
 
     def select(self, message: int) -> None:
         self.store.select(message)

@@ -15,5 +15,16 @@ def resolve_setup(settings: Settings, given: Setup, stored: Setup | None = None,
         choose_model(settings, given.model, stored.model, app=app),
         stored.system if given.system is None else given.system,
         given.options.anchored().over(stored.options),
+    )
+
+
+def with_changes(stored: Setup, old: Setup, new: Setup) -> Setup:
+    """`stored`, changed wherever `new` differs from `old`. A model's options only make sense together."""
+    same = [name for name, value in vars(new.options).items() if value == getattr(old.options, name)]
+    changed = [name for name in vars(new.options) if name not in same]
+    return Setup(
+        stored.model if new.model == old.model else new.model,
+        stored.system if new.system == old.system else new.system,
+        new.options.without(same).over(stored.options.without(changed)),
         stored.allowed_tools,
     )

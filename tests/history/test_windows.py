@@ -1,10 +1,14 @@
 """Several windows on one store."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from llmchat.core.base.messages import Message
+from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.settings import Settings
+from llmchat.core.chat.chat import Chat
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
 from tests.history.helpers import PICTURE, REPORT, chat, contents, python, sql
@@ -92,3 +96,27 @@ def test_only_a_conversation_that_is_empty_for_all_is_discarded(store):
         other.save_unsent(drafted, typed("Hi"))
         assert [store.discard_if_empty(one) for one in (empty, written, drafted)] == [True, False, False]
     assert store.ids() == [written, drafted]
+
+
+@pytest.mark.parametrize("allowed_first", [True, False])
+def test_an_always_that_one_window_ends_is_over_in_all(store, allowed_first):
+    setup = Setup(options=ReplyOptions(tool="calculator"), allowed_tools=("calculate",) if allowed_first else ())
+    conversation = chat(store, "Hi", "Hello", setup=setup)
+    with Store.open() as other:
+        first, second = Chat(store, Settings(), setup, conversation), Chat(other, Settings(), setup, conversation)
+        if not allowed_first:
+            second.allow("calculate")
+        assert first.allowed_tools == second.allowed_tools == ("calculate",)
+        first.configure(replace(first.setup, options=ReplyOptions(tool=())))
+        second.configure(second.setup)  # as sending does
+        assert second.allowed_tools == () and not store.setup(conversation).options.tool
+
+
+def test_a_window_saves_only_the_settings_that_it_changed(store):
+    setup = Setup(ModelOptions(model="a"), "old", ReplyOptions(temp=1, top_k=1, seed=1))
+    conversation = chat(store, "Hi", "Hello", setup=setup)
+    with Store.open() as other:
+        first, second = Chat(store, Settings(), setup, conversation), Chat(other, Settings(), setup, conversation)
+        first.configure(Setup(ModelOptions(model="b"), "new", ReplyOptions(temp=0, top_k=1, seed=1)))
+        second.configure(replace(setup, options=ReplyOptions(temp=1, top_k=2)))
+    assert store.setup(conversation) == Setup(ModelOptions(model="b"), "new", ReplyOptions(temp=0, top_k=2))

@@ -21,7 +21,7 @@ class ToolList(Choose):
             self._explain()
 
     def _explain(self) -> None:
-        if allowed := self._session.chat.setup.allowed_tools:
+        if allowed := self._session.chat.allowed_tools:
             self.note(f"These run without asking: {', '.join(allowed)}. Switch any tool off to end that.")
         else:
             self.note("You are asked before each call. MCP servers come from the settings file.")

@@ -2,7 +2,6 @@
 
 import json
 import threading
-from dataclasses import replace
 from functools import partial
 
 from llmchat.core.base.messages import ToolCall
@@ -40,7 +39,7 @@ class Permission:
         state = self._state
         if self._over:
             return
-        if call.name in state.chat.setup.allowed_tools:
+        if call.name in state.chat.allowed_tools:
             return self._answer(True)
         answers = [
             Answer("Yes, once", partial(self._answer, True)),
@@ -53,9 +52,8 @@ class Permission:
         )
 
     def _always(self, name: str) -> None:
-        chat = self._state.chat
         try:
-            chat.configure(replace(chat.setup, allowed_tools=(*chat.setup.allowed_tools, name)))
+            self._state.chat.allow(name)
         finally:
             self._answer(True)
 

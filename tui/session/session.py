@@ -113,7 +113,7 @@ class Session(State):
             self.chat.store.close()
         elif self.chat.gone:
             unsent.give_back(self.unsent.message)
-        elif self.chat.id is not None and self.chat.setup == self.store.setup(self.chat.id):
+        elif self.chat.setup_is_saved:
             self._changed.add(self.chat.id)
         self.chat, self.unsent, self.replies.compared = chat, unsent, []
         self.notice, self.question = "", None
@@ -144,12 +144,10 @@ class Session(State):
         return name in names
 
     def configure(self, setup: Setup, failed: Callable[[], object] = nothing, *, chosen: bool = False) -> None:
-        """Only a model that was `chosen` just now may be downloaded. Switching a tool off ends every "always"."""
+        """Only a model that was `chosen` just now may be downloaded."""
         before = self.chat.setup
         options = setup.options.over(self.settings.reply)
         self.tools.check([name for name in options.tool or () if name not in (self.chat.options.tool or ())])
-        if set(self.chat.options.tool or ()) - set(options.tool or ()):
-            setup = replace(setup, allowed_tools=())
         if self.backend and setup.model == before.model and setup.options != before.options:
             self.backend.check(Request(options=options))
         load = chosen or setup.model != before.model
