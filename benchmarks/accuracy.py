@@ -38,7 +38,7 @@ def main() -> None:
             source, target = Path(folder, "ids.npy"), Path(folder, "logits.npy")
             np.save(source, chunks)
             script = Path(__file__).with_name("llama_cpp_python.py")
-            subprocess.run([args.python, script, "logits", model, str(args.threads), source, target], check=True)
+            subprocess.run([args.python, script, model, str(args.threads), source, target], check=True)
             return log_softmax(np.load(target))
 
     base = peer(args.f16)

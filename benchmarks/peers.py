@@ -1,4 +1,4 @@
-"""Time llmchat beside llama-cpp-python and any llama-bench, in alternating runs, and print the medians as a table.
+"""Time llmchat beside the llama-bench of each peer, in alternating runs, and print the medians as a table.
 
 The first round tries each peer in all its settings. Later rounds repeat those that won at prompts or at decoding.
 """
@@ -8,21 +8,22 @@ import json
 import statistics
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import gguf
 import numpy as np
 
-from llmchat.core.base.memory import allocate
+from llmchat.core.backends.catalog.speed import bandwidth
+from llmchat.core.weights.convert import shares_read
+from llmchat.core.weights.load import load_network
+from llmchat.core.weights.tensors import size_of
 
 Rates = tuple[float, float]  # tokens a second: the prompt, decoding
 Settings = dict[str, Callable[[], Rates]]
 US = "llmchat"
+PROBE = 2**30  # bytes that are read to measure the bandwidth
 
 
 def output(*command: object) -> str:
@@ -42,55 +43,20 @@ def llama_bench_rates(*command: object) -> Rates:
 def engines(model: Path, args: argparse.Namespace) -> dict[str, Settings]:
     counts = ("--prompt", args.prompt, "--tokens", args.tokens, "--depth", args.depth, "--repeats", 1)
     ours = (sys.executable, "-m", "llmchat", "bench", "-m", model, "-t", args.threads, *counts, "--json")
-    script = (args.python, Path(__file__).with_name("llama_cpp_python.py"), "speed", model, args.threads)
-    found: dict[str, Settings] = {
-        US: {"": partial(json_rates, *ours)},
-        "llama.cpp": {
-            f"flash attention {flash}": partial(json_rates, *script, flash, args.prompt, args.tokens, args.depth)
-            for flash in (1, 0)
-        },
-    }
+    found: dict[str, Settings] = {US: {"": partial(json_rates, *ours)}}
     for name, program in args.llama_bench:
         usage = output(program, "--help")
-        command = [
-            program,
-            "-m",
-            model,
-            "-t",
-            args.threads,
-            "-p",
-            args.prompt,
-            "-n",
-            args.tokens,
-            "-r",
-            1,
-            "-o",
-            "json",
-        ]
-        command += ["-d", args.depth] if args.depth else []
+        if args.depth and "--n-depth" not in usage:
+            continue
+        command = [program, "-m", model, "-t", args.threads, "-p", args.prompt, "-n", args.tokens]
+        command += ["-r", 1, "-o", "json", *(["-d", args.depth] if args.depth else [])]
         choices = ["-fa 1", "-fa 0", *(["-fa 1 -rtr 1"] if "--run-time-repack" in usage else [])]
-        if not args.depth or "--n-depth" in usage:
-            found[name] = {flags: partial(llama_bench_rates, *command, *flags.split()) for flags in choices}
+        found[name] = {flags: partial(llama_bench_rates, *command, *flags.split()) for flags in choices}
     return found
 
 
-def bandwidth(threads: int) -> float:
-    """Bytes a second at which NumPy reads a gigabyte of huge pages: the best of five."""
-    data = allocate(1 << 27, np.int64, huge=True)
-    data[:] = 1
-    times = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(5):
-            start = time.perf_counter()
-            list(pool.map(np.max, np.array_split(data.view(np.int32), threads)))
-            times.append(time.perf_counter() - start)
-    return data.nbytes / min(times)
-
-
-def bytes_per_token(model: Path) -> int:
-    """All tensors; but the embedding is only looked up, unless it is the output matrix too."""
-    sizes = {tensor.name: int(tensor.n_bytes) for tensor in gguf.GGUFReader(model).tensors}
-    return sum(sizes.values()) - (sizes["token_embd.weight"] if "output.weight" in sizes else 0)
+def bytes_per_token(model: Path) -> float:
+    return sum(size_of(matrix) * share for matrix, share in shares_read(load_network(model)).items())
 
 
 def measure(model: Path, args: argparse.Namespace) -> tuple[dict[str, Rates], float]:
@@ -98,7 +64,7 @@ def measure(model: Path, args: argparse.Namespace) -> tuple[dict[str, Rates], fl
     remaining, bandwidths = engines(model, args), []
     runs: dict[str, dict[str, list[Rates]]] = defaultdict(lambda: defaultdict(list))
     for _ in range(args.rounds):
-        bandwidths.append(bandwidth(args.threads))
+        bandwidths.append(bandwidth(args.threads, PROBE))
         for name, settings in remaining.items():
             for setting, run in settings.items():
                 runs[name][setting].append(rates := run())
@@ -139,7 +105,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="+", metavar="MODEL.gguf")
     parser.add_argument("--llama-bench", nargs=2, action="append", default=[], metavar=("NAME", "PATH"))
-    parser.add_argument("--python", default=sys.executable, help="one that has llama-cpp-python")
     for name, default in {"threads": 2, "prompt": 512, "tokens": 64, "depth": 0, "rounds": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--plot", type=Path, help="also draw the table in this file; needs matplotlib")

@@ -1,6 +1,6 @@
-"""From the command to its first token, in seconds and in memory, beside llama-cpp-python; then a shared machine.
+"""From the command to its first token, in seconds and in memory, beside llama.cpp's llama-completion.
 
-It needs Linux or macOS.
+The files should be in the system's cache. It needs Linux or macOS.
 """
 
 import argparse
@@ -13,35 +13,40 @@ import tempfile
 import time
 from pathlib import Path
 
+LLMCHAT = (sys.executable, "-m", "llmchat")
+CONTEXT = 4096  # llama.cpp sets all of its cache aside at the start, so it should not be the model's longest
+
 
 def run(*command: object, **environment: str) -> tuple[float, float]:
     """Seconds until the first output, and the peak of resident megabytes."""
     start = time.perf_counter()
-    variables = os.environ | environment | {"PYTHONUNBUFFERED": "1"}
-    with subprocess.Popen(
-        list(map(str, command)), env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
-    ) as p:
-        assert p.stdout and p.stdout.read(1), "no output"
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(list(map(str, command)), env=os.environ | environment, **streams) as process:
+        assert process.stdout and process.stdout.read(1), f"no output from {command}"
         seconds = time.perf_counter() - start
-        p.stdout.read()
-        peak = os.wait4(p.pid, 0)[2].ru_maxrss
+        process.stdout.read()
+        peak = os.wait4(process.pid, 0)[2].ru_maxrss
     return seconds, peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--python", default=sys.executable, help="one that has llama-cpp-python")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
-    llmchat = (sys.executable, "-m", "llmchat")
-    options = ("-m", args.model, "-t", args.threads, "--format", "llama3")
-    ours = (*llmchat, "--generate", "Hello", *options, "-n", 1, "--temp", 0)
-    peer = (args.python, Path(__file__).with_name("llama_cpp_python.py"), "reply", args.model, args.threads)
+def first_tokens(model: Path, args: argparse.Namespace) -> None:
+    shared = ("-m", model, "-t", args.threads, "-c", CONTEXT, "-n", 1, "--temp", 0)
+    ours = (*LLMCHAT, "--generate", args.prompt, "--raw", *shared)
+    its_quickest = ("--no-conversation", "--no-display-prompt", "--no-warmup", "--fit", "off")
+    peer = (args.llama_completion, "-p", args.prompt, *shared, *its_quickest)
+    with tempfile.TemporaryDirectory() as folder:
+        places = {f"LLMCHAT_{name}": folder for name in ("CACHE", "DATA", "CONFIG")}
+        compiling, _ = run(*ours, **places)
+        rounds = [(*run(*ours, **places), *run(*peer)) for _ in range(args.rounds)]
+    seconds, megabytes, its_seconds, its_megabytes = map(statistics.median, zip(*rounds, strict=True))
+    times = f"{compiling:.1f} s | {seconds:.2f} s | {its_seconds:.2f} s"
+    sizes = f"{model.stat().st_size / 1e6:,.0f} | {megabytes:,.0f} | {its_megabytes:,.0f}"
+    print(f"| {model.stem} | {times} | {sizes} |", flush=True)
 
+
+def shared_machine(model: Path, args: argparse.Namespace) -> None:
     def decoding(threads: int) -> float:
-        command = (*llmchat, "bench", "-m", args.model, "-t", threads, "--prompt", 1, "--repeats", 1, "--json")
+        command = (*LLMCHAT, "bench", "-m", model, "-t", threads, "--prompt", 1, "--repeats", 1, "--json")
         return float(json.loads(subprocess.check_output(list(map(str, command))))["generate_tps"])
 
     def beside_a_busy_core() -> float:
@@ -51,21 +56,26 @@ def main() -> None:
             finally:
                 busy.kill()
 
-    with tempfile.TemporaryDirectory() as folder:
-        places = {f"LLMCHAT_{name}": folder for name in ("CACHE", "DATA", "CONFIG")}
-        rows = {"llmchat, first start": [run(*ours, **places)], "llmchat": [], "llama-cpp-python": []}
-        for _ in range(args.rounds):
-            rows["llmchat"].append(run(*ours, **places))
-            rows["llama-cpp-python"].append(run(*peer))
-    print(
-        f"| {args.model.stem}, {args.model.stat().st_size / 1e6:,.0f} MB | First token | Peak memory |\n|---|---|---|"
-    )
-    for name, runs in rows.items():
-        seconds, megabytes = map(statistics.median, zip(*runs, strict=True))
-        print(f"| {name} | {seconds:.2f} s | {megabytes:,.0f} MB |", flush=True)
     pairs = [(decoding(args.threads - 1), beside_a_busy_core()) for _ in range(args.rounds)]
     alone, shared = map(statistics.median, zip(*pairs, strict=True))
     print(f"\nBeside a busy process: {shared:.1f} tokens a second, {shared / alone:.0%} of one thread fewer without it")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("llama_completion", type=Path)
+    parser.add_argument("models", type=Path, nargs="+", metavar="MODEL.gguf")
+    parser.add_argument("--prompt", default="Why is the sky blue?")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--busy", action="store_true", help="then decode the first model beside a busy process")
+    args = parser.parse_args()
+    print("| File | Very first start | First token | llama.cpp's | File, MB | Peak memory | llama.cpp's |")
+    print("|---" * 7 + "|")
+    for model in args.models:
+        first_tokens(model, args)
+    if args.busy:
+        shared_machine(args.models[0], args)
 
 
 if __name__ == "__main__":
