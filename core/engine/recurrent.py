@@ -44,7 +44,7 @@ def note_bytes(mixer: Recurrent) -> int:
 
 
 def scratch_bytes(mixer: Recurrent) -> int:
-    return (state_bytes(mixer) + 2 * note_bytes(mixer)) // len(_channels(mixer))
+    return (state_bytes(mixer) + (1 + 2 * recurrent.STRETCH) * note_bytes(mixer)) // len(_channels(mixer))
 
 
 def inputs(mixer: Recurrent, buffers: Buffers) -> list[Floats]:

@@ -6,6 +6,7 @@ is one stretch of floats, which starts with the inputs of the last tokens, the n
 """
 
 import operator
+from functools import reduce
 
 from llmchat.core.engine.kernels.jit import Bytes, Floats, Ints, as_floats, intrinsic, kernel
 from llmchat.core.engine.kernels.ops import LANES, exp
@@ -16,7 +17,9 @@ from llmchat.core.engine.kernels.tables import FROM_NOTE, IN_SCRATCH, MOVE, NOTE
 VECTOR = 4 * LANES  # bytes
 GROUP = 8  # the most value heads to a key head
 GATES = 2 * GROUP  # floats: each value head's strength, then each one's decay
-SCRATCH = 2**20  # bytes, for a unit's state and two tokens' inputs
+STRETCH = 16  # tokens that move one slab of a delta net's state, before the next slab has its turn
+SCRATCH = 2**20  # bytes, for a unit's state and the inputs of a stretch
+CHAINS = max(1, ISA.lanes // 8)  # sums that take turns, so that wide registers do not wait for each addition
 LENGTH_EPSILON = 1e-6  # added to the square of a query's or a key's length
 
 
@@ -125,23 +128,26 @@ def normalise(q: Address, k: Address, size: Value) -> None:
 @intrinsic()
 def delta_rule(
     source: Address, target: Address, q: Address, k: Address, size: Value,
-    overlap: Value, gates: Address, v: Address,
+    overlap: Value, gates: Address, v: Address, later: Address,
 ) -> None:  # fmt: skip
     """One token's change to `LANES` columns of a head's state, which stay in the L1 cache from one loop to the next.
 
     state = decay * state + k (x) error, where error = strength * (v - decay * k . state). Then v = q . state, which
-    follows from the old state and `overlap`, the product of q and k.
+    follows from the old state and `overlap`, the product of q and k. Meanwhile as many columns at `later` are asked for.
     """
-    recalled, answer = (Variable(v.constant(F32, 0.0, LANES)) for _ in range(2))
-    for i in loop(size):
-        old = (source + i * VECTOR).load(F32, LANES)
-        recalled.value = ISA.fma(old, old.like((k + i * 4).load(F32)), recalled.value)
-        answer.value = ISA.fma(old, old.like((q + i * 4).load(F32)), answer.value)
+    with_key, with_query = ([Variable(v.constant(F32, 0.0, LANES)) for _ in range(CHAINS)] for _ in range(2))
+    for turn in loop(size // CHAINS):
+        for chain in range(CHAINS):
+            i = turn * CHAINS + chain
+            old = (source + i * VECTOR).load(F32, LANES)
+            for total, x in ((with_key[chain], k), (with_query[chain], q)):
+                total.value = ISA.fma(old, (x + i * 4).load(F32), total.value)
+    recalled, answer = (reduce(operator.add, (total.value for total in totals)) for totals in (with_key, with_query))
     strength, decay = ((gates + 4 * place).load(F32).splat(LANES) for place in (0, GROUP))
-    error = (v.load(F32, LANES) - recalled.value * decay) * strength
-    v.store(ISA.fma(answer.value, decay, error * overlap))
+    error = (v.load(F32, LANES) - recalled * decay) * strength
+    v.store(ISA.fma(answer, decay, error * overlap))
     for i in loop(size):
-        (source + (size + i) * VECTOR).prefetch(VECTOR)
+        (later + i * VECTOR).prefetch(VECTOR)
         (target + i * VECTOR).store(
             ISA.fma((source + i * VECTOR).load(F32, LANES), decay, error * (k + i * 4).load(F32))
         )
@@ -162,36 +168,43 @@ def delta_net(
     size, keys, heads = 2 * key_size + group * value_size, key_heads * key_size, key_heads * group
     own_heads, matrices_start = value_heads + head * group, past * size
     state_offset = state_start + 4 * head * (matrices_start + group * value_size * key_size)
-    own, q = as_floats(scratch), as_floats(scratch) + (size + GATES)
-    k, v, gates, spare_state = q + key_size, q + 2 * key_size, q + size, q + (size + GATES)
+    own, slot = as_floats(scratch), size + 2 * GATES  # a token's q, k and v, its gates, then its overlap
+    slots, spare_state = own + (size + GATES), own + (size + GATES + STRETCH * slot)
 
-    for index in range(runs[span], runs[span + 1]):
-        move = moves + index * MOVE
-        row, inputs = move[ROW], floats_at(own, move[NOTE], note_start + 4 * head * (size + GATES))
-        if row != FROM_NOTE:
-            token = qkv + row * (2 * keys + heads * value_size)
-            copy(token + head * key_size, inputs, key_size)
-            copy(token + (keys + head * key_size), inputs + key_size, key_size)
-            for i in range(group):
-                copy(
-                    token + (2 * keys + own_heads[i] * value_size), inputs + (2 * key_size + i * value_size), value_size
-                )
-                inputs[size + i] = strength[row * heads + own_heads[i]]
-                inputs[size + GROUP + i] = decay[row * heads + own_heads[i]]
+    for first in range(runs[span], runs[span + 1], STRETCH):
+        count = min(STRETCH, runs[span + 1] - first)
+        for index in range(count):
+            move, q = moves + (first + index) * MOVE, slots + index * slot
+            row, inputs = move[ROW], floats_at(own, move[NOTE], note_start + 4 * head * (size + GATES))
+            if row != FROM_NOTE:
+                token = qkv + row * (2 * keys + heads * value_size)
+                copy(token + head * key_size, inputs, key_size)
+                copy(token + (keys + head * key_size), inputs + key_size, key_size)
+                for i in range(group):
+                    values = token + (2 * keys + own_heads[i] * value_size)
+                    copy(values, inputs + (2 * key_size + i * value_size), value_size)
+                    inputs[size + i] = strength[row * heads + own_heads[i]]
+                    inputs[size + GROUP + i] = decay[row * heads + own_heads[i]]
+            source = floats_at(spare_state, move[SOURCE], state_offset)
+            target = floats_at(spare_state, move[TARGET], state_offset)
+            convolve(source, target, inputs, taps + head * (past + 1) * size, past, size, q)
+            silu(q, size)
+            normalise(q, q + key_size, key_size)
+            open_gates(inputs + size, constants + head * GATES, q + size)
+            q[size + GATES] = dot(q, q + key_size, key_size)
 
-        source, target = (
-            floats_at(spare_state, move[SOURCE], state_offset),
-            floats_at(spare_state, move[TARGET], state_offset),
-        )
-        convolve(source, target, inputs, taps + head * (past + 1) * size, past, size, q)
-        silu(q, size)
-        normalise(q, k, key_size)
-        open_gates(inputs + size, constants + head * GATES, gates)
-        overlap = dot(q, k, key_size)
         for column in range(0, group * value_size, LANES):
-            at = matrices_start + column * key_size
-            delta_rule(source + at, target + at, q, k, key_size, overlap, gates + column // value_size, v + column)
+            for index in range(count):
+                move, q = moves + (first + index) * MOVE, slots + index * slot
+                offset = matrices_start + column * key_size
+                source = floats_at(spare_state, move[SOURCE], state_offset) + offset
+                target = floats_at(spare_state, move[TARGET], state_offset) + offset
+                later = source + LANES * key_size if index == count - 1 else source
+                gates, v = q + (size + column // value_size), q + (2 * key_size + column)
+                delta_rule(source, target, q, q + key_size, key_size, q[size + GATES], gates, v, later)
 
-        if row != FROM_NOTE:
-            for i in range(group):
-                copy(v + i * value_size, out + (row * heads + own_heads[i]) * value_size, value_size)
+        for index in range(count):
+            row, v = moves[(first + index) * MOVE + ROW], slots + (index * slot + 2 * key_size)
+            if row != FROM_NOTE:
+                for i in range(group):
+                    copy(v + i * value_size, out + (row * heads + own_heads[i]) * value_size, value_size)
