@@ -8,6 +8,7 @@ from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import I8, I16, I32, Address, Index, Value
 
 EACH_BYTE = 0x01010101
+LIFT = 128 if ISA.unsigned_weights else 0  # added to quants that are signed bytes, for a CPU that wants them unsigned
 
 
 def byte(word: Value, index: int) -> Value:
@@ -37,6 +38,10 @@ class Block:
     def word(self, field: str, offset: Index = 0) -> Value:
         return (self._fields[field] + offset * ISA.rows).load(I32, ISA.rows)
 
+    def signed_word(self, field: str, offset: Index) -> Value:
+        """Four quants that are signed bytes."""
+        return self.word(field, offset) ^ LIFT * EACH_BYTE
+
     def bits(self, field: str, first: Index, width: int) -> Value:
         """An unsigned number from bit `first` on, which lies within one word."""
         return self.word(field, first // 32 * 4) >> first % 32 & (1 << width) - 1
@@ -59,3 +64,7 @@ class Block:
 
     def look_up(self, table: list[int], indices: Value) -> Value:
         return ISA.look_up(next(iter(self._fields.values())).constant(I8, table), indices)
+
+    def look_up_signed(self, table: list[int], indices: Value) -> Value:
+        """Four quants that are signed bytes."""
+        return self.look_up([quant + LIFT for quant in table], indices)

@@ -1,64 +1,99 @@
-"""The IQ2 and IQ3 types: an index picks four or eight magnitudes from a grid, and the signs are kept apart.
+"""The IQ2 and IQ3 types: an index picks eight or four magnitudes from a grid, and the signs are kept apart.
 
-The grids are the `gguf` package's. Each has at most eight different magnitudes, so here an entry is one word of
-nibbles: which magnitude it is. With the sign as its top bit, a nibble then picks the weight from a table of 16.
+The grids are the `gguf` package's. Here an entry is a short that says which magnitudes it has: eight numbers of two
+bits, or four of four. With the sign above it, such a number then picks the weight from a table of 16.
+
+Sixteen columns are decoded at once, the first eight in the low short of each word and the others in the high one.
+Each byte then holds four neighbouring columns, so they come out transposed: the first word has columns 0, 4, 8 and 12.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gguf import quants
 
-from llmchat.core.engine.kernels.block import Block, four_bits
+from llmchat.core.engine.kernels.block import EACH_BYTE, Block, four_bits
 from llmchat.core.engine.kernels.simd.target import ISA
-from llmchat.core.engine.kernels.simd.vector import Index, Value
+from llmchat.core.engine.kernels.simd.vector import I16, I32, Index, Value
 
-EACH_NIBBLE = 0x0F0F0F0F
+EACH_SHORT = 0x00010001
+LOW_BYTES, HIGH_BYTES = 0x00FF00FF, 0xFF00FF00
+NINTH_BITS = 0x100 * EACH_SHORT
+IQ3_S_ZERO = 15  # its largest magnitude. That is small enough for unsigned quants, which multiply faster
 
 
-def _weights(b: Block, kind: Any, index: Value, signs: Value, column: Index) -> Value:
-    """Four columns, from their entry in the grid. `signs` has a bit for each of the eight columns that they are in."""
+def _entries(kind: Any, indices: Value) -> Value:
+    """The grid's entry for each short of `indices`."""
     kind.init_grid()
-    magnitudes = [int(magnitude) for magnitude in np.resize(kind.grid_map, 8)]
     grid = np.searchsorted(kind.grid_map, kind.grid.reshape(kind.grid_shape))
-    shifts = np.array([0, 8, 16, 24, 4, 12, 20, 28])[: grid.shape[1]]
-    entry = ISA.gather(index.table((grid << shifts).sum(axis=1).tolist()), index)
-    nibbles = entry >> column % grid.shape[1] & EACH_NIBBLE | four_bits(signs >> column % 8) << 3
-    return b.look_up([*magnitudes, *(-magnitude for magnitude in magnitudes)], nibbles)
+    shifts = np.arange(0, 16, 16 // grid.shape[1])
+    return ISA.gather((grid << shifts).sum(axis=1).tolist(), indices.view(I16)).view(I32)
+
+
+def _words(b: Block, kind: Any, numbers: list[Value], signs: Value) -> Iterator[Value]:
+    """Four words of weights. Each of `numbers` has a byte for every four columns, and `signs` a byte for eight."""
+    magnitudes = [int(magnitude) for magnitude in np.resize(kind.grid_map, 8)]
+    weights = magnitudes + [-magnitude for magnitude in magnitudes]
+    width, signs = 2 * len(numbers), signs | signs << 4
+    for word in range(4):
+        plane, shift = divmod(word * width, 8)
+        choice = numbers[plane] >> shift & (2**width - 1) * EACH_BYTE | signs << 3 - word & 8 * EACH_BYTE
+        if kind is quants.IQ3_S:
+            yield b.look_up([weight + IQ3_S_ZERO for weight in weights], choice)
+        else:
+            yield b.look_up_signed(weights, choice)
+
+
+def _iq2(b: Block, kind: Any, indices: Value, signs: Value) -> Iterator[Value]:
+    return _words(b, kind, [_entries(kind, indices)], signs)
+
+
+def _iq3(b: Block, kind: Any, even_indices: Value, odd_indices: Value, signs: Value) -> Iterator[Value]:
+    even, odd = _entries(kind, even_indices), _entries(kind, odd_indices)
+    return _words(b, kind, [even & LOW_BYTES | odd << 8 & HIGH_BYTES, even >> 8 & LOW_BYTES | odd & HIGH_BYTES], signs)
+
+
+def _two(b: Block, field: str, first: Index, width: int) -> Value:
+    """The two numbers from bit `first` on, a short each."""
+    both, mask = b.bits(field, first, 2 * width), 2**width - 1
+    return both & mask | both << 16 - width & mask << 16
 
 
 def _with_eighth(signs: Value) -> Value:
-    """Seven signs are stored. The last makes the number of negative weights even."""
+    """Each short has seven signs. The last makes the number of negative weights even."""
     parity = signs
     for shift in (4, 2, 1):
         parity = parity ^ parity >> shift
-    return signs | (parity & 1) << 7
+    return signs | (parity & EACH_SHORT) << 7
 
 
-def iq2_xxs(b: Block, column: Index) -> Value:
+def iq2_xxs(b: Block, column: Index) -> Iterator[Value]:
     """A group is two words: four indices, then four times seven signs and the scale."""
     group, entry = divmod(column // 8, 4)
-    index, signs = b.bits("qs", group * 64 + entry * 8, 8), b.bits("qs", group * 64 + 32 + entry * 7, 7)
-    return _weights(b, quants.IQ2_XXS, index, _with_eighth(signs), column)
+    indices, signs = _two(b, "qs", group * 64 + entry * 8, 8), _two(b, "qs", group * 64 + 32 + entry * 7, 7)
+    return _iq2(b, quants.IQ2_XXS, indices, _with_eighth(signs))
 
 
-def iq2_xs(b: Block, column: Index) -> Value:
-    index, signs = b.bits("qs", column // 8 * 16, 9), b.bits("qs", column // 8 * 16 + 9, 7)
-    return _weights(b, quants.IQ2_XS, index, _with_eighth(signs), column)
+def iq2_xs(b: Block, column: Index) -> Iterator[Value]:
+    """A short is nine bits of index, then seven signs."""
+    both = b.word("qs", column // 4)
+    return _iq2(b, quants.IQ2_XS, both & 0x1FF * EACH_SHORT, _with_eighth(both >> 9 & 0x7F * EACH_SHORT))
 
 
-def iq2_s(b: Block, column: Index) -> Value:
-    index = b.number("qs", column // 8, 8) | b.number("qh", column // 8, 2) << 8
-    return _weights(b, quants.IQ2_S, index, b.number("signs", column // 8, 8), column)
+def iq2_s(b: Block, column: Index) -> Iterator[Value]:
+    indices = _two(b, "qs", column, 8) | _two(b, "qh", column // 4, 2) << 8
+    return _iq2(b, quants.IQ2_S, indices, _two(b, "signs", column, 8))
 
 
-def iq3_xxs(b: Block, column: Index) -> Value:
+def iq3_xxs(b: Block, column: Index) -> Iterator[Value]:
     """In "scales", a group has a word: four times seven signs, and the scale."""
     group, eight = divmod(column // 8, 4)
-    signs = b.bits("scales", group * 32 + eight * 7, 7)
-    return _weights(b, quants.IQ3_XXS, b.number("qs", column // 4, 8), _with_eighth(signs), column)
+    indices, signs = b.word("qs", column // 4), _two(b, "scales", group * 32 + eight * 7, 7)
+    return _iq3(b, quants.IQ3_XXS, indices & LOW_BYTES, indices >> 8 & LOW_BYTES, _with_eighth(signs))
 
 
-def iq3_s(b: Block, column: Index) -> Value:
-    index = b.number("qs", column // 4, 8) | b.number("qh", column // 4, 1) << 8
-    return _weights(b, quants.IQ3_S, index, b.number("signs", column // 8, 8), column)
+def iq3_s(b: Block, column: Index) -> Iterator[Value]:
+    indices, ninths = b.word("qs", column // 4), four_bits(b.bits("qh", column // 4, 4))
+    even, odd = indices & LOW_BYTES | ninths << 8 & NINTH_BITS, indices >> 8 & LOW_BYTES | ninths & NINTH_BITS
+    return _iq3(b, quants.IQ3_S, even, odd, _two(b, "signs", column, 8))

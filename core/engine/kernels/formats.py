@@ -6,7 +6,7 @@ A block of 32 or 256 columns shares the two floats, and a group of 16 or 32 the 
 No type has both a zero and an offset.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gguf import GGMLQuantizationType as Type
@@ -20,7 +20,7 @@ from llmchat.core.engine.kernels.simd.vector import F32, I32, Index, Value
 class Format:
     layout: dict[str, int]  # a block's fields and their bytes, in the file's order
     bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes, and 32 floats without a scale
-    quants: Callable[[Block, Index], Value]  # column -> its quant and the next three, as one word; or its float
+    quants: Callable[[Block, Index], Value] | None = None  # column -> a word of four quants from there on; or its float
     zero: int = 0
     scale: Callable[[Block], Value] = lambda b: b.half("d")
     offset: Callable[[Block], Value] | None = None
@@ -29,7 +29,7 @@ class Format:
     columns: int = 32  # in a block
     group: int = 32
     word: int = 4  # rows are interleaved in pieces of this many bytes, or by whole fields where those are smaller
-    paired: bool = False  # whether two words of quants share most of their decoding
+    codebook: Callable[[Block, Index], Iterator[Value]] | None = None  # in place of `quants`: see codebooks.py
     repacked: bool = False  # whether the quants, which come first, are kept as repacking.py describes
 
     @property
@@ -50,7 +50,8 @@ def five_bits(b: Block, column: Index) -> Value:
 
 
 def non_linear(b: Block, column: Index) -> Value:
-    return b.look_up([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], nibbles(b, column))
+    values = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]
+    return b.look_up_signed(values, nibbles(b, column))
 
 
 def six_bits(b: Block, group: int, which: int) -> Value:
@@ -92,7 +93,7 @@ FORMATS = {
     Type.F32: Format({"w": 128}, 32, lambda b, c: b.word("w", c * 4).view(F32)),
     Type.F16: Format({"w": 64}, 32, lambda b, c: b.half("w", c), word=2),
     Type.BF16: Format({"w": 64}, 32, lambda b, c: (b.short("w", c).to(I32) << 16).view(F32), word=2),
-    Type.Q8_0: Format({"d": 2, "qs": 32}, 8, lambda b, c: b.word("qs", c)),
+    Type.Q8_0: Format({"d": 2, "qs": 32}, 8, lambda b, c: b.signed_word("qs", c)),
     Type.Q4_0: Format({"d": 2, "qs": 16}, 4, nibbles, zero=8),
     Type.Q4_1: Format({"d": 2, "m": 2, "qs": 16}, 4, nibbles, offset=lambda b: b.half("m")),
     Type.Q5_0: Format({"d": 2, "qh": 4, "qs": 16}, 5, five_bits, zero=16),
@@ -105,8 +106,7 @@ FORMATS = {
     Type.IQ2_XXS: Format(
         {"d": 2, "qs": 64},
         bits=8,
-        quants=codebooks.iq2_xxs,
-        paired=True,
+        codebook=codebooks.iq2_xxs,
         scale=lambda b: b.half("d") * 0.125,
         group_scale=lambda b, g: b.bits("qs", 64 * g + 60, 4) * 2 + 1,
         columns=256,
@@ -114,8 +114,7 @@ FORMATS = {
     Type.IQ2_XS: Format(
         {"d": 2, "qs": 64, "scales": 8},
         bits=8,
-        quants=codebooks.iq2_xs,
-        paired=True,
+        codebook=codebooks.iq2_xs,
         scale=lambda b: b.half("d") * 0.125,
         group_scale=odd_scale,
         columns=256,
@@ -124,8 +123,7 @@ FORMATS = {
     Type.IQ2_S: Format(
         {"d": 2, "qs": 32, "signs": 32, "qh": 8, "scales": 8},
         bits=8,
-        quants=codebooks.iq2_s,
-        paired=True,
+        codebook=codebooks.iq2_s,
         scale=lambda b: b.half("d") * 0.125,
         group_scale=odd_scale,
         columns=256,
@@ -134,13 +132,18 @@ FORMATS = {
     Type.IQ3_XXS: Format(
         {"d": 2, "qs": 64, "scales": 32},
         bits=8,
-        quants=codebooks.iq3_xxs,
+        codebook=codebooks.iq3_xxs,
         scale=lambda b: b.half("d") * 0.25,
         group_scale=lambda b, g: b.bits("scales", 32 * g + 28, 4) * 2 + 1,
         columns=256,
     ),
     Type.IQ3_S: Format(
-        {"d": 2, "qs": 64, "qh": 8, "signs": 32, "scales": 4}, 8, codebooks.iq3_s, group_scale=odd_scale, columns=256
+        {"d": 2, "qs": 64, "qh": 8, "signs": 32, "scales": 4},
+        bits=5,
+        codebook=codebooks.iq3_s,
+        zero=codebooks.IQ3_S_ZERO,
+        group_scale=odd_scale,
+        columns=256,
     ),
     Type.Q2_K: Format(
         {"scales": 16, "qs": 64, "d": 2, "dmin": 2},

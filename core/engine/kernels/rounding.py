@@ -14,6 +14,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, reduce
 
+import numpy as np
+
+from llmchat.core.engine.kernels.block import LIFT
 from llmchat.core.engine.kernels.formats import Format
 from llmchat.core.engine.kernels.jit import Bytes, Floats, Kernel, intrinsic
 from llmchat.core.engine.kernels.simd.target import ISA
@@ -37,17 +40,18 @@ class Rounding:
     columns: int
     group: int
     zero: int
+    transposed: bool  # whether each sixteen columns go as 0, 4, 8, 12, 1, 5 and so on
 
     @classmethod
     def of(cls, format: Format) -> "Rounding":
         size = 4 if format.bits == 32 else 1 if ISA.multiplies_bytes else 2
-        lifted = size == 1 and format.bits == 8 and ISA.unsigned_weights
-        return cls(size, format.columns, format.group, 128 if lifted else format.zero)
+        zero = LIFT if format.bits == 8 else format.zero
+        return cls(size, format.columns, format.group, zero, transposed=format.codebook is not None)
 
     @property
     def name(self) -> str:
         """For the name of a kernel that is made for this form."""
-        return f"{self.bytes}-{self.columns}-{self.group}-{self.zero}"
+        return f"{self.bytes}-{self.columns}-{self.group}-{self.zero}-{self.transposed:d}"
 
     @property
     def stepped(self) -> bool:
@@ -70,6 +74,11 @@ class Rounding:
     @property
     def size(self) -> int:
         return self._sums_start + 4 * (self.columns // self.group + 1)
+
+    def load(self, floats: Address, count: int) -> Value:
+        """The input's next numbers, in the order of the weights."""
+        x = floats.load(F32, count)
+        return x.pick(np.arange(count).reshape(-1, 4, 4).swapaxes(1, 2).ravel().tolist()) if self.transposed else x
 
     def quants(self, block: Address, group: Index) -> Address:
         return block + group * (self.group * self.bytes)
@@ -101,7 +110,7 @@ def _round_plainly(form: Rounding, source: Address, target: Address) -> None:
     form.scale(target).store(peak / largest)
     inverse = peak.like(largest) / peak.at_least(TINY)
     for group in loop(source.integer(form.columns // form.group)):
-        quants = _nearest((source + group * (4 * form.group)).load(F32, form.group) * inverse)
+        quants = _nearest(form.load(source + group * (4 * form.group), form.group) * inverse)
         # Weights become shorts as a word's even bytes, then its odd ones.
         order = (start + i for start in range(0, form.group, 4) for i in (0, 2, 1, 3))
         form.quants(target, group).store(quants.to(I8) if form.bytes == 1 else quants.to(I16).pick(order))
@@ -129,11 +138,11 @@ def _quad_sizes(x: Value) -> Value:
 
 def _round_in_steps(form: Rounding, source: Address, target: Address) -> None:
     largest = LARGEST_STEP[form.columns]
-    peak = _peak([_quad_sizes((source + 4 * start).load(F32, 16)) for start in range(0, form.columns, 16)])
+    peak = _peak([_quad_sizes(form.load(source + 4 * start, 16)) for start in range(0, form.columns, 16)])
     form.scale(target).store(peak / (QUAD_SUM * largest))
     inverse = peak.like(largest) / peak.at_least(TINY)
     for group in loop(source.integer(form.columns // form.group)):
-        x = (source + group * (4 * form.group)).load(F32, form.group) * inverse
+        x = form.load(source + group * (4 * form.group), form.group) * inverse
         steps = _nearest(_quad_sizes(x) + 0.5).at_least(1).at_most(largest)
         quants = _nearest(x * QUAD_SUM / steps.to(F32))
         form.quants(target, group).store(quants.to(I8))

@@ -16,7 +16,6 @@ from llmchat.core.engine.kernels.simd.vector import F32, I16, I32, Address, Inde
 
 VECTOR = 4 * ISA.rows  # bytes
 CACHE_LINE = 64
-SIGN_BITS = 0x80808080
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class Packed(Unpacked):
 
         Longer turns outgrow the CPU's cache of decoded instructions, which costs up to a quarter of the speed.
         """
-        if self.format.groups == 1 or self.format.bits == 8:
+        if self.format.groups == 1 or self.format.bits == 8 or self.format.codebook:
             yield from super().groups()
         else:
             for pair in loop(self._start.integer(self.format.groups // 2)):
@@ -118,16 +117,21 @@ class Packed(Unpacked):
 
     def _word(self, group: Index, index: int) -> Value:
         if self.form.bytes == 2:
-            shorts = self._quants(group, index // 2).view(I16)
-            return (shorts if index % 2 else shorts << 8).shift_signed(8).view(I32)
-        word = self._quants(group, index)
-        return word ^ SIGN_BITS if self.form.zero == 128 else word
+            if index % 2 == 0:
+                self._shorts = self._quants(group, index // 2).view(I16)
+            return (self._shorts if index % 2 else self._shorts << 8).shift_signed(8).view(I32)
+        return self._quants(group, index)
 
     def _quants(self, group: Index, index: int) -> Value:
-        """A group's four quants from 4 * `index` on, or its float at `index`."""
+        """A group's four quants from 4 * `index` on, or its float at `index`. Each is asked for once, in order."""
         format = self.format
+        if format.codebook:
+            if index % 4 == 0:
+                self._decoding = format.codebook(self._block, group * format.group + 4 * index)
+            return next(self._decoding)
         if format.repacked:
             return repacked_word(self._block, next(iter(format.layout)), group, index)
+        assert format.quants
         return format.quants(self._block, group * format.group + (index if format.bits == 32 else 4 * index))
 
 
@@ -191,7 +195,7 @@ def _runs(weights: Unpacked, group: Index, inputs: list[Address], lines: list[Ad
     if form.dot == I16:
         run = min(run, SHORT_MAX // (2 * 127 * (form.zero or 2**format.bits - 1)))
         assert run == form.words or not form.zero
-    together = 2 if form.stepped or format.paired else 1  # no more than need be, since registers are few
+    together = 2 if form.stepped else 1  # no more than need be, since registers are few
     for start in range(0, form.words, run):
         partials: list[Any] = [_spread(form.sums(x, group)).view(form.dot) if form.zero else None for x in inputs]
         for first in range(start, start + run, together):

@@ -9,10 +9,10 @@ from llmchat.core.engine.kernels.simd.vector import (
     I16,
     I32,
     I64,
-    Address,
     Type,
     Value,
     bits_of,
+    choose,
     join,
     shaped,
 )
@@ -47,15 +47,12 @@ class Portable:
     def look_up(self, table: Value, indices: Value) -> Value:
         """Each byte of `indices` replaced by that one of the table's 16."""
         indices = indices.view(I8)
-        choices = [table.pick([i] * indices.lanes) for i in range(16)]
-        for bit in (1, 2, 4, 8):
-            clear = (indices & bit).compare("==", 0)
-            choices = [even.where(clear, odd) for even, odd in zip(choices[::2], choices[1::2], strict=True)]
-        return choices[0].view(I32)
+        return choose([table.pick([i] * indices.lanes) for i in range(16)], indices).view(I32)
 
-    def gather(self, table: Address, indices: Value) -> Value:
-        """Each word of `indices` replaced by that one of the table's."""
-        return join([(table + indices.lane(i).to(I64) * 4).load(I32, 1) for i in range(indices.lanes)])
+    def gather(self, entries: list[int], indices: Value) -> Value:
+        """Each short of `indices` replaced by that one of the entries. They are a power of two, at least 64."""
+        table = indices.table(entries)
+        return join([(table + indices.lane(i).to(I64) * 4).load(I32, 1) for i in range(indices.lanes)]).to(I16)
 
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         return a * b + c

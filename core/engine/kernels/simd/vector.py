@@ -43,6 +43,10 @@ class Value:
             return other if other.lanes == self.lanes else other.splat(self.lanes)
         return self._new(self.ir.type([other] * self.lanes if self.lanes else other))
 
+    def with_lanes(self, numbers: list[int]) -> "Value":
+        """A constant of the same type."""
+        return self._new(self.ir.type(numbers))
+
     def _binary(self, name: str, other: Operand) -> "Value":
         operation = getattr(self.builder, "f" * (self.element == F32) + name)
         return self._new(operation(self.ir, self.like(other).ir))
@@ -166,6 +170,15 @@ def join(parts: list[Value]) -> Value:
         return parts[0]
     left, right = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
     return left.pick(range(2 * left.lanes), right)
+
+
+def choose(choices: list[Value], indices: Value, first_bit: int = 1) -> Value:
+    """For each lane, the choice that the bits of its index name, from `first_bit` up. They are a power of two."""
+    if len(choices) == 1:
+        return choices[0]
+    clear = (indices & first_bit).compare("==", 0)
+    halved = [even.where(clear, odd) for even, odd in zip(choices[::2], choices[1::2], strict=True)]
+    return choose(halved, indices, 2 * first_bit)
 
 
 class Address:
