@@ -56,7 +56,7 @@ def _iq3(b: Block, kind: Any, even_indices: Value, odd_indices: Value, signs: Va
 
 def _two(b: Block, field: str, first: Index, width: int) -> Value:
     """The two numbers from bit `first` on, a short each."""
-    both, mask = b.bits(field, first, 2 * width), 2**width - 1
+    both, mask = b.bits(field, first, 2 * width), (1 << width) - 1
     return both & mask | both << 16 - width & mask << 16
 
 

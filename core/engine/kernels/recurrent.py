@@ -133,7 +133,7 @@ def delta_rule(
     """One token's change to `LANES` columns of a head's state, which stay in the L1 cache from one loop to the next.
 
     state = decay * state + k (x) error, where error = strength * (v - decay * k . state). Then v = q . state, which
-    follows from the old state and `overlap`, the product of q and k. Meanwhile as many columns at `later` are asked for.
+    follows from the old state and `overlap`, the product of q and k. Meanwhile, `later` columns are asked for.
     """
     with_key, with_query = ([Variable(v.constant(F32, 0.0, LANES)) for _ in range(CHAINS)] for _ in range(2))
     for turn in loop(size // CHAINS):
