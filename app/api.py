@@ -1,5 +1,6 @@
 """What `llmchat.load` returns: a turn's events, reduced to text."""
 
+import inspect
 import json
 import threading
 import warnings
@@ -8,10 +9,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
-from llmchat.core.backends.backend import Backend, Fit
+from llmchat.core.backends.backend import Backend
 from llmchat.core.backends.open import open_backend, open_tokenizer
 from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
-from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Progress, Report, Sources, left_out
+from llmchat.core.base.events import Finished, Notice, Progress, Report
 from llmchat.core.base.messages import Message
 from llmchat.core.base.openai_shape import read_messages, read_tool, write_messages
 from llmchat.core.base.options import PARALLEL, ModelOptions, ReplyOptions
@@ -38,6 +39,7 @@ class TextStream(Iterator[str]):
         self.finished: Finished | None = None
         self._events, self._report, self._outcome = events, report, Outcome()
         self._lock = threading.Lock()
+        self._take(next(events))  # so that a mistake is raised by the call that made it
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -47,24 +49,22 @@ class TextStream(Iterator[str]):
     def __next__(self) -> str:
         with self._lock:
             for event in self._events:
-                if text := self._outcome.add(event):
+                if text := self._take(event):
                     return text
-                if isinstance(event, Progress | Notice):
-                    self._report(event)
-                elif isinstance(event, Sources):
-                    self._report(event.notice)
-                elif isinstance(event, Fit) and event.dropped and not self._outcome.messages:
-                    self._report(left_out(event.dropped))
             if self.finished is None and self._outcome.finished:
                 self.finished = self._outcome.finished
-                if self._outcome.result().stop_reason == "context":
-                    self._report(CONTEXT_FULL)
+                self._outcome.result()  # which raises if the reply breaks its grammar or schema
         raise StopIteration
 
     def close(self) -> None:
         """Stop, and free what the reply holds. Dropping the last reference does the same."""
         with self._lock:
             self._events.close()
+
+    def _take(self, event: TurnEvent) -> str:
+        if news := self._outcome.to_report(event):
+            self._report(news)
+        return self._outcome.add(event)
 
 
 class LoadedModel:
@@ -115,7 +115,7 @@ class LoadedModel:
         """The reply to each list of messages, in order. They are made together, and are the same as each alone."""
         chosen = _reply_options(options)
         toolbox = self._toolbox(tools, chosen)
-        self._backend.check(Request(options=chosen))
+        Turn(Request(options=chosen), toolbox=toolbox).check(self._backend)
         parallel = PARALLEL.check("parallel", parallel)
         if isinstance(conversations, str) or not isinstance(conversations, Iterable):
             raise UsageError("batch takes a list of conversations; for one, use chat.")
@@ -150,7 +150,6 @@ class LoadedModel:
         self.close()
 
     def _stream(self, turn: Turn) -> TextStream:
-        turn.check(self._backend)
         return TextStream(turn.run(self._backend), self._report)
 
     def _toolbox(self, tools: ToolList, options: ReplyOptions) -> Toolbox | None:
@@ -178,8 +177,13 @@ def load_tokenizer(path: str | Path) -> Tokenizer:
 
 
 def _warn(event: Progress | Notice) -> None:
-    if isinstance(event, Notice):
-        warnings.warn(event.text, stacklevel=3)
+    """The warning points at the program's own line, however deep in here it arose."""
+    if not isinstance(event, Notice):
+        return
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("llmchat."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(event.text, stacklevel=level)
 
 
 def _messages(given: Messages, system: str | None) -> tuple[Message, ...]:

@@ -121,8 +121,9 @@ class ScriptedModel(LocalModel):
         self._scripts = {}  # a prompt's ids -> its reply
         self._last = b""
 
-    def reply(self, request, signals):
-        events, prompt = super().reply(request, signals), tuple(self.prompt(request).ids)
+    def reply(self, request, signals, prompt=None):
+        made = prompt or self.prompt(request)
+        events, prompt = super().reply(request, signals, made), tuple(made.ids)
         self.asked.append((self._spell(prompt), request.options))
         if not request.start or not self._scripts:
             reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]

@@ -73,9 +73,9 @@ def test_examples(page, tmp_path, monkeypatch, request):
     monkeypatch.setattr("llmchat.core.backends.open.DEFAULT_MODEL", "model.gguf")
     remember_model(ModelOptions(model=write_gguf(folder / "model.gguf")))
 
-    def reply_briefly(model, request, signals):
+    def reply_briefly(model, request, *rest):
         options = replace(request.options, max_tokens=request.options.max_tokens or TOKENS)
-        return reply(model, replace(request, options=options), signals)
+        return reply(model, replace(request, options=options), *rest)
 
     monkeypatch.setattr(LocalModel, "reply", reply_briefly)
     for indent, _, language, name, block in BLOCK.findall(text):

@@ -8,13 +8,12 @@ from contextlib import ExitStack, closing
 
 from llmchat.cli.arguments import as_flag, read_options
 from llmchat.cli.commands import BATCH_LINE
+from llmchat.cli.opening import open_for_pipe
 from llmchat.cli.status import Status
-from llmchat.cli.tools import pipe_toolbox
-from llmchat.core.backends.open import open_backend
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress
 from llmchat.core.base.lines import TextLines
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Message, with_system
 from llmchat.core.base.openai_shape import read_messages
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import Request
@@ -23,9 +22,7 @@ from llmchat.core.base.text import check_unicode
 from llmchat.core.chat.batch import run_batch
 from llmchat.core.chat.outcome import summary
 from llmchat.core.chat.setup import resolve_setup
-from llmchat.core.chat.tools.sources import ToolSources
 from llmchat.core.chat.turn import Turn
-from llmchat.core.decode.grammar.source import load_grammar
 from llmchat.core.history.conversation import Setup
 
 
@@ -36,15 +33,12 @@ def run(args: argparse.Namespace) -> None:
         settings, Setup(read_options(args, ModelOptions), args.system, read_options(args, ReplyOptions))
     )
     options = setup.options.over(settings.reply)
-    if not setup.model.server:
-        load_grammar(options)  # to refuse it before the model loads
     with ExitStack() as stack:
         lines = stack.enter_context(closing(TextLines(args.input, args.encoding)))
         status = stack.enter_context(Status())
         total = lines.count() if status.visible else 0
-        toolbox = pipe_toolbox(stack.enter_context(closing(ToolSources(settings))), options, status)
-        backend = stack.enter_context(closing(open_backend(setup.model, status)))
-        Turn(Request(options=options), toolbox=toolbox, whole=True).check(backend)
+        backend, toolbox = open_for_pipe(stack, settings, setup.model, options, status)
+        Turn(Request(options=options), toolbox=toolbox).check(backend)
 
         def turns() -> Iterator[Turn | LlmchatError]:
             for number, line in lines:
@@ -56,12 +50,15 @@ def run(args: argparse.Namespace) -> None:
         done = failed = 0
         status(Progress("answer", 0, total))
         for result in stack.enter_context(closing(run_batch(backend, turns(), args.parallel))):
-            refused = isinstance(result, LlmchatError)
-            record = {"error": result.spelled(as_flag)} if isinstance(result, LlmchatError) else summary(result)
+            done += 1
+            if isinstance(result, LlmchatError):
+                failed += 1
+                record = {"error": result.spelled(as_flag)}
+            else:
+                record = summary(result)
             if sys.stdout.isatty():
                 status.clear()
             print(json.dumps(record, ensure_ascii=sys.stdout.isatty()), flush=True)
-            done, failed = done + 1, failed + refused
             status(Progress("answer", done, total))
     if failed:
         raise LlmchatError(f'{failed:,} of {done:,} lines failed. Their results hold the cause, as "error".')
@@ -83,6 +80,4 @@ def _messages(line: str | LlmchatError, system: str | None) -> tuple[Message, ..
             raise LlmchatError(f"It holds no prompt. Give {BATCH_LINE}.")
     if isinstance(entry, dict) and (options := sorted(entry.keys() & {"system", *ReplyOptions.spellings()})):
         raise LlmchatError(f"A line cannot set {options[0]}. Give that on the command line, for all lines.")
-    messages = read_messages(given)
-    has_system = any(message.role == "system" for message in messages)
-    return (Message.of("system", system), *messages) if system and not has_system else messages
+    return with_system(system, read_messages(given))

@@ -3,9 +3,12 @@
 import io
 import os
 import sys
+import threading
 from contextlib import suppress
 
-from llmchat.core.base.text import printable
+from llmchat.core.base.text import printable, read_stream
+
+PATIENCE = 2.0  # seconds of waiting for piped input, after which a terminal is told why nothing happens
 
 
 def prepare_streams() -> None:
@@ -29,3 +32,16 @@ def say(text: str, end: str = "\n") -> None:
     """A message on stderr. There is nobody to tell if that fails."""
     with suppress(OSError):
         print(printable(text), end=end, file=sys.stderr, flush=True)
+
+
+def read_piped(encoding: str | None) -> str:
+    """All of standard input, unless that is a terminal."""
+    if sys.stdin.isatty():
+        return ""
+    hint = threading.Timer(PATIENCE, say, ["Waiting for piped input to end. If none is meant, add < /dev/null."])
+    if sys.stderr.isatty():
+        hint.start()
+    try:
+        return read_stream(sys.stdin.buffer, "Standard input", encoding=encoding)
+    finally:
+        hint.cancel()

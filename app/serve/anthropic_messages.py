@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from llmchat.core.backends.backend import Fit
 from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.events import Finished
 from llmchat.core.base.messages import File, Message, Part, Reasoning, Text, ToolCall, ToolResult
@@ -64,7 +65,9 @@ class Messages(Exchange):
 
     def prepare(self, model: LocalModel) -> None:
         super().prepare(model)
-        self.prompt_tokens = len(model.prompt(prompt_request(self.requests[0])).ids)  # a stream opens with it
+        prompt = model.prompt(prompt_request(self.requests[0]))
+        self.prompt_tokens = len(prompt.ids)  # a stream opens with it
+        self.fit = Fit(0, self.prompt_tokens, prompt)
         if self.answers and self.prompt_tokens >= model.context:  # clients shorten a conversation at these very words
             raise Refusal(f"prompt is too long: {self.prompt_tokens} tokens > {model.context - 1} maximum")
 

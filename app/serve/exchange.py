@@ -9,12 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from llmchat.core.backends.backend import Fit
 from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.errors import UsageError
 from llmchat.core.base.events import Finished, TokenOdds
 from llmchat.core.base.messages import ToolCall
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request
+from llmchat.core.formats.prompt_format import LEVELS
 from llmchat.serve.fields import Fields, Refusal
 
 Json = dict[str, Any]
@@ -41,6 +43,7 @@ class Exchange(ABC):
         self.id, self.created = self.prefix + secrets.token_hex(12), int(time.time())
         self.model = body.take("model", str) or ""
         self.stream = bool(body.take("stream", bool))
+        self.fit: Fit | None = None  # if `prepare` has had to make the prompt
         self.requests = self.read(body, defaults)
         self.finished: dict[int, Finished] = {}  # by the number of its request
 
@@ -48,17 +51,11 @@ class Exchange(ABC):
     def read(self, body: Fields, defaults: ReplyOptions) -> list[Request]: ...
 
     def prepare(self, model: LocalModel) -> None:
-        """What depends on the model; off the event loop.
-
-        Clients send an effort to every model. One without levels just thinks, and one that cannot think answers.
-        """
+        """What depends on the model; off the event loop."""
         self.model = self.model or model.name
-        if self.requests[0].options.think in ("low", "medium", "high"):
-            for instead in ("on", None):
-                with suppress(UsageError):
-                    model.check(self.requests[0])
-                    return
-                self.requests = [replace(one, options=replace(one.options, think=instead)) for one in self.requests]
+        if self.requests[0].options.think in LEVELS:
+            think = _nearest_think(model, self.requests[0])
+            self.requests = [replace(one, options=replace(one.options, think=think)) for one in self.requests]
 
     def opening(self) -> Iterator[Json]:
         return iter(())
@@ -86,3 +83,13 @@ class Exchange(ABC):
             return f"data: {event}\n\n"
         name = f"event: {event['type']}\n" if self.named_events else ""
         return f"{name}data: {json.dumps(event, separators=(',', ':'))}\n\n"
+
+
+def _nearest_think(model: LocalModel, request: Request) -> int | str | None:
+    """Clients send an effort to every model. One without levels just thinks, and one that cannot think answers."""
+    system = tuple(message for message in request.messages if message.role == "system")  # it may switch thinking off
+    for think in (request.options.think, "on"):
+        with suppress(UsageError):
+            model.prompt(Request(system, ReplyOptions(think=think)))
+            return think
+    return None

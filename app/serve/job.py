@@ -70,7 +70,7 @@ class Job:
     def _answer(self, model: LocalModel, number: int) -> None:
         turn, growing = Turn(self.exchange.requests[number], whole=True, signals=Signals(self.cancel)), GrowingMessage()
         try:
-            with closing(turn.run(model)) as events:
+            with closing(turn.run(model, self.exchange.fit)) as events:
                 for event in events:
                     if isinstance(event, Piece):
                         if text := growing.add(event):

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from llmchat.core.base.events import Event, Progress, TokenOdds
@@ -10,6 +10,7 @@ from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request, Signals
 
 if TYPE_CHECKING:  # they bring in numpy, which the app does not wait for
+    from llmchat.core.formats.prompt_format import Prompt
     from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
     from llmchat.core.weights.spec import Floats
 
@@ -22,6 +23,7 @@ class Fit:
 
     dropped: int  # the oldest messages, after the system prompt, that stay out
     tokens: int | None  # the prompt's exact length; a server does not tell it beforehand
+    prompt: "Prompt | None" = field(default=None, compare=False, repr=False)  # what was counted, for the reply
 
 
 class Backend(Protocol):
@@ -49,8 +51,11 @@ class Backend(Protocol):
     def check(self, request: Request) -> None:
         """Raise what a reply with these options and tools would."""
 
-    def reply(self, request: Request, signals: Signals) -> Generator[Event]:
-        """Answer exactly these messages; `fit` says which to pass. Closing the generator frees its work."""
+    def reply(self, request: Request, signals: Signals, prompt: "Prompt | None" = None) -> Generator[Event]:
+        """Answer exactly these messages; `fit` says which to pass, and may have made their `prompt` already.
+
+        What is refused is raised by this call. The work begins when the generator is read, and ends when it is closed.
+        """
 
     def read_ahead(self, request: Request, cancel: threading.Event) -> None:
         """Cache the prompt of a request that may come soon. What was read stays after a cancel."""

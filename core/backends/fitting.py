@@ -14,6 +14,8 @@ LEAST_ROOM = 16  # with less than this, even the newest turn alone is refused
 ROOM_TO_CONTINUE = 64
 NOT_RUN = "The call was stopped, so there is no result."
 MARKER_BYTES = 16  # what the markers around a message are worth
+MOST_BYTES_IN_A_TOKEN = 5  # of usual text. A history with more than that for each free token is unlikely to fit
+GROWTH = 4
 
 Count = Callable[[Sequence[Message]], int]
 
@@ -79,29 +81,46 @@ def fit(
     `begun` tokens of the reply are there already, and count as a part of the result.
     """
     turns = messages[_system_count(messages) :]
-    starts = [0, *(index for index, message in enumerate(turns) if index and message.role == "user")]
+    starts = _turn_starts(turns)
     cuts = [start for start in reversed(starts) if start >= dropped] or starts[-1:]  # the shortest prompt first
+    longest = len(cuts) - 1
 
     @cache
     def tokens(choice: int) -> int:
         return count(kept(messages, cuts[choice]))
 
     room = min(max_tokens, context // 2) if max_tokens else min(USUAL_ROOM, context // 4)
-    if tokens(0) + min(room, LEAST_ROOM, context // 4) > context:
-        raise PromptTooLongError(tokens(0), context)
+    least_room = min(room, LEAST_ROOM, context // 4)
     if begun:
         room = max(room, begun + ROOM_TO_CONTINUE)
+    budget = context - room
+
+    # Mostly all of it fits, and one count shows that.
+    if sum(map(_size, turns[cuts[longest] :])) <= MOST_BYTES_IN_A_TOKEN * budget and tokens(longest) <= budget:
+        return Fit(cuts[longest], tokens(longest) + begun)
+    if tokens(0) + least_room > context:
+        raise PromptTooLongError(tokens(0), context)
 
     # The prompt grows by steps, so that a long history costs little more than what fits of it.
-    budget, choice = context - room, 0
-    while tokens(choice) <= budget and choice < len(cuts) - 1:
-        choice = min(4 * choice + 4, len(cuts) - 1)
+    choice = 0
+    while tokens(choice) <= budget and choice < longest:
+        choice = min(GROWTH * (choice + 1), longest)
     if tokens(choice) > budget:
-        choice = max(bisect_left(range(choice), True, key=lambda fewer: tokens(fewer) > budget) - 1, 0)
+        first_too_long = bisect_left(range(choice), True, key=lambda fewer: tokens(fewer) > budget)
+        choice = max(first_too_long - 1, 0)
         if choice:
             resting = _resting_places(messages, starts, count, budget)
             choice = next((shorter for shorter in range(choice, -1, -1) if cuts[shorter] in resting), choice)
     return Fit(cuts[choice], tokens(choice) + begun)
+
+
+def shortest(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """What `kept` gives when only the newest turn stays."""
+    return tuple(kept(messages, _turn_starts(messages[_system_count(messages) :])[-1]))
+
+
+def _turn_starts(turns: Sequence[Message]) -> list[int]:
+    return [0, *(index for index, message in enumerate(turns) if index and message.role == "user")]
 
 
 def _resting_places(messages: Sequence[Message], starts: list[int], count: Count, budget: int) -> set[int]:

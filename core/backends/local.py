@@ -4,7 +4,7 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from llmchat.core.backends.resuming import Resumer
 from llmchat.core.backends.seeing import PICTURE_SLICE, Eyes
 from llmchat.core.base.errors import BusyError, LlmchatError, OptionName, PromptTooLongError, UsageError
 from llmchat.core.base.events import Event, Progress, TokenOdds
-from llmchat.core.base.messages import Image, Message
+from llmchat.core.base.messages import Image, Message, with_system
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.decode.generation import Generation
@@ -77,9 +77,7 @@ class LocalModel:
     def prompt(self, request: Request) -> Prompt:
         if request.raw is None:
             tools, think = request.tools.offered, request.options.think
-            messages = request.messages
-            if self._system and not any(message.role == "system" for message in messages):
-                messages = (Message.of("system", self._system), *messages)
+            messages = with_system(self._system, request.messages)
             prompt = self.format.encode(messages, self.tokenizer, tools=tools, think=think, date=request.date)
             return self._eyes.expand(prompt, messages) if self._eyes else prompt
         if request.raw.suffix is None:
@@ -92,13 +90,19 @@ class LocalModel:
     def fit(self, request: Request, *, dropped: int = 0, asking: bool = True) -> Fit:
         """Memory that holds less than the context limits the prompt in the same way."""
 
-        def count(some: Sequence[Message]) -> int:
-            return len(self.prompt(replace(request, messages=tuple(some))).ids)
+        @cache
+        def prompt_of(messages: tuple[Message, ...]) -> Prompt:
+            return self.prompt(replace(request, messages=messages))
 
-        begun = len(start_ids(request.start, self.prompt(request), self.tokenizer)) if request.start else 0
+        def count(messages: Sequence[Message]) -> int:
+            return len(prompt_of(tuple(messages)).ids)
+
+        begun = 0
+        if request.start:  # how it is spelled depends only on the end of the prompt
+            begun = len(start_ids(request.start, prompt_of(fitting.shortest(request.messages)), self.tokenizer))
         room, max_tokens = self.engine.capacity(), request.options.max_tokens
         try:
-            return fitting.fit(
+            fit = fitting.fit(
                 request.messages, count, context=room, max_tokens=max_tokens, dropped=dropped, begun=begun
             )
         except PromptTooLongError as error:
@@ -108,13 +112,13 @@ class LocalModel:
                 f"The prompt needs {error.needed:,} tokens and room for a reply, but the free memory holds {room:,}."
             )
             raise BusyError(f"{problem} Shorten it, or close other programs.") from None
+        return replace(fit, prompt=prompt_of(tuple(fitting.kept(request.messages, fit.dropped))))
 
     def check(self, request: Request) -> None:
-        """Messages may be too long as they are, since `fit` leaves some out."""
-        self._reply_to(request, self._fitting_prompt(request) if request.raw else self.prompt(request), Signals())
+        self._reply_to(request, self.prompt(request), Signals())
 
-    def reply(self, request: Request, signals: Signals) -> Generator[Event]:
-        prompt = self._fitting_prompt(request)
+    def reply(self, request: Request, signals: Signals, prompt: Prompt | None = None) -> Generator[Event]:
+        prompt = self._within_context(prompt or self.prompt(request))
         request = replace(request, options=request.options.over(self.defaults))
         reply = self._reply_to(request, prompt, signals)
         sampler = Sampler(request.options, request.seed, prompt.ids, self.tokenizer.piece, self._size, reply)
@@ -124,7 +128,7 @@ class LocalModel:
         return self._run(job, request)
 
     def read_ahead(self, request: Request, cancel: threading.Event) -> None:
-        job = Job(self._fitting_prompt(request).ids, cancel, longest_slice=READ_AHEAD_SLICE)
+        job = Job(self._within_context(self.prompt(request)).ids, cancel, longest_slice=READ_AHEAD_SLICE)
         for _ in self._run(job, request):
             pass
 
@@ -177,8 +181,7 @@ class LocalModel:
             job.longest_slice = job.longest_slice or PICTURE_SLICE
         return self.scheduler.run(job, first=partial(self._resumer.enter, request.conversation, job.inputs))
 
-    def _fitting_prompt(self, request: Request) -> Prompt:
-        prompt = self.prompt(request)
+    def _within_context(self, prompt: Prompt) -> Prompt:
         if len(prompt.ids) >= self.context:
             raise PromptTooLongError(len(prompt.ids), self.context)
         return prompt

@@ -1,6 +1,7 @@
 """A message is a role and a list of typed parts."""
 
-import secrets
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeVar
 
@@ -51,7 +52,7 @@ class Image:
 
 
 def _call_id() -> str:
-    return f"call_{secrets.token_hex(12)}"
+    return f"call_{os.urandom(12).hex()}"
 
 
 @dataclass(frozen=True)
@@ -106,3 +107,10 @@ class Message:
         """As a model reads it: each file's content under its name, then the text."""
         files = [f"File: {one_line(file.name) or '?'}\n{fenced(file.text)}" for file in self.all(File)]
         return "\n\n".join([*files, self.text] if self.text else files)
+
+
+def with_system(system: str | None, messages: Sequence[Message]) -> tuple[Message, ...]:
+    """The messages after that system prompt, unless they have their own."""
+    if system and not any(message.role == "system" for message in messages):
+        return (Message.of("system", system), *messages)
+    return tuple(messages)

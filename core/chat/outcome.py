@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from llmchat.core.backends.backend import Fit
 from llmchat.core.base.errors import IncompleteError, LlmchatError
-from llmchat.core.base.events import Finished, Piece
+from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Piece, Progress, Sources, left_out
 from llmchat.core.base.messages import Message, Part, Text, ToolCall, ToolResult
 from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.core.chat.turn import TurnEvent
@@ -13,6 +14,8 @@ BETWEEN = "\n\n"  # what a model said before it called a tool, and after
 
 
 class Outcome:
+    """`add` each event of a turn."""
+
     def __init__(self) -> None:
         self.finished: Finished | None = None  # the last reply's, but with the parts of them all
         self.messages: list[Message] = []  # what the turn adds to the conversation
@@ -31,6 +34,18 @@ class Outcome:
             self.finished = replace(event, message=_joined(self.messages))
             self._stream, self._gap = Utf8Stream(), BETWEEN if self.finished.text else ""
         return ""
+
+    def to_report(self, event: TurnEvent) -> Progress | Notice | None:
+        """What the user is told beside the answer."""
+        if isinstance(event, Progress | Notice):
+            return event
+        if isinstance(event, Sources):
+            return event.notice
+        if isinstance(event, Fit) and event.dropped and not self.messages:
+            return left_out(event.dropped)
+        if isinstance(event, Finished) and event.stop_reason == "context" and not event.incomplete:
+            return CONTEXT_FULL
+        return None
 
     def result(self) -> Finished:
         """At the turn's end. Raises if the reply does not satisfy its grammar or schema."""

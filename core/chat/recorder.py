@@ -129,18 +129,17 @@ class Recorder:
             self._record = replace(self._record.finished(event), stop_reason="cancelled")
             self._write()
 
-    def run(self, backend: Backend) -> Generator[TurnEvent]:
-        """The turn's events, recorded, for a front end that has nothing else to do meanwhile."""
-        events = self.turn.run(backend)
+    def run(self, backend: Backend, fit: Fit | None = None) -> Generator[TurnEvent]:
+        """`Turn.run`, recorded, for a front end that has nothing else to do meanwhile."""
         try:
-            with closing(events if self.chat.temporary else _with_pauses(events)) as source:
-                for event in source:
-                    if event is not None:
-                        self.take(event)
-                    if not self.chat.temporary:
+            with closing(_with_pauses(self.turn.run(backend, fit))) as events:
+                for event in events:
+                    if event is None:
                         self.save()
-                    if event is not None:
-                        yield event
+                        continue
+                    self.take(event)
+                    self.save()
+                    yield event
         finally:  # also when the server dies or stdout closes
             self.end(stopped=self.turn.signals.cancel.is_set())
 

@@ -29,41 +29,45 @@ TurnEvent = Fit | Notice | Sources | Event | ToolResult
 @dataclass(frozen=True)
 class Turn:
     request: Request  # with all the messages of the conversation
-    dropped: int = 0  # how many the last turn left out
+    # How many the last turn left out. The history alone mostly gives the same cut, but the free memory and the room for
+    # a reply vary, and each move of the cut has the whole prompt read again.
+    dropped: int = 0
     toolbox: Toolbox | None = None
     whole: bool = False  # what does not fit is refused, rather than old turns left out
     signals: Signals = field(default_factory=Signals)
 
-    def run(self, backend: Backend) -> Generator[TurnEvent]:
+    def run(self, backend: Backend, fit: Fit | None = None) -> Generator[TurnEvent]:
+        """A bad request raises before the first event. `fit` is from `measure`, if the caller has done that."""
         request, dropped = self._with_tools(), self.dropped
         _check_pictures(backend, request)
         if request.options.long:
-            request = yield from shorten(backend, request, self.signals)
+            self.check(backend)  # before minutes of reading
+            request, fit = (yield from shorten(backend, request, self.signals)), None
         for rounds in count(1):
-            fit = self._fit(backend, request, dropped)
-            dropped = fit.dropped
-            yield fit
-            with closing(backend.reply(prompt_request(request, dropped), self.signals)) as events:
+            if not (fit and fit.prompt):  # without a prompt, it was only a guess
+                fit = self._fit(backend, request, dropped)
+            with closing(backend.reply(prompt_request(request, fit.dropped), self.signals, fit.prompt)) as events:
+                yield fit
                 for event in events:
                     yield event
             assert isinstance(event, Finished)
             calls, had_to_answer = event.tool_calls, request.tools.choice == "none"
             if event.stop_reason != "eos" or had_to_answer or not (self.toolbox and self.toolbox.runs(calls)):
                 return
-            (room, another_fits), results = _room_for_results(backend, request, event), []
+            room, another_fits = _room_for_results(backend, request, event)
+            results = []
             for call in calls:
                 result = self.toolbox.run(call, self.signals.cancel)
                 results.append(_within(backend, result, room // len(calls)))
                 yield results[-1]
-            request = replace(request, messages=(*request.messages, event.message, Message("tool", tuple(results))))
-            last = rounds == MAX_ROUNDS or not another_fits
-            request = replace(request, start=None, tools=replace(request.tools, choice="none" if last else "auto"))
+            messages = (*request.messages, event.message, Message("tool", tuple(results)))
+            tools = replace(request.tools, choice="auto" if rounds < MAX_ROUNDS and another_fits else "none")
+            request = replace(request, messages=messages, tools=tools, start=None)
+            dropped, fit = fit.dropped, None
 
     def check(self, backend: Backend) -> None:
-        """Raise now what would stop it before its first word."""
-        backend.check(self._with_tools())
-        if self.request.messages:
-            self.measure(backend)
+        """Raise what is wrong with the options and the tools, whatever the messages are."""
+        backend.check(replace(self._with_tools(), messages=(), start=None))
 
     def stopped_by(self, cancel: threading.Event) -> "Turn":
         return replace(self, signals=Signals(cancel))

@@ -115,10 +115,10 @@ def test_ctrl_c_before_the_first_token_adds_nothing(scripted, monkeypatch, earli
         run("--generate", "1", "--save", "--temp", 0)
     reply = scripted.reply
 
-    def interrupted(request, signals):
+    def interrupted(request, signals, prompt):
         os.kill(os.getpid(), signal.SIGINT)
         signals.cancel.wait()
-        return reply(request, signals)
+        return reply(request, signals, prompt)
 
     monkeypatch.setattr(scripted, "reply", interrupted)
     assert run("--generate", "2", "--resume" if earlier else "--save").status == 130
@@ -177,3 +177,19 @@ def test_a_stopped_reply_keeps_its_text_as_it_was_seen():
     recorder.complete_record(event)
     node = store.branch(chat.id)[-1]
     assert (node.message.text, node.reply.stop_reason, node.reply.ids[:3]) == ("One", "cancelled", list(b"One"))
+
+
+def test_a_prompt_is_rendered_once(scripted, monkeypatch):
+    rendered, prompt = [], scripted.prompt
+    monkeypatch.setattr(scripted, "prompt", lambda request: rendered.append(request) or prompt(request))
+    history = [{"role": ("user", "assistant")[number % 2], "content": "Hi"} for number in range(41)]
+    for ask in (
+        lambda: list(llmchat.load().chat(history)),
+        lambda: list(llmchat.load().complete("Hi")),
+        lambda: answer("Hi"),
+        lambda: answer("Hi", "--save"),
+        lambda: answer("Hi", "--resume"),
+    ):
+        rendered.clear()
+        ask()
+        assert sum(bool(request.messages or request.raw) for request in rendered) == 1

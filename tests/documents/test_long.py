@@ -40,7 +40,7 @@ class Quoter:
     def check(self, request):
         pass
 
-    def reply(self, request, signals):
+    def reply(self, request, signals, prompt=None):
         self.asked.append(request)
         prompt = prompt_of(request.messages)
         assert self.count(prompt) + request.options.max_tokens <= self.context

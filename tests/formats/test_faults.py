@@ -52,9 +52,9 @@ def script(monkeypatch):
     script = SimpleNamespace(says=[IM_END], prompt=None)
     reply = LocalModel.reply
 
-    def recording_reply(model, request, signals):
+    def recording_reply(model, request, *rest):
         script.prompt = model.prompt(request).ids
-        return reply(model, request, signals)
+        return reply(model, request, *rest)
 
     class Says(ScriptedEngine):
         def __init__(self, network, *, context, team, **_):

@@ -81,7 +81,7 @@ class RemoteModel:
     def check(self, request: Request) -> None:
         self._fields(request)
 
-    def reply(self, request: Request, signals: Signals) -> Generator[Event]:
+    def reply(self, request: Request, signals: Signals, prompt: object = None) -> Generator[Event]:
         fields, matcher = self._fields(request)
         return self._events(request, fields, ReplyStream(request, matcher), signals)
 
