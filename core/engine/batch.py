@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from llmchat.core.base import memory
+from llmchat.core.engine.embedded import FIRST_UNCOUNTED_ID, Axes, Embedded, ahead_of, count_uncounted
 from llmchat.core.engine.kernels.matmul import BATCH
-from llmchat.core.engine.kernels.tables import BLOCK, FROM_NOTE, IN_SCRATCH, MOVE, NO_NODE, POSITION, TOKEN
+from llmchat.core.engine.kernels.tables import BLOCK, FROM_NOTE, IN_SCRATCH, MOVE, NO_NODE, TOKEN
 from llmchat.core.engine.plan import Count, Counts
 from llmchat.core.engine.sequences import MAX_TREE, Span, States, TokenSequence
 
@@ -18,16 +19,19 @@ Row = tuple[int, ...]
 
 
 def passes(spans: Sequence[Span]) -> Iterator[list[Span]]:
-    """The same work in order, at most `BATCH` tokens at a time. A tree stays whole."""
+    """The same work in order, at most `BATCH` tokens at a time. A tree stays whole, as does a two-way picture."""
     batch: list[Span] = []
     room = BATCH
     for span in spans:
         start, length = 0, len(span.tokens)
         while start < length:
-            if room < (1 if span.parents is None else length):
+            end = min(length, start + room)
+            while end > start and ahead_of(span.tokens[end - 1]):
+                end -= 1
+            if end == start or (span.parents is not None and end < length):
                 yield batch
                 batch, room = [], BATCH
-            end = min(length, start + room)
+                continue
             rows = max(0, end - max(start, length - span.rows))
             batch.append(Span(span.sequence, span.tokens[start:end], span.parents, rows))
             start, room = end, room - (end - start)
@@ -41,6 +45,7 @@ class Batch:
     def __init__(self, block_tokens: int) -> None:
         self.block_tokens = block_tokens
         self.ids: list[int] = []
+        self.positions: list[int | Axes] = []  # for RoPE; after a picture, they may lag behind those in the cache
         self.tokens = np.zeros((BATCH, TOKEN), np.int64)
         self.blocks = np.zeros((BATCH, BLOCK), np.int64)
         self._block_count = 0
@@ -48,13 +53,9 @@ class Batch:
         self.runs = np.zeros(BATCH + 1, np.int64)  # where each span's moves start, and then their end
         self.paths = memory.allocate(BATCH * MAX_TREE, np.int64).reshape(BATCH, MAX_TREE)
 
-    @property
-    def positions(self) -> list[int]:
-        return self.tokens[: len(self.ids), POSITION].tolist()  # type: ignore[no-any-return]
-
     def describe(self, spans: Sequence[Span], states: Sequence[States]) -> Counts:
         """Fill the tables for a pass, and return its counts."""
-        self.ids, self._block_count = [], 0
+        self.ids, self.positions, self._block_count = [], [], 0
         last = [self._add(span, len(span.tokens) - span.rows, len(span.tokens)) for span in spans]
         counts = {SPANS.name: len(spans), LOGIT_TOKENS.name: len(self.ids), LOGIT_BLOCKS.name: self._block_count}
         first = [self._add(span, 0, len(span.tokens) - span.rows) for span in spans]
@@ -67,7 +68,7 @@ class Batch:
         """Fill the tables for keeping these pending nodes."""
         start, past = len(sequence.tokens), sequence.past
         tables = (past.full.address, past.sliding.address)
-        self.tokens[: len(path)] = [(start + depth, node, start, *tables) for depth, node in enumerate(path)]
+        self.tokens[: len(path)] = [(place, node, start, place, *tables) for place, node in enumerate(path, start)]
         if past.sizes.state:
             self._set_moves([_chain(sequence, [(FROM_NOTE, _note(sequence, node)) for node in path], states)])
         return {TOKENS.name: len(path), SPANS.name: 1}
@@ -77,13 +78,20 @@ class Batch:
         sequence, rows = span.sequence, range(len(self.ids), len(self.ids) + stop - start)
         length, tables = len(sequence.tokens), (sequence.past.full.address, sequence.past.sliding.address)
         self.ids.extend(span.tokens[start:stop])
+        uncounted = sequence.past.uncounted + count_uncounted(span.tokens[:start])
         for index, row in enumerate(rows, start):
+            token = span.tokens[index]
             if span.parents is None:
-                self.tokens[row] = (length + index, NO_NODE, length + len(span.tokens), *tables)
+                position = length + index
+                self.tokens[row] = (position, NO_NODE, length + len(span.tokens), position + ahead_of(token), *tables)
             else:
                 path = sequence.path_to(span.nodes[index])
-                self.tokens[row] = (length + len(path) - 1, path[-1], length, *tables)
+                position = length + len(path) - 1
+                self.tokens[row] = (position, path[-1], length, position, *tables)
                 self.paths[row, : len(path)] = path
+            self.positions.append(_shifted(position - uncounted, token))
+            if token >= FIRST_UNCOUNTED_ID:
+                uncounted += 1
         for first in rows[:: self.block_tokens]:
             self.blocks[self._block_count] = (first, min(self.block_tokens, rows.stop - first))
             self._block_count += 1
@@ -92,6 +100,13 @@ class Batch:
     def _set_moves(self, runs: list[list[Row]]) -> None:
         self.runs[1 : len(runs) + 1] = np.cumsum([len(run) for run in runs])
         self.moves[: self.runs[len(runs)]] = [move for run in runs for move in run]
+
+
+def _shifted(position: int, token: int) -> int | Axes:
+    if not isinstance(token, Embedded) or token.shift is None:
+        return position
+    time, row, column = token.shift
+    return position + time, position + row, position + column
 
 
 def _note(sequence: TokenSequence, node: int) -> int:

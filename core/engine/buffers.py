@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from llmchat.core.base import memory
-from llmchat.core.engine.embedded import Embedded
+from llmchat.core.engine.embedded import Axes, Embedded
 from llmchat.core.engine.kernels.matmul import BATCH
 from llmchat.core.engine.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.lookups import Embeddings, Turns
@@ -50,10 +50,10 @@ class Buffers:
         """Room for a product's input in this form."""
         return self.room(form.name, (BATCH + TILE) * (columns // form.columns) * form.size)
 
-    def looked_up(self, table: Matrix) -> Floats:
-        """Each token's row of the table."""
+    def looked_up(self, table: Matrix, *, stand_in: int | None = None) -> Floats:
+        """Each token's row of the table, as `Embeddings` has it."""
         if table not in self._embeddings:
-            self._embeddings[table] = Embeddings(table, _floats(table.columns))
+            self._embeddings[table] = Embeddings(table, _floats(table.columns), stand_in)
         return self._embeddings[table].out
 
     def brought(self, size: int) -> Floats:
@@ -70,7 +70,7 @@ class Buffers:
     def query_growth(self, rope: Rope) -> Floats:
         return self.turns(rope)[:, -1:]
 
-    def begin(self, tokens: Sequence[int], positions: Sequence[int]) -> None:
+    def begin(self, tokens: Sequence[int], positions: Sequence[int | Axes]) -> None:
         """Fill in what a pass starts from."""
         self.damaged[0] = 0
         for embeddings in self._embeddings.values():

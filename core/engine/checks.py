@@ -141,6 +141,7 @@ def _layer_inputs(inputs: LayerInputs, net: Network) -> Matrix:
     _vector("norm of layer inputs", inputs.norm, size)
     _require(size % LANES == 0, f"its layer inputs are {size} wide, which is not a multiple of {LANES}")
     shape, wanted = (inputs.table.rows, inputs.table.columns), (net.embedding.rows, size * len(net.layers))
+    _require(0 <= inputs.padding < inputs.table.rows, "its padding token has no layer inputs")
     _require(shape == wanted, f"its table of layer inputs is {shape}, not {wanted}")
     return _matrix("layer input", inputs.projection, inputs.table.columns, net.embedding.columns)
 

@@ -1,6 +1,6 @@
-"""Tokens that stand for a part of a picture. They bring their own embedding."""
+"""Tokens that bring their own embedding, such as those that stand for a part of a picture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Self
 
 import xxhash
@@ -8,7 +8,10 @@ import xxhash
 if TYPE_CHECKING:  # resume.py must do without numpy
     from llmchat.core.weights.spec import Floats
 
-FIRST_ID = 2**30  # past every vocabulary; ids stay below 2**31
+FIRST_ID = 2**30  # past every vocabulary
+FIRST_UNCOUNTED_ID = 2**31  # ids stay below 2**32, for resume files
+
+Axes = tuple[int, int, int]  # time, row and column
 
 
 class Embedded(int):
@@ -18,8 +21,28 @@ class Embedded(int):
     """
 
     vector: Callable[[], "Floats"]
+    ahead: int  # how many of the tokens after it two-way layers let it see; they have to be in the same pass
+    shift: Axes | None  # added to its position on each axis of RoPE
 
-    def __new__(cls, identity: str, vector: Callable[[], "Floats"]) -> Self:
-        token = super().__new__(cls, FIRST_ID + xxhash.xxh3_64_intdigest(identity.encode()) % FIRST_ID)
-        token.vector = vector
+    def __new__(
+        cls,
+        identity: str,
+        vector: Callable[[], "Floats"],
+        *,
+        ahead: int = 0,
+        shift: Axes | None = None,
+        counted: bool = True,
+    ) -> Self:
+        """RoPE's position moves on only after a `counted` token. The id tells which, since a cache keeps only that."""
+        first = FIRST_ID if counted else FIRST_UNCOUNTED_ID
+        token = super().__new__(cls, first + xxhash.xxh3_64_intdigest(identity.encode()) % FIRST_ID)
+        token.vector, token.ahead, token.shift = vector, ahead, shift
         return token
+
+
+def ahead_of(token: int) -> int:
+    return token.ahead if isinstance(token, Embedded) else 0
+
+
+def count_uncounted(tokens: Iterable[int]) -> int:
+    return sum(token >= FIRST_UNCOUNTED_ID for token in tokens)

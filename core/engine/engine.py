@@ -13,14 +13,15 @@ from llmchat.core.base.limits import default_threads
 from llmchat.core.engine import saving
 from llmchat.core.engine.batch import passes
 from llmchat.core.engine.embedded import Embedded
-from llmchat.core.engine.kernels import attention, matmul
+from llmchat.core.engine.kernels import attention
 from llmchat.core.engine.kernels.cache import arithmetic_id
+from llmchat.core.engine.kernels.matmul import BATCH as MAX_TOKENS
 from llmchat.core.engine.runner import Runner
 from llmchat.core.engine.sequences import Sequences, Span, TokenSequence
 from llmchat.core.engine.team import Team
 from llmchat.core.weights.spec import Floats, Network
 
-BATCH = matmul.BATCH  # the most tokens in one pass
+BATCH = 192  # tokens of a prompt for one pass; only a picture that has to stay whole makes it longer
 
 
 class Engine:
@@ -108,8 +109,9 @@ class Engine:
         return self._runner
 
     def _check(self, tokens: Sequence[int]) -> None:
-        for token in tokens:
+        for index, token in enumerate(tokens):
             if isinstance(token, Embedded):
-                continue
-            if not isinstance(token, int | np.integer) or not 0 <= token < self.vocabulary:
+                if index + token.ahead >= len(tokens) or token.ahead >= MAX_TOKENS:
+                    raise ValueError("the tokens of a picture that see each other are not in one pass")
+            elif not isinstance(token, int | np.integer) or not 0 <= token < self.vocabulary:
                 raise LlmchatError(f"{token!r} is no token id of this model, which has 0 to {self.vocabulary - 1}.")

@@ -6,6 +6,7 @@ import numpy as np
 
 from llmchat.core.base import memory
 from llmchat.core.engine import checkpoints
+from llmchat.core.engine.embedded import count_uncounted
 from llmchat.core.engine.kernels.tables import PAGE, TREE_PAGE
 from llmchat.core.engine.pages import PageTable, Sizes, pages_for
 from llmchat.core.engine.prefix import shared_start
@@ -18,6 +19,7 @@ class Past:
     def __init__(self, sizes: Sizes, context: int) -> None:
         self.sizes = sizes
         self.tokens: list[int] = []
+        self.uncounted = 0  # how many of them RoPE's positions skip
         self.full, self.sliding = PageTable(sizes.full_page, context), PageTable(sizes.sliding_page, context)
         self.state = self.new_state()  # the recurrent layers', after all the tokens
         self.checkpoints = {0: self.state}  # by position; these are never written again, so they can be shared
@@ -51,6 +53,7 @@ class Past:
         """Go back to a length that `reusable` gave."""
         self.state = self.checkpoints.get(length, self.state)
         self.checkpoints = {position: state for position, state in self.checkpoints.items() if position <= length}
+        self.uncounted -= count_uncounted(self.tokens[length:])
         del self.tokens[length:]
         self.full.cut(length)
         self.sliding.cut(length)
@@ -60,6 +63,7 @@ class Past:
         if self.sizes.state and length == len(other.tokens):
             other.checkpoints[length] = other.state
         self.tokens, self.checkpoints, self._prompt = other.tokens[:length], dict(other.checkpoints), other._prompt
+        self.uncounted = count_uncounted(self.tokens) if other.uncounted else 0
         self.full.share(other.full, length)
         self.sliding.share(other.sliding, length)
         self.cut(length)
@@ -94,6 +98,7 @@ class Past:
         """The kernels have filled in what `prepare` made room for."""
         start, end = len(self.tokens), len(self.tokens) + len(tokens)
         self.tokens.extend(map(int, tokens))
+        self.uncounted += count_uncounted(tokens)
         if end > self._prompt.end and not self._prompt.answered:
             self._prompt = self._prompt._replace(answered=True)
         if self.sizes.forgets:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.engine.embedded import count_uncounted
 from llmchat.core.engine.kernels.tables import FULL, PAGE, SLIDING
 from llmchat.core.engine.layout import Layout
 from llmchat.core.engine.pages import pages_for
@@ -53,7 +54,7 @@ def load(past: Past, file: BinaryIO, tokens: Sequence[int]) -> None:
     for kind, index in _pages(past, positions):
         _fill(file, (past.full, past.sliding)[kind].writable(index))
     states = {position: _fill(file, past.new_state(huge=True)) for position in positions}
-    past.tokens, past.state = list(tokens), states[len(tokens)]
+    past.tokens, past.uncounted, past.state = list(tokens), count_uncounted(tokens), states[len(tokens)]
     past.checkpoints |= states
 
 

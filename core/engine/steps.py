@@ -12,6 +12,7 @@ from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.jit import Kernel
 from llmchat.core.engine.kernels.matmul import product_kernel
 from llmchat.core.engine.kernels.rounding import Rounding, rounding_kernel
+from llmchat.core.engine.kernels.tables import LAST_SEEN, POSITION
 from llmchat.core.engine.layout import Layout
 from llmchat.core.engine.plan import Count, Plan
 from llmchat.core.engine.weights import Weights, strips
@@ -42,7 +43,7 @@ class Steps:
         self, net: Network, weights: Weights, buffers: Buffers, layout: Layout, batch: Batch, threads: int
     ) -> None:
         self.net, self.weights, self.buffers, self.layout, self.batch = net, weights, buffers, layout, batch
-        self.threads, self.plan = threads, Plan()
+        self.threads, self.plan, self.norm_epsilon = threads, Plan(), net.norm_epsilon
         self.tokens, self._blocks = TOKENS, BLOCKS
 
     def done_with_past(self, mixer: Mixer) -> None:
@@ -63,12 +64,12 @@ class Steps:
         if weight is not None:
             count, target = x.shape[1] // len(weight), x if out is None else out
             whole_rows = (1, 1)  # for the kernel's `tokens` and `parts`
-            self.each_token(ops.rms_norm, *whole_rows, x, weight, target, count, len(weight), self.net.norm_epsilon)
+            self.each_token(ops.rms_norm, *whole_rows, x, weight, target, count, len(weight), self.norm_epsilon)
 
     def norm_heads(self, x: Floats, weight: Floats | None, layer: Attention) -> None:
         if weight is not None:
             count = x.shape[1] // len(weight) // layer.kv_heads
-            self.each_head(ops.rms_norm, layer, x, weight, x, count, len(weight), self.net.norm_epsilon)
+            self.each_head(ops.rms_norm, layer, x, weight, x, count, len(weight), self.norm_epsilon)
 
     def add(self, x: Floats, other: Floats | None) -> None:
         if other is not None:
@@ -116,7 +117,8 @@ class Steps:
         together, size = heads_together(layer, self.threads), layer.head_size
         sinks = np.full(layer.heads, attention.NOTHING, np.float32) if layer.sinks is None else layer.sinks
         shape = (layer.heads, layer.heads // layer.kv_heads, together, size, attention.padded(size))
-        reach = (min(layer.window or EVERYTHING, EVERYTHING), self.batch.blocks, self._blocks, self.batch.paths)
+        window, horizon = min(layer.window or EVERYTHING, EVERYTHING), LAST_SEEN if layer.two_way else POSITION
+        reach = (window, horizon, self.batch.blocks, self._blocks, self.batch.paths)
         units = self._blocks * (layer.heads // together)
         self.plan.add(attention.attend, units, q, out, *shape, layer.scale, sinks, *reach, *self._cache_of(layer))
 

@@ -143,7 +143,7 @@ def mixture_of_experts(do: Steps, part: Experts, x: Floats, h: Floats) -> None:
 
 def layer_inputs(do: Steps, source: LayerInputs, x: Floats) -> list[Floats]:
     """An input for each layer, from the token itself and from its embedding."""
-    size, looked_up = len(source.norm), do.buffers.looked_up(source.table)
+    size, looked_up = len(source.norm), do.buffers.looked_up(source.table, stand_in=source.padding)
     inputs = do.buffers.floats("layer inputs", source.table.columns)
     do.multiply(x, (source.projection, inputs))
     do.scale(inputs, x.shape[1] ** -0.5)

@@ -132,7 +132,7 @@ class Encoder:
         memory.require(2 * halves * count, "The picture", "Close other programs.")
         self._pages = memory.allocate(halves * count, np.int16).reshape(count, halves)
         self._addresses = np.array([0, *(page.ctypes.data for page in self._pages)], np.int64)
-        self._batch.tokens[:] = (0, NO_NODE, positions, self._addresses[1:].ctypes.data, 0)
+        self._batch.tokens[:] = (0, NO_NODE, positions, 0, self._addresses[1:].ctypes.data, 0)
 
     def _each_batch(self, plan: Plan, inputs: Floats, source: Floats, result: Floats) -> Floats:
         outputs = np.empty((len(inputs), result.shape[1]), np.float32)

@@ -20,6 +20,7 @@ class Architecture:
     value_norm: bool = False  # on each head of V, without weights
     attention_gate: bool = False  # Q's matrix also holds a gate for attention's output
     sinks: bool = False
+    two_way: bool = False  # within a picture, in every layer; Gemma 4's config asks for it in the sliding ones
     recurrent: Literal["linear_attention", "conv"] | None = None  # the mixer of the layers without attention
     experts: Literal["alone", "with shared", "beside dense"] | None = None  # how, if the config counts any
     scoring: Literal["softmax", "sigmoid"] = "softmax"  # of the router
@@ -38,6 +39,7 @@ _QWEN35 = Architecture(
         "max_position_embeddings": 32_768,
         "head_dim": 256,
         "partial_rotary_factor": 0.25,
+        "mrope_section": [11, 11, 10],
         "full_attention_interval": 4,
         "linear_conv_kernel_dim": 4,
         "linear_key_head_dim": 128,
@@ -139,6 +141,7 @@ ARCHITECTURES = {
             "sliding_window": 4096,
         },
         head_norms=True,
+        two_way=True,
         post_norms=True,
         scaled_embedding=True,
         norm_offset=1.0,
@@ -147,7 +150,12 @@ ARCHITECTURES = {
     "gemma4_unified": replace(
         _GEMMA4,
         defaults=_GEMMA4.defaults
-        | {"max_position_embeddings": 262_144, "sliding_window": 1024, "hidden_size_per_layer_input": 0},
+        | {
+            "max_position_embeddings": 262_144,
+            "sliding_window": 1024,
+            "hidden_size_per_layer_input": 0,
+            "use_bidirectional_attention": "vision",
+        },
     ),
     "gpt_oss": Architecture(
         {

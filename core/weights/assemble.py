@@ -100,4 +100,5 @@ def _layer_inputs(tensors: Tensors, embedding: Matrix, layers: int, size: int) -
         table=tensors.matrix("per_layer_token_embd.weight", embedding.rows, layers * size),
         projection=tensors.matrix("per_layer_model_proj.weight", layers * size, embedding.columns),
         norm=tensors.norm("per_layer_proj_norm.weight", size),
+        padding=tensors.checkpoint.config.count("pad_token_id", 0, low=0, high=embedding.rows - 1),
     )

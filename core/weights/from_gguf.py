@@ -53,6 +53,8 @@ KEYS = {  # after the architecture's name in GGUF -> in config.json; of two spel
     "attention.sliding_window_pattern": "sliding_window_pattern",
     "rope.dimension_count": "rotary_dim",
     "rope.dimension_count_swa": "sliding_rotary_dim",
+    "rope.mrope_section": "mrope_section",
+    "rope.dimension_sections": "mrope_section",
     "rope.scaling.finetuned": "rope_finetuned",
     "rope.global.freq_base": "rope_theta",
     "rope.freq_base": "rope_theta",

@@ -50,7 +50,9 @@ def _gemma4(config: Config, tensors: Collection[str]) -> Config:
     }
     keys_alone = any(name.replace("attn_k.", "attn_v.") not in tensors for name in tensors)
     sizes = {"global_head_dim": config.get("head_dim"), "head_dim": config.count("sliding_head_dim")}
-    return config.updated({**sizes, "rope_scaling": ropes, "attention_k_eq_v": keys_alone})
+    # No key tells that E2B and E4B, the sizes with inputs for each layer, read a picture one way only.
+    pictures = {"use_bidirectional_attention": None if config.get("hidden_size_per_layer_input") else "vision"}
+    return config.updated({**sizes, **pictures, "rope_scaling": ropes, "attention_k_eq_v": keys_alone})
 
 
 def _qwen35(config: Config, tensors: Collection[str]) -> Config:

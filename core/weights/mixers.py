@@ -58,6 +58,7 @@ def _attention(tensors: Tensors, config: Config, width: int, rope_for: RopeFor) 
         value_norm=np.ones(size, np.float32) if family.value_norm and has_cache else None,
         sinks=tensors.vector("attn_sinks.weight", heads) if family.sinks else None,
         gate=gate,
+        two_way=family.two_way or (window > 0 and config.get("use_bidirectional_attention") == "vision"),
     )
 
 

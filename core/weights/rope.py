@@ -72,8 +72,20 @@ def make_rope(config: Config, head_size: int, *, context: int, neighbours: bool)
     magnitude = config.number("attention_factor", magnitude) * config.number("attention_gain", 1)
     frequencies[frequencies < STILL] = 0
     if not config.get("llama_4_scaling_beta"):
-        return Rope(frequencies, neighbours, magnitude)
+        return Rope(frequencies, neighbours, magnitude, axes=_axes(config, len(frequencies)))
     return Rope(frequencies, neighbours, magnitude, config.number("llama_4_scaling_beta"), config.count(ORIGINAL))
+
+
+def _axes(config: Config, pairs: int) -> tuple[int, ...]:
+    """Qwen deals the pairs out to time, row and column in turn. Time gets what is left when an axis has its share."""
+    if config.get("mrope_section") is None:
+        return ()
+
+    def fits(value: object) -> bool:  # GGUF adds a fourth, unused axis
+        return isinstance(value, list) and len(value) in (3, 4) and all(type(share) is int for share in value)
+
+    shares = config.checked("mrope_section", None, "a list of 3 whole numbers", fits)
+    return tuple(pair % 3 if pair // 3 < shares[pair % 3] else 0 for pair in range(pairs))
 
 
 def _stretch(frequencies: Frequencies, factor: float, share: Frequencies) -> Frequencies:

@@ -40,6 +40,7 @@ class Rope:
     magnitude: float = 1.0  # multiplies cos and sin
     query_growth: float = 0.0  # queries are multiplied by 1 + query_growth * ln(1 + position // growth_period)
     growth_period: int = 1
+    axes: tuple[int, ...] = ()  # in a picture, whether each pair turns with the time (0), the row (1) or the column (2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,7 @@ class Attention:
     value_norm: Floats | None = None
     sinks: Floats | None = None  # for each head, one more score in the softmax, which has no value
     gate: Matrix | None = None  # shaped like `query`; its sigmoid multiplies the heads' output
+    two_way: bool = False  # a picture's tokens also see the later ones of that picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +146,7 @@ class LayerInputs:
     table: Matrix  # only looked up, so it stays on disk
     projection: Matrix
     norm: Floats
+    padding: int = 0  # the token whose row those of a picture get
 
 
 @dataclass(frozen=True, eq=False)

@@ -150,12 +150,13 @@ def softmax(scores: Address, count: Value, state: Address, out: Address, room: V
 @kernel
 def attend(
     unit: int, scratch: Bytes, q: Floats, out: Floats, heads: int, group: int, together: int, size: int, room: int,
-    scale: float, sinks: Floats, window: int, blocks: Ints, block_count: int, paths: Ints,
+    scale: float, sinks: Floats, window: int, horizon: int, blocks: Ints, block_count: int, paths: Ints,
     batch: Ints, kind: int, base: int,
 ) -> None:  # fmt: skip
     """One block of tokens, for `together` of the `group` heads that share a key/value head.
 
     A head's sink is a first score, which has no value. A row of `scores` has a page's slots, then the tree's.
+    `horizon` is the column of `batch` that has the last position which a token sees.
     """
     block, first_head = blocks + unit % block_count * BLOCK, unit // block_count * together
     first, rows = block[FIRST_TOKEN], block[TOKEN_COUNT] * together
@@ -172,7 +173,7 @@ def attend(
             sums[row * room + i] = 0
         state[2 * row], state[2 * row + 1] = sinks[head], 1
         token = batch + index * TOKEN
-        lowest, end, nodes = min(lowest, token[POSITION]), max(end, token[POSITION] + 1), max(nodes, token[NODE] + 1)
+        lowest, end, nodes = min(lowest, token[POSITION]), max(end, token[horizon] + 1), max(nodes, token[NODE] + 1)
 
     settled, tree = min(end, opening[SETTLED]), page_of(opening, kind, TREE_PAGE) + start
     for origin in range(max(0, lowest + 1 - window) // PAGE * PAGE, end, PAGE):
@@ -189,11 +190,11 @@ def attend(
 
             for row in range(tile, tile + height):
                 index, by_slot = first + row // together, scores + (row - tile) * SCORES
-                seen, by_node = batch[index * TOKEN + POSITION] + 1 - origin, by_slot + PAGE
+                seen, by_node = batch[index * TOKEN + horizon] + 1 - origin, by_slot + PAGE
                 ancestors, path = range(max(0, in_page), min(PAGE, seen)), paths + (index * MAX_TREE + origin - settled)
                 for slot in ancestors:
                     by_slot[slot] = by_node[path[slot]]
-                for slot in range(min(slots, seen - window)):
+                for slot in range(min(slots, batch[index * TOKEN + POSITION] + 1 - origin - window)):
                     by_slot[slot] = NOTHING
                 for slot in range(max(0, seen), slots):
                     by_slot[slot] = NOTHING

@@ -20,7 +20,7 @@ from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import F32, I8, Address, Value, cases, loop
 from llmchat.core.engine.kernels.tile import VECTOR, Packed, Stream, Unpacked, multiply_block
 
-BATCH = 192  # the most tokens in one product
+BATCH = 288  # the most tokens in one product: room for the 280 of a picture whose tokens all see each other
 ROWS = ISA.rows
 DIRECT = ISA.direct_tokens
 AHEAD = 1024  # bytes between the end of the weights in use and those that are asked for

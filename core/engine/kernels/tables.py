@@ -8,8 +8,9 @@ MAX_TREE = 64  # pending nodes in a sequence
 POSITION = 0
 NODE = 1  # its number among the pending nodes of its sequence, or NO_NODE if it is no guess
 SETTLED = 2  # how many positions are in their own pages by the time that it attends
-PAGE_TABLES = 3  # the addresses of its sequence's two lists of pages' addresses, in the order below
-TOKEN = 5
+LAST_SEEN = 3  # in a two-way layer: its own position, or that of its picture's last token
+PAGE_TABLES = 4  # the addresses of its sequence's two lists of pages' addresses, in the order below
+TOKEN = 6
 NO_NODE = -1
 FULL, SLIDING = 0, 1  # layers that see everything, and those with a window, have pages of their own
 
