@@ -1,6 +1,9 @@
 """Run one command, and turn whatever ends it into a message and an exit status."""
 
+import atexit
+import gc
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -10,8 +13,12 @@ from llmchat.cli.streams import flush, prepare_streams, say
 from llmchat.core.base.errors import LlmchatError, UsageError
 from llmchat.core.base.text import one_line, reason
 
+# Starting makes some 200,000 objects that all stay. By default, the collector would go through them again and again.
+COLLECTOR_THRESHOLDS = (50_000, 3, 1)
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    _start_and_end_quickly()
     prepare_streams()
     try:
         try:
@@ -35,3 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"llmchat: Cannot {place}: {reason(error)}.")
         return 1
     return 0
+
+
+def _start_and_end_quickly() -> None:
+    gc.set_threshold(*COLLECTOR_THRESHOLDS)
+    atexit.register(gc.freeze)  # the system takes the memory back anyway
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine has its own threads, and idle ones of NumPy spin

@@ -1,6 +1,5 @@
 """The options, declared once for the command line, the settings file, the app and the Python API."""
 
-import difflib
 import math
 import os
 import re
@@ -80,6 +79,8 @@ PARALLEL = Option(int, "replies that are made together", low=1, high=256, defaul
 
 def nearest(name: str, known: Collection[str]) -> str | None:
     """The name that was probably meant, if any is close."""
+    import difflib  # only after a mistake
+
     name = name[:100].lower()
     begun = [one for one in known if name.startswith(one)]  # as "contexts" is by "context"
     close = difflib.get_close_matches(name, begun or known, n=1, cutoff=0 if begun else LIKENESS)
