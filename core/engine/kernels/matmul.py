@@ -23,7 +23,7 @@ from llmchat.core.engine.kernels.tile import VECTOR, Packed, Stream, Unpacked, m
 BATCH = 288  # the most tokens in one product: room for the 280 of a picture whose tokens all see each other
 ROWS = ISA.rows
 DIRECT = ISA.direct_tokens
-AHEAD = 1024  # bytes between the end of the weights in use and those that are asked for
+AHEAD = ISA.ahead
 SLAB = 6000  # bytes: few, to leave the L1 cache to the inputs
 TOTALS = BATCH * VECTOR
 SCRATCH = TOTALS + max(SLAB, *map(Unpacked.size, FORMATS.values()))

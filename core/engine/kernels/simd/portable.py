@@ -27,6 +27,7 @@ class Portable:
     rows = 8  # matrix rows that are interleaved, one to a lane
     tokens = 4  # tokens that share one load of the weights
     direct_tokens = 4  # the most that go in one tile if no other follows; at least `tokens`
+    ahead = 4096  # bytes between the weights in use and those that are asked for; faster memory needs more
     multiplies_bytes = False  # whether it has `dot_bytes`; if not, weights go as shorts
     unsigned_weights = False  # that reads them as unsigned, even past 127
     partial = I32  # it adds up in these; I16 means two sums to a word

@@ -11,7 +11,7 @@ class Avx2(Modern):
 
     needs = frozenset({"avx2", "fma", "f16c"})
     lanes, rows = 8, 16
-    direct_tokens = 5
+    direct_tokens, ahead = 5, 1024
     register, unsigned_weights = "v", True
     multiplies_bytes, partial = True, I16  # vpmaddubsw leaves pairs of products in shorts
     # Each instruction has a name for each register width, so a set with other `lanes` must replace them all.
@@ -45,7 +45,7 @@ class Avx2(Modern):
 
 class AvxVnni(Avx2):
     needs = Avx2.needs | {"avxvnni"}
-    tokens = direct_tokens = 6
+    tokens, direct_tokens, ahead = 6, 6, 4096
     byte_product, short_product = "llvm.x86.avx512.vpdpbusd.256", "llvm.x86.avx512.vpdpwssd.256"
     partial = I32
 
@@ -61,6 +61,7 @@ class AvxVnni(Avx2):
 class Avx512(AvxVnni):
     needs = Avx2.needs | {"avx512f", "avx512bw", "avx512vl", "avx512vnni"}
     lanes, registers, rows = 16, 32, 32
+    direct_tokens, ahead = 8, 6144
     byte_product, short_product = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.vpdpwssd.512"
     shuffle = "llvm.x86.avx512.pshuf.b.512"
 
