@@ -4,6 +4,7 @@ import datetime
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
@@ -160,12 +161,14 @@ def encode_markup(
 ) -> list[int]:
     """All the text between two markers is encoded in one call, because cutting it would change the merges."""
     ids: list[int] = []
-    for part in tokenizer.markup.split(text):
+    for part, following in pairwise([*tokenizer.markup.split(text), ""]):
         if isinstance(part, int):
             ids.append(part)
             continue
         if ids and ids[-1] in tokenizer.strip_after:
             part = part.lstrip()
+        if following in tokenizer.strip_before:
+            part = part.rstrip()
         space_prefix = takes_space_prefix is not None and takes_space_prefix(part, bool(ids))
         ids += tokenizer.encode(part, space_prefix=space_prefix, tags=False)
     return ids

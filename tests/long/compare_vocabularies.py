@@ -1,6 +1,8 @@
-"""GGUF vocabularies against llama.cpp: python -m tests.long.compare_vocabularies FILE.gguf ...
+"""Real vocabularies against other tokenizers: python -m tests.long.compare_vocabularies PATH ...
 
-Needs `llama-tokenize` on the PATH. The text is 20,000 random mixed-script strings, one to a line.
+A GGUF file is compared with `llama-tokenize`, which must be on the PATH. A model's folder is compared with the
+`tokenizers` library on its tokenizer.json, and so is each GGUF file in it, such as `convert_hf_to_gguf.py --vocab-only`
+makes. The text is 20,000 random mixed-script strings, one to a line; for a folder, also each of its tokens.
 """
 
 import json
@@ -11,28 +13,48 @@ from itertools import accumulate
 from pathlib import Path
 
 from llmchat.core.formats.tokenizers.load import load_tokenizer
-from tests.tokenizers.vendors import random_texts
+from llmchat.core.weights.gguf_file import read_metadata
+from tests.tokenizers.vendors import hugging_face, random_texts
 
-# The two know different versions of Unicode. llama.cpp also skips the NFC that Qwen's own tokenizer applies, and
-# finds user-defined markers in text. DeepSeek-LLM differs beside U+3000, where we follow its tokenizer.json.
+# The programs know different versions of Unicode. llama.cpp also skips the NFC that Qwen's own tokenizer applies, and
+# finds user-defined markers in text.
 LETTERS = "\n".join(random_texts(20_000, seed=3)).replace("<|im_end|>", "").replace("</s>", "")
 TEXT = unicodedata.normalize("NFC", "".join(letter for letter in LETTERS if unicodedata.category(letter) != "Cn"))
 
 
-def compare(path):
-    command = ["llama-tokenize", "-m", path, "--stdin", "--ids", "--no-bos", "--no-escape", "--no-parse-special"]
-    theirs = json.loads(subprocess.run(command, input=TEXT.encode(), capture_output=True, check=True).stdout)
-    tokenizer = load_tokenizer(Path(path))
-
+def differs(name, tokenizer, text, theirs):
     def placed(ids):
         return set(zip(accumulate(len(tokenizer.piece(token)) for token in ids), ids, strict=True))
 
-    wrong = sorted(placed(theirs) - placed(tokenizer.encode(TEXT)))
+    wrong = sorted(placed(theirs) - placed(tokenizer.encode(text)))
     data = b"".join(map(tokenizer.piece, theirs))
     examples = [ascii(data[end - 12 : end + 8].decode(errors="ignore")) for end, _ in wrong[:60:15]]
-    print(f"{Path(path).name}: {len(wrong)} of {len(theirs):,} tokens differ", *examples, flush=True)
+    print(f"{name}: {len(wrong)} of {len(theirs):,} tokens differ", *examples, flush=True)
     return bool(wrong)
 
 
+def compare_with_llama_cpp(path):
+    text = TEXT
+    if read_metadata(path).get("tokenizer.ggml.pre") == "deepseek-llm":
+        # Its pattern lists U+3000 as punctuation, but llama.cpp turns each such space into U+000B before matching.
+        text = text.replace("\u3000", " ")
+    command = ["llama-tokenize", "-m", path, "--stdin", "--ids", "--no-bos", "--no-escape", "--no-parse-special"]
+    theirs = json.loads(subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout)
+    return differs(f"{path}, llama.cpp", load_tokenizer(path), text, theirs)
+
+
+def compare_with_tokenizers(folder):
+    own = load_tokenizer(folder)
+    entries = [piece.decode(errors="ignore") for token, piece in enumerate(own.pieces) if token not in own.marker_names]
+    text = "\n".join([TEXT, *entries])
+    theirs = hugging_face(json.loads((folder / "tokenizer.json").read_bytes())).encode(text, add_special_tokens=False)
+    tokenizers = {folder: own} | {path: load_tokenizer(path) for path in folder.glob("*.gguf")}
+    return max(differs(f"{path}, tokenizers", tokenizer, text, theirs.ids) for path, tokenizer in tokenizers.items())
+
+
+def compare(path):
+    return compare_with_tokenizers(path) if path.is_dir() else compare_with_llama_cpp(path)
+
+
 if __name__ == "__main__":
-    sys.exit(max(map(compare, sys.argv[1:])))
+    sys.exit(max(compare(Path(name)) for name in sys.argv[1:]))

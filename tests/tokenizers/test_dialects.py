@@ -1,20 +1,24 @@
 """Vocabularies as ollama's converter and transformers 5 leave them, and the patterns of the newer families."""
 
+import json
 import unicodedata
 
 import pytest
 from tokenizers import Regex, pre_tokenizers
+from tokenizers import Tokenizer as Library
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.formats.load import choose_format
+from llmchat.core.formats.prompt_format import encode_markup
 from llmchat.core.formats.tokenizers import splits
 from llmchat.core.formats.tokenizers.alphabet import ALPHABET
 from llmchat.core.formats.tokenizers.from_gguf import read_gguf
+from llmchat.core.formats.tokenizers.from_json import read_tokenizer_json
 from llmchat.core.formats.tokenizers.load import load_tokenizer
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.formats.tokenizers.vocabulary import BYTE_NAMES, CONTROL, NORMAL
 from tests.formats.byte_vocabulary import chat
-from tests.tokenizers.samples import byte_fallback_json, write_json
+from tests.tokenizers.samples import BYTE_LEVEL, added, byte_fallback_json, tokenizer_json, write_json
 from tests.tokenizers.vendors import random_texts
 
 WORDS = ["▁", "u", "s", "us", "▁u", "▁us", "\n"]
@@ -71,6 +75,8 @@ def test_gemma_4_follows_its_merges_and_always_has_bos(model):
         ("mistral3", "default", splits.TEKKEN),
         ("qwen35", "default", splits.QWEN35),
         ("granite", "dbrx", splits.LLAMA3),
+        ("granite", "granite-docling", splits.LLAMA3),  # what the converter writes for granite-4.0-350m
+        ("llama", "granite-docling", splits.GPT2),
     ],
 )
 def test_the_pre_tokenizer_that_a_file_should_have_named(architecture, pre, pattern):
@@ -110,3 +116,26 @@ def test_the_newer_patterns_cut_as_the_tokenizers_library_does(pattern):
     for text in ["नमस्ते e\u0301'S 12345", *random_texts(300, seed=5)]:
         if "Cn" not in map(unicodedata.category, text):  # the two know different versions of Unicode
             assert splits.cut(text, (pattern,)) == [piece for piece, _ in theirs.pre_tokenize_str(text)]
+
+
+@pytest.mark.parametrize("spelling", splits.SPELLINGS)
+def test_another_spelling_of_a_pattern_opens_and_makes_the_same_cuts(spelling):
+    split = {"type": "Split", "pattern": {"Regex": spelling}, "behavior": "Isolated", "invert": False}
+    steps = {"type": "Sequence", "pretokenizers": [split, BYTE_LEVEL | {"use_regex": False}]}
+    patterns = read_tokenizer_json(tokenizer_json(ALPHABET, [], pre_tokenizer=steps)).splits
+    theirs = pre_tokenizers.Split(Regex(spelling), "isolated")
+    for text in ["I'LL  go \r\n\n  x\t 12345 ", *random_texts(300, seed=6)]:
+        if "Cn" not in map(unicodedata.category, text):
+            assert splits.cut(text, patterns) == [piece for piece, _ in theirs.pre_tokenize_str(text)]
+
+
+def test_markers_swallow_the_whitespace_that_their_file_says(tmp_path):
+    """As Phi-4's do, on both sides."""
+    markers = [added(256, "<|im_start|>", rstrip=True), added(257, "<|im_end|>", lstrip=True, rstrip=True)]
+    document = tokenizer_json(ALPHABET, [], added_tokens=markers)
+    tokenizer, theirs = (
+        load_tokenizer(write_json(tmp_path / "t.json", document)),
+        Library.from_str(json.dumps(document)),
+    )
+    text = " <|im_start|> a \n<|im_end|>\n<|im_start|>b <|im_start|> <|im_end|>"
+    assert encode_markup(text, tokenizer) == theirs.encode(text).ids

@@ -45,6 +45,8 @@ def gguf_chat_settings(metadata: Mapping[str, Any]) -> tuple[str | None, set[int
 def _pre_tokenizer(architecture: str, named: str, tokens: list[str]) -> str:
     if architecture in _ONLY_PRE:
         return _ONLY_PRE[architecture]
+    if (architecture, named) == ("granite", "granite-docling"):
+        return "dbrx"  # transformers 5 drops Granite 4's pattern, and so the converter takes it for Docling's
     if named != "default":
         return named
     is_llama3 = tokens[_LLAMA3_END_OF_TURN : _LLAMA3_END_OF_TURN + 1] == ["<|eot_id|>"]

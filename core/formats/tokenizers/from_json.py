@@ -52,6 +52,8 @@ def read_tokenizer_json(document: Json) -> Vocabulary:
 def add_token(vocabulary: Vocabulary, token: int, added: Json) -> None:
     name = expect(added.get("content"), str, "added token's content")
     vocabulary.put(token, name, CONTROL if added.get("special") else USER_DEFINED)
+    if added.get("lstrip"):
+        vocabulary.strip_before.add(token)
     if added.get("rstrip"):
         vocabulary.strip_after.add(token)
 
@@ -120,6 +122,7 @@ def _pattern(step: Json) -> str:
         raise UnsupportedError(f"the pre-tokenizer {kind!r:.80}")
     written = expect(step.get("pattern"), dict, "split pattern")
     pattern = str(written.get("Regex"))
+    pattern = splits.SPELLINGS.get(pattern, pattern)
     # Removing what lies between the matches changes nothing if nothing lies there.
     keeps_all = behavior == "Removed" and step.get("invert") and (pattern,) in splits.IN_ONE_PATTERN
     if pattern not in splits.KNOWN or not (behavior == "Isolated" or keeps_all):

@@ -41,7 +41,7 @@ GPT4O = _cased_words(f"(?i:{_CONTRACTIONS})?", r"\p{N}{1,3}")
 
 # By GGUF's `tokenizer.ggml.pre`. Each pattern cuts the pieces of the one before, and keeps what lies between matches.
 BY_NAME: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(["gpt-2", "phi-2", "mpt", "olmo"], (GPT2,)),
+    **dict.fromkeys(["gpt-2", "phi-2", "mpt", "olmo", "granite-docling"], (GPT2,)),
     **dict.fromkeys(["smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"], (DIGIT, GPT2)),
     **dict.fromkeys(["llama-bpe", "llama3", "llama-v3", "falcon3", "smaug-bpe", "dbrx", "lfm2"], (LLAMA3,)),
     **dict.fromkeys(["qwen2", "deepseek-r1-qwen", "stablelm2", "megrez"], (QWEN2,)),
@@ -70,6 +70,11 @@ NFC = {"qwen2", "qwen35", "deepseek-r1-qwen"}
 
 # A file may use only these, so none can bring a pattern that takes for ever.
 KNOWN = {pattern for patterns in BY_NAME.values() for pattern in patterns}
+# Other spellings of those, which make the same cuts. This is Liquid's, for the newer LFM2.5 models.
+SPELLINGS = {
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]|\s+(?!\S)|\s": LLAMA3
+}
 
 # The same matches, without starting again at each space of a run.
 _QUICKER = {r"\s+$": r"(?<!\s)\s+$"}

@@ -48,7 +48,7 @@ class Tokenizer:
         self.closing_ids = [self.eos] if vocabulary.add_eos and self.eos is not None else []
         self.add_space_prefix = vocabulary.add_space_prefix
         self.space_after_markers = vocabulary.space_after_markers
-        self.strip_after = frozenset(vocabulary.strip_after)
+        self.strip_before, self.strip_after = frozenset(vocabulary.strip_before), frozenset(vocabulary.strip_after)
         self.chat_template, self.template_elsewhere = vocabulary.chat_template, vocabulary.template_elsewhere
         self._nfc, self._reuse_space = vocabulary.nfc, vocabulary.reuse_space
 

@@ -49,7 +49,8 @@ class Vocabulary:
     add_bos: bool = False
     add_eos: bool = False
     end_ids: set[int] = field(default_factory=set)  # those that the model's settings name, besides `eos`
-    strip_after: set[int] = field(default_factory=set)  # markers that swallow the whitespace after them
+    strip_before: set[int] = field(default_factory=set)  # markers that swallow the whitespace before them
+    strip_after: set[int] = field(default_factory=set)  # and after them
     infill_ids: list[int] = field(default_factory=list)  # before the prefix, the suffix and the middle, if named
     chat_template: str | None = None
     template_elsewhere: bool = False  # as ollama keeps it, so that a file without one is still likely to chat
