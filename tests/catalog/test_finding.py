@@ -247,7 +247,7 @@ def test_memory_is_judged_by_what_runs_not_by_the_file(home, monkeypatch):
     write_gguf(settings_folder(home) / "converted.gguf", WIDE, kind=Type.TQ2_0)
     write_gguf(settings_folder(home) / "small.gguf", WIDE, kind=Type.Q4_0)
     count = 256 * (288 + 2 * (2 * 256 + 2 * 128 + 3 * 256))
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=OVERHEAD + count))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=(OVERHEAD + count) / 0.85))
     assert {offer.name: ((offer.memory - OVERHEAD) * 32 / count, offer.fits) for offer in found_models()} == {
         "floats": (34, False),
         "converted": (34, False),

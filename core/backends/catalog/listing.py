@@ -25,6 +25,7 @@ from llmchat.core.weights.spec import Network
 from llmchat.core.weights.tensors import size_of
 
 OVERHEAD = 10**9  # the program, and the cache of a conversation
+USABLE = 0.85  # of a machine's memory; the system and its desktop need the rest
 QUANT_SHARES = {DEFAULT_QUANT: 34 / 64, "q4_0": 19 / 64, "none": 1}  # what each leaves of 16-bit safetensors
 
 
@@ -53,7 +54,7 @@ class Offer:
 
     @property
     def fits(self) -> bool:
-        return self.memory <= min(psutil.virtual_memory().total, container_memory())
+        return self.memory <= min(USABLE * psutil.virtual_memory().total, container_memory())
 
 
 def found_models() -> list[Offer]:
