@@ -37,6 +37,7 @@ LLAMA2 = (
     "{% elif message['role'] == 'user' %}{{ bos_token }}[INST] {{ message['content'] }} [/INST]"
     "{% else %} {{ message['content'] }} {{ eos_token }}{% endif %}{% endfor %}"
 )
+RAW_TYPES = {"uint8": "U8", "int8": "F8_E4M3"}  # what an array of bytes stands for in safetensors
 KEPT_EXACT = r"ffn_gate_inp|ssm_conv1d|shortconv\.conv"  # matrices that converters never quantise
 
 TINY = {
@@ -264,10 +265,10 @@ def write_folder(folder, config=TINY, *, vocabulary=None, tensors=None, dtype="B
         file = f"model-{shard + 1:05}-of-{shards:05}.safetensors" if shards > 1 else "model.safetensors"
         table, body = {"__metadata__": {"format": "pt"}}, bytearray()
         for name, values in tensors[shard::shards]:
-            raw = values.dtype == np.uint8
-            data = (values if raw else gguf.quants.quantize(values, Type[dtype])).tobytes()
+            raw = RAW_TYPES.get(values.dtype.name)
+            data = (values if raw else gguf.quants.quantize(np.atleast_1d(values), Type[dtype])).tobytes()
             table[name] = {
-                "dtype": "U8" if raw else dtype,
+                "dtype": raw or dtype,
                 "shape": values.shape,
                 "data_offsets": [len(body), len(body) + len(data)],
             }

@@ -15,6 +15,8 @@ MAX_TENSORS = 65_536
 MAX_JSON_BYTES = 16 * 2**20
 MAX_JSON_DEPTH = 32
 ELSEWHERE = ("Choose another model, or use ", OptionName("server"), ".")
+# Such weights have the usual names and shapes, but give nonsense unless each product's input is rotated to match.
+ROTATED = "a Hadamard rotation of its activations"
 
 IMPOSTORS = {  # how a file starts, in lower case -> what it is, and the fix
     (b"version https://git-lfs",): "a Git LFS pointer, not the model. Run `git lfs pull` in its folder",
@@ -49,7 +51,7 @@ def cut_short(path: Path) -> LlmchatError:
     return DamagedFileError(path, "incomplete or damaged: it ends too early")
 
 
-def unsupported(path: Path, what: str) -> LlmchatError:
+def unsupported(path: Path | str, what: str) -> LlmchatError:
     return LlmchatError(f"{path} needs {what}, which llmchat lacks. ", *ELSEWHERE)
 
 

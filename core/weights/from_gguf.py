@@ -1,6 +1,7 @@
 """A GGUF model as a `Checkpoint`: its metadata under transformers' names, and the tensors of all its parts."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.architectures import COMMON, GGUF_NAMES, Architecture, architecture
 from llmchat.core.weights.checkpoint import MAX_HEAD_SIZE, MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import damaged, digest
+from llmchat.core.weights.files import ROTATED, damaged, digest, unsupported
+from llmchat.core.weights.from_safetensors import PREDICTION, prediction_name
 from llmchat.core.weights.gguf_completions import COMPLETIONS
 from llmchat.core.weights.gguf_file import parts, read_header
 from llmchat.core.weights.layout import FULL, SLIDING
+from llmchat.core.weights.rows import plus
 from llmchat.core.weights.spec import Matrix
 from llmchat.core.weights.tensors import TensorFile
 
@@ -82,8 +85,8 @@ SCALING_TENSORS = {
     "rope_factors_short.weight": "short_factor",
     "rope_factors_long.weight": "long_factor",
 }
-# ollama keeps encoders of images and sound in the same file, and an early form of the prediction block.
-IGNORED = ("v.", "a.", "mm.", "model.vision_tower.", "mtp.")
+# ollama keeps encoders of images and sound in the same file.
+IGNORED = ("v.", "a.", "mm.", "model.vision_tower.")
 ENDINGS = {  # of tensors' names in some files, mostly ollama's -> the usual one
     "attn_out.weight": "attn_output.weight",
     "attn_out.bias": "attn_output.bias",
@@ -94,25 +97,38 @@ ENDINGS = {  # of tensors' names in some files, mostly ollama's -> the usual one
 }
 
 
-def read_gguf(path: Path) -> Checkpoint:
-    first, *others = parts(path)
-    metadata = read_header(first).metadata
-    name = metadata.get("general.architecture")
+def _checked_architecture(metadata: Mapping[str, Any], path: Path) -> Architecture:
     if (kind := metadata.get("general.type", "model")) != "model":  # a LoRA adapter, an image encoder, statistics
         raise LlmchatError(f"{path} is a file of the type {str(kind)[:80]!r}. Give the model that it goes with.")
+    name = metadata.get("general.architecture")
     options = architecture(name, path)
     if metadata.get(f"{name}.attention.causal") is False or metadata.get(f"{name}.pooling_type"):
         raise LlmchatError(f"{path} is an embedding model, which cannot write text. Choose another model.")
+    if "prism.hadamard.version" in metadata:
+        raise unsupported(path, ROTATED)
+    return options
 
+
+def _stored_tensors(files: list[Path]) -> tuple[dict[str, Matrix], str]:
+    """Those of all the parts under their own names, and the version of the files."""
     tensors: dict[str, Matrix] = {}
     versions = []
-    for part in (first, *others):
+    for part in files:
         file = TensorFile(part)
         found = file.matrices(entry for entry in read_header(part).entries if not entry.name.startswith(IGNORED))
         if found.keys() & tensors.keys():
             raise damaged(part, "it repeats tensors of another part")
         tensors |= found
         versions.append(file.version)
+    return tensors, digest(versions)
+
+
+def read_gguf(path: Path) -> Checkpoint:
+    files = parts(path)
+    metadata = read_header(files[0]).metadata
+    options, name = _checked_architecture(metadata, path), metadata["general.architecture"]
+    tensors, version = _stored_tensors(files)
+    early_block = _take_early_prediction_block(tensors, options)
 
     def renamed(keys: dict[str, str]) -> dict[str, Any]:
         return {ours: metadata[f"{name}.{key}"] for key, ours in keys.items() if f"{name}.{key}" in metadata}
@@ -136,10 +152,10 @@ def read_gguf(path: Path) -> Checkpoint:
     tensors = {usual: tensors[own] for usual, own in spellings.items()}
     config, prediction = _take_prediction_block(config, tensors)
     config = _with_layer_types(config, options)
-    if complete := COMPLETIONS.get(GGUF_NAMES.get(str(name), str(name))):
+    if complete := COMPLETIONS.get(GGUF_NAMES.get(name, name)):
         config = complete(config, tensors.keys())
     return Checkpoint(
-        first, options, config, tensors, spellings, digest(versions), from_gguf=True, prediction=prediction
+        files[0], options, config, tensors, spellings, version, from_gguf=True, prediction=prediction or early_block
     )
 
 
@@ -161,6 +177,18 @@ def _take_prediction_block(config: Config, tensors: dict[str, Matrix]) -> tuple[
     first = {name.replace(prefixes[0], "blk.0."): one for name, one in taken.items() if name.startswith(prefixes[0])}
     lists = {key: value[:layers] for key, value in config.values.items() if type(value) is list and len(value) == total}
     return config.updated({**lists, "num_hidden_layers": layers}), first
+
+
+def _take_early_prediction_block(tensors: dict[str, Matrix], options: Architecture) -> dict[str, Matrix]:
+    """ollama's first converter kept the block apart, half renamed, and did not add the offset to its norms."""
+    block = {}
+    for own in [name for name in tensors if name.startswith(PREDICTION)]:
+        name = prediction_name(own.removeprefix(PREDICTION)).replace("layers.", "blk.")
+        matrix = tensors.pop(own)
+        block[_usual_name(name, options)] = (
+            plus(matrix, options.norm_offset) if name.endswith("norm.weight") else matrix
+        )
+    return block
 
 
 def _with_layer_types(config: Config, options: Architecture) -> Config:

@@ -2,13 +2,15 @@
 
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.architectures import COMMON, Architecture, architecture
 from llmchat.core.weights.checkpoint import MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import damaged, digest, read_object
+from llmchat.core.weights.files import ROTATED, damaged, digest, read_object, unsupported
+from llmchat.core.weights.fp8 import widened
 from llmchat.core.weights.gpt_oss import rearranged
 from llmchat.core.weights.safetensors_file import read_entries, shards
 from llmchat.core.weights.spec import Matrix
@@ -88,6 +90,7 @@ IGNORED = re.compile(
     r"(model\.)?(vision_\w+|visual|audio_tower|embed_(vision|audio)|multi_modal_projector|connector)\."
     r"|.*\.rotary_emb\.inv_freq$"
 )
+ROTATION_FILE = "hadamard_packing.json"
 WRAPPERS = ("idefics3", "smolvlm", "mistral3", "lfm2_vl")  # multimodal models whose text part names its own family
 SYNONYMS = {
     "num_experts": "num_local_experts",
@@ -112,20 +115,23 @@ def read_config(folder: Path) -> Config:
     return whole.updated({**whole.table("text_config"), "model_type": name})
 
 
+def _quant_method(config: Config) -> object:
+    return config.table("quantization_config").get("quant_method")
+
+
 def folder_architecture(config: Config, folder: Path | str) -> Architecture:
     options = architecture(config.get("model_type"), folder)
-    native = (
-        config.get("model_type") == "gpt_oss" and config.table("quantization_config").get("quant_method") == "mxfp4"
-    )
-    if (config.get("quantization_config") and not native) or config.get("quantization"):
+    readable = "mxfp4" if config.get("model_type") == "gpt_oss" else "fp8"
+    if (config.get("quantization_config") and _quant_method(config) != readable) or config.get("quantization"):
         raise LlmchatError(
             f"{folder} is quantised for another engine (GPTQ, AWQ, MLX or the like). Get the original, or a GGUF of it."
         )
     return options
 
 
-def _layer_names(options: Architecture) -> dict[str, str]:
-    modules = MODULES | (POST_NORM_MODULES if options.post_norms else {})
+@cache
+def _layer_names(*, post_norms: bool) -> dict[str, str]:
+    modules = MODULES | (POST_NORM_MODULES if post_norms else {})
     return PARAMETERS | {
         f"{theirs}.{part}": f"{ours}.{part}"
         for ours, spellings in modules.items()
@@ -147,6 +153,11 @@ def _gguf_name(name: str, layer_names: dict[str, str]) -> str:
     return f"blk.{index}.{layer_names[rest]}" if rest in layer_names else name
 
 
+def prediction_name(name: str) -> str:
+    """Of a tensor of the prediction block, given without the block's prefix."""
+    return PREDICTION_NAMES.get(name) or _gguf_name(name, _layer_names(post_norms=False))
+
+
 def _usual_spellings(layers: int, layer_names: dict[str, str]) -> dict[str, str]:
     """For naming a tensor that is missing."""
     usual = {ours: theirs for theirs, ours in reversed(layer_names.items())}
@@ -157,35 +168,46 @@ def _usual_spellings(layers: int, layer_names: dict[str, str]) -> dict[str, str]
     return spellings
 
 
+def _stored_tensors(folder: Path, config: Config) -> tuple[dict[str, Matrix], str]:
+    """Those of all the shards under their own names, and the version of the files."""
+    stored: dict[str, Matrix] = {}
+    versions, is_fp8 = [], _quant_method(config) == "fp8"
+    for path in shards(folder):
+        if not os.path.exists(path):
+            raise LlmchatError(f"{path} is missing. Download it into the same folder; only safetensors weights load.")
+        file = TensorFile(path)
+        found = file.matrices(read_entries(path, IGNORED, fp8=is_fp8))
+        if repeated := found.keys() & stored.keys():
+            raise damaged(path, f"it repeats the tensor {min(repeated)[:200]!r}")
+        stored |= found
+        versions.append(file.version)
+    return widened(stored, config) if is_fp8 else stored, digest(versions)
+
+
 def read_safetensors(folder: Path) -> Checkpoint:
     stated = read_config(folder)
     options = folder_architecture(stated, folder)
+    if os.path.exists(folder / ROTATION_FILE):
+        raise unsupported(folder, ROTATED)
     synonyms = {ours: theirs for theirs, ours in SYNONYMS.items() if stated.get(theirs) is not None}
     config = Config(COMMON | options.defaults, stated.path, synonyms).updated(stated.values)
     config = config.updated({ours: stated.get(theirs) for ours, theirs in synonyms.items()})
     if config.get("enable_moe_block") is False:
         config = config.updated({"num_local_experts": 0})
 
-    layer_names = _layer_names(options)
+    layer_names = _layer_names(post_norms=options.post_norms)
     spellings = _usual_spellings(config.count("num_hidden_layers", high=MAX_LAYERS), layer_names)
     tensors: dict[str, Matrix] = {}
     prediction: dict[str, Matrix] = {}
-    versions = []
-    for path in shards(folder):
-        if not os.path.exists(path):
-            raise LlmchatError(f"{path} is missing. Download it into the same folder; only safetensors weights load.")
-        file = TensorFile(path)
-        for name, matrix in file.matrices(read_entries(path, IGNORED)).items():
-            if (inner := TEXT_MODEL.sub("", name)).startswith(PREDICTION):
-                inner = inner.removeprefix(PREDICTION)
-                prediction[PREDICTION_NAMES.get(inner) or _gguf_name(inner, layer_names)] = matrix
-                continue
-            ours = _gguf_name(name, layer_names)
-            if ours in tensors:
-                raise damaged(path, f"it repeats the tensor {name[:200]!r}")
+    stored, version = _stored_tensors(folder, stated)
+    for name, matrix in stored.items():
+        if (inner := TEXT_MODEL.sub("", name)).startswith(PREDICTION):
+            prediction[prediction_name(inner.removeprefix(PREDICTION))] = matrix
+        elif (ours := _gguf_name(name, layer_names)) in tensors:
+            raise damaged(folder, f"it has the tensor {name[:200]!r} under two names")
+        else:
             tensors[ours], spellings[ours] = matrix, name
-        versions.append(file.version)
     checkpoint = Checkpoint(
-        folder, options, config, tensors, spellings, digest(versions), from_gguf=False, prediction=prediction
+        folder, options, config, tensors, spellings, version, from_gguf=False, prediction=prediction
     )
     return rearranged(checkpoint) if stated.get("model_type") == "gpt_oss" else checkpoint

@@ -6,35 +6,38 @@ from llmchat.core.weights.checkpoint import MAX_LAYERS
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.layout import FULL, SLIDING
 
-# No other model has these numbers: from v0.2 on, the base of RoPE is 1,000,000 and there is no window.
+# No other model has these numbers: from v0.2 on, the base of RoPE is 1,000,000 and there is no window. The models
+# tuned or merged from it keep them, but not always its count of layers or its context.
 MISTRAL_V01 = {
-    "num_hidden_layers": 32,
     "hidden_size": 4096,
     "intermediate_size": 14_336,
     "num_key_value_heads": 8,
-    "max_position_embeddings": 32_768,
     "rope_theta": 10_000,
     "num_local_experts": None,
     "sliding_window": None,
 }
+MISTRAL_V01_CONTEXT, MISTRAL_V01_WINDOW = 32_768, 4096
+GEMMA3_SIZES = {26: "1B", 34: "4B", 48: "12B", 62: "27B"}  # by the number of layers
 
 
 def _llama(config: Config, tensors: Collection[str]) -> Config:
-    """The converter drops the window of Mistral 7B v0.1, and of the many models tuned from it."""
+    """The converter drops the window of Mistral 7B v0.1. Those who stretched its context have widened the window."""
     if all(config.get(key) == value for key, value in MISTRAL_V01.items()):
-        return config.updated({"use_sliding_window": True, "sliding_window": 4096})
+        unscaled = config.table("rope_scaling")["rope_type"] == "default"
+        if unscaled and config.count("max_position_embeddings") <= MISTRAL_V01_CONTEXT:
+            return config.updated({"use_sliding_window": True, "sliding_window": MISTRAL_V01_WINDOW})
     return config
 
 
 def _gemma3(config: Config, tensors: Collection[str]) -> Config:
     """GGUF leaves out some of Gemma 3's numbers. As llama.cpp and ollama do, tell them from the number of layers."""
-    layers = config.count("num_hidden_layers", high=MAX_LAYERS)
+    size = GEMMA3_SIZES.get(config.count("num_hidden_layers", high=MAX_LAYERS))
     share = config.count("hidden_size") // config.count("num_attention_heads")
-    config = config.updated({"query_pre_attn_scalar": share if layers == 62 else config.get("head_dim")})  # 27B
+    config = config.updated({"query_pre_attn_scalar": share if size == "27B" else config.get("head_dim")})
     scaling = config.table("rope_scaling")
-    if layers in (34, 48, 62) and scaling.get("factor") in (None, 1):  # ollama's 4B, 12B and 27B
+    if size in ("4B", "12B", "27B") and scaling.get("factor") in (None, 1):  # ollama's lack their scaling
         return config.updated({"rope_scaling": {**scaling, "rope_type": "linear", "factor": 8.0}})
-    if layers == 26:  # ollama's 1B declares a cap that the model does not have
+    if size == "1B":  # ollama's declares a cap that the model does not have
         return config.updated({"final_logit_softcapping": None})
     return config
 

@@ -4,12 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from gguf import GGMLQuantizationType
 
 from llmchat.core.weights.spec import Bytes, Matrix
 
 
 def slice_rows(matrix: Matrix, first: int, rows: int) -> Matrix:
     return replace(matrix, rows=rows, read=lambda start, stop: matrix.read(first + start, first + stop))
+
+
+def plus(matrix: Matrix, offset: float) -> Matrix:
+    """With a number added to each of its own."""
+
+    def read(start: int, stop: int) -> Bytes:
+        return (matrix.floats(start, stop) + np.float32(offset)).view(np.uint8)
+
+    return replace(matrix, kind=GGMLQuantizationType.F32, read=read)
 
 
 def alternating(matrix: Matrix, run: int) -> tuple[Matrix, Matrix]:

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.files import (
     MAX_JSON_BYTES,
@@ -19,11 +21,13 @@ from llmchat.core.weights.files import (
 from llmchat.core.weights.gguf_file import Entry
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
-TYPES = {"F32": (0, 4), "F16": (1, 2), "BF16": (30, 2)}  # GGML's number for the type, and bytes in a value
-BYTES = {"U8": (24, 1)}
+FLOATS = {"F32": GGMLQuantizationType.F32, "F16": GGMLQuantizationType.F16, "BF16": GGMLQuantizationType.BF16}
+RAW = GGMLQuantizationType.I8  # stands for bytes that only make sense together with another tensor
+MXFP4_PARTS = ("_proj_blocks", "_proj_scales")  # of gpt-oss's experts
+MAX_RANK = 8
 
 
-def read_entries(path: Path, ignored: re.Pattern[str] | None = None) -> list[Entry]:
+def read_entries(path: Path, ignored: re.Pattern[str] | None = None, *, fp8: bool = False) -> list[Entry]:
     """The file is a 64-bit length, that much JSON, and the tensors. Ignored ones may be of any type."""
     with opened(path) as data:
         start = 8 + int.from_bytes(data[:8], "little")
@@ -37,22 +41,25 @@ def read_entries(path: Path, ignored: re.Pattern[str] | None = None) -> list[Ent
     table.pop("__metadata__", None)
     if len(table) > MAX_TENSORS:
         raise damaged(path, f"it declares {len(table):,} tensors, and the limit is {MAX_TENSORS:,}")
-    return [_entry(name, claim, start, path) for name, claim in table.items() if not (ignored and ignored.match(name))]
+    types = FLOATS | {"F8_E4M3": RAW} if fp8 else FLOATS
+    return [
+        _entry(name, claim, {"U8": RAW} if name.endswith(MXFP4_PARTS) else types, start, path)
+        for name, claim in table.items()
+        if not (ignored and ignored.match(name))
+    ]
 
 
-def _entry(name: str, claim: Any, start: int, path: Path) -> Entry:
-    raw = name.endswith(("_proj_blocks", "_proj_scales"))  # gpt-oss's MXFP4
-    types = BYTES if raw else TYPES
+def _entry(name: str, claim: Any, types: dict[str, GGMLQuantizationType], start: int, path: Path) -> Entry:
     match claim:
         case {"dtype": str(kind)} if kind not in types:
             raise LlmchatError(
                 f"{path} holds tensors of the type {kind[:20]!r}. Get the F32, F16 or BF16 model, or a GGUF of it."
             )
-        case {"dtype": str(kind), "shape": [*shape], "data_offsets": [begin, end]} if len(shape) <= 8:
-            number, size = types[kind]
+        case {"dtype": str(kind), "shape": [*shape], "data_offsets": [begin, end]} if len(shape) <= MAX_RANK:
+            _, size = GGML_QUANT_SIZES[types[kind]]
             sound = all(type(value) is int and 0 <= value < 2**63 for value in (*shape, begin, end))
             if sound and end - begin == math.prod(shape) * size:
-                return Entry(name, tuple(shape), number, start + begin, raw)
+                return Entry(name, tuple(shape), types[kind], start + begin, raw=types[kind] == RAW)
     raise damaged(path, f"the shape and the offsets of the tensor {name[:200]!r} do not agree")
 
 

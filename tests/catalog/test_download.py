@@ -238,6 +238,9 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_come(hub, folder,
     hub.repositories["maker/moe"] = {path.name: path.read_bytes()}
     assert refusal(NAME).startswith(f"{NAME} has the architecture 'jamba'")
     assert refusal("maker/moe").startswith("maker/moe has the architecture 'deepseek2'")
+    hub.repositories["maker/rotated"] = hub.repositories[NAME] | {"config.json": json.dumps(TINY).encode()}
+    hub.repositories["maker/rotated"]["hadamard_packing.json"] = b"{}"
+    assert refusal("maker/rotated").startswith("maker/rotated needs a Hadamard rotation")
     assert hub.sent == 2 * 256
 
 

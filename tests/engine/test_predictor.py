@@ -43,6 +43,18 @@ def as_gguf(path, name):
     return write_gguf(path, MODELS[name], metadata=metadata, tensors=tensors)
 
 
+def as_ollamas_early_file(path, name):
+    """As ollama's llama/compat describes it. The norms lack their offset, and the experts have transformers' names."""
+    layer = {key.replace("blk.", "mtp.layers."): one for key, one in gguf_tensors(one_layer(name)).items()}
+    layer = {key: one for key, one in layer.items() if key.startswith("mtp.")}
+    for matrix in ("gate", "up", "down"):
+        for expert, one in enumerate(layer.pop(f"mtp.layers.0.ffn_{matrix}_exps.weight", [])):
+            layer[f"mtp.layers.0.mlp.experts.{expert}.{matrix}_proj.weight"] = one
+    norms = {"pre_fc_norm_embedding": TOKEN_NORM, "pre_fc_norm_hidden": STATE_NORM, "norm": OUTPUT_NORM}
+    tensors = layer | {f"mtp.{key}.weight": one for key, one in norms.items()} | {"mtp.fc.weight": PROJECTION}
+    return write_gguf(path, MODELS[name], tensors={k: one - 1 if "norm" in k else one for k, one in tensors.items()})
+
+
 def as_folder(path, name):
     layer = {key.replace("model.", "mtp."): one for key, one in weights(one_layer(name)).items() if ".layers." in key}
     norms = {"pre_fc_norm_embedding": TOKEN_NORM, "pre_fc_norm_hidden": STATE_NORM, "norm": OUTPUT_NORM}
@@ -82,7 +94,10 @@ class Writer:
         block.note_hidden(self, states)
 
 
-@pytest.mark.parametrize(("name", "write"), [("qwen3.5", as_gguf), ("qwen3.5-moe", as_gguf), ("qwen3.5", as_folder)])
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [("qwen3.5", as_gguf), ("qwen3.5-moe", as_gguf), ("qwen3.5", as_folder), ("qwen3.5-moe", as_ollamas_early_file)],
+)
 def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeypatch):
     monkeypatch.setattr(prediction, "SCORED", 200)
     monkeypatch.setattr(prediction, "applied_quant", lambda path: "none")

@@ -126,6 +126,7 @@ def test_no_lm_head_is_an_error_unless_tied(tmp_path):
     [
         ("the architecture 'mamba'", {"general.architecture": "mamba"}, {}),
         ("the type 'adapter'", {"general.type": "adapter"}, {}),
+        ("a Hadamard rotation", {"prism.hadamard.version": 1}, {}),
         ("embedding model", {"llama.attention.causal": False}, {}),
         ("expert_count is 1025, but must be a whole number from 0 to 1,024", {"llama.expert_count": 1025}, {}),
         ("RoPE scaling of the kind 'ntk'", {"llama.rope.scaling.type": "ntk"}, {}),
@@ -216,6 +217,7 @@ FOLDERS = {
     "RoPE scaling of the kind 'dynamic'": {"rope_scaling": {"type": "dynamic", "factor": 2.0}},
     "the activation 'relu'": {"hidden_act": "relu"},
     "quantised for another engine": {"quantization_config": {"quant_method": "awq"}},
+    "a Hadamard rotation": ("hadamard_packing.json", lambda: b"{}"),
     "hidden_size is '128'": {"hidden_size": "128"},
     "nested more than 32 deep": {"x": json.loads("[" * 32 + "]" * 32)},
     "it is larger than 16 MiB": ("config.json", lambda: b"{}" + b" " * 2**24),

@@ -1,5 +1,7 @@
 """The other ways in which converters, ollama and publishers lay the same models out."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,7 @@ from tests.tiny_models import (
     write_folder,
     write_gguf,
 )
-from tests.weights.doors import logits
+from tests.weights.doors import logits, refusal
 from tests.weights.test_architectures import TOLERANCE, error
 
 BYTES = np.ones(3, np.uint8)  # of a type that no weights may have
@@ -145,6 +147,41 @@ def test_gpt_oss_with_its_experts_in_mxfp4(tmp_path):
     assert np.isfinite(logits(folder)).all()
 
 
+# From the table in "FP8 Formats for Deep Learning" (Micikevicius et al., 2022): the largest and the smallest normal and
+# subnormal numbers. Then a few in between.
+E4M3 = {0x7E: 448, 0x08: 2**-6, 0x07: 0.875 * 2**-6, 0x01: 2**-9, 0x00: 0, 0x38: 1, 0xBC: -1.5, 0xC2: -2.5}
+
+
+def write_fp8(folder, config, block):
+    rng, tensors, expected = np.random.default_rng(0), weights(config), {}
+    for name in [name for name in tensors if name.endswith("_proj.weight")]:
+        shape = tensors[name].shape
+        picks = rng.integers(len(E4M3), size=shape)
+        grid = np.ceil(np.divide(shape, block)).astype(int) if block else ()
+        scales = np.float32(2.0 ** rng.integers(-14, -10, size=grid))
+        spread = np.kron(scales, np.ones(block))[: shape[0], : shape[1]] if block else scales
+        expected[name] = np.float32(list(E4M3.values()))[picks] * spread
+        tensors |= {name: np.int8(np.uint8(list(E4M3))[picks]), f"{name}_scale_inv": scales}
+        tensors[name.replace("weight", "activation_scale")] = np.float32(3)
+    settings = {"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": block}
+    write_folder(folder, config | {"quantization_config": settings}, tensors=tensors, shards=2)
+    return weights(config) | expected
+
+
+@pytest.mark.parametrize("block", [None, [40, 128]])
+def test_fp8_runs_as_the_numbers_that_it_stands_for(block, tmp_path):
+    config = MODELS["ministral3"]
+    plain = write_folder(tmp_path / "plain", config, tensors=write_fp8(tmp_path / "fp8", config, block))
+    for quant in ("none", "q8_0"):
+        assert np.array_equal(logits(tmp_path / "fp8", quant=quant), logits(plain, quant=quant))
+
+
+def test_fp8_with_scales_for_other_blocks(tmp_path):
+    write_fp8(tmp_path, TINY, [64, 64])
+    (tmp_path / "config.json").write_text(json.dumps(TINY | {"quantization_config": {"quant_method": "fp8"}}))
+    assert "lacks its 1 x 1 scales" in refusal(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("name", "outer", "prefix", "others"),
     [
@@ -173,10 +210,19 @@ def test_gemma_with_its_global_heads_listed_by_layer(tmp_path):
     assert error("gemma4", write_folder(tmp_path, config, tensors=weights(MODELS["gemma4"]))) < TOLERANCE
 
 
-@pytest.mark.parametrize(("base", "window"), [(1e4, 4096), (1e6, 0)])
-def test_the_window_that_a_gguf_of_mistral_v01_leaves_out(base, window, tmp_path):
+@pytest.mark.parametrize(
+    ("change", "window"),
+    [
+        ({}, 4096),
+        ({"max_position_embeddings": 8192}, 4096),  # OpenChat 3.5
+        ({"num_hidden_layers": 48}, 4096),  # a merge
+        ({"rope_theta": 1e6}, 0),  # v0.2
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 8192}}, 0),
+    ],
+)
+def test_the_window_that_a_gguf_of_mistral_v01_leaves_out(change, window, tmp_path):
     sizes = {"hidden_size": 4096, "intermediate_size": 14_336, "num_attention_heads": 32, "num_key_value_heads": 8}
-    config = TINY | sizes | {"num_hidden_layers": 32, "max_position_embeddings": 32_768, "rope_theta": base}
+    config = TINY | sizes | {"num_hidden_layers": 32, "max_position_embeddings": 32_768} | change
     checkpoint = read_checkpoint(write_gguf(tmp_path / "m.gguf", metadata=gguf_numbers(config)))
     assert {layer.get("window") for layer in layer_configs(checkpoint.config, checkpoint.architecture)} == {window}
 

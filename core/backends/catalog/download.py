@@ -18,8 +18,8 @@ from llmchat.core.base.events import Notice, Progress, Report
 from llmchat.core.base.text import one_line, reason
 from llmchat.core.formats.tokenizers.from_folder import TOKENIZER_NAMES
 from llmchat.core.weights.architectures import architecture
-from llmchat.core.weights.files import size_text
-from llmchat.core.weights.from_safetensors import folder_architecture, read_config
+from llmchat.core.weights.files import ROTATED, size_text, unsupported
+from llmchat.core.weights.from_safetensors import ROTATION_FILE, folder_architecture, read_config
 from llmchat.core.weights.gguf_file import leading_architecture, leading_projector, part_names
 from llmchat.core.weights.lock import locked, size_now
 from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
@@ -87,6 +87,8 @@ class _Version:
     def safetensors(self) -> Path:
         self.fetch(self.missing(["config.json"] if SINGLE in self.files else ["config.json", INDEX]), announce=False)
         folder_architecture(read_config(self.snapshot), self.repository.id)
+        if ROTATION_FILE in self.files:
+            raise unsupported(self.repository.id, ROTATED)
         small = [name for name in (*SETTINGS, *TOKENIZER_NAMES) if name in self.files]
         # The weights come last, so that a model whose weights are here is complete.
         self.fetch(self.missing([*small, *(path.name for path in shards(self.snapshot))]))
