@@ -11,7 +11,7 @@ import sys
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
-from synthetic_gguf import SCALES
+from synthetic_gguf import SCALES, add_vocabulary
 
 MXFP4_EXPONENT = 119  # weights of about 0.01
 POPULARITY = 0.15  # the spread of the logarithm of the length of a router's rows
@@ -19,19 +19,12 @@ POPULARITY = 0.15  # the spread of the logarithm of the length of a router's row
 
 class File:
     def __init__(self, path: str, architecture: str, *, width: int, layers: int, tokens: int) -> None:
-        self.writer, self.architecture = gguf.GGUFWriter(path, architecture), architecture
+        self.writer, self.architecture = gguf.GGUFWriter(path, architecture, use_temp_file=True), architecture
         self.width, self.tokens, self.prefix = width, tokens, ""
         self.rng = np.random.default_rng(0)
         self.keys(block_count=layers, embedding_length=width, context_length=32768)
         self.keys("attention", layer_norm_rms_epsilon=1e-6)
-        pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-        kinds = [gguf.TokenType.UNKNOWN, *[gguf.TokenType.CONTROL] * 2, *[gguf.TokenType.BYTE] * 256]
-        self.writer.add_tokenizer_model("llama")
-        self.writer.add_token_list(pieces + [f"▁w{number}" for number in range(len(pieces), tokens)])
-        self.writer.add_token_types(kinds + [gguf.TokenType.NORMAL] * (tokens - len(kinds)))
-        self.writer.add_token_scores([0.0] * tokens)
-        self.writer.add_bos_token_id(1)
-        self.writer.add_eos_token_id(2)
+        add_vocabulary(self.writer, tokens)
         self.norms("output_norm")
 
     def keys(self, group: str = "", **values: object) -> None:
