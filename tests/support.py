@@ -1,6 +1,8 @@
 """Test data that many tests read."""
 
 import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,13 @@ def vectors(name):
     """Expected values from the vendors' own code, one per line of tests/vectors/NAME.jsonl."""
     with open(ROOT / "tests" / "vectors" / f"{name}.jsonl", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
+
+
+def program(name):
+    """Its path. Without it the test is skipped, but fails in CI, which installs it."""
+    if not (path := shutil.which(name)):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not on PATH")
+    return path
 
 
 def public(name):

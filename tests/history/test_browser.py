@@ -1,22 +1,21 @@
 """The HTML export in a real browser, where there is one."""
 
 import os
-import shutil
 import subprocess
-
-import pytest
 
 from llmchat.core.history import export
 from tests.history.helpers import Page, chat
 from tests.remote.mock import MockServer
+from tests.support import program
 
 QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 def test_the_page_runs_nothing_and_fetches_nothing(store, tmp_path):
+    chromium = program("chromium")
+
     def shown(path):
-        command = ["chromium", *QUIET.split(), "--disable-component-update", f"--user-data-dir={tmp_path / 'profile'}"]
+        command = [chromium, *QUIET.split(), "--disable-component-update", f"--user-data-dir={tmp_path / 'profile'}"]
         command += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
         return Page(subprocess.check_output([*command, "--dump-dom", path.as_uri()], encoding="utf-8"))

@@ -1,8 +1,6 @@
 """The remote backend against a real llama-server on loopback. `.ci/llama-server` installs one."""
 
 import json
-import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -21,6 +19,7 @@ from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.request import Signals
 from llmchat.core.history.store import Store
 from tests.remote.mock import HI, asking
+from tests.support import program
 from tests.tiny_models import TINY, write_gguf
 
 KEY = "test-key"
@@ -30,13 +29,12 @@ LETTERS = [f"{token}-inf" for token in range(288) if not ord("a") <= token <= or
 
 @contextmanager
 def llama_server(folder, context):
-    if not (program := shutil.which("llama-server")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("llama-server is not on PATH")
+    server = program("llama-server")
     model = write_gguf(folder / "tiny.gguf", TINY | {"max_position_embeddings": context})
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} -c {context} -t 1 -np 1 --api-key {KEY}".split()
-    with open(folder / "log", "w") as log, subprocess.Popen([program, "-m", model, *options], stderr=log) as process:
+    with open(folder / "log", "w") as log, subprocess.Popen([server, "-m", model, *options], stderr=log) as process:
         try:
             process.url = f"http://127.0.0.1:{port}"
             while not _healthy(process.url):
