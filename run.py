@@ -6,10 +6,15 @@ python3 run.py --tests [arguments]    pytest
 python3 run.py --lint                 ruff, mypy and the import contracts
 """
 
+from __future__ import annotations  # so that an older Python gets as far as being told
+
 import hashlib
 import os
+import platform
+import signal
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
@@ -17,6 +22,24 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 LINT = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+OLDEST_PYTHON, OLDEST_GLIBC = (3, 11), (2, 31)
+
+
+def obstacle() -> str | None:
+    """Why llmchat cannot be installed for this Python, if we know that a library has no wheel for it."""
+    if sys.version_info < OLDEST_PYTHON:
+        return "llmchat needs Python 3.11 or newer."
+    if sys.maxsize < 2**32:
+        return "llmchat needs a 64-bit Python."
+    if sys.platform == "darwin" and platform.machine() != "arm64":
+        return "llmchat needs a Mac with Apple Silicon and an arm64 Python: numba has no wheels for Intel Macs."
+    if sysconfig.get_platform() == "win-arm64":
+        return "llmchat needs the x64 Python, which Windows on Arm also runs: tiktoken has no wheels for the Arm one."
+    if sys.platform == "linux":
+        library, version = platform.libc_ver()
+        if library != "glibc" or tuple(map(int, version.split(".")[:2])) < OLDEST_GLIBC:
+            return "llmchat needs a Linux with glibc 2.31 or newer, such as Debian 11: llguidance has no other wheels."
+    return None
 
 
 def source_state() -> str:
@@ -36,7 +59,8 @@ def install(extras: str) -> None:
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     editable = ["--editable", f".{extras}", "--config-settings", "editable_mode=strict"]
-    if subprocess.call([*pip, *editable], cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sys.stderr):
+    no_compiler = ["--only-binary", ":all:"]
+    if subprocess.call([*pip, *no_compiler, *editable], cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sys.stderr):
         sys.exit("The installation failed; pip's message above has the cause.")
     stamp.write_text(state)
 
@@ -47,15 +71,15 @@ def main(arguments: list[str]) -> int:
         return max(abs(subprocess.call([str(PROGRAMS / tool), *rest], cwd=ROOT)) for tool, *rest in LINT)
     if arguments[:1] == ["--tests"]:
         install("[test]")
-        return subprocess.call([str(PROGRAMS / "pytest"), "-n", "2", *arguments[1:]], cwd=ROOT)
+        return subprocess.call([str(PROGRAMS / "pytest"), "-n", "2", "--dist", "worksteal", *arguments[1:]], cwd=ROOT)
     install("")
     command = [str(PROGRAMS / "llmchat"), *arguments]
-    if os.name != "nt":  # there, exec returns to the shell while the app still runs
+    if os.name != "nt":
         os.execv(command[0], command)
+    # On Windows, exec would return to the shell while the app still runs. So we wait, and leave Ctrl-C to the app.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     return subprocess.call(command)
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 11):  # noqa: UP036 - this file is what an older Python meets first
-        sys.exit("llmchat needs Python 3.11 or newer.")
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(obstacle() or main(sys.argv[1:]))
