@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.parser import parse
-from llmchat.cli.streams import flush, prepare_streams, say
+from llmchat.cli.streams import flush, prepare_streams, reader_left, say
 from llmchat.core.base.errors import LlmchatError, UsageError
 from llmchat.core.base.text import one_line, reason
 
@@ -29,8 +29,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             flush()
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # the reader has all that it wants, as in `llmchat list | head -1`
-        return 0
     except LlmchatError as error:
         say(f"llmchat: {error.spelled(as_flag)}")
         return 2 if isinstance(error, UsageError) else 1
@@ -38,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("llmchat: Out of memory. Close other programs, or choose a smaller model or --context.")
         return 1
     except OSError as error:
+        if reader_left(error):  # it has all that it wants, as in `llmchat list | head -1`
+            return 0
         place = f"use {one_line(str(error.filename))}" if error.filename else "write the output"
         say(f"llmchat: Cannot {place}: {reason(error)}.")
         return 1

@@ -1,5 +1,6 @@
 """The standard streams."""
 
+import errno
 import io
 import os
 import sys
@@ -12,12 +13,22 @@ PATIENCE = 2.0  # seconds of waiting for piped input, after which a terminal is 
 
 
 def prepare_streams() -> None:
-    """Files and pipes get UTF-8, whatever the locale; a terminal gets what it can show."""
+    """Files and pipes get UTF-8 and the text's own line ends, on any system; a terminal gets what it can show."""
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # closed by the caller
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
+        sys.stdout.reconfigure(errors="replace")
+
+
+def reader_left(error: OSError) -> bool:
+    """Whether it comes from writing to a pipe that was closed, which Windows calls an invalid argument."""
+    if sys.platform == "win32" and error.errno == errno.EINVAL:
+        return not error.filename
+    return isinstance(error, BrokenPipeError)
 
 
 def flush() -> None:
@@ -38,7 +49,7 @@ def read_piped(encoding: str | None) -> str:
     """All of standard input, unless that is a terminal."""
     if sys.stdin.isatty():
         return ""
-    hint = threading.Timer(PATIENCE, say, ["Waiting for piped input to end. If none is meant, add < /dev/null."])
+    hint = threading.Timer(PATIENCE, say, [f"Waiting for piped input to end. If none is meant, add < {os.devnull}."])
     if sys.stderr.isatty():
         hint.start()
     try:

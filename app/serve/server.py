@@ -1,9 +1,12 @@
 """Listening, and stopping in good order."""
 
+import asyncio
 import logging
 import socket
 import sys
+import weakref
 from types import FrameType
+from typing import Any
 
 import uvicorn
 
@@ -13,6 +16,23 @@ from llmchat.core.base.text import one_line, reason
 from llmchat.serve.routes import Service
 
 GRACE = 5  # seconds that open connections get at the end
+MAX_CONNECTIONS = 500  # on Windows, `select` fails with more than 512 sockets
+
+
+class _Listener(socket.socket):
+    """Hangs up at once on a connection past the limit."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(fileno=descriptor)
+        self._accepted = weakref.WeakSet[socket.socket]()
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        connection, address = super().accept()
+        if sum(other.fileno() != -1 for other in self._accepted) >= MAX_CONNECTIONS:
+            connection.close()
+            raise ConnectionAbortedError  # which asyncio takes for a client that has left
+        self._accepted.add(connection)
+        return connection, address
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -21,10 +41,11 @@ def listen(host: str, port: int) -> socket.socket:
         problem = f"On {one_line(host, 80)!r}, other machines could reach the server."
         raise UsageError(f"{problem} Set a key in {KEY_VARIABLE}, or leave out ", OptionName("host"), ".")
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        plain = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError, UnicodeError) as error:
         problem = f"Cannot listen on {one_line(host, 80)}:{port}: {reason(error).partition(' (')[0]}. Choose another "
         raise LlmchatError(problem, OptionName("port"), " or ", OptionName("host"), ".") from None
+    return _Listener(plain.detach())
 
 
 class Server(uvicorn.Server):
@@ -47,6 +68,11 @@ class Server(uvicorn.Server):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a token would wait for the last one's ACK
         sys.setswitchinterval(0.0005)  # between two passes, the engine would wait 5 ms for another thread to yield
         self.run([listener])
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        """Windows' usual event loop stops listening for good if a client leaves just as it is accepted."""
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self.serve(sockets))
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn would wait for every reply to end by itself."""

@@ -1,24 +1,64 @@
-"""Writing files that only their owner can read, and that are whole or absent."""
+"""Files, where the systems differ: what is hidden, what is a link, and what it takes to be on the disk."""
 
 import os
+import stat
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+NAME_IN_PART = 50  # characters, so that a part file's name is short enough wherever the file's own is
+JUNCTION = 0xA0000003  # Windows' reparse tag for its other kind of link to a folder
+
+
+def is_hidden(path: Path) -> bool:
+    """By its dot, or by its mark: that is how Windows hides AppData, and macOS Library."""
+    if path.name.startswith("."):
+        return True
+    try:
+        status = path.lstat()
+    except (OSError, ValueError):
+        return False
+    on_windows = getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
+    on_macos = getattr(status, "st_flags", 0) & stat.UF_HIDDEN
+    return bool(on_windows or on_macos)
+
+
+def is_link(status: os.stat_result) -> bool:
+    """From `lstat`."""
+    return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == JUNCTION
 
 
 def make_private_folder(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
+def sync(file: BinaryIO) -> None:
+    """Returns when what was written would outlast a power cut."""
+    file.flush()
+    if sys.platform == "darwin":  # where fsync leaves it in the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # not every file system can
+            fcntl.fcntl(file, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(file.fileno())
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, as NAME.*.part, and move that into place if all went well."""
-    handle, part = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name[:50]}.", suffix=".part")
+def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
+    """Write beside `path`, as NAME.*.part, and move that into place if all went well. Only its owner can read it.
+
+    Unless it is `durable`, a power cut soon after may leave neither the old contents nor the new.
+    """
+    handle, part = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name[:NAME_IN_PART]}.", suffix=".part")
     try:
         with open(handle, "wb") as file:
             yield file
+            if durable:
+                sync(file)
         os.replace(part, path)
     finally:
         Path(part).unlink(missing_ok=True)

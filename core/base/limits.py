@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path("/")
+SYSCTL_BYTES = 128
 
 
 def _groups(controller: str, root: Path) -> Iterator[Path]:
@@ -37,13 +38,19 @@ def container_memory(root: Path = ROOT) -> int:
     return max(0, min(limits, default=sys.maxsize) - int(psutil.Process().memory_info().rss))
 
 
-def _performance_cores() -> int:
-    """How many of a Mac's cores are of its fastest kind, or 0 if it does not say."""
-    count = ctypes.c_int(0)
-    size = ctypes.c_size_t(ctypes.sizeof(count))
-    name, nothing = b"hw.perflevel0.physicalcpu", ctypes.c_size_t(0)
-    ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(count), ctypes.byref(size), None, nothing)
-    return count.value
+def _sysctl(name: str) -> bytes:
+    """A short fact from the kernel of macOS, or nothing if it has none of that name."""
+    value = ctypes.create_string_buffer(SYSCTL_BYTES)
+    size = ctypes.c_size_t(SYSCTL_BYTES)
+    failed = ctypes.CDLL(None).sysctlbyname(name.encode(), value, ctypes.pointer(size), None, ctypes.c_size_t(0))
+    return b"" if failed else value.raw[: size.value]
+
+
+def _fast_cores() -> int:
+    """A Mac's cores without those for efficiency, or 0 if it does not say. An M5 Pro has two fast kinds."""
+    levels = [f"hw.perflevel{level}" for level in range(int.from_bytes(_sysctl("hw.nperflevels"), "little"))]
+    slower_but_fast = [level for level in levels[1:] if _sysctl(f"{level}.name").startswith(b"Performance")]
+    return sum(int.from_bytes(_sysctl(f"{level}.physicalcpu"), "little") for level in levels[:1] + slower_but_fast)
 
 
 def default_threads(root: Path = ROOT) -> int:
@@ -56,7 +63,7 @@ def default_threads(root: Path = ROOT) -> int:
         ]
         cores = len({siblings.read_text() if siblings.exists() else cpu for cpu, siblings in topology})
     elif sys.platform == "darwin":
-        cores = _performance_cores() or cores  # every step would wait for a unit that an efficiency core has in hand
+        cores = _fast_cores() or cores  # every step would wait for a unit that an efficiency core has in hand
     elif sys.platform == "win32":
         cores = min(cores, len(psutil.Process().cpu_affinity()))
     for group in _groups("cpu", root):

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike, NDArray
 
-from llmchat.core.base.errors import LlmchatError, OutOfMemoryError
+from llmchat.core.base.errors import OutOfMemoryError
 from llmchat.core.base.limits import container_memory
 
 HUGE_PAGE = 2 << 20
@@ -37,7 +37,10 @@ def require(size: int, purpose: str, advice: str) -> None:
 
 
 def allocate(count: int, dtype: DTypeLike, *, huge: bool = False) -> NDArray[Any]:
-    """Zeros that take up memory only once they are used, and give it back to the system when dropped."""
+    """Zeros that take up memory only once they are used, and give it back to the system when dropped.
+
+    `huge` asks for pages of 2 MiB, which save address translation and page faults.
+    """
     size = count * np.dtype(dtype).itemsize
     alignment = HUGE_PAGE if huge and size >= HUGE_PAGE else 1
     try:
@@ -46,9 +49,10 @@ def allocate(count: int, dtype: DTypeLike, *, huge: bool = False) -> NDArray[Any
         else:
             region = mmap.mmap(-1, size + alignment, flags=mmap.MAP_PRIVATE)
     except OSError as error:
-        raise LlmchatError(f"The system refused {size / 1e6:,.0f} MB of memory. Use a smaller model.") from error
+        problem = f"The system refused {size / 1e6:,.0f} MB of memory."
+        raise OutOfMemoryError(f"{problem} Close other programs, or use a smaller model.") from error
     if sys.platform == "linux" and alignment > 1:
-        with contextlib.suppress(OSError):  # they save address translation and page faults, but are optional
+        with contextlib.suppress(OSError):  # not every kernel has them
             region.madvise(mmap.MADV_HUGEPAGE)
     everything = np.frombuffer(region, np.uint8)
     start = -everything.ctypes.data % alignment

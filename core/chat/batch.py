@@ -3,8 +3,8 @@
 import queue
 import threading
 from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
 
 from llmchat.core.backends.backend import Backend
 from llmchat.core.base.errors import LlmchatError
@@ -13,6 +13,7 @@ from llmchat.core.chat.outcome import Outcome
 from llmchat.core.chat.turn import Turn
 
 AHEAD = 8  # finished replies for each thread that may wait behind a long one
+WAKE = 0.1  # seconds; Windows lets Ctrl-C through only between two waits
 
 Result = Finished | LlmchatError
 
@@ -35,11 +36,18 @@ def run_batch(backend: Backend, turns: Iterable[Turn | LlmchatError], parallel: 
         except BaseException as error:
             pending.put(error)
 
+    def next_pending() -> Future[Result] | BaseException | None:
+        while True:
+            with suppress(queue.Empty):
+                return pending.get(timeout=WAKE)
+
     threading.Thread(target=read, name="llmchat-batch-input", daemon=True).start()
     try:
-        while (future := pending.get()) is not None:
+        while (future := next_pending()) is not None:
             if isinstance(future, BaseException):
                 raise future
+            while not future.done():
+                wait([future], WAKE)
             yield future.result()
             room.release()
     finally:

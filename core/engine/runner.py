@@ -1,8 +1,11 @@
 """A loaded network, with the threads and the plans that run its passes."""
 
+import os
 from collections.abc import Sequence
 
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress, Report
+from llmchat.core.base.text import one_line
 from llmchat.core.engine.batch import LOGITS, Batch
 from llmchat.core.engine.buffers import Buffers
 from llmchat.core.engine.checks import checked_matrices
@@ -47,4 +50,8 @@ def _compile(kernels: list[Kernel], report: Report) -> None:
     missing = [kernel for kernel in dict.fromkeys(kernels) if not kernel.ready()]
     for done, kernel in enumerate(missing):
         report(Progress("compile", done, len(missing)))
-        kernel.address  # noqa: B018
+        try:
+            kernel.address  # noqa: B018
+        except ImportError as error:  # numba needs MSVCP140.dll, which comes with neither Windows nor Python
+            fix = "Install Microsoft's Visual C++ Redistributable" if os.name == "nt" else "Install llmchat again"
+            raise LlmchatError(f"numba does not load: {one_line(str(error)).rstrip('.')}. {fix}.") from None

@@ -233,7 +233,8 @@ def _connect(name: str | Path, timeout: float = PATIENCE, uri: bool = False) -> 
 
 
 def _configured(connection: sqlite3.Connection) -> sqlite3.Connection:
-    for pragma in ("foreign_keys = ON", "secure_delete = ON", "synchronous = NORMAL"):
+    # The last is for macOS, where a plain sync leaves the order of writes to the drive.
+    for pragma in ("foreign_keys = ON", "secure_delete = ON", "synchronous = NORMAL", "checkpoint_fullfsync = ON"):
         connection.execute(f"PRAGMA {pragma}")
     return connection
 

@@ -42,7 +42,7 @@ def _open(path: str, name: str, force: bool) -> AbstractContextManager[BinaryIO]
     real = Path(os.path.realpath(path))
     if real.exists() and not force:
         raise ExistsError(name)
-    return replacing(real)
+    return replacing(real, durable=real.exists())
 
 
 def _is_store(path: str) -> bool:

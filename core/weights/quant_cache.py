@@ -14,6 +14,7 @@ from pathlib import Path
 
 from llmchat.core.base import memory
 from llmchat.core.base.events import Notice, Progress, Report
+from llmchat.core.base.files import sync
 from llmchat.core.base.folders import cache_folder
 from llmchat.core.base.text import reason
 from llmchat.core.weights.checkpoint import Checkpoint
@@ -89,8 +90,7 @@ def _write(targets: list[Matrix], part: Path, total: int, report: Report) -> Non
                 for start in range(0, matrix.rows, step):
                     file.write(matrix.read(start, min(start + step, matrix.rows)).data)
                     report(Progress("convert", file.tell(), total))
-            file.flush()
-            os.fsync(file.fileno())
+            sync(file)
     except BaseException:
         part.unlink(missing_ok=True)
         raise

@@ -54,7 +54,10 @@ class ExternalEditor:
         folder = tempfile.mkdtemp(prefix="llmchat-")
         if secret:
             command = [sys.executable, "-I", "-c", _REMOVER, folder]
-            self._removers.append(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
+            # It must outlive the terminal: in a session of its own on Unix, and with its own console on Windows.
+            console = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+            remover = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, creationflags=console)
+            self._removers.append(remover)
         path = Path(folder, "message.md")
         path.write_text(text, encoding="utf-8")
         return path

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,7 @@ from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
 from llmchat.core.weights.vision import FAMILIES
 
 ENCODER_HEADER = 2**14  # bytes; such a file has few keys, and no vocabulary
+WINDOWS_PATH = 248  # characters; from there on Windows refuses a folder, unless long paths are switched on
 SETTINGS = (
     "generation_config.json",
     "tokenizer_config.json",
@@ -168,4 +170,7 @@ def _explain(error: Exception, name: str) -> str:
         case httpx.HTTPError() | SOCKSError() | errors.FileMetadataError():
             cause = one_line(str(error), 100) or type(error).__name__
             return f"Cannot download {name} from {site} ({cause}). Check the connection and try again; it resumes."
+        case OSError() if sys.platform == "win32" and len(str(error.filename2 or error.filename)) >= WINDOWS_PATH:
+            problem = f"The paths of {name} are too long for Windows."
+            return f"{problem} Enable long paths in its settings, or set HF_HOME to a short folder such as C:\\hf."
     return f"Cannot store {name} in {constants.HF_HUB_CACHE}: {reason(error)}. Make room, or set HF_HOME; it resumes."

@@ -1,7 +1,6 @@
 """Getting one file from the Hub. `hf_hub_download` starts again from nothing after an interruption; this resumes."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from huggingface_hub import constants
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.files import sync
 from llmchat.core.weights.lock import size_now
 
 TIMEOUT = max(30, constants.HF_HUB_DOWNLOAD_TIMEOUT)  # seconds of silence
@@ -63,7 +63,7 @@ def fetch(file: Remote, part: Path, show: Callable[[int], None]) -> None:
             if failures == ATTEMPTS:
                 raise
     with part.open("rb+") as data:
-        os.fsync(data.fileno())
+        sync(data)
         matches = len(file.etag) != 64 or hashlib.file_digest(data, "sha256").hexdigest() == file.etag
     if not matches or size_now(part) != file.size:
         part.unlink()

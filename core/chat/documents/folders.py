@@ -2,13 +2,15 @@
 
 import os
 import re
-import stat
+import sys
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.files import is_hidden, is_link
 from llmchat.core.base.text import one_line
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ def files_in(folder: Path, pattern: str, leave_out: LeaveOut) -> Iterator[Path]:
         label = name.as_posix() + ("/" if is_folder else "")
         may_hold_matches = is_folder and (EVERYTHING in steps or len(name.parts) < len(steps))
         if path != root:
-            if not (may_hold_matches or wanted.match_file(label)):
+            if not (may_hold_matches or wanted.match_file(_comparable(label))):
                 continue
             if cause := _cause_to_leave_out(path, root, rules, hidden_too):
                 leave_out(cause, label)
@@ -68,21 +70,30 @@ def _cause_to_leave_out(path: Path, root: Path, rules: Rules, hidden_too: bool) 
         status = path.lstat()
     except OSError:
         return "unreadable"
-    hidden_on_windows = getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
-    if not hidden_too and (path.name.startswith(".") or hidden_on_windows):
+    if not hidden_too and is_hidden(path):
         return "hidden"
     if _is_ignored(path, rules):
         return "ignored by git"
     # A link in somebody's repository could lead to the user's keys, or in a circle.
-    if path.is_symlink() and not (os.path.isfile(path) and path.resolve().is_relative_to(root)):
+    if is_link(status) and not (os.path.isfile(path) and path.resolve().is_relative_to(root)):
         return "links"
     return None if path.is_file() or path.is_dir() else "not text"
 
 
 def _is_ignored(path: Path, rules: Rules) -> bool:
     ending = "/" if os.path.isdir(path) else ""
-    verdicts = (spec.check_file(path.relative_to(base).as_posix() + ending).include for base, spec in reversed(rules))
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+    for base, spec in reversed(rules):
+        verdict = spec.check_file(_comparable(path.relative_to(base).as_posix() + ending)).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _comparable(name: str) -> str:
+    """As git matches names there: macOS may store é as e and an accent, and neither it nor Windows minds case."""
+    if sys.platform == "darwin":
+        name = unicodedata.normalize("NFC", name)
+    return name.lower() if sys.platform in ("darwin", "win32") else name
 
 
 def _rules_above(folder: Path) -> Rules:
@@ -110,5 +121,5 @@ def _parsed(lines: list[str]) -> "GitIgnoreSpec":
     spec = GitIgnoreSpec.from_lines([])
     for line in lines:
         with suppress(ValueError, re.error):  # git passes over a pattern that makes no sense
-            spec += GitIgnoreSpec.from_lines([line])
+            spec += GitIgnoreSpec.from_lines([_comparable(line)])
     return spec

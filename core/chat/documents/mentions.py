@@ -15,6 +15,11 @@ _CODE = re.compile(r"^ *```.*?(?:^ *```|\Z)|`[^`\n]+`", re.DOTALL | re.MULTILINE
 _MENTION = re.compile(r"""(?<![^\s(\[（，。：])@(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |[^\s，。；：！？）])+))""")
 _ENDINGS = ".,;:!?)]\"'"
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:[\\/]|\\\\")
+# Windows contacts a host, and logs in, only to see whether \\host\file or //host/file exists.
+_ON_A_HOST = re.compile(r"[\\/]{2}")
+_DROPPED_SHARE = re.compile(
+    r'"?\\\\[\w.$-]+\\\w'
+)  # as its terminals write one; unlike a comment, or LaTeX's line break
 
 
 def mentioned(text: str) -> list[str]:
@@ -33,7 +38,7 @@ def mentioned(text: str) -> list[str]:
 
 def _is_mention(name: str) -> bool:
     """Not `@/`, `@~` or `@/lib/*`, which is how JavaScript projects name their own folders."""
-    if not any(map(str.isalnum, name)) or not _names_files(name):
+    if not any(map(str.isalnum, name)) or _ON_A_HOST.match(name) or not _names_files(name):
         return False
     path = Path(os.path.expanduser(split_range(name)[0]))
     base, _ = split_glob(path) or (path, "")
@@ -56,9 +61,18 @@ def dropped_paths(text: str) -> list[str]:
     """The files of a paste that is nothing but whole paths, which is what dropping them on a terminal makes."""
     if len(text) > LONGEST_DROP:
         return []
-    paths = [path for line in text.splitlines() if line.strip() for path in typed_paths(line)]
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if not all(map(_may_be_dropped, lines)):
+        return []
+    paths = [path for line in lines for path in typed_paths(line)]
     whole = (_ABSOLUTE.match(path) and path.strip("/~") and os.path.exists(os.path.expanduser(path)) for path in paths)
     return paths if all(whole) else []
+
+
+def _may_be_dropped(line: str) -> bool:
+    """By its text alone."""
+    words = [line, *_words(line, posix=True), *_words(line, posix=False)]
+    return bool(_DROPPED_SHARE.match(line)) or not any(map(_ON_A_HOST.match, words))
 
 
 def _words(text: str, *, posix: bool) -> list[str]:

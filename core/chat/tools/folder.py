@@ -6,6 +6,7 @@ from pathlib import Path
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import ignore
+from llmchat.core.base.files import is_hidden
 from llmchat.core.base.messages import File
 from llmchat.core.base.text import one_line, read_text
 from llmchat.core.chat.documents.converter import Converter
@@ -27,7 +28,7 @@ class Folder:
         folder = self._inside(path)
         if not folder.is_dir():
             raise LlmchatError(f"{path} is a file. Use read_file.")
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        entries = sorted(entry for entry in folder.iterdir() if not is_hidden(entry))
         lines = [self._name(entry) + ("/" if os.path.isdir(entry) else "") for entry in entries[:MOST_ENTRIES]]
         if len(entries) > MOST_ENTRIES:
             lines.append(f"[and {len(entries) - MOST_ENTRIES:,} more]")
@@ -69,7 +70,8 @@ class Folder:
             place = Path(os.path.realpath(place))
         if not place.is_relative_to(self._root):
             raise LlmchatError(f"{path} is outside the working folder.")
-        if any(part.startswith(".") for part in place.relative_to(self._root).parts):
+        depth = len(place.relative_to(self._root).parts)
+        if any(map(is_hidden, [place, *place.parents][:depth])):
             raise LlmchatError(f"{path} is hidden, and hidden files are not read.")
         if not os.path.exists(place):
             raise LlmchatError(f"There is no {path}. Use list_files to see what there is.")
