@@ -6,7 +6,7 @@ import sys
 from llmchat.core.base.errors import LlmchatError, PlacedError
 from llmchat.core.base.text import one_line, printable, read_stream, read_text
 from llmchat.core.decode.grammar.matcher import check_follows
-from llmchat.core.decode.grammar.source import MAX_BYTES, load_gbnf, load_schema
+from llmchat.core.decode.grammar.source import MAX_BYTES, load_gbnf, load_schema, read_schema
 from llmchat.core.decode.grammar.validation import first_fault
 
 _AROUND = 35  # characters of a long line, on each side of the place
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
         name = "Standard input" if args.text == "-" else one_line(args.text)
         text = read_stream(sys.stdin.buffer, name, MAX_BYTES) if args.text == "-" else read_text(args.text, MAX_BYTES)
         check_follows(grammar, text.rstrip(" \t\n") if is_schema else text, name)
-        if grammar.schema is not None and (fault := first_fault(grammar.schema, text)):
+        if is_schema and (fault := first_fault(read_schema(args.grammar), text)):
             raise LlmchatError(f"{name} does not satisfy {grammar.name}: {fault}.")
         print(f"{name} follows {grammar.name}.")
     except PlacedError as error:

@@ -6,7 +6,7 @@ from collections import deque
 from contextlib import closing, suppress
 
 from llmchat.core.backends.local import LocalModel
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.errors import IncompleteError, LlmchatError
 from llmchat.core.base.events import Finished, Piece, Progress, TokenOdds
 from llmchat.core.base.growing import GrowingMessage
 from llmchat.core.base.messages import ToolCall
@@ -77,6 +77,8 @@ class Job:
                             self._updates.append((number, Delta(text, event.reasoning)))
                     elif isinstance(event, Finished) and event.invalid:
                         raise LlmchatError(event.invalid)
+                    elif isinstance(event, Finished) and event.incomplete and event.stop_reason == "stop":
+                        raise IncompleteError(event.stop_reason)  # no API has a finish reason that would tell
                     elif isinstance(event, ToolCall | TokenOdds | Finished):
                         self._updates.append((number, event))
                     elif not isinstance(event, Progress):

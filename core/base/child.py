@@ -4,6 +4,7 @@ Only Linux lets a process limit its own memory, so the parent watches that. The 
 `faulthandler`'s timer: that needs no GIL, so it also ends one endless call, and it works after the parent is gone.
 """
 
+import json
 import queue
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 _LOOK_EVERY = 0.05  # seconds
 
@@ -69,6 +71,31 @@ class Child:
             return sum(member.memory_info().rss for member in family)
         except psutil.Error:
             return 0
+
+
+class Worker:
+    """A script that answers each line of JSON with one. It starts on demand, also after a failure, for any thread."""
+
+    def __init__(self, script: Path, *arguments: str) -> None:
+        """After its arguments, the script gets the folders to import from."""
+        self._command = ("-I", "-S", str(script), *arguments)
+        self._lock = threading.Lock()
+        self._child: Child | None = None
+
+    def ask(self, request: object, max_memory: int) -> dict[str, Any] | None:
+        """None if it has ended, or passed a limit. Raises OSError if it cannot start."""
+        question = json.dumps(request).encode() + b"\n"
+        with self._lock:
+            if not (self._child and self._child.running):
+                self._child = Child(*self._command, *filter(None, sys.path))
+            line = b""
+            try:
+                self._child.send(question)
+                line = self._child.next_line(max_memory)
+            finally:
+                if not line:  # also after an interrupt, when its next line would be a stale one
+                    self._child.close()
+        return json.loads(line) if line else None
 
 
 def _pass_on(output: IO[bytes], lines: "queue.SimpleQueue[bytes]") -> None:

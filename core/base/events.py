@@ -96,7 +96,7 @@ class Finished:
     cached_tokens: int = 0  # of the prompt, which did not have to be read
     reasoning_tokens: int = 0
     stop_text: str | None = None  # the stop string that ended it
-    invalid: str | None = None  # why a whole reply breaks its schema, in a way that no mask could prevent
+    invalid: str | None = None  # why the whole answer or a call breaks its schema; a turn fills it in
 
     @property
     def text(self) -> str:

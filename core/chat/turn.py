@@ -8,6 +8,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 
 from llmchat.core.backends.backend import Backend, Fit
@@ -18,6 +19,7 @@ from llmchat.core.base.messages import File, Image, Message, ToolResult
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.chat.documents.long import count_tokens, explain, shorten
 from llmchat.core.chat.tools.toolbox import Toolbox, cut
+from llmchat.core.chat.validity import Validity
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
 LEAST_FOR_ANSWER = 192  # tokens; when another round would leave fewer, it has to answer too
@@ -40,6 +42,7 @@ class Turn:
         """A bad request raises before the first event. `fit` is from `measure`, if the caller has done that."""
         request, dropped = self._with_tools(), self.dropped
         _check_pictures(backend, request)
+        validity = Validity(request)
         if request.options.long:
             self.check(backend)  # before minutes of reading
             request, fit = (yield from shorten(backend, request, self.signals)), None
@@ -48,14 +51,13 @@ class Turn:
                 fit = self._fit(backend, request, dropped)
             with closing(backend.reply(prompt_request(request, fit.dropped), self.signals, fit.prompt)) as events:
                 yield fit
-                for event in events:
+                for event in validity.judged(events, partial(self._goes_on, request)):
                     yield event
             assert isinstance(event, Finished)
-            calls, had_to_answer = event.tool_calls, request.tools.choice == "none"
-            if event.stop_reason != "eos" or had_to_answer or not (self.toolbox and self.toolbox.runs(calls)):
+            if event.invalid or not (self.toolbox and self._goes_on(request, event)):
                 return
             room, another_fits = _room_for_results(backend, request, event)
-            results = []
+            calls, results = event.tool_calls, []
             for call in calls:
                 result = self.toolbox.run(call, self.signals.cancel)
                 results.append(_within(backend, result, room // len(calls)))
@@ -92,6 +94,11 @@ class Turn:
         """The odds of each token of the reply in `request.start`."""
         fit = self.measure(backend)
         return backend.inspect(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
+
+    def _goes_on(self, request: Request, reply: Finished) -> bool:
+        """Whether the toolbox answers this reply's calls."""
+        may_call = reply.stop_reason == "eos" and request.tools.choice != "none"
+        return may_call and self.toolbox is not None and self.toolbox.runs(reply.tool_calls)
 
     def _with_tools(self) -> Request:
         if not self.toolbox:

@@ -110,7 +110,6 @@ class Generation(Job):
             # The first token came with the prompt.
             generate_tps=(made - 1) / (self._last_token_at - self._first_token_at) if made > 1 else 0.0,
             incomplete=reply.incomplete,
-            invalid=reply.invalid,
             cached_tokens=min(max(self._given - self._read, 0), self._prompt_length) if made else 0,
             reasoning_tokens=reply.reasoning_tokens,
             stop_text=reply.stop_text,

@@ -13,7 +13,7 @@ from llmchat.core.base.messages import Message, ToolCall
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.core.decode.grammar.lark import Grammar
-from llmchat.core.decode.grammar.source import load_grammar, schema_fault
+from llmchat.core.decode.grammar.source import load_grammar
 from llmchat.core.decode.reply_guide import Guide, Mask, Rules
 from llmchat.core.decode.reply_parser import SPACE, ReplyParser
 from llmchat.core.decode.reply_start import has_room_for_thought, start_ids
@@ -41,7 +41,6 @@ class Reply:
 
         grammar = load_grammar(request.options)
         rules = _rules(request, grammar, prompt, tokenizer)
-        self._schema = grammar.schema if grammar else None
         self._strict = rules.strict
         self._parser = ReplyParser(
             prompt if rules.calls else replace(prompt, calls=None),
@@ -130,13 +129,6 @@ class Reply:
     def incomplete(self) -> bool:
         """It has not satisfied its grammar or schema, or lacks a call that was required."""
         return self._strict and (self._stops.found is not None or not self._guide.satisfied)
-
-    @property
-    def invalid(self) -> str | None:
-        """Why an answer that is complete does not satisfy its schema, in a keyword that no grammar can enforce."""
-        if self._schema is None or self.incomplete or self._parser.calls_made:
-            return None
-        return schema_fault(self._schema, self.message.text)
 
     def _limit_thought(self) -> None:
         if self._parser.place != "thought" or self._guide.forcing or self._added < len(self.start_ids):

@@ -1,12 +1,9 @@
 """Running a model's Jinja template in a child process, under limits on time and memory."""
 
-import json
-import sys
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from llmchat.core.base.child import Child
+from llmchat.core.base.child import Worker
 from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.text import one_line, reason
 from llmchat.core.formats.tokenizers.tokenizer import MAX_TEXT
@@ -32,33 +29,16 @@ class Sandbox:
         if len(source) > MAX_TEMPLATE:
             raise TemplateError(f"it is longer than the limit of {MAX_TEMPLATE:,} characters")
         self._source = source
-        self._lock = threading.Lock()
-        self._child: Child | None = None
+        limits = map(str, (MAX_SECONDS, MAX_MEMORY, 2 * MAX_TEXT))
+        self._worker = Worker(Path(__file__).with_name("sandbox_worker.py"), *limits)
 
     def render(self, variables: Mapping[str, object]) -> str:
-        request = json.dumps({"source": self._source, "variables": variables}).encode() + b"\n"
-        with self._lock:
-            if not (self._child and self._child.running):
-                self._child = _start()
-            line = b""
-            try:
-                self._child.send(request)
-                line = self._child.next_line(MAX_MEMORY)
-            finally:
-                if not line:  # also after an interrupt, when its next line would be a stale one
-                    self._child.close()
-        if not line:
+        try:
+            answer = self._worker.ask({"source": self._source, "variables": variables}, MAX_MEMORY)
+        except OSError as error:
+            raise TemplateError(f"its process did not start ({reason(error)})") from None
+        if answer is None:
             raise TemplateError(f"it needs more than {MAX_SECONDS:g} s or {MAX_MEMORY >> 20:,} MiB")
-        answer = json.loads(line)
         if "error" in answer:
             raise TemplateRefusal(answer["error"].rstrip("."))
         return str(answer["text"])
-
-
-def _start() -> Child:
-    worker = Path(__file__).with_name("sandbox_worker.py")
-    limits = map(str, (MAX_SECONDS, MAX_MEMORY, 2 * MAX_TEXT))
-    try:
-        return Child("-I", "-S", str(worker), *limits, *filter(None, sys.path))
-    except OSError as error:
-        raise TemplateError(f"its process did not start ({reason(error)})") from None

@@ -63,10 +63,12 @@ class ReplyRecord:
     generate_tps: float = 0.0
     ids: list[int] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)  # the passages of a long document that were read
+    invalid: bool = False  # it does not satisfy its JSON Schema
 
     def finished(self, event: Finished) -> Self:
         names = ("seed", "stop_reason", "prompt_tokens", "reply_tokens", "prompt_tps", "generate_tps", "ids")
-        return replace(self, **{name: getattr(event, name) for name in (*names, "reasoning_tokens")})
+        facts = {name: getattr(event, name) for name in (*names, "reasoning_tokens")}
+        return replace(self, **facts, invalid=bool(event.invalid))
 
     def to_json(self) -> str:
         return json.dumps(vars(self), separators=(",", ":"))

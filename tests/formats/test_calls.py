@@ -191,7 +191,7 @@ def test_a_required_call_follows_the_thought_and_a_schema_applies_if_there_is_no
         both = {"tools": TOOLS, "json_schema": json.dumps(tool("", ["name"], name=TEXT)["parameters"])}
         assert family(name).say(CALLS[name], **both).calls == [("get", ARGUMENTS)]
         answer = family(name).say('{"name": "Jo"}', **both)
-        assert answer.parts[1] == '{"name": "Jo"}' and not answer.reply.incomplete and not answer.reply.invalid
+        assert answer.parts[1] == '{"name": "Jo"}' and not answer.reply.incomplete
 
 
 def test_fixed_text_is_told_to_the_drafter():

@@ -146,10 +146,10 @@ def test_memory_is_watched_where_a_process_cannot_limit_its_own(monkeypatch):
 def test_the_process_is_replaced_if_it_dies_and_ends_with_its_owner():
     box = Sandbox("{{ n }}")
     box.render({"n": 1})
-    box._child._process.kill()
-    box._child._process.wait()
+    box._worker._child._process.kill()
+    box._worker._child._process.wait()
     assert box.render({"n": 2}) == "2"
-    child = psutil.Process(box._child._process.pid)
+    child = psutil.Process(box._worker._child._process.pid)
     del box
     gc.collect()
     assert not child.is_running()

@@ -9,10 +9,12 @@ from typing import Annotated, Literal
 import pydantic
 import pytest
 
+from llmchat.core.base.child import Worker
+from llmchat.core.decode.grammar import validation
 from llmchat.core.decode.grammar.schema import DATE
-from llmchat.core.decode.grammar.source import schema_fault
+from llmchat.core.decode.grammar.source import read_schema
+from llmchat.core.decode.grammar.validation import first_fault
 from tests.formats.families import family
-from tests.remote.mock import MockServer
 
 
 class Cat(pydantic.BaseModel):
@@ -27,17 +29,24 @@ def of(annotation):
     return pydantic.TypeAdapter(annotation).json_schema()
 
 
+def fault(schema, text):
+    return first_fault(read_schema(json.dumps(schema)), text)
+
+
 def verdict(schema, text):
     try:
-        reply = family("plain").say(text, json_schema=json.dumps(schema)).reply
+        family("plain").say(text, json_schema=json.dumps(schema))
     except AssertionError as error:
         assert "refuses" in str(error)
         return "never written"
-    return "caught afterwards" if reply.invalid else "valid"
+    return "caught afterwards" if fault(schema, text) else "valid"
 
 
 RECORD = {"type": "object", "propertyNames": {"type": "string"}, "additionalProperties": {"type": "number"}}
 BOTH = {"allOf": [{"properties": {"a": {"type": "null"}}}, {"properties": {"b": {}}, "required": ["b"]}]}
+IN_COMPONENTS = {"$ref": "#/components/Cat", "components": {"Cat": of(Cat)}}
+BY_ANCHOR = {"$id": "urn:x:y", "items": {"$ref": "#n"}, "$defs": {"n": {"$anchor": "n", "type": "integer"}}}
+OWN_CHILD = {"type": ["object", "null"], "properties": {"a": {"$ref": "#", "type": ["object", "null", "integer"]}}}
 UUID = '"12345678-1234-4234-9234-123456789012"'
 
 
@@ -48,13 +57,27 @@ UUID = '"12345678-1234-4234-9234-123456789012"'
         (RECORD | {"propertyNames": {"enum": ["a"]}}, '{"a": 1}', '{"b": 1}', "never written"),
         (RECORD | {"propertyNames": {"pattern": "^x"}}, '{"xa": 1}', '{"b": 1}', "never written"),
         (of(Path), '"a/b"', "1", "never written"),
-        (of(pydantic.UUID4), UUID, "1", "never written"),
+        (of(pydantic.UUID4), UUID, UUID.replace("-4", "-1"), "never written"),
         (of(Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]), '{"kind": "dog"}', "{}", "caught afterwards"),
         ({"type": "string", "format": "starts_with", "pattern": "^a.*"}, '"ab"', '"b"', "never written"),
         (of(set[int]), "[1, 2]", "[1, 1]", "caught afterwards"),
         (of(Cat), '{"kind": "cat"}', '{"kind": "cat", "more": 1}', "never written"),
         (of(Cat) | {"additionalProperties": True}, '{"kind": "cat", "more": 1}', "[]", "never written"),
         (BOTH, '{"a": null, "b": 1}', '{"a": null}', "never written"),
+        (BOTH, '{"b": 1}', '{"b": 1, "invented": 1}', "never written"),
+        (
+            BOTH | {"unevaluatedProperties": {"type": "null"}},
+            '{"b": 1, "c": null}',
+            '{"b": 1, "c": 1}',
+            "never written",
+        ),
+        (IN_COMPONENTS, '{"kind": "cat"}', '{"kind": "cat", "invented": 1}', "never written"),
+        (BY_ANCHOR, "[1]", '["1"]', "never written"),
+        (OWN_CHILD, '{"a": {"a": null}}', '{"a": {"a": 1}}', "never written"),
+        ({"minimum": 1.5}, "2", "1", "never written"),
+        ({"type": "array", "maxItems": 10**9, "minItems": 1.0}, "[1]", "[]", "never written"),
+        ({"if": {"type": "integer"}, "then": {"minimum": 1}}, "1", "0", "caught afterwards"),
+        (of(datetime.time), '"23:59:59Z"', '"12:00:60Z"', "never written"),
         (of(datetime.date), '"2024-02-29"', '"2021-02-29"', "never written"),
         (of(datetime.datetime), '"2000-02-29T23:59:59Z"', '"1900-02-29T00:00:00Z"', "never written"),
         (of(datetime.date) | {"pattern": "^2"}, '"2024-02-29"', '"2021-02-29"', "caught afterwards"),
@@ -81,9 +104,34 @@ def test_the_pattern_of_dates_is_the_calendar():
         assert bool(re.fullmatch(DATE, f"{year:04}-{month:02}-{day:02}")) == exists(year, month, day)
 
 
-def test_a_fault_names_its_place_and_checking_fetches_nothing():
-    assert "at $.a, [1, 1] has non-unique" in schema_fault({"properties": {"a": of(set[int])}}, '{"a": [1, 1]}')
-    assert "not JSON" in schema_fault({}, "{")
-    with MockServer() as server:
-        assert "cannot be checked" in schema_fault({"not": {"$ref": f"{server.url}/other.json"}}, "1")
-        assert not server.requests
+@pytest.mark.parametrize(
+    ("schema", "text", "problem"),
+    [
+        ({"properties": {"a": of(set[int])}}, '{"a": [1, 1]}', "at $.a, [1,1] has non-unique"),
+        (of(set[int] | None), str([1] * 99), "at $, the value has non-unique"),
+        ({}, "{", "not JSON"),
+        ({}, "NaN", "not JSON"),
+        ({}, '"\\ud800"', "not JSON"),
+        ({"maximum": 2**64}, str(2**64 + 1), "greater than"),
+        ({"format": "ipv6"}, '"::1%eth0"', "ipv6"),
+        ({"format": "duration"}, '"PT1D"', "duration"),
+        (of(pydantic.UUID4), UUID.replace("-4", "-1"), "uuid4"),
+        ({"pattern": r"^\d$"}, '"٣"', "does not match"),
+        ({"pattern": "^a$"}, '"a\\n"', "does not match"),
+        ({"pattern": r"^[\w-.]{,2}\Z"}, '"a-."', "does not match"),
+        ({"items": [{"const": 1}], "additionalItems": False, "type": "array"}, "[1, 2]", "at $[1]"),
+        ({"$schema": "https://example.com/dialect", "title": None, "minimum": 1}, "0", "less than"),
+    ],
+)
+def test_the_check_at_the_end_needs_no_mask_and_names_the_place(schema, text, problem):
+    assert problem in fault(schema, text)
+
+
+def test_a_check_that_would_never_end_fails_and_the_next_one_works(monkeypatch):
+    script = Path(validation.__file__).with_name("validation_worker.py")
+    monkeypatch.setattr(validation, "_worker", Worker(script, "0.3"))
+    doubling = {str(level): {"anyOf": [{"$ref": f"#/$defs/{level + 1}"}] * 2} for level in range(50)}
+    schema = json.dumps({"$ref": "#/$defs/0", "$defs": doubling | {"50": {"type": "integer"}}})
+    assert "takes more than" in first_fault(schema, "null")
+    monkeypatch.undo()
+    assert first_fault("{}", "1") is None

@@ -211,6 +211,8 @@ class MessageLines:
         if self.look.raw and reply.seed is not None:
             facts.append(f"seed {reply.seed}")
         parts = [Segment(fact, palette.muted) for fact in facts]
+        if reply.invalid:
+            parts.append(Segment("does not satisfy its schema", palette.code))
         if reply.stop_reason == "stop" and not (reply.options.get("grammar") or reply.options.get("json_schema")):
             parts.append(Segment("ended at a stop string", palette.muted))
         elif reply.stop_reason in CUT:

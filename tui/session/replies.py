@@ -172,6 +172,8 @@ class Replies:
 
     def _finished(self, live: Live, finished: Finished | None) -> None:
         if live is self.live:
+            if finished and finished.invalid:
+                self._state.complain(finished.invalid)
             self._end(live)
         elif finished and live.recorder.chat is self._state.chat:
             with suppress(LlmchatError):  # only counts are lost

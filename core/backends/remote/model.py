@@ -201,7 +201,8 @@ def _constraints(options: ReplyOptions) -> tuple[str | None, dict[str, Any] | No
     from llmchat.core.decode.grammar.source import MAX_BYTES, from_gbnf, read_schema
 
     if not options.grammar:
-        return None, read_schema(options.json_schema or ""), None
+        schema = json.loads(read_schema(options.json_schema or ""))
+        return None, schema if isinstance(schema, dict) else {}, None
     grammar = read_once(options.grammar, MAX_BYTES)
     return grammar, None, byte_matcher(from_gbnf(grammar, one_line(options.grammar)))
 

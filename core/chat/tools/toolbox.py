@@ -11,6 +11,7 @@ from typing import Any
 from llmchat.core.base.errors import LlmchatError, UsageError
 from llmchat.core.base.messages import ToolCall, ToolResult
 from llmchat.core.base.request import Tool
+from llmchat.core.chat.validity import call_fault
 
 MAX_SECONDS = 120.0
 MAX_RESULT = 12_000  # characters: some 4,000 tokens, which a laptop takes half a minute to read
@@ -77,6 +78,8 @@ class Toolbox:
         function = self._functions.get(call.name)
         if function is None or (run := function.run) is None:
             raise LlmchatError(f"There is no tool {call.name}.")
+        if fault := call_fault(call, [function.tool]):
+            raise LlmchatError(fault)
         if not cancel.is_set() and not self._approve(call, function):
             raise LlmchatError("The user did not allow this call.")
         if cancel.is_set():

@@ -10,7 +10,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.decode.grammar.schema import DATE, WHITESPACE, compiles, json_rule, standalone
+from llmchat.core.decode.grammar.matcher import compile_error
+from llmchat.core.decode.grammar.references import standalone
+from llmchat.core.decode.grammar.schema import WHITESPACE, json_rule
 from llmchat.core.formats.notations import GEMMA_QUOTE, PYTHON_WORDS, TAG_END, gemma_value, tag_value, to_json
 from llmchat.core.formats.schemas import Schema, choices, listed_values, properties_of, required_of, types_of
 from llmchat.core.formats.tokenizers.markers import Finder
@@ -23,11 +25,6 @@ _ANY_TEXT = "/(?s:.*)/"
 _FREE_KEY = r"/[\p{L}\p{N}_][\p{L}\p{N}_.\/ -]{0,127}/ & ~/.* /"
 _SINGLE_QUOTED = r"/'([^'\\\x00-\x1f]|\\['\x22\\nrt]|\\u[0-9a-cefA-CEF][0-9a-fA-F]{3})*'/"
 _STRING_LIMITS = {"pattern", "format", "minLength", "maxLength"}
-_FORMATS = {
-    "date": DATE,
-    "date-time": DATE + r"T([01][0-9]|2[0-3])(:[0-5][0-9]){2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])",
-    "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
-}
 _RESPELLED = {"/": r"\/", "\n": r"\n", r"\d": "[0-9]", r"\w": "[0-9A-Za-z_]"}  # in JSON Schema, those two are ASCII
 
 
@@ -239,8 +236,6 @@ def _raw_text(choice: Schema, end: str) -> str:
     limits.append(f"~({_ANY_TEXT} {to_json(end)} {_ANY_TEXT})")
     if isinstance(choice.get("pattern"), str) and (pattern := _pattern(choice["pattern"])):
         limits.append(pattern)
-    if isinstance(choice.get("format"), str) and choice["format"] in _FORMATS:
-        limits.append(f"/{_FORMATS[choice['format']]}/")
     return " & ".join(limits)
 
 
@@ -250,4 +245,4 @@ def _pattern(pattern: str) -> str | None:
     inner = pattern[int(at_start) : len(pattern) - int(at_end)]
     inner = re.sub(r"\\.|[/\n]", lambda found: _RESPELLED.get(found[0], found[0]), inner)
     terminal = f"/{'' if at_start else '(?s:.*)'}(?:{inner}){'' if at_end else '(?s:.*)'}/"
-    return terminal if compiles(f"start: {terminal}") else None
+    return None if compile_error(f"start: {terminal}") else terminal

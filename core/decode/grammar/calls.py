@@ -10,8 +10,8 @@ from llmchat.core.base.text import one_line
 from llmchat.core.decode.grammar.arguments import ArgumentRules, LarkRules, either
 from llmchat.core.decode.grammar.lark import Grammar, Tokens
 from llmchat.core.decode.grammar.schema import enforceable
+from llmchat.core.decode.grammar.validation import sound_parameters
 from llmchat.core.formats.calls import ARGUMENTS, ID, ID_PATTERN, NAME, CallSyntax, fields_and_text
-from llmchat.core.formats.notations import to_strict_json
 
 MAX_BYTES = 2**20  # of all the tools' schemas
 
@@ -36,15 +36,12 @@ def _write(syntax: CallSyntax, tools: Sequence[Tool], several: bool, tokens: Tok
     calls, size = [], 0
     for tool in tools:
         try:
-            size += len(to_strict_json(tool.parameters))
+            size += len(parameters := sound_parameters(tool))
             if size > MAX_BYTES:
                 raise LlmchatError(f"with it, the schemas are past the limit of {MAX_BYTES >> 20} MiB")
-            root = enforceable(json.loads(to_strict_json(tool.parameters)), forgiving=True)
-            arguments = rules.rule(ArgumentRules(rules, syntax.notation, root).arguments())
-        except (LlmchatError, RecursionError, TypeError, ValueError) as error:
-            cause = (
-                error if isinstance(error, LlmchatError) else "its parameters are no JSON Schema, or nest too deeply"
-            )
+            arguments = rules.rule(ArgumentRules(rules, syntax.notation, enforceable(parameters)).arguments())
+        except (LlmchatError, RecursionError) as error:
+            cause = error if isinstance(error, LlmchatError) else "its parameters nest too deeply"
             raise LlmchatError(f"Cannot use the tool {one_line(tool.name, 80)}: {cause}.") from None
         fields = {NAME: json.dumps(tool.name, ensure_ascii=False), ARGUMENTS: arguments, ID: f"/{ID_PATTERN}/"}
         calls += [" ".join(fields.get(part) or loosely(part) for part in fields_and_text(one)) for one in syntax.call]

@@ -8,7 +8,7 @@ whole of it becomes one terminal, which is the fastest. In any other, every term
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from llmchat.core.base.errors import LlmchatError, PlacedError
 from llmchat.core.decode.grammar.gbnf import Characters, Item, Ranges, Repeat, Rule, Token, complement, references
@@ -42,7 +42,6 @@ class TokenList:
 class Grammar:
     name: str
     lark: Callable[[Tokens | None], str]  # without tokens, a token in the grammar matches no text
-    schema: dict[str, Any] | None = None  # that it was made from, which may ask for more than a grammar can
 
 
 def write(rules: list[Rule], tokens: Tokens | None, text: str, name: str) -> str:

@@ -31,14 +31,13 @@ _LIMITS = LLParserLimits(
 _CAUSES = {
     "NoExtensionBias": "it reaches a point where nothing may follow, not even the end",
     "symbols.len()": "it is too large",
-    "recursion limit": "it nests deeper than the limit of 127",
 }
 _STACK = 64 * 2**20  # compiling takes about 3 KB for each level of a schema, through every $ref
 # Where a text can be matched in many ways, each token costs more than the last. One slow token is only a cold start.
 SLOW_SECONDS = 0.25
 MAX_SLOW_TOKENS = 4
 MOST_FIXED_BYTES = 64  # about as much as one draft can use
-_KEPT_GRAMMARS = 4
+_KEPT_GRAMMARS, _KEPT_TRIALS = 4, 1024
 _BYTES = [bytes([byte]) for byte in range(256)]
 _MARKER_BYTE = 0xFF  # llguidance sets it before a token's number, and no text has it
 _STEP = 256  # bytes checked in one call, between two chances for Ctrl-C
@@ -62,6 +61,7 @@ class Masks:
 
 _arranged = WeakKeyDictionary[Tokens, Masks]()
 _arranging = threading.Lock()
+_sizing_stack = threading.Lock()  # the size of new threads' stacks is one setting for the process
 
 
 def masks_of(tokens: Tokens) -> Masks:
@@ -156,6 +156,11 @@ def check_start(grammar: Grammar) -> None:
     _raise_error(state, grammar.name)
 
 
+@lru_cache(_KEPT_TRIALS)
+def compile_error(lark: str) -> str | None:
+    return _error(_built(lark, _bytes()))
+
+
 def check_follows(grammar: Grammar, text: str, name: str) -> None:
     """Raise at the first place where the text departs from the grammar."""
     state, data = _compile(grammar.lark(None), grammar.name, _bytes()), text.encode()
@@ -174,24 +179,31 @@ def check_follows(grammar: Grammar, text: str, name: str) -> None:
 
 
 def _compile(lark: str, name: str, tokenizer: LLTokenizer) -> LLMatcher:
-    text = _ANY_SPELLING + lark
-    with ThreadPoolExecutor(1) as pool:  # for its stack: an overflow would end the process
-        usual = threading.stack_size(_STACK)
-        compiling = pool.submit(LLMatcher, tokenizer, text, log_level=0, limits=_LIMITS)
-        threading.stack_size(usual)
-    state = compiling.result()
+    state = _built(lark, tokenizer)
     _raise_error(state, name)
     return state
 
 
+def _built(lark: str, tokenizer: LLTokenizer) -> LLMatcher:
+    """On a thread of its own, for its stack: an overflow would end the process."""
+    with ThreadPoolExecutor(1) as pool, _sizing_stack:
+        usual = threading.stack_size(_STACK)
+        building = pool.submit(LLMatcher, tokenizer, _ANY_SPELLING + lark, log_level=0, limits=_LIMITS)
+        threading.stack_size(usual)
+    return building.result()
+
+
 def _raise_error(state: LLMatcher, name: str) -> None:
-    if state.is_error():
-        # Without the place and the excerpt, which are those of our Lark and not of the user's file.
-        first, _, rest = state.get_error().partition("\n")
-        cause = re.sub(r"^at \d+\(\d+\): | at line \d+ column \d+$", "", first)
-        cause += "".join(re.findall(r"^error:(.*)", rest, re.MULTILINE))  # what is wrong with a schema's pattern
-        cause = next((ours for theirs, ours in _CAUSES.items() if theirs in cause), cause)
-        raise LlmchatError(f"Cannot use {name}: {one_line(cause, 300)}.")
+    if error := _error(state):
+        raise LlmchatError(f"Cannot use {name}: {error}.")
+
+
+def _error(state: LLMatcher) -> str | None:
+    """Without the place and the excerpt, which are those of our Lark and not of the user's file."""
+    if not state.is_error():
+        return None
+    cause = re.sub(r"^at \d+\(\d+\): | at line \d+ column \d+$", "", state.get_error().partition("\n")[0])
+    return one_line(next((ours for theirs, ours in _CAUSES.items() if theirs in cause), cause), 300)
 
 
 @cache

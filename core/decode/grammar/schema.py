@@ -1,31 +1,48 @@
-"""A JSON Schema as llguidance can enforce it. `validation.py` checks the rest afterwards."""
+"""A JSON Schema as llguidance can enforce it. What is left out here, `validation.py` checks at the end."""
 
 import json
-from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.formats.schemas import TYPES, Schema, properties_of, required_of, resolve
+from llmchat.core.decode.grammar.matcher import compile_error
+from llmchat.core.decode.grammar.references import flattened, with_parts
+from llmchat.core.decode.grammar.validation import KEPT_SCHEMAS
+from llmchat.core.formats.schemas import Schema, choices, listed_values, properties_of, required_of
 
 # Left free, a small model can fill its whole reply with spaces between two values.
 WHITESPACE = r"[ \t]{1,2}|\n[ \t]{0,40}"
-# `lenient` passes over the keywords that it lacks. Without the last, a model that writes "\u00fc" would be cut short.
+# `lenient` reads `oneOf` as `anyOf`. Without the last, a model that writes "\u00fc" would be cut short.
 _SETTINGS = {"whitespace_pattern": WHITESPACE, "lenient": True, "json_allow_general_unicode_escapes": True}
 
 _YEAR = "(?:[1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
 _FOURTH = "(?:0[48]|[2468][048]|[13579][26])"
 _DAY = "(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
-DATE = f"(?:{_YEAR}-{_DAY}|(?:[0-9]{{2}}{_FOURTH}|{_FOURTH}00)-02-29)"  # llguidance's has a 29 February each year
+DATE = f"(?:{_YEAR}-{_DAY}|(?:[0-9]{{2}}{_FOURTH}|{_FOURTH}00)-02-29)"
+_CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
+_TIME = rf"{_CLOCK}:[0-5][0-9](?:\.[0-9]+)?(?:[Zz]|[+-]{_CLOCK})"
+_HEX = "[0-9a-fA-F]"
+# llguidance's own have a 29 February each year and a leap second each minute, and lack pydantic's `uuid4` and its like.
+_FORMATS = {
+    "date": DATE,
+    "time": _TIME,
+    "date-time": f"{DATE}[Tt]{_TIME}",
+    "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
+} | {f"uuid{n}": f"{_HEX}{{8}}-{_HEX}{{4}}-{n}{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}" for n in range(1, 9)}
 
 _LARGEST_BOUND = 2**63
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-# The keywords that hold a schema or a list of them, and those that hold them by name.
-_HOLDERS = ("items", "prefixItems", "additionalItems", "additionalProperties", "allOf", "anyOf", "oneOf")
-_NAMED_HOLDERS = ("properties", "patternProperties", "$defs", "definitions")
+_LARGEST_COUNT = 10_000  # llguidance spells an array out, item by item
+_MAX_MERGED = 1000  # objects that several schemas describe; where they refer to each other, there may be no end of them
+
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+_COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 _COMBINERS = {"$ref", "allOf", "anyOf", "oneOf"}
+_STRUCTURE = {"type", "enum", "const", "properties", "required", "additionalProperties", "items", "prefixItems"}
+_STRUCTURE |= {"additionalItems", *_COMBINERS}
+_LIMITS = {"pattern", "format", "multipleOf", "patternProperties", *_BOUNDS, *_COUNTS}
 _ASKS_FOR_MORE_KEYS = {"additionalProperties", "patternProperties", "unevaluatedProperties", "minProperties", "if"}
-_ASKS_FOR_MORE_KEYS |= {"propertyNames", "dependencies", "dependentRequired", "dependentSchemas"}
+_ASKS_FOR_MORE_KEYS |= {"propertyNames", "dependencies", "dependentRequired", "dependentSchemas", "$dynamicRef"}
+_MAY_NAME_MORE_KEYS = {"additionalProperties", "if", "dependentSchemas", "$dynamicRef"}
 
 
 def json_rule(schema: Schema) -> str:
@@ -33,80 +50,85 @@ def json_rule(schema: Schema) -> str:
     return "%json " + json.dumps(schema | {"x-guidance": _SETTINGS})
 
 
-def enforceable(root: Schema, *, forgiving: bool = False) -> Schema:
-    """`forgiving` also leaves out what is mistaken, for a schema that is not the user's to correct."""
-    # Where several schemas describe one object, none of them knows all its keys.
-    closes = not any(map(_shares_its_object, _all_within(root)))
-
-    def rewrite(schema: Any) -> Any:
-        if isinstance(schema, bool):
+@lru_cache(KEPT_SCHEMAS)
+def enforceable(sound: str) -> Schema:
+    """As much of a sound schema as compiles: all that llguidance knows, or its structure alone, or nothing."""
+    root = json.loads(sound)
+    if isinstance(root, bool):
+        root = {} if root else {"not": {}}
+    for keywords in (_STRUCTURE | _LIMITS, _STRUCTURE):
+        try:
+            schema = _Rewriter(flattened(root), keywords).whole()
+        except (LlmchatError, RecursionError):
+            continue
+        error = compile_error("start: " + json_rule(schema))
+        if not error:
             return schema
+        if cause := error.partition("Unsatisfiable schema: ")[2]:
+            raise LlmchatError(f"no value can satisfy it ({cause})")
+    return {}
+
+
+class _Rewriter:
+    """It keeps only these keywords. It closes objects, or a small model invents keys until it is cut."""
+
+    def __init__(self, root: Schema, keywords: set[str]) -> None:
+        self._root, self._keywords = root, keywords
+        self._definitions: Schema = {}
+        self._merged: dict[str, str] = {}  # a schema as JSON -> the name of the definition that stands for it
+
+    def whole(self) -> Schema:
+        for name, schema in self._root.get("$defs", {}).items():
+            self._definitions[name] = self._rewrite(schema)
+        schema = self._rewrite(self._root)
+        return {"allOf": [False]} if schema is False else schema | {"$defs": self._definitions}
+
+    def _rewrite(self, schema: Any) -> Any:
         if not isinstance(schema, dict):
-            if forgiving:
-                return {}
-            raise LlmchatError(f"it has {json.dumps(schema)[:40]} where a schema belongs")
-        if schema.get("not") == {}:  # zod's "undefined"
+            return schema
+        if schema.get("not") in ({}, True):  # zod's "undefined"
             return False
-        schema = _with_parts(_without_mistakes(schema, root) if forgiving else schema, rewrite)
-        if closes and properties_of(schema) and not _ASKS_FOR_MORE_KEYS & schema.keys():
-            # Or a small model invents keys until it is cut.
-            unlisted: Schema = {key: {} for key in required_of(schema) if key not in schema["properties"]}
-            schema |= {"properties": schema["properties"] | unlisted, "additionalProperties": False}
-        return _within_reach(_with_key_names(schema))
+        if self._combines(schema):
+            ways = choices(schema, self._root)
+            if self._keywords == _STRUCTURE or any(map(properties_of, ways)):
+                return self._merge(schema, ways)
+        schema = _within_reach(_closed(_with_key_names(schema)))
+        if "patternProperties" in schema and not self._takes_patterns(schema["patternProperties"]):
+            schema = schema | {"patternProperties": {}, "additionalProperties": True}
+        return with_parts({key: value for key, value in schema.items() if key in self._keywords}, self._rewrite)
 
-    rewritten = rewrite(root)
-    return rewritten if isinstance(rewritten, dict) else {"enum": []}
+    def _combines(self, schema: Schema) -> bool:
+        """Whether several schemas describe one value, so that none of them knows all its keys."""
+        beside = len((_STRUCTURE | {"unevaluatedProperties"}) & schema.keys()) > 1
+        return len(schema.get("allOf", ())) > 1 or (beside and bool(_COMBINERS & schema.keys()))
+
+    def _merge(self, schema: Schema, ways: list[Schema]) -> Any:
+        """It has its name before its body, which may refer to it."""
+        if not ways:
+            return False
+        key = json.dumps(schema)
+        if key not in self._merged:
+            if len(self._merged) == _MAX_MERGED:
+                raise LlmchatError("it combines too many schemas")
+            name = self._merged[key] = f"merged{len(self._merged)}"
+            self._definitions[name] = {"anyOf": list(map(self._rewrite, ways))}
+        return {"$ref": f"#/$defs/{self._merged[key]}"}
+
+    def _takes_patterns(self, patterns: Schema) -> bool:
+        """llguidance refuses patterns of keys that overlap."""
+        return "patternProperties" in self._keywords and _takes({"patternProperties": dict.fromkeys(patterns, True)})
 
 
-def standalone(part: Any, root: Schema) -> Schema:
-    """A part of `root`, with its own copy of all that it refers to."""
-    names: dict[str, str] = {}
-    definitions: Schema = {}
-
-    def rewrite(schema: Any) -> Any:
-        if not isinstance(schema, dict):
-            return schema
-        schema = _with_parts({key: schema[key] for key in schema if key not in ("$defs", "definitions")}, rewrite)
-        if reference := schema.get("$ref"):
-            if reference not in names:
-                name = names[reference] = str(len(names))
-                definitions[name] = rewrite(resolve(reference, root) or {})
-            schema["$ref"] = f"#/$defs/{names[reference]}"
+def _closed(schema: Schema) -> Schema:
+    """With no keys beyond its `properties` and those that it requires, unless it asks for more."""
+    if not properties_of(schema) or listed_values(schema) is not None:
         return schema
-
-    rewritten = rewrite(part if isinstance(part, dict) else {})
-    return rewritten | {"$defs": definitions} if definitions else dict(rewritten)
-
-
-@lru_cache(1024)
-def compiles(lark: str) -> bool:
-    from llguidance import LLMatcher  # slow to import
-
-    return not LLMatcher.validate_grammar_with_warnings(lark)[0]
-
-
-def _with_parts(schema: Schema, change: Callable[[Any], Any]) -> Schema:
-    changed = dict(schema)
-    for key, value in schema.items():
-        if key in _HOLDERS:
-            changed[key] = list(map(change, value)) if isinstance(value, list) else change(value)
-        elif key in _NAMED_HOLDERS and isinstance(value, dict):
-            changed[key] = {name: change(part) for name, part in value.items()}
-    return changed
-
-
-def _all_within(root: Schema) -> Iterator[Schema]:
-    waiting: list[Any] = [root]
-    while waiting:
-        if isinstance(schema := waiting.pop(), dict):
-            yield schema
-            _with_parts(schema, waiting.append)
-
-
-def _shares_its_object(schema: Schema) -> bool:
-    several = isinstance(schema.get("allOf"), list) and len(schema["allOf"]) > 1
-    combiners = len(_COMBINERS & schema.keys())
-    return several or combiners > 1 or bool(combiners and {"properties", "required"} & schema.keys())
+    if "unevaluatedProperties" in schema and not _MAY_NAME_MORE_KEYS & schema.keys():
+        return schema | {"additionalProperties": schema["unevaluatedProperties"]}
+    if _ASKS_FOR_MORE_KEYS & schema.keys():
+        return schema
+    unlisted: Schema = {key: {} for key in required_of(schema) if key not in schema["properties"]}
+    return schema | {"properties": schema["properties"] | unlisted, "additionalProperties": False}
 
 
 def _with_key_names(schema: Schema) -> Schema:
@@ -114,46 +136,29 @@ def _with_key_names(schema: Schema) -> Schema:
     names, values = schema.get("propertyNames"), schema.get("additionalProperties", {})
     if not isinstance(names, dict) or {"properties", "patternProperties"} & schema.keys():
         return schema
-    if isinstance(names.get("enum"), list):
-        return schema | {"properties": {str(name): values for name in names["enum"]}, "additionalProperties": False}
-    if isinstance(names.get("pattern"), str):
-        return schema | {"patternProperties": {names["pattern"]: values}, "additionalProperties": False}
+    if (listed := listed_values(names)) is not None:
+        return schema | {"properties": {str(name): values for name in listed}, "additionalProperties": False}
+    if pattern := _within_reach(names).get("pattern"):
+        return schema | {"patternProperties": {pattern: values}, "additionalProperties": False}
     return schema
 
 
 def _within_reach(schema: Schema) -> Schema:
-    """Without the keywords whose values llguidance refuses, such as a pattern that looks ahead."""
-    schema = {key: value for key, value in schema.items() if not (key in _BOUNDS and _is_huge(value))}
-    if "pattern" in schema and not compiles("start: " + json_rule({"type": "string", "pattern": schema["pattern"]})):
-        del schema["pattern"]
-    if isinstance(patterns := schema.get("patternProperties"), dict):
-        trial = {"type": "object", "patternProperties": dict.fromkeys(patterns, True)}
-        if not compiles("start: " + json_rule(trial)):
-            del schema["patternProperties"]
-            schema["additionalProperties"] = True
-    if schema.get("format") in ("date", "date-time"):
-        schema.setdefault("pattern", f"^{DATE}")
-    return schema
+    """Without the values that llguidance refuses, such as a pattern that looks ahead."""
+    kept: Schema = {}
+    for key, value in schema.items():
+        if key in _COUNTS:
+            if value <= _LARGEST_COUNT:
+                kept[key] = int(value)
+        elif key in _BOUNDS:
+            if abs(value) < _LARGEST_BOUND:
+                kept[key] = value
+        elif key not in ("pattern", "multipleOf") or _takes({key: value}):
+            kept[key] = value
+    if kept.get("format") in _FORMATS:
+        kept.setdefault("pattern", f"^{_FORMATS[kept['format']]}$")
+    return kept
 
 
-def _is_huge(bound: object) -> bool:
-    return isinstance(bound, int | float) and abs(bound) >= _LARGEST_BOUND
-
-
-def _without_mistakes(schema: Schema, root: Schema) -> Schema:
-    """Such as `"type": "any"`, `"required": true`, `"enum": null`, or a reference to nowhere."""
-
-    def is_sound(key: str, value: Any) -> bool:
-        if key == "type":
-            return all(name in TYPES for name in (value or [None] if isinstance(value, list) else [value]))
-        if key == "$ref":
-            return isinstance(resolve(value, root), dict)
-        if key in ("required", "enum", "allOf", "anyOf", "oneOf"):
-            return isinstance(value, list) and bool(value)
-        if key in _NAMED_HOLDERS:
-            return isinstance(value, dict)
-        if key in _BOUNDS or key.startswith(("min", "max")):
-            return isinstance(value, int | float)
-        return key == "const" or (value is not None and key not in ("$id", "id", "$schema", "x-guidance"))
-
-    return {key: value for key, value in schema.items() if is_sound(key, value)}
+def _takes(schema: Schema) -> bool:
+    return not compile_error("start: " + json_rule(schema))

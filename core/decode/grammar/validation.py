@@ -1,73 +1,68 @@
-"""Checking a whole reply against its JSON Schema, since a grammar cannot enforce every keyword."""
+"""Checking whole JSON against its schema, since no grammar can enforce every keyword. Nothing is ever fetched."""
 
-import datetime
 import json
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from fractions import Fraction
-from typing import Any
+from functools import lru_cache
+from pathlib import Path
 
-import jsonschema
-import regex
-from referencing import Registry
-from referencing.exceptions import Unresolvable
+from llmchat.core.base.child import Worker
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.request import Tool
+from llmchat.core.base.text import one_line, reason
+from llmchat.core.decode.grammar.references import standalone
+from llmchat.core.formats.notations import to_strict_json
 
-from llmchat.core.base.text import one_line
-from llmchat.core.formats.schemas import Schema
+MAX_SECONDS = 5.0
+MAX_MEMORY = 2**30
+KEPT_SCHEMAS = 256  # a client sends the same tools with every request
 
-MAX_PATTERN_SECONDS = 1.0
-
-_DRAFTS: tuple[Any, ...] = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
-_DATE_TIME = re.compile(r"(?i)(.{10})T([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?(Z|[+-]\d\d:\d\d)")
+_TOO_HARD = f"checking it takes more than {MAX_SECONDS:g} s or {MAX_MEMORY >> 20:,} MiB"
+_worker = Worker(Path(__file__).with_name("validation_worker.py"), str(MAX_SECONDS))
 
 
-def first_fault(schema: Schema, text: str) -> str | None:
-    """What is wrong with the text, and where."""
+class SchemaMistake(LlmchatError):
+    """Its message is only the cause, for a line that names the schema."""
+
+
+@lru_cache(KEPT_SCHEMAS)
+def sound_schema(text: str, *, forgiving: bool = False) -> str:
+    """The schema as `first_fault` takes it, with the spellings of older drafts and other dialects put right.
+
+    `forgiving` leaves out what is mistaken, rather than raise, for a schema that is not the user's to correct.
+    """
+    answer = _ask({"schema": text, "forgiving": forgiving}) or {"mistake": _TOO_HARD}
+    if "mistake" in answer:
+        raise SchemaMistake(one_line(answer["mistake"], 300).rstrip("."))
+    return answer["schema"]
+
+
+def sound_parameters(tool: Tool) -> str:
+    """`sound_schema` for a tool, which may have mistakes such as `"type": "any"` or a reference to nowhere."""
     try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return "it is not JSON"
-    formats = jsonschema.FormatChecker()
-    formats.checks("date-time", ValueError)(_is_date_time)
+        try:
+            return sound_schema(to_strict_json(tool.parameters).decode(), forgiving=True)
+        except SchemaMistake:
+            return sound_schema(json.dumps(standalone(tool.parameters, tool.parameters)), forgiving=True)
+    except (RecursionError, TypeError, ValueError):
+        raise SchemaMistake("its parameters are no JSON Schema, or nest too deeply") from None
+
+
+def first_fault(schema: str, text: str) -> str | None:
+    """What is wrong with the text, and where. The schema is a sound one."""
+    answer = _ask({"schema": schema, "text": text})
+    if answer is None:
+        return _TOO_HARD
+    return one_line(answer["fault"], 300) if answer else None
+
+
+def arguments_fault(tool: Tool, arguments: dict[str, object]) -> str | None:
     try:
-        draft = jsonschema.validators.extend(_draft(schema), {"pattern": _pattern, "multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
-        validator = draft(schema, registry=Registry(), format_checker=formats)  # an empty registry fetches nothing
-        error = jsonschema.exceptions.best_match(validator.iter_errors(value))
-    except (TimeoutError, RecursionError):
-        return "checking it takes too long"
-    except (Unresolvable, re.error, regex.error, jsonschema.SchemaError) as mistake:
-        return f"it cannot be checked, since the schema has a mistake ({one_line(str(mistake).splitlines()[0], 100)})"
-    return None if error is None else f"at {one_line(error.json_path, 80)}, {one_line(error.message, 200)}"
+        return first_fault(sound_parameters(tool), json.dumps(arguments))
+    except SchemaMistake as mistake:
+        return f"it cannot be checked: {mistake}"
 
 
-def _draft(schema: Schema) -> Any:
-    """The version of JSON Schema that it names, or else the newest in which it is valid."""
-    named: Any = jsonschema.validators.validator_for(schema, default=_DRAFTS[0])
-    for draft in (named, *_DRAFTS):
-        with suppress(jsonschema.SchemaError):
-            draft.check_schema(schema, format_checker=None)
-            return draft
-    named.check_schema(schema, format_checker=None)  # for its error
-    return named
-
-
-def _pattern(validator: Any, pattern: str, value: object, schema: Schema) -> Iterator[jsonschema.ValidationError]:
-    """Python's own engine lacks `\\p{L}`, and cannot be interrupted."""
-    if isinstance(value, str) and not regex.search(pattern, value, timeout=MAX_PATTERN_SECONDS):
-        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
-
-
-def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Iterator[jsonschema.ValidationError]:
-    """In decimals, as they were written: in binary, 0.07 is no multiple of 0.01."""
-    if validator.is_type(value, "number") and (
-        abs(value) == float("inf") or Fraction(str(value)) % Fraction(str(step))
-    ):
-        yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
-
-
-def _is_date_time(value: object) -> bool:
-    if not isinstance(value, str):
-        return True
-    found = _DATE_TIME.fullmatch(value)
-    return bool(found and datetime.date.fromisoformat(found[1]))
+def _ask(request: dict[str, object]) -> dict[str, str] | None:
+    try:
+        return _worker.ask(request, MAX_MEMORY)
+    except OSError as error:
+        raise LlmchatError(f"The process that checks JSON Schemas did not start ({reason(error)}).") from None
