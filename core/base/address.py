@@ -23,13 +23,11 @@ def parse_address(url: str) -> SplitResult:
         )
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        plain = url.isascii() and url.isprintable() and " " not in url
-        usable = (
-            plain and parts.scheme in ("http", "https") and parts.port != 0 and (parts.hostname or "").encode("idna")
-        )
+        host, port = (parts.hostname or "").encode("idna"), parts.port  # each raises if it is malformed
     except ValueError:
-        usable = False
-    if not usable:
+        host, port = b"", None
+    plain = url.isascii() and url.isprintable() and " " not in url
+    if not (plain and host and port != 0 and parts.scheme in ("http", "https")):
         raise UsageError(OptionName("server"), " takes a URL such as http://localhost:8080 or https://example.com/v1.")
     if "://" not in url and api_key() and not is_loopback(parts.hostname or ""):
         fix = f" with https://, or with http:// if {KEY_VARIABLE} may travel unencrypted."

@@ -122,4 +122,4 @@ class Sources:
         return Notice(f"Not all of it fits the context. The answer is from: {'; '.join(self.labels)}.")
 
 
-Event = Progress | Piece | ToolCall | TokenOdds | Finished
+Event = Progress | Notice | Piece | ToolCall | TokenOdds | Finished

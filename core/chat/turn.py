@@ -14,7 +14,7 @@ from itertools import count
 from llmchat.core.backends.backend import Backend, Fit
 from llmchat.core.backends.fitting import kept
 from llmchat.core.base.errors import LlmchatError, OptionName, PromptTooLongError
-from llmchat.core.base.events import Event, Finished, Notice, Progress, Sources, TokenOdds
+from llmchat.core.base.events import Event, Finished, Progress, Sources, TokenOdds
 from llmchat.core.base.messages import File, Image, Message, ToolResult
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.chat.documents.long import count_tokens, explain, shorten
@@ -25,7 +25,7 @@ MAX_ROUNDS = 10  # of tool calls; then the model has to answer
 LEAST_FOR_ANSWER = 192  # tokens; when another round would leave fewer, it has to answer too
 
 # Each reply is a `Fit`, its events and `Finished`. If it called tools, their results and another reply follow.
-TurnEvent = Fit | Notice | Sources | Event | ToolResult
+TurnEvent = Fit | Sources | Event | ToolResult
 
 
 @dataclass(frozen=True)

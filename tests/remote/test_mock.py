@@ -77,6 +77,7 @@ def test_a_reply_with_its_counts(server):
             "model": "llama3:latest",
             "messages": [{"role": "user", "content": "Hi"}],
             "temperature": 0,
+            "top_p": 0.9,
             "stop": ["x"],
             "max_tokens": 9,
             "seed": finished.seed,
@@ -131,9 +132,8 @@ def test_thinking_is_asked_for_in_the_servers_words(server, models, think, field
     server.models = models
     finish(server, think=think)
     body = server.requests[-1][2]
-    assert {
-        name: body[name] for name in body.keys() - {"model", "messages", "seed", "stream", "stream_options"}
-    } == fields
+    others = {"model", "messages", "seed", "stream", "stream_options", "temperature", "top_p"}
+    assert {name: body[name] for name in body.keys() - others} == fields
 
 
 @pytest.mark.parametrize("by", ["budget", "key"])
@@ -294,6 +294,30 @@ def test_ollama_never_gets_to_cut_a_message(server):
         next(model.reply(asking([Message.of("user", "1" * 600)]), Signals()))
     assert server.requests[-1][2]["truncate"] is False
     assert next(model.reply(asking(HI), Signals())) == Piece(b"Hel")
+
+
+def test_turns_that_ollama_would_drop_by_itself_are_left_out_with_a_notice(server, monkeypatch):
+    def fits(client, chat, messages, cancel):
+        """A token for each digit, which is three times our estimate."""
+        return sum(len(message.text) for message in messages) < 512
+
+    monkeypatch.setattr("llmchat.core.backends.remote.ollama.fits", fits)
+    turns = [Message.of(role, digit * 100) for digit in "123" for role in ("user", "assistant")]
+    notice, *_ = connect(server, context=512).reply(asking([Message.of("system", "S"), *turns, *HI]), Signals())
+    assert "2 more old messages" in notice.spelled(str)
+    assert [entry["content"][0] for entry in server.requests[-1][2]["messages"]] == list("S2233H")
+
+
+def test_ollama_is_known_by_any_model_and_gets_that_models_own_sampling(server):
+    """The shapes are those of ollama's openai/openai.go and server/routes.go."""
+    server.models = [{"id": "hf.co/someone/model:Q4_K_M", "owned_by": "someone"}]
+    finish(server)
+    assert "temperature" not in server.requests[-1][2]
+    server.fixed["/api/version"] = (200, {"version": "0.24.0"})
+    server.fixed["/api/show"] = (200, {"parameters": f'{"stop":30} "<|im_end|>"\n{"temperature":30} 0.6'})
+    for given, sent in (({}, (0.6, 0.9)), ({"temp": 0, "top_p": 1}, (0, 1))):
+        finish(server, **given)
+        assert (server.requests[-1][2]["temperature"], server.requests[-1][2]["top_p"]) == sent
 
 
 def test_the_python_api(server):

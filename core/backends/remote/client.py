@@ -2,13 +2,13 @@
 
 import http.client
 import json
-import socket
 import ssl
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
+from llmchat.core.backends.remote.connection import CancellableSocket, Cancelled
 from llmchat.core.base.address import KEY_VARIABLE, api_key, parse_address
 from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.text import one_line, reason
@@ -17,6 +17,7 @@ CONNECT_SECONDS = 10
 ANSWER_SECONDS = 30
 SILENCE_SECONDS = 1800  # a server may load a model, queue and read a long prompt before its first word
 MAX_ANSWER = 16 * 2**20  # bytes of one answer or event
+QUOTED = 400  # characters of a server's own words in an error
 
 
 class ServerError(LlmchatError):
@@ -41,12 +42,12 @@ class Client:
             return self._parse(response.read(MAX_ANSWER))
 
     def stream(self, path: str, body: object, cancel: threading.Event | None) -> Generator[Any, None, None]:
-        """Each event's JSON, up to the end of the connection, a cancel, or `[DONE]`, which comes as None."""
+        """Each event's JSON, up to the end of the connection or `[DONE]`, which comes as None."""
         with self._request(path, body, SILENCE_SECONDS, cancel) as response:
             data = bytearray()
             while line := response.readline(MAX_ANSWER):
-                if cancel and cancel.is_set():
-                    return
+                if cancel and cancel.is_set():  # also with lines still in the buffer
+                    raise Cancelled
                 field, _, value = line.partition(b":")
                 if field == b"data":
                     data += value
@@ -70,9 +71,10 @@ class Client:
         headers = {"Content-Type": "application/json", "User-Agent": "llmchat"}
         if self.key:
             headers["Authorization"] = f"Bearer {self.key}"
-        with closing(self._connect()) as connection, _hung_up_on(cancel, connection.sock):
+        connection = self._connect()
+        with closing(connection.sock):  # hanging up is also how these servers are told to stop generating
+            connection.sock = CancellableSocket(connection.sock, patience, cancel)
             try:
-                connection.sock.settimeout(patience)
                 data = None if body is None else json.dumps(body).encode()
                 connection.request("GET" if data is None else "POST", path, data, headers)
                 with connection.getresponse() as response:
@@ -82,8 +84,6 @@ class Client:
             except TimeoutError:
                 raise LlmchatError(f"{self.url} sent nothing for {patience} seconds. Check the server.") from None
             except (OSError, http.client.HTTPException):
-                if cancel and cancel.is_set():
-                    raise Cancelled from None
                 raise self.hung_up() from None
 
     def _connect(self) -> http.client.HTTPConnection:
@@ -100,7 +100,7 @@ class Client:
             connection.connect()
         except OSError as error:
             connection.close()
-            cause = one_line(reason(error), 200)
+            cause = one_line(reason(error), QUOTED)
             raise LlmchatError(f"Cannot reach {self.url}: {cause}. Check the URL, and that the server runs.") from None
         return connection
 
@@ -144,28 +144,4 @@ class Client:
             error = answer.get("error") or answer
             said = str(error if isinstance(error, str) else error.get("message") or error.get("detail") or said)
         said = said.replace(self.key, "[key]") if self.key else said
-        return ServerError(f"{self.url} answered with error {status}: {one_line(said, 400)}", status=status)
-
-
-class Cancelled(Exception):
-    """A request was broken off at the user's wish."""
-
-
-@contextmanager
-def _hung_up_on(cancel: threading.Event | None, connection: socket.socket) -> Iterator[None]:
-    """Hanging up wakes a blocked read, and is how these servers are told to stop generating."""
-    done = threading.Event()
-
-    def watch(cancel: threading.Event) -> None:
-        while not done.wait(0.05):
-            if cancel.is_set():
-                with suppress(OSError):
-                    socket.socket.shutdown(connection, socket.SHUT_RDWR)  # below TLS, which is not thread-safe
-                return
-
-    if cancel:
-        threading.Thread(target=watch, args=[cancel], daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
+        return ServerError(f"{self.url} answered with error {status}: {one_line(said, QUOTED)}", status=status)

@@ -47,7 +47,8 @@ class Deltas:
             call = self._newest[part.get("index")] = {"id": "", "name": "", "arguments": ""}
             self._calls.append(call)
         function = part.get("function") or {}
-        call["id"], call["name"] = call["id"] or part.get("id") or "", call["name"] or function.get("name") or ""
+        call["id"] = call["id"] or part.get("id") or ""
+        call["name"] = call["name"] or function.get("name") or ""
         call["arguments"] += function.get("arguments") or ""
 
     def _content(self, text: str) -> Iterator[Piece]:
@@ -67,12 +68,17 @@ class Deltas:
             if closed:
                 self._state = "after"
             else:
-                begun = next(size for size in reversed(range(len(CLOSE))) if thought.endswith(CLOSE[:size]))
-                self._held = thought[len(thought[: len(thought) - begun].rstrip()) :]
+                self._held = _undecided_end(thought)
             yield from _piece(thought.removesuffix(self._held).rstrip(), reasoning=True)
         if self._state == "after" and (text := text.lstrip()):
             self._state = "answer"
         yield from _piece(text)
+
+
+def _undecided_end(thought: str) -> str:
+    """What may turn out to be the closing marker, with the space before it."""
+    begun = next(CLOSE[:size] for size in reversed(range(len(CLOSE))) if thought.endswith(CLOSE[:size]))
+    return thought.removeprefix(thought.removesuffix(begun).rstrip())
 
 
 def _piece(text: str, *, reasoning: bool = False) -> Iterator[Piece]:

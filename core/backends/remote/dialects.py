@@ -12,6 +12,8 @@ Body = dict[str, Any]  # of a request, or a part of one
 
 # Options that need no field of their own: we see to them here, or they never change a reply.
 _OURS = frozenset({"no_speculate", "tool", "long", "think"})
+LARGEST_BIAS = 100  # in OpenAI's API, where its negative is a ban
+RANDOM_SEED = 2**32 - 1  # as llama-server reads it
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Dialect:
     def check(self, options: ReplyOptions) -> None:
         if unknown := sorted(options.given().keys() - self.fields.keys() - _OURS):
             raise self._refusal(unknown[0], ". Leave it out, also in settings.")
-        if self is LLAMA_SERVER and options.seed == 2**32 - 1:
+        if self is LLAMA_SERVER and options.seed == RANDOM_SEED:
             raise self._refusal("seed", f" {options.seed}, which it takes to mean a random one. Choose another.")
         if self is LLAMA_SERVER and options.dry_sequence_breaker == ("none",):
             raise self._refusal("dry_sequence_breaker", " none. Name at least one.")
@@ -56,11 +58,11 @@ class Dialect:
         return fields
 
     def _bias(self, amount: float) -> float | bool:
-        """JSON has no infinity. OpenAI's range ends at -100, for a ban."""
+        """JSON has no infinity."""
         if amount == float("-inf"):
-            return False if self.any_bias else -100
-        if not self.any_bias and abs(amount) > 100:
-            raise self._refusal("logit_bias", " past 100. Give -100 to 100, or -inf.")
+            return False if self.any_bias else -LARGEST_BIAS
+        if not self.any_bias and abs(amount) > LARGEST_BIAS:
+            raise self._refusal("logit_bias", f" past {LARGEST_BIAS}. Give -{LARGEST_BIAS} to {LARGEST_BIAS}, or -inf.")
         return amount
 
     def _refusal(self, option: str, rest: str) -> UsageError:

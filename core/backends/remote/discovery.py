@@ -1,12 +1,13 @@
 """Finding out what kind of server it is, which of its models is meant, and what that can do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from llmchat.core.backends.remote import ollama
-from llmchat.core.backends.remote.client import Client, ServerError
+from llmchat.core.backends.remote.client import QUOTED, Client, ServerError
 from llmchat.core.backends.remote.dialects import BY_OWNER, LLAMA_SERVER, LLMCHAT, OLLAMA, PLAIN, Dialect
 from llmchat.core.base.errors import OptionName, UsageError
+from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.text import one_line
 
 Card = dict[str, Any]  # an entry of /v1/models
@@ -18,26 +19,39 @@ class Served:
     id: str | None
     context: int | None
     sees: bool  # pictures; also if the server does not say, since it will then refuse them itself
+    defaults: ReplyOptions = field(default_factory=ReplyOptions)  # that it would not apply by itself
 
 
 def discover(client: Client, name: str | None) -> Served:
     with client.understood():
         listing = _listing(client)
         cards = list(listing.get("data") or [])
-        owners = (card.get("owned_by", "") for card in cards)
-        dialect = next((BY_OWNER[owner] for owner in owners if owner in BY_OWNER), PLAIN)
+        dialect = _dialect(client, cards)
         card = _choose(client, dialect, cards, name)
         id = card.get("id") and str(card["id"])
         if dialect is OLLAMA:
-            return Served(dialect, id, ollama.context_size(client, str(id)), ollama.sees(client, str(id)))
+            details = ollama.details(client, str(id))
+            sees = _may_have(details, "vision")
+            return Served(dialect, id, ollama.context_size(client, str(id)), sees, ollama.sampling(details))
         if dialect is LLMCHAT:  # it knows the size only of a model that it has loaded
             card = client.ask("/tokenize", {"model": id, "prompt": ""}, slow=True)
         elif dialect is LLAMA_SERVER and len(listing.get("models") or ()) == 1:
             card = listing["models"][0] | card
         context = int(card.get("max_model_len") or (card.get("meta") or {}).get("n_ctx") or 0) or None
-        return Served(
-            dialect, id, context, dialect is PLAIN or "multimodal" in card.get("capabilities", ["multimodal"])
-        )
+        return Served(dialect, id, context, sees=dialect is PLAIN or _may_have(card, "multimodal"))
+
+
+def _may_have(card: Card, capability: str) -> bool:
+    return "capabilities" not in card or capability in card["capabilities"]
+
+
+def _dialect(client: Client, cards: list[Card]) -> Dialect:
+    for card in cards:
+        if card.get("owned_by") in BY_OWNER:
+            return BY_OWNER[card["owned_by"]]
+    # ollama gives whoever published a model as its owner, but each of its names has a tag.
+    tagged = cards and all(":" in card["id"] for card in cards)
+    return OLLAMA if tagged and ollama.is_ollama(client) else PLAIN
 
 
 def _listing(client: Client) -> dict[str, Any]:
@@ -58,6 +72,6 @@ def _choose(client: Client, dialect: Dialect, cards: list[Card], name: str | Non
     # Other servers may know names that they do not list. llama-server would answer to any name at all.
     if cards and (name is None or dialect is LLAMA_SERVER):
         problem = f"has no model {name!r}" if name else "has several models"
-        served = one_line(", ".join(card["id"] for card in cards), 400)
+        served = one_line(", ".join(card["id"] for card in cards), QUOTED)
         raise UsageError(f"{client.url} {problem}. Choose with ", OptionName("model"), f" from: {served}.")
     return {"id": name}

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from llmchat.core.backends import fitting
 from llmchat.core.backends.backend import Ability, Fit
 from llmchat.core.backends.remote import ollama
-from llmchat.core.backends.remote.client import Cancelled, Client, ServerError
+from llmchat.core.backends.remote.client import Client, ServerError
+from llmchat.core.backends.remote.connection import Cancelled
 from llmchat.core.backends.remote.dialects import OLLAMA, Body
 from llmchat.core.backends.remote.discovery import discover
 from llmchat.core.backends.remote.stream import ReplyStream
 from llmchat.core.base.address import is_loopback
-from llmchat.core.base.errors import OptionName, UsageError
+from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.base.events import Event, Notice, Report, ignore
 from llmchat.core.base.messages import Image, Message, Text, ToolCall, ToolResult
 from llmchat.core.base.openai_shape import write_messages, write_tool
@@ -28,7 +29,9 @@ if TYPE_CHECKING:
     from llmchat.core.decode.grammar.matcher import Matcher
 
 TEMPLATE_TOKENS, TURN_TOKENS = 200, 16  # more than a chat template adds to a prompt, and to each message
-PICTURE_TOKENS = 3000  # on the scale of `_at_most`, where three make a real one
+BYTES_IN_A_TOKEN = 3  # about right for code and for Chinese, and on the safe side for English
+PICTURE_TOKENS = 1000 * BYTES_IN_A_TOKEN  # on the scale of `_at_most`
+LONGEST_NAME = 200  # characters
 BUDGET_SLACK = 8  # pieces that a server which takes a budget may go past it, as it closes the thought
 ANSWER_NOW = "\n\nYou have thought this far:\n\n{thought}\n\nThink no further, and answer now."
 
@@ -45,10 +48,10 @@ class RemoteModel:
         if served.context and options.context and options.context > served.context:
             problem = f" is {options.context:,}, but the server's holds {served.context:,} tokens."
             raise UsageError(OptionName("context"), problem)
-        self.name = one_line(served.id or address.netloc, 200)
+        self.name = one_line(served.id or address.netloc, LONGEST_NAME)
         self.context = options.context or served.context
         self.abilities = frozenset[Ability](["see"] if served.sees else [])
-        self.defaults = ReplyOptions()  # a server does not tell them
+        self.defaults = served.defaults
         self._id, self._dialect = served.id, served.dialect
         self._renamed: dict[str, str | None] = {}  # fields that this server refused, and what it takes instead
 
@@ -68,15 +71,14 @@ class RemoteModel:
             fitting.fit, request.messages, context=size, max_tokens=request.options.max_tokens, dropped=dropped
         )
         at_most = partial(_at_most, request)
-        if at_most(fitting.kept(request.messages, dropped)) <= size // 2:
+        if at_most(fitting.kept(request.messages, dropped)) <= size // 2:  # then it surely fits, with any reply's room
             return replace(fit(at_most), tokens=None)
         if asking and (count := self._dialect.count):
             with suppress(ServerError), self._client.understood():  # a gateway may pass on only /v1
                 return fit(lambda messages: count(self._client, self._chat(request, messages)))
-        # Three bytes a token is about right for code and for Chinese, and on the safe side for English. A guess is
-        # no ground for refusing a message, so the server has the last word.
+        # A guess is no ground for refusing a message, so the server has the last word.
         most = size - min(fitting.LEAST_ROOM, size // 4)
-        return replace(fit(lambda messages: min(at_most(messages) // 3, most)), tokens=None)
+        return replace(fit(lambda messages: min(at_most(messages) // BYTES_IN_A_TOKEN, most)), tokens=None)
 
     def check(self, request: Request) -> None:
         self._fields(request)
@@ -110,7 +112,7 @@ class RemoteModel:
         options = request.options
         self._dialect.check(options)
         grammar, schema, matcher = _constraints(options)
-        fields = self._dialect.body(replace(options, seed=request.seed), grammar, schema)
+        fields = self._dialect.body(replace(options.over(self.defaults), seed=request.seed), grammar, schema)
         if request.tools.offered and not request.tools.parallel:
             fields["parallel_tool_calls"] = False
         return fields, matcher
@@ -123,7 +125,10 @@ class RemoteModel:
             return stream.thinking and (signals.answer_now.is_set() or stream.thought_pieces >= budget)
 
         with suppress(Cancelled):
-            self._check_fit_on_ollama(request, cancel)
+            if self._dialect is OLLAMA and self.context:
+                messages = self._what_ollama_holds(request, self.context, cancel)
+            if more := len(request.messages) - len(messages):
+                yield Notice(f"The prompt is longer than estimated, so {more} more old messages are left out of it.")
             with closing(self._response(request, self._chat(request, messages) | fields, stream, cancel)) as events:
                 for event in events:
                     yield event
@@ -172,12 +177,18 @@ class RemoteModel:
         self._renamed |= refused
         return True
 
-    def _check_fit_on_ollama(self, request: Request, cancel: threading.Event) -> None:
-        messages = request.messages
-        least = [*(message for message in messages if message.role == "system"), *messages[-1:]]
-        if self._dialect is OLLAMA and self.context and _at_most(request, least) >= self.context:
-            texts = [{"role": message.role, "content": _all_text(message)} for message in least]
-            ollama.check_fit(self._client, {"model": self._id, "messages": texts}, self.context, cancel)
+    def _what_ollama_holds(self, request: Request, context: int, cancel: threading.Event) -> tuple[Message, ...]:
+        """The messages, without the old turns that it would drop by itself."""
+        messages, chat = request.messages, self._chat(request, ())
+        while _at_most(request, messages) >= context and not ollama.fits(self._client, chat, messages, cancel):
+            questions = [index for index, message in enumerate(messages) if message.role == "user"]
+            if len(questions) < 2:
+                raise LlmchatError(
+                    f"The message does not fit ollama's context of {context:,} tokens. "
+                    "Shorten it, or start ollama with a larger OLLAMA_CONTEXT_LENGTH."
+                )
+            messages = (*messages[: questions[0]], *messages[questions[1] :])
+        return messages
 
     def _chat(self, request: Request, messages: Sequence[Message]) -> Body:
         chat: Body = {"model": self._id} if self._id else {}

@@ -1,11 +1,27 @@
-"""ollama silently cuts a prompt that is too long, and only its own API tells how long that is."""
+"""What ollama does silently behind OpenAI's API, and only its own API tells or prevents.
 
+It cuts a prompt that is too long, and sets the temperature and top-p to 1 where a request leaves them out.
+"""
+
+import base64
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from llmchat.core.backends.remote.client import Client, ServerError
 from llmchat.core.backends.remote.dialects import Body
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.messages import Image, Message, ToolCall, ToolResult
+from llmchat.core.base.options import ReplyOptions
+
+USUAL_SAMPLING = {"temperature": "0.8", "top_p": "0.9"}  # of `ollama run`, for a model that names none
+
+
+def is_ollama(client: Client) -> bool:
+    with suppress(LlmchatError):  # another server may answer anything here
+        return "version" in client.ask("/api/version")
+    return False
 
 
 def context_size(client: Client, model: str) -> int | None:
@@ -18,20 +34,41 @@ def context_size(client: Client, model: str) -> int | None:
     return None
 
 
-def sees(client: Client, model: str) -> bool:
+def details(client: Client, model: str) -> dict[str, Any]:
     with suppress(ServerError):
-        return "vision" in client.ask("/api/show", {"model": model}).get("capabilities", ["vision"])
+        return dict(client.ask("/api/show", {"model": model}))
+    return {}
+
+
+def sampling(details: dict[str, Any]) -> ReplyOptions:
+    """The model's own temperature and top-p. `parameters` has a name and a value on each line."""
+    values = dict(USUAL_SAMPLING)
+    for line in details.get("parameters", "").splitlines():
+        name, _, value = line.partition(" ")
+        if name in values:
+            values[name] = value
+    return ReplyOptions(temp=float(values["temperature"]), top_p=float(values["top_p"]))
+
+
+def fits(client: Client, chat: Body, messages: Sequence[Message], cancel: threading.Event) -> bool:
+    """It cannot count tokens, but it can be asked for one token of a reply to the uncut prompt, which it caches."""
+    request = chat | {"messages": _entries(messages), "truncate": False, "stream": False, "options": {"num_predict": 1}}
+    try:
+        client.ask("/api/chat", request, slow=True, cancel=cancel)
+    except ServerError as error:  # any other is left for the request itself to meet
+        return not (error.status == 400 and "context" in str(error))
     return True
 
 
-def check_fit(client: Client, chat: Body, context: int, cancel: threading.Event) -> None:
-    """It cannot count tokens, but it can be asked for one token of a reply to the uncut prompt."""
-    request = chat | {"truncate": False, "stream": False, "options": {"num_predict": 1}}
-    try:
-        client.ask("/api/chat", request, slow=True, cancel=cancel)
-    except ServerError as error:
-        if error.status == 400:
-            raise LlmchatError(
-                f"The message does not fit ollama's context of {context:,} tokens. "
-                "Shorten it, or start ollama with a larger OLLAMA_CONTEXT_LENGTH."
-            ) from None
+def _entries(messages: Sequence[Message]) -> list[Body]:
+    entries: list[Body] = []
+    for message in messages:
+        if message.role == "tool":
+            entries += [{"role": "tool", "content": r.text, "tool_name": r.name} for r in message.all(ToolResult)]
+        else:
+            images = [base64.b64encode(image.data).decode() for image in message.all(Image)]
+            calls = [{"function": {"name": call.name, "arguments": call.arguments}} for call in message.all(ToolCall)]
+            entries.append(
+                {"role": message.role, "content": message.text_with_files, "images": images, "tool_calls": calls}
+            )
+    return entries

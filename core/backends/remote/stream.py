@@ -74,8 +74,8 @@ class ReplyStream:
             seed=self._seed,
             prompt_tokens=prompt_tokens,
             reply_tokens=reply_tokens,
-            prompt_tps=float(counts.get("prompt_per_second") or (reading and prompt_tokens / reading)),
-            generate_tps=float(counts.get("predicted_per_second") or (writing and (reply_tokens - 1) / writing)),
+            prompt_tps=float(counts.get("prompt_per_second") or _rate(prompt_tokens, reading)),
+            generate_tps=float(counts.get("predicted_per_second") or _rate(reply_tokens - 1, writing)),
             incomplete=incomplete,
             cached_tokens=int((counts.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
             reasoning_tokens=int(
@@ -92,9 +92,11 @@ class ReplyStream:
             if not isinstance(event, Progress):
                 self._growing.add(event)
             self._last = time.perf_counter()
-            self._first = self._first if self._pieces else self._last
+            if not self._pieces:
+                self._first = self._last
             self._pieces += 1
-            self.thought_pieces += self.thinking
+            if self.thinking:
+                self.thought_pieces += 1
         return events
 
     def _reason(self, reply_tokens: int) -> StopReason:
@@ -126,3 +128,7 @@ class ReplyStream:
     def _unconstrained(self) -> LlmchatError:
         name = one_line(self._options.grammar or "the JSON schema")
         return LlmchatError(f"The server's reply does not follow {name}. Simplify it, or use the built-in engine.")
+
+
+def _rate(tokens: int, seconds: float) -> float:
+    return tokens / seconds if seconds else 0.0

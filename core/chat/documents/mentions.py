@@ -17,9 +17,7 @@ _ENDINGS = ".,;:!?)]\"'"
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:[\\/]|\\\\")
 # Windows contacts a host, and logs in, only to see whether \\host\file or //host/file exists.
 _ON_A_HOST = re.compile(r"[\\/]{2}")
-_DROPPED_SHARE = re.compile(
-    r'"?\\\\[\w.$-]+\\\w'
-)  # as its terminals write one; unlike a comment, or LaTeX's line break
+_DROPPED_SHARE = re.compile(r'"?\\\\[\w.$-]+\\\w')  # unlike a comment, or a line break of LaTeX
 
 
 def mentioned(text: str) -> list[str]:
