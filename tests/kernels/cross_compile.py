@@ -88,19 +88,23 @@ def primitives():
     return llvm.parse_assembly(str(module))
 
 
-def main():
+def target_machine(triple, cpu):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     features = ",".join(f"+{name}" for name in ISA.needs)
-    machine = llvm.Target.from_triple(TRIPLE).create_target_machine(cpu=CPU, features=features, opt=3, jit=True)
+    return llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=3, jit=True)
+
+
+def main():
+    machine = target_machine(TRIPLE, CPU)
     machine.emit_assembly(primitives())
     words = set()
     for kernel in all_kernels():
         print(kernel.name, file=sys.stderr, flush=True)
         assembly = machine.emit_assembly(kernel.optimised(machine))
-        # A call is `bl _name` on Arm; on x86 the name's address is loaded first. Local labels start with L or a dot.
-        used = set(re.findall(r"\bbl?\s+_(\w+)|movabsq\s+\$(\w+),", assembly))
+        # On macOS every name starts with an underscore; on x86 a callee's address is loaded first.
+        used = set(re.findall(r"(?:\bbl?|,)\s+_([a-z_]\w+)(?:@|$)|movabsq\s+\$(\w+),", assembly, re.MULTILINE))
         outside = {name for pair in used for name in pair if name[:1].isidentifier() and f"{name}:" not in assembly}
         assert outside <= set(jit.library_functions(PLATFORM)), f"{kernel.name} needs {outside}"
         words |= set(re.findall("[a-z]+", assembly))

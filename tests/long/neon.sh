@@ -1,16 +1,35 @@
 #!/usr/bin/env bash
-# The kernel tests with real NEON instructions, on x86 Linux: neon.sh FOLDER
-# Needs qemu-user-static and micromamba. FOLDER gets an Arm Python.
+# The kernel tests with real NEON instructions, on x86 Linux: neon.sh FOLDER [PYTEST ARGUMENTS]
+# Needs qemu-user-static, micromamba, uv, and llmchat in the Python on PATH. FOLDER gets an Arm Python.
+#
+# The host compiles the kernels, for Linux or with MACOS=1 for a Mac. With SLOW=1, the Arm Python does it itself.
 set -euo pipefail
 arm="$(realpath -m "$1")"
+shift
 cd "$(dirname "$0")/../.."
+[ $# -gt 0 ] || set -- tests/kernels/test_products.py tests/engine/test_{forward,hybrids}.py
 
-[ -d "$arm" ] || micromamba create --yes --quiet --prefix "$arm" --platform linux-aarch64 \
-    --override-channels --channel conda-forge python=3.12 sysroot_linux-aarch64=2.28 libstdcxx
-python3 -m pip install --quiet --upgrade --target "$arm/packages" --python-version 3.12 --only-binary :all: \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numba gguf psutil platformdirs pytest
-python3 -m pip install --quiet --upgrade --target "$arm/packages" --no-deps .
+if [ ! -d "$arm/packages" ]; then
+    micromamba create --yes --quiet --prefix "$arm" --platform linux-aarch64 \
+        --override-channels --channel conda-forge python=3.12 sysroot_linux-aarch64=2.28 libstdcxx
+    uv pip install --quiet --target "$arm/packages" --python-version 3.12 --python-platform aarch64-manylinux_2_28 \
+        --only-binary :all: gguf numba platformdirs psutil pytest webencodings xxhash
+fi
+HOST_PYTHON="$(command -v python3)"
+HOST_PATH="$(python3 -c 'import llmchat; print(llmchat.__path__[0])')/.."
+export HOST_PYTHON HOST_PATH
+unset NUMBA_CPU_NAME NUMBA_CPU_FEATURES PYTHONDONTWRITEBYTECODE
 
-export PYTHONPATH="$arm/packages"
-qemu-aarch64-static -cpu neoverse-n1 -L "$arm/aarch64-conda-linux-gnu/sysroot" -E LD_LIBRARY_PATH="$arm/lib" \
-    "$arm/bin/python3.12" -m pytest -q tests/kernels/test_products.py tests/engine/test_forward.py
+on() {  # CPU PYTHON_ARGUMENTS...
+    PYTHONPATH="$arm/packages:$HOST_PATH" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 qemu-aarch64-static -cpu "$1" \
+        -L "$arm/aarch64-conda-linux-gnu/sysroot" -E LD_LIBRARY_PATH="$arm/lib" "$arm/bin/python3.12" "${@:2}"
+}
+
+# The cores of a Raspberry Pi 4 and 5.
+chosen="from llmchat.core.engine.kernels.simd.target import ISA; print(type(ISA).__name__)"
+[ "$(on cortex-a72 -c "$chosen") $(on cortex-a76 -c "$chosen")" = "Portable Neon" ] || { echo "Wrong kernels." >&2; exit 1; }
+
+cpu=cortex-a76 plugin=(-p tests.long.neon_guest) cache="$arm/from-host"
+[ -z "${MACOS:-}" ] || cpu=max,sve=off,pauth=off
+[ -z "${SLOW:-}" ] || plugin=() cache="$arm/own"
+on "$cpu" -m pytest -q -o cache_dir="$cache" "${plugin[@]}" "$@"

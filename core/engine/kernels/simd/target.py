@@ -16,6 +16,7 @@ AT_HWCAP, HWCAP_ASIMDDP = 16, 1 << 20  # how Linux on Arm reports the dot-produc
 
 
 def host_features() -> str:
+    """As LLVM writes them: "+avx2,-avx512f"."""
     if sys.platform == "darwin" and platform.machine() == "arm64":
         return "+neon,+dotprod"  # every Apple Silicon Mac has both, and LLVM may not list them there
     if sys.platform == "linux" and platform.machine() == "aarch64":  # LLVM never lists dotprod there
@@ -31,8 +32,12 @@ def choose(features: str) -> Portable:
     return next(isa for isa in BEST_FIRST if isa.needs <= present)()
 
 
+def wanted_features() -> str:
+    if "NUMBA_CPU_FEATURES" in os.environ:
+        return os.environ["NUMBA_CPU_FEATURES"]
+    return "" if os.environ.get("NUMBA_CPU_NAME") == "generic" else host_features()
+
+
 CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-FEATURES = os.environ.get(
-    "NUMBA_CPU_FEATURES", "" if os.environ.get("NUMBA_CPU_NAME") == "generic" else host_features()
-)
+FEATURES = wanted_features()
 ISA = choose(FEATURES)
