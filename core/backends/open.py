@@ -16,7 +16,10 @@ from llmchat.core.base.options import ModelOptions
 
 if TYPE_CHECKING:
     from llmchat.core.backends.local import LocalModel
+    from llmchat.core.decode.speculation.drafter import Drafter
+    from llmchat.core.engine.engine import Engine
     from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+    from llmchat.core.weights.spec import Network
 
 NO_COMPANION = "none"
 
@@ -45,7 +48,7 @@ def open_backend(
 def open_model(
     options: ModelOptions, report: Report = ignore, *, chat: bool = False, resume_cache_gb: float = 0
 ) -> "LocalModel":
-    """The weights load last, so that any other mistake is told before that. `chat` has the format chosen meanwhile."""
+    """The weights load last, so that other mistakes are told before that. Only with `chat` is a format chosen now."""
     from llmchat.core.backends.catalog.ollama import modelfile
     from llmchat.core.backends.catalog.resolve import locate
     from llmchat.core.formats.load import choose_format, load_format
@@ -65,25 +68,18 @@ def open_model(
     defaults = own.options.over(generation_defaults(path))
     if options.context and options.context > network.context:
         report(Notice(f"This model was trained for {network.context:,} tokens; past that, its replies fall apart."))
+    if chat and not format and tokenizer.chat_template is None:
+        format = choose_format(tokenizer)  # a base model is refused without the wait for its weights
 
-    with ThreadPoolExecutor(1) as pool:  # choosing mostly waits for the process that runs the model's template
-        chosen = pool.submit(choose_format, tokenizer) if chat and not format else None
-        from llmchat.core.backends import companion
+    # Choosing mostly waits for the process that runs the model's template, so the weights load meanwhile.
+    with ThreadPoolExecutor(1) as pool:
+        choosing = pool.submit(choose_format, tokenizer) if chat and not format else None
         from llmchat.core.backends.local import LocalModel
         from llmchat.core.backends.seeing import open_eyes
-        from llmchat.core.base.limits import default_threads
-        from llmchat.core.decode.speculation.drafter import Drafter
-        from llmchat.core.engine.engine import BATCH, Engine
-        from llmchat.core.engine.team import Team
+        from llmchat.core.engine.engine import BATCH
 
-        format = chosen.result() if chosen else format
-
-    drafter, team = Drafter(tokenizer), Team(options.threads or default_threads())
-    if options.draft_model is None:
-        drafter.search(partial(companion.find_companion, path, network, tokenizer, team))
-    elif options.draft_model != NO_COMPANION:
-        drafter.adopt(companion.named_companion(options.draft_model, network, tokenizer, team, report))
-    engine = Engine(network, context=options.context or network.context, team=team, report=report)
+        engine, drafter = _start_engine(options, path, network, tokenizer, report)
+        format = choosing.result() if choosing else format
     return LocalModel(
         Path(os.path.abspath(name)).name if os.path.exists(name) else name,
         engine,
@@ -113,6 +109,23 @@ def open_tokenizer(name: str, report: Report = ignore) -> "Tokenizer":
     direct = os.path.isfile(path) and path.suffix != ".safetensors"
     direct = direct or any(os.path.exists(path / file) for file in TOKENIZER_NAMES)
     return load_tokenizer(path if direct else locate(name, report))
+
+
+def _start_engine(
+    options: ModelOptions, path: Path, network: "Network", tokenizer: "Tokenizer", report: Report
+) -> tuple["Engine", "Drafter"]:
+    from llmchat.core.backends import companion
+    from llmchat.core.base.limits import default_threads
+    from llmchat.core.decode.speculation.drafter import Drafter
+    from llmchat.core.engine.engine import Engine
+    from llmchat.core.engine.team import Team
+
+    drafter, team = Drafter(tokenizer), Team(options.threads or default_threads())
+    if options.draft_model is None:
+        drafter.search(partial(companion.find_companion, path, network, tokenizer, team))
+    elif options.draft_model != NO_COMPANION:
+        drafter.adopt(companion.named_companion(options.draft_model, network, tokenizer, team, report))
+    return Engine(network, context=options.context or network.context, team=team, report=report), drafter
 
 
 def _check_sizes(tokenizer: "Tokenizer", rows: int, replaces: Path | None) -> None:
