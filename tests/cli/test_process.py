@@ -14,7 +14,8 @@ from tests.cli.shell import answer, finish, run, saved, start
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, pipes or terminals")
 MODULES = """
 import atexit, sys
-atexit.register(lambda: print(*{name.partition(".")[0] for name in sys.modules}, file=sys.stderr))
+before = set(sys.modules)
+atexit.register(lambda: print(*{name.partition(".")[0] for name in sys.modules.keys() - before}, file=sys.stderr))
 import llmchat.__main__
 """
 
@@ -30,13 +31,15 @@ def test_each_command_imports_only_what_it_needs(tiny):
     def imported(*words):
         status, _, err = finish(start(*words, python=["-c", MODULES]))
         assert status == 0 and "llmchat" in err.split()
-        return set(err.split())
+        return {name for name in set(err.split()) - sys.stdlib_module_names if not name.startswith(("_", "cython"))}
 
-    generate, slow = ("Hi", "-m", tiny, "-t", 1, "-n", 1), {"numba", "textual", "llguidance", "huggingface_hub"}
+    generate = "Hi", "-m", tiny, "-t", 1, "-n", 1
     answer(*generate, "--save")
-    assert not imported("--generate", *generate) & slow
-    for command in ("--help", "export"):
-        assert not imported(command) & {*slow, "numpy", "gguf", "llvmlite", "rich"}
+    light = {"llmchat", "webencodings", "platformdirs", "xxhash"}
+    assert imported("--help") <= light and imported("list") <= light
+    assert imported("export") <= light | {"markdown_it", "mdurl", "linkify_it"}
+    engine = {"numpy", "llvmlite", "psutil", "gguf", "yaml", "sentencepiece", "tiktoken", "tiktoken_ext", "regex"}
+    assert imported("--generate", *generate) <= light | engine
 
 
 @posix
