@@ -7,12 +7,13 @@ from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
 import pydantic
-import pydantic_core
 
 from llmchat.core.base.errors import LlmchatError, UsageError
 from llmchat.core.base.openai_shape import read_tool
 from llmchat.core.base.text import one_line
 from llmchat.core.chat.tools.toolbox import Function
+
+_ANY: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(Any)
 
 
 def from_callable(function: Callable[..., object]) -> Function:
@@ -37,7 +38,7 @@ def from_callable(function: Callable[..., object]) -> Function:
             raise LlmchatError("; ".join(problems)) from None
         if isinstance(result, Coroutine):
             result = asyncio.run(result)
-        return result if isinstance(result, str) else pydantic_core.to_json(result, fallback=str).decode()
+        return result if isinstance(result, str) else _ANY.dump_json(result, fallback=str).decode()
 
     # A program's function may use what belongs to its thread, such as a database. A coroutine needs a loop of its own.
     tool = read_tool({"name": name, "description": description, "parameters": schema})
