@@ -11,7 +11,6 @@ from llmchat.core.engine.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.steps import Steps
 from llmchat.core.weights.spec import Bytes, Experts, Floats, Matrix
 
-ACTIVATIONS = ops.ACTIVATIONS | {"clamped": (1.702, 0.0)}
 WORD = 8  # bytes
 
 
@@ -60,7 +59,7 @@ class ExpertSteps:
         self._add_bias(up, hidden, part.up_bias)
         if do.net.activation == "clamped":
             self._each_pair(experts.clamp, gate, up, hidden)
-        form, activation = _form(part.down), ACTIVATIONS[do.net.activation]
+        form, activation = _form(part.down), ops.ACTIVATIONS[do.net.activation]
         self._each_pair(
             experts.activating_kernel(form), gate, up, hidden // form.columns, *activation, self._rounded(form, hidden)
         )

@@ -47,8 +47,9 @@ class Plan:
     def add(self, kernel: Kernel, units: int | Count, *arguments: Any) -> None:
         known = (0 if isinstance(value, Count | Kernel) else value for value in arguments)
         words = [0] * ARGUMENTS + kernel.words(*known)
-        words[UNITS], words[CALLS] = 0 if isinstance(units, Count) else units, 1
-        words[WAITS] = self._together_since in (None, len(self._rows))
+        words[UNITS] = 0 if isinstance(units, Count) else units
+        words[CALLS] = 1
+        words[WAITS] = self._together_since in (None, len(self._rows))  # of those that go together, only the first
         for column, value in ((KERNEL, kernel), (UNITS, units), *enumerate(arguments, ARGUMENTS)):
             if isinstance(value, Count):
                 self._blanks.append((len(self._rows) * ROW + column, value))
@@ -84,7 +85,8 @@ class Plan:
 
     def table(self, counts: Counts) -> Words:
         """A new one for each pass, since a thread that is late may still be reading the last."""
-        table, (names, (places, which, times)) = self._template.copy(), self._blanks_by_name
+        table = self._template.copy()
+        names, (places, which, times) = self._blanks_by_name
         table.ravel()[places] = np.array([counts[name] for name in names], np.int64)[which] * times
         if self._ending and not counts[self._ending[1].name]:
             table = table[: self._ending[0] + 1]

@@ -67,7 +67,7 @@ def _scratch() -> NDArray[np.uint8]:
 def _serve(jobs: "queue.SimpleQueue[Job | None]", scratch: NDArray[np.uint8]) -> None:
     while job := jobs.get():
         table, _, words = job
-        Entry(schedule.work.address)(words.ctypes.data, len(table) - 1, scratch.ctypes.data)
+        Entry(schedule.work.address)(words.ctypes.data, len(table) - 1, scratch.ctypes.data)  # only the caller waits
 
 
 def _dismiss(queues: "list[queue.SimpleQueue[Job | None]]") -> None:

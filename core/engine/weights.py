@@ -1,5 +1,6 @@
 """Reading a network's matrices into the arrangement that the kernels use. They stay quantised."""
 
+import math
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress, Report
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.matmul import ROWS, interleaving_kernel
+from llmchat.core.engine.kernels.simd.vector import CACHE_LINE
 from llmchat.core.engine.team import call
 from llmchat.core.weights.spec import Bytes, Matrix
 from llmchat.core.weights.tensors import row_bytes
@@ -18,7 +20,12 @@ PIECE = 1 << 18  # bytes read at once: few enough to be in the CPU's cache when 
 
 
 def strips(matrix: Matrix) -> int:
-    return -(-matrix.rows // ROWS)
+    """A strip is `ROWS` rows, interleaved. The last one is filled up with zeros."""
+    return math.ceil(matrix.rows / ROWS)
+
+
+def _whole_lines(size: int) -> int:
+    return math.ceil(size / CACHE_LINE) * CACHE_LINE
 
 
 class Weights:
@@ -26,12 +33,12 @@ class Weights:
 
     def __init__(self, matrices: Iterable[Matrix]) -> None:
         sizes = {matrix: strips(matrix) * ROWS * row_bytes(matrix.kind, matrix.columns) for matrix in matrices}
-        self.size = sum(size + -size % 64 for size in sizes.values())
+        self.size = sum(map(_whole_lines, sizes.values()))
         memory.require(self.size, "The model", "Close other programs, or use a smaller model or quantisation.")
         room = memory.allocate(self.size, np.uint8, huge=True)
         self._places: dict[Matrix, Bytes] = {}
         for matrix, size in sizes.items():
-            self._places[matrix], room = room[:size], room[size + -size % 64 :]
+            self._places[matrix], room = room[:size], room[_whole_lines(size) :]
 
     def __getitem__(self, matrix: Matrix) -> Bytes:
         return self._places[matrix]

@@ -9,6 +9,7 @@ A tree's pending nodes have a page of their own. A node's scores for its ancesto
 the softmax, and their values are added last and in order, just as if the path were in the cache.
 """
 
+import math
 import operator
 
 from llmchat.core.engine.kernels.jit import Bytes, Floats, Halves, Ints, as_floats, intrinsic, kernel
@@ -37,10 +38,12 @@ SCORES = PAGE + MAX_TREE  # in a row
 SCRATCH = 4 * (TILE * SCORES + QUERIES * (2 * MAX_HEAD_SIZE + 2))
 AHEAD = 4096  # bytes between the keys or values in use and those that are asked for
 NOTHING = -(2.0**100)  # below every score
+HALF_MAX = 65504.0
 
 
 def padded(size: int) -> int:
-    return -(-size // LANES) * LANES
+    """Rounded up to whole vectors. A head of `size` numbers has this much `room` in the cache."""
+    return math.ceil(size / LANES) * LANES
 
 
 @intrinsic(Halves)
@@ -53,7 +56,7 @@ def page_of(token: Address, kind: Value, index: Value) -> Value:
 @intrinsic()
 def to_halves(source: Address, target: Address) -> None:
     """Eight floats. Clipped, because zero times infinity would spoil a masked position."""
-    target.store(ISA.to_half(source.load(F32, 8).at_least(-65504.0).at_most(65504.0)))
+    target.store(ISA.to_half(source.load(F32, 8).at_least(-HALF_MAX).at_most(HALF_MAX)))
 
 
 @intrinsic(Halves)
@@ -111,7 +114,8 @@ def product(
 ) -> None:
     """c[row][lane] = sum of a[row][k] * b[k][lane] over k < depth, for up to `TILE` rows. If it `adds`, that is +=."""
     for count in cases(rows, range(1, TILE + 1)):
-        width = LANES if (count + 1) * LANES < ISA.registers * ISA.lanes else LANES // 2
+        fits_registers = (count + 1) * LANES < ISA.registers * ISA.lanes
+        width = LANES if fits_registers else LANES // 2
         for part in loop(c.integer(LANES // width)):
             targets = [c + (c_step * row + part * width) * 4 for row in range(count)]
             totals = [Variable(target.load(F32, width).where(adds, 0.0)) for target in targets]
@@ -130,7 +134,7 @@ def softmax(scores: Address, count: Value, state: Address, out: Address, room: V
 
     `state` has the highest score and the sum of the weights so far. A new highest score shrinks `out`.
     """
-    before, (vectors, _) = state.load(F32), divmod(count, LANES)
+    before, vectors = state.load(F32), count // LANES
     peaks, totals = Variable(before.splat(LANES)), Variable(scores.constant(F32, 0.0, LANES))
     for i in loop(vectors):
         peaks.value = peaks.value.at_least((scores + i * 4 * LANES).load(F32, LANES))
@@ -140,10 +144,10 @@ def softmax(scores: Address, count: Value, state: Address, out: Address, room: V
         weights = part.like(0.0).where(part.compare("==", NOTHING), exp(part - peak))
         (scores + i * 4 * LANES).store(weights)
         totals.value += weights
-    shrink = exp((before - peak).splat(4)).fold(lambda a, b: a)
+    shrink = exp((before - peak).splat(4)).lane(0)
     state.store(peak)
     (state + 4).store((state + 4).load(F32) * shrink + totals.value.fold(operator.add))
-    for i in loop(divmod(room, LANES)[0]):
+    for i in loop(room // LANES):
         (out + i * 4 * LANES).store((out + i * 4 * LANES).load(F32, LANES) * shrink)
 
 
@@ -160,11 +164,13 @@ def attend(
     """
     block, first_head = blocks + unit % block_count * BLOCK, unit // block_count * together
     first, rows = block[FIRST_TOKEN], block[TOKEN_COUNT] * together
-    start, opening = base + first_head // group * 2 * PAGE * room, batch + first * TOKEN
+    start, first_token = base + first_head // group * 2 * PAGE * room, batch + first * TOKEN
     scores = as_floats(scratch)
     queries = scores + TILE * SCORES
     sums, state = queries + rows * room, queries + 2 * rows * room
-    lowest, end, nodes = opening[POSITION], 0, 0
+
+    # Scale the queries, and find the positions and the pending nodes that any of them sees.
+    lowest, end, nodes = first_token[POSITION], 0, 0
     for row in range(rows):
         index, head = first + row // together, first_head + row % together
         for i in range(size):
@@ -175,26 +181,31 @@ def attend(
         token = batch + index * TOKEN
         lowest, end, nodes = min(lowest, token[POSITION]), max(end, token[horizon] + 1), max(nodes, token[NODE] + 1)
 
-    settled, tree = min(end, opening[SETTLED]), page_of(opening, kind, TREE_PAGE) + start
+    settled, tree = min(end, first_token[SETTLED]), page_of(first_token, kind, TREE_PAGE) + start
     for origin in range(max(0, lowest + 1 - window) // PAGE * PAGE, end, PAGE):
-        page, reach = page_of(opening, kind, origin // PAGE) + start, min(PAGE, end - origin)
-        in_page, in_tree = min(PAGE, settled - origin), nodes if settled < origin + reach else 0
+        page, reach = page_of(first_token, kind, origin // PAGE) + start, min(PAGE, end - origin)
+        in_page = min(PAGE, settled - origin)
+        in_tree = nodes if settled < origin + reach else 0
         slots = (reach + LANES - 1) // LANES * LANES
         for tile in range(0, rows, TILE):
             height = min(TILE, rows - tile)
+
+            # Score the page's keys, then the tree's. As a loop, `product` is compiled once.
             for part in range(2):
-                keys, count = (tree, in_tree) if part else (page, in_page)
+                keys, count = (page, in_page) if part == 0 else (tree, in_tree)
                 for key in range(0, count, LANES):
                     target = scores + (part * PAGE + key)
                     product(queries + tile * room, room, height, keys + key * room, size, target, SCORES, False)
 
+            # Turn the scores into weights. The ancestors' go to their true slots for that, and back.
             for row in range(tile, tile + height):
                 index, by_slot = first + row // together, scores + (row - tile) * SCORES
                 seen, by_node = batch[index * TOKEN + horizon] + 1 - origin, by_slot + PAGE
                 ancestors, path = range(max(0, in_page), min(PAGE, seen)), paths + (index * MAX_TREE + origin - settled)
                 for slot in ancestors:
                     by_slot[slot] = by_node[path[slot]]
-                for slot in range(min(slots, batch[index * TOKEN + POSITION] + 1 - origin - window)):
+                before_window = batch[index * TOKEN + POSITION] + 1 - origin - window
+                for slot in range(min(slots, before_window)):
                     by_slot[slot] = NOTHING
                 for slot in range(max(0, seen), slots):
                     by_slot[slot] = NOTHING
@@ -204,12 +215,15 @@ def attend(
                 for slot in ancestors:
                     by_node[path[slot]] = by_slot[slot]
 
+            # Add up the values by their weights.
             for part in range(2):
-                keys, count = (tree, in_tree) if part else (page, in_page)
-                for i in range(0, room if count > 0 else 0, LANES):
-                    target = sums + (tile * room + i)
-                    product(scores + part * PAGE, SCORES, height, keys + (room + i) * PAGE, count, target, room, True)
+                keys, count = (page, in_page) if part == 0 else (tree, in_tree)
+                if count > 0:
+                    for i in range(0, room, LANES):
+                        values, target = keys + (room + i) * PAGE, sums + (tile * room + i)
+                        product(scores + part * PAGE, SCORES, height, values, count, target, room, True)
 
+    # Divide by the sum of the weights.
     for row in range(rows):
         index, head = first + row // together, first_head + row % together
         for i in range(size):

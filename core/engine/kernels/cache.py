@@ -33,9 +33,8 @@ def _with_imports(module: str) -> frozenset[str]:
 
 def _digest(modules: Iterable[str]) -> str:
     machine = (llvmlite.__version__, llvm.get_process_triple(), target.CPU, target.FEATURES, type(target.ISA))
-    return hashlib.sha256(repr(machine).encode() + b"".join(_SOURCES[name] for name in sorted(modules))).hexdigest()[
-        :20
-    ]
+    sources = b"".join(_SOURCES[name] for name in sorted(modules))
+    return hashlib.sha256(repr(machine).encode() + sources).hexdigest()[:20]
 
 
 @cache

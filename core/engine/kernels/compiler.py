@@ -61,7 +61,7 @@ def register_intrinsic(emit: Callable[..., Any], result: type | None) -> None:
 def _entry(name: str, parameters: list[Any]) -> Any:
     """A module with the function that reads a kernel's arguments from an array of words and calls it."""
     module = ir.Module()
-    kinds = [F32 if kind is float else I64 if kind is int else ADDRESS for kind in parameters]
+    kinds = [{float: F32, int: I64}.get(kind, ADDRESS) for kind in parameters]
     kernel = ir.Function(module, ir.FunctionType(I32, [ADDRESS, ADDRESS, *kinds]), name)
     entry = ir.Function(module, ir.FunctionType(VOID, [ADDRESS, I64, ADDRESS]), "entry")
     builder = ir.IRBuilder(entry.append_basic_block())

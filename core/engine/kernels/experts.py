@@ -7,7 +7,7 @@ Each pair is worked out alone, and a token's results are added in its own order,
 from functools import cache
 
 from llmchat.core.engine.kernels.jit import Bytes, Floats, Ints, Kernel, as_floats, intrinsic, kernel
-from llmchat.core.engine.kernels.ops import LANES, exp, gate_vectors
+from llmchat.core.engine.kernels.ops import LANES, exp, gate_vectors, times_sigmoid
 from llmchat.core.engine.kernels.rounding import TILE, Rounding, row_rounder
 from llmchat.core.engine.kernels.schedule import ARGUMENTS, KERNEL, call_kernel
 from llmchat.core.engine.kernels.simd.vector import F32, Address, Value
@@ -32,8 +32,7 @@ def exp_vector(x: Address, shift: Value) -> None:
 
 @intrinsic()
 def sigmoid_vector(x: Address) -> None:
-    growth = exp(-x.load(F32, LANES))
-    x.store(growth.like(1.0) / (growth + 1.0))
+    x.store(times_sigmoid(x.constant(F32, 1.0, LANES), x.load(F32, LANES)))
 
 
 @kernel
@@ -67,7 +66,7 @@ def choose(
     scores, pairs, weights = scores + token * size, pairs + token * chosen * PAIR, weights + token * chosen
     ranks = as_floats(scratch)  # of those chosen so far, the highest first
     for expert in range(count):
-        rank, at = scores[expert] + bias[expert], min(expert, chosen)
+        rank, at = scores[expert] + bias[expert], min(expert, chosen)  # an insertion sort, which drops the last
         while at > 0 and rank > ranks[at - 1]:
             if at < chosen:
                 ranks[at], pairs[at * PAIR + EXPERT] = ranks[at - 1], pairs[(at - 1) * PAIR + EXPERT]
@@ -156,7 +155,8 @@ def clamp(pair: int, scratch: Bytes, pairs: Ints, gate: Floats, up: Floats, size
     for i in range(size):
         gate[i] = LIMIT if gate[i] > LIMIT else gate[i]
     for i in range(size):
-        up[i] = (LIMIT if up[i] > LIMIT else -LIMIT if up[i] < -LIMIT else up[i]) + 1
+        capped = LIMIT if up[i] > LIMIT else up[i]
+        up[i] = (-LIMIT if capped < -LIMIT else capped) + 1
 
 
 @cache

@@ -87,6 +87,12 @@ def _native_machine() -> Any:
     return machine.create_target_machine(cpu=target.CPU, features=target.FEATURES, opt=3, jit=True)
 
 
+def _word(kind: type, value: Any) -> int:
+    if kind is float:
+        return int(struct.unpack("q", struct.pack("d", value))[0])
+    return value.ctypes.data if isinstance(value, np.ndarray) else int(value or 0)
+
+
 class Kernel:
     """A numba function `(unit, scratch, *arguments)` that does one unit of a step's work.
 
@@ -95,16 +101,12 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], variant: str = "") -> None:
         self.function, self.name = function, function.__name__ + variant
+        self._engines: list[Any] = []  # they own the code; threads that ask for it at once each make one
         self.parameters = [kind for name, kind in function.__annotations__.items() if name != "return"]
 
     def words(self, *arguments: Any) -> list[int]:
         """The arguments as `entry` takes them. An array goes as its address, and None as a null pointer."""
-        return [
-            struct.unpack("q", struct.pack("d", value))[0] if kind is float
-            else value.ctypes.data if isinstance(value, np.ndarray)
-            else int(value or 0)
-            for kind, value in zip(self.parameters[2:], arguments, strict=True)
-        ]  # fmt: skip
+        return [_word(kind, value) for kind, value in zip(self.parameters[2:], arguments, strict=True)]
 
     def ready(self) -> bool:
         """Whether `address` needs no compiling."""
@@ -121,7 +123,7 @@ class Kernel:
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
-            vars(self).setdefault("_engines", []).append(engine)  # it owns the code
+            self._engines.append(engine)
             return int(engine.get_function_address("entry"))
 
     def optimised(self, machine: Any) -> Any:

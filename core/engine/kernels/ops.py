@@ -8,7 +8,7 @@ import operator
 
 from llmchat.core.engine.kernels.jit import Bytes, Floats, Ints, intrinsic, kernel
 from llmchat.core.engine.kernels.simd.target import ISA
-from llmchat.core.engine.kernels.simd.vector import F32, I32, ROUNDER, Address, Value, Variable, loop
+from llmchat.core.engine.kernels.simd.vector import F32, I32, ROUNDER, Address, Value, Variable, cases, loop
 
 LANES = 32
 
@@ -22,17 +22,24 @@ def exp(x: Value) -> Value:
     series = x.like(1 / 720)
     for power in (5, 4, 3, 2, 1, 0):
         series = ISA.fma(series, r, x.like(1 / math.factorial(power)))
-    return series * (shifted.view(I32) + 127 << 23).view(F32)
+    return series * (shifted.view(I32) + 127 << 23).view(F32)  # n as a float's exponent
+
+
+def times_sigmoid(x: Value, gate: Value) -> Value:
+    return x / (exp(-gate) + 1.0)
 
 
 @intrinsic(float)
 def inverse_rms(x: Address, size: Value, epsilon: Value) -> Value:
-    """`size` is a multiple of 8."""
-    total = Variable(x.constant(F32, 0.0, 8))
-    for i in loop(size >> 3):
-        numbers = (x + i * 32).load(F32, 8)
-        total.value = ISA.fma(numbers, numbers, total.value)
-    mean = total.value.fold(operator.add) / size.to(F32) + epsilon
+    """`size` is a multiple of 8. Wider vectors are taken if it allows them, since each addition waits for the last."""
+    squares = Variable(x.constant(F32, 0.0))
+    for lanes in cases(size.like(LANES).where((size % LANES).compare("==", 0), 8), (8, LANES)):
+        total = Variable(x.constant(F32, 0.0, lanes))
+        for i in loop(size // lanes):
+            numbers = (x + i * 4 * lanes).load(F32, lanes)
+            total.value = ISA.fma(numbers, numbers, total.value)
+        squares.value = total.value.fold(operator.add)
+    mean = squares.value / size.to(F32) + epsilon
     return mean.like(1.0) / mean.call("llvm.sqrt.f32", F32)
 
 
@@ -88,11 +95,15 @@ def gate_vectors(gate: Address, up: Address, count: Value, linear: Value, cubic:
     for i in loop(count):
         x = (gate + i * 4 * LANES).load(F32, LANES)
         sigmoid_of = x * ISA.fma(x * x, x.like(cubic), x.like(linear))
-        (gate + i * 4 * LANES).store(x / (exp(-sigmoid_of) + 1.0) * (up + i * 4 * LANES).load(F32, LANES))
+        (gate + i * 4 * LANES).store(times_sigmoid(x, sigmoid_of) * (up + i * 4 * LANES).load(F32, LANES))
 
 
-# Both are x * sigmoid(linear * x + cubic * x^3).
-ACTIVATIONS = {"silu": (1.0, 0.0), "gelu": (math.sqrt(8 / math.pi), 0.044715 * math.sqrt(8 / math.pi))}
+# Each is x * sigmoid(linear * x + cubic * x^3).
+ACTIVATIONS = {
+    "silu": (1.0, 0.0),
+    "gelu": (math.sqrt(8 / math.pi), 0.044715 * math.sqrt(8 / math.pi)),
+    "clamped": (1.702, 0.0),  # gpt-oss's, after `experts.clamp`
+}
 
 
 @kernel
@@ -104,15 +115,15 @@ def activate(
 
 
 @intrinsic()
-def sigmoid_vector(x: Address, gate: Address) -> None:
-    x.store(x.load(F32, LANES) / (exp(-gate.load(F32, LANES)) + 1.0))
+def sigmoid_gate_vector(x: Address, gate: Address) -> None:
+    x.store(times_sigmoid(x.load(F32, LANES), gate.load(F32, LANES)))
 
 
 @kernel
 def sigmoid_gate(token: int, scratch: Bytes, x: Floats, gate: Floats, size: int) -> None:
     """x *= sigmoid(gate)"""
     for i in range(token * size, (token + 1) * size, LANES):
-        sigmoid_vector(x + i, gate + i)
+        sigmoid_gate_vector(x + i, gate + i)
 
 
 @intrinsic()
@@ -133,6 +144,7 @@ def check_finite(token: int, scratch: Bytes, x: Floats, size: int, step: int, da
     """Set `damaged` if one of the token's numbers is infinite or NaN. Any size will do."""
     faults = 0
     for i in range(size):
-        faults += x[token * step + i] - x[token * step + i] != 0
+        number = x[token * step + i]
+        faults += number - number != 0  # unlike a branch, this becomes vector code
     if faults:
         damaged[0] = 1

@@ -9,7 +9,7 @@ import operator
 from functools import reduce
 
 from llmchat.core.engine.kernels.jit import Bytes, Floats, Ints, as_floats, intrinsic, kernel
-from llmchat.core.engine.kernels.ops import LANES, exp
+from llmchat.core.engine.kernels.ops import LANES, exp, times_sigmoid
 from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import F32, Address, Value, Variable, loop
 from llmchat.core.engine.kernels.tables import FROM_NOTE, IN_SCRATCH, MOVE, NOTE, ROW, SOURCE, TARGET
@@ -34,7 +34,7 @@ def floats_at(scratch: Address, address: Value, offset: Value) -> Value:
 @intrinsic()
 def copy(source: Address, target: Address, count: Value) -> None:
     """`count` is a multiple of 8."""
-    for i in loop(count >> 3):
+    for i in loop(count // 8):
         (target + i * 32).store((source + i * 32).load(F32, 8))
 
 
@@ -43,7 +43,7 @@ def convolve(
     source: Address, target: Address, x: Address, taps: Address, past: Value, size: Value, out: Address
 ) -> None:
     """One token's output, while its input joins those of the `past` tokens before it. `target` may be `source`."""
-    for i in loop(size >> 5):
+    for i in loop(size // LANES):
         newer = Variable((x + i * VECTOR).load(F32, LANES))
         total = Variable(newer.value * (taps + i * VECTOR).load(F32, LANES))
         for age in loop(past):
@@ -71,10 +71,8 @@ def short_convolution(
         if row != FROM_NOTE:
             for i in range(size):
                 inputs[i] = b[i] * b[2 * width + i]
-        source, target = (
-            floats_at(spare_state, move[SOURCE], state_offset),
-            floats_at(spare_state, move[TARGET], state_offset),
-        )
+        source = floats_at(spare_state, move[SOURCE], state_offset)
+        target = floats_at(spare_state, move[TARGET], state_offset)
         convolve(source, target, inputs, taps + part * (past + 1) * size, past, size, result)
         if row != FROM_NOTE:
             for i in range(size):
@@ -83,9 +81,9 @@ def short_convolution(
 
 @intrinsic()
 def silu(x: Address, size: Value) -> None:
-    for i in loop(size >> 5):
+    for i in loop(size // LANES):
         numbers = (x + i * VECTOR).load(F32, LANES)
-        (x + i * VECTOR).store(numbers / (exp(-numbers) + 1.0))
+        (x + i * VECTOR).store(times_sigmoid(numbers, numbers))
 
 
 def softplus(x: Value) -> Value:
@@ -103,14 +101,14 @@ def open_gates(inputs: Address, constants: Address, out: Address) -> None:
     """Each is `GATES` floats. The constants are the decay's rates, then its biases."""
     strength, decay = inputs.load(F32, GATES).split(GROUP)
     rate, bias = constants.load(F32, GATES).split(GROUP)
-    out.store(strength.like(1.0) / (exp(-strength) + 1.0))
+    out.store(times_sigmoid(strength.like(1.0), strength))
     (out + 4 * GROUP).store(exp(rate * softplus(decay + bias)))
 
 
 @intrinsic(float)
 def dot(a: Address, b: Address, size: Value) -> Value:
     total = Variable(a.constant(F32, 0.0, LANES))
-    for i in loop(size >> 5):
+    for i in loop(size // LANES):
         total.value = ISA.fma((a + i * VECTOR).load(F32, LANES), (b + i * VECTOR).load(F32, LANES), total.value)
     return total.value.fold(operator.add)
 
@@ -121,7 +119,7 @@ def normalise(q: Address, k: Address, size: Value) -> None:
     one = q.constant(F32, 1.0)
     for x, count in ((q, size.to(F32)), (k, one)):
         factor = one / ((dot(x, x, size) + LENGTH_EPSILON) * count).call("llvm.sqrt.f32", F32)
-        for i in loop(size >> 5):
+        for i in loop(size // LANES):
             (x + i * VECTOR).store((x + i * VECTOR).load(F32, LANES) * factor)
 
 
@@ -173,6 +171,8 @@ def delta_net(
 
     for first in range(runs[span], runs[span + 1], STRETCH):
         count = min(STRETCH, runs[span + 1] - first)
+
+        # Gather each token's input, and take it through the convolution.
         for index in range(count):
             move, q = moves + (first + index) * MOVE, slots + index * slot
             row, inputs = move[ROW], floats_at(own, move[NOTE], note_start + 4 * head * (size + GATES))
@@ -193,6 +193,7 @@ def delta_net(
             open_gates(inputs + size, constants + head * GATES, q + size)
             q[size + GATES] = dot(q, q + key_size, key_size)
 
+        # Move the state, a slab of columns at a time. Each token's output replaces its values.
         for column in range(0, group * value_size, LANES):
             for index in range(count):
                 move, q = moves + (first + index) * MOVE, slots + index * slot

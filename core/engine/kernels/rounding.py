@@ -23,7 +23,7 @@ from llmchat.core.engine.kernels.simd.target import ISA
 from llmchat.core.engine.kernels.simd.vector import F32, I8, I16, I32, ROUNDER, Address, Index, Type, Value, join, loop
 
 TILE = ISA.tokens
-SHORT_MAX = 32767
+BYTE_MAX, SHORT_MAX = 127, 32767
 TINY = 1e-30  # stands in for zero as a divisor
 # What the quants of one sign in a short add up to before rounding, which adds at most 2. Times 255 that still fits,
 # and four equal numbers stay exact.
@@ -44,7 +44,8 @@ class Rounding:
 
     @classmethod
     def of(cls, format: Format) -> "Rounding":
-        size = 4 if format.bits == 32 else 1 if ISA.multiplies_bytes else 2
+        integer_bytes = 1 if ISA.multiplies_bytes else 2
+        size = 4 if format.bits == 32 else integer_bytes
         zero = LIFT if format.bits == 8 else format.zero
         return cls(size, format.columns, format.group, zero, transposed=format.codebook is not None)
 
@@ -55,6 +56,7 @@ class Rounding:
 
     @property
     def stepped(self) -> bool:
+        """Whether the weights are full bytes, for a CPU that adds their products up in shorts."""
         return self.zero == 128 and ISA.partial == I16
 
     @property
@@ -105,7 +107,7 @@ def _peak(sizes: list[Value]) -> Value:
 
 def _round_plainly(form: Rounding, source: Address, target: Address) -> None:
     # In shorts, a block's dot product must fit a word, and a group's sum a short.
-    largest = 127.0 if form.bytes == 1 else 2.0**18 / form.columns - 1
+    largest = BYTE_MAX if form.bytes == 1 else 2.0**18 / form.columns - 1
     peak = _peak([(source + 4 * start).load(F32, 16) for start in range(0, form.columns, 16)])
     form.scale(target).store(peak / largest)
     inverse = peak.like(largest) / peak.at_least(TINY)

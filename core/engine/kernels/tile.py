@@ -10,12 +10,11 @@ from typing import Any
 from llmchat.core.engine.kernels.block import Block
 from llmchat.core.engine.kernels.formats import Format
 from llmchat.core.engine.kernels.repacking import repacked_word
-from llmchat.core.engine.kernels.rounding import SHORT_MAX, Rounding
+from llmchat.core.engine.kernels.rounding import BYTE_MAX, SHORT_MAX, Rounding
 from llmchat.core.engine.kernels.simd.target import ISA
-from llmchat.core.engine.kernels.simd.vector import F32, I16, I32, Address, Index, Value, Variable, loop
+from llmchat.core.engine.kernels.simd.vector import CACHE_LINE, F32, I16, I32, Address, Index, Value, Variable, loop
 
 VECTOR = 4 * ISA.rows  # bytes
-CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -116,6 +115,7 @@ class Packed(Unpacked):
         return words
 
     def _word(self, group: Index, index: int) -> Value:
+        """A CPU that cannot multiply bytes gets each four as two words of shorts: the even ones, then the odd ones."""
         if self.form.bytes == 2:
             if index % 2 == 0:
                 self._shorts = self._quants(group, index // 2).view(I16)
@@ -157,6 +157,7 @@ def multiply_block(weights: Unpacked, inputs: list[Address], out: Address, strea
             for dot, partial in zip(dots, partials, strict=True):
                 dot.value = ISA.pin(dot.value + _widen(partial, scale))
 
+    # From integers to floats, with the scales of the block's weights and of its input.
     sums = _offset_sums(weights, inputs) if format.offset else []
     for token, (x, dot) in enumerate(zip(inputs, dots, strict=True)):
         total = (out + token * VECTOR).load(F32, ISA.rows)
@@ -193,7 +194,8 @@ def _runs(weights: Unpacked, group: Index, inputs: list[Address], lines: list[Ad
     format, form = weights.format, weights.form
     run = form.words
     if form.dot == I16:
-        run = min(run, SHORT_MAX // (2 * 127 * (form.zero or 2**format.bits - 1)))
+        largest_weight = form.zero or 2**format.bits - 1
+        run = min(run, SHORT_MAX // (2 * BYTE_MAX * largest_weight))
         assert run == form.words or not form.zero
     together = 2 if form.stepped else 1  # no more than need be, since registers are few
     for start in range(0, form.words, run):

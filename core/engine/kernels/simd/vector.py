@@ -15,11 +15,14 @@ F16, F32, VOID = ir.HalfType(), ir.FloatType(), ir.VoidType()
 ADDRESS = I8.as_pointer()
 Operand: TypeAlias = "Value | float"
 Index: TypeAlias = "Value | int"
+CACHE_LINE = 64  # bytes
 ROUNDER = 1.5 * 2**23  # adding this leaves a float's nearest integer in its low bits
 
 
 def bits_of(element: Type) -> int:
-    return 16 if element == F16 else 32 if element == F32 else int(element.width)
+    if isinstance(element, ir.IntType):
+        return int(element.width)
+    return 16 if element == F16 else 32
 
 
 def shaped(element: Type, lanes: int) -> Type:
@@ -39,6 +42,7 @@ class Value:
         return Value(self.builder, value)
 
     def like(self, other: Operand) -> "Value":
+        """`other` with as many lanes as this has; a Python number also gets this type."""
         if isinstance(other, Value):
             return other if other.lanes == self.lanes else other.splat(self.lanes)
         return self._new(self.ir.type([other] * self.lanes if self.lanes else other))
@@ -48,7 +52,7 @@ class Value:
         return self._new(self.ir.type(numbers))
 
     def _binary(self, name: str, other: Operand) -> "Value":
-        operation = getattr(self.builder, "f" * (self.element == F32) + name)
+        operation = getattr(self.builder, f"f{name}" if self.element == F32 else name)
         return self._new(operation(self.ir, self.like(other).ir))
 
     def __add__(self, other: Operand) -> "Value":
@@ -121,10 +125,14 @@ class Value:
     def to(self, element: Type, *, signed: bool = True) -> "Value":
         """The same numbers, as another type. Floats do not become integers here."""
         wider = bits_of(element) > bits_of(self.element)
-        if isinstance(element, ir.IntType):
-            name = "trunc" if not wider else "sext" if signed else "zext"
+        if isinstance(element, ir.IntType) and wider:
+            name = "sext" if signed else "zext"
+        elif isinstance(element, ir.IntType):
+            name = "trunc"
+        elif isinstance(self.element, ir.IntType):
+            name = "sitofp"
         else:
-            name = "sitofp" if isinstance(self.element, ir.IntType) else "fpext" if wider else "fptrunc"
+            name = "fpext" if wider else "fptrunc"
         return self._new(getattr(self.builder, name)(self.ir, shaped(element, self.lanes)))
 
     def pick(self, lanes: Iterable[int], second: "Value | None" = None) -> "Value":
@@ -211,13 +219,13 @@ class Address:
         """Room for the duration of this intrinsic."""
         with self.builder.goto_block(self.builder.function.entry_basic_block):
             room = self.builder.alloca(ir.ArrayType(I8, size))
-            room.align = 64
+            room.align = CACHE_LINE
         return Address(self.builder, room)
 
     def prefetch(self, size: int = 1) -> None:
         """Ask for these bytes early. It is safe for any address."""
-        read, keep, data = (self.constant(I32, number) for number in (0, 3, 1))
-        for line in range(0, size, 64):
+        read, keep, data = (self.constant(I32, number) for number in (0, 3, 1))  # into the nearest data cache
+        for line in range(0, size, CACHE_LINE):
             Value(self.builder, (self + line).ir).call("llvm.prefetch.p0", VOID, read, keep, data)
 
 
@@ -251,7 +259,7 @@ def loop(count: Value) -> Iterator[Value]:
     builder.position_at_end(after)
 
 
-def cases(number: Value, choices: range) -> Iterator[int]:
+def cases(number: Value, choices: Iterable[int]) -> Iterator[int]:
     """The body is written for each choice, and at run time the one for `number` is taken."""
     builder = number.builder
     after = builder.append_basic_block()

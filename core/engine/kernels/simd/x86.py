@@ -50,11 +50,11 @@ class AvxVnni(Avx2):
     partial = I32
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        total = total or weights.like(0)
+        total = weights.like(0) if total is None else total
         return self.each_register(self.byte_product, I32, total, weights.view(I8), inputs.view(I8))
 
     def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        total = total or weights.like(0)
+        total = weights.like(0) if total is None else total
         return self.each_register(self.short_product, I32, total, weights.view(I16), inputs.view(I16))
 
 
