@@ -13,13 +13,13 @@ FACT = "The access code for the Lisbon warehouse is 7341."
 QUESTION = "What is the access code for the Lisbon warehouse?"
 
 
-def pdf(pages, trailer=b""):
+def pdf(pages, trailer=b"", page_keys=b"", font_keys=b"/Encoding /WinAnsiEncoding"):
     """Each page is its text, or in bytes its content stream."""
     kids = b" ".join(b"%d 0 R" % (4 + 2 * number) for number in range(len(pages)))
     objects = [
         b"<< /Type /Catalog /Pages 2 0 R >>",
         b"<< /Type /Pages /Kids [%s] /Count %d >>" % (kids, len(pages)),
-        b"<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica /Encoding /WinAnsiEncoding >>",
+        b"<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica %s >>" % font_keys,
     ]
     for page in pages:
         if isinstance(page, str):
@@ -28,7 +28,7 @@ def pdf(pages, trailer=b""):
         stream = zlib.compress(page)
         objects += [
             b"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 595 842] /Resources << /Font << /F 3 0 R >> >>"
-            b" /Contents %d 0 R >>" % (len(objects) + 2),
+            b" /Contents %d 0 R %s >>" % (len(objects) + 2, page_keys),
             b"<< /Filter /FlateDecode /Length %d >>\nstream\n%s\nendstream" % (len(stream), stream),
         ]
     data, table = bytearray(b"%PDF-1.4\n"), bytearray(b"0000000000 65535 f \n")
@@ -68,15 +68,25 @@ def zipped(members):
     return data.getvalue()
 
 
-def docx(body):
+def docx(body, **parts):
+    """Each other part is named by its kind, which is also the id of the link to it."""
     root = "http://schemas.openxmlformats.org"
     names = f'xmlns:w="{root}/wordprocessingml/2006/main" xmlns:m="{root}/officeDocument/2006/math"'
-    return zipped({"word/document.xml": f"<w:document {names}><w:body>{body}</w:body></w:document>"})
+    names += f' xmlns:r="{root}/officeDocument/2006/relationships" xmlns:mc="{root}/markup-compatibility/2006"'
+    kinds = f"{root}/officeDocument/2006/relationships"
+    links = "".join(f'<Relationship Id="{kind}" Type="{kinds}/{kind}" Target="{kind}.xml"/>' for kind in parts)
+    members = {f"word/{kind}.xml": f"<w:{kind} {names}>{xml}</w:{kind}>" for kind, xml in parts.items()}
+    members["word/_rels/document.xml.rels"] = f"<Relationships>{links}</Relationships>"
+    return zipped({"word/document.xml": f"<w:document {names}><w:body>{body}</w:body></w:document>"} | members)
+
+
+def run(text, look=""):
+    return f"<w:r><w:rPr>{look}</w:rPr><w:t>{text}</w:t></w:r>"
 
 
 def paragraph(text, style=None):
     look = f'<w:pPr><w:pStyle w:val="{style}"/></w:pPr>' if style else ""
-    return f"<w:p>{look}<w:r><w:t>{text}</w:t></w:r></w:p>"
+    return f"<w:p>{look}{run(text)}</w:p>"
 
 
 def saved(picture, format="PNG", **options):

@@ -3,7 +3,9 @@
 import datetime
 import io
 import json
+import plistlib
 from contextlib import closing
+from email.message import EmailMessage
 
 import openpyxl
 import PIL.Image
@@ -59,13 +61,32 @@ def test_pdf(read):
     assert read("download:3-", data) == ([Page("Last", "page 4")], [])
 
 
+def test_a_turned_pdf_page_keeps_its_edge_and_its_rows_apart(read):
+    rows = (
+        b"BT /F 10 Tf 0 1 -1 0 100 50 Tm (first 1) Tj 0 1 -1 0 120 50 Tm (2 second) Tj 0 1 -1 0 140 700 Tm (edge) Tj ET"
+    )
+    assert read("a.pdf", pdf([rows], page_keys=b"/Rotate 90"))[0] == [Page("first 1\n2 second\nedge", "page 1")]
+
+
+def test_the_comments_of_a_pdf(read):
+    notes = b"<< /Subtype /Text /T (Ana) /Contents (Too low) >> << /Subtype /Link /Contents (no) >>"
+    pages, _ = read("a.pdf", pdf(["Price"], page_keys=b"/Annots [%s]" % notes))
+    assert pages == [Page("Price\n[comment by Ana: Too low]", "page 1")]
+
+
+@pytest.mark.parametrize("drawn", [b"(see dc ba now) Tj", b"(see ) Tj /ReversedChars BMC (dc ba) Tj EMC ( now) Tj"])
+def test_hebrew_in_a_pdf_is_read_from_the_right(read, drawn):
+    letters = b"/Encoding << /Differences [97 /uni05D0 /uni05D1 /uni05D2 /uni05D3] >>"
+    letters += b" /FirstChar 32 /LastChar 126 /Widths [%s]" % (b"500 " * 95)
+    pages, _ = read("a.pdf", pdf([b"BT /F 10 Tf 50 700 Td %s ET" % drawn], font_keys=letters))
+    assert pages[0].text.split() == ["see", "\u05d0\u05d1", "\u05d2\u05d3", "now"]
+
+
 def test_word(read):
-    row = "<w:tr><w:tc>{}</w:tc><w:tc>{}</w:tc></w:tr>".format
-    table = f"<w:tbl>{row(paragraph('a'), paragraph('b'))}{row(paragraph('1'), paragraph('2*3_4'))}</w:tbl>"
-    data = docx(paragraph("Plan", "Heading1") + paragraph("x &lt;y&gt;") + table + "<w:p><m:oMath/></w:p>")
+    data = docx(paragraph("Plan", "Heading1") + paragraph("x &lt;y&gt;") + "<w:p><w:r><OLEObject/></w:r></w:p>")
     pages, notices = read("A.DOCX", data)
-    assert pages == [Page("# Plan\n\nx <y>\n\n| a | b |\n| --- | --- |\n| 1 | 2*3_4 |")]
-    assert "equations in A.DOCX are left out" in notices[0]
+    assert pages == [Page("# Plan\n\nx <y>")]
+    assert "A.DOCX embeds 1 object" in notices[0]
 
 
 def test_spreadsheet(read):
@@ -91,6 +112,44 @@ def test_web_page(read):
     text = "T\n\n## “Café”\n\n10^3 m\n\n- a\n- b\n\n[picture: A cat]\n\n```\nif x:\n  y\n```"
     assert read("a.htm", page.encode("cp1252"))[0] == read("a.html", page.encode("utf-16"))[0] == [Page(text)]
     assert read("a.html:2", "<p>\n<b>source</b>")[0] == [Page("<b>source</b>", "line 2")]
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        (
+            "<table><caption>Fees</caption><tr><th>Who<th>Year<th>Fee<tr><td rowspan=2>Ana<td>1<td>a|b<tr><td>2<td>9"
+            "<tr><td colspan=2>Sum<td>14</table>",
+            "Fees\n\n| Who | Year | Fee |\n| --- | --- | --- |\n| Ana | 1 | a\\|b |\n|  | 2 | 9 |\n| Sum |  | 14 |",
+        ),
+        (
+            "<table><tr><td><h1>A</h1><pre>b\n c</pre><td><table><tr><td>1<td>2</table></table>",
+            "# A\n\n```\nb\n c\n```\n\n| 1 | 2 |\n| --- | --- |",
+        ),
+        ("<ol start=4><li>a<ul><li>b</ul><li value=9>c<li>d</ol>", "4. a\n   - b\n9. c\n10. d"),
+        ("<input type=checkbox checked> a <input type=checkbox> b", "☒ a ☐ b"),
+    ],
+    ids=["merged cells", "layout", "numbers", "boxes"],
+)
+def test_a_web_page_keeps_its_shape(read, html, text):
+    assert read("a.html", html)[0] == [Page(text)]
+
+
+def test_a_page_that_a_browser_saved_as_one_file(read):
+    message = EmailMessage()
+    message.add_related("<p>Café</p>", subtype="html", charset="cp1252", cte="quoted-printable")
+    message.add_related(b"picture", "image", "png")
+    resource = {"WebResourceData": "<p>Café</p>".encode(), "WebResourceTextEncodingName": "UTF-8"}
+    archive = plistlib.dumps({"WebMainResource": resource}, fmt=plistlib.FMT_BINARY)
+    assert read("a.mhtml", bytes(message))[0] == read("a.webarchive", archive)[0] == [Page("Café")]
+
+
+def test_an_old_notebook_and_an_output_that_is_only_html(read):
+    old = {"nbformat": 2, "worksheets": [{"cells": [{"cell_type": "code", "input": ["a", "b"]}]}]}
+    assert read("a.ipynb", json.dumps(old))[0] == [Page("a\nb", "cell 1, code")]
+    forms = {"text/plain": "<pandas.io.formats.style.Styler at 0x7f>", "text/html": ["<b>", "42</b>"]}
+    cell = {"cell_type": "code", "source": "", "outputs": [{"data": forms}]}
+    assert read("a.ipynb", json.dumps({"cells": [cell]}))[0] == [Page("**42**", "cell 1, output")]
 
 
 def test_notebook(read):

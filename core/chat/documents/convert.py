@@ -16,22 +16,20 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
-import regex
-
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice, Progress
 from llmchat.core.base.messages import Page
 from llmchat.core.base.text import printable
 from llmchat.core.chat.documents.converter import MAX_SECONDS, Job
-from llmchat.core.chat.documents.ranges import listed
+from llmchat.core.chat.documents.ranges import counted, listed
 
 MAX_UNPACKED = 512 * 2**20
 
 Found = Iterator[Page | Progress | Notice]
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # holds Office's old formats, and the new ones when they are locked
-_BREAKING_HYPHEN = "[\x02\ufffe]"
 _ODS_MANIFEST = "META-INF/manifest.xml"
+_BARE_OBJECT = re.compile(r"<[\w.]+ (object|at 0x)[^<>\n]*>")  # what Python prints of a styled table, for one
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -40,39 +38,23 @@ def _locked(job: Job) -> LlmchatError:
 
 
 def _pdf(job: Job) -> Found:
-    import pypdfium2
-    from pypdfium2 import raw
+    from llmchat.core.chat.documents import pdf
 
-    try:
-        document = pypdfium2.PdfDocument(job.data)
-    except pypdfium2.PdfiumError as error:
-        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-            raise _locked(job) from None
-        raise
+    if (document := pdf.opened(job.data)) is None:
+        raise _locked(job)
     with closing(document):
-        document.init_forms()
         numbers, scanned, any_text = job.span.within(len(document), "page", job.name), [], False
         for done, number in enumerate(numbers):
             yield Progress("document", done, len(numbers))
-            if document.formenv:  # what was typed into a form is no part of the page until it is flattened
-                with closing(document[number - 1]) as page:
-                    page.flatten()
-            with closing(document[number - 1]) as page:
-                if text := _tidied(page.get_textpage().get_text_bounded()):
-                    any_text = True
-                    yield Page(text, f"page {number}")
-                elif next(page.get_objects(), None):
-                    scanned.append(str(number))
+            if (text := pdf.page_text(document, number - 1)) is None:
+                scanned.append(str(number))
+            elif text:
+                any_text = True
+                yield Page(text, f"page {number}")
     if scanned and not any_text:
         raise LlmchatError(f"{job.name} is scanned: its pages are pictures, with no text. Run OCR on it first.")
     if scanned:
         yield Notice(f"{job.name} has pages that are scanned or only pictures, which are left out: {listed(scanned)}.")
-
-
-def _tidied(text: str) -> str:
-    """PDFium joins a line that ends in a hyphen to the next. Between small letters, that was one word."""
-    text = regex.sub(rf"(?<=\p{{Ll}}){_BREAKING_HYPHEN}(?=\p{{Ll}})", "", text)
-    return re.sub(r" *\r\n?", "\n", re.sub(_BREAKING_HYPHEN, "-", text)).strip()
 
 
 def _check_office_file(job: Job) -> None:
@@ -88,20 +70,15 @@ def _check_office_file(job: Job) -> None:
 
 
 def _word(job: Job) -> Found:
-    import mammoth
-
-    from llmchat.core.chat.documents.web import page_text
+    from llmchat.core.chat.documents.word.text import Document
 
     _check_office_file(job)
-    result = mammoth.convert_to_html(
-        io.BytesIO(job.data),
-        style_map="p[style-name='Title'] => h1:fresh",
-        include_embedded_style_map=False,
-        convert_image=mammoth.images.img_element(lambda image: {}),  # only its description
-    )
-    if any("oMath" in message.message for message in result.messages):
-        yield Notice(f"The equations in {job.name} are left out. To keep them, save it as PDF.")
-    yield job.span.lines_of(page_text(result.value), job.name)
+    document = Document(job.data)
+    text = document.text()
+    if document.embedded:
+        objects = counted(document.embedded, "object")
+        yield Notice(f"{job.name} embeds {objects} of other programs, left out here. To keep all, save it as PDF.")
+    yield job.span.lines_of(text, job.name)
 
 
 def _spreadsheet(job: Job) -> Found:
@@ -149,12 +126,22 @@ def _web_page(job: Job) -> Found:
     yield Page(page_text(job.data.decode()))
 
 
+def _web_archive(job: Job) -> Found:
+    from llmchat.core.chat.documents import web
+
+    html = web.from_web_archive(job.data) if job.data.startswith(b"bplist") else web.from_mhtml(job.data)
+    yield job.span.lines_of(web.page_text(html), job.name)
+
+
 def _notebook(job: Job) -> Found:
     book = json.loads(job.data)
     cells = book["cells"] if "cells" in book else [cell for sheet in book["worksheets"] for cell in sheet["cells"]]
     for number in job.span.within(len(cells), "cell", job.name):
         cell = cells[number - 1]
-        yield Page("".join(cell.get("source") or cell.get("input", "")), f"cell {number}, {cell['cell_type']}")
+        source = cell.get("source") or cell.get("input", "")
+        # Before version 3, the lines of a list had no line ends.
+        joint = "\n" if isinstance(source, list) and book.get("nbformat", 4) < 3 else ""
+        yield Page(joint.join(source), f"cell {number}, {cell['cell_type']}")
         outputs = "\n".join(_output(output).rstrip("\n") for output in cell.get("outputs", ()))
         yield Page(_COLOUR.sub("", outputs), f"cell {number}, output")
 
@@ -162,10 +149,20 @@ def _notebook(job: Job) -> Found:
 def _output(output: dict[str, Any]) -> str:
     if "ename" in output:
         return "\n".join(output.get("traceback") or [f"{output['ename']}: {output['evalue']}"])
-    forms = output.get("data", {})
-    text = "".join(output.get("text") or forms.get("text/markdown") or forms.get("text/plain", ""))
+    forms = {kind: "".join(text) for kind, text in output.get("data", {}).items() if kind.startswith("text/")}
+    text = "".join(output.get("text", "")) or forms.get("text/markdown") or forms.get("text/plain", "")
+    if not text or _BARE_OBJECT.fullmatch(text):
+        text = forms.get("text/latex") or _html_output(forms.get("text/html", "")) or text
     # A progress bar draws its line again and again.
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+
+
+def _html_output(html: str) -> str:
+    if not html:
+        return ""
+    from llmchat.core.chat.documents.web import page_text
+
+    return page_text(html)
 
 
 _READERS: dict[str, Callable[[Job], Found]] = {
@@ -173,6 +170,7 @@ _READERS: dict[str, Callable[[Job], Found]] = {
     "Word document": _word,
     "spreadsheet": _spreadsheet,
     "web page": _web_page,
+    "web archive": _web_archive,
     "notebook": _notebook,
 }
 
