@@ -2,10 +2,15 @@
 
 import sys
 from argparse import Namespace
+from contextlib import closing
+from functools import partial
 
 from llmchat.cli.status import Status
 from llmchat.cli.streams import say
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import ignore
+from llmchat.core.chat.documents.converter import Converter
+from llmchat.core.chat.documents.kinds import read_upload
 from llmchat.core.history.importer import Summary, import_file
 from llmchat.core.history.store import Store
 
@@ -14,8 +19,9 @@ _MOST_LINES = 20  # of one kind, in the report
 
 def run(args: Namespace) -> None:
     with Store.open() as store:
-        with Status() as status:
-            summary = import_file(store, sys.stdin.buffer if args.file == "-" else args.file, status)
+        place = sys.stdin.buffer if args.file == "-" else args.file
+        with Status() as status, closing(Converter(ignore)) as converter:
+            summary = import_file(store, place, status, partial(read_upload, converter))
         print(_imported(store, summary))
     for kind, number in summary.left_out.most_common(_MOST_LINES):
         say(f"Not kept: {kind} ({number:,}).")

@@ -74,7 +74,7 @@ def write_backup(store: Store, path: str | Path, *, force: bool = False) -> None
     replaces = force and os.path.isfile(os.path.expanduser(path))
     with destination.opened(path, force) as file:
         problem = _back_up(store, file)
-        if isinstance(problem, PartlyReadError) and replaces:
+        if problem and replaces:
             raise LlmchatError(f"The store is damaged, so {one_line(str(path))} was not replaced. Give another name.")
     if problem:
         raise problem
@@ -85,10 +85,9 @@ def send_backup(store: Store, stream: BinaryIO) -> None:
         raise problem
 
 
-def _back_up(store: Store, stream: BinaryIO) -> LlmchatError | None:
+def _back_up(store: Store, stream: BinaryIO) -> PartlyReadError | None:
     """Everything, as it was at one moment."""
     damaged: list[int] = []
-    too_long = 0
 
     def archives() -> Iterator[Archive]:
         for conversation in store.ids():
@@ -103,15 +102,8 @@ def _back_up(store: Store, stream: BinaryIO) -> LlmchatError | None:
 
     with store.snapshot():
         for piece in json_export.backup(archives(), store.new_unsent(), store.system_prompts()):
-            too_long += stream.write(piece.encode()) > json_export.MAX_BYTES
-        if damaged or not store.is_intact():
-            return PartlyReadError(damaged)
-    if too_long:
-        return LlmchatError(
-            f"The backup is whole, but {too_long:,} conversations are over {json_export.MAX_BYTES // 2**20} MiB, "
-            "at which an import stops. Each is one line: take those out before you restore it."
-        )
-    return None
+            stream.write(piece.encode())
+        return PartlyReadError(damaged) if damaged or not store.is_intact() else None
 
 
 def _report_damage(archive: Archive) -> None:

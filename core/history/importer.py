@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from types import UnionType
-from typing import IO, Any
+from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Report, ignore
@@ -17,9 +17,9 @@ from llmchat.core.base.messages import Message
 from llmchat.core.base.text import one_line
 from llmchat.core.history.conversation import MAX_TITLE, Archive
 from llmchat.core.history.readers import chatgpt, claude, lists, open_webui, own
-from llmchat.core.history.readers.fields import MAX_UPLOADS, Context, Fields, get, get_object
+from llmchat.core.history.readers.fields import MAX_UPLOADS, Context, Fields, ReadUpload, get, get_object
 from llmchat.core.history.readers.json_stream import JsonStream
-from llmchat.core.history.readers.sources import Source, UnreadableError, open_source
+from llmchat.core.history.readers.sources import Place, Source, UnreadableError, open_source
 from llmchat.core.history.store import Store
 
 BATCH_SECONDS = 0.25  # of reading between two transactions, during which other windows can write
@@ -59,13 +59,16 @@ class _Extras:
     system_prompts: dict[str, str]
 
 
-def import_file(store: Store, place: str | Path | IO[bytes], report: Report = ignore) -> Summary:
-    """Each conversation is stored whole or not at all. If none can be, that is an error."""
+def import_file(store: Store, place: Place, report: Report = ignore, read_upload: ReadUpload | None = None) -> Summary:
+    """Each conversation is stored whole or not at all. If none can be, that is an error.
+
+    Without `read_upload`, the documents that an export holds beside its conversations are left out.
+    """
     summary = Summary()
     name = one_line(str(place)) if isinstance(place, str | Path) else "standard input"
     batch: list[Archive | _Extras] = []
     due = time.monotonic() + BATCH_SECONDS
-    for found in _read(place, summary, report):
+    for found in _read(place, summary, report, read_upload):
         batch.append(found)
         if time.monotonic() > due:
             _store(store, batch, summary)
@@ -78,12 +81,14 @@ def import_file(store: Store, place: str | Path | IO[bytes], report: Report = ig
     return summary
 
 
-def _read(place: str | Path | IO[bytes], summary: Summary, report: Report) -> Iterator[Archive | _Extras]:
+def _read(
+    place: Place, summary: Summary, report: Report, read_upload: ReadUpload | None
+) -> Iterator[Archive | _Extras]:
     """Mistakes go to `summary`."""
     is_empty, number = True, 0
     try:
         with open_source(place) as source:
-            context = Context(source, summary.left_out)
+            context = Context(source, read_upload, summary.left_out)
             for number, values in enumerate(_values(source, context, report), 1):
                 try:
                     if found := _one(values, replace(context, room=MAX_UPLOADS)):
@@ -147,6 +152,8 @@ def _one(values: Any, context: Context) -> Archive | _Extras | None:
             return None
     elif fields.get("conversations", False) is None:  # they were taken out of it
         return None
+    elif "data_files" in fields:
+        raise LlmchatError("it only lists the zip files of Claude's export. Download those, and import their folder.")
     else:
         raise LlmchatError('it is neither an export that llmchat knows nor a list of {"role", "content"} objects.')
     return archive if archive.origin else replace(archive, origin=_digest(fields))

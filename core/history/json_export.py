@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Message, ToolCall
 from llmchat.core.base.text import CONTROL
 from llmchat.core.history.conversation import Archive, Node, active_branch
-from llmchat.core.history.parts import is_plain, part_to_json
+from llmchat.core.history.parts import is_plain, part_to_json, shallow
 
 VERSION = 2
-MAX_BYTES = 256 * 2**20  # of one conversation, for an import to read it
 
 _HEAD = {"format": "llmchat", "version": VERSION}
 
@@ -65,7 +64,8 @@ def _conversation(archive: Archive) -> dict[str, Any]:
 def _content(message: Message) -> str | list[dict[str, Any]]:
     if is_plain(message):
         return message.text
-    return [part_to_json(part, lambda data: base64.b64encode(data).decode()) for part in message.parts]
+    parts = (shallow(part) if isinstance(part, ToolCall) else part for part in message.parts)
+    return [part_to_json(part, lambda data: base64.b64encode(data).decode()) for part in parts]
 
 
 def iso_time(seconds: float) -> str:

@@ -3,9 +3,12 @@
 import io
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from llmchat.core.base.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolCall, ToolResult
+
+MAX_ARGUMENT_DEPTH = 50
 
 PART_TYPES: dict[str, type[Part]] = {
     "text": Text,
@@ -37,8 +40,27 @@ def part_from_json(values: dict[str, Any], read_picture: Callable[[Any], bytes])
     return kind(**fields)
 
 
+def shallow(call: ToolCall) -> ToolCall:
+    """Arguments that are nested too deeply for an import to read become one text."""
+    level: list[Any] = [call.arguments]
+    for _ in range(MAX_ARGUMENT_DEPTH):
+        if not (level := [item for value in level for item in _inside(value)]):
+            return call
+    return replace(call, arguments={"input": json.dumps(call.arguments, ensure_ascii=False)})
+
+
+def _inside(value: object) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []
+
+
 def is_plain(message: Message) -> bool:
-    return message == Message.of(message.role, message.text)
+    """Whether its text is all of it."""
+    match message.parts:
+        case (Text(text),):
+            return bool(text)
+    return not message.parts
 
 
 def to_columns(message: Message) -> dict[str, Any]:

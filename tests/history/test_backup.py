@@ -14,7 +14,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import Message, ToolCall
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.history import database, export, json_export
+from llmchat.core.history import database, export
 from llmchat.core.history.store import Store
 from tests.history.helpers import (
     EVERY_PART,
@@ -132,11 +132,20 @@ def test_a_backup_shows_one_moment_and_a_deletion_meanwhile_is_wiped_after_it(st
     assert b"zqxsecret" not in stored_bytes()
 
 
-def test_a_backup_says_when_it_is_too_large_to_import(run, store, tmp_path, monkeypatch):
-    monkeypatch.setattr(json_export, "MAX_BYTES", 2000)
-    chat(store, "long " * 500)
-    assert "an import stops" in run("export", "--all", "-o", tmp_path / "all.json", status=1)
-    assert len(json.loads((tmp_path / "all.json").read_bytes())["conversations"]) == 1
+def test_a_backup_restores_what_is_past_the_limits_of_other_imports(run, store, tmp_path, monkeypatch):
+    for limit in ("json_stream.MAX_BYTES", "json_stream.MAX_VALUES", "fields.MAX_MESSAGES"):
+        monkeypatch.setattr(f"llmchat.core.history.readers.{limit}", 2)
+    monkeypatch.setattr("llmchat.core.history.readers.sources.CHUNK", 100)
+    deep = json.loads('{"a":' * 300 + "1" + "}" * 300)
+    chat(store, "long " * 500, "b", "c", Message("assistant", (ToolCall("f", deep),)))
+    run("export", "--all", "-o", backup := tmp_path / "all.json")
+    store.delete(1)
+    with monkeypatch.context() as scarce:
+        scarce.setattr("llmchat.core.base.memory.free", lambda: 0)
+        assert "MB of memory" in run("import", backup, status=1)
+    run("import", backup)
+    assert contents(store, 2)[:3] == ["long " * 500, "b", "c"]
+    assert json.loads(messages(store, 2)[3].parts[0].arguments["input"]) == deep
 
 
 def test_a_question_that_was_taken_back_with_its_conversation_is_wiped():
@@ -191,7 +200,6 @@ def test_one_changed_byte_gives_a_whole_export_or_an_error(tmp_path):
 def test_a_read_only_folder(state):
     """Root may write anywhere, so the reader gives that up."""
     code = """
-import math
 import os
 from llmchat.cli.main import main
 os.environ["LLMCHAT_DATA"] = sys.argv[2]

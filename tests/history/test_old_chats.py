@@ -12,12 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import File, Message, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.base.messages import File, Message, Page, Reasoning, Text, ToolCall, ToolResult
 from llmchat.core.history import importer
 from llmchat.core.history.conversation import Conversation, Setup
 from llmchat.core.history.integrity import is_tree
 from llmchat.core.history.readers import json_stream, sources
 from llmchat.core.history.store import Store
+from tests.documents.samples import pdf
 from tests.history import samples
 from tests.history.helpers import PICTURE, contents, imported, messages
 from tests.history.samples import MARCH, SAMPLES, chatgpt_node, zipped
@@ -55,6 +56,72 @@ def test_an_export_that_the_browser_unpacked(store, tmp_path):
     zipfile.ZipFile(io.BytesIO(samples.chatgpt_zip())).extractall(tmp_path / "export")
     importer.import_file(store, tmp_path / "export")
     assert messages(store, 1)[0].attachments[0].data == PICTURE.data
+
+
+def test_an_export_in_several_zip_files(store, tmp_path):
+    parts = {"a.zip": samples.chatgpt_zip(), "b.zip": zipped({"conversations.json": samples.claude()})}
+    outer = zipped(parts | {"manifest.json": {"data_files": []}})
+    summary = imported(store, outer)
+    assert (summary.added, summary.errors) == ([1, 2], [])
+    assert messages(store, 1)[0].attachments[0].data == PICTURE.data
+    zipfile.ZipFile(io.BytesIO(outer)).extractall(tmp_path / "export")
+    assert importer.import_file(store, tmp_path / "export").unchanged == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("upload", "files"), [(pdf(["Rye"]), [File("recipe.pdf", (Page("Rye", "page 1"),))]), (b"?", [])]
+)
+def test_a_document_that_was_uploaded_to_chatgpt(run, store, tmp_path, upload, files):
+    (tmp_path / "a.zip").write_bytes(zipped({"conversations.json": samples.chatgpt(), "file-Zz9.dat": upload}))
+    run("import", tmp_path / "a.zip")
+    assert messages(store, 1)[0].all(File) == files
+
+
+def test_the_rarer_contents_of_chatgpt(store):
+    citations = [{"start_ix": 4, "metadata": {"url": "https://a.test"}}]
+    mapping = {
+        "a": chatgpt_node(None, "tool", {"content_type": "citable_code_output", "output_str": "Mail"}, 1),
+        "b": chatgpt_node("a", "tool", {"content_type": "computer_output"}, 2),
+        "c": chatgpt_node("b", "assistant", "Yes.【1†source】 No.【2†source】", 3, citations=citations),
+    }
+    assert imported(store, {"mapping": mapping}).left_out == {"parts of the type 'computer_output'": 1}
+    assert [message.parts[0].text for message in messages(store, 1)[1:]] == [
+        "Mail",
+        "Yes. (<https://a.test>) No.【2†source】",
+    ]
+
+
+def test_what_a_reply_cites_is_kept(store):
+    block = {"type": "text", "text": "Yes", "citations": [{"details": {"url": "https://a.test"}}] * 2}
+    cited = [{"source": {"name": "web_search"}, "metadata": [{"source": "https://a.test"}]}]
+    imported(store, {"chat_messages": [{"sender": "assistant", "content": [block]}]})
+    imported(store, {"chat": {"messages": [{"role": "assistant", "content": "Yes", "sources": cited}]}})
+    assert store.branch(1)[0].reply.sources == store.branch(2)[0].reply.sources == ["https://a.test"]
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        [{"type": "thinking", "thinking": "hm"}, {"text": "So"}, {"type": "tool_use", "name": "f", "input": {"a": 1}}],
+        [
+            {"type": "reasoning", "value": "hm"},
+            {"type": "text", "value": "So"},
+            {"type": "tool_call", "value": '{"name": "f", "arguments": {"a": 1}}'},
+        ],
+    ],
+    ids=["Anthropic", "LLaMA-Factory"],
+)
+def test_other_shapes_of_parts(store, blocks):
+    result = [{"type": "tool_result", "content": "2"}]
+    summary = imported(store, [{"role": "assistant", "content": blocks}, {"role": "user", "content": result}])
+    reply, answer = messages(store, 1)
+    assert (reply.reasoning, reply.text, reply.parts[2].arguments) == ("hm", "So", {"a": 1})
+    assert (answer.parts, summary.left_out) == ((ToolResult(reply.parts[2].id, "f", "2"),), {})
+
+
+def test_a_chosen_and_a_rejected_reply_are_branches(store):
+    imported(store, talk("a") | {name: {"from": "gpt", "value": name} for name in ("chosen", "rejected")})
+    assert (contents(store, 1), len(store.branch(1)[1].siblings)) == (["a", "chosen"], 2)
 
 
 def test_a_picture_that_is_missing_or_past_the_limit_is_counted(store, monkeypatch):
@@ -205,7 +272,9 @@ def test_text_is_the_same_wherever_the_file_is_cut(text, size):
         (samples.chatgpt_zip()[:-40], "damaged or cut short"),
         (zipped({"conversations.json": [talk("abc")]}, zipfile.ZIP_STORED).replace(b"abc", b"abd"), "damaged"),
         (zipped({"conversations.json": [talk("a")]}, zipfile.ZIP_BZIP2), "Unpack it"),
-        (zipped({"part1.zip": b"PK"}), "zip files inside"),
+        (zipped({"part1.zip": b"PK"}), "damaged"),
+        (zipped({"part1.zip": zipped({"conversations.json": b" " * 2**21})}), "unpacks to over 200 times"),
+        ({"data_files": [{"export_url": "https://a.test"}]}, "only lists the zip files"),
         (zipped({"photo.png": PICTURE.data}), "no conversations.json"),
         (zipped({"conversations.json": b" " * 2**21}), "unpacks to over 200 times"),
         (json.dumps([talk("x" * 2**21)]).encode(), "larger than the limit of 1 MiB"),

@@ -2,7 +2,7 @@
 
 import re
 
-from llmchat.core.base.messages import Image, Part, Reasoning, Role, Text, ToolResult
+from llmchat.core.base.messages import File, Image, Part, Reasoning, Role, Text, ToolResult
 from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.readers.fields import (
     Context,
@@ -18,6 +18,8 @@ from llmchat.core.history.readers.tree import Post, to_archive
 
 # A citation or a widget, between private characters; or one such character around a cited sentence.
 _MARK = re.compile("\ue200[^\ue200\ue201]*\ue201|[\ue203\ue204\ue206]")
+_OLD_CITATION = re.compile("【[0-9:]+†[^【】]*】")
+_TEXT_KINDS = ("text", "multimodal_text", "code", "execution_output", "tether_browsing_display")  # which may be empty
 _SHOWN_NAME = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"')
 _BOOKKEEPING = ("reasoning_recap", "model_editable_context")  # "Thought for 5 seconds", and a copy of the memory
 
@@ -52,7 +54,7 @@ def _instructions(message: Fields, role: Role) -> str | None:
         texts = [get(content, name, "") for name in ("user_profile", "user_instructions")]
     elif role == "system":
         about = get_object(message, "metadata", "user_context_message_data")
-        texts = [get(about, name, "") for name in about] or [_text(content)]
+        texts = [text for text in about.values() if isinstance(text, str)] or [_text(content)]
     else:
         return None
     return "\n\n".join(filter(None, texts))
@@ -68,15 +70,15 @@ def _parts(message: Fields, role: Role, context: Context) -> list[Part]:
         return [Reasoning(get(one, "content", "") or get(one, "summary", "")) for one in thoughts]
     if role == "assistant" and (recipient := get(message, "recipient", "all")) != "all":
         return [tool_call(recipient, text)]
-    pictures = _pictures(content, details, role == "user", context)
+    attachments = _attachments(content, details, role == "user", context)
+    if not text and kind not in _TEXT_KINDS:
+        context.unknown(kind)
     if role == "tool":
         return [ToolResult("", get(author, "name", ""), text, failed=kind == "system_error")] if text else []
     if details.get("is_visually_hidden_from_conversation"):
         context.left_out["messages that ChatGPT hid"] += bool(text)
         return []
-    if not text and kind not in ("text", "multimodal_text", "code"):
-        context.unknown(kind)
-    return [*pictures, Text(_with_links(text, details, context))]
+    return [*attachments, Text(_with_links(_with_old_links(text, details), details, context))]
 
 
 def _text(content: Fields) -> str:
@@ -84,13 +86,13 @@ def _text(content: Fields) -> str:
     pieces: list[object] = get(content, "parts", [])
     texts = [get(piece, "text", "") if isinstance(piece, dict) else piece for piece in pieces]
     joined = "\n".join(text for text in texts if text and isinstance(text, str))
-    return joined or get(content, "text", "") or get(content, "result", "")
+    return joined or get(content, "text", "") or get(content, "result", "") or get(content, "output_str", "")
 
 
-def _pictures(content: Fields, details: Fields, from_user: bool, context: Context) -> list[Image]:
+def _attachments(content: Fields, details: Fields, from_user: bool, context: Context) -> list[File | Image]:
     names = {get(file, "id", ""): get(file, "name", "") for file in get_list(details, "attachments", dict)}
     pieces: list[object] = get(content, "parts", [])
-    pictures = []
+    found: list[File | Image] = []
     for piece in pieces:
         if not isinstance(piece, dict) or "text" in piece:
             continue
@@ -99,11 +101,22 @@ def _pictures(content: Fields, details: Fields, from_user: bool, context: Contex
         if piece.get("content_type") != "image_asset_pointer":
             context.left_out["recordings"] += 1
         elif from_user:
-            pictures += context.uploaded_picture(name, id)
+            found += context.uploaded_picture(name, id)
         else:
             context.left_out["pictures that a model made"] += 1
-    context.left_out["attached files"] += len(names)
-    return pictures
+    if not from_user:
+        context.left_out["attached files"] += len(names)
+        return []
+    return found + [part for id, name in names.items() for part in context.uploaded_file(name, id)]
+
+
+def _with_old_links(text: str, details: Fields) -> str:
+    """Until 2025 a citation was visible text, and its address was listed with its place. One without stays."""
+    if "†" not in text:
+        return text
+    citations = get_list(details, "citations", dict)
+    urls = {get(one, "start_ix", 0): get(get_object(one, "metadata"), "url", "") for one in citations}
+    return _OLD_CITATION.sub(lambda mark: f" (<{url}>)" if (url := urls.get(mark.start())) else mark[0], text)
 
 
 def _with_links(text: str, details: Fields, context: Context) -> str:

@@ -2,7 +2,16 @@
 
 from llmchat.core.base.messages import File, Part, Reasoning, Role, Text, ToolResult
 from llmchat.core.history.conversation import Archive, Conversation
-from llmchat.core.history.readers.fields import Context, Fields, get, get_list, get_role, get_time, tool_call
+from llmchat.core.history.readers.fields import (
+    Context,
+    Fields,
+    get,
+    get_list,
+    get_object,
+    get_role,
+    get_time,
+    tool_call,
+)
 from llmchat.core.history.readers.tree import Post, to_archive
 
 
@@ -14,11 +23,16 @@ def read(values: Fields, context: Context) -> Archive:
         parent = get(message, "parent_message_uuid", "") or (posts[-1].id if posts else None)
         moment = get_time(message, "created_at", created)
         id = get(message, "uuid", "") or str(number)
-        posts.append(Post(id, parent, role, _parts(message, role, context), moment, model))
+        posts.append(Post(id, parent, role, _parts(message, role, context), moment, model, _cited(message)))
     updated, pinned = get_time(values, "updated_at", created), bool(values.get("is_starred"))
     head = Conversation(0, get(values, "name", ""), created, updated, pinned)
     id, shown = get(values, "uuid", ""), get(values, "current_leaf_message_uuid", "")
     return to_archive(head, posts, context, origin=id and f"claude:{id}", shown=shown)
+
+
+def _cited(message: Fields) -> list[str]:
+    citations = [one for block in get_list(message, "content", dict) for one in get_list(block, "citations", dict)]
+    return [get(get_object(one, "details") or one, "url", "") for one in citations]
 
 
 def _parts(message: Fields, role: Role, context: Context) -> list[Part]:
@@ -29,10 +43,11 @@ def _parts(message: Fields, role: Role, context: Context) -> list[Part]:
     named = [get(one, "file_name", "") for one in get_list(message, "files", dict)]
     context.left_out["pictures and files of which the export has only the name"] += sum(n not in kept for n in named)
     blocks = get_list(message, "content", dict) or [{"text": get(message, "text", "")}]
-    return [*files, *(part for block in blocks for part in _block(block, role, context))]
+    return [*files, *(part for block in blocks for part in read_block(block, role, context))]
 
 
-def _block(block: Fields, role: Role, context: Context) -> list[Part]:
+def read_block(block: Fields, role: Role, context: Context) -> list[Part]:
+    """Anthropic's API has the same blocks."""
     match get(block, "type", "text"), role:
         case "text" | "voice_note", _:
             return [Text(get(block, "text", ""))]

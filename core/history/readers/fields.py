@@ -4,25 +4,26 @@ import base64
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image, Role, ToolCall
+from llmchat.core.base.messages import File, Image, Role, ToolCall
 from llmchat.core.base.openai_shape import ROLES, read_call
+from llmchat.core.history.parts import shallow
 from llmchat.core.history.readers.sources import Source
 
 MAX_MESSAGES = 100_000
-MAX_ARGUMENT_DEPTH = 50
-MAX_UPLOADS = 128 * 2**20  # in one conversation, so that its backup can be imported
+MAX_UPLOADS = 128 * 2**20  # in one conversation, which is held in memory whole
 EARLIEST = 86_400.0  # a day into 1970, so that it is a date in every time zone
 MILLISECONDS = 1e11  # as seconds, a larger time would lie past the year 5000
 
 T = TypeVar("T")
 Fields = dict[str, Any]
+ReadUpload = Callable[[str, bytes], File | Image]  # from a file's name and content; raises LlmchatError
 
 _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
 _ROLES: dict[str, Role] = {
@@ -44,14 +45,28 @@ class Context:
     """What the readers of one import share."""
 
     source: Source
+    read_upload: ReadUpload | None = None
     left_out: Counter[str] = field(default_factory=Counter)  # by a plural noun, such as "voice recordings"
     models: dict[str, bool] = field(default_factory=dict)  # whether each is on this machine
     room: int = MAX_UPLOADS  # what is left of it for the conversation being read
 
     def uploaded_picture(self, name: str, id: str) -> list[Image]:
+        return self.picture(name, self._upload(id))
+
+    def uploaded_file(self, name: str, id: str) -> list[File | Image]:
+        """A list of it, as if it had been attached here, or an empty one."""
+        if self.read_upload and (data := self._upload(id)):
+            with suppress(LlmchatError):
+                part = self.read_upload(name, data)
+                self.room -= len(part.text) if isinstance(part, File) else 0  # a small file may hold much text
+                return [part]
+        self.left_out["attached files"] += 1
+        return []
+
+    def _upload(self, id: str) -> bytes | None:
         data = self.source.upload(id, self.room)
         self.room -= len(data or b"")
-        return self.picture(name, data)
+        return data
 
     def picture(self, name: str, data: bytes | None) -> list[Image]:
         """A list of it, or an empty one if it is missing or of an unknown kind."""
@@ -132,18 +147,7 @@ def tool_call(name: str, arguments: object, id: str = "") -> ToolCall:
         call = read_call({"id": id, "name": name, "arguments": arguments})
     except LlmchatError:
         call = read_call({"id": id, "name": name, "arguments": {"input": arguments}})
-    level: list[Any] = [call.arguments]
-    for _ in range(MAX_ARGUMENT_DEPTH):
-        level = [item for value in level for item in _inside(value)]
-    if level:
-        raise LlmchatError(f"the arguments of a tool call are nested over {MAX_ARGUMENT_DEPTH} levels deep.")
-    return call
-
-
-def _inside(value: object) -> list[Any]:
-    if isinstance(value, dict):
-        return list(value.values())
-    return value if isinstance(value, list) else []
+    return shallow(call)
 
 
 def check_count(messages: int) -> None:

@@ -11,9 +11,11 @@ import ijson
 import webencodings
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.history.json_export import MAX_BYTES
 
-MAX_VALUES = 20_000_000  # in one conversation; a file of tiny ones takes far more memory than its size
+# Of one conversation that another program wrote. Our own may be as large as the store let it grow.
+MAX_BYTES = 256 * 2**20
+MAX_VALUES = 20_000_000  # a file of tiny ones takes far more memory than its size
+MEMORY_PER_BYTE = 4  # what storing a conversation takes, beside the values that were read
 MAX_DEPTH = 200
 EXPLAINED = 4 * 2**20  # characters of a file in which a mistake is given its exact place
 
@@ -31,6 +33,7 @@ class JsonStream:
         self.broken_characters = 0
         self._is_conversation = is_conversation
         self._bytes = self._values = 0  # since the last conversation
+        self._is_ours = False
         self._events = chain.from_iterable(self._parse(self._mended(_decoded(chunks))))
 
     def __iter__(self) -> Iterator[Any]:
@@ -71,6 +74,8 @@ class JsonStream:
                 values[name] = yield from self._list()
             else:
                 values[name] = self._value(kind, value, 1)
+            if name == "format":
+                self._is_ours = value == "llmchat"
         return values
 
     def _items(self, depth: int) -> Iterator[Any]:
@@ -128,8 +133,7 @@ class JsonStream:
                 yield events
                 events.clear()
                 if self._bytes > MAX_BYTES or self._values > MAX_VALUES:
-                    limits = f"{MAX_BYTES // 2**20} MiB or {MAX_VALUES:,} values"
-                    raise LlmchatError(f"a conversation in it is larger than the limit of {limits}. Remove that one.")
+                    self._check_large()
             parser.close()
         except ijson.JSONError as error:
             yield events
@@ -137,6 +141,15 @@ class JsonStream:
         except _LONG_NUMBER:
             raise LlmchatError("it holds a number with thousands of digits.") from None
         yield events
+
+    def _check_large(self) -> None:
+        if not self._is_ours:
+            limits = f"{MAX_BYTES // 2**20} MiB or {MAX_VALUES:,} values"
+            raise LlmchatError(f"a conversation in it is larger than the limit of {limits}. Remove that one.")
+        from llmchat.core.base import memory  # it is slow to import
+
+        needed = MEMORY_PER_BYTE * self._bytes
+        memory.require(needed, "a conversation in it", "Close other programs, and import it again.")
 
 
 def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:

@@ -1,16 +1,17 @@
-"""A plain list of messages: in the shape of OpenAI's or ollama's API, or ShareGPT's `from` and `value`."""
+"""A plain list of messages: in the shape of OpenAI's, Anthropic's or ollama's API, or ShareGPT's `from` and `value`."""
 
 import json
 import time
 from contextlib import suppress
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message, Part
+from llmchat.core.base.messages import Message, Part, Reasoning, Role, ToolCall
 from llmchat.core.base.openai_shape import read_message
 from llmchat.core.base.text import check_unicode
 from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.flat_text import recover
 from llmchat.core.history.parts import is_plain
+from llmchat.core.history.readers.claude import read_block
 from llmchat.core.history.readers.fields import (
     Context,
     Fields,
@@ -44,6 +45,11 @@ def read(values: Fields, context: Context) -> Archive:
                 raise LlmchatError("a system message must come before the others. Move it to the start.")
             else:
                 system.append(message.text)
+    for name in ("rejected", "chosen"):  # two last replies, of which the later is shown
+        if isinstance(entry := values.get(name), dict):
+            message = _message(entry, context)
+            posts.append(Post(name, str(len(entries)), message.role, message.parts, created))
+    context.left_out["recordings"] += bool(values.get("audios") or values.get("videos"))
     context.left_out["lists of the tools on offer"] += bool(values.get("tools"))
     context.left_out["pictures that are only named"] += bool(values.get("image") or values.get("images"))
     head = Conversation(0, get(values, "title", ""), created, created)
@@ -62,34 +68,47 @@ def _message(entry: object, context: Context) -> Message:
         content, calls = "", written
 
     pictures = list(get_list(entry, "images", str))
+    others: list[Part] = []
     if isinstance(content, list):
-        content = _texts(get_list({"content": content}, "content", dict), pictures, context)
+        content, others = _pieces(get_list({"content": content}, "content", dict), role, pictures, context)
     plain = {"role": role, "content": content or "", "tool_calls": None}
     message = read_message({"reasoning": entry.get("thinking"), "name": entry.get("tool_name")} | entry | plain)
     if is_plain(message):
         message = recover(role, message.text)
-    before: list[Part] = []
+    before: list[Part] = [part for part in others if not isinstance(part, ToolCall)]
     if role == "user":
-        before = [image for data in pictures for image in context.picture("", from_base64(data))]
+        before += [image for data in pictures for image in context.picture("", from_base64(data))]
     else:
         context.left_out["pictures that a model made"] += len(pictures)
-    after = list(map(_call, calls)) if role == "assistant" else []
-    return Message(role, (*before, *message.parts, *after))
+    after = [part for part in others if isinstance(part, ToolCall)]
+    return Message(role, (*before, *message.parts, *after, *map(_call, calls if role == "assistant" else [])))
 
 
-def _texts(pieces: list[Fields], pictures: list[str], context: Context) -> str:
-    """Joined. The pictures among them are added to `pictures`."""
-    texts = []
+def _pieces(pieces: list[Fields], role: Role, pictures: list[str], context: Context) -> tuple[str, list[Part]]:
+    """The joined text, and the thoughts, calls and results. The pictures are added to `pictures`."""
+    texts, others = [], list[Part]()
     for piece in pieces:
         kind = get(piece, "type", "text")
         if kind in _TEXT_TYPES:
-            texts.append(get(piece, "text", "") or get(piece, "refusal", ""))
+            texts.append(_text(piece))
         elif kind in ("image_url", "input_image"):
             place = piece.get("image_url")
             pictures.append(get(place, "url", "") if isinstance(place, dict) else get(piece, "image_url", ""))
-        else:
+        elif kind == "image":
+            pictures.append(get(get_object(piece, "source"), "data", ""))
+        elif kind == "reasoning" and role == "assistant":
+            others.append(Reasoning(_text(piece)))
+        elif kind == "tool_call" and role == "assistant" and (calls := _written_calls(_text(piece))):
+            others += map(_call, calls)
+        elif role == "system":
             context.unknown(kind)
-    return "\n".join(texts)
+        else:
+            others += read_block(piece, role, context)
+    return "\n".join(texts), others
+
+
+def _text(piece: Fields) -> str:
+    return get(piece, "text", "") or get(piece, "value", "") or get(piece, "refusal", "")
 
 
 def _call(values: Fields) -> Part:
@@ -98,7 +117,7 @@ def _call(values: Fields) -> Part:
 
 
 def _written_calls(content: object) -> list[Fields]:
-    """ShareGPT's, which are JSON in a text. What is not stays text."""
+    """Those of training data, which are JSON in a text. What is not stays text."""
     with suppress(ValueError, RecursionError, LlmchatError):
         found = json.loads(str(content))
         check_unicode(json.dumps(found, ensure_ascii=False))

@@ -33,7 +33,7 @@ _ATTRIBUTE = re.compile(r' (\w+)="([^"]*)"')
 def read(values: Fields, context: Context) -> Archive:
     chat = get_object(values, "chat") or values
     created = get_time(values, "created_at", get_time(chat, "timestamp"))
-    messages, posts = get_object(chat, "history", "messages"), []
+    messages, posts = get_object(chat, "history", "messages") or _chained(get_list(chat, "messages", dict)), []
     system = [get(get_object(chat, "params"), "system", "") or get(chat, "system", "")]
     for id in messages:
         message = get_object(messages, id)
@@ -45,12 +45,28 @@ def read(values: Fields, context: Context) -> Archive:
         else:
             parts = _asked(message, context) if role == "user" else _answered(message, context)
         moment = get_time(message, "timestamp", created)
-        posts.append(Post(id, get(message, "parentId", "") or None, role, parts, moment, get(message, "model", "")))
+        parent, model = get(message, "parentId", "") or None, get(message, "model", "")
+        posts.append(Post(id, parent, role, parts, moment, model, _cited(message)))
     title = get(values, "title", "") or get(chat, "title", "")
     head = Conversation(0, title, created, get_time(values, "updated_at", created), bool(values.get("pinned")))
     id, shown = get(values, "id", ""), get(get_object(chat, "history"), "currentId", "")
     prompt = "\n\n".join(filter(None, system))
     return to_archive(head, posts, context, origin=id and f"open-webui:{id}", system=prompt, shown=shown)
+
+
+def _chained(branch: list[Fields]) -> Fields:
+    """A chat that was made through its API may have only this list."""
+    return {str(number): message | {"parentId": str(number - 1)} for number, message in enumerate(branch)}
+
+
+def _cited(message: Fields) -> list[str]:
+    """Each source holds passages, and what it knows of each. Older versions call them citations."""
+    names = []
+    for source in get_list(message, "sources", dict) or get_list(message, "citations", dict):
+        for passage in get(source, "metadata", list[object]()) or [source.get("source")]:
+            if isinstance(passage, dict) and isinstance(name := passage.get("source") or passage.get("name"), str):
+                names.append(name)
+    return names
 
 
 def _asked(message: Fields, context: Context) -> list[Part]:

@@ -27,7 +27,6 @@ from llmchat.core.history.json_export import VERSION
 from llmchat.core.history.readers.fields import (
     Context,
     Fields,
-    check_count,
     from_base64,
     get,
     get_list,
@@ -109,7 +108,6 @@ def _options(kind: type[Options], values: Fields, context: Context) -> Options:
 def _messages(values: Fields, version: int, context: Context) -> tuple[str | None, list[Node]]:
     """The order of "messages" is the active branch, so that some can be cut from it in an editor."""
     shown, others = get_list(values, "messages", dict), get_list(values, "other_branches", dict)
-    check_count(len(shown) + len(others))
     system: list[str] = []
     nodes: list[Node] = []
     for number, entry in enumerate(shown + others, 1):

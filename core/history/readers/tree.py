@@ -34,6 +34,7 @@ class Post:
     parts: Sequence[Part]
     created: float
     model: str = ""
+    sources: Sequence[str] = ()  # the pages and files that a reply cites
 
 
 def to_archive(
@@ -103,9 +104,7 @@ class _Tree:
                 joined = Message(message.role, _joined(before.parts + message.parts))
                 self.nodes[last - 1] = self.nodes[last - 1]._replace(message=joined)
                 return last
-            made = post.model and message.role == "assistant"
-            record = ReplyRecord(post.model, stop_reason="eos").to_json() if made else None
-            self.nodes.append(Node(len(self.nodes) + 1, last, message, post.created, active, record))
+            self.nodes.append(Node(len(self.nodes) + 1, last, message, post.created, active, _record(post, message)))
             check_count(len(self.nodes))
             return len(self.nodes)
 
@@ -136,6 +135,13 @@ class _Tree:
                 f"it has over {MAX_CALLS:,} tool calls in one message, or too many branches after calls."
             )
         return [call for call in calls if call.id not in answered]
+
+
+def _record(post: Post, message: Message) -> str | None:
+    if message.role != "assistant" or not (post.model or post.sources):
+        return None
+    sources = [] if message.all(ToolCall) else list(dict.fromkeys(filter(None, post.sources)))  # for the answer only
+    return ReplyRecord(post.model, stop_reason="eos", sources=sources).to_json()
 
 
 def _paired(results: list[ToolResult], calls: list[ToolCall]) -> tuple[list[ToolResult], list[ToolResult]]:
