@@ -25,13 +25,19 @@ MAX_HIGHLIGHT = 20_000  # characters; some lexers take quadratic time
 PICTURE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")  # not SVG, which can hold a script
 
 
-def _highlighted(code: str, language: str, _attributes: str) -> str:
-    """Nothing, to have the code shown plain."""
+def _highlighted(code: str, language: str) -> str:
     try:
         lexer = get_lexer_by_name(language, stripnl=False, handlecodeblocks=False)
     except ClassNotFound:
-        return ""
-    return highlight(code, lexer, HtmlFormatter(nowrap=True)) if len(code) <= MAX_HIGHLIGHT else ""
+        return escape(code)
+    return highlight(code, lexer, HtmlFormatter(nowrap=True)) if len(code) <= MAX_HIGHLIGHT else escape(code)
+
+
+def _fence(token: Token) -> str:
+    """As on the screen, its first line is shown, since it may hold a file's name or even the code."""
+    info = token.info.strip()
+    caption = f"<small>{escape(info)}</small>" if info else ""
+    return f"<pre>{caption}<code>{_highlighted(token.content, info.partition(' ')[0])}</code></pre>\n"
 
 
 def _formula(token: Token) -> str:
@@ -65,8 +71,7 @@ def _list_item(token: Token) -> str:
 
 def _parser() -> ReplyParser:
     parser = ReplyParser()
-    parser.options["highlight"] = _highlighted
-    for kind, show in (("formula", _formula), ("table", _table), ("list_item_open", _list_item)):
+    for kind, show in (("fence", _fence), ("formula", _formula), ("table", _table), ("list_item_open", _list_item)):
         parser.add_render_rule(kind, lambda renderer, tokens, index, options, env, show=show: show(tokens[index]))
     return parser
 

@@ -14,7 +14,6 @@ OPERATORS = "+-*/=<>%!()[]"
 MARKUP = [
     r"\\(?:begin|end)\{\w+\*?\}(?:\{[lcr| ]+\})?|\\\\\[\w+\]|\\sqrt\[(\d)\]|\\operatorname\*|\\not ?=",
     r"\\[A-Za-z]+|\\[][()!]",
-    r"(?m)^[ >]*(?:```|~~~).*",  # a fence and its language
     r"(?m)^[ >]*[-=*|:][-=*|: ]{2,}$",  # a rule, an underline, or a table's second line
     r"(?m)^(?:[ \t]*(?:>|[-*](?= |$)|\d+[.)](?= )))+(?: \[[ xX]\])?",
     r"<br ?/?>|[<(](?=https?://)|\[(?=[^]]*\]\(http)|\](?=\(http)",
@@ -29,10 +28,12 @@ class _Text(HTMLParser):
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
+        """A browser shows an item's marker, and a link's address when it is pointed at."""
         found = dict(attributes)
-        self.text += {"a": f"({found.get('href')}){found.get('title', '')}>", "li": found.get("style", "")[18:]}.get(
-            tag, ""
-        )
+        if tag == "a":
+            self.text += f"({found['href']}){found.get('title', '')}>"
+        elif tag == "li":
+            self.text += found.get("value", "") + found.get("style", "").removeprefix("list-style-type:")
 
     def handle_data(self, data):
         self.text += data

@@ -167,3 +167,8 @@ def test_the_check_sees_a_loss():
 @both
 def test_a_model_that_opens_fences_without_end(show):
     assert show("```md\n" * 1500 + "```\nend").count("md") >= 1499
+
+
+@both
+def test_the_first_line_of_a_fence_is_shown(show):
+    assert "py title=<a.py>" in show("```py title=<a.py>\nx\n```") and "print(1)" in show("- ```print(1)\n  ```")
