@@ -53,9 +53,9 @@ async def test_the_list_is_grouped_by_date_under_the_pins():
     async with running(size=(260, 24)) as user:
         await user.press("ctrl+o", "down", "ctrl+t")
         await user.sees("Pinned")
-        rows = [row.partition("│")[0].strip("▌ ") for row in user.screen.splitlines()[4:10]]
+        rows = [row.partition("│")[0].strip("▌ ") for row in user.screen.splitlines()[4:12]]
         month = f"{datetime.date.today() - datetime.timedelta(400):%B %Y}"
-        assert rows == ["Pinned", "recent", "Today", long, month, "ancient"]
+        assert rows == ["Pinned", "recent", "", "Today", long, "", month, "ancient"]
         await user.press("ctrl+t")
         await user.sees("Last 7 days")
 

@@ -58,7 +58,9 @@ class Sidebar(Picker):
                 )
                 for hit in self._store.search(query, self._limit)
             ]
-        choices = []
+        choices: list[Choice] = []
         for heading, group in groupby(self._store.conversations(self._limit), _group):
+            if choices:
+                choices.append(Choice(None, ""))
             choices += [Choice(None, heading), *(Choice((each.id, None), each.title or "Untitled") for each in group)]
         return choices
