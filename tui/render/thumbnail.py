@@ -13,16 +13,20 @@ from llmchat.tui.render.wrap import Line
 COLUMNS, ROWS = 32, 8
 
 
-@lru_cache(maxsize=16)
 def thumbnail(image: Image, width: int) -> list[Line]:
     """No lines for a picture that cannot be decoded; sending it says why."""
+    return _drawn(image, min(COLUMNS, width))
+
+
+@lru_cache(maxsize=16)  # a photo takes long to decode, and a resize must not do that again
+def _drawn(image: Image, most_columns: int) -> list[Line]:
     from llmchat.core.base.pictures import upright_rgb
 
     try:
         picture = upright_rgb(image, longest_side=4 * COLUMNS)
     except LlmchatError:
         return []
-    scale = min(min(COLUMNS, width) / picture.width, 2 * ROWS / picture.height)
+    scale = min(most_columns / picture.width, 2 * ROWS / picture.height)
     columns, rows = max(round(picture.width * scale), 1), max(round(picture.height * scale / 2), 1)
     data = picture.resize((columns, 2 * rows)).tobytes()
 

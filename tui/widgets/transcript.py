@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import groupby
+from operator import itemgetter
 
 from rich.segment import Segment
 from textual import events
@@ -15,8 +16,12 @@ from llmchat.tui.session.live import Activity
 from llmchat.tui.widgets.lines import Lines
 
 WIDEST = 104  # longer lines are hard to read
+NARROWEST = 16
 GUTTER = 2
 SIDE_BY_SIDE = 110  # from this width on, two compared replies share the screen
+KEPT_MESSAGES = 128  # that stay laid out
+WHEEL_LINES = 3
+SCROLL_MARK_ROWS = 2
 _BETWEEN = " │ "
 _SPACE = Segment(" ")
 
@@ -47,7 +52,7 @@ class Transcript(Lines, can_focus=True):
         self._activity: Activity | None = None  # of the model, while the last message grows
         self._compared: list[Node] = []
         self._top: Place | None = None  # None follows the end
-        self._drawn = lru_cache(maxsize=128)(lambda node_id, look: MessageLines(look))
+        self._drawn = lru_cache(maxsize=KEPT_MESSAGES)(lambda node_id, look: MessageLines(look))
 
     def allow_focus(self) -> bool:
         return bool(self.nodes)
@@ -84,7 +89,7 @@ class Transcript(Lines, can_focus=True):
         self.selected = index = None if index is None or not self.nodes else max(0, min(index, len(self.nodes) - 1))
         if index is None or not self.places:
             return self.draw()
-        last = (index, len(self._lines(index)) - 1)
+        last = (index, self._height(index) - 1)
         self._move(min((index, 0), max(self.places[0], self._walk(last, 1 - self.size.height))))
 
     def fold(self, index: int) -> None:
@@ -115,7 +120,8 @@ class Transcript(Lines, can_focus=True):
 
     def on_mouse_up(self, event: events.MouseUp) -> None:
         if self._drag:
-            (start, end), self._drag = (self._drag[0], (event.y, event.x)), None
+            start, end = self._drag[0], (event.y, event.x)
+            self._drag = None
             self.release_mouse()
             if start != end:
                 if text := self._dragged(start, end)[1]:
@@ -135,69 +141,84 @@ class Transcript(Lines, can_focus=True):
         return marked(self._still, min(start, end), max(start, end), column, self.palette.marked)
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
-        self.scroll_lines(-3)
+        self.scroll_lines(-WHEEL_LINES)
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
-        self.scroll_lines(3)
+        self.scroll_lines(WHEEL_LINES)
 
     def draw(self) -> None:
         height = self.size.height
         if not height or self._drag:
             return
-        self.places = self._rows(height) if self.nodes else []
-        lines = {index: self._lines(index) for index in {index for index, _ in self.places}}
-        margins = {index: Segment(" " * self._margin(index)) for index in lines}
-        rows = [[margins[index], *self._marked(lines[index], index, line)] for index, line in self.places]
-        if all(node.role == "system" for node in self.nodes[:2]):
-            welcome = self._welcome()
-            left = Segment(" " * max((self.size.width - max(map(width_of, welcome))) // 2, 0))
-            if (spare := height - len(rows) - len(welcome)) >= 0:
-                rows += [[]] * (spare // 2) + [[left, *line] for line in welcome]
-        rows = (rows + [[]] * height)[:height]
+        self.places = self._in_view(height) if self.nodes else []
+        rows: list[Line] = []
+        for index, places in groupby(self.places, itemgetter(0)):
+            rows += self._shown(index, [line for _, line in places])
+        if all(node.role == "system" for node in self.nodes[:2]):  # nothing was said yet
+            rows += self._centred(self._welcome(), height - len(rows))
+        rows += [[]] * (height - len(rows))
         self._still = list(rows)
-        if self._top is not None:
-            index, line = self.places[0]
-            y = int((index + line / len(lines[index])) / len(self.nodes) * (height - 1))
-            for row in (y, min(y + 1, height - 1)):
-                rows[row] = [
-                    *filled(rows[row], self.size.width - 1, self.palette.page),
-                    Segment("▐", self.palette.muted),
-                ]
+        if not self.following:
+            self._add_scroll_mark(rows)
         self.show(rows)
 
-    def _rows(self, height: int) -> list[Place]:
+    def _centred(self, lines: list[Line], height: int) -> list[Line]:
+        """Or none, if they do not fit."""
+        if len(lines) > height:
+            return []
+        left = Segment(" " * max((self.size.width - max(map(width_of, lines))) // 2, 0))
+        above: list[Line] = [[]] * ((height - len(lines)) // 2)
+        return above + [[left, *line] for line in lines]
+
+    def _add_scroll_mark(self, rows: list[Line]) -> None:
+        """Its place counts messages, since the lines of those out of view are not known."""
+        index, line = self.places[0]
+        top = int((index + line / self._height(index)) / len(self.nodes) * (len(rows) - 1))
+        for y in range(top, min(top + SCROLL_MARK_ROWS, len(rows))):
+            rows[y] = [*filled(rows[y], self.size.width - 1, self.palette.page), Segment("▐", self.palette.muted)]
+
+    def _in_view(self, height: int) -> list[Place]:
+        """A view that reaches the end follows it from then on."""
         if self._top is not None:
             places = self._from(self._walk(self._top, 0), height + 1)
             if len(places) > height:
                 return places[:height]
         self._top, last = None, len(self.nodes) - 1
-        return self._from(self._walk((last, len(self._lines(last)) - 1), 1 - height), height)
+        return self._from(self._walk((last, self._height(last) - 1), 1 - height), height)
 
     def _from(self, top: Place, count: int) -> list[Place]:
         places: list[Place] = []
         index, first = top
         while index < len(self.nodes) and len(places) < count:
-            places += [(index, line) for line in range(first, len(self._lines(index)))[: count - len(places)]]
+            places += [(index, line) for line in range(first, self._height(index))[: count - len(places)]]
             index, first = index + 1, 0
         return places
 
     def _walk(self, start: Place, count: int) -> Place:
-        index, line = start[0], min(start[1], len(self._lines(start[0])) - 1) + count
+        """The place that is `count` lines further down, or the first or last of all."""
+        index, line = start[0], min(start[1], self._height(start[0]) - 1) + count
         while line < 0 and index > 0:
             index -= 1
-            line += len(self._lines(index))
-        while line >= len(self._lines(index)) and index < len(self.nodes) - 1:
-            line -= len(self._lines(index))
+            line += self._height(index)
+        while line >= self._height(index) and index < len(self.nodes) - 1:
+            line -= self._height(index)
             index += 1
-        return index, max(0, min(line, len(self._lines(index)) - 1))
+        return index, max(0, min(line, self._height(index) - 1))
+
+    @property
+    def _width(self) -> int:
+        """Of a message."""
+        return max(min(self.size.width, WIDEST) - 2 * GUTTER, NARROWEST)
 
     @property
     def _half(self) -> int:
+        """The width of each of two messages side by side."""
         return min((self.size.width - 2 * GUTTER - len(_BETWEEN)) // 2, WIDEST)
 
     def _margin(self, index: int | None) -> int:
-        wide = index is not None and self._pair(index)
-        return max(self.size.width - (2 * (self._half + GUTTER) + len(_BETWEEN) if wide else WIDEST), 0) // 2
+        is_pair = index is not None and self._pair(index)
+        taken = 2 * (self._half + GUTTER) + len(_BETWEEN) if is_pair else WIDEST
+        return max(self.size.width - taken, 0) // 2
 
     def _pair(self, index: int) -> list[Node]:
         """The two replies that stand at this place, if they do."""
@@ -218,32 +239,57 @@ class Transcript(Lines, can_focus=True):
         )
         return self._drawn(node.id, look).lines(node)
 
-    def _lines(self, index: int) -> list[Line]:
-        width = max(min(self.size.width, WIDEST) - 2 * GUTTER, 16)
+    def _columns(self, index: int) -> list[list[Line]]:
+        """The lines of a message, or of two side by side."""
         if pair := self._pair(index):
-            half, between = self._half, Segment(_BETWEEN, self.palette.rule)
-            columns = zip_longest(*(self._message(index, node, half) for node in pair), fillvalue=[])
-            lines = [[*left, Segment(" " * (half - width_of(left))), between, *right] for left, right in columns]
-        else:
-            lines = list(self._message(index, self.nodes[index], width))
-        if not self._joins_next(index) or not lines:
-            lines.append([])
+            return [self._message(index, node, self._half) for node in pair]
+        return [self._message(index, self.nodes[index], self._width)]
+
+    def _below(self, index: int, is_empty: bool) -> list[Line]:
+        """The gap after a message, and the line where the prompt begins."""
+        lines: list[Line] = [] if self._joins_next(index) and not is_empty else [[]]
         if self._dropped and index == self._dropped[-1]:
             text = f" ↑ {len(self._dropped):,} earlier messages no longer fit in the prompt "
-            lines += [[Segment(text.center(width, "┄")[:width], self.palette.accent)], []]
+            lines += [[Segment(text.center(self._width, "┄")[: self._width], self.palette.accent)], []]
         return lines
+
+    def _height(self, index: int) -> int:
+        height = max(map(len, self._columns(index)))
+        return height + len(self._below(index, is_empty=not height))
+
+    def _shown(self, index: int, numbers: list[int]) -> list[Line]:
+        """Some rows of a message. Only these are put together, so a frame of a long reply costs no more."""
+        columns, margin = self._columns(index), Segment(" " * self._margin(index))
+        height = max(map(len, columns))
+        below, rows = self._below(index, is_empty=not height), []
+        for number in numbers:
+            if number < height:
+                line = self._beside([lines[number] if number < len(lines) else [] for lines in columns])
+                rows.append([margin, *self._with_gutter(line, index)])
+            elif index in self._dropped and number == height:  # the mark runs on through the gap
+                rows.append([margin, Segment("┆", self.palette.muted)])
+            else:
+                rows.append([margin, Segment(" " * GUTTER), *below[number - height]])
+        return rows
+
+    def _beside(self, parts: list[Line]) -> Line:
+        if len(parts) == 1:
+            return parts[0]
+        left, right = parts
+        return [*left, Segment(" " * (self._half - width_of(left))), Segment(_BETWEEN, self.palette.rule), *right]
 
     def _joins_next(self, index: int) -> bool:
         """Calls and their results stand together."""
         return index + 1 < len(self.nodes) and self.nodes[index + 1].role == "tool"
 
-    def _marked(self, lines: list[Line], index: int, number: int) -> Line:
-        line, mark = lines[number], _SPACE
-        if index in self._dropped and (index < self._dropped[-1] or number < len(lines) - 2):
+    def _with_gutter(self, line: Line, index: int) -> Line:
+        mark = _SPACE
+        if index in self._dropped:
             muted = self.palette.muted
             mark, line = Segment("┆", muted), list(Segment.apply_style(line, post_style=muted))
-        if index == self.selected and (number < len(lines) - 1 or self._joins_next(index)):
+        if index == self.selected:
             mark = Segment("▌", self.palette.primary)
         if line and self.nodes[index].role == "user":  # its card reaches into the margins
-            return [mark, edge := Segment(" ", self.palette.card), *line, edge]
+            edge = Segment(" ", self.palette.card)
+            return [mark, edge, *line, edge]
         return [mark, _SPACE, *line]
