@@ -1,4 +1,4 @@
-"""What each feature of the app costs at a usual size and at ten times that: python -m benchmarks.app_features [NAME ...]
+"""Each feature of the app, at a usual size and at ten times that: python -m benchmarks.app_features [NAME ...]
 
 The figures are CPU time of all its threads, without a terminal. A mock server stands in for the model, so none of it is
 the engine's. benchmarks/app.py has the times with a real model and terminal.

@@ -34,6 +34,9 @@ from llmchat.tui.terminal import quirks
 from llmchat.tui.terminal.keyboard import Keyboard, Stroke
 
 NEEDED_SOON = ("llmchat.core.chat.documents.mentions", "llmchat.tui.render.markdown")  # by the first message and reply
+SWITCH_INTERVAL = 0.0005  # seconds; with Python's 0.005, the engine would wait that long for the drawing to yield
+SIGNALLED = 128  # a shell's status for a program that a signal ended is this plus the signal's number
+LIGHT_BACKGROUNDS = ("7", "15")  # white and bright white
 
 
 class ChatApp(App[None]):
@@ -71,8 +74,9 @@ class ChatApp(App[None]):
             session.attaching.read_now(files, encoding)
         self.main = Main(session, keys.hints, partial(menus.completions, named=NAMED))
         self.keyboard = Keyboard(self, self._deliver)
-        self._named = bool(given.model.model or given.model.server)
-        self._asked_for = session.chat.setup.model.model in (given.model.model, settings.model.model)
+        self._model_was_given = bool(given.model.model or given.model.server)
+        # A model that only an old conversation names is never downloaded.
+        self._may_download = session.chat.setup.model.model in (given.model.model, settings.model.model)
 
     def get_default_screen(self) -> Screen[None]:
         return self.main
@@ -89,6 +93,8 @@ class ChatApp(App[None]):
             await super().on_event(stroke)
 
     def _post(self, work: Callable[[], object]) -> None:
+        """From any thread: do this on the app's, with the unsent message up to date."""
+
         def run() -> None:
             try:
                 self.main.take_typed()
@@ -101,9 +107,9 @@ class ChatApp(App[None]):
 
     def on_mount(self) -> None:
         session, chat = self.session, self.session.chat
-        own = None if chat.id is None else session.store.setup(chat.id).model
-        instead = own if own and own.model and own != chat.setup.model else None
-        session.load(download=self._asked_for, instead=instead, failed=self._not_loaded)
+        stored = None if chat.id is None else session.store.setup(chat.id).model
+        instead = stored if stored and stored.model and stored != chat.setup.model else None  # if -m does not load
+        session.load(download=self._may_download, instead=instead, failed=self._not_loaded)
         if not self.is_headless and os.name == "posix":
             for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, partial(self._signalled, number))
@@ -120,7 +126,7 @@ class ChatApp(App[None]):
 
     def _not_loaded(self) -> None:
         """A mistake on the command line is best put right there, unless the user has settled in."""
-        if self._named and not self.keyboard.used:
+        if self._model_was_given and not self.keyboard.used:
             self.exit()
 
     def _signalled(self, number: int) -> None:
@@ -129,8 +135,8 @@ class ChatApp(App[None]):
                 self.close()
                 self.session.store.close()
             finally:
-                os._exit(128 + number)
-        self.exit(return_code=128 + number)
+                os._exit(SIGNALLED + number)
+        self.exit(return_code=SIGNALLED + number)
 
     def close(self) -> None:
         """Keep the unsent message, the reply so far and the cache."""
@@ -143,7 +149,7 @@ class ChatApp(App[None]):
 
 def _terminal_theme() -> str:
     """Some terminals tell their background's colour number in COLORFGBG."""
-    return "light" if os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15") else "dark"
+    return "light" if os.environ.get("COLORFGBG", "").rpartition(";")[2] in LIGHT_BACKGROUNDS else "dark"
 
 
 def run(
@@ -161,7 +167,7 @@ def run(
         load_grammar(reply)
     quirks.adapt()
     gc.freeze()  # or each full collection would walk through all that was imported
-    sys.setswitchinterval(0.0005)  # between two tokens, the engine would wait 5 ms for the drawing to yield
+    sys.setswitchinterval(SWITCH_INTERVAL)
     with Store.open() as store:
         app = ChatApp(store, Setup(model, system, reply), files=files, encoding=encoding, resume=resume)
         try:

@@ -1,6 +1,7 @@
-"""Fuzz Markdown and maths, on the screen and in HTML: python -m tests.long.fuzz_markup [CPU_SECONDS] [SEED]. POSIX only.
+"""Fuzz Markdown and maths, on the screen and in HTML: python -m tests.long.fuzz_markup [CPU_SECONDS] [SEED]
 
-No text may crash them, lose a letter, digit or operator, or take more than linear time. Memory and time are capped.
+No text may crash them, lose a letter, digit or operator, or take more than linear time. Memory and time are capped,
+which needs POSIX.
 """
 
 import random

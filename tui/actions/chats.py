@@ -116,5 +116,7 @@ def export(main: Main, name: str) -> None:
 
     if not name:
         main.open(Choose("Export as", find, "Format"), ask)
+    elif name in KINDS:
+        write(".", name)
     else:
-        write(*((".", name) if name in KINDS else (name, "md")))
+        write(name, "md")

@@ -38,7 +38,10 @@ def _browse(main: Main, folder: str) -> None:
 
     def chosen(choice: tuple[str, bool]) -> None:
         path, opens = choice
-        (_browse if opens else attach)(main, path)
+        if opens:
+            _browse(main, path)
+        else:
+            attach(main, path)
 
     main.open(Choose("Attach", find, "Path", folder), chosen)
 
@@ -46,9 +49,11 @@ def _browse(main: Main, folder: str) -> None:
 def detach(main: Main, name: str) -> None:
     """Without a name the last one; and `all` removes every one."""
     unsent = main.session.unsent
-    named = [part for part in unsent.attachments if name in ("", part.name)][-1:]
-    gone = named or (unsent.attachments if name == "all" else [])
-    if not gone:
+    if named := [part for part in unsent.attachments if name in ("", part.name)]:
+        gone = [named[-1]]
+    elif name == "all" and unsent.attachments:
+        gone = unsent.attachments
+    else:
         raise LlmchatError(f"No file {name} is attached." if name else "No file is attached.")
     unsent.attachments = [part for part in unsent.attachments if part not in gone]
     main.session.next_prompt.prepare()

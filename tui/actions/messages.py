@@ -11,12 +11,13 @@ from llmchat.tui.session.options import changed_model
 from llmchat.tui.session.replies import STILL_COMING, cut_short
 
 SYSTEM = -1  # the system prompt's place, just before the branch
+PAGE_OVERLAP = 2  # lines that stay in view
 
 
 def _target(main: Main, role: str | None = None) -> int:
     """A place in the branch."""
     if main.transcript.selected is not None:
-        return main.transcript.selected - main.first
+        return main.transcript.selected - main.branch_start
     branch = main.session.chat.branch
     for index in reversed(range(len(branch))):
         if role in (None, branch[index].role):
@@ -26,7 +27,7 @@ def _target(main: Main, role: str | None = None) -> int:
 
 def _text(main: Main, index: int) -> str:
     """Of a reply, only the answer."""
-    message = main.transcript.nodes[index + main.first].message
+    message = main.transcript.nodes[index + main.branch_start].message
     return printable("\n\n".join(result.text for result in message.all(ToolResult)) or message.text_with_files)
 
 
@@ -64,7 +65,8 @@ def retry(main: Main, _: str) -> None:
     index = _target(main)
     if index == SYSTEM:
         raise LlmchatError("Select a message or a reply to regenerate.")
-    main.session.replies.answer(index + (main.session.chat.branch[index].role != "assistant"))
+    is_reply = main.session.chat.branch[index].role == "assistant"
+    main.session.replies.answer(index if is_reply else index + 1)
     main.write()
 
 
@@ -158,7 +160,7 @@ def tokens(main: Main, _: str) -> None:
 
 
 def fold(main: Main, _: str) -> None:
-    main.transcript.fold(_target(main) + main.first)
+    main.transcript.fold(_target(main) + main.branch_start)
 
 
 def raw(main: Main, _: str) -> None:
@@ -176,7 +178,7 @@ def move(main: Main, _: str, step: int) -> None:
 
 
 def page(main: Main, _: str, step: int) -> None:
-    main.transcript.scroll_lines(step * max(main.transcript.size.height - 2, 1))
+    main.transcript.scroll_lines(step * max(main.transcript.size.height - PAGE_OVERLAP, 1))
 
 
 def start(main: Main, _: str) -> None:

@@ -11,6 +11,7 @@ from llmchat.tui.session.unsent import MOST_COMPOSED
 from llmchat.tui.widgets.composer import typed
 
 MOST_PASTED = 1_000_000  # characters
+INTERRUPTED = 130  # a shell's status after Ctrl+C
 AGAIN = "Press Ctrl+C again to quit."
 ANYWAY = "Press Ctrl+Q again to quit without saving."
 
@@ -26,6 +27,7 @@ def send(main: Main, _: str) -> None:
         return session.say(STILL_COMING)
     if not (model.model or model.server):
         return setup.model(main, "")
+    # An edited message brings its files along, as they were then.
     attached = [] if unsent.editing is None else mentioned(session.chat.branch[unsent.editing].message.text)
     if names := [name for name in mentioned(unsent.text) if name not in attached]:
         session.attaching.read(names)
@@ -113,8 +115,8 @@ def interrupt(main: Main, _: str) -> None:
         main.composer.set_text("")
         main.take_typed()
         session.say("Cleared. Ctrl+Z brings it back.")
-    elif main.warned == AGAIN:
-        main.app.exit(return_code=130)
+    elif main.last_notice == AGAIN:
+        main.app.exit(return_code=INTERRUPTED)
     else:
         session.say(AGAIN)
 
@@ -123,7 +125,7 @@ def quit(main: Main, _: str) -> None:
     try:
         main.session.leave()
     except LlmchatError as error:
-        if not main.warned.endswith(ANYWAY):
+        if not main.last_notice.endswith(ANYWAY):
             raise LlmchatError(*error.args, f" {ANYWAY}") from None
     main.app.exit()
 

@@ -39,7 +39,7 @@ class Command:
         session = main.session
         if not self.available(main):
             return session.complain(f"/{self.name} needs the built-in engine: it is {UNAVAILABLE}.")
-        main.warned, session.notice = session.notice, ""
+        main.last_notice, session.notice = session.notice, ""
         main.attempt(lambda: self.action(main, argument))
 
 

@@ -40,6 +40,14 @@ def take(main: Main, stroke: Stroke) -> bool:
 def hints(main: Main) -> list[tuple[str, str]]:
     """The footer's keys and words: first those of the place where the focus is, or that only work at this moment."""
     place = main.place
-    offered = [(keys[0], c) for c in COMMANDS if c.hint and (keys := c.keys_in(place)) and c.available(main)]
-    offered.sort(key=lambda pair: (pair[1].name == "help", not getattr(pair[1], place), pair[1].hint == "new line"))
-    return [(key_label(key).replace("Ctrl+", "^"), c.hint) for key, c in offered if _for_key(main, key) is c]
+
+    def rank(command: Command) -> tuple[bool, bool, bool]:
+        works_anywhere = not getattr(command, place)
+        return command.name == "help", works_anywhere, command.hint == "new line"
+
+    found = []
+    for command in sorted((command for command in COMMANDS if command.hint), key=rank):
+        keys = command.keys_in(place)
+        if keys and command.available(main) and _for_key(main, keys[0]) is command:
+            found.append((key_label(keys[0]).replace("Ctrl+", "^"), command.hint))
+    return found

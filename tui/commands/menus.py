@@ -51,7 +51,8 @@ def completions(main: Main, named: Named) -> list[Completion]:
 
 def _mentions(main: Main, text: str) -> list[Completion]:
     before, at, begun = text.rpartition("@")
-    if not at or before[-1:].strip() or begun.split() != [begun] or not main.composer.cursor_at_end_of_text:
+    starts_a_word, is_one_word = not before[-1:].strip(), begun.split() == [begun]
+    if not (at and starts_a_word and is_one_word and main.composer.cursor_at_end_of_text):
         return []
     found = [path for path in files.paths(main, begun) if path != begun]
     return [Completion(f'{before}@"{path}"' if " " in path else f"{before}@{path}", path) for path in found]
@@ -61,14 +62,16 @@ def _completion(main: Main, command: Command) -> Completion:
     slash = f"/{command.name}"
     if not command.available(main):
         return Completion(slash, slash, UNAVAILABLE, runs=True)
-    return Completion(f"{slash} " if command.argument else slash, f"{slash} {command.argument}", command.help, True)
+    text = f"{slash} " if command.argument else slash
+    return Completion(text, f"{slash} {command.argument}", command.help, runs=True)
 
 
 def palette(main: Main, named: Named) -> None:
     def choice(command: Command) -> Choice:
         if not command.available(main):
             return Choice(None, command.help, UNAVAILABLE)
-        return Choice(command, command.help, " ".join([*map(key_label, command.keys.split()[:1]), f"/{command.name}"]))
+        key = key_label(command.keys.split()[0]) if command.keys else ""
+        return Choice(command, command.help, f"{key} /{command.name}".strip())
 
     def find(query: str) -> list[Choice]:
         words = query.lower().removeprefix("/").split()

@@ -18,6 +18,7 @@ from llmchat.tui.render.wrap import Line, filled, plain, spread, wrap, wrap_text
 _LOOK_BACK = 12  # lines that are lexed again to colour a new one, unless a string or comment began earlier
 _MOST_HIGHLIGHTED = 100_000  # characters; lexers are slow, and some are quadratic in a line's length
 _LONGEST_LINE = 2_000
+_MARGINS, _NUMBER_ROOM = 2, 8  # cells
 _VISIBLE = re.compile(r"[^ \t]")
 _OVER_LINES = (kinds.String, kinds.Comment.Multiline)
 
@@ -57,8 +58,8 @@ class CodeBlock:
     def __init__(self, info: str, number: int, width: int, palette: Palette) -> None:
         self._width, self._palette = width, palette
         self._lexer = _lexer(info.partition(" ")[0].lower())
-        *titles, last = wrap_text(info, width - 8, palette.muted)
-        titles.append(spread(last, [Segment(f"[{number}]", palette.muted)], width - 2))
+        *titles, last = wrap_text(info, width - _NUMBER_ROOM, palette.muted)
+        titles.append(spread(last, [Segment(f"[{number}]", palette.muted)], width - _MARGINS))
         self._lines = [self._framed(title, "") for title in titles]
         self._done = 0  # characters of the code in `_lines`: whole lines only
         self._restarts = [0]  # where lines begin outside strings and comments, so that a lexer can start there
@@ -67,17 +68,18 @@ class CodeBlock:
         """`code` begins with the whole lines that it had at the last call."""
         end = code.rfind("\n") + 1
         if end > self._done:
-            start = self._restarts[-_LOOK_BACK:][0]
+            start = self._restarts[max(len(self._restarts) - _LOOK_BACK, 0)]
             rows, restarts = self._highlight(code, start, end)
             self._lines += self._drawn(rows[code.count("\n", start, self._done) :])
             self._restarts += [restart for restart in restarts if restart > self._done]
             self._done = end
         if end == len(code):
             return self._lines
-        start = self._restarts[-1]
-        return self._lines + self._drawn(self._highlight(code + "\n", start, len(code) + 1)[0][-1:])
+        rows, _ = self._highlight(code + "\n", self._restarts[-1], len(code) + 1)
+        return self._lines + self._drawn([rows[-1]])  # the line that is still being written
 
     def _highlight(self, code: str, start: int, end: int) -> tuple[list[Line], list[int]]:
+        """The whole lines between two offsets, and the restarts among them."""
         text = code[start:end]
         tokens = [(kinds.Text, text)]
         if self._lexer and len(text) < _MOST_HIGHLIGHTED and max(map(len, text.split("\n"))) < _LONGEST_LINE:
@@ -99,7 +101,7 @@ class CodeBlock:
     def _drawn(self, rows: list[Line]) -> list[Line]:
         drawn = []
         for row in rows:
-            lines = wrap(Segment.simplify(row), self._width - 2)
+            lines = wrap(Segment.simplify(row), self._width - _MARGINS)
             for index, (line, source) in enumerate(zip(lines, _sources(plain(row), lines), strict=True)):
                 drawn.append(self._framed(line, source, "↪" if index else " "))
         return drawn

@@ -14,6 +14,8 @@ from llmchat.tui.render.table import Table
 from llmchat.tui.render.wrap import Line, width_of, wrap_text
 
 _CODE = ("fence", "code_block")
+_NARROWEST = 16  # cells; lists and quotes are indented no further
+_INNER_ITEM = 3  # the level of an item of a list within a list
 _STARTS = (*_CODE, "paragraph_open", "heading_open", "hr", "blockquote_open", "list_item_open", "table")
 _MORE_ROWS = re.compile(r"(?:\|.*\n)*(?:\|.*)?")
 # In the text's own colour, so that none looks like the name over a message.
@@ -24,6 +26,10 @@ def _blocks(text: str) -> list[Token]:
     tokens: list[Token] = []
     PARSER.block.parse(text, PARSER, {}, tokens)
     return tokens
+
+
+def _length(lines: list[str]) -> int:
+    return sum(len(line) + 1 for line in lines)
 
 
 def code_blocks(text: str) -> list[str]:
@@ -42,11 +48,11 @@ class Markdown:
         self._code: dict[int, CodeBlock] = {}  # the unsettled code blocks, by number
         self._fence: tuple[list[Line], CodeBlock, int] | None = None  # an open fence: lines before, block, start
         self._table: tuple[list[Line], Table, int] | None = None  # likewise; it starts at its first row of data
-        self._length = 0
+        self._seen = 0  # characters at the last call
 
     def lines(self, text: str) -> list[Line]:
         """`text` begins with the text of the last call."""
-        seen, self._length = self._length, len(text)
+        seen, self._seen = self._seen, len(text)
         changed = text[text.rfind("\n", 0, seen) + 1 :]  # from the start of the line that was open
         if self._table and _MORE_ROWS.fullmatch(changed):
             before, table, start = self._table
@@ -61,6 +67,7 @@ class Markdown:
         return self._draw(tokens, tail)
 
     def _draw(self, tokens: list[Token], tail: str) -> list[Line]:
+        """Draw the unsettled blocks, and settle all before the last outer one. An item counts as an outer block."""
         source = tail.split("\n")
         page, number = _Page(self._width), self._numbered
         settled = (0, 0, number)  # lines of the source, lines of the page, code blocks
@@ -70,17 +77,18 @@ class Markdown:
             if token.type not in _STARTS or token.map is None:
                 continue
             first, end = token.map
-            top = token.level == (token.type == "list_item_open")
+            top = token.level == (1 if token.type == "list_item_open" else 0)
             after_blank = first > 0 and not source[first - 1].strip("> \t")
             if page.lines and (after_blank or (top and token.type != "list_item_open")):
                 page.gap()
-            if top and first + 2 < len(source):  # a block's first two lines decide what it is
+            is_decided = first + 2 < len(source)  # a block's first two lines decide what it is
+            if top and is_decided:
                 settled = (first, len(page.lines), number)
             if token.type in _CODE:
                 number += 1
-                block = self._code_block(token, number, page.room, complete=first + 2 < len(source))
+                block = self._code_block(token, number, page.room, is_decided)
                 if top and number in self._code and source[first].startswith(token.markup):
-                    start = sum(len(line) + 1 for line in source[: first + 1])
+                    start = _length(source[: first + 1])
                     if tail[start:] == token.content:
                         self._fence = (self._settled + page.lines, block, self._offset + start)
                 page.add(block.lines(token.content))
@@ -88,7 +96,7 @@ class Markdown:
                 header, rule, *body = token.meta["rows"]
                 table = Table(header, rule, page.room, self._palette)
                 if top and body and source[end:] in ([], [""]):
-                    start = sum(len(line) + 1 for line in source[: first + 2])
+                    start = _length(source[: first + 2])
                     self._table = (self._settled + page.lines, table, self._offset + start)
                 page.add(table.lines(body))
             else:
@@ -96,13 +104,13 @@ class Markdown:
         lines = self._settled + page.lines
         source_lines, page_lines, self._numbered = settled
         self._settled += page.lines[:page_lines]
-        self._offset += sum(len(line) + 1 for line in source[:source_lines])
+        self._offset += _length(source[:source_lines])
         self._code = {key: block for key, block in self._code.items() if key > self._numbered}
         return lines
 
-    def _code_block(self, token: Token, number: int, width: int, complete: bool) -> CodeBlock:
+    def _code_block(self, token: Token, number: int, width: int, is_decided: bool) -> CodeBlock:
         block = self._code.get(number) or CodeBlock(token.info.strip(), number, width, self._palette)
-        if complete and token.type == "fence":  # an indented block's content ends in a newline that is not there yet
+        if is_decided and token.type == "fence":  # an indented block's content ends in a newline that is not there yet
             self._code[number] = block
         return block
 
@@ -111,7 +119,7 @@ class Markdown:
         if token.type == "paragraph_open":
             page.add(inline(following[0].content, page.room, palette))
         elif token.type == "heading_open":
-            style = _MAJOR_HEADING if token.tag <= "h2" else _MINOR_HEADING
+            style = _MAJOR_HEADING if token.tag in ("h1", "h2") else _MINOR_HEADING
             page.add(inline(following[0].content, page.room, palette, style))
         elif token.type == "hr":
             page.add([[Segment("─" * page.room, palette.rule)]])
@@ -119,7 +127,8 @@ class Markdown:
             page.enter(Segment("▎ ", palette.muted), repeat=True)
         elif token.type == "list_item_open":
             # Numbers stay as written, and so does a plus, which may be a sum or a diff.
-            marker = token.info + token.markup if token.markup not in "-*" else "•" if token.level < 3 else "◦"
+            bullet = "•" if token.level < _INNER_ITEM else "◦"
+            marker = bullet if token.markup in ("-", "*") else token.info + token.markup
             if box := token.meta.get("box"):
                 marker = f"{marker} {box}" if token.info else box
             page.enter(Segment(marker + " ", palette.primary), repeat=False)
@@ -140,7 +149,7 @@ class _Page:
         return self._width - width_of(self._later)
 
     def enter(self, marker: Segment, *, repeat: bool) -> None:
-        if self.room - len(marker.text) < 16:  # too deep to indent further
+        if self.room - len(marker.text) < _NARROWEST:
             self.add([[marker]])
             marker = Segment("")
         self._next.append(marker)

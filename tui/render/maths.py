@@ -1,7 +1,7 @@
 """A formula's tree as Unicode text. Brackets are added wherever one line of text would change the meaning."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Literal
@@ -22,6 +22,8 @@ _RAISED = dict(
 _LOWERED = dict(zip("0123456789+−=()aehijklmnoprstuvxβγρφχ", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓᵦᵧᵨᵩᵪ", strict=True))
 _COMBINING = dict(ACCENTS.values())
 _TALL = {"(": "⎛⎜⎝", ")": "⎞⎟⎠", "[": "⎡⎢⎣", "]": "⎤⎥⎦", "{": "⎧⎪⎩", "}": "⎫⎪⎭", "|": "│││"}  # top, middle, bottom
+_HOLE = "\0"  # stands for an operand that is set apart, so that a sign beside it gets its spaces
+_STRUCK, _UNDERLINED = "\u0336", "\u0332"  # combining characters
 _DIFFERENTIAL = re.compile(r"[d∂Δ][^\W\d][²³ⁿ]?")
 
 # "loose" is what would come apart beside a factor, such as a/b; "open-ended" would only swallow one after it, as √x.
@@ -45,12 +47,12 @@ def displayed(formula: Element, width: int) -> list[str]:
     run: list[_Piece] = []
     for child in formula:
         if tall := _tall(child):
-            blocks += [[_joined([*run, _Piece("\0")], spaced=True).removesuffix("\0")], tall]
-            run = [_Piece("\0")]  # stands for the block, so that a sign beside it gets its spaces
+            blocks += [[_joined([*run, _Piece(_HOLE)], spaced=True).removesuffix(_HOLE)], tall]
+            run = [_Piece(_HOLE)]
         else:
             run += _pieces(child, spaced=True)
     blocks.append([_joined(run, spaced=True)])
-    lines = _side_by_side([[line.replace("\0", "") for line in block] for block in blocks])
+    lines = _side_by_side([[line.replace(_HOLE, "") for line in block] for block in blocks])
     if max(map(cell_len, lines)) <= width:
         return lines
     if len(formula) == 1 and formula[0].tag == "mtable":
@@ -114,9 +116,8 @@ def _group(node: Element, spaced: bool) -> list[_Piece]:
     if style == "boxed":
         return [_Piece(f"[ {_joined(pieces, spaced)} ]")]
     if style in ("cancel", "underline"):
-        return [
-            _Piece(_marked(piece.text, "\u0336" if style == "cancel" else "\u0332"), piece.kind) for piece in pieces
-        ]
+        mark = _STRUCK if style == "cancel" else _UNDERLINED
+        return [_Piece(_marked(piece.text, mark), piece.kind) for piece in pieces]
     return pieces
 
 
@@ -171,10 +172,19 @@ def _marked(text: str, combining: str) -> str:
     return "".join(character + combining for character in text)
 
 
-def _is_bracketed(pieces: Sequence[_Piece]) -> bool:
+def _depths(pieces: Sequence[_Piece]) -> Iterator[int]:
+    """How many brackets are open after each piece."""
     depth = 0
-    for index, piece in enumerate(pieces):
-        depth += {"opening": 1, "closing": -1 if piece.text[0] in CLOSING else 0}.get(piece.kind, 0)
+    for piece in pieces:
+        if piece.kind == "opening":
+            depth += 1
+        elif piece.kind == "closing" and piece.text[0] in CLOSING:
+            depth -= 1
+        yield depth
+
+
+def _is_bracketed(pieces: Sequence[_Piece]) -> bool:
+    for index, depth in enumerate(_depths(pieces)):
         if depth <= 0:
             return index == len(pieces) - 1 and index > 0
     return False
@@ -190,9 +200,7 @@ def _as_one(pieces: Sequence[_Piece]) -> str:
 
 def _as_product(pieces: Sequence[_Piece]) -> str:
     """So that it can stand before a slash: factors need no brackets, but a sum does."""
-    depth = 0
-    for index, piece in enumerate(pieces):
-        depth += {"opening": 1, "closing": -1 if piece.text[0] in CLOSING else 0}.get(piece.kind, 0)
+    for index, (piece, depth) in enumerate(zip(pieces, _depths(pieces), strict=True)):
         is_call = piece.kind == "function" and index + 1 < len(pieces) and pieces[index + 1].text[0] == "("
         is_tight = piece.kind in ("factor", "open-ended", "closing") and " " not in piece.text.split("(")[0]
         if depth <= 0 and not (is_tight or is_call):
@@ -276,8 +284,8 @@ def _grid(table: Element) -> list[str]:
     kind, lines = table.get("class"), [""] * len(table)
     for index, column in enumerate(zip_longest(*table, fillvalue=Element("mtd"))):
         continues = kind == "aligned" and index % 2 == 1
-        start = [_Piece("\0")] if continues else []
-        texts = [_joined(start + _pieces(_as_row(cell), spaced=True), spaced=True).lstrip("\0") for cell in column]
+        start = [_Piece(_HOLE)] if continues else []
+        texts = [_joined(start + _pieces(_as_row(cell), spaced=True), spaced=True).lstrip(_HOLE) for cell in column]
         width = max(map(cell_len, texts))
         gap = " │ " if column[0].get("class") == "barred" else "" if continues or index == 0 else "  "
         for number, text in enumerate(texts):

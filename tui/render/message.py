@@ -13,7 +13,7 @@ from llmchat.core.history.conversation import Node, ReplyRecord
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.pointer import clickable
 from llmchat.tui.render.thumbnail import thumbnail
-from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, width_of, wrap, wrap_text
+from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, wrap, wrap_text
 from llmchat.tui.session.live import Activity
 from llmchat.tui.session.permission import arguments
 
@@ -21,9 +21,12 @@ if TYPE_CHECKING:
     from llmchat.tui.render.markdown import Markdown
 
 FOLDED_LINES = {"system": 2, "user": 14}
-FOLDED_FILES = 6
+FOLDED_FILES, FOLDED_SOURCE_LINES = 6, 2
+MOST_IN_A_CELL = 4  # characters, with those that take no room
 THINKING_LINES = 3  # of a thought, while it streams
 MOST_UNFOLDED = 200_000  # characters of one attachment
+LONGEST_NAME = 48  # of a model
+QUOTE = "┊ "
 TO_UNFOLD = "Tab, Space to open"
 CUT = {
     None: "interrupted",
@@ -39,7 +42,7 @@ def counted(number: int, thing: str) -> str:
 
 
 def model_label(name: str) -> str:
-    return shortened(printable(shown_name(name)), 48)
+    return shortened(printable(shown_name(name)), LONGEST_NAME)
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class MessageLines:
     def __init__(self, look: Look) -> None:
         self.look = look
         self._open = look.unfolded or look.raw
+        self._quoted_width = look.width - len(QUOTE)
         self._node: Node | None = None
         self._lines: list[Line] = []
         self._answer = ""
@@ -87,7 +91,7 @@ class MessageLines:
         return [Segment(text, clickable(style or self.look.palette.muted, "fold"))]
 
     def _quoted(self, lines: list[Line], style: Style | None = None) -> list[Line]:
-        return [styled([Segment("┊ "), *line], self.look.palette.muted + style) for line in lines]
+        return [styled([Segment(QUOTE), *line], self.look.palette.muted + style) for line in lines]
 
     def _as_written(self, rows: list[str], width: int) -> list[Line]:
         """A growing text has all rows but its last wrapped already."""
@@ -108,7 +112,7 @@ class MessageLines:
         if len(listed) < len(attachments):
             lines.append(self._fold(f"{len(attachments):,} files in all · {TO_UNFOLD}", is_open=False))
         limit = FOLDED_LINES[node.role]
-        shown = typed if self._open else typed[: (limit + 2) * 4 * width]
+        shown = typed if self._open else typed[: (limit + 2) * MOST_IN_A_CELL * width]
         text = wrap_text(printable(shown), width, palette.muted if system else None) if shown else []
         if not self._open and len(text) > limit + 1:
             text[limit:] = [self._fold(f"{len(typed):,} characters in all", is_open=False)]
@@ -125,7 +129,7 @@ class MessageLines:
         if self._open:
             text = part.text
             more = f"\n… and {len(text) - MOST_UNFOLDED:,} more characters" if len(text) > MOST_UNFOLDED else ""
-            lines += self._quoted(wrap_text(printable(text[:MOST_UNFOLDED]) + more, width - 2))
+            lines += self._quoted(wrap_text(printable(text[:MOST_UNFOLDED]) + more, self._quoted_width))
         return lines
 
     # What the model wrote
@@ -161,13 +165,14 @@ class MessageLines:
     def _sources(self, labels: list[str]) -> list[Line]:
         text = printable("; ".join(labels))
         lines = wrap_text(f"Read: {text}", self.look.width, self.look.palette.muted)
-        if len(lines) > 2 and not self._open:
-            lines[2:] = [self._fold(f"{counted(len(labels), 'passage')} in all · {TO_UNFOLD}", is_open=False)]
+        if len(lines) > FOLDED_SOURCE_LINES and not self._open:
+            title = f"{counted(len(labels), 'passage')} in all · {TO_UNFOLD}"
+            lines[FOLDED_SOURCE_LINES:] = [self._fold(title, is_open=False)]
         return [*lines, []]
 
     def _thinking(self, thought: str) -> list[Line]:
         rows = thought.split("\n") if self._open else [row for row in thought.split("\n") if row][-THINKING_LINES:]
-        lines = self._as_written(rows, self.look.width - 2)
+        lines = self._as_written(rows, self._quoted_width)
         title = self._fold("Thinking… Ctrl+Y to answer now", is_open=self._open)
         return [title, *self._quoted(lines if self._open else lines[-THINKING_LINES:], Style(italic=True))]
 
@@ -175,7 +180,7 @@ class MessageLines:
         title = "Thought, " + (counted(tokens, "token") if tokens else counted(len(thought), "character"))
         if not self._open:
             return [self._fold(f"{title} · {TO_UNFOLD}", is_open=False)]
-        lines = self._as_written(thought.split("\n"), self.look.width - 2)
+        lines = self._as_written(thought.split("\n"), self._quoted_width)
         return [self._fold(title, is_open=True), *self._quoted(lines, Style(italic=True))]
 
     def _call(self, call: ToolCall) -> list[Line]:
@@ -183,7 +188,7 @@ class MessageLines:
         name, rows, style = printable(call.name), arguments(call), self.look.palette.secondary
         if not (self._open or self.look.activity or self.look.calls_running):
             return [self._fold(f"{name}({', '.join(rows)})", is_open=False, style=style)]
-        lines = [line for row in rows for line in wrap_text(row, self.look.width - 2)]
+        lines = [line for row in rows for line in wrap_text(row, self._quoted_width)]
         return [self._fold(name, is_open=True, style=style), *self._quoted(lines)]
 
     def _results(self, node: Node) -> list[Line]:
@@ -193,7 +198,7 @@ class MessageLines:
             style = self.look.palette.error if result.failed else None
             if self._open:
                 lines.append(self._fold(f"{name} gave", is_open=True, style=style))
-                lines += self._quoted(wrap_text(text, self.look.width - 2))
+                lines += self._quoted(wrap_text(text, self._quoted_width))
             else:
                 rows = text.strip().count("\n") + 1
                 size = f" {rows:,} lines" if rows > 1 else ""
@@ -217,6 +222,7 @@ class MessageLines:
             parts.append(Segment("ended at a stop string", palette.muted))
         elif reply.stop_reason in CUT:
             parts.append(Segment(CUT[reply.stop_reason], palette.code))
-        joined = [each for part in parts for each in (Segment(" · ", palette.muted), part)][1:]
-        lines = wrap([Segment("── ", palette.rule), *joined], width) if joined else []
-        return [[Segment(" " * (width - width_of(line))), *line] for line in lines]
+        joined: Line = []
+        for part in parts:
+            joined += [Segment(" · ", palette.muted) if joined else Segment("── ", palette.rule), part]
+        return [spread([], line, width) for line in wrap(joined, width)] if joined else []

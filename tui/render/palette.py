@@ -1,5 +1,6 @@
 """The app's colours, once for Textual's style sheet and once as styles for the lines that we draw ourselves."""
 
+from rich.segment import Segment
 from rich.style import Style
 from textual.theme import BUILTIN_THEMES, Theme
 
@@ -15,9 +16,8 @@ class Palette:
 
     def __init__(self, name: str) -> None:
         self.name, self.plain = name, name == "plain"
-        self._colours = dict(
-            zip(_ROLES, ["default"] * len(_ROLES) if self.plain else _COLOURS[name].split(), strict=True)
-        )
+        colours = ["default"] * len(_ROLES) if self.plain else _COLOURS[name].split()
+        self._colours = dict(zip(_ROLES, colours, strict=True))
         self.page = self._style("foreground", on="background")
         self.card = self._style(on="surface")
         self.muted = self._style("muted") + Style(dim=self.plain or None)
@@ -28,6 +28,10 @@ class Palette:
         self.heading = self.primary + self.bold
         self.code = self.bold if self.plain else self.accent
         self.marked = Style(reverse=True)
+
+    def marker(self, is_marked: bool) -> Segment:
+        """What each row of a list begins with."""
+        return Segment("▌ " if is_marked else "  ", self.primary)
 
     def _style(self, role: str | None = None, *, on: str | None = None) -> Style:
         return Style(color=role and self._colours[role], bgcolor=on and self._colours[on])

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.tui.render.wrap import Line, plain, styled, width_of
+from llmchat.tui.render.wrap import TAB, Line, plain, styled, width_of
 
 Point = tuple[int, int]  # row and cell
 Click = Literal["previous", "next", "fold"]
@@ -32,7 +32,8 @@ def marked(rows: list[Line], start: Point, end: Point, column: range, style: Sty
         row, width = rows[y], width_of(rows[y])
         left = min(max(start[1] if y == start[0] else 0, column.start), width)
         right = max(min(end[1] + 1 if y == end[0] else width, width, column.stop), left)
-        before, inside, after = [*Segment.divide(row, [left, right, width]), [], [], []][:3]
+        parts = iter(Segment.divide(row, [left, right, width]))
+        before, inside, after = next(parts, []), next(parts, []), next(parts, [])
         rows[y] = [*before, *styled(inside, style), *after]
         if code := _code_in(row, column):
             source, begins = code
@@ -56,5 +57,5 @@ def _code_in(row: Line, column: range) -> tuple[str, int] | None:
 
 def _part(source: str, left: int, right: int | None) -> str:
     """The characters that are drawn between two cells."""
-    cells = [cell_len(source[:index].expandtabs(4)) for index in range(len(source))]
+    cells = [cell_len(source[:index].expandtabs(TAB)) for index in range(len(source))]
     return "".join(char for char, x in zip(source, cells, strict=True) if x >= left and (right is None or x < right))

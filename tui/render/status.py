@@ -12,7 +12,12 @@ from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, wid
 from llmchat.tui.session.session import Session
 from llmchat.tui.session.state import Question
 
-MOST_NOTICE_ROWS, MOST_QUESTION_ROWS, MOST_CHIPS = 8, 3, 6
+MOST_NOTICE_ROWS, MOST_QUESTION_ROWS, MOST_FILE_ROWS = 8, 3, 4
+MOST_NAMED_FILES = 6  # more are only counted
+MARGIN = "  "
+MARGINS = 2 * len(MARGIN)
+PROGRESS_CELLS, METER_CELLS = 10, 8
+LONGEST_ADDRESS, SHORTEST_NAME = 40, 8
 _FILES = "reading the files"
 _LOGO = (
     "█  █             █          ▄ ",
@@ -33,13 +38,16 @@ def title(session: Session, width: int, palette: Palette, raw: bool) -> Line:
     chat = session.chat
     marks = [mark for mark, holds in (("raw", raw), ("temporary: nothing is stored", chat.temporary)) if holds]
     right = [Segment(" · ".join(marks) + "  ", palette.code)]
-    name = shortened(printable(chat.title) or "New conversation", width - width_of(right) - 13)
-    left = [Segment("  llmchat", palette.heading), Segment("  " + name, palette.muted)]
+    left = [Segment("  llmchat", palette.heading), Segment("  ")]
+    room = width - width_of(left + right) - len(MARGIN)
+    left.append(Segment(shortened(printable(chat.title) or "New conversation", room), palette.muted))
     return filled(spread(left, right, width), width, palette.page)
 
 
 def welcome(palette: Palette, server: str | None) -> list[Line]:
-    place = f"Messages go to {shortened(printable(server), 40)}" if server else "It all runs on this computer"
+    place = "It all runs on this computer"
+    if server:
+        place = f"Messages go to {shortened(printable(server), LONGEST_ADDRESS)}"
     tips = (
         ("/", "commands"),
         ("Ctrl+L", "choose a model"),
@@ -48,32 +56,32 @@ def welcome(palette: Palette, server: str | None) -> list[Line]:
         ("Ctrl+O", "earlier conversations"),
         ("F1", "all the keys"),
     )
-    width = max(len(place), 30)
+    width = max(len(place), len(_LOGO[0]))
+    indent = (width - len(_LOGO[0])) // 2 + max(len(key) for key, _ in tips)
     return [
         *([Segment(row.center(width), palette.primary)] for row in _LOGO),
         [],
         [Segment(place.center(width), palette.muted)],
         [],
-        *(
-            [Segment(key.rjust(max(width // 2 - 8, 7)), palette.code), Segment("  " + text, palette.muted)]
-            for key, text in tips
-        ),
+        *([Segment(key.rjust(indent), palette.code), Segment("  " + text, palette.muted)] for key, text in tips),
     ]
 
 
 def notes(session: Session, width: int, palette: Palette) -> list[Line]:
     """What stands just above the composer."""
     lines: list[Line] = []
+    room = width - MARGINS
     if text := session.notice:
         mark = Segment("✗ ", palette.error) if session.failed else Segment("• ", palette.primary)
-        rows = wrap_text(printable(text[:2000]), width - 4, palette.error if session.failed else None)
+        beginning = text[: 2 * MOST_NOTICE_ROWS * width]
+        rows = wrap_text(printable(beginning), room, palette.error if session.failed else None)
         lines += [[Segment("  ") if index else mark, *row] for index, row in enumerate(rows[:MOST_NOTICE_ROWS])]
     if session.question:
-        lines += _question(session.question, width - 4, palette)
-    lines += _attached(session, width - 4, palette)
+        lines += _question(session.question, room, palette)
+    lines += _attached(session, room, palette)
     if tasks := session.attaching.tasks:
         lines.append([Segment("+ ", palette.code), *_progress(tasks[0].progress, _FILES, palette)])
-    return [[Segment("  "), *line] for line in lines]
+    return [[Segment(MARGIN), *line] for line in lines]
 
 
 def _question(question: Question, width: int, palette: Palette) -> list[Line]:
@@ -83,10 +91,7 @@ def _question(question: Question, width: int, palette: Palette) -> list[Line]:
         lines[MOST_QUESTION_ROWS - 1 :] = [[Segment("… all of it is above", palette.muted)]]
     for index, answer in enumerate(question.answers):
         marked = index == question.marked
-        label = [
-            Segment("▌ " if marked else "  ", palette.primary),
-            Segment(answer.label, palette.heading if marked else None),
-        ]
+        label = [palette.marker(marked), Segment(answer.label, palette.heading if marked else None)]
         lines.append(filled(spread(label, [Segment(answer.note + " ", palette.muted)], width), width, palette.card))
     return lines
 
@@ -102,11 +107,13 @@ def _attached(session: Session, width: int, palette: Palette) -> list[Line]:
         return counted(sum(len(page.text) for file in files for page in file.pages), "character")
 
     parts = session.unsent.attachments
-    groups = [(part.name, [part]) for part in parts] if len(parts) <= MOST_CHIPS else [(f"{len(parts):,} files", parts)]
-    chips = []
+    groups = [(f"{len(parts):,} files", parts)]
+    if len(parts) <= MOST_NAMED_FILES:
+        groups = [(part.name, [part]) for part in parts]
+    labels = []
     for name, group in groups:
-        chips += [Segment("+ " + printable(name), palette.code), Segment(f" {size(group)}   ", palette.muted)]
-    return wrap(chips, width)[:4] if chips else []
+        labels += [Segment("+ " + printable(name), palette.code), Segment(f" {size(group)}   ", palette.muted)]
+    return wrap(labels, width)[:MOST_FILE_ROWS] if labels else []
 
 
 def status(session: Session, width: int, palette: Palette) -> Line:
@@ -124,9 +131,10 @@ def status(session: Session, width: int, palette: Palette) -> Line:
     else:
         speed = f"{live.speed:.1f} tok/s" if live and live.speed else ""
         tools = "tools: " + ", ".join(names) if (names := session.chat.options.tool) else ""
-        facts = shortened(printable(" · ".join(filter(None, (speed, tools)))), width // 2 - 4)
+        facts = shortened(printable(" · ".join(filter(None, (speed, tools)))), width // 2 - MARGINS)
         dot, state = Segment("● ", palette.success), [Segment(facts, palette.muted)]
-    name = shortened(model_label(name) or "No model", max(width - width_of(state + right) - 8, 8))
+    room = width - width_of([dot, *state, *right]) - MARGINS - len(MARGIN)
+    name = shortened(model_label(name) or "No model", max(room, SHORTEST_NAME))
     return styled(spread([Segment("  "), dot, Segment(name + "  "), *state], right, width), palette.card)
 
 
@@ -145,7 +153,7 @@ def _progress(progress: Progress | None, otherwise: str, palette: Palette) -> Li
     share = progress.done / progress.total
     amount = f"{share:.0%} of {size_text(progress.total)}" if progress.stage == "download" else f"{share:.0%}"
     stage = Segment(doing + " ", palette.muted)
-    return [stage, *_bar(share, 10, palette), Segment(" " + amount, palette.muted)]
+    return [stage, *_bar(share, PROGRESS_CELLS, palette), Segment(" " + amount, palette.muted)]
 
 
 def _meter(session: Session, palette: Palette) -> Line:
@@ -154,7 +162,7 @@ def _meter(session: Session, palette: Palette) -> Line:
     if used is None or not context:
         return [Segment(f"{used:,} tokens" if used else "", palette.muted)]
     count = Segment(f" {used:,} / {context:,}", palette.error if overflows else palette.muted)
-    return [*_bar(used / context, 8, palette, overflows), count]
+    return [*_bar(used / context, METER_CELLS, palette, overflows), count]
 
 
 def footer(hints: list[tuple[str, str]], width: int, palette: Palette) -> Line:
@@ -162,6 +170,6 @@ def footer(hints: list[tuple[str, str]], width: int, palette: Palette) -> Line:
     *parts, last = ([Segment("  " + key, palette.bold), Segment(" " + word, palette.muted)] for key, word in hints)
     line: Line = []
     for part in parts:
-        if width_of(line + part + last) <= width - 2:
+        if width_of(line + part + last) <= width - len(MARGIN):
             line += part
     return styled(spread(line, [*last, Segment("  ")], width), palette.card)

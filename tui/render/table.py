@@ -13,6 +13,8 @@ from llmchat.tui.render.wrap import Line, width_of, wrap
 
 _NARROWEST = 6  # below this a column is unreadable, and each row becomes a list of its cells
 _UNWRAPPED = 10**6
+_EMPTY = 2  # the width of a column without text
+_PER_COLUMN = 3  # cells for its bar and its two margins
 
 
 class _Cell:
@@ -35,7 +37,7 @@ class Table:
         self._alignments = [alignment(each) for each in cells(rule)]
         self._header = [_Cell(each, palette, palette.bold) for each in cells(header, len(self._alignments))]
         self._rows: list[Row] = []  # all but the last, which may still grow
-        self._widest = _widened([2], self._header)  # of each column, over those rows
+        self._widest = _widened([_EMPTY], self._header)  # of each column, over those rows
         self._widths: list[int] | None = None  # for which `_drawn` is; none at all stands for lists of cells
         self._drawn: list[list[Line]] = []
 
@@ -68,7 +70,8 @@ class Table:
         return [*lines, border("╰", "┴", "╯")]
 
     def _fitted(self, widths: list[int]) -> list[int]:
-        room = self._width - 3 * len(widths) - 1
+        """With the widest columns narrowed until all fit. None at all, if that would leave them unreadable."""
+        room = self._width - _PER_COLUMN * len(widths) - 1
         cap = min(max(widths), room)
         while cap >= _NARROWEST and sum(min(each, cap) for each in widths) > room:
             cap -= 1
@@ -97,4 +100,4 @@ class Table:
 
 
 def _widened(widths: list[int], row: Row) -> list[int]:
-    return [max(old, new) for old, new in zip_longest(widths, (each.width for each in row), fillvalue=2)]
+    return [max(old, new) for old, new in zip_longest(widths, (each.width for each in row), fillvalue=_EMPTY)]

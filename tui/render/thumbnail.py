@@ -11,6 +11,7 @@ from llmchat.core.base.messages import Image
 from llmchat.tui.render.wrap import Line
 
 COLUMNS, ROWS = 32, 8
+DECODED_SIDE = 4 * COLUMNS  # pixels
 
 
 def thumbnail(image: Image, width: int) -> list[Line]:
@@ -23,12 +24,12 @@ def _drawn(image: Image, most_columns: int) -> list[Line]:
     from llmchat.core.base.pictures import upright_rgb
 
     try:
-        picture = upright_rgb(image, longest_side=4 * COLUMNS)
+        picture = upright_rgb(image, longest_side=DECODED_SIDE)
     except LlmchatError:
         return []
     scale = min(most_columns / picture.width, 2 * ROWS / picture.height)
     columns, rows = max(round(picture.width * scale), 1), max(round(picture.height * scale / 2), 1)
-    data = picture.resize((columns, 2 * rows)).tobytes()
+    data = picture.resize((columns, 2 * rows)).tobytes()  # red, green and blue of each pixel
 
     def pixel(x: int, y: int) -> Color:
         at = 3 * (y * columns + x)

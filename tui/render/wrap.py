@@ -9,6 +9,9 @@ from rich.style import Style
 
 Line = list[Segment]
 
+TAB = 4  # cells
+WIDEST_CHARACTER = 2
+
 # Chinese and Japanese may break after any character, except before closing punctuation.
 _WIDE = "\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
 _CLOSING = "、。，．！？：；）」』】》〉ー\u3099\u309a"
@@ -25,10 +28,10 @@ def plain(line: Line) -> str:
 
 def wrap(segments: Iterable[Segment], width: int) -> list[Line]:
     """Break at newlines and between words; a word wider than a line is cut between characters."""
-    width = max(width, 2)
+    width = max(width, WIDEST_CHARACTER)
     rows: list[Line] = [[]]
     for text, style, _ in segments:
-        first, *others = text.expandtabs(4).split("\n")
+        first, *others = text.expandtabs(TAB).split("\n")
         rows[-1].append(Segment(first, style))
         rows += [[Segment(other, style)] for other in others]
     return [line for row in rows for line in _split(row, _breaks(plain(row), width))]
@@ -57,6 +60,7 @@ def _breaks(text: str, width: int) -> list[tuple[int, int]]:
 
 
 def _split(row: Line, spans: list[tuple[int, int]]) -> list[Line]:
+    """The part of the row between each two offsets, with its styles."""
     lines: list[Line] = []
     index = offset = 0  # row[index] starts at this offset
     for start, end in spans:

@@ -28,6 +28,8 @@ from llmchat.tui.widgets.transcript import Transcript
 
 SAVE_WITHIN = 0.4  # seconds
 ROOMY = 120  # from this width on, the sidebar stays open beside a conversation
+SIDEBAR_SHARE, NARROW_SIDEBAR_SHARE = 1 / 3, 3 / 5  # of the width
+COMPOSER_SHARE, COMPOSER_ROWS = 2 / 5, 3  # the most of the height that it takes; one line with its border
 
 Place = Literal["writing", "reading", "chats"]  # where the focus is
 
@@ -52,7 +54,7 @@ class Main(Screen[None]):
         self.sidebar = Sidebar(session.store, lambda *hit: self.attempt(partial(self.go_to, *hit)))
         self.completions = Completions(self._complete)
         self.editor = ExternalEditor()
-        self.warned = ""  # the notice that was showing when the present command began
+        self.last_notice = ""  # what was showing when the present command began, such as "press it again"
         self._hints, self._offers = hints, offers
         self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}
         self._shown = ""  # the composer's text when it last agreed with the unsent message
@@ -77,13 +79,14 @@ class Main(Screen[None]):
         return "reading" if focused is self.transcript else "chats" if focused is self.sidebar.field else "writing"
 
     @property
-    def first(self) -> int:
-        """The branch's first message in the transcript."""
-        return int(bool(self.session.chat.setup.system))
+    def branch_start(self) -> int:
+        """The place of the branch's first message in the transcript, which begins with any system prompt."""
+        return 1 if self.session.chat.setup.system else 0
 
     # What commands build on
 
     def attempt(self, work: Callable[[], object]) -> None:
+        """Do it and draw the result. An error becomes a notice."""
         self.take_typed()
         try:
             work()
@@ -144,6 +147,7 @@ class Main(Screen[None]):
 
     @on(Composer.Changed)
     def take_typed(self) -> None:
+        """From the composer to the unsent message. `redraw` goes the other way."""
         session, text = self.session, self.composer.text
         if text != self._shown:
             self._shown = session.unsent.text = text
@@ -167,8 +171,8 @@ class Main(Screen[None]):
     def on_resize(self) -> None:
         width, height = self.size
         # In rows, since a share of the screen is not heeded when the box around it takes its height.
-        self.composer.styles.max_height = max(height * 2 // 5, 3)
-        self.sidebar.styles.width = width // 3 if width >= ROOMY else width * 3 // 5
+        self.composer.styles.max_height = max(int(height * COMPOSER_SHARE), COMPOSER_ROWS)
+        self.sidebar.styles.width = int(width * (SIDEBAR_SHARE if width >= ROOMY else NARROW_SIDEBAR_SHARE))
         self.on_descendant_focus()
 
     def redraw(self) -> None:
@@ -189,7 +193,7 @@ class Main(Screen[None]):
     def _draw_transcript(self) -> None:
         chat, replies = self.session.chat, self.session.replies
         system = [Node(0, None, Message.of("system", chat.setup.system), 0, True, None)] if chat.setup.system else []
-        dropped = range(self.first, self.first + chat.dropped)
+        dropped = range(self.branch_start, self.branch_start + chat.dropped)
         activity = replies.live.activity if replies.live else None
         self.transcript.update(system + chat.branch, dropped, activity, replies.compared)
 

@@ -50,7 +50,8 @@ class ModelPicker(Choose):
     def _look(self) -> None:
         try:
             found, suggested = offers()
-            any(offer.speed for offer in found + suggested)  # the first one measures the memory, so not while drawing
+            for offer in found + suggested:
+                _ = offer.speed  # the first one measures the memory's bandwidth, which must not hold up the drawing
         except LlmchatError as error:
             self.call_later(self.complain, error)
         else:

@@ -16,7 +16,9 @@ from llmchat.tui.screens.dialogs import Dialog
 from llmchat.tui.session.session import Session
 from llmchat.tui.widgets.lines import Lines
 
-SURE, UNSURE = 0.6, 0.2
+SURE, UNSURE = 0.6, 0.2  # probabilities
+PAGE = 50  # tokens
+HEADING_WIDTH, BAR_WIDTH, LABEL_WIDTH = 32, 20, 28
 
 
 def _style(probability: float, palette: Palette) -> Style:
@@ -43,7 +45,7 @@ class TokenView(Dialog[list[int]]):
         self._rows: list[int] = [0]  # the first token of each paragraph
         self._stream, self._text, self._others = Utf8Stream(), Lines("text"), Lines("others")
         self._session, self._stale = session, False
-        self._turn = session.chat.turn_of(index, toolbox=session.tools.toolbox(session.chat.options.tool))
+        self._turn = session.chat.turn_of(index, toolbox=session.toolbox())
 
     def body(self) -> ComposeResult:
         yield self._text
@@ -87,8 +89,8 @@ class TokenView(Dialog[list[int]]):
         moves = {
             "left": self.cursor - 1,
             "right": self.cursor + 1,
-            "pageup": self.cursor - 50,
-            "pagedown": self.cursor + 50,
+            "pageup": self.cursor - PAGE,
+            "pagedown": self.cursor + PAGE,
             "home": 0,
             "end": last,
             "tab": next((index for index in unsure if index > self.cursor), unsure[0]),
@@ -114,7 +116,8 @@ class TokenView(Dialog[list[int]]):
     def _reply(self, width: int, height: int, palette: Palette) -> list[Line]:
         """The paragraphs around the cursor, scrolled so that it is in view."""
         row = bisect_right(self._rows, self.cursor) - 1
-        first, end = self._rows[max(row // height - 1, 0) * height], [*self._rows[row + height :], len(self.tokens)][0]
+        first = self._rows[max(row // height - 1, 0) * height]
+        end = self._rows[row + height] if row + height < len(self._rows) else len(self.tokens)
         segments = [Segment(self._texts[i], _style(self.tokens[i].probability, palette)) for i in range(first, end)]
         mark = self._texts[self.cursor].replace(" ", "·") or "◌"
         segments[self.cursor - first] = Segment(mark, palette.marked + palette.primary)
@@ -125,10 +128,9 @@ class TokenView(Dialog[list[int]]):
 
     def _alternatives(self, width: int, palette: Palette) -> list[Line]:
         token = self.tokens[self.cursor]
+        heading = f"Token {self.cursor + 1:,} of {len(self.tokens):,}: {token.probability:.1%}"
         legend = [
-            Segment(
-                f"Token {self.cursor + 1:,} of {len(self.tokens):,}: {token.probability:.1%}".ljust(32), palette.bold
-            ),
+            Segment(heading.ljust(HEADING_WIDTH), palette.bold),
             Segment(f"over {SURE:.0%}", _style(SURE, palette)),
             Segment("  "),
             Segment(f"over {UNSURE:.0%}", _style(UNSURE, palette)),
@@ -140,10 +142,10 @@ class TokenView(Dialog[list[int]]):
             chosen = index == self._pick
             lines.append(
                 [
-                    Segment("▌" if chosen else " ", palette.primary),
-                    Segment(f"{other.probability:7.1%} ", palette.muted),
-                    Segment(("━" * round(other.probability * 20)).ljust(21), palette.primary),
-                    Segment(shortened(_visible(other.label), 28), palette.heading if chosen else None),
+                    palette.marker(chosen),
+                    Segment(f"{other.probability:6.1%} ", palette.muted),
+                    Segment(("━" * round(other.probability * BAR_WIDTH)).ljust(BAR_WIDTH + 1), palette.primary),
+                    Segment(shortened(_visible(other.label), LABEL_WIDTH), palette.heading if chosen else None),
                     Segment("  ← written" if other.id == token.id else "", palette.muted),
                 ]
             )

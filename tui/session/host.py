@@ -25,6 +25,7 @@ class Host:
         self.ever_loaded = False
         self.problem: LlmchatError | None = None  # why the last load failed
         self._worker, self._opener, self._new_task = worker, opener, new_task
+        # The worker's own view: the model that it has, or why it has none.
         self._loaded: Backend | LlmchatError = LlmchatError("No model is loaded. Choose one with /model.")
 
     @property

@@ -67,16 +67,19 @@ class Live:
 
     def _count(self, moment: float) -> None:
         self._pieces += 1
-        self.tokens = self.tokens and self.tokens + 1
+        if self.tokens:
+            self.tokens += 1
         if self._pieces <= UNTIMED_PIECES:
             self._began = moment
         elif moment > self._began + LONGEST_FRAME:
             self.speed = (self._pieces - UNTIMED_PIECES) / (moment - self._began)
 
     def _frame(self) -> None:
+        """Show the news, and ask for the next frame. After one without news, the worker asks with its next event."""
         now = time.thread_time()
+        cost = 0.0 if self._worked is None else now - self._worked  # of the last frame, with Textual's painting
         self._awake = news = self._show(self)
-        cost, self._worked = now - (self._worked or now), now if news else None
+        self._worked = now if news else None
         if (news or self._events) and not self.recorder.ended:  # nothing takes the events that follow a stop
             self._awake = True
             pause = min(max(FRAME, cost / DRAWING_SHARE), LONGEST_FRAME)

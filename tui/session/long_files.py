@@ -17,12 +17,15 @@ from llmchat.tui.session.worker import nothing
 
 WAYS = {"search": "Search: answer from the passages that match", "read": "Read all of it, in parts"}
 TRIAL_CHARACTERS, TRIAL_TOKENS = 600, 8  # of the short reply that is timed
+MOST_OF_A_UNIT = 100  # seconds or minutes, before the next unit is used
+STEP = 5  # seconds; an estimate is no finer
 
 
 def offer(state: State, error: DocumentTooLongError, request: Request, again: Callable[[], object]) -> None:
     """The choice holds for the conversation. The times are filled in when they are known."""
     file = next(file for message in reversed(request.messages) for file in message.all(File))
-    beginning = Message.of("user", file.text[: min(TRIAL_CHARACTERS, error.context // 4)])
+    length = min(TRIAL_CHARACTERS, error.context // 4)  # it fits even if each character takes several tokens
+    beginning = Message.of("user", file.text[:length])
     trial = Turn(Request((beginning,), ReplyOptions(max_tokens=TRIAL_TOKENS)))
     last = next((node.reply for node in reversed(state.chat.branch) if node.reply), None)
 
@@ -57,6 +60,7 @@ def _seconds(backend: Backend, request: Request, trial: Turn, last: ReplyRecord 
 def _about(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    if seconds < 100:
-        return f"about {max(round(seconds / 5), 1) * 5} s"
-    return f"about {seconds / 60:.0f} min" if seconds < 6000 else f"about {seconds / 3600:.1f} hours"
+    minutes = seconds / 60
+    if seconds < MOST_OF_A_UNIT:
+        return f"about {max(round(seconds / STEP), 1) * STEP} s"
+    return f"about {minutes:.0f} min" if minutes < MOST_OF_A_UNIT else f"about {minutes / 60:.1f} hours"

@@ -39,7 +39,7 @@ class NextPrompt:
         state, unsent = self._state, self._state.unsent
         if state.backend and not self.held:
             message = unsent.outgoing
-            turn = state.chat.turn(unsent.editing, message, toolbox=state.tools.toolbox(state.chat.options.tool))
+            turn = state.chat.turn(unsent.editing, message, toolbox=state.toolbox())
             asking = unsent.editing is None or state.chat.branch[unsent.editing].role == "user"
             read = (asking and bool(message.parts)) or (after_reply and self._last_turn_thought())
             self._cancel = cancel = turn.signals.cancel

@@ -90,10 +90,10 @@ class Replies:
     def _begin(self, record: Callable[..., Recorder], other_model: ModelOptions | None = None) -> None:
         state, chat, host = self._state, self._state.chat, self._state.host
         self._permission = Permission(state)
-        toolbox = state.tools.toolbox(chat.options.tool, self._permission.approve)
+        toolbox = state.toolbox(self._permission.approve)
         chat.configure(chat.setup)  # one that was only read so far has not stored this run's options
         self._next_prompt.cancel()
-        host.load(other_model or chat.setup.model, bool(other_model), state.changed, nothing)
+        host.load(other_model or chat.setup.model, download=bool(other_model), ready=state.changed, failed=nothing)
         self.live = live = Live(record(host.name, toolbox=toolbox), state.post, self._frame)
         self._next_prompt.held, self._next_prompt.overflows = True, False
         self._give_back, self._status_drawn = nothing, 0.0
@@ -122,6 +122,7 @@ class Replies:
         return news
 
     def _take(self, live: Live) -> bool:
+        """Hand the new events to the recorder. Returns whether there were any."""
         state, activity = self._state, live.activity
         events = live.news()
         if not events:

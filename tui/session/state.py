@@ -8,6 +8,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.tools.sources import ToolSources
+from llmchat.core.chat.tools.toolbox import Approve, Toolbox, only_trusted
 from llmchat.tui.session.host import Host, Opener
 from llmchat.tui.session.unsent import Unsent
 from llmchat.tui.session.wording import worded
@@ -52,6 +53,10 @@ class State:
     def can(self, ability: Ability) -> bool:
         """Until the model has loaded, nothing is ruled out."""
         return self.backend is None or ability in self.backend.abilities
+
+    def toolbox(self, approve: Approve = only_trusted) -> Toolbox | None:
+        """The tools that are on in this conversation."""
+        return self.tools.toolbox(self.chat.options.tool, approve)
 
     def new_task(self) -> Task:
         return Task(self.post, self.tell)

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from textual.app import App
 
+TMUX_PATIENCE = 5  # seconds
+
 
 def copy(app: App[None], text: str) -> None:
     app.copy_to_clipboard(text)
@@ -19,6 +21,7 @@ def _to_system(text: str) -> None:
 
     if os.environ.get("TMUX"):
         with suppress(OSError, subprocess.SubprocessError):
-            subprocess.run(["tmux", "load-buffer", "-w", "-"], input=text.encode(), capture_output=True, timeout=5)
+            command = ["tmux", "load-buffer", "-w", "-"]
+            subprocess.run(command, input=text.encode(), capture_output=True, timeout=TMUX_PATIENCE)
     with suppress(pyperclip.PyperclipException, OSError):
         pyperclip.copy(text)

@@ -23,7 +23,8 @@ class Keyboard:
 
     async def serve(self) -> None:
         while True:
-            stroke, self.used = await self.waiting.get(), True
+            stroke = await self.waiting.get()
+            self.used = True
             self._app.call_later(self._deliver, stroke)
             # A letter only bubbles up. Another key's binding then sends messages of its own, and may move the focus.
             rounds = 1 if isinstance(stroke, events.Key) and stroke.is_printable else 2
@@ -31,7 +32,8 @@ class Keyboard:
                 focus = self._focus()
                 for node in (self._app, *focus):
                     await _drained(node)
-                rounds -= focus == self._focus()
+                if focus == self._focus():
+                    rounds -= 1
             self.waiting.task_done()
 
     def _focus(self) -> list[MessagePump]:
@@ -42,4 +44,5 @@ async def _drained(node: MessagePump) -> None:
     """Until it has handled the messages that it has now, or is gone."""
     reached = asyncio.get_running_loop().create_future()
     if node.call_later(lambda: reached.set_result(None)):
-        await asyncio.wait([reached, *filter(None, [node._task])], return_when=asyncio.FIRST_COMPLETED)
+        ended = [node._task] if node._task else []
+        await asyncio.wait([reached, *ended], return_when=asyncio.FIRST_COMPLETED)

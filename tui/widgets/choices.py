@@ -13,6 +13,9 @@ from llmchat.core.base.text import printable
 from llmchat.tui.render.wrap import Line, filled, shortened, spread, width_of
 from llmchat.tui.widgets.lines import Lines
 
+MARGIN = 2
+NOTE_SHARE = 2 / 3  # the most of a row that its note takes
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -62,11 +65,13 @@ class Choices(Lines):
         self.draw()
 
     def on_click(self, event: events.Click) -> None:
-        for index, _ in self._rows[self._top + event.y :][:1]:
-            if self.choices[index].value is not None:
-                self.index = index
-                self.draw()
-                self._clicked()
+        if self._top + event.y >= len(self._rows):
+            return
+        index, _ = self._rows[self._top + event.y]
+        if self.choices[index].value is not None:
+            self.index = index
+            self.draw()
+            self._clicked()
 
     def on_mouse_scroll_up(self) -> None:
         self.move(-1)
@@ -79,20 +84,23 @@ class Choices(Lines):
         if not height:
             return
         row = 0 if self.index is None else self._rows.index((self.index, False))
-        self._top = max(min(max(min(self._top, row - 1), row + 2 - height), len(self._rows) - height, row), 0)
+        top = max(min(self._top, row - 1), row + 2 - height)  # so that the rows above and below it are in view too
+        self._top = max(min(top, len(self._rows) - height, row), 0)
         lines = [self._line(*each, width) for each in self._rows[self._top : self._top + height]]
         if lines and self._top + height < len(self._rows):
             lines[-1] = spread(lines[-1], [Segment("↓", self.palette.muted)], width)
         self.show(lines)
 
     def _line(self, index: int, second: bool, width: int) -> Line:
-        choice, palette, marked, room = self.choices[index], self.palette, index == self.index, width - 4
+        choice, palette, marked = self.choices[index], self.palette, index == self.index
+        room = width - 2 * MARGIN
         if second:
             text = [Segment(shortened(printable(choice.detail), room), palette.muted)]
         else:
-            note = [Segment(shortened(printable(choice.note), room * 2 // 3), palette.muted)]
+            note = [Segment(shortened(printable(choice.note), int(room * NOTE_SHARE)), palette.muted)]
             style = palette.muted + Style(italic=True) if choice.value is None else palette.heading if marked else None
-            label = shortened(printable(choice.label), room - width_of(note) - bool(choice.note))
+            gap = 1 if choice.note else 0
+            label = shortened(printable(choice.label), room - width_of(note) - gap)
             text = spread([Segment(label, style)], note, room)
-        line = [Segment("▌ " if marked else "  ", palette.primary), *text]
+        line = [palette.marker(marked), *text]
         return filled(line, width, palette.card) if marked else line

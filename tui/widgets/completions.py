@@ -9,7 +9,7 @@ from llmchat.core.base.text import printable
 from llmchat.tui.render.wrap import filled, shortened
 from llmchat.tui.widgets.lines import Lines
 
-ROWS = 7
+ROWS, LABEL_WIDTH, MARGIN = 7, 20, 2
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class Completions(Lines):
         self.draw()
 
     def draw(self) -> None:
-        palette, width, first = self.palette, self.size.width or 80, max(self._index - ROWS + 1, 0)
+        palette, width, first = self.palette, self.size.width or self.app.size.width, max(self._index - ROWS + 1, 0)
         lines = []
         for index, offer in enumerate(self.offers[first : first + ROWS], first):
             chosen = index == self._index
-            label = shortened(printable(offer.label), width - 4).ljust(20)
+            label = shortened(printable(offer.label), width - 2 * MARGIN).ljust(LABEL_WIDTH)
             line = [
-                Segment("▌ " if chosen else "  ", palette.primary),
+                palette.marker(chosen),
                 Segment(label, palette.heading if chosen else None),
                 Segment(offer.help, palette.muted),
             ]

@@ -9,6 +9,8 @@ from textual.widget import Widget
 from llmchat.tui.render.palette import PALETTES, Palette
 from llmchat.tui.render.wrap import Line, styled
 
+KEPT_SCREENS = 8  # of lines that are ready for the terminal
+
 
 class Lines(Widget):
     """It takes no border or padding: skipping Textual's box drawing is what makes a streamed token cheap."""
@@ -32,7 +34,7 @@ class Lines(Widget):
             changed = [y for y, pair in enumerate(zip(old, lines, strict=True)) if pair[0] != pair[1]]
             if changed:
                 self.refresh(Region(0, changed[0], self.size.width, changed[-1] - changed[0] + 1))
-        if len(self._strips) > 8 * len(lines):
+        if len(self._strips) > KEPT_SCREENS * len(lines):
             self._strips.clear()
 
     def show_all(self, lines: list[Line]) -> None:

@@ -13,6 +13,8 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.text import one_line, printable
 from llmchat.tui.widgets.choices import Choice, Choices
 
+ERROR_WIDTH = 30  # which the narrowest list holds
+
 
 class Field(Input):
     """One line of input that does not blink, so that the app idles, and takes no control characters."""
@@ -42,7 +44,7 @@ class Picker(Vertical):
         try:
             choices = self._find(self._query.strip()) or [Choice(None, "Nothing found")]
         except LlmchatError as error:
-            choices = [Choice(None, line) for line in textwrap.wrap(str(error), 30)]
+            choices = [Choice(None, line) for line in textwrap.wrap(str(error), ERROR_WIDTH)]
         place, marked = (self.list.index or 0, self.list.value) if same_query else (0, None)
         self.list.fill(choices, place, prefer or marked)
 

@@ -7,11 +7,12 @@ from itertools import groupby
 from textual import events, on
 
 from llmchat.core.history.conversation import Conversation
+from llmchat.core.history.search import Hit
 from llmchat.core.history.store import Store
 from llmchat.tui.widgets.choices import Choice
 from llmchat.tui.widgets.picker import Picker
 
-PAGE = 100
+PAGE = 100  # conversations that are fetched at a time
 _PERIODS = {0: "Today", 1: "Yesterday", 7: "Last 7 days", 30: "Last 30 days"}  # by the most days ago
 
 
@@ -25,6 +26,11 @@ def _group(conversation: Conversation) -> str:
     day = _day(conversation)
     ago = (datetime.date.today() - day).days
     return next((name for days, name in _PERIODS.items() if ago <= days), f"{day:%B %Y}")
+
+
+def _found(hit: Hit) -> Choice:
+    conversation = hit.conversation
+    return Choice((conversation.id, hit.message), conversation.title, str(_day(conversation)), hit.excerpt)
 
 
 class Sidebar(Picker):
@@ -52,12 +58,7 @@ class Sidebar(Picker):
 
     def _conversations(self, query: str) -> list[Choice]:
         if query:
-            return [
-                Choice(
-                    (hit.conversation.id, hit.message), hit.conversation.title, f"{_day(hit.conversation)}", hit.excerpt
-                )
-                for hit in self._store.search(query, self._limit)
-            ]
+            return list(map(_found, self._store.search(query, self._limit)))
         choices: list[Choice] = []
         for heading, group in groupby(self._store.conversations(self._limit), _group):
             if choices:

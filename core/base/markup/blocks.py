@@ -9,10 +9,13 @@ from llmchat.core.base.markup.formulas import formula_at, still_open
 
 BOXES = {" ": "☐", "x": "☑", "X": "☑"}
 
+_CODE_INDENT = 4
+
 _FENCE = re.compile(r"(`{3,}|~{3,})\s*([^`]*)")
 _UNDERLINE = re.compile(r"={3,}|-{3,}")  # a shorter one is an operator
 _TASK = re.compile(r"\[([ xX])\] ")
 _TABLE_RULE = re.compile(r"(?!- )\|? *:?-+:? *(?:\| *:?-+:? *)*\|?")
+# In a table's row: a code span, an escaped bar, what may open a formula, or a bar.
 _IN_ROW = re.compile(r"(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)|\\\||[$\\|]")
 _IN_ROW_WITH_OR = re.compile(rf"\|\||{_IN_ROW.pattern}")  # for a || b
 _ONLY_BARS = re.compile(r"\\?\|")
@@ -20,6 +23,11 @@ _ONLY_BARS = re.compile(r"\\?\|")
 
 def _line(state: StateBlock, number: int) -> str:
     return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]].rstrip()
+
+
+def _is_in_block(state: StateBlock, number: int) -> bool:
+    """Neither outside the open list item, nor indented as far as code."""
+    return 0 <= state.sCount[number] - state.blkIndent < _CODE_INDENT
 
 
 def _is_interrupted(state: StateBlock, number: int, by: str) -> bool:
@@ -33,7 +41,9 @@ def paragraph(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     while number < state.lineMax and not state.isEmpty(number):
         line, indent = _line(state, number), state.sCount[number] - state.blkIndent
         in_formula = awaited and indent >= 0 and not _FENCE.match(line)
-        if not in_formula and indent < 4 and state.sCount[number] >= 0:  # a quote marks its lazy lines with -1
+        if (
+            not in_formula and indent < _CODE_INDENT and state.sCount[number] >= 0
+        ):  # a quote marks its lazy lines with -1
             if indent >= 0 and _UNDERLINE.fullmatch(line):
                 tag = "h1" if line[0] == "=" else "h2"
                 break
@@ -67,16 +77,16 @@ def fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
             is_open = bool(inner[2])
             inner_ends.append(number)
     for number in inner_ends:  # the standard rule passes over a fence that is indented as far as code
-        state.sCount[number] += 4
+        state.sCount[number] += _CODE_INDENT
     found = rules_block.fence(state, start, end, silent)
     for number in inner_ends:
-        state.sCount[number] -= 4
+        state.sCount[number] -= _CODE_INDENT
     return found
 
 
 def table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """One token with the lines, for `cells`. The standard rule would drop what a row has more than the header."""
-    if start + 1 >= end or state.is_code_block(start) or not 0 <= state.sCount[start + 1] - state.blkIndent < 4:
+    if start + 1 >= end or state.is_code_block(start) or not _is_in_block(state, start + 1):
         return False
     header, rule = _line(state, start), _line(state, start + 1)
     if "|" not in header or "|" not in rule or not _TABLE_RULE.fullmatch(rule):
@@ -87,7 +97,7 @@ def table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
         return True
     parent, state.parentType = state.parentType, "table"
     number = start + 2
-    while number < end and "|" in _line(state, number) and 0 <= state.sCount[number] - state.blkIndent < 4:
+    while number < end and "|" in _line(state, number) and _is_in_block(state, number):
         if _is_interrupted(state, number, "blockquote"):
             break
         number += 1
@@ -125,8 +135,9 @@ def _split(row: str, marks: re.Pattern[str]) -> list[str]:
 
 
 def _without_edges(parts: list[str]) -> list[str]:
-    first = 0 if parts[0] else 1
-    return [part.strip() for part in parts[first : None if parts[-1] else -1]]
+    """What lies outside a row's first and last bar is no cell."""
+    first, end = 0 if parts[0] else 1, len(parts) if parts[-1] else len(parts) - 1
+    return [part.strip() for part in parts[first:end]]
 
 
 def alignment(rule: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 LONGEST = 4000  # characters
 
+# A single dollar opens none after a letter or digit, and closes none before one, except in "the $n$th".
 _FORMULA = re.compile(
     r"""(?<!\$)\$\$(?!\$)(?P<dollars>(?:\\.|[^\\])+?)\$\$(?!\$)
     | \\\[(?P<brackets>(?:\\[^[]|[^\\])+?)\\\]
@@ -13,8 +14,10 @@ _FORMULA = re.compile(
     | (?<![$A-Za-z0-9])\$(?P<dollar>(?:\\.|[^\\$\n])+)\$(?![$0-9({]|(?!(?:th|st|nd|rd|s)\b)[A-Za-z])""",
     re.VERBOSE | re.DOTALL,
 )
+# A command or an operator, a call, one letter, or a list of letters.
 _MATHS = re.compile(r"[\\^_=+<>]|\w ?[-*/] ?\w|\w\(|^\s*[A-Za-z]\s*$|^\s*\w(, ?\w)+\s*$")
-_UNFINISHED = re.compile(r"[^\\^_][-–—(\[{/:\"]$")
+_UNFINISHED = re.compile(r"[^\\^_][-–—(\[{/:\"]$")  # as the middle of $5-$10 is
+# Two words, of which one is no variable; or Chinese or Japanese.
 _WORDS = re.compile(r"[A-Za-z]{3}\W+\w|\w\W+[A-Za-z]{3}|[\u3000-\u9fff\uff00-\uffef]")
 _DISPLAY_MARK = re.compile(r"`[^`]*`|(?<!\$)\$\$(?!\$)|\\(?:begin|end)\{|\\.")
 _CLOSERS = {"$$": "$$", "\\[": "\\]", "\\begin{": "\\end{"}

@@ -9,6 +9,7 @@ from llmchat.core.base.markup import symbols
 
 MAX_DEPTH = 40
 
+# A command, a number with its decimals and thousands, one character, or the end.
 _TOKEN = re.compile(r"\s*(\\[A-Za-z]+|\\.|[0-9]+(?:(?:\.|\{,\}|,(?=[0-9]{3}(?![0-9])))[0-9]+)*|.|$)", re.DOTALL)
 _PLAIN_ARGUMENT = re.compile(r"\s*\{((?:\\[%$&#_{} ]|\$(?=[0-9])|[^\\{}$])*)\}")
 _ROW_GAP = re.compile(r"\[-?[0-9.]+(?:pt|em|ex|mm|cm)\]")
@@ -68,7 +69,8 @@ class _Parser:
     def formula(self) -> Element:
         rows = self._table("aligned" if re.search(r"(?<!\\)&", self._text) else "lines")
         self._expect("")
-        return _node("mrow", *rows[0][0]) if len(rows) == len(rows[0]) == 1 else _node("mrow", rows)
+        is_one_cell = len(rows) == 1 and len(rows[0]) == 1
+        return _node("mrow", *rows[0][0]) if is_one_cell else _node("mrow", rows)
 
     def _match(self) -> re.Match[str]:
         found = _TOKEN.match(self._text, self._at)

@@ -13,7 +13,7 @@ IN_CELL = "in_cell"  # set in a parse's `env` for a table's cell
 _ESCAPES = ("\\*", "\\_", "\\`", "\\#", "\\$")  # any other backslash is LaTeX's, Windows' or a pattern's
 _BREAK_TAG = re.compile(r"<br ?/?>", re.IGNORECASE)
 _RUN = re.compile(r"\*+|_+")
-_GLOB = re.compile(r"/\S{0,200}?(?<=/)\*|/\*")
+_GLOB = re.compile(r"/\S{0,200}?(?<=/)\*|/\*")  # what follows the first stars of **/build/**
 _ENDS_OPERAND = ")]}.!%\\′°"
 
 
@@ -54,7 +54,8 @@ def link(state: StateInline, silent: bool) -> bool:
     if state.src[state.pos] != "[":
         return False
     end = state.md.helpers.parseLinkLabel(state, state.pos, True)
-    if end < 0 or not state.md.validateLink(state.src[end + 2 : end + 12].lstrip("<")):
+    address = end + len("](")
+    if end < 0 or not state.md.validateLink(state.src[address : address + len("<https://")].lstrip("<")):
         return False
     return rules_inline.link(state, silent)
 
