@@ -1,12 +1,14 @@
 """Kill llmchat at random moments, and check what it leaves: python -m tests.long.kills [KILLS] [SEED]. POSIX only.
 
-All the kills hit one store, and each is followed by a check of everything that was ever acknowledged.
+All the kills hit one store, and each is followed by a check of everything that was ever acknowledged: every part of
+every message, so also thoughts, calls, documents and pictures.
 """
 
 import hashlib
 import json
 import os
 import random
+import re
 import shutil
 import sqlite3
 import sys
@@ -17,17 +19,29 @@ from contextlib import closing
 from pathlib import Path
 
 from llmchat.core.base.folders import cache_folder, data_folder
+from llmchat.core.base.messages import File, Image, Message, ToolCall, ToolResult
+from llmchat.core.history.importer import import_file
 from llmchat.core.history.store import Store
-from tests.history.helpers import chat, contents, stored_bytes
+from tests.documents.samples import pdf, report_pages, saved, square
+from tests.history import samples
+from tests.history.helpers import PICTURE, chat, messages, stored_bytes
 from tests.long.victims import Victim, check_resume_file
+from tests.pictures.tiny_vision import write_seeing_folder
 from tests.remote.mock import MockServer, delta
 from tests.tiny_models import TINY, write_folder, write_gguf
+from tests.tui.user import calling
 
 LOSS = 1.0  # seconds of a reply that a kill may cost
+PAGES, ARCHIVED = 12, 10  # of the attached document; conversations in an archive
 REPOSITORY, COMMIT = "someone/tiny", "c" * 40
 # Wide keys and values make a resume file that takes a while to write.
 WIDE = TINY | {"num_hidden_layers": 4, "num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 128}
 LETTERS = [f"--logit-bias={token}-inf" for token in range(288) if not ord("a") <= token <= ord("z")]
+
+
+def without_ids(conversation):
+    """An import makes up new ones for the calls that have none."""
+    return re.sub(r"call_\w{24}", "", repr(conversation)), [message.attachments for message in conversation]
 
 
 class Trials:
@@ -43,6 +57,10 @@ class Trials:
         self.publish(write_folder(folder / "published", WIDE, shards=2))
         self.fetched_reply = Victim(*self.fetching).finish()
         Victim("--generate", "Hi", "-n", 1, *self.local).finish()  # so that no trial waits for the compiler
+        self.document, self.picture = folder / "report.pdf", folder / "square.png"
+        self.document.write_bytes(pdf(report_pages(PAGES, 1)))
+        self.picture.write_bytes(saved(square()))
+        self.seeing_model = write_seeing_folder(folder / "seeing")
 
     def publish(self, folder):
         """The mock server is also the model hub."""
@@ -54,12 +72,26 @@ class Trials:
             self.server.files[f"/{REPOSITORY}/resolve/{COMMIT}/{name}"] = data, headers
 
     def added(self):
-        """The messages of the conversation that the last process started, if it got so far."""
-        with Store.open() as store:
-            new = {c.id: contents(store, c.id) for c in store.conversations() if c.id not in self.known}
+        """The texts of the conversation that the last process started, if it got so far."""
+        new = self.all_added()
         assert len(new) <= 1
+        return [message.text for conversation in new for message in conversation]
+
+    def all_added(self):
+        with Store.open() as store:
+            new = {c.id: messages(store, c.id) for c in store.conversations() if c.id not in self.known}
         self.known |= new
-        return next(iter(new.values()), [])
+        return list(new.values())
+
+    def newest(self):
+        """As it is now. The last process may have added to it."""
+        with Store.open() as store:
+            self.known[max(self.known)] = messages(store, max(self.known))
+        return self.known[max(self.known)]
+
+    def has_both_files(self, message):
+        pages = [len(file.pages) for file in message.all(File)]
+        return pages == [PAGES] and [image.data for image in message.all(Image)] == [self.picture.read_bytes()]
 
     def generating(self, mark):
         victim = Victim("--generate", mark, "--save", *self.local, pace=0.01)
@@ -136,9 +168,8 @@ class Trials:
         victim.wait_for(lambda: any(folder.glob(f"{conversation}.*.part")))
         victim.kill(self.random.expovariate(1 / 0.003))
         half_written = any(folder.glob(f"{conversation}.*.part"))
-        with Store.open() as store:
-            self.known[conversation] = contents(store, conversation)
-        assert self.known[conversation] == [*before, mark, "".join(text for _, text in victim.printed()).strip()]
+        printed = "".join(text for _, text in victim.printed()).strip()
+        assert [message.text for message in self.newest()] == [*before, mark, printed]
         check_resume_file(self.model, conversation)
         return "with half a resume file" if half_written else "after the file"
 
@@ -158,9 +189,93 @@ class Trials:
         assert Victim(*self.fetching).finish() == self.fetched_reply
         return landed
 
+    def using_tools(self, mark):
+        """A question with a document and a picture, and rounds of calls. Afterwards the conversation must go on."""
+        asked = []
+
+        def round_of(number):
+            asked.append(number)
+            yield delta(reasoning_content="Let me see.")
+            time.sleep(0.02)
+            yield from calling("calculate", expression=f"{number} + 1")
+
+        self.server.streams, self.server.stream = list(map(round_of, range(9))), [delta("Done."), delta(finish="stop")]
+        files = "-f", self.document, "-f", self.picture
+        victim = Victim("--generate", mark, "--save", "--server", self.server.url, "--tool", "calculator", *files)
+        rounds = self.random.randint(1, 8)
+        victim.wait_for(lambda: len(asked) >= rounds)
+        victim.kill(self.random.uniform(0, 0.05))
+        self.server.streams = []
+        ((question, *rest),) = self.all_added()
+        results = [result.text for message in rest for result in message.all(ToolResult)]
+        assert question.text == mark and self.has_both_files(question)
+        assert results == [str(number + 1) for number in range(len(results))]
+        assert len(results) >= rounds - 2  # a turn may ask its next round before the last result is stored
+        assert Victim("--generate", "And?", "--resume", max(self.known)).finish().strip() == "Done."
+        sent = self.server.requests[-1][2]["messages"]
+        assert sum(len(each.get("tool_calls", ())) for each in sent) == sum(each["role"] == "tool" for each in sent)
+        self.newest()
+        return "between a call and its result" if rest and rest[-1].all(ToolCall) else "between two calls"
+
+    def asking_leave(self, mark):
+        """The real app, with files attached: unsent, or sent and waiting for the user to allow a call."""
+        self.server.stream, sends = calling("calculate", expression="6 * 7"), self.random.random() < 0.6
+        victim = Victim("--server", self.server.url, "--tool", "calculator", terminal=True)
+        victim.wait_for(lambda: b"llama3" in victim.screen)
+        victim.type(f"/attach {self.document} {self.picture}\r")
+        victim.wait_for(lambda: b"+ square.png" in victim.screen)
+        victim.type(f"{mark}\r" if sends else mark)
+        victim.wait_for(lambda: (b"Run calculate?" if sends else mark.encode()) in victim.screen)
+        victim.kill(self.random.uniform(LOSS, 1.5 * LOSS))
+        with Store.open() as store:
+            unsent = store.unsent(None)
+            store.save_unsent(None, Message("user"))
+        if not sends:
+            assert unsent.text == mark and self.has_both_files(unsent) and not self.all_added()
+            return "with files in the composer"
+        ((question, reply),) = self.all_added()
+        assert question.text == mark and self.has_both_files(question) and not unsent.parts
+        assert [call.arguments for call in reply.all(ToolCall)] == [{"expression": "6 * 7"}]
+        return "at the question"
+
+    def seeing(self, mark):
+        """With a picture on our engine. Whatever resume file is left must give the reply that none gives."""
+        folder, options = data_folder() / "resume", ("-n", 5, "--temp", 0, "-t", 1, "--quant", "none", *LETTERS)
+        Victim("--generate", f"{mark} " * 30, "-f", self.picture, "--save", "-m", self.seeing_model, *options).finish()
+        self.all_added()
+        conversation = max(self.known)
+        victim = Victim("--generate", mark, "-f", self.picture, "--resume", conversation, *options, pace=0.01)
+        victim.wait_for(victim.printed)
+        victim.kill(self.random.uniform(0, 0.06))
+        assert [len(message.all(Image)) for message in self.newest()[:3]] == [1, 0, 1]
+        assert (folder / f"{conversation}.kv").exists()
+        copy = shutil.copytree(data_folder(), self.folder / "copy", ignore=shutil.ignore_patterns("resume"))
+        going_on = "--generate", "And?", "--resume", conversation, *options
+        assert Victim(*going_on).finish() == Victim(*going_on, data=copy).finish()
+        shutil.rmtree(copy)
+        self.newest()
+        return "after the first word"
+
+    def unpacking(self, mark):
+        """ChatGPT's archive, with pictures and calls. Each conversation is whole, and a second import adds the rest."""
+        bread, _ = samples.chatgpt()
+        conversations = [bread | {"id": f"{mark}-{number}"} for number in range(ARCHIVED)]
+        path = self.folder / "archive.zip"
+        path.write_bytes(samples.zipped({"conversations.json": conversations, "file_00ab.dat": PICTURE.data}))
+        with Store.temporary() as undisturbed:
+            whole = messages(undisturbed, import_file(undisturbed, path).added[0])
+        with Store.open() as store:
+            victim, enough = Victim("import", path), len(self.known) + self.random.randrange(1, ARCHIVED - 1)
+            victim.wait_for(lambda: len(store.ids()) >= enough)
+            victim.kill(0)
+        before = self.all_added()
+        Victim("import", path).finish()
+        assert list(map(without_ids, before + self.all_added())) == [without_ids(whole)] * ARCHIVED
+        return "with some conversations" if len(before) < ARCHIVED else "after the last"
+
     def check_store(self):
         with Store.open() as store:
-            assert {c.id: contents(store, c.id) for c in store.conversations()} == self.known
+            assert {c.id: messages(store, c.id) for c in store.conversations()} == self.known
             assert store.is_intact() and not any(store.archive(last).damaged for last in store.ids()[-1:])
         with closing(sqlite3.connect(data_folder() / "history.db")) as db:
             assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
@@ -178,8 +293,9 @@ def main(kills=200, seed=0):
         os.environ |= {key: str(folder / place) for key, place in (places | {"LLMCHAT_CACHE": "cache"}).items()}
         os.environ |= {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": "", "LLMCHAT_API_KEY": ""}
         trials, landed = Trials(folder, server, seed), Counter()
-        # The app comes last: its check is timed, so the test suite's short run leaves it out.
-        kinds = [trials.generating, trials.importing, trials.deleting, trials.caching, trials.downloading, trials.app]
+        # The test suite's short run ends after the first five. It leaves out the app, whose checks are timed.
+        kinds = [trials.generating, trials.importing, trials.deleting, trials.caching, trials.downloading]
+        kinds += [trials.using_tools, trials.seeing, trials.unpacking, trials.asking_leave, trials.app]
         turn = 0
         while landed.total() < kills:
             kind, before = kinds[landed.total() % len(kinds)], Victim.killed

@@ -1,28 +1,41 @@
-"""Use the app at random for a long time with the real 135M model: python -m tests.long.soak [TURNS] [SEED]
+"""Use the app at random for a long time: python -m tests.long.soak [TURNS] [SEED]
 
-It must not crash, its memory must stay flat, and every reply must be what a model with an empty cache and no
-drafting writes for the same messages and seed.
+Text, documents and imported conversations go to the real 135M model, pictures to a tiny random one on the same engine,
+and tools to a scripted one, since neither of those calls any. The app must not crash, its memory must stay flat, and
+a reply must be what a model with an empty cache and no drafting writes for the same messages and seed.
 """
 
 import asyncio
 import gc
+import json
 import os
 import random
 import sys
 import tempfile
 from collections import Counter
+from contextlib import chdir
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 
-from llmchat.core.backends.fitting import kept
 from llmchat.core.backends.open import open_model
+from llmchat.core.base.messages import File, Image, ToolResult
 from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request, Signals
+from llmchat.core.history.importer import import_file
+from llmchat.core.history.store import Store
+from tests.documents.samples import QUESTION, docx, paragraph, pdf, report_pages, saved, square
+from tests.history import samples
+from tests.history.helpers import messages
+from tests.pictures.tiny_vision import write_seeing_folder
+from tests.scripted import ScriptedModel, call, thought
 from tests.support import SMALL_MODEL
 from tests.tui.user import running
 
-MODEL = ModelOptions(model=SMALL_MODEL, context=256, threads=1)
+MODEL = ModelOptions(model=SMALL_MODEL, context=320, threads=1)
+SEEING, CALLING = "seeing", "calling"  # the names of the other two
+DOCUMENTS, PICTURES = ["note.docx", "note.html", "report.pdf", "report.pdf:2"], ["red.png", "green.jpg", "blue.webp"]
+CALLS = [thought("A sum.") + call("calculate", expression="6 * 7"), "42.", call("read_file", path="note.html"), "Tea."]
 PROMPTS = [
     "Tell a story.",
     "List some fruit",
@@ -32,13 +45,52 @@ PROMPTS = [
     "A table, please",
     "More",
 ]
-STEPS = {"send": 8, "stop": 3, "edit": 3, "regenerate": 3, "continue": 1}
-BETWEEN = ["nothing", "nothing", "branch", "switch", "resize", "scroll", "new", "tokens", "delete"]
+STEPS = {"send": 8, "stop": 3, "edit": 3, "regenerate": 3, "continue": 1, "attach": 3}
+BETWEEN = ["nothing", "nothing", "branch", "switch", "resize", "scroll", "new", "tokens", "delete", "import"]
+RARE = 0.3  # the chance that one of the last three is really done
 CHECKED = 0.15  # of the replies
 GROWTH = 20 * 2**20  # allowed from the second quarter of the run to the last
 
 
-async def between(user, rng, what):
+def write_files():
+    """Into the working directory."""
+    Path("note.docx").write_bytes(docx(paragraph("The meeting is on Tuesday.")))
+    Path("note.html").write_text("<h1>Shopping</h1><p>Tea and <b>milk</b>.</p>")
+    Path("report.pdf").write_bytes(pdf(report_pages(20, 7)))
+    for name, kind in zip(PICTURES, ["PNG", "JPEG", "WEBP"], strict=True):
+        Path(name).write_bytes(saved(square(Path(name).stem, size=(40, 20)), kind))
+    write_seeing_folder(Path(SEEING))
+
+
+def opener(options, report, download):
+    if options.model == CALLING:
+        return ScriptedModel(CALLS * 100, name=CALLING, thinks=True)
+    return open_model(options, report, resume_cache_gb=1)
+
+
+def model_of(user):
+    return Path(user.session.chat.setup.model.model).name
+
+
+async def begin(user, model):
+    await user.say("/new", f"/model {model}")
+    if model == CALLING:
+        await user.say("/tools calculator", "/tools files", "/set max-tokens 200")
+
+
+async def open_an_import(user, rng):
+    """As another process imports it, while the app runs."""
+    kind = rng.choice(sorted(samples.SAMPLES))
+    document = samples.SAMPLES[kind]()[0] | {"id": str(rng.random()), "uuid": str(rng.random())}
+    Path("import.json").write_text(json.dumps([document]))
+    with Store.open() as store:
+        (conversation,) = import_file(store, "import.json").added
+    await begin(user, SEEING if kind == "open_webui" else SMALL_MODEL)  # that one holds a picture
+    user.main.attempt(lambda: user.main.go_to(conversation))
+    assert user.session.chat.id == conversation and user.session.chat.branch
+
+
+async def between(user, rng, what, counts):
     if what == "branch":
         await user.press("tab", *["up"] * rng.randrange(4), rng.choice(["left", "right"]), "escape")
     elif what == "switch":
@@ -48,7 +100,14 @@ async def between(user, rng, what):
         await user.resize(rng.randrange(30, 160), rng.randrange(10, 50))
     elif what == "scroll":
         await user.press(*rng.choices(["pageup", "pagedown", "ctrl+home", "ctrl+end"], k=3))
-    elif what != "nothing" and rng.random() < 0.3:
+    elif what == "new":
+        await begin(user, rng.choice([SMALL_MODEL, SEEING, CALLING]))
+    elif what == "nothing" or rng.random() > RARE:
+        return
+    elif what == "import":
+        await open_an_import(user, rng)
+        counts["imported"] += 1
+    else:
         await user.say(f"/{what}")
         await user.press("escape")
 
@@ -60,6 +119,8 @@ async def turn(user, rng, what):
         await user.press("ctrl+r")
     elif what == "continue":
         await user.enter("/continue")
+    elif what == "attach":
+        await user.enter(f"{QUESTION} @{rng.choice(PICTURES if model_of(user) == SEEING else DOCUMENTS)}")
     else:
         await user.paste(rng.choice(PROMPTS))
         await asyncio.sleep(rng.choice([0, 0, 0.2]))  # sometimes long enough for the engine to read ahead
@@ -67,46 +128,61 @@ async def turn(user, rng, what):
     if what == "stop":
         await asyncio.sleep(rng.random() * 0.3)
         await user.press("escape")
-    await user.until(lambda: not user.session.replies.live)
+    session = user.session
+    while True:
+        await user.until(lambda: session.question or not session.busy)
+        if not session.question:
+            break
+        await user.press(*["down"] * rng.randrange(3) * session.busy, "enter")  # once, always or no; or else search
+    if not session.unsent.empty:  # it was stopped or refused
+        await user.press("escape", *["ctrl+c"] * bool(user.unsent))
+        await user.say("/detach all")
 
 
 def check(fresh, chat):
-    *before, node = chat.branch
+    node, turn = chat.branch[-1], chat.turn(len(chat.branch) - 1)
     options = replace(ReplyOptions.parse(node.reply.options), seed=node.reply.seed, no_speculate=True)
-    request = Request(tuple(kept([each.message for each in before], node.reply.dropped)), options)
     fresh.engine._sequences.clear()
-    *_, finished = fresh.reply(request, Signals())
+    *_, finished = replace(turn, request=replace(turn.request, options=options, conversation=None)).run(fresh)
     assert finished.cached_tokens == 0
     assert finished.text.startswith(node.message.text), (finished.text, node.message.text)
     assert node.reply.stop_reason == "cancelled" or finished.ids == node.reply.ids
 
 
 async def soak(turns, rng):
-    fresh, counts, memory = open_model(MODEL), Counter(), []
-    async with running(model=MODEL, options={"max_tokens": 8}) as user:
+    write_files()
+    fresh = {Path(name).name: open_model(replace(MODEL, model=name)) for name in (SMALL_MODEL, SEEING)}
+    counts, memory = Counter(), []
+    async with running(model=MODEL, options={"max_tokens": 8}, opener=opener) as user:
         for number in range(1, turns + 1):
-            await between(user, rng, rng.choice(BETWEEN))
+            await between(user, rng, rng.choice(BETWEEN), counts)
             (what,) = rng.choices(list(STEPS), list(STEPS.values())) if user.session.chat.branch else ["send"]
             newest = max((node.id for node in user.session.chat.branch), default=0)
             await turn(user, rng, what)
             chat = user.session.chat
             counts[what] += 1
             assert "Internal" not in user.session.notice, user.session.notice
-            assert not chat.branch or user.saved == [node.message.text for node in chat.branch]
+            if chat.branch:
+                with Store.open() as store:
+                    assert messages(store, chat.id) == [node.message for node in chat.branch]
+            new = [node.message for node in chat.branch if node.id > newest]
+            counts.update(kind.__name__ for kind in (File, Image, ToolResult) for each in new if each.all(kind))
             if chat.branch and (last := chat.branch[-1]).id > newest and last.reply and rng.random() < CHECKED:
                 rewritten = what == "edit" and not last.reply.ids  # a cut reply keeps a record, but the words are ours
-                if not rewritten:
-                    check(fresh, chat)
+                if not rewritten and model_of(user) in fresh:
+                    check(fresh[model_of(user)], chat)
                     counts["checked"] += 1
             if number % (turns // 20) == 0:
+                await begin(user, SMALL_MODEL)  # so that the same weights are in memory each time
                 gc.collect()
                 memory.append(psutil.Process().memory_info().rss)
                 print(f"{number} turns, {memory[-1] / 2**20:.0f} MiB, {dict(counts)}", flush=True)
+    assert all(counts[kind] for kind in ("File", "Image", "ToolResult", "imported", "checked")), "too few turns"
     assert max(memory[15:]) - max(memory[5:10]) < GROWTH, "the memory grows"
 
 
 if __name__ == "__main__":
     turns, seed = map(int, [*sys.argv[1:], *["1000", "0"][len(sys.argv) - 1 :]])
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(LLMCHAT_DATA=folder, LLMCHAT_CONFIG=folder)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ.update(LLMCHAT_DATA=f"{folder}/data", LLMCHAT_CONFIG=f"{folder}/config")
         asyncio.run(soak(turns, random.Random(seed)))

@@ -28,18 +28,19 @@ _processes.set_forkserver_preload(
 
 
 class Victim:
-    """One run of the command. `pace` is a pause after each thing that it prints."""
+    """One run of the command. `pace` is a pause after each thing that it prints, and `data` another data folder."""
 
     killed = 0  # so far
 
-    def __init__(self, *arguments, pace=0, terminal=False):
+    def __init__(self, *arguments, pace=0, terminal=False, data=None):
         self.screen, self._keys, self._tty = b"", None, None
         self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
         if terminal:
             self._keys, self._tty = os.openpty()
             threading.Thread(target=self._watch, daemon=True).start()
         tty = terminal and os.ttyname(self._tty)
-        self._process = _processes.Process(target=_run, args=(list(map(str, arguments)), self._log.name, pace, tty))
+        given = list(map(str, arguments)), self._log.name, pace, tty, str(data or data_folder())
+        self._process = _processes.Process(target=_run, args=given)
         self._process.daemon = True
         self._process.start()
 
@@ -91,9 +92,12 @@ class _Output(io.TextIOBase):
         return len(text)
 
 
-def _run(arguments, log, pace, tty):
+def _run(arguments, log, pace, tty, data):
     from llmchat.cli.main import main
+    from llmchat.core.history import importer
 
+    os.environ["LLMCHAT_DATA"] = data
+    importer.BATCH_SECONDS = 0  # so that a small archive takes as many transactions as a large one
     if tty:
         os.login_tty(os.open(tty, os.O_RDWR))
         for number, name in enumerate(("stdin", "stdout", "stderr")):
