@@ -147,6 +147,8 @@ async def test_compare_keeps_both_replies_and_the_conversations_model():
         await user.pilot.mouse_down(user.main.transcript, (75, 3))
         await user.pilot.mouse_up(user.main.transcript, (100, 4))
         assert user.app.clipboard.endswith("\nI am other.") and "scripted" not in user.app.clipboard
+        await user.say("/code")
+        await user.sees("That message of other has no code block. /next switches to the other.")
         await user.resize(80, 24)
         await user.misses("I am scripted.")
         await user.say("/previous")

@@ -95,6 +95,7 @@ async def test_a_file_past_the_context_is_searched_for_each_question(folder):
         assert "Search:" not in user.screen and user.unsent == "Who is the zebra? @book.txt"
         await user.say("", "")
         await user.sees("Read: book.txt, lines", "Hello.")
+        assert user.screen.count("book.txt, lines") == 1 < len(user.session.chat.branch[-1].reply.sources)
         assert "Quentin" in user.prompt and len(user.session.chat.branch[0].message.attachments) == 1
         await user.say("And line 77?")
         assert "Line 77 " in user.prompt and len(user.saved) == 4

@@ -148,3 +148,11 @@ async def test_a_message_that_looks_like_a_command_is_kept_at_quit():
         await user.paste("/tmp is full, why?")
     async with running() as user:
         await user.until(lambda: user.unsent == "/tmp is full, why?")
+
+
+async def test_a_burst_of_letters_is_one_edit_but_stays_commands_while_reading():
+    async with running(resume=stored("q", "A.")) as user:
+        edits, edit = [], user.main.composer.edit
+        user.main.composer.edit = lambda change: edits.append(change.text) or edit(change)
+        await user.press("tab", *"cipasted text", "backspace", *"ts")
+        assert (user.app.clipboard, user.unsent) == ("A.", "pasted texts") and edits == ["pasted text", "", "ts"]

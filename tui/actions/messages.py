@@ -5,6 +5,7 @@ from llmchat.core.base.messages import ToolResult
 from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.text import printable
 from llmchat.tui.actions import files, setup
+from llmchat.tui.render.message import model_label
 from llmchat.tui.screens.main import Main
 from llmchat.tui.screens.tokens import TokenView
 from llmchat.tui.session.options import changed_model
@@ -123,13 +124,19 @@ def _code(main: Main, number: str) -> tuple[str, str]:
     """The block with that number, or else the last; and its name."""
     from llmchat.tui.render.markdown import code_blocks
 
-    blocks = code_blocks(_text(main, _target(main, "assistant")))
+    index = _target(main, "assistant")
+    blocks, node = code_blocks(_text(main, index)), main.transcript.nodes[index + main.branch_start]
+    # Of two replies side by side, only one is on the branch.
+    is_compared = any(each.id == node.id for each in main.session.replies.compared)
+    whose = f" of {model_label(node.reply.model)}" if is_compared and node.reply else ""
     if not blocks:
-        raise LlmchatError("That message has no code block.")
-    numbered = {str(index): block for index, block in enumerate(blocks, 1)}
-    if (number := number or str(len(blocks))) not in numbered:
-        raise LlmchatError(f"That message has no code block {number}; its last is {len(blocks)}.")
-    return numbered[number], f"code block {number}"
+        other = " /next switches to the other." if whose else ""
+        raise LlmchatError(f"That message{whose} has no code block.{other}")
+    numbered = {str(place): block for place, block in enumerate(blocks, 1)}
+    number = number or str(len(blocks))
+    if number not in numbered:
+        raise LlmchatError(f"That message{whose} has no code block {number}; its last is {len(blocks)}.")
+    return numbered[number], f"code block {number}{whose}"
 
 
 def copy_code(main: Main, number: str) -> None:

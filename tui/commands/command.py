@@ -21,6 +21,7 @@ class Command:
     chats: str = ""
     when: Callable[[Main], object] = lambda main: True  # otherwise its keys are left to others
     hint: str = ""  # its word in the footer
+    hint_keys: str = ""  # what stands before that word, if not its first key
     argument: str = ""
     complete: Callable[[Main, str], list[str]] | None = None
     needs: Ability | None = None

@@ -49,5 +49,5 @@ def hints(main: Main) -> list[tuple[str, str]]:
     for command in sorted((command for command in COMMANDS if command.hint), key=rank):
         keys = command.keys_in(place)
         if keys and command.available(main) and _for_key(main, keys[0]) is command:
-            found.append((key_label(keys[0]).replace("Ctrl+", "^"), command.hint))
+            found.append((command.hint_keys or key_label(keys[0]).replace("Ctrl+", "^"), command.hint))
     return found

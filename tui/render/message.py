@@ -45,6 +45,15 @@ def model_label(name: str) -> str:
     return shortened(printable(shown_name(name)), LONGEST_NAME)
 
 
+def _listed(sources: list[str]) -> str:
+    """Each is a file and a place in it. A file is named once for all its places."""
+    places: dict[str, list[str]] = {}
+    for source in sources:
+        file, _, place = source.rpartition(", ")
+        places.setdefault(file, []).append(place)
+    return "; ".join(", ".join(filter(None, [file, *found])) for file, found in places.items())
+
+
 @dataclass(frozen=True)
 class Look:
     width: int
@@ -163,7 +172,7 @@ class MessageLines:
         return self._markdown.lines(answer)
 
     def _sources(self, labels: list[str]) -> list[Line]:
-        text = printable("; ".join(labels))
+        text = printable(_listed(labels))
         lines = wrap_text(f"Read: {text}", self.look.width, self.look.palette.muted)
         if len(lines) > FOLDED_SOURCE_LINES and not self._open:
             title = f"{counted(len(labels), 'passage')} in all · {TO_UNFOLD}"

@@ -59,6 +59,7 @@ class Live:
             self.activity, self.progress = _activity(event), None
             if isinstance(event, Fit):
                 self.tokens, self._pieces = event.tokens, 0
+                self.progress = Progress("prompt", 0, 0)  # the first report may be long in coming, as after a picture
             elif isinstance(event, Piece) or self.activity == "calling":
                 self._count(moment)
             elif isinstance(event, Progress):

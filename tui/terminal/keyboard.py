@@ -6,11 +6,13 @@ before it, or land in the composer instead of the dialog that the key before it 
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 
 from textual import events
 from textual.app import App
 from textual.message_pump import MessagePump
+from textual.widgets import Input, TextArea
 
 Stroke = events.Key | events.Paste
 
@@ -23,21 +25,44 @@ class Keyboard:
 
     async def serve(self) -> None:
         while True:
-            stroke = await self.waiting.get()
-            self.used = True
-            self._app.call_later(self._deliver, stroke)
-            # A letter only bubbles up. Another key's binding then sends messages of its own, and may move the focus.
-            rounds = 1 if isinstance(stroke, events.Key) and stroke.is_printable else 2
-            while rounds:
-                focus = self._focus()
-                for node in (self._app, *focus):
-                    await _drained(node)
-                if focus == self._focus():
-                    rounds -= 1
-            self.waiting.task_done()
+            burst = deque([await self.waiting.get()])
+            burst += [self.waiting.get_nowait() for _ in range(self.waiting.qsize())]
+            self.used, count = True, len(burst)
+            while burst:
+                await self._handle(self._next_of(burst))
+            for _ in range(count):
+                self.waiting.task_done()
+
+    def _next_of(self, burst: deque[Stroke]) -> Stroke:
+        """A field takes a run of letters as one edit, since that is how some terminals paste."""
+        stroke = burst.popleft()
+        if not (isinstance(stroke, events.Key) and _letter(stroke) and isinstance(self._app.focused, Input | TextArea)):
+            return stroke
+        letters = [_letter(stroke)]
+        while burst and _letter(burst[0]):
+            letters.append(_letter(burst.popleft()))
+        return events.Key(stroke.key, "".join(letters))
+
+    async def _handle(self, stroke: Stroke) -> None:
+        self._app.call_later(self._deliver, stroke)
+        # A letter only bubbles up. Another key's binding then sends messages of its own, and may move the focus.
+        rounds = 1 if _letter(stroke) else 2
+        while rounds:
+            focus = self._focus()
+            for node in (self._app, *focus):
+                await _drained(node)
+            if focus == self._focus():
+                rounds -= 1
 
     def _focus(self) -> list[MessagePump]:
         return [*(self._app.focused or self._app.screen).ancestors_with_self] if self._app.screen_stack else []
+
+
+def _letter(stroke: Stroke) -> str:
+    """What the key writes, if anything."""
+    if isinstance(stroke, events.Key) and stroke.is_printable:
+        return stroke.character or ""
+    return ""
 
 
 async def _drained(node: MessagePump) -> None:

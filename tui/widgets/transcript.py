@@ -163,8 +163,8 @@ class Transcript(Lines, can_focus=True):
         self.show(rows)
 
     def _centred(self, lines: list[Line], height: int) -> list[Line]:
-        """Or none, if they do not fit."""
-        if len(lines) > height:
+        """Or none, if they would touch what stands below."""
+        if len(lines) >= height:
             return []
         left = Segment(" " * max((self.size.width - max(map(width_of, lines))) // 2, 0))
         above: list[Line] = [[]] * ((height - len(lines)) // 2)
