@@ -8,6 +8,7 @@ import PIL.Image
 from llmchat.core.base.events import Progress
 from llmchat.core.base.messages import Image, Message
 from llmchat.core.chat.documents import attach
+from tests.support import SMALL_MODEL
 from tests.tui.user import running, stored
 
 BOOK = "".join(f"Line {n} is about {'the zebra Quentin' if n == 400 else 'nothing much'}.\n" for n in range(1, 601))
@@ -115,8 +116,9 @@ async def test_reading_all_of_it_shows_progress(folder):
 async def test_a_model_that_cannot_see_says_so_at_once(folder):
     PIL.Image.new("RGB", (40, 20), "red").save(folder / "red.png")
     async with running() as user:
+        user.model.name = SMALL_MODEL
         await user.say("/attach red.png")
-        await user.sees("+ red.png picture", "scripted cannot see pictures")
+        await user.sees("+ red.png picture", "smollm2-135m cannot see pictures", "● smollm2-135m")
         await user.say("What is this?")
         assert user.model.asked == [] and user.store.conversations() == [] and user.unsent == "What is this?"
 

@@ -1,5 +1,6 @@
 """The main screens at 80x24 and wide, against tests/tui/snapshots. LLMCHAT_SNAPSHOTS=update writes them anew."""
 
+import asyncio
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -8,8 +9,10 @@ import pytest
 
 from llmchat.core.backends.catalog import listing
 from llmchat.core.backends.catalog.listing import Offer
+from llmchat.core.base.messages import Image, Message
 from llmchat.core.base.options import ModelOptions
 from llmchat.tui.screens import models
+from tests.documents.samples import QUESTION, pdf, report_pages, saved, square
 from tests.remote.mock import VLLM, WAIT, delta
 from tests.tui.user import calling, running, stored
 
@@ -22,6 +25,15 @@ print("llama"[::-1])  # amall
 | Text | Reversed |
 |---|---|
 | 你好 🦙 | 🦙 好你 |"""
+MATHS = r"""## Roots
+For $5 or $10, solve \(x^2 - 5x + 6 = 0\):
+
+$$x = \frac{5 \pm \sqrt{25 - 24}}{2}$$
+
+\[A = \begin{pmatrix} 1 & 20 \\ -3 & 4 \end{pmatrix}\]
+
+- [x] $x_1 = 3$
+- [ ] $\unknown{x}_2$"""
 SCREENS = {  # the keys that lead to it from the one before, and a text that it ends up showing
     "chat": ([], "tok/s"),
     "selected": (["tab"], "e edit"),
@@ -40,6 +52,7 @@ SCREENS = {  # the keys that lead to it from the one before, and a text that it 
 async def matches(user, name):
     path = Path(__file__).parent / "snapshots" / f"{name}.txt"
     if os.environ.get("LLMCHAT_SNAPSHOTS") == "update":
+        await asyncio.sleep(1)  # so that the screen has settled
         await user.painted()
         path.write_text(user.screen + "\n", encoding="utf-8")
     await user.until(lambda: user.screen + "\n" == path.read_text(encoding="utf-8"))
@@ -128,6 +141,26 @@ async def test_the_screens_of_thoughts_tools_files_and_two_models(size, server, 
         await shows("compared", "Add seven")
         await user.say("Who wrote @book.txt?")
         await shows("long-files", "Search:")
+
+
+@pytest.mark.parametrize("size", [(80, 24), (150, 32)], ids=["narrow", "wide"])
+async def test_the_screens_of_maths_pictures_passages_and_the_list(size, folder, monkeypatch):
+    monkeypatch.setattr("llmchat.core.history.conversation.ReplyRecord.finished", at_a_fixed_speed)
+    monkeypatch.setenv("NO_COLOR", "")
+    (folder / "report.pdf").write_bytes(pdf(report_pages(9, 7)))
+    picture = Image("flag.png", "image/png", saved(square(size=(64, 16))))
+    stored(Message.of("user", "Whose flag is this?", picture), "Nobody's.")
+    maths = stored("Solve it", MATHS)
+    async with running("It is 7341.", resume=maths, size=size, options={"long": "search"}) as user:
+        await user.rests()
+        await matches(user, f"maths-{size[0]}")
+        await user.say("/pin", "/new", f"{QUESTION} @report.pdf")
+        await matches(user, f"passages-{size[0]}")
+        await user.press("ctrl+o")
+        await matches(user, f"list-{size[0]}")
+        await user.press("down", "enter")
+        await user.sees("cannot see pictures")
+        await matches(user, f"picture-{size[0]}")
 
 
 async def test_the_theme_is_remembered(monkeypatch):

@@ -7,6 +7,7 @@ import time
 from contextlib import asynccontextmanager, nullcontext
 
 from textual import events
+from textual._context import visible_screen_stack
 
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
@@ -27,6 +28,8 @@ class User:
 
     @property
     def strips(self):
+        # As Textual does before it paints. Or what is behind a dialog would be drawn blank, and be cached so.
+        visible_screen_stack.set(self.app._background_screens)
         return self.app.screen._compositor.render_strips()
 
     @property
