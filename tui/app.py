@@ -20,6 +20,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Report
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.settings import load_settings
+from llmchat.core.chat.setup import check_before_loading
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
 from llmchat.tui.actions import setup
@@ -161,10 +162,7 @@ def run(
     resume: int | None,
     encoding: str | None = None,
 ) -> None:
-    if reply.grammar or reply.json_schema:
-        from llmchat.core.decode.grammar.source import load_grammar
-
-        load_grammar(reply)
+    check_before_loading(model, reply)
     quirks.adapt()
     gc.freeze()  # or each full collection would walk through all that was imported
     sys.setswitchinterval(SWITCH_INTERVAL)

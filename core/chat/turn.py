@@ -12,6 +12,7 @@ from functools import partial
 from itertools import count
 
 from llmchat.core.backends.backend import Backend, Fit
+from llmchat.core.backends.catalog.names import shown_name
 from llmchat.core.backends.fitting import kept
 from llmchat.core.base.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.base.events import Event, Finished, Progress, Sources, TokenOdds
@@ -150,5 +151,5 @@ def _within(backend: Backend, result: ToolResult, room: int) -> ToolResult:
 
 def _check_pictures(backend: Backend, request: Request) -> None:
     if "see" not in backend.abilities and any(message.all(Image) for message in request.messages):
-        problem = f"{backend.name} cannot see pictures. Leave them out, or choose another "
+        problem = f"{shown_name(backend.name)} cannot see pictures. Leave them out, or choose another "
         raise LlmchatError(problem, OptionName("model"), ".")

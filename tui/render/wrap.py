@@ -15,7 +15,9 @@ WIDEST_CHARACTER = 2
 # Chinese and Japanese may break after any character, except before closing punctuation.
 _WIDE = "\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
 _CLOSING = "、。，．！？：；）」』】》〉ー\u3099\u309a"
-_WORD = re.compile(f"[（「『【《〈]?[{_WIDE}][{_CLOSING}]* *|[^ {_WIDE}]+ *| +")
+# Not compiled here: so wide a range takes milliseconds, which the app's start can do without.
+_ANY_WORD = f"[（「『【《〈]?[{_WIDE}][{_CLOSING}]* *|[^ {_WIDE}]+ *| +"
+_ASCII_WORD = "[^ ]+ *| +"
 
 
 def width_of(line: Line) -> int:
@@ -46,7 +48,7 @@ def _breaks(text: str, width: int) -> list[tuple[int, int]]:
     if cell_len(text) <= width:
         return [(0, len(text))]
     spans, start, end, used = [], 0, 0, 0
-    for match in _WORD.finditer(text):
+    for match in re.finditer(_ASCII_WORD if text.isascii() else _ANY_WORD, text):
         word, position = match[0].rstrip(" "), match.start()
         parts = chop_cells(word, width) if cell_len(word) > width else [word]
         for part in parts:

@@ -17,8 +17,8 @@ _FORMULA = re.compile(
 # A command or an operator, a call, one letter, or a list of letters.
 _MATHS = re.compile(r"[\\^_=+<>]|\w ?[-*/] ?\w|\w\(|^\s*[A-Za-z]\s*$|^\s*\w(, ?\w)+\s*$")
 _UNFINISHED = re.compile(r"[^\\^_][-–—(\[{/:\"]$")  # as the middle of $5-$10 is
-# Two words, of which one is no variable; or Chinese or Japanese.
-_WORDS = re.compile(r"[A-Za-z]{3}\W+\w|\w\W+[A-Za-z]{3}|[\u3000-\u9fff\uff00-\uffef]")
+# Two words, of which one is no variable; or Chinese or Japanese. It is slow to compile, and seldom needed.
+_WORDS = r"[A-Za-z]{3}\W+\w|\w\W+[A-Za-z]{3}|[\u3000-\u9fff\uff00-\uffef]"
 _DISPLAY_MARK = re.compile(r"`[^`]*`|(?<!\$)\$\$(?!\$)|\\(?:begin|end)\{|\\.")
 _CLOSERS = {"$$": "$$", "\\[": "\\]", "\\begin{": "\\end{"}
 
@@ -55,7 +55,7 @@ def _is_maths(latex: str) -> bool:
         return False
     if latex[0].isspace():
         return bool(_MATHS.search(latex)) and latex.rstrip()[-1] not in "=+*"
-    return not _WORDS.search(latex) or bool(re.search(r"[\\^_=+<>]|\w\(", latex))
+    return not re.search(_WORDS, latex) or bool(re.search(r"[\\^_=+<>]|\w\(", latex))
 
 
 def still_open(line: str, awaited: list[str]) -> list[str]:
