@@ -72,7 +72,7 @@ def primitives():
         "dot_shorts": (words, words, words),
         "dot_floats": (floats, floats, floats),
         "look_up": (memory.load(vector.I8, 16), words),
-        "gather": (memory, words),
+        "gather": (list(range(256)), words.view(vector.I16)),
         "fma": (floats, floats, floats),
         "from_half": (memory.load(vector.I16, ISA.rows),),
         "to_half": (floats,),
@@ -80,6 +80,7 @@ def primitives():
         "pause": (memory.load(vector.I64),),
     }
     names = [name for name, thing in vars(portable.Portable).items() if inspect.isfunction(thing)]
+    names.remove("spread_words")  # it has no instruction of its own, and every product uses it
     for index, name in enumerate(names):
         if result := getattr(ISA, name)(*calls[name]):
             (memory + 4 * ISA.rows * index).store(result)

@@ -33,6 +33,6 @@ class Host(host):
 
 facts = {
     name: getattr(real, name)
-    for name in ("rows", "tokens", "direct_tokens", "multiplies_bytes", "unsigned_weights", "partial")
+    for name in ("rows", "tokens", "direct_tokens", "multiplies_bytes", "unsigned_weights", "partial", "spread_words")
 }
 target.ISA = type(f"Pretended{real.__name__}", (Host,), facts)()

@@ -22,11 +22,16 @@ LEFT_OUT = "F32 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q5_K IQ4_XS MXFP4 IQ2_XXS IQ2
 if not os.environ.get("LLMCHAT_ALL_TYPES"):
     TESTS += ["-k", f"not ({' or '.join(LEFT_OUT.split())})"]
 X86 = platform.machine().lower() in ("x86_64", "amd64")
+OPCODES = {AvxVnni: "vpdpbusd", Avx512: "zmm", Neon: "sdot"}
 
 
 def cpu_for(isa):
     features = ",".join(f"+{name}" for name in sorted(isa.needs))
     return {"NUMBA_CPU_NAME": "haswell" if features else "generic", "NUMBA_CPU_FEATURES": features}
+
+
+def runs_here(isa):
+    return all(f"+{name}" in target.FEATURES.split(",") for name in isa.needs) and (X86 or not isa.needs)
 
 
 def run(arguments, environment):
@@ -38,18 +43,18 @@ def run(arguments, environment):
 
 @pytest.mark.parametrize("isa", [i for i in target.BEST_FIRST if i is not type(target.ISA)], ids=lambda i: i.__name__)
 def test_kernels(isa):
-    if all(f"+{name}" in target.FEATURES.split(",") for name in isa.needs) and (X86 or not isa.needs):
+    if runs_here(isa):
         run(["-m", "pytest", "-qx", *TESTS], cpu_for(isa))
     else:
         run(["-m", "pytest", "-qx", "-p", "tests.kernels.other_cpu", *TESTS], {"PRETEND_ISA": isa.__name__})
 
 
-@pytest.mark.parametrize(("isa", "opcode"), [(AvxVnni, "vpdpbusd"), (Avx512, "zmm"), (Neon, "sdot")])
-def test_every_kernel_compiles_with_the_real_instructions(isa, opcode):
+@pytest.mark.parametrize("isa", [isa for isa in OPCODES if not runs_here(isa)], ids=lambda isa: isa.__name__)
+def test_every_kernel_compiles_with_the_real_instructions(isa):
     """Pretending leaves out just these. LLVM aborts on one that it cannot select, hence the process."""
     if not X86 and isa is not Neon:
         pytest.skip("LLVM can read inline assembly only for the host")
-    assert opcode in run(["-m", "tests.kernels.cross_compile", isa.__name__], {}).split()
+    assert OPCODES[isa] in run(["-m", "tests.kernels.cross_compile", isa.__name__], {}).split()
 
 
 @pytest.mark.parametrize(("capabilities", "name"), [(0x1FFFFF, "Neon"), (0x0FFFFF, "Portable")])

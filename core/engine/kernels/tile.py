@@ -198,6 +198,7 @@ def _runs(weights: Unpacked, group: Index, inputs: list[Address], lines: list[Ad
         run = min(run, SHORT_MAX // (2 * BYTE_MAX * largest_weight))
         assert run == form.words or not form.zero
     together = 2 if form.stepped else 1  # no more than need be, since registers are few
+    quants = [ISA.spread_words(form.quants(x, group), F32 if form.bytes == 4 else I32) for x in inputs]
     for start in range(0, form.words, run):
         partials: list[Any] = [_spread(form.sums(x, group)).view(form.dot) if form.zero else None for x in inputs]
         for first in range(start, start + run, together):
@@ -205,19 +206,18 @@ def _runs(weights: Unpacked, group: Index, inputs: list[Address], lines: list[Ad
                 line.prefetch()
             words = weights.words(group, range(first, first + together))
             for token, x in enumerate(inputs):
-                quants = form.quants(x, group) + 4 * first
                 if form.stepped:
-                    shorts, steps = _dot(form, None, words, quants), _spread(form.steps(x, group) + 2 * first)
+                    shorts, steps = _dot(form, None, words, quants[token]), _spread(form.steps(x, group) + 2 * first)
                     partials[token] = ISA.pin(ISA.dot_shorts(partials[token], shorts, steps))
                 else:
-                    partials[token] = _dot(form, partials[token], words, quants)
+                    partials[token] = _dot(form, partials[token], words, quants[token])
         yield partials
 
 
-def _dot(form: Rounding, total: Any, words: list[Value], quants: Address) -> Any:
+def _dot(form: Rounding, total: Any, words: list[Value], quants: Iterator[Value]) -> Any:
     dot = {1: ISA.dot_bytes, 2: ISA.dot_shorts, 4: ISA.dot_floats}[form.bytes]
-    for index, word in enumerate(words):
-        total = ISA.pin(dot(total, word, word.like((quants + 4 * index).load(word.element))))
+    for word in words:
+        total = ISA.pin(dot(total, word, next(quants)))
     return total
 
 

@@ -1,7 +1,10 @@
 """NEON with the dot-product extension: Apple Silicon, and most Arm cores since 2018."""
 
+from collections.abc import Iterator
+from itertools import count
+
 from llmchat.core.engine.kernels.simd.portable import Modern
-from llmchat.core.engine.kernels.simd.vector import I8, I32, VOID, Value
+from llmchat.core.engine.kernels.simd.vector import I8, I32, VOID, Address, Type, Value
 
 FULL_SYSTEM = 15  # the only kind of instruction barrier
 
@@ -15,10 +18,18 @@ class Neon(Modern):
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
         return self.each_register(name, I32, total or weights.like(0), weights.view(I8), inputs.view(I8))
 
+    def spread_words(self, start: Address, element: Type) -> Iterator[Value]:
+        """`sdot` and `fmla` can multiply by any one lane of a register, so a load serves four words."""
+        for first in count(0, 4):
+            four = (start + 4 * first).load(element, 4)
+            for lane in range(4):
+                yield four.pick([lane] * self.rows)
+
     def look_up(self, table: Value, indices: Value) -> Value:
         indices = indices.view(I8)
         tables = table.pick(i % 16 for i in range(indices.lanes))
         return self.each_register("llvm.aarch64.neon.tbl1.v16i8", I8, tables, indices).view(I32)
 
     def pause(self, anchor: Value) -> None:
+        """A barrier, since Arm's `yield` takes no time on most cores."""
         anchor.to(I32).like(FULL_SYSTEM).call("llvm.aarch64.isb", VOID)

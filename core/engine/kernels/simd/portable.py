@@ -1,5 +1,8 @@
 """The primitives that an instruction set provides, in forms that any CPU can run."""
 
+from collections.abc import Iterator
+from itertools import count
+
 from llvmlite import ir
 
 from llmchat.core.engine.kernels.simd.vector import (
@@ -9,6 +12,7 @@ from llmchat.core.engine.kernels.simd.vector import (
     I16,
     I32,
     I64,
+    Address,
     Type,
     Value,
     bits_of,
@@ -44,6 +48,11 @@ class Portable:
 
     def dot_floats(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         return weights * inputs if total is None else self.fma(weights, inputs, total)
+
+    def spread_words(self, start: Address, element: Type) -> Iterator[Value]:
+        """The words from `start` on, each in the lanes of all rows. One is loaded only when it is asked for."""
+        for index in count():
+            yield (start + 4 * index).load(element).splat(self.rows)
 
     def look_up(self, table: Value, indices: Value) -> Value:
         """Each byte of `indices` replaced by that one of the table's 16."""
@@ -105,7 +114,7 @@ class Modern(Portable):
 
     def each_register(self, name: str, result: Type, *arguments: Value) -> Value:
         """One instruction, applied to vectors that fill several registers."""
-        count = arguments[0].view(I32).lanes // self.lanes
-        parts = zip(*(argument.split(argument.lanes // count) for argument in arguments), strict=True)
+        registers = arguments[0].view(I32).lanes // self.lanes
+        parts = zip(*(argument.split(argument.lanes // registers) for argument in arguments), strict=True)
         register = shaped(result, self.lanes * 32 // bits_of(result))
         return join([first.call(name, register, *rest) for first, *rest in parts])
