@@ -51,7 +51,8 @@ def _is_store(path: str) -> bool:
     names = [store.name + ending for ending in ("", *LOG_ENDINGS)]
     if real.name.lower() in names and _is_same(real.parent, store.parent):
         return True
-    return any(_is_same(path, store.with_name(name)) for name in names)
+    # On Windows, a device such as nul has no number, and so equals any file whose number cannot be read.
+    return os.path.isfile(path) and any(_is_same(path, store.with_name(name)) for name in names)
 
 
 def _is_same(one: str | Path, other: Path) -> bool:

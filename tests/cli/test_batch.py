@@ -1,6 +1,7 @@
 """llmchat batch, with a tiny model on the real engine."""
 
 import json
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -62,6 +63,7 @@ def test_mistakes_that_would_spoil_every_line_come_once(scripted):
     assert "ids run from" in refusal("batch", "-", "-l", "999+1", piped=b'"a"\n"b"', status=2)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it sends Ctrl-C")
 def test_a_result_does_not_wait_for_more_input_and_ctrl_c_ends_it(tiny):
     process = start("batch", "-", "-m", tiny, *HOW, stdin=subprocess.PIPE)
     process.stdin.write(b'"One"\n')

@@ -51,7 +51,7 @@ def test_a_closed_pipe_is_a_quiet_exit_and_the_reply_so_far_is_saved(endless):
     assert saved()[-1][1].startswith(read)
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_full_disk_is_an_error(tiny):
     with open("/dev/full", "wb") as full:
         for words in (["--generate", "Hi", "-m", tiny, "-t", 1, "-n", 9, "--seed", 0], ["--help"]):

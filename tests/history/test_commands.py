@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import sys
 
 import pytest
@@ -68,7 +67,7 @@ def test_import_says_what_it_did_and_what_it_could_not_keep(capfd, tmp_path):
         pytest.param(
             ["export", "-o", "/dev/full"],
             "No space left",
-            marks=pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full"),
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full"),
         ),
     ],
 )

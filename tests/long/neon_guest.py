@@ -12,11 +12,18 @@ from llvmlite import binding as llvm
 from llmchat.core.engine.kernels import cache, jit
 from llmchat.core.engine.kernels.simd import target
 
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+def memset_pattern16(start, pattern, size):
+    """Only Apple's C library has it."""
+    ctypes.memmove(start, ctypes.string_at(pattern, 16) * (size // 16 + 1), size)
+
+
 if os.environ.get("MACOS"):
     llvm.get_process_triple, target.CPU = lambda: "arm64-apple-darwin23.0.0", "apple-m1"
-    for name in jit.library_functions("darwin"):
-        if function := getattr(ctypes.CDLL(None), name, None):  # LLVM drops the underscore only on a real Mac
-            llvm.add_symbol(f"_{name}", ctypes.cast(function, ctypes.c_void_p).value)
+    for name in jit.library_functions("darwin"):  # LLVM drops the underscore only on a real Mac
+        function = memset_pattern16 if name == "memset_pattern16" else ctypes.CDLL(None)[name]
+        llvm.add_symbol(f"_{name}", ctypes.cast(function, ctypes.c_void_p).value)
 
 for_host = {
     "NEON_TRIPLE": llvm.get_process_triple(),

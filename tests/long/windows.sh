@@ -21,6 +21,8 @@ if [ ! -e "$python/bcryptprimitives.dll" ]; then
     micromamba create --yes --quiet --prefix "$python" --platform win-64 \
         --override-channels --channel conda-forge python=3.12
     rm "$python/DLLs/_wmi.pyd"  # Wine 8 aborts in it, and `platform` works without
+    # And in CopyFile2, which `shutil` can do without.
+    echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' > "$python/Lib/site-packages/wine.pth"
     wineboot --init >/dev/null 2>&1
     winecfg -v win10 >/dev/null 2>&1
     # Rust extensions, such as tiktoken, need this one function.

@@ -1,6 +1,7 @@
 """Who may ask, the limits, leaving, and several models and clients at once."""
 
 import json
+import os
 import random
 import re
 import signal
@@ -170,6 +171,7 @@ def test_clients_together_get_what_they_get_alone_from_any_listed_model(tmp_path
                 assert list(pool.map(ask, range(4), [path.stem] * 4)) == alone
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it sends Ctrl-C")
 def test_the_command_logs_nothing_and_stops_on_ctrl_c_in_a_reply(tmp_path):
     path = write_gguf(tmp_path / "m.gguf", TINY | {"max_position_embeddings": 2**17})
     process = start("serve", "-m", path, "--port", 0, "-t", 1)
