@@ -16,6 +16,7 @@ _DOING = {
     "convert": "Quantising, once",
     "compile": "Compiling for this CPU, once",
     "load": "Loading",
+    "picture": "Looking at the picture",
     "prompt": "Reading the prompt",
     "call": "Writing a tool call",
     "document": "Reading",

@@ -12,7 +12,7 @@ import numpy as np
 from llmchat.core.backends import fitting
 from llmchat.core.backends.backend import Ability, Fit
 from llmchat.core.backends.resuming import Resumer
-from llmchat.core.backends.seeing import PICTURE_SLICE, Eyes
+from llmchat.core.backends.seeing import Eyes
 from llmchat.core.base.errors import BusyError, LlmchatError, OptionName, PromptTooLongError, UsageError
 from llmchat.core.base.events import Event, Progress, TokenOdds
 from llmchat.core.base.messages import Image, Message, with_system
@@ -78,8 +78,9 @@ class LocalModel:
         if request.raw is None:
             tools, think = request.tools.offered, request.options.think
             messages = with_system(self._system, request.messages)
-            prompt = self.format.encode(messages, self.tokenizer, tools=tools, think=think, date=request.date)
-            return self._eyes.expand(prompt, messages) if self._eyes else prompt
+            return self.format.encode(
+                messages, self.tokenizer, tools=tools, think=think, date=request.date, pictures=self._eyes
+            )
         if request.raw.suffix is None:
             return raw_prompt(request.raw.text, self.tokenizer)
         return infill_prompt(request.raw.text, request.raw.suffix, self.tokenizer)
@@ -177,8 +178,8 @@ class LocalModel:
             if not isinstance(token, int | np.integer) or not 0 <= token <= most:
                 raise LlmchatError(f"{token!r} is no token id of this model, which has 0 to {most}.")
         if self._eyes and any(message.all(Image) for message in request.messages):
-            job.with_pictures = self._eyes.inputs(job.tokens, request.messages)
-            job.longest_slice = job.longest_slice or PICTURE_SLICE
+            job.with_pictures, pictures = self._eyes.inputs(job.tokens, request.messages)
+            job.encode = partial(self._eyes.encode, pictures)
         return self.scheduler.run(job, first=partial(self._resumer.enter, request.conversation, job.inputs))
 
     def _within_context(self, prompt: Prompt) -> Prompt:

@@ -80,6 +80,7 @@ def open_model(
 
         engine, drafter = _start_engine(options, path, network, tokenizer, report)
         format = choosing.result() if choosing else format
+    eyes = open_eyes(path, network, tokenizer, engine.team, quantised=options.quant != "none", projector=own.projector)
     return LocalModel(
         Path(os.path.abspath(name)).name if os.path.exists(name) else name,
         engine,
@@ -89,7 +90,7 @@ def open_model(
         system=own.system,
         batch=BATCH,
         drafter=drafter,
-        eyes=open_eyes(path, network.embedding.columns, tokenizer, engine.team, quantised=options.quant != "none"),
+        eyes=eyes,
         resume_cache_gb=resume_cache_gb,
     )
 

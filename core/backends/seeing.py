@@ -1,146 +1,228 @@
-"""Pictures in a prompt, for a model that runs here: their tiles, the markers around them, and their embeddings."""
+"""Pictures in a prompt, for a model that runs here: the markers around them, their tokens, and encoding each once."""
 
 import hashlib
-import math
-from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
-from llmchat.core.base.errors import LlmchatError, OptionName
+from llmchat.core.backends import tiling
+from llmchat.core.base.events import Progress
 from llmchat.core.base.messages import Image, Message
-from llmchat.core.base.pictures import upright_rgb, upright_size
+from llmchat.core.base.pictures import upright_size
 from llmchat.core.engine.embedded import Embedded
-from llmchat.core.formats.prompt_format import Prompt, encode_markup
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
-from llmchat.core.weights.spec import Floats
-from llmchat.core.weights.vision import Vision, find_vision, load_vision
+from llmchat.core.weights.spec import Attention, Floats, Network
+from llmchat.core.weights.vision.families import GEMMA3, GEMMA4, GEMMA4_UNIFIED, QWEN, SMOLVLM
+from llmchat.core.weights.vision.find import Source, find_vision
+from llmchat.core.weights.vision.load import StoredVision
 
 if TYPE_CHECKING:  # they bring in numba
+    from llmchat.core.engine.encoder import Encoder
     from llmchat.core.engine.team import Team
-    from llmchat.core.engine.vision import Encoder
 
-PLACE, EDGE, WHOLE = "<image>", "<fake_token_around_image>", "<global-img>"
-PICTURE_SLICE = 64  # tokens in a pass: about one tile, between two reports and two looks at a cancel
-KEPT_TILES = 256  # their embeddings serve when the cache cannot, such as after an earlier message is edited
+KEPT_BYTES = 128 << 20  # of embeddings: they serve when the cache cannot, such as after an earlier message is edited
+KEPT_SIZES = 1024
 
 
-def open_eyes(model: Path, width: int, tokenizer: Tokenizer, team: "Team", *, quantised: bool) -> "Eyes | None":
-    path = find_vision(model) if EDGE in tokenizer.markers and PLACE in tokenizer.markers else None
-    return Eyes(path, width, tokenizer, team, quantised=quantised) if path else None
+@dataclass(frozen=True)
+class Markers:
+    in_template: str  # what the model's chat template writes for a picture; it becomes the rest
+    opening: str
+    place: str  # one for each of the picture's tokens
+    closing: str
+    padding: str = ""  # on both sides
+
+
+_GEMMA4 = Markers("<|image|>", "<|image>", "<|image|>", "<image|>")
+MARKERS = {
+    SMOLVLM: Markers("<image>", "<fake_token_around_image>", "<image>", "<fake_token_around_image>"),
+    GEMMA3: Markers("<start_of_image>", "<start_of_image>", "<image_soft_token>", "<end_of_image>", "\n\n"),
+    GEMMA4: _GEMMA4,
+    GEMMA4_UNIFIED: _GEMMA4,
+    QWEN: Markers("<|vision_start|><|image_pad|><|vision_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"),
+}
+SPARE_PLACE = "<pad>"  # GGUF files of Gemma 3 lack its own. Any marker will do, since the engine never reads it.
+
+
+def open_eyes(
+    model: Path, network: Network, tokenizer: Tokenizer, team: "Team", *, quantised: bool, projector: Path | None = None
+) -> "Eyes | None":
+    """None for a model that cannot see. `projector` is the mmproj file that ollama lists for it."""
+    if not (source := find_vision(model, network.embedding.columns, projector)):
+        return None
+    markers = MARKERS[source.family]
+    known = {name for name, token in tokenizer.markers.items() if token < network.output.rows}
+    place = markers.place if markers.place in known else SPARE_PLACE
+    if not {markers.opening, markers.closing, place} <= known:
+        return None
+    return Eyes(source, network, place, tokenizer.markers[place], team, quantised=quantised)
+
+
+class Encoding:
+    """The work on one picture, which all the prompts that have it share. It goes on where a cancel has left it."""
+
+    def __init__(self, work: Generator[None, None, list[Floats]], stages: int) -> None:
+        self._work: Generator[None, None, list[Floats]] | None = work
+        self.done, self.stages = 0, stages
+        self.tiles: list[Floats] = []  # for each, (tokens, the text model's width); empty until all are done
+        self._error: Exception | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self._error is not None
+
+    def advance(self) -> None:
+        if self._error:
+            raise self._error
+        assert self._work
+        try:
+            next(self._work)
+            self.done += 1
+        except StopIteration as end:
+            self.tiles, self.done, self._work = end.value, self.stages, None
+        except Exception as error:
+            self._error = error
+            raise
+
+
+@dataclass(eq=False)
+class Shown:
+    """A picture in one prompt."""
+
+    picture: Image
+    key: str
+    end: int = 0  # the index after its last token
+    encoding: Encoding | None = None  # from when a pass is about to need it
+
+    def vector(self, tile: int, row: int) -> Floats:
+        assert self.encoding
+        vector: Floats = self.encoding.tiles[tile][row]
+        return vector
 
 
 class Eyes:
-    """The encoder's weights are read with the first picture that has to be encoded."""
+    """The encoder's sizes are read with the first picture, and its weights with the first that has to be encoded."""
 
-    def __init__(self, path: Path, width: int, tokenizer: Tokenizer, team: "Team", *, quantised: bool) -> None:
-        self._load = partial(load_vision, path, width, quantised=quantised)
-        self._tokenizer, self._team, self._place = tokenizer, team, tokenizer.markers[PLACE]
-        # These belong to the thread that has the engine.
-        self._embeddings: OrderedDict[tuple[str, int], Floats] = OrderedDict()
-        self._last_cut: tuple[str, list[NDArray[np.uint8]]] = "", []
+    def __init__(
+        self, source: Source, network: Network, place: str, place_id: int, team: "Team", *, quantised: bool
+    ) -> None:
+        self._source, self._team, self._quantised = source, team, quantised
+        self._markers, self._place, self._place_id = MARKERS[source.family], place, place_id
+        self.marker = self._markers.in_template
+        self._width, self._embedding_scale = network.embedding.columns, network.embedding_scale
+        attentions = [layer.mixer for layer in network.layers if isinstance(layer.mixer, Attention)]
+        self._two_way = any(layer.two_way for layer in attentions)
+        self._on_axes = any(layer.rope and layer.rope.axes for layer in attentions)
+        self._sizes: dict[str, tiling.Size] = {}  # a prompt is made often, and finding a PNG's EXIF decodes all of it
+        self._encodings: dict[str, Encoding] = {}  # the last used comes last; only for the thread that has the engine
+
+    def markup(self, picture: Image) -> str:
+        """What stands for it in a prompt."""
+        markers, size = self._markers, self._size(picture, _key(picture))
+        (columns, rows), (across, down) = self._tokens_of_tile(size), tiling.grid(self._stored.net, *size)
+        places, opening = self._place * (rows * columns), markers.opening
+        if self._source.family == SMOLVLM:
+            lines = (
+                "".join(f"{opening}<row_{row + 1}_col_{column + 1}>{places}" for column in range(across)) + "\n"
+                for row in range(down)
+            )
+            opening = "".join(lines) + ("\n" if down else "") + f"{opening}<global-img>"
+        return f"{markers.padding}{opening}{places}{markers.closing}{markers.padding}"
+
+    def inputs(self, ids: Sequence[int], messages: Sequence[Message]) -> tuple[list[int], list[Shown]]:
+        """A prompt as the engine reads it, and its pictures."""
+        inputs, places = list(ids), (index for index, token in enumerate(ids) if token == self._place_id)
+        pictures = [Shown(picture, _key(picture)) for message in messages for picture in message.all(Image)]
+        for shown in pictures:
+            for token, index in zip(self._tokens(shown), places, strict=False):
+                inputs[index], shown.end = token, index + 1
+        return inputs, pictures
+
+    def encode(self, pictures: Sequence[Shown], start: int) -> Progress | None:
+        """Do one stage of encoding the pictures that are still to be read from `start` on. None if all are ready."""
+        needed = [shown for shown in pictures if shown.end > start]
+        for shown in needed:
+            shown.encoding = shown.encoding or self._encoding(shown)
+        encodings = list(dict.fromkeys(shown.encoding for shown in needed if shown.encoding))
+        if not (unfinished := [encoding for encoding in encodings if not encoding.tiles]):
+            return None
+        unfinished[0].advance()
+        self._make_room(encodings)
+        return Progress("picture", sum(each.done for each in encodings), sum(each.stages for each in encodings))
+
+    def _tokens(self, shown: Shown) -> Iterator[Embedded]:
+        size = self._size(shown.picture, shown.key)
+        columns, rows = self._tokens_of_tile(size)
+        count, identity = rows * columns, f"{self._stored.version} {self._quantised} {shown.key}"
+        # On several axes, all its tokens start from one position, and the text goes on after its longer side.
+        positions = max(rows, columns) if self._on_axes else count
+        for tile in range(self._tile_count(size)):
+            for index in range(count):
+                taken, (row, column) = min(index, positions), divmod(index, columns)
+                yield Embedded(
+                    f"{identity} {tile} {index}",
+                    partial(shown.vector, tile, index),
+                    ahead=count - 1 - index if self._two_way else 0,
+                    shift=(-taken, row - taken, column - taken) if self._on_axes else None,
+                    counted=index < positions,
+                )
+
+    def _size(self, picture: Image, key: str) -> tiling.Size:
+        if not (size := self._sizes.get(key)):
+            if len(self._sizes) >= KEPT_SIZES:
+                self._sizes.clear()
+            size = self._sizes[key] = upright_size(picture)
+        return size
+
+    def _tokens_of_tile(self, size: tiling.Size) -> tiling.Size:
+        net = self._stored.net
+        width, height = tiling.tile_size(net, *size)
+        return width // net.token_side, height // net.token_side
+
+    def _tile_count(self, size: tiling.Size) -> int:
+        across, down = tiling.grid(self._stored.net, *size)
+        return across * down + 1
+
+    def _encoding(self, shown: Shown) -> Encoding:
+        from llmchat.core.engine.encoder import stages
+
+        encoding = self._encodings.pop(shown.key, None)
+        if encoding is None or encoding.failed:
+            tile_count = self._tile_count(self._size(shown.picture, shown.key))
+            encoding = Encoding(self._work(shown.picture), 1 + tile_count * stages(self._stored.net))
+        self._encodings[shown.key] = encoding
+        return encoding
+
+    def _work(self, picture: Image) -> Generator[None, None, list[Floats]]:
+        yield  # so that progress shows before the weights load
+        embeddings: list[Floats] = []
+        for tile in tiling.tiles(self._stored.net, picture):
+            if embeddings:
+                yield
+            encoded = yield from self._encoder.encode(tile)
+            embeddings.append(encoded / self._embedding_scale)  # the pass scales all, but only text is meant
+        return embeddings
+
+    def _make_room(self, in_use: Sequence[Encoding]) -> None:
+        """An unfinished encoding holds far more than a finished one, so only those of the last prompt stay."""
+        size = 0
+        for key, encoding in reversed(list(self._encodings.items())):
+            size += sum(tile.nbytes for tile in encoding.tiles)
+            if size > KEPT_BYTES or (not encoding.tiles and encoding not in in_use):
+                del self._encodings[key]
 
     @cached_property
-    def net(self) -> Vision:
-        return self._load()
-
-    def expand(self, prompt: Prompt, messages: Sequence[Message]) -> Prompt:
-        """The format writes one marker for a picture. It becomes one for each of its tokens, among others."""
-        pictures = _pictures(messages)
-        if not pictures:
-            return prompt
-        if prompt.ids.count(self._place) != len(pictures):
-            raise LlmchatError("This prompt format has no place for pictures. Leave out ", OptionName("format"), ".")
-        ids, coming = [], iter(pictures)
-        for token in prompt.ids:
-            ids += self._markers(next(coming)) if token == self._place else [token]
-        return replace(prompt, ids=ids)
-
-    def inputs(self, ids: Sequence[int], messages: Sequence[Message]) -> list[int]:
-        """An expanded prompt as the engine reads it."""
-        tokens = (token for picture in _pictures(messages) for token in self._tokens(picture))
-        return [next(tokens, token) if token == self._place else token for token in ids]
-
-    def _markers(self, picture: Image) -> list[int]:
-        rows, columns = grid(self.net, *upright_size(picture))
-        places, text = PLACE * self.net.tokens, ""
-        if rows:
-            lines = (
-                "".join(f"{EDGE}<row_{row + 1}_col_{column + 1}>{places}" for column in range(columns))
-                for row in range(rows)
-            )
-            text = "\n".join(lines) + "\n\n"
-        return encode_markup(f"{text}{EDGE}{WHOLE}{places}{EDGE}", self._tokenizer)
-
-    def _tokens(self, picture: Image) -> Iterator[Embedded]:
-        rows, columns = grid(self.net, *upright_size(picture))
-        key = hashlib.sha256(picture.data).hexdigest()
-        for tile in range(rows * columns + 1):
-            for row in range(self.net.tokens):
-                identity = f"{self.net.identity} {key} {tile} {row}"
-                yield Embedded(identity, partial(self._vector, picture, key, tile, row))
-
-    def _vector(self, picture: Image, key: str, tile: int, row: int) -> Floats:
-        if (key, tile) not in self._embeddings:
-            if self._last_cut[0] != key:
-                self._last_cut = key, tiles(self.net, picture)
-            self._embeddings[key, tile] = self._encoder.encode(self._last_cut[1][tile])
-            if len(self._embeddings) > KEPT_TILES:
-                self._embeddings.popitem(last=False)
-        vector: Floats = self._embeddings[key, tile][row]
-        return vector
+    def _stored(self) -> StoredVision:
+        return StoredVision(self._source, self._width)
 
     @cached_property
     def _encoder(self) -> "Encoder":
-        from llmchat.core.engine.vision import Encoder
+        from llmchat.core.engine.encoder import Encoder
 
-        return Encoder(self.net, self._team)
-
-
-def _pictures(messages: Sequence[Message]) -> list[Image]:
-    return [picture for message in messages for picture in message.all(Image)]
+        return Encoder(self._stored.runnable(quantised=self._quantised), self._team)
 
 
-# The model was trained on exactly these steps, with their two resizings and their roundings.
-
-
-def _scaled(longest_side: int, width: int, height: int) -> tuple[int, int]:
-    ratio = width / height
-    shorter = int(longest_side / ratio if width >= height else longest_side * ratio)
-    shorter = max(shorter + shorter % 2, 1)
-    return (longest_side, shorter) if width >= height else (shorter, longest_side)
-
-
-def _covering(net: Vision, longest_side: int, width: int, height: int) -> tuple[int, int]:
-    """The tiles across and down."""
-    width, height = _scaled(longest_side, width, height)
-    ratio, along = width / height, math.ceil(max(width, height) / net.tile)
-    if width >= height:
-        return along, max(math.ceil(int(along * net.tile / ratio) / net.tile), 1)
-    return max(math.ceil(int(along * net.tile * ratio) / net.tile), 1), along
-
-
-def grid(net: Vision, width: int, height: int) -> tuple[int, int]:
-    """The rows and columns of tiles that come before the one of the whole picture. There may be none."""
-    columns, rows = _covering(net, net.longest_side, width, height) if net.longest_side else (1, 1)
-    return (rows, columns) if rows * columns > 1 else (0, 0)
-
-
-def tiles(net: Vision, image: Image) -> list[NDArray[np.uint8]]:
-    from PIL.Image import Resampling
-
-    picture, size = upright_rgb(image), net.tile
-    rows, columns = grid(net, *picture.size)
-    if net.longest_side:
-        picture = picture.resize(_scaled(net.longest_side, *picture.size), Resampling.LANCZOS)
-    if rows:
-        picture = picture.resize((columns * size, rows * size), Resampling.LANCZOS)
-    pixels = np.asarray(picture)
-    corners = [(row * size, column * size) for row in range(rows) for column in range(columns)]
-    whole = np.asarray(picture.resize((size, size), Resampling.LANCZOS))
-    return [*(pixels[top : top + size, left : left + size] for top, left in corners), whole]
+def _key(picture: Image) -> str:
+    return hashlib.sha256(picture.data).hexdigest()

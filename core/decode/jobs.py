@@ -1,11 +1,11 @@
 """Work for the scheduler. A job is passive: it says which tokens it needs read, and is handed their logits."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llmchat.core.base.events import Progress
-from llmchat.core.engine.embedded import Embedded
+from llmchat.core.engine.embedded import ahead_of
 from llmchat.core.weights.spec import Floats
 
 
@@ -19,6 +19,8 @@ class Job:
         self.events: list[Any] = []  # for its reader; the scheduler takes them away
         self.done = False
         self.with_pictures: list[int] = []  # the first tokens again, with `Embedded` ones where pictures stand
+        # Does one stage of encoding the pictures from this token on, and tells how far that is; None if they are ready.
+        self.encode: Callable[[int], Progress | None] = lambda start: None
 
     @property
     def inputs(self) -> list[int]:
@@ -28,11 +30,18 @@ class Job:
     def begin(self) -> None:
         """Called once, when the scheduler gets it."""
 
-    def prepare(self, start: int, stop: int) -> None:
-        """Encode the pictures in these tokens. Within the pass, one that is damaged would fail the other jobs too."""
-        for token in self.with_pictures[start:stop]:
-            if isinstance(token, Embedded):
-                token.vector()
+    def prepare(self, start: int) -> bool:
+        """Whether its tokens from `start` on can be read. If not, it has come one stage closer to that.
+
+        Pictures are encoded between passes: within one, a damaged picture would fail the other jobs too.
+        """
+        if progress := self.encode(start):
+            self.events.append(progress)
+        return progress is None
+
+    def slice_end(self, stop: int) -> int:
+        """The first place from `stop` on where a pass may end: not between tokens that see each other."""
+        return stop + ahead_of(self.with_pictures[stop - 1]) if stop <= len(self.with_pictures) else stop
 
     def read(self, start: int, stop: int, rows: Floats) -> None:
         """A pass has read `tokens[start:stop]`. The rows are the logits after those from `next_row` on."""

@@ -174,7 +174,7 @@ class Scheduler:
         slices: dict[Task, Span] = {}
         started: list[list[int]] = []  # each slice's first token, with all before it
         for task in sorted(readers, key=lambda task: task.deadline):
-            if not budget:
+            if budget <= 0:
                 break
             job, sequence = task.job, readers[task]
             start = sequence.rewind(job.inputs[: job.next_row + 1])  # others may have read more of it meanwhile
@@ -182,7 +182,10 @@ class Scheduler:
             if start < job.next_row and job.inputs[: start + 1] in started:
                 continue  # it gets these tokens from the other's cache
             with self._failing(task):
-                job.prepare(start, stop)
+                if not job.prepare(start):
+                    self._deliver(task)
+                    continue
+                stop = job.slice_end(stop)
                 started.append(job.inputs[: start + 1])
                 slices[task] = Span(sequence, job.inputs[start:stop], rows=max(0, stop - job.next_row))
                 budget -= stop - start

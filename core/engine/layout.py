@@ -17,8 +17,8 @@ class PagePlace(NamedTuple):
     start: int  # in halves
 
 
-def _halves(attention: Attention) -> int:
-    """Of a layer in a page. kernels/attention.py has their order."""
+def halves_in_page(attention: Attention) -> int:
+    """kernels/attention.py has their order."""
     return attention.kv_heads * 2 * PAGE * padded(attention.head_size)
 
 
@@ -40,7 +40,7 @@ class Layout:
                 continue
             kind = SLIDING if 0 < mixer.window < net.context else FULL
             self.pages[mixer] = PagePlace(kind, ends[kind])
-            ends[kind] += _halves(mixer)
+            ends[kind] += halves_in_page(mixer)
             window = max(window, mixer.window) if kind == SLIDING else window
             self.writers.append(mixer)
             self.last_writer = mixer
@@ -52,7 +52,7 @@ class Layout:
         stale = np.arange(PAGE).reshape(-1, 1, LANES) >= used
         for attention in self.writers:
             if self.pages[attention].kind == kind:
-                halves = copy.view(np.uint16)[self.pages[attention].start :][: _halves(attention)]
+                halves = copy.view(np.uint16)[self.pages[attention].start :][: halves_in_page(attention)]
                 keys, values = halves.reshape(attention.kv_heads, 2, -1).swapaxes(0, 1)
                 np.copyto(keys.reshape(len(keys), PAGE // LANES, -1, LANES), 0, where=stale)
                 values.reshape(len(values), -1, PAGE, LANES)[:, :, used:] = 0

@@ -14,6 +14,7 @@ from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Tool
 from llmchat.core.base.text import check_unicode
 from llmchat.core.formats.calls import CallSyntax
+from llmchat.core.formats.pictures import PictureMarkup, with_pictures
 from llmchat.core.formats.thoughts import Place, Thought, thought_of_vocabulary, usual_thought
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer, check_length
 
@@ -80,7 +81,7 @@ class PromptFormat(ABC):
         return True
 
     def for_tools(self) -> "PromptFormat":
-        """The format to use when there are tools, calls or results."""
+        """The format to use when there are tools, calls, results or pictures."""
         return self
 
     def stop_ids(self, tokenizer: Tokenizer) -> frozenset[int]:
@@ -94,6 +95,7 @@ class PromptFormat(ABC):
         tools: Sequence[Tool | Mapping[str, Any]] = (),
         think: int | str | None = None,
         date: datetime.date | None = None,
+        pictures: PictureMarkup | None = None,
     ) -> Prompt:
         """The prompt for the assistant's turn. If the last message is the assistant's, the reply will continue it."""
         think = None if think is None else ReplyOptions(think=think).think
@@ -111,7 +113,15 @@ class PromptFormat(ABC):
         described = [Tool(quote(tool.name), quote(tool.description), quote(tool.parameters)) for tool in offered]
         content = PromptContent(quoted, described, think, date or datetime.date.today())
         format = self.for_tools() if content.uses_tools else self
-        text = format.render(content, tokenizer)
+        if pictures and any(message.all(Image) for message in quoted):
+            text = with_pictures(
+                quoted,
+                pictures,
+                lambda some: self.for_tools().render(replace(content, messages=some), tokenizer),
+                lambda some: format.render(replace(content, messages=some), tokenizer),
+            )
+        else:
+            text = format.render(content, tokenizer)
 
         opened, closed = text.rstrip().endswith(thought.open), text.rstrip().endswith(thought.close)
         if own and closed and think in ("on", *LEVELS):

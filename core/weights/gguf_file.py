@@ -23,6 +23,7 @@ READ_AHEAD = 2**20
 
 NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 STRING, ARRAY = 8, 9
+PROJECTOR_KEYS = ("clip.vision.projector_type", "clip.projector_type")  # the first, in an mmproj file that also hears
 PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 _length_at = struct.Struct("<Q").unpack_from
 
@@ -190,7 +191,7 @@ def leading_architecture(start: bytes) -> str | None:
 
 def leading_projector(start: bytes) -> str | None:
     """The kind of an encoder of pictures."""
-    return _leading_text(start, "clip.projector_type")
+    return next(filter(None, (_leading_text(start, key) for key in PROJECTOR_KEYS)), None)
 
 
 def part_names(name: str) -> list[str]:

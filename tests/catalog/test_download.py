@@ -83,9 +83,16 @@ def test_pull_picks_the_quant_with_all_its_parts(hub, tmp_path):
     assert refusal(f"{NAME}:Q6_K") == f"{NAME} has no Q6_K. Add one of these after a colon: Q4_0, Q8_0."
 
 
-@pytest.mark.parametrize(("kind", "wanted"), [("idefics3", ["mmproj-tiny-Q8_0.gguf"]), ("qwen3vl_merger", [])])
-def test_an_encoder_of_pictures_comes_along_only_if_it_can_run(hub, gguf, tmp_path, kind, wanted):
-    encoder = write_gguf(tmp_path / "e.gguf", vocabulary=Vocabulary({}, {}), metadata={"clip.projector_type": kind})
+@pytest.mark.parametrize(
+    ("key", "kind", "wanted"),
+    [
+        ("clip.projector_type", "qwen3vl_merger", ["mmproj-tiny-Q8_0.gguf"]),
+        ("clip.vision.projector_type", "gemma4v", ["mmproj-tiny-Q8_0.gguf"]),
+        ("clip.projector_type", "pixtral", []),
+    ],
+)
+def test_an_encoder_of_pictures_comes_along_only_if_it_can_run(hub, gguf, tmp_path, key, kind, wanted):
+    encoder = write_gguf(tmp_path / "e.gguf", vocabulary=Vocabulary({}, {}), metadata={key: kind})
     hub.repositories[NAME] |= dict.fromkeys(("mmproj-tiny-f16.gguf", "mmproj-tiny-Q8_0.gguf"), encoder.read_bytes())
     assert [path.name for path in locate(NAME).parent.glob("mmproj*")] == wanted
 

@@ -1,27 +1,27 @@
 """Pictures on the built-in engine. tests/long/compare_pictures.py has the real SmolVLM."""
 
-from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
 import PIL.Image
 import pytest
 
-from llmchat.core.backends.open import open_model
-from llmchat.core.backends.seeing import grid
+from llmchat.core.backends.tiling import grid
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress
 from llmchat.core.base.messages import Image, Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.pictures import checked_picture
-from llmchat.core.base.request import Request, Signals
+from llmchat.core.base.request import Request
 from llmchat.core.decode.scheduler import AHEAD
-from llmchat.core.engine.team import Team
-from llmchat.core.engine.vision import Encoder
-from llmchat.core.weights.vision import find_vision, load_vision
+from llmchat.core.weights.vision.find import Source, find_vision
+from llmchat.core.weights.vision.load import StoredVision
+from llmchat.core.weights.vision.spec import Tiled
 from tests.documents.samples import saved, square
 from tests.loop.test_scheduler import alone, together
+from tests.pictures.looking import encode, events, odds, opened
 from tests.pictures.tiny_vision import PREFIX, WIDTH, reference, vision_weights, write_mmproj, write_seeing_folder
+from tests.tiny_models import write_gguf
 
 TILE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
 RED, BLUE = (checked_picture("a.png", saved(square(colour, size=(40, 20)))) for colour in ("red", "blue"))
@@ -32,30 +32,8 @@ def folder(tmp_path_factory):
     return write_seeing_folder(tmp_path_factory.mktemp("seeing"))
 
 
-@pytest.fixture
-def encoded(monkeypatch):
-    tiles, encode = [], Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda self, tile: tiles.append(tile) or encode(self, tile))
-    return tiles
-
-
-def opened(folder, resume_cache_gb=0, **options):
-    options = ModelOptions(model=str(folder), quant="none", threads=1, draft_model="none", **options)
-    return closing(open_model(options, resume_cache_gb=resume_cache_gb))
-
-
-def events(model, *messages, conversation=None):
-    request = Request(messages, ReplyOptions(temp=0, max_tokens=4), alternatives=0, conversation=conversation)
-    return list(model.reply(request, Signals()))
-
-
-def odds(happened):
-    return [event.probability for event in happened if hasattr(event, "probability")]
-
-
 def embeddings(path, threads=1, quantised=False):
-    with closing(Team(threads)) as team:
-        return Encoder(load_vision(path, WIDTH, quantised=quantised), team).encode(TILE)
+    return encode(StoredVision(Source(path, "idefics3"), WIDTH).runnable(quantised=quantised), TILE, threads)
 
 
 def test_the_encoder_matches_numpy_with_any_threads_and_from_either_file(folder, tmp_path):
@@ -72,7 +50,7 @@ def test_the_encoder_matches_numpy_with_any_threads_and_from_either_file(folder,
     [((640, 480), (3, 4)), ((200, 800), (4, 1)), ((700, 330), (2, 4)), ((1, 1), (4, 4)), ((9000, 1), (1, 4))],
 )
 def test_tiles(size, rows_and_columns):
-    assert grid(SimpleNamespace(longest_side=2048, tile=512), *size) == rows_and_columns
+    assert grid(SimpleNamespace(sizing=Tiled(512, 2048)), *size) == rows_and_columns[::-1]
 
 
 def test_the_prompt_has_a_place_for_every_token_and_typed_markers_stay_text(folder):
@@ -125,16 +103,20 @@ def test_resuming_encodes_nothing(folder, encoded):
     assert len(encoded) == 3 and replies[0] == replies[1]
 
 
-def test_a_format_without_a_place_for_pictures_is_refused(folder):
-    with opened(folder, format="chatml") as model, pytest.raises(LlmchatError, match="no place for pictures"):
-        events(model, Message.of("user", "What?", RED))
+def test_a_format_that_knows_no_pictures_gets_them_before_the_text(folder):
+    request = Request((Message.of("user", "What?", RED),))
+    with opened(folder, format="chatml") as model:
+        ids, markers = model.prompt(request).ids, model.tokenizer.markers
+    last_edge = len(ids) - ids[::-1].index(markers["<fake_token_around_image>"])
+    assert ids.count(markers["<image>"]) == 3 * 16 and ids[last_edge : last_edge + 2] == list(b"Wh")
 
 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
         ({"num_attention_heads": 8}, "do not fit together"),
-        ({"patch_size": 128}, "do not fit together"),
+        ({"patch_size": 32}, "do not fit together"),
+        ({"patch_size": 128}, "patch_size is 128"),
         ({"image_size": 128}, "position_embedding"),
         ({"num_hidden_layers": 3}, "is missing"),
         ({"num_hidden_layers": 1}, "which llmchat lacks"),
@@ -144,14 +126,33 @@ def test_a_format_without_a_place_for_pictures_is_refused(folder):
 )
 def test_a_bad_encoder_is_refused(tmp_path, changes, words):
     with pytest.raises(LlmchatError, match=words):
-        load_vision(write_seeing_folder(tmp_path, **changes), WIDTH, quantised=False)
+        StoredVision(Source(write_seeing_folder(tmp_path, **changes), "idefics3"), WIDTH)
 
 
-def test_a_gguf_file_gets_only_its_own_mmproj(tmp_path):
-    for name in ("mmproj-SmolVLM-256M-Instruct-f16", "mmproj-SmolVLM-256M-Instruct-Q8_0", "mmproj-other-f16"):
+@pytest.mark.parametrize(
+    ("model", "others", "encoders", "found"),
+    [
+        ("a-1B-Q4_K_M", ["b-Q8_0"], ["mmproj-a-1B-f16", "mmproj-a-1B-Q8_0", "mmproj-b-Q8_0"], "mmproj-a-1B-Q8_0"),
+        ("a-2B-Q8_0", ["a-1B-Q8_0"], ["mmproj-a-1B-f16"], None),
+        ("a-UD-Q4_K_XL", ["b-Q8_0"], ["mmproj-F32", "mmproj-F16"], "mmproj-F16"),
+        ("a-Q4_0", ["b-Q8_0"], ["mmproj-model-f16", "a.mmproj-f16"], "a.mmproj-f16"),
+        ("gemma-3-4b-it-q4_0", [], ["mmproj-model-f16-4B"], "mmproj-model-f16-4B"),
+    ],
+)
+def test_a_gguf_file_gets_only_its_own_mmproj(tmp_path, model, others, encoders, found):
+    for name in others:
         (tmp_path / f"{name}.gguf").touch()
-    assert find_vision(tmp_path / "SmolVLM-256M-Instruct-Q4_K_M.gguf").stem == "mmproj-SmolVLM-256M-Instruct-Q8_0"
-    assert find_vision(tmp_path / "SmolVLM-500M-Instruct-Q8_0.gguf") is None
-    with pytest.raises(LlmchatError, match="of the type 'pixtral'"):
-        load_vision(write_mmproj(tmp_path / "mmproj-F16.gguf", "pixtral"), WIDTH, quantised=False)
-    assert find_vision(tmp_path / "any.gguf").stem == "mmproj-F16"
+    for name in encoders:
+        write_mmproj(tmp_path / f"{name}.gguf")
+    source = find_vision(write_gguf(tmp_path / f"{model}.gguf"), WIDTH)
+    assert (source and source.path.stem) == found
+
+
+def test_an_mmproj_file_of_another_kind_or_size_is_passed_over_and_a_damaged_one_is_named(tmp_path):
+    model, encoder = write_gguf(tmp_path / "a.gguf"), tmp_path / "mmproj-F16.gguf"
+    for kind, width in (("pixtral", WIDTH), ("gemma3", WIDTH), ("idefics3", 2 * WIDTH)):
+        write_mmproj(encoder, kind)
+        assert find_vision(model, width) is None
+    encoder.write_bytes(encoder.read_bytes()[:100])
+    with pytest.raises(LlmchatError, match=r"mmproj-F16\.gguf is incomplete"):
+        StoredVision(find_vision(model, WIDTH), WIDTH)

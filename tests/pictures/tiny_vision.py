@@ -67,6 +67,7 @@ def write_mmproj(path, kind="idefics3", swapped=False):
     writer, names = gguf.GGUFWriter(path, "clip"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, 2)
     writer.add_clip_projector_type(kind)
     writer.add_vision_embedding_length(VISION["hidden_size"])
+    writer.add_vision_projection_dim(WIDTH)
     writer.add_vision_block_count(VISION["num_hidden_layers"])
     writer.add_vision_head_count(VISION["num_attention_heads"])
     writer.add_vision_image_size(VISION["image_size"])

@@ -30,6 +30,7 @@ _STAGES = {
     "convert": "converting, once",
     "compile": "compiling, once",
     "load": "loading",
+    "picture": "looking",
     "prompt": "reading",
 }
 

@@ -24,7 +24,8 @@ from llmchat.core.weights.from_safetensors import ROTATION_FILE, folder_architec
 from llmchat.core.weights.gguf_file import leading_architecture, leading_projector, part_names
 from llmchat.core.weights.lock import locked, size_now
 from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
-from llmchat.core.weights.vision import FAMILIES
+from llmchat.core.weights.vision.families import FAMILIES
+from llmchat.core.weights.vision.find import by_speed
 
 ENCODER_HEADER = 2**14  # bytes; such a file has few keys, and no vocabulary
 WINDOWS_PATH = 248  # characters; from there on Windows refuses a folder, unless long paths are switched on
@@ -36,6 +37,7 @@ SETTINGS = (
     "chat_template.jinja",
     "chat_template.json",
     "preprocessor_config.json",
+    "processor_config.json",
 )
 
 
@@ -106,7 +108,7 @@ class _Version:
     def picture_encoder(self) -> list[transfer.Remote]:
         """The one that goes with a GGUF model, if it is of a kind that llmchat runs."""
         names = [name for name in self.files if re.fullmatch(r"[^/]*mmproj[^/]*\.gguf", name)]
-        files = self.missing(sorted(names, key=lambda name: ("q8" not in name.lower(), name))[:1])
+        files = self.missing(by_speed(names)[:1])
         return [file for file in files if leading_projector(transfer.first_bytes(file, ENCODER_HEADER)) in FAMILIES]
 
     def missing(self, names: list[str]) -> list[transfer.Remote]:

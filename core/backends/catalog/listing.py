@@ -11,6 +11,7 @@ from gguf import LlamaFileType
 
 from llmchat.core.backends.catalog.hub_cache import cached
 from llmchat.core.backends.catalog.names import Repository, Suggestion, parse_repository, shown_name, suggestions
+from llmchat.core.backends.catalog.ollama import modelfile
 from llmchat.core.backends.catalog.resolve import missing_companion
 from llmchat.core.backends.catalog.speed import expected_speed
 from llmchat.core.backends.catalog.stores import Found, find_models
@@ -23,6 +24,8 @@ from llmchat.core.weights.gguf_file import read_metadata
 from llmchat.core.weights.load import DEFAULT_QUANT, read_checkpoint, size_on_disk
 from llmchat.core.weights.spec import Network
 from llmchat.core.weights.tensors import size_of
+from llmchat.core.weights.vision.find import find_vision
+from llmchat.core.weights.vision.load import StoredVision
 
 OVERHEAD = 10**9  # the program, and the cache of a conversation
 USABLE = 0.85  # of a machine's memory; the system and its desktop need the rest
@@ -99,14 +102,25 @@ def describe(found: Found, model: str) -> Offer:
     network = assemble(read_checkpoint(path), context=None)
     name = shown_name(found.name) if found.source == "Hugging Face" else found.name
     facts = (name, model, found.source, size_on_disk(path), _type(path, network))
+    encoder = _encoder(found, network)
 
     def offer(quant: str | None) -> Offer:
         new = conversions(network, quant or "none")
         sizes = [(size_of(new.get(matrix, matrix)), share) for matrix, share in shares_read(network).items()]
         memory, read = sum(size for size, _ in sizes), round(sum(size * share for size, share in sizes))
+        memory += encoder.memory(quantised=quant != "none") if encoder else 0
         return Offer(*facts, memory=memory + OVERHEAD, read=read, quant=quant)
 
     return _for_each_quant(offer) if path.is_dir() else offer(None)
+
+
+def _encoder(found: Found, network: Network) -> StoredVision | None:
+    """Of pictures. A damaged one is never loaded, and the model still writes text."""
+    width = network.embedding.columns
+    with suppress(LlmchatError):
+        if source := find_vision(found.path, width, modelfile(found.name, found.path).projector):
+            return StoredVision(source, width)
+    return None
 
 
 def _for_each_quant(offer: Callable[[str], Offer]) -> Offer:

@@ -38,6 +38,7 @@ Layers = dict[str, Path]  # each one's blob, by its kind
 class Modelfile:
     system: str | None = None
     options: ReplyOptions = field(default_factory=ReplyOptions)
+    projector: Path | None = None  # its mmproj file
 
 
 def models() -> Iterator[tuple[str, Layers]]:
@@ -78,5 +79,6 @@ def modelfile(name: str, path: Path) -> Modelfile:
         if is_called(listed, name) and layers["model"] == path:
             stated = read_object(layers["params"]) if "params" in layers else {}
             options = valid_options({ours: stated.get(theirs) for theirs, ours in PARAMETERS.items()})
-            return Modelfile(read_text(layers["system"]) if "system" in layers else None, options)
+            system = read_text(layers["system"]) if "system" in layers else None
+            return Modelfile(system, options, layers.get("projector"))
     return Modelfile()

@@ -1,0 +1,46 @@
+"""From where an encoder is to what the engine runs."""
+
+from gguf import GGMLQuantizationType
+
+from llmchat.core.base.events import ignore
+from llmchat.core.weights.convert import FLOATS, KERNEL_TYPES, converted, matrices, substitute
+from llmchat.core.weights.files import digest
+from llmchat.core.weights.quant_cache import cached_copies
+from llmchat.core.weights.spec import Matrix
+from llmchat.core.weights.tensors import size_of
+from llmchat.core.weights.vision.assemble import assemble_vision
+from llmchat.core.weights.vision.find import Source
+from llmchat.core.weights.vision.read import read_encoder
+from llmchat.core.weights.vision.spec import Vision
+
+COPY = "pictures"  # what the cache calls the converted matrices
+
+
+class StoredVision:
+    """An encoder whose sizes have been checked. Its matrices are still on the disk."""
+
+    def __init__(self, source: Source, text_width: int) -> None:
+        self._checkpoint = read_encoder(source)
+        self.net = assemble_vision(self._checkpoint, source.family, text_width)
+        self.version = digest(self._checkpoint.version, sorted(self._checkpoint.config.values.items()))
+
+    def memory(self, *, quantised: bool) -> int:
+        """The bytes of its weights as it runs."""
+        new = self._conversions(quantised)
+        return sum(size_of(new.get(matrix, matrix)) for matrix in matrices(self.net))
+
+    def runnable(self, *, quantised: bool) -> Vision:
+        """Safetensors that are to be `quantised` become Q8_0. The first time, that takes some seconds."""
+        new = self._conversions(quantised)
+        copies = cached_copies(list(new.values()), self._checkpoint, COPY, ignore) if new else []
+        net: Vision = substitute(self.net, dict(zip(new, copies, strict=True)))
+        return net
+
+    def _conversions(self, quantised: bool) -> dict[Matrix, Matrix]:
+        """A quantised GGUF file keeps floats where the rows are no whole blocks. Ours are, so those follow the rest."""
+        large = matrices((self.net.layers, self.net.projections))
+        if self._checkpoint.from_gguf:
+            quantised = any(matrix.kind.name not in FLOATS for matrix in large)
+        floats = [matrix for matrix in large if quantised and matrix.kind.name in FLOATS]
+        without_kernel = [matrix for matrix in matrices(self.net) if matrix.kind.name not in KERNEL_TYPES]
+        return {matrix: converted(matrix, GGMLQuantizationType.Q8_0) for matrix in floats + without_kernel}
