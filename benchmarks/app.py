@@ -56,7 +56,7 @@ def settle(terminal):
     while (now := cpu_seconds(terminal)) > used + 0.02:
         used = now
         with suppress(pexpect.TIMEOUT):
-            terminal.child.expect_exact(b"\0", timeout=1)
+            terminal.child.expect_exact(b"\0", timeout=0.4)
     terminal.child.expect(b".*")  # empties the buffer
 
 

@@ -54,7 +54,7 @@ def _table(token: Token) -> str:
 
     def row(line: str, tag: str) -> str:
         contents = [_PARSER.renderInline(cell, {IN_CELL: True}) for cell in cells(line, len(sides))]
-        aligned = zip_longest(contents, sides, fillvalue="")
+        aligned = zip_longest(contents, sides[: len(contents)], fillvalue="")
         return "<tr>" + "".join(f'<{tag} class="{side}">{content}</{tag}>' for content, side in aligned) + "</tr>\n"
 
     return f"<table>\n{row(header, 'th')}{''.join(row(line, 'td') for line in body)}</table>\n"

@@ -9,6 +9,7 @@ import resource
 import signal
 import sys
 import time
+import traceback
 from collections import Counter
 from xml.etree.ElementTree import fromstring
 
@@ -35,8 +36,8 @@ ODD = [*"_~[]()!<>&#:\"'", "\\(", "\\)", "~~", "<br>", "](https://e.org)", "\u00
 SOUP = [*PARTS, *PARTS, *PIECES, *ODD]
 NEVER_MARKUP = "+/%<"  # in a soup, the other operators may well be bullets, rules, emphasis or links
 TAGS = set(
-    """div p br hr a em strong s code pre span blockquote ul ol li table tr th td h1 h2 h3 h4 h5 h6 math mrow mi mn mo
-    mtext mspace mfrac msqrt mroot msub msup msubsup munder mover munderover mtable mtr mtd""".split()  # noqa: SIM905
+    """div p br hr a em strong s code pre small span blockquote ul ol li table tr th td h1 h2 h3 h4 h5 h6 math mrow mi
+    mn mo mtext mspace mfrac msqrt mroot msub msup msubsup munder mover munderover mtable mtr mtd""".split()  # noqa: SIM905
 )
 
 
@@ -75,16 +76,19 @@ def seconds(show, text):
 
 
 def repeated_text(rng):
-    """Whatever is worse than linear shows in a short piece that is repeated, between an opening and an end."""
-    opening, piece, end = soup(rng, 2), soup(rng, 4), soup(rng, 2)
-    short, long = (opening + piece * (length // len(piece)) + end for length in (SHORT, LONG))
+    """What is worse than linear shows where one or two short pieces are repeated, each after an opening."""
+    parts = [(soup(rng, 2), soup(rng, 3)) for _ in range(rng.randint(1, 2))]
+    short, long = (
+        "".join(opening + piece * (length // len(parts) // len(piece)) for opening, piece in parts)
+        for length in (SHORT, LONG)
+    )
 
     def is_too_slow(show):
         taken = seconds(show, long)
         return taken > NOTICEABLE and taken > SLACK * LONG / SHORT * seconds(show, short)
 
     for show in (on_screen, reply_html):
-        assert not (is_too_slow(show) and is_too_slow(show)), (show.__name__, opening, piece, end)  # once may be chance
+        assert not (is_too_slow(show) and is_too_slow(show)), (show.__name__, parts)  # once may be chance
 
 
 def out_of_time(*_):
@@ -106,7 +110,8 @@ def main(budget=300, seed=0):
             check(random.Random(name))
         except Exception as error:
             failures += 1
-            print(f"{name}: {error!r:.600}", flush=True)
+            line = traceback.extract_tb(error.__traceback__)[1].lineno
+            print(f"{name}, line {line}: {error!r:.600}", flush=True)
         spent[check] += time.process_time() - started
     signal.setitimer(signal.ITIMER_PROF, 0)
     print(f"{failures} failures in {sum(spent.values()):.0f} CPU seconds: {dict(cases)}")

@@ -172,3 +172,12 @@ def test_a_model_that_opens_fences_without_end(show):
 @both
 def test_the_first_line_of_a_fence_is_shown(show):
     assert "py title=<a.py>" in show("```py title=<a.py>\nx\n```") and "print(1)" in show("- ```print(1)\n  ```")
+
+
+@pytest.mark.parametrize("show", [on_screen, reply_html])
+@pytest.mark.parametrize("header", ["|a" * 300 + "|", "|" + "long " * 300 + "|a" * 30 + "|"], ids=["many", "long"])
+def test_a_large_header_is_not_repeated_for_each_row(show, header):
+    def size(rows):
+        return len(show(f"{header}\n{'|-' * 300}|\n" + "|b|\n" * rows))
+
+    assert size(11) - size(1) < 10 * 200

@@ -1,6 +1,7 @@
 """A Markdown table, with cells wrapped to fit. While it grows, a row is drawn again only if a width changes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import zip_longest
 
 from rich.segment import Segment
@@ -12,6 +13,7 @@ from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, width_of, wrap
 
 _NARROWEST = 6  # below this a column is unreadable, and each row becomes a list of its cells
+_LONGEST_LABEL = 40  # of a cell in such a list
 _UNWRAPPED = 10**6
 _EMPTY = 2  # the width of a column without text
 _PER_COLUMN = 3  # cells for its bar and its two margins
@@ -22,6 +24,11 @@ class _Cell:
         self.segments = cell(source, palette, style)
         self._lines = [(line, width_of(line)) for line in wrap(self.segments, _UNWRAPPED)]
         self.width = max(width for _, width in self._lines)
+
+    @cached_property
+    def beginning(self) -> Line:
+        first, *others = self.lines(_LONGEST_LABEL)
+        return [*first[0], Segment("…")] if others else first[0]
 
     def lines(self, width: int) -> list[tuple[Line, int]]:
         """Each with its width."""
@@ -37,7 +44,8 @@ class Table:
         self._alignments = [alignment(each) for each in cells(rule)]
         self._header = [_Cell(each, palette, palette.bold) for each in cells(header, len(self._alignments))]
         self._rows: list[Row] = []  # all but the last, which may still grow
-        self._widest = _widened([_EMPTY], self._header)  # of each column, over those rows
+        self._widest = [_EMPTY]  # of each column, over those rows
+        _widen(self._widest, self._header)
         self._widths: list[int] | None = None  # for which `_drawn` is; none at all stands for lists of cells
         self._drawn: list[list[Line]] = []
 
@@ -48,12 +56,18 @@ class Table:
         ]
         for row in new[:-1]:
             self._rows.append(row)
-            self._widest = _widened(self._widest, row)
-        widths = self._fitted(_widened(self._widest, new[-1] if new else []))
+            _widen(self._widest, row)
+        widths = list(self._widest)
+        _widen(widths, new[-1] if new else [])
+        widths = self._fitted(widths)
         if widths != self._widths:
             self._widths, self._drawn = widths, []
-        draw = self._in_columns if widths else self._as_list
-        self._drawn += map(draw, self._rows[len(self._drawn) :])
+
+        def draw(row: Row) -> list[Line]:
+            return self._in_columns(row) if widths else self._as_list(row, is_first=not self._drawn)
+
+        for row in self._rows[len(self._drawn) :]:
+            self._drawn.append(draw(row))
         rows = [*self._drawn, *map(draw, new[-1:])]
         if not widths:
             return [line for row in rows or [draw([])] for line in row]
@@ -91,13 +105,16 @@ class Table:
             lines.append(line)
         return lines
 
-    def _as_list(self, row: Row) -> list[Line]:
+    def _as_list(self, row: Row, is_first: bool) -> list[Line]:
+        """Only the first has all of the header, or a long one would be repeated for each row."""
         lines = [[Segment("─" * self._width, self._palette.rule)]]
-        for name, value in zip_longest(self._header, row):
-            label = [*name.segments, Segment(": ")] if name else []
+        for name, value in zip_longest(self._header if is_first else self._header[: len(row)], row):
+            label = [*(name.segments if is_first else name.beginning), Segment(": ")] if name else []
             lines += wrap([*label, *(value.segments if value else [])], self._width)
         return lines
 
 
-def _widened(widths: list[int], row: Row) -> list[int]:
-    return [max(old, new) for old, new in zip_longest(widths, (each.width for each in row), fillvalue=_EMPTY)]
+def _widen(widths: list[int], row: Row) -> None:
+    widths += [_EMPTY] * (len(row) - len(widths))
+    for column, each in enumerate(row):
+        widths[column] = max(widths[column], each.width)
