@@ -20,6 +20,7 @@ from tests.tokenizers.vendors import hugging_face, random_texts
 # finds user-defined markers in text.
 LETTERS = "\n".join(random_texts(20_000, seed=3)).replace("<|im_end|>", "").replace("</s>", "")
 TEXT = unicodedata.normalize("NFC", "".join(letter for letter in LETTERS if unicodedata.category(letter) != "Cn"))
+CASED = ("Lu", "Lt", "Ll")
 
 
 def differs(name, tokenizer, text, theirs):
@@ -33,11 +34,17 @@ def differs(name, tokenizer, text, theirs):
     return bool(wrong)
 
 
+def without_what_llama_cpp_cuts_wrongly(pre):
+    """Where it differs from the vendor's tokenizer, which is compared on the whole text."""
+    if pre == "deepseek-llm":  # its pattern lists U+3000 as punctuation, but llama.cpp matches it as U+000B
+        return TEXT.replace("\u3000", " ")
+    if pre in ("gpt-4o", "tekken", "pixtral"):  # they cut at capitals, and llama.cpp knows the case of ASCII alone
+        return "".join(letter for letter in TEXT if letter.isascii() or unicodedata.category(letter) not in CASED)
+    return TEXT
+
+
 def compare_with_llama_cpp(path):
-    text = TEXT
-    if read_metadata(path).get("tokenizer.ggml.pre") == "deepseek-llm":
-        # Its pattern lists U+3000 as punctuation, but llama.cpp turns each such space into U+000B before matching.
-        text = text.replace("\u3000", " ")
+    text = without_what_llama_cpp_cuts_wrongly(read_metadata(path).get("tokenizer.ggml.pre"))
     command = ["llama-tokenize", "-m", path, "--stdin", "--ids", "--no-bos", "--no-escape", "--no-parse-special"]
     theirs = json.loads(subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout)
     return differs(f"{path}, llama.cpp", load_tokenizer(path), text, theirs)

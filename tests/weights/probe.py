@@ -2,14 +2,17 @@
 
 import warnings
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.sequences import Span
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.load import generation_defaults, load_network
+from llmchat.core.weights.prediction import prediction_block
 from tests.tiny_models import MODELS
 from tests.weights.families import FAMILIES
 
@@ -24,6 +27,12 @@ SEEDS["gemma4-e2b"] |= {"vocab_size_per_layer_input": 8}
 del SEEDS["gemma4-unified"]
 
 
+def guess(block):
+    state = np.ones(block.network.embedding.columns, np.float32)
+    with closing(Engine(block.network, context=64, threads=1)) as engine:
+        engine.run([Span(engine.sequence(), [Embedded("0", partial(block.input, 0, state))])])
+
+
 def probe(path):
     """Whether it ran."""
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
@@ -34,6 +43,8 @@ def probe(path):
             assert sum(matrix.rows * matrix.columns for matrix in matrices(network)) <= 8 * size
             with closing(Engine(network, context=network.context, threads=1)) as engine:
                 assert np.isfinite(engine.run([Span(engine.sequence(), [0, network.output.rows - 1, 0])])).all()
+            if block := prediction_block(path, network):
+                guess(block)
         except LlmchatError as error:
             assert "\n" not in str(error) and len(str(error)) < 2000
             return False

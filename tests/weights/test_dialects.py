@@ -152,7 +152,7 @@ def test_gpt_oss_with_its_experts_in_mxfp4(tmp_path):
 E4M3 = {0x7E: 448, 0x08: 2**-6, 0x07: 0.875 * 2**-6, 0x01: 2**-9, 0x00: 0, 0x38: 1, 0xBC: -1.5, 0xC2: -2.5}
 
 
-def write_fp8(folder, config, block):
+def write_fp8(folder, config, block, shards=2):
     rng, tensors, expected = np.random.default_rng(0), weights(config), {}
     for name in [name for name in tensors if name.endswith("_proj.weight")]:
         shape = tensors[name].shape
@@ -164,7 +164,7 @@ def write_fp8(folder, config, block):
         tensors |= {name: np.int8(np.uint8(list(E4M3))[picks]), f"{name}_scale_inv": scales}
         tensors[name.replace("weight", "activation_scale")] = np.float32(3)
     settings = {"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": block}
-    write_folder(folder, config | {"quantization_config": settings}, tensors=tensors, shards=2)
+    write_folder(folder, config | {"quantization_config": settings}, tensors=tensors, shards=shards)
     return weights(config) | expected
 
 
