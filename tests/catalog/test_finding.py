@@ -96,6 +96,13 @@ def test_picking_a_file_among_names_as_publishers_write_them(quant, expected):
     assert pick_gguf(files.split(), quant) == expected
 
 
+def test_a_quant_that_a_variant_or_a_draft_also_has_means_the_plain_file():
+    files = ["m-Q4_K_M.gguf", "m-noMTP-Q4_K_M.gguf", "m-draft-Q4_0.gguf", "m-Q8_0.gguf", "MTP/m-MTP-Q8_0.gguf"]
+    picked = [pick_gguf(files, quant) for quant in (None, "Q4_K_M", "Q8_0", "m-noMTP-Q4_K_M")]
+    assert picked == ["m-Q4_K_M.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf", "m-noMTP-Q4_K_M.gguf"]
+    assert pick_gguf(["m-1b-Q8_0.gguf", "m-3b-Q8_0.gguf"], "Q8_0") is None
+
+
 def test_every_place_is_listed_and_opens_in_place(hub, home, tmp_path):
     hub.add("maker/tiny", write_folder(tmp_path / "source"))
     places = {

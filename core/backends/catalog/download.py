@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Collection
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 
 from huggingface_hub import HfApi, constants, errors, get_session
@@ -13,7 +14,7 @@ from socksio import SOCKSError
 
 from llmchat.core.backends.catalog import transfer
 from llmchat.core.backends.catalog.hub_cache import repository_folder
-from llmchat.core.backends.catalog.names import Repository, gguf_models, pick_gguf
+from llmchat.core.backends.catalog.names import Repository, gguf_models, pick_gguf, quant_of
 from llmchat.core.base.errors import LlmchatError, OptionName
 from llmchat.core.base.events import Notice, Progress, Report
 from llmchat.core.base.text import one_line, reason
@@ -27,6 +28,7 @@ from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
 from llmchat.core.weights.vision.families import FAMILIES
 from llmchat.core.weights.vision.find import by_speed
 
+MODEL_HEADER = 256  # bytes, which hold its first key
 ENCODER_HEADER = 2**14  # bytes; such a file has few keys, and no vocabulary
 WINDOWS_PATH = 248  # characters; from there on Windows refuses a folder, unless long paths are switched on
 SETTINGS = (
@@ -63,7 +65,8 @@ def _gguf_file(repository: Repository, files: Collection[str], has_safetensors: 
     if file := pick_gguf(files, repository.quant):
         return file
     if models := gguf_models(files):
-        problem = f"has no {repository.quant}" if repository.quant else "holds several models"
+        is_lacking = repository.quant and repository.quant.upper() not in map(quant_of, models.values())
+        problem = f"has no {repository.quant}" if is_lacking else "holds several models"
         choices = one_line(", ".join(sorted(models)), 600)
         raise LlmchatError(f"{repository.id} {problem}. Add one of these after a colon: {choices}.")
     if has_safetensors:
@@ -100,7 +103,7 @@ class _Version:
 
     def gguf(self, first: str) -> Path:
         files = self.missing(part_names(first))
-        if files and (name := leading_architecture(transfer.first_bytes(files[0], 256))):
+        if files and (name := leading_architecture(transfer.first_bytes(files[0], MODEL_HEADER))):
             architecture(name, str(self.repository))
         self.fetch([*self.picture_encoder(), *files])
         return self.snapshot / first
@@ -167,7 +170,8 @@ def _explain(error: Exception, name: str) -> str:
             return f"{name} is not on this machine, and HF_HUB_OFFLINE forbids downloading it. Unset that."
         case errors.HfHubHTTPError():
             status = error.response.status_code
-            fix = "Try again later" if status == 429 or status >= 500 else "Check the name and your access (HF_TOKEN)"
+            is_passing = status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+            fix = "Try again later" if is_passing else "Check the name and your access (HF_TOKEN)"
             return f"{site} refused {name} with status {status}. {fix}."
         case httpx.HTTPError() | SOCKSError() | errors.FileMetadataError():
             cause = one_line(str(error), 100) or type(error).__name__

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
@@ -22,6 +21,8 @@ _QUANT = re.compile(r"(?:^|[-_./])((?:UD-)?[IT]?Q\d(?:_[0-9A-Z]+)*|B?FP?16|FP?32
 # Files that go with a model: image encoders, statistics, and the heads that draft for it. The last are named in lower
 # case, where a whole model that includes such a head says -MTP-.
 _SIDECAR = re.compile(r"(?i:mmproj|imatrix\.gguf$)|(mtp|dflash|dspark|eagle3)-[^/]*$")
+# Where two files have one quant, such a word marks the one that is a draft, or the model with or without its head.
+_VARIANT = re.compile(r"(^|[-_./])((no)?mtp|draft|dflash\d?|dspark)[-_./]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -83,16 +84,30 @@ def gguf_models(files: Collection[str]) -> dict[str, str]:
     firsts = {part_names(file)[0] for file in files if file.lower().endswith(".gguf") and not _SIDECAR.search(file)}
     # Some repositories have a model both whole and split. The shorter name, which is the whole one, wins.
     by_stem = {stem(file): file for file in sorted(firsts, key=lambda file: (-len(file), file))}
-    quants = {name: match[1].upper() if (match := _QUANT.search(name)) else name for name in by_stem}
-    taken = Counter(quants.values())
-    return {quant if taken[quant] == 1 else name: by_stem[name] for name, quant in sorted(quants.items())}
+    by_quant: dict[str, list[str]] = {}
+    for name in by_stem:
+        by_quant.setdefault(quant_of(name) or name, []).append(name)
+    labels = {name: name for name in by_stem}
+    for quant, names in by_quant.items():
+        plain = [name for name in names if not _VARIANT.search(name)] or names
+        if len(plain) == 1:
+            labels[plain[0]] = quant
+    return {labels[name]: by_stem[name] for name in sorted(by_stem)}
+
+
+def quant_of(file: str) -> str | None:
+    """As its name says."""
+    match = _QUANT.search(stem(file))
+    return match[1].upper() if match else None
 
 
 def pick_gguf(files: Collection[str], quant: str | None) -> str | None:
     models = gguf_models(files)
     if quant is None:
-        usual = [file for name in USUAL_QUANTS if (file := pick_gguf(files, name))]
-        return usual[0] if usual else next(iter(models.values())) if len(models) == 1 else None
+        for usual in USUAL_QUANTS:
+            if file := pick_gguf(files, usual):
+                return file
+        return next(iter(models.values())) if len(models) == 1 else None
     spellings = {spelling.lower(): file for name, file in models.items() for spelling in (name, stem(file))}
     wanted = stem(quant).lower()
     return spellings.get(wanted) or spellings.get(f"ud-{wanted}")
