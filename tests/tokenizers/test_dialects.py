@@ -139,3 +139,18 @@ def test_markers_swallow_the_whitespace_that_their_file_says(tmp_path):
     )
     text = " <|im_start|> a \n<|im_end|>\n<|im_start|>b <|im_start|> <|im_end|>"
     assert encode_markup(text, tokenizer) == theirs.encode(text).ids
+
+
+def test_tokens_that_only_the_config_beside_a_tokenizer_json_lists(tmp_path):
+    """transformers adds them, and a template may use them."""
+    write_json(tmp_path / "tokenizer.json", tokenizer_json(ALPHABET, [], added_tokens=[added(256, "<|im_end|>")]))
+    listed = {"256": added(256, "<|stale|>"), "257": added(257, "<think>", special=False)}
+    write_json(tmp_path / "tokenizer_config.json", {"added_tokens_decoder": listed})
+    assert load_tokenizer(tmp_path).markers == {"<|im_end|>": 256, "<think>": 257}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_tokenizer_json_after_a_blank_line_is_no_binary_file(encoding, tmp_path):
+    text = "\n" + json.dumps(tokenizer_json(ALPHABET, []), indent=1)
+    (tmp_path / "tokenizer.json").write_bytes(text.encode(encoding))
+    assert load_tokenizer(tmp_path).encode("Hi") == list(b"Hi")

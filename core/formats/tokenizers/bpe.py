@@ -50,13 +50,17 @@ class _Tiktoken:
         return encoding.encode_ordinary(text)
 
     def _cover(self, data: bytes, seen: bytes) -> bytes | None:
+        """Give tiktoken every token that occurs in `data`. Returns all the texts that are covered now, end to end."""
         if seen and data in seen:
             return seen
         if len(seen) + len(data) > _SHORT_TEXTS:
             self._index(self._ranks)
             return None
-        ends = len(data) + 1
-        parts = (data[a:b] for a in range(ends) for b in range(a + 2, min(a + self._longest + 1, ends)))
+        parts = (
+            data[start:stop]
+            for start in range(len(data))
+            for stop in range(start + 2, min(start + self._longest, len(data)) + 1)
+        )
         given = self._given.union(filter(self._ranks.__contains__, parts))
         if not seen or given != self._given:
             self._index({piece: self._ranks[piece] for piece in given})

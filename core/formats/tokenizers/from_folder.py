@@ -1,13 +1,15 @@
 """What the files beside a Hugging Face tokenizer add: special tokens, flags and the chat template."""
 
+import re
 from pathlib import Path
 
 from llmchat.core.base.text import read_text
 from llmchat.core.formats.tokenizers.from_json import Json, add_token
-from llmchat.core.formats.tokenizers.vocabulary import USER_DEFINED, DamagedError, Vocabulary, expect, expect_list
+from llmchat.core.formats.tokenizers.vocabulary import DamagedError, Vocabulary, expect, expect_list
 from llmchat.core.weights.files import read_object
 
 TOKENIZER_NAMES = ("tokenizer.json", "tokenizer.model", "tekken.json", "tokenizer.bin")  # the best first
+_ID = re.compile("[0-9]{1,9}")
 
 
 def _optional(folder: Path, name: str) -> Json:
@@ -16,9 +18,8 @@ def _optional(folder: Path, name: str) -> Json:
 
 def folder_chat_settings(folder: Path) -> tuple[str | None, set[int]]:
     """The chat template, and the ids that end a reply."""
-    template = (_optional(folder, "tokenizer_config.json") | _optional(folder, "chat_template.json")).get(
-        "chat_template"
-    )
+    settings = _optional(folder, "tokenizer_config.json") | _optional(folder, "chat_template.json")
+    template = settings.get("chat_template")
     if (folder / "chat_template.jinja").is_file():
         template = read_text(folder / "chat_template.jinja")
     elif isinstance(template, list):
@@ -26,19 +27,17 @@ def folder_chat_settings(folder: Path) -> tuple[str | None, set[int]]:
         template = next((entry.get("template") for entry in named if entry.get("name") == "default"), None)
     ends = []
     for name in ("config.json", "generation_config.json"):
-        ids = _optional(folder, name).get("eos_token_id")
-        ends += [] if ids is None else expect_list(ids if isinstance(ids, list) else [ids], int, "eos_token_id")
+        if (ids := _optional(folder, name).get("eos_token_id")) is not None:
+            ends += expect_list(ids if isinstance(ids, list) else [ids], int, "eos_token_id")
     return expect(template or "", str, "chat template") or None, set(ends)
 
 
 def add_folder_settings(vocabulary: Vocabulary, folder: Path, *, is_json: bool) -> None:
-    """A tokenizer.json already lists its added tokens, and says how text is prepared."""
+    """A tokenizer.json has the last word on the tokens that it lists, and on how text is prepared."""
     config = _optional(folder, "tokenizer_config.json")
-    if not is_json:
-        _add_tokens(vocabulary, folder, config)
-        if config.get("add_prefix_space") is False:
-            vocabulary.add_space_prefix = False
-
+    _add_tokens(vocabulary, folder, config, replacing=not is_json)
+    if not is_json and config.get("add_prefix_space") is False:
+        vocabulary.add_space_prefix = False
     if config.get("tokenizer_class") in ("LlamaTokenizer", "LlamaTokenizerFast"):
         vocabulary.space_after_markers = config.get("legacy") is True  # transformers 5 overrides tokenizer.json
 
@@ -54,14 +53,22 @@ def add_folder_settings(vocabulary: Vocabulary, folder: Path, *, is_json: bool) 
     vocabulary.end_ids = {token for token in ends if 0 <= token < len(vocabulary.tokens)}
 
 
-def _add_tokens(vocabulary: Vocabulary, folder: Path, config: Json) -> None:
+def _add_tokens(vocabulary: Vocabulary, folder: Path, config: Json, *, replacing: bool) -> None:
+    def is_free(token: int) -> bool:
+        return not 0 <= token < len(vocabulary.tokens) or not vocabulary.tokens[token]
+
+    # By id, where tokenizer_config.json says more of a token than added_tokens.json does.
+    added: dict[int, Json] = {}
     for name, token in _optional(folder, "added_tokens.json").items():
-        if not 0 <= expect(token, int, "added token's id") < len(vocabulary.tokens) or not vocabulary.tokens[token]:
-            vocabulary.put(token, name, USER_DEFINED)
-    for token, added in expect(config.get("added_tokens_decoder") or {}, dict, "added_tokens_decoder").items():
-        if not (token.isdecimal() and len(token) < 10):
+        if is_free(expect(token, int, "added token's id")):
+            added[token] = {"content": name}
+    for number, entry in expect(config.get("added_tokens_decoder") or {}, dict, "added_tokens_decoder").items():
+        if not _ID.fullmatch(number):
             raise DamagedError("an added token's id is not a number")
-        add_token(vocabulary, int(token), expect(added, dict, "added token"))
+        if replacing or is_free(int(number)):
+            added[int(number)] = expect(entry, dict, "added token")
+    for token, entry in added.items():
+        add_token(vocabulary, token, entry)
 
 
 def _token_id(vocabulary: Vocabulary, name: object, usual: int | None) -> int | None:

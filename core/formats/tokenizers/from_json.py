@@ -20,6 +20,7 @@ from llmchat.core.formats.tokenizers.vocabulary import (
 
 Json = dict[str, Any]
 
+MAX_PATTERNS = 8  # that cut a text one after the other
 _REPLACE_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 
 
@@ -39,13 +40,14 @@ def read_tokenizer_json(document: Json) -> Vocabulary:
     else:
         for name, token in ids.items():
             vocabulary.put(token, name, NORMAL)
-    for name in BYTE_NAMES.keys() & ids.keys() if model.get("byte_fallback") else ():
-        vocabulary.kinds[ids[name]] = BYTE
+    if model.get("byte_fallback"):
+        for name in BYTE_NAMES.keys() & ids.keys():
+            vocabulary.kinds[ids[name]] = BYTE
     for added in expect_list(document.get("added_tokens") or [], dict, "added_tokens"):
         add_token(vocabulary, expect(added.get("id"), int, "added token's id"), added)
     if isinstance(unknown := model.get("unk_token"), str) and unknown in ids:
         vocabulary.kinds[ids[unknown]] = UNKNOWN
-    _read_template(document, vocabulary)
+    _read_post_processor(document, vocabulary)
     return vocabulary
 
 
@@ -98,16 +100,19 @@ def _read_steps(document: Json, vocabulary: Vocabulary) -> None:
         if kind == "ByteLevel" and not byte_level and not (patterns and step.get("add_prefix_space")):
             byte_level = True
             vocabulary.add_space_prefix = vocabulary.reuse_space = step.get("add_prefix_space") is True
-            patterns += [splits.GPT2] if step.get("use_regex", True) else []
+            if step.get("use_regex", True):
+                patterns.append(splits.GPT2)
         elif kind == "Metaspace" and step.get("replacement") == SPACE and step.get("split") is False:
             spaces_replaced = True
             if step.get("prepend_scheme") != "never" and not vocabulary.add_space_prefix:
                 vocabulary.add_space_prefix = vocabulary.reuse_space = True
                 vocabulary.space_after_markers = step.get("prepend_scheme") != "first"
-        elif not (spaces_replaced and kind == "Split" and step.get("pattern") == {"String": " "}):  # Gemma's finds none
+        elif kind == "Split" and step.get("pattern") == {"String": " "} and spaces_replaced:
+            continue  # Gemma cuts at spaces, of which none are left
+        else:
             patterns.append(_pattern(step))
 
-    if byte_level == spaces_replaced or (patterns and not byte_level) or len(patterns) > 8:
+    if byte_level == spaces_replaced or (patterns and not byte_level) or len(patterns) > MAX_PATTERNS:
         raise UnsupportedError("a pre-tokenizer that is neither byte-level nor SentencePiece's")
     vocabulary.splits = tuple(patterns) if byte_level else None
 
@@ -130,7 +135,7 @@ def _pattern(step: Json) -> str:
     return pattern
 
 
-def _read_template(document: Json, vocabulary: Vocabulary) -> None:
+def _read_post_processor(document: Json, vocabulary: Vocabulary) -> None:
     """The tokens that the post-processor puts around a text."""
     for step in _steps(document, "post_processor", "processors"):
         if step.get("type") == "TemplateProcessing" and step.get("single"):

@@ -1,6 +1,7 @@
 """Opening a tokenizer: a model folder, or any file that holds one, told apart by its content."""
 
 import codecs
+import re
 from pathlib import Path
 
 from llmchat.core.base.errors import LlmchatError, OptionName
@@ -8,13 +9,15 @@ from llmchat.core.base.text import decode
 from llmchat.core.formats.tokenizers import from_vendor
 from llmchat.core.formats.tokenizers.from_folder import TOKENIZER_NAMES, add_folder_settings, folder_chat_settings
 from llmchat.core.formats.tokenizers.from_gguf import gguf_chat_settings, read_gguf
-from llmchat.core.formats.tokenizers.from_json import read_tokenizer_json
+from llmchat.core.formats.tokenizers.from_json import Json, read_tokenizer_json
+from llmchat.core.formats.tokenizers.from_sentencepiece import is_sentencepiece, read_sentencepiece
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.formats.tokenizers.vocabulary import DamagedError, UnsupportedError, Vocabulary
 from llmchat.core.weights.files import damaged, opened, parse_object
 from llmchat.core.weights.gguf_file import read_metadata
 
 MAX_FILE_BYTES = 64 * 2**20  # Gemma 3's tokenizer.json has 32 MiB
+_JSON_START = re.compile(rb"\s*\{[^\0]")  # a tokenizer.bin may start with that byte too, but as a small number
 
 
 def load_tokenizer(path: Path, *, model: Path | None = None) -> Tokenizer:
@@ -55,33 +58,35 @@ def _read(path: Path) -> Vocabulary:
                 "Give a .gguf file or a model folder."
             )
         data = file[:]
-    vocabulary, is_json = _parse(data, path)
+    if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = decode(data, str(path)).encode()
+    document = parse_object(data, path) if _JSON_START.match(data) else None
+    is_tokenizer_json = document is not None and "model" in document
+    vocabulary = _from_bytes(data, path) if document is None else _from_document(document, path)
     if path.name in TOKENIZER_NAMES:
-        add_folder_settings(vocabulary, path.parent, is_json=is_json)
+        add_folder_settings(vocabulary, path.parent, is_json=is_tokenizer_json)
     return vocabulary
 
 
-def _parse(data: bytes, path: Path) -> tuple[Vocabulary, bool]:
-    """The vocabulary, and whether it was a tokenizer.json."""
-    if from_vendor.is_sentencepiece(data):
-        return from_vendor.read_sentencepiece(data), False
-    if from_vendor.is_bin(data):
-        return from_vendor.read_bin(data), False
-    if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = decode(data, str(path)).encode()
-    if from_vendor.is_tiktoken(data):
-        return from_vendor.read_tiktoken(data), False
-    if not data[:1024].lstrip().startswith(b"{"):
-        raise LlmchatError(
-            f"{path} is not a GGUF file or a tokenizer. Give a .gguf file, a model folder, "
-            "a tokenizer.json, tokenizer.model or tokenizer.bin."
-        )
-    document = parse_object(data, path)
+def _from_document(document: Json, path: Path) -> Vocabulary:
     if "model" in document:
-        return read_tokenizer_json(document), True
+        return read_tokenizer_json(document)
     if "config" in document and "vocab" in document:
-        return from_vendor.read_tekken(document), False
+        return from_vendor.read_tekken(document)
     raise LlmchatError(f"{path} is JSON, but not a tokenizer. Give the model's tokenizer.json.")
+
+
+def _from_bytes(data: bytes, path: Path) -> Vocabulary:
+    if is_sentencepiece(data):
+        return read_sentencepiece(data)
+    if from_vendor.is_bin(data):
+        return from_vendor.read_bin(data)
+    if from_vendor.is_tiktoken(data):
+        return from_vendor.read_tiktoken(data)
+    raise LlmchatError(
+        f"{path} is not a GGUF file or a tokenizer. Give a .gguf file, a model folder, "
+        "a tokenizer.json, tokenizer.model or tokenizer.bin."
+    )
 
 
 def _take_chat_settings(vocabulary: Vocabulary, model: Path) -> None:

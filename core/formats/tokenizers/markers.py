@@ -109,7 +109,9 @@ class Finder:
         done = 0
         for match in self._first.finditer(text):
             start = match.start()
-            for length in self._lengths[match[0]] if start >= done else ():
+            if start < done:
+                continue
+            for length in self._lengths[match[0]]:
                 if (name := text[start : start + length]) in self._ids:
                     if start > done:
                         yield text[done:start]
@@ -126,6 +128,12 @@ class Finder:
         return ids
 
 
+def _first_sign(name: str) -> str:
+    """Or its first character, if it has only letters, digits and spaces."""
+    sign = re.search(r"[^\w\s]", name)
+    return sign[0] if sign else name[0]
+
+
 class Markup:
     """Text in which markers stand for their tokens, except where it was quoted.
 
@@ -138,7 +146,7 @@ class Markup:
         self._finder = Finder(markers)
         self._lengths = {token: len(name) for name, token in markers.items()}
         self._longest = max(self._lengths.values(), default=0)
-        hidden = sorted({(re.findall(r"[^\w\s]", name) or name)[0] for name in markers})
+        hidden = sorted(set(map(_first_sign, markers)))
         if len(hidden) > len(_STAND_INS):
             raise DamagedError(f"its special tokens start with more than {len(_STAND_INS):,} different signs")
         self._stand_ins = list(zip(hidden, map(chr, _STAND_INS), strict=False))

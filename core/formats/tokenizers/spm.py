@@ -1,24 +1,28 @@
 """SentencePiece BPE, on the sentencepiece library. Its model is a protobuf message, which we write by hand."""
 
-import struct
 from collections.abc import Sequence
 
 from sentencepiece import SentencePieceProcessor
 
+from llmchat.core.formats.tokenizers.protobuf import (
+    BPE,
+    Model,
+    Normalizer,
+    Trainer,
+    bytes_field,
+    number_field,
+    piece_field,
+)
 from llmchat.core.formats.tokenizers.vocabulary import BYTE, BYTE_NAMES, CONTROL, SPACE, UNKNOWN, DamagedError
 
-
-def _field(number: int, data: bytes) -> bytes:
-    size = len(data)  # two bytes of seven bits hold any token's length
-    return bytes([number << 3 | 2, size & 0x7F | 0x80, size >> 7]) + data
-
-
-def _piece(name: str, score: float, kind: int) -> bytes:
-    return _field(1, _field(1, name.encode()) + struct.pack("<BfBB", 2 << 3 | 5, score, 3 << 3, kind))
-
-
-_TRAINER = _field(2, b"\x18\x02\x98\x02\x01")  # model_type: BPE, byte_fallback: true
-_NORMALIZER = _field(3, _field(1, b"identity") + b"\x18\x00\x20\x00")  # no dummy prefix; whitespace stays
+_SETTINGS = bytes_field(
+    Model.TRAINER, number_field(Trainer.MODEL_TYPE, BPE) + number_field(Trainer.BYTE_FALLBACK, True)
+) + bytes_field(
+    Model.NORMALIZER,
+    bytes_field(Normalizer.NAME, b"identity")
+    + number_field(Normalizer.ADD_DUMMY_PREFIX, False)  # `Tokenizer` adds that space where it belongs
+    + number_field(Normalizer.REMOVE_EXTRA_WHITESPACE, False),
+)
 
 
 class SentencePieceBpe:
@@ -39,11 +43,11 @@ class SentencePieceBpe:
             if token in markers or not name or name in seen or "\0" in name or (kind == BYTE) != (name in BYTE_NAMES):
                 name, kind = f" {token}", CONTROL
             seen.add(name)
-            pieces.append(_piece(name, score, kind))
-        pieces += [_piece(name, 0, BYTE) for name in BYTE_NAMES if name not in seen]
-        pieces.append(_piece(" unknown", 0, UNKNOWN))
+            pieces.append(piece_field(name.encode(), score, kind))
+        pieces += [piece_field(name.encode(), 0, BYTE) for name in BYTE_NAMES if name not in seen]
+        pieces.append(piece_field(b" unknown", 0, UNKNOWN))
         try:
-            self._processor = SentencePieceProcessor(model_proto=b"".join([*pieces, _TRAINER, _NORMALIZER]))
+            self._processor = SentencePieceProcessor(model_proto=b"".join([*pieces, _SETTINGS]))
         except RuntimeError:
             raise DamagedError("sentencepiece refuses its tokens") from None
 

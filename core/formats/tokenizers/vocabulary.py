@@ -21,6 +21,7 @@ BYTE: Final = 6
 
 SPACE = "▁"  # how SentencePiece spells a space
 BYTE_NAMES = {f"<0x{byte:02X}>": byte for byte in range(256)}
+CUT_SHORT = "it ends in the middle of a token"
 
 
 class DamagedError(Exception):
@@ -83,6 +84,12 @@ class Vocabulary:
         for token in {self.bos, self.eos, *self.end_ids, *self.infill_ids}:
             if token is not None and not 0 <= token < size:
                 raise DamagedError(f"it names the special token {token:,}, but has only {size:,} tokens")
+
+
+def check_count(tokens: int) -> None:
+    """For a reader to call as it goes, so that a file past the limit is not read to its end."""
+    if tokens > MAX_TOKENS:
+        raise DamagedError(f"it has more than the limit of {MAX_TOKENS:,} tokens")
 
 
 def expect(value: Any, kind: type[T], what: str) -> T:
