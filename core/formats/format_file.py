@@ -1,12 +1,12 @@
 """Reading a prompt-format file, and naming the place of any mistake in it."""
 
-import difflib
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.options import nearest
 from llmchat.core.base.text import one_line, read_text
 from llmchat.core.formats.layout import Layout
 from llmchat.core.formats.thoughts import CONTENT, Thought, built_in_thoughts
@@ -22,6 +22,7 @@ _KEYS: dict[str, type] = {
     "strip_after_joining": bool,
 }
 _KIND_NAMES = {str: "text in quotes", list: 'a list of texts, such as ["a", "b"]', bool: "true or false"}
+_KEY_AT_START = re.compile(r"""\s*\[*["']?([\w-]*)["']?\s*[=.\]]""")
 _WORD_PROCESSOR = {
     r"[=\[,] *[“‘]": 'Use straight quotes ("), not curly ones',
     "=\xa0|\xa0=": "Use a plain space beside =, not a no-break space",
@@ -43,8 +44,10 @@ def read_format(path: Path) -> Layout:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else one_line(str(error), 200)
         raise LlmchatError(f"{path} is not valid TOML: {cause}. {hint}.") from None
 
-    keys = [re.match(r"""\s*\[*["']?([\w-]*)["']?\s*[=.\]]""", line) for line in text.split("\n")]
-    lines = {found[1]: number for number, found in reversed(list(enumerate(keys, 1))) if found}
+    lines: dict[str, int] = {}  # the first that starts with each key
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := _KEY_AT_START.match(line):
+            lines.setdefault(found[1], number)
     places = {key: f"{path}, line {lines[key]}" if key in lines else str(path) for key in values}
     for key, value in values.items():
         if mistake := _mistake(key, value):
@@ -67,8 +70,9 @@ def _is_a(kind: type, value: object) -> bool:
 
 def _mistake(key: str, value: Any) -> str | None:
     if key not in _KEYS:
-        nearest = difflib.get_close_matches(key[:80], _KEYS, n=1, cutoff=0)[0]
-        return f"there is no key `{one_line(key, 80)}`; the nearest is `{nearest}`"
+        meant = nearest(key, _KEYS)
+        hint = f"the nearest is `{meant}`" if meant else f"the keys are {', '.join(_KEYS)}"
+        return f"there is no key `{one_line(key, 80)}`; {hint}"
     if not _is_a(_KEYS[key], value):
         return f"`{key}` takes {_KIND_NAMES[_KEYS[key]]}"
     if key in _ROLES and value.count(CONTENT) != 1:

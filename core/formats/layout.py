@@ -45,10 +45,11 @@ class Layout(PromptFormat):
     def missing_marker(self, tokenizer: Tokenizer) -> tuple[str, str] | None:
         """A key, and a marker in it that the vocabulary lacks."""
         for key in ("start", "system", "user", "assistant", "think_on"):
-            for part in tokenizer.markup.split((getattr(self, key) or "").replace(CONTENT, " ")):
-                for marker in _LIKE_A_MARKER.findall(part) if isinstance(part, str) else ():
-                    if marker not in self.plain:
-                        return key, marker
+            parts = tokenizer.markup.split((getattr(self, key) or "").replace(CONTENT, " "))
+            text = " ".join(part for part in parts if isinstance(part, str))
+            for marker in _LIKE_A_MARKER.findall(text):
+                if marker not in self.plain:
+                    return key, marker
         lacking = [name for name in self.stop if name not in tokenizer.markers]
         # A family's models differ in which of the usual end tokens they have.
         wrong = lacking if lacking == self.stop else [name for name in lacking if name not in END_NAMES]
@@ -113,15 +114,14 @@ class Layout(PromptFormat):
     def _turns(self, messages: list[Message]) -> list[Message]:
         if self.default_system is not None and messages[0].role != "system":
             messages = [Message.of("system", self.default_system), *messages]
-        steps = [self._stripped, self._joined]
-        for step in reversed(steps) if self.strip_after_joining else steps:
-            messages = step(messages)
-        return messages
+        if self.strip_after_joining:
+            return self._stripped(self._system_placed(messages))
+        return self._system_placed(self._stripped(messages))
 
     def _stripped(self, messages: list[Message]) -> list[Message]:
         return [Message.of(one.role, one.text.strip()) if one.role in self.strip else one for one in messages]
 
-    def _joined(self, messages: list[Message]) -> list[Message]:
+    def _system_placed(self, messages: list[Message]) -> list[Message]:
         if self.system is not None and self.system_in is None:
             return messages
         before, _, after = (self.system or CONTENT + "\n\n").partition(CONTENT)

@@ -55,8 +55,8 @@ def choose_format(tokenizer: Tokenizer) -> PromptFormat:
     template.space_after_markers = True  # as Meta and Mistral trained, whatever transformers does today
     with suppress(TemplateRefusal):  # of a probe, which says nothing about the user's messages
         expected = [template.encode(probe, tokenizer).ids for probe in _PROBES]
-        for layout in (layout for layout in layouts if layout.thought is None):
-            layout = replace(layout, default_system=template.default_system)
+        candidates = [replace(one, default_system=template.default_system) for one in layouts if one.thought is None]
+        for layout in candidates:
             if all(layout.encode(probe, tokenizer).ids == ids for probe, ids in zip(_PROBES, expected, strict=True)):
                 return replace(layout, template=own)
     return own
@@ -68,7 +68,7 @@ def _by_end_token(layouts: list[Layout], tokenizer: Tokenizer) -> Layout:
         if layout.stop[0] != "</s>" and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:
             return layout
     if tokenizer.template_elsewhere:  # then its markers tell, unless they are plain text, which every vocabulary has
-        older = [layout.otherwise.name for layout in layouts if layout.otherwise]
+        older = [layout.otherwise.name for layout in layouts if layout.otherwise]  # a newer one fits too
         if marked := [layout for layout in layouts if not layout.plain and layout.name not in older]:
             return marked[0]
     raise LlmchatError(

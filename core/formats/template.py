@@ -135,7 +135,8 @@ class Template(PromptFormat):
         for syntax in built_in_calls().values():
             if syntax.needs is not None and syntax.needs not in self._markers:
                 continue
-            if _finds_call(syntax, used) if writes_calls else syntax.sign is not None and syntax.sign in described:
+            has_sign = syntax.sign is not None and syntax.sign in described
+            if _finds_call(syntax, used) if writes_calls else has_sign:
                 return _ToolSupport(syntax, writes_calls, _RESULT.text in used)
         return None
 

@@ -71,8 +71,10 @@ def alternating(messages: list[Message]) -> list[Message]:
         text = "\n\n".join(message.text for message in run if message.text)
         others = [part for message in run for part in message.parts if not isinstance(part, Text)]
         joined.append(Message.of(role, text, *others))
-    first = int(joined[0].role == "system")
-    return joined if joined[first].role == "user" else [*joined[:first], Message.of("user", ""), *joined[first:]]
+    first = 1 if joined[0].role == "system" else 0
+    if joined[first].role != "user":
+        joined.insert(first, Message.of("user", ""))
+    return joined
 
 
 def system_into_user(
@@ -81,7 +83,8 @@ def system_into_user(
     """For a model without system turns: the system prompt, with a text on each side, goes before a user's message."""
     before = "".join(message.text.join(around) for message in messages if message.role == "system")
     others = [message for message in messages if message.role != "system"]
-    index = [index for index, message in enumerate(others) if message.role == "user"][-1 if last else 0]
+    users = [index for index, message in enumerate(others) if message.role == "user"]
+    index = users[-1] if last else users[0]
     others[index] = Message.of("user", before + others[index].text, *others[index].all(Image))
     return others
 

@@ -16,15 +16,18 @@ KERNEL_TYPES = (
     *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "MXFP4", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"),
 )
 FLOATS = ("F32", "F16", "BF16")
+BLOCK = 32  # weights that share a scale, in Q8_0 and Q4_0
 STEP = 2**16  # values converted at a time, so that the temporary arrays stay in the processor's cache
 
 
 def _found_in(part: Any) -> Iterator[Matrix]:
     if isinstance(part, Matrix):
         yield part
-    elif isinstance(part, tuple) or is_dataclass(part):
-        for inner in part if isinstance(part, tuple) else vars(part).values():
+    elif isinstance(part, tuple):
+        for inner in part:
             yield from _found_in(inner)
+    elif is_dataclass(part):
+        yield from _found_in(tuple(vars(part).values()))
 
 
 def matrices(part: object) -> list[Matrix]:
@@ -77,7 +80,7 @@ def conversions(network: Network, quant: str) -> dict[Matrix, Matrix]:
     for matrix in resident(network):
         if matrix.kind.name not in KERNEL_TYPES:
             new[matrix] = converted(matrix, q8)
-        elif quant != "none" and matrix.kind.name in FLOATS and matrix not in exact and matrix.columns % 32 == 0:
+        elif quant != "none" and matrix.kind.name in FLOATS and matrix not in exact and matrix.columns % BLOCK == 0:
             # The output matrix suffers most from rounding, so it keeps eight bits.
             new[matrix] = converted(matrix, q8 if matrix is network.output else GGMLQuantizationType[quant.upper()])
     return new

@@ -14,16 +14,18 @@ from llmchat.core.base.errors import LlmchatError, OptionName
 MAX_TENSORS = 65_536
 MAX_JSON_BYTES = 16 * 2**20
 MAX_JSON_DEPTH = 32
+UNITS = {"GB": 10**9, "MB": 10**6, "kB": 10**3}
 ELSEWHERE = ("Choose another model, or use ", OptionName("server"), ".")
 # Such weights have the usual names and shapes, but give nonsense unless each product's input is rotated to match.
 ROTATED = "a Hadamard rotation of its activations"
 
+SNIFFED = 256  # bytes
 IMPOSTORS = {  # how a file starts, in lower case -> what it is, and the fix
     (b"version https://git-lfs",): "a Git LFS pointer, not the model. Run `git lfs pull` in its folder",
     (b"<!doctype", b"<html", b"<?xml"): "a saved web page, not the model. Use the page's download link",
     (b"lmgg", b"fmgg", b"tjgg", b"algg"): "in the old GGML format. Get a GGUF version of the model",
     (b"pk\x03\x04",): "a zip archive or a PyTorch checkpoint. Get a GGUF or safetensors version of the model",
-    (bytes(256),): "blank, like a download that is still under way. Let it finish, or download it again",
+    (bytes(SNIFFED),): "blank, like a download that is still under way. Let it finish, or download it again",
 }
 
 
@@ -35,8 +37,10 @@ class DamagedFileError(LlmchatError):
 
 
 def size_text(size: int) -> str:
-    unit, name = next((pair for pair in ((10**9, "GB"), (10**6, "MB")) if size >= pair[0]), (1000, "kB"))
-    return f"{size / unit:.{int(size < 100 * unit)}f} {name}"
+    """Such as 1.5 GB or 271 MB."""
+    name = next((name for name, unit in UNITS.items() if size >= unit), "kB")
+    amount = size / UNITS[name]
+    return f"{amount:.1f} {name}" if amount < 100 else f"{amount:.0f} {name}"
 
 
 def digest(*values: object) -> str:
@@ -82,7 +86,7 @@ def opened(path: Path) -> Iterator[FileBytes]:
             raise DamagedFileError(path, "empty")
         with path.open("rb") as file:
             data = FileBytes(file)
-            start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+            start = data[:SNIFFED].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
             for starts, verdict in IMPOSTORS.items():
                 if start.startswith(starts):
                     raise LlmchatError(f"{path} is {verdict}.")

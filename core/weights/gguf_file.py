@@ -18,9 +18,12 @@ from llmchat.core.weights.files import MAX_TENSORS, FileBytes, cut_short, damage
 MAX_HEADER_BYTES = 128 * 2**20
 MAX_KEYS = 65_536
 MAX_PARTS = 999
+MAX_RANK = 4
 MAX_ITEMS = 2**22  # in all arrays together
 READ_AHEAD = 2**20
+USUAL_ALIGNMENT = 32
 
+# GGUF's types of value: for the numbers, their letter in `struct`.
 NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 STRING, ARRAY = 8, 9
 PROJECTOR_KEYS = ("clip.vision.projector_type", "clip.projector_type")  # the first, in an mmproj file that also hears
@@ -102,7 +105,7 @@ class _Parser:
         table = [Entry(self.string(), self.shape(), *self.numbers("IQ")) for _ in range(tensors)]
         if len(values) < keys:
             raise damaged(self.path, "a metadata key appears twice")
-        alignment = values.get("general.alignment", 32)
+        alignment = values.get("general.alignment", USUAL_ALIGNMENT)
         if type(alignment) is not int or alignment < 1:
             raise damaged(self.path, "general.alignment is not a positive whole number")
         start = self.position + -self.position % alignment
@@ -133,7 +136,7 @@ class _Parser:
 
     def shape(self) -> tuple[int, ...]:
         (rank,) = self.numbers("I")
-        self.limit(rank, 4, "dimensions in a tensor")
+        self.limit(rank, MAX_RANK, "dimensions in a tensor")
         return self.numbers(f"{rank}Q")[::-1]
 
     def value(self) -> Any:

@@ -16,7 +16,7 @@ def layer_configs(config: Config, family: Architecture) -> list[Config]:
     count = config.count("num_hidden_layers", high=MAX_LAYERS)
     # Despite its name, this list marks the layers that do rotate.
     usually_rotating = _all_but_every(config, "no_rope_layer_interval", count)
-    rotating = config.items("no_rope_layers", count, (0, 1).__contains__, usually_rotating)
+    rotating = config.items("no_rope_layers", count, lambda on: on in (0, 1), usually_rotating)
     types = _types(config, family, rotating)
     window = config.count("sliding_window", 0, low=0) if config.get("use_sliding_window") else 0
     lists = {key: config.items(key, count, lambda _: True) for key in LISTED if isinstance(config.get(key), list)}
@@ -42,6 +42,7 @@ def layer_configs(config: Config, family: Architecture) -> list[Config]:
 
 
 def _all_but_every(config: Config, key: str, count: int) -> list[bool]:
+    """For each layer, true but for every n-th, where `key` holds n."""
     step = config.count(key, count + 1)
     return [(index + 1) % step != 0 for index in range(count)]
 

@@ -11,6 +11,7 @@ from llmchat.core.weights.spec import Rope
 
 Frequencies = NDArray[np.float64]
 ORIGINAL = "original_max_position_embeddings"
+MAX_STRETCHED = 2**24  # positions
 STILL = 1e-20  # GGUF stops a pair by dividing its frequency by 1e30, which would leave slow, denormal sines
 
 
@@ -36,7 +37,7 @@ def usable_context(config: Config, context: int | None) -> int:
     if config.get("rope_type") == "longrope" and (context or 0) <= config.count(ORIGINAL):
         return min(trained, config.count(ORIGINAL))
     if config.get("rope_type") == "yarn":  # Qwen's instructions add the factor and leave the context as it was
-        return max(trained, int(min(config.count(ORIGINAL, trained) * config.number("factor"), 2**24)))
+        return max(trained, int(min(config.count(ORIGINAL, trained) * config.number("factor"), MAX_STRETCHED)))
     return trained
 
 

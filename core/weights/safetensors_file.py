@@ -25,19 +25,20 @@ FLOATS = {"F32": GGMLQuantizationType.F32, "F16": GGMLQuantizationType.F16, "BF1
 RAW = GGMLQuantizationType.I8  # stands for bytes that only make sense together with another tensor
 MXFP4_PARTS = ("_proj_blocks", "_proj_scales")  # of gpt-oss's experts
 MAX_RANK = 8
+LENGTH_BYTES = 8
 
 
 def read_entries(path: Path, ignored: re.Pattern[str] | None = None, *, fp8: bool = False) -> list[Entry]:
     """The file is a 64-bit length, that much JSON, and the tensors. Ignored ones may be of any type."""
     with opened(path) as data:
-        start = 8 + int.from_bytes(data[:8], "little")
-        if len(data) > 8 and data[8:9] != b"{":
+        start = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES], "little")
+        if data[LENGTH_BYTES : LENGTH_BYTES + 1] not in (b"{", b""):
             raise damaged(path, "it is not a safetensors file")
         if start > len(data):
             raise cut_short(path)
         if start > MAX_JSON_BYTES:
             raise damaged(path, f"its header is larger than {MAX_JSON_BYTES >> 20} MiB")
-        table = parse_object(data[8:start], path)
+        table = parse_object(data[LENGTH_BYTES:start], path)
     table.pop("__metadata__", None)
     if len(table) > MAX_TENSORS:
         raise damaged(path, f"it declares {len(table):,} tensors, and the limit is {MAX_TENSORS:,}")

@@ -16,6 +16,8 @@ from llmchat.core.weights.files import cut_short, damaged, unreadable, unsupport
 from llmchat.core.weights.gguf_file import Entry
 from llmchat.core.weights.spec import Bytes, Matrix
 
+MAX_READ = 2**30  # bytes in one call; macOS refuses 2 GiB
+
 
 def row_bytes(kind: GGMLQuantizationType, columns: int) -> int:
     block, size = GGML_QUANT_SIZES[kind]
@@ -93,7 +95,7 @@ class TensorFile:
         while target:
             try:
                 if hasattr(os, "preadv"):  # lets threads read side by side
-                    count = os.preadv(self._file.fileno(), [target[: 2**30]], offset)
+                    count = os.preadv(self._file.fileno(), [target[:MAX_READ]], offset)
                 else:
                     with self._lock:
                         self._file.seek(offset)

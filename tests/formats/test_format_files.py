@@ -41,6 +41,7 @@ def test_a_format_without_a_system_turn_keeps_the_system_prompt(tmp_path):
         ('"<s>"', '"<s>', r"not valid TOML.*line 1, column 13"),
         ('"<s>"', "“<s>”", r"line 1.*straight quotes"),
         ("start = ", "start =\xa0", "line 1.*no-break space"),
+        ("assistant =", "bot =", "line 8: there is no key `bot`; the keys are start, system, user, assistant,"),
         ("assistant =", "asistant =", "line 8: there is no key `asistant`; the nearest is `assistant`"),
         ("A: {content}", "A: {reply}", "line 8: `assistant` must hold {content} once"),
         ('"{content}\\n"', "'{content}\\n'", "line 3: .*double quotes"),

@@ -22,11 +22,14 @@ from llmchat.core.base.request import Request
 from llmchat.core.chat.turn import Turn
 from llmchat.core.engine.checkpoints import MARGIN, NEAR, STRIDE
 from llmchat.core.engine.engine import Engine
+from llmchat.core.engine.prefix import shared_start
+from llmchat.core.formats.tokenizers.load import load_tokenizer
 from llmchat.core.weights.gguf_file import read_metadata
 from tests.tiny_models import MODELS, Vocabulary, write_gguf
 
-WORDS = "the old river town market bridge stone winter light road house garden".split()
-# Random weights would write tokens that no tokenizer makes of their text. This leaves them a choice of whole words.
+WORDS = ["the", "old", "river", "town", "market", "bridge", "stone", "winter", "light", "road", "house", "garden"]
+# Random weights would write tokens that no tokenizer makes of their text, so they get a grammar and favour its words.
+ANSWER_WORDS = "It is the old river town bridge, market,"
 ANSWER = 'root ::= "It is" (" the old river town" (" bridge" | " market") ","){12}'
 DICE = random.Random(0)
 
@@ -71,11 +74,11 @@ class Steps:
 
         with patch.object(Engine, "run", spy):
             *_, done = turn.run(self.model)
-        again = len(os.path.commonprefix([self.known, done.prompt_ids])) - starts[0]
+        again = shared_start(self.known, done.prompt_ids) - starts[0]
         fine = again <= bound and starts == sorted(set(starts))  # a rejected guess never sends it back
         self.failures += not fine
         counts = f"{done.prompt_tokens - starts[0] - again:5} new, {again:4} again, {sum(guesses):4} guesses"
-        print(f"{step:32} {done.prompt_tokens:5} in the prompt: {counts}", "" if fine else "TOO MANY", flush=True)
+        print(f"{step:34} {done.prompt_tokens:5} in the prompt: {counts}", "" if fine else "TOO MANY", flush=True)
         self.known = done.prompt_ids + done.ids
         self.replies.append((turn, done.ids))
         return [*messages, done.message]
@@ -88,8 +91,9 @@ def chat(steps):
         third = steps.ask("the next turn", [*second, question(300)], MARGIN)
         steps.ask("a retry", third[:-1], MARGIN)
         edited = Message.of("user", third[-2].text + " and more")
-        answer = 0 if not second[-1].reasoning else len(steps.replies[1][1])
-        steps.ask("an edit of the last message", [*second, edited], NEAR + answer + 300)
+        # A template that leaves out a thought, even an empty one, makes the answer a part of what is new.
+        answer = len(steps.replies[1][1]) if steps.model.format.own_thought(steps.model.tokenizer) else 0
+        steps.ask("an edit of the last message", [*second, edited], NEAR + answer + 300)  # its old words may be read
         steps.ask("a new last message", [*second, question(200)], NEAR + answer)
         branch = steps.ask("a branch from the second turn", [*first, question(100)], STRIDE)
         draft = question(120)
@@ -103,8 +107,9 @@ def chat(steps):
 def main(folder, name, vocabulary, template, think=None):
     os.environ["LLMCHAT_DATA"] = str(folder)
     (grammar := folder / "answer.gbnf").write_text(ANSWER)
-    options = ReplyOptions.parse({"grammar": str(grammar), "think": think})
-    steps = Steps(write_model(folder / "model.gguf", name, Path(vocabulary), Path(template)), options)
+    path = write_model(folder / "model.gguf", name, Path(vocabulary), Path(template))
+    favoured = [f"{token}+30" for token in set(load_tokenizer(path).encode(ANSWER_WORDS))]
+    steps = Steps(path, ReplyOptions.parse({"grammar": str(grammar), "think": think, "logit_bias": favoured}))
     chat(steps)
     for turn, ids in steps.replies[1:]:
         with steps.open():

@@ -53,7 +53,10 @@ class Offer:
     @property
     def speed_text(self) -> str:
         speed = self.speed
-        return f"~{float(f'{speed:.2g}'):g} tok/s" if speed and self.fits else ""
+        if not speed or not self.fits:
+            return ""
+        two_digits = float(f"{speed:.2g}")
+        return f"~{two_digits:g} tok/s"
 
     @property
     def fits(self) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub as hub
@@ -17,6 +18,7 @@ from llmchat.core.weights.lock import size_now
 TIMEOUT = max(30, constants.HF_HUB_DOWNLOAD_TIMEOUT)  # seconds of silence
 ATTEMPTS = 3  # in a row that bring no new bytes
 REPORT_BYTES = 2**18
+SHA256_DIGITS = 64
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def fetch(file: Remote, part: Path, show: Callable[[int], None]) -> None:
                 raise
     with part.open("rb+") as data:
         sync(data)
-        matches = len(file.etag) != 64 or hashlib.file_digest(data, "sha256").hexdigest() == file.etag
+        matches = len(file.etag) != SHA256_DIGITS or hashlib.file_digest(data, "sha256").hexdigest() == file.etag
     if not matches or size_now(part) != file.size:
         part.unlink()
         raise LlmchatError(f"{file.name} arrived damaged, and was discarded. Try again.")
@@ -72,17 +74,19 @@ def fetch(file: Remote, part: Path, show: Callable[[int], None]) -> None:
 
 
 def _receive(file: Remote, part: Path, show: Callable[[int], None]) -> None:
+    """A server may ignore the range, and send the whole file again."""
     shown = size_now(part)
     show(shown)
     with (
         _get(file, f"{shown}-" if shown else None) as response,
-        part.open("ab" if response.status_code == 206 else "wb") as output,  # a server may ignore the range
+        part.open("ab" if response.status_code == HTTPStatus.PARTIAL_CONTENT else "wb") as output,
     ):
         for chunk in response.iter_bytes():
             output.write(chunk)
             if output.tell() > file.size:
                 return
             if abs(output.tell() - shown) >= REPORT_BYTES:
-                show(shown := output.tell())
+                shown = output.tell()
+                show(shown)
     if size_now(part) < file.size:
         raise httpx.ReadError("the file ended early")
