@@ -4,6 +4,7 @@ No text may crash them, lose a letter, digit or operator, or take more than line
 which needs POSIX.
 """
 
+import gc
 import random
 import resource
 import signal
@@ -70,9 +71,13 @@ def text_as_models_write_it(rng):
 def seconds(show, text):
     latex.parse.cache_clear()
     inline.inline.cache_clear()
-    started = time.process_time()
-    show(text)
-    return time.process_time() - started
+    gc.disable()  # a full collection takes long, whatever the text
+    try:
+        started = time.process_time()
+        show(text)
+        return time.process_time() - started
+    finally:
+        gc.enable()
 
 
 def repeated_text(rng):

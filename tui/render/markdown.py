@@ -84,10 +84,11 @@ class Markdown:
             is_decided = first + 2 < len(source)  # a block's first two lines decide what it is
             if top and is_decided:
                 settled = (first, len(page.lines), number)
+            may_grow = top and end >= len(source) - 1 and not any(source[end:])
             if token.type in _CODE:
                 number += 1
                 block = self._code_block(token, number, page.room, is_decided)
-                if top and number in self._code and source[first].startswith(token.markup):
+                if may_grow and number in self._code and source[first].startswith(token.markup):
                     start = _length(source[: first + 1])
                     if tail[start:] == token.content:
                         self._fence = (self._settled + page.lines, block, self._offset + start)
@@ -95,7 +96,7 @@ class Markdown:
             elif token.type == "table":
                 header, rule, *body = token.meta["rows"]
                 table = Table(header, rule, page.room, self._palette)
-                if top and body and source[end:] in ([], [""]):
+                if may_grow and body:
                     start = _length(source[: first + 2])
                     self._table = (self._settled + page.lines, table, self._offset + start)
                 page.add(table.lines(body))
