@@ -58,7 +58,7 @@ def test_a_server_that_fails_hangs_or_dies_gives_results_and_starts_again(tmp_pa
 @pytest.mark.parametrize(
     ("server", "cause"),
     [
-        ({"command": "no-such-program"}, "No such file|cannot find"),
+        ({"command": "no-such-program"}, "No such file|cannot find|not found"),
         ({"command": sys.executable, "args": ("-c", "raise SystemExit('needs a token')")}, "needs a token"),
     ],
 )

@@ -1,5 +1,6 @@
 """Mishaps with a tiny model on the real engine, through the command line and the Python API."""
 
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,8 +8,10 @@ import psutil
 import pytest
 
 import llmchat
+from llmchat.cli import streams
 from llmchat.core.base import limits
 from llmchat.core.base.folders import data_folder
+from llmchat.core.base.options import nearest
 from llmchat.core.engine.team import Team
 from tests.cli.shell import answer, refusal, run, saved
 from tests.tiny_models import LLAMA3_ROPE, TINY, gguf_tensors, write_folder, write_gguf
@@ -112,3 +115,34 @@ def test_a_damaged_store_is_left_alone_and_does_not_stop_a_reply_that_is_not_sav
         assert "damaged" in refusal(*words)
     assert run("--generate", "Hi", "-m", tiny, "-t", 1, "-n", 1).status == 0
     assert store.read_bytes() == b"precious " * 200
+
+
+def test_old_turns_leave_when_memory_is_short_as_for_a_full_context(folder, monkeypatch):
+    path = write_gguf(folder / "m.gguf", TINY | {"max_position_embeddings": 131072})
+    flags = "-m", path, "-t", 1, "-n", 2, "--seed", 0
+    answer("a " * 600, *flags, "--save")
+    monkeypatch.setattr("llmchat.core.engine.engine.Engine.capacity", lambda engine: 943)
+    status, _, err = run("--generate", "Hi", *flags, "--resume")
+    assert status == 0 and "oldest 2 messages are left out" in err and len(saved()) == 4
+
+
+def test_a_terminal_is_told_that_a_silent_pipe_is_waited_for(monkeypatch):
+    reading, writing = os.pipe()
+    said = []
+
+    def write(text):
+        if not said:
+            os.close(writing)  # so the wait ends only if the line comes
+        said.append(text)
+
+    monkeypatch.setattr(streams, "PATIENCE", 0)
+    monkeypatch.setattr("sys.stderr", SimpleNamespace(isatty=lambda: True, write=write, flush=lambda: None))
+    with open(reading) as silent:
+        monkeypatch.setattr("sys.stdin", silent)
+        assert streams.read_piped(None) == ""
+    assert said[0] == f"Waiting for piped input to end. If none is meant, add < {os.devnull}."
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("think", None), ("tpo_k", "top_k"), ("temps", "temp")])
+def test_a_hint_is_never_far_fetched(typed, meant):
+    assert nearest(typed, ["top_k", "top_p", "min_p", "temp", "threads"]) == meant
