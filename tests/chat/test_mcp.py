@@ -36,7 +36,8 @@ def test_in_a_pipe_only_a_trusted_server_runs_whatever_it_says_of_itself(scripte
     settings_path().parent.mkdir()
     settings_path().write_text(
         f"temp = 0\n[mcp.notes]\ncommand = '{sys.executable}'\nargs = ['{SERVER}']\nenv.NOTES = '$WHERE'\n"
-        f"trusted = {str(trusted).lower()}"
+        f"trusted = {str(trusted).lower()}",
+        encoding="utf-8",
     )
     scripted.replies = [call("write_note", text="milk"), "Done."]
     status, out, err = run("--generate", "Note milk", "--tool", "notes")
@@ -79,7 +80,7 @@ def test_over_http(tmp_path):
                 assert use(found, "write_note", text="篇").text.startswith("Kept.")
         finally:
             process.kill()
-    assert (tmp_path / "note").read_text() == "篇"
+    assert (tmp_path / "note").read_text(encoding="utf-8") == "篇"
     with sources(url=f"http://127.0.0.1:{port}/mcp") as found, pytest.raises(LlmchatError, match="did not start"):
         found.functions(["notes"])
 

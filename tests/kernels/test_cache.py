@@ -55,7 +55,7 @@ def test_a_change_compiles_the_kernels_that_depend_on_it(tmp_path, file, old, ne
     places = {"LLMCHAT_CACHE": tmp_path, "PYTHONPATH": tmp_path, "PYTHONDONTWRITEBYTECODE": 1}
     assert run(ROUND, **places) == "127 compiled"
     source = tmp_path / "llmchat/core/engine/kernels" / file
-    source.write_text(source.read_text().replace(old, new))
+    source.write_bytes(source.read_bytes().replace(old.encode(), new.encode()))
     assert run(ROUND, **places) == result
 
 
@@ -64,7 +64,7 @@ def test_kernels_import_nothing_that_their_key_would_miss():
     files = [file for file in Path(cache.__file__).parent.rglob("*.py") if file.stem != "__init__"]
     assert len({file.stem for file in files}) == len(files)
     for file in files:
-        for line in re.findall(r"^ *(?:from|import) (?:llmchat|\.).*", file.read_text(), re.MULTILINE):
+        for line in re.findall(r"^ *(?:from|import) (?:llmchat|\.).*", file.read_text("utf-8"), re.MULTILINE):
             assert file.stem == "cache" or line.strip().startswith("from llmchat.core.engine.kernels"), file
 
 
