@@ -15,6 +15,8 @@ from llmchat.core.history.printout import Block, Printout, picture_heading
 MAX_MARKDOWN = 200_000  # characters; a longer message is shown as it is, unparsed
 
 _UNSAFE = ("html_block", "html_inline", "image", "definition")
+# Without a tag, a link, a table, a fence or deep nesting, a text is safe, and the slow parsing is spared.
+_MAY_MATTER = re.compile(r"[<\[|\t]|```|~~~|^[ >*+\-\d.)]{12}", re.MULTILINE)
 
 
 class _Viewer(MarkdownIt):
@@ -27,8 +29,7 @@ class _Viewer(MarkdownIt):
         return True
 
 
-# Viewers with and without tables disagree on where a code span ends.
-_VIEWERS = (_Viewer().enable("table"), _Viewer())
+_WITH_TABLES, _WITHOUT_TABLES = _Viewer().enable("table"), _Viewer()
 
 
 def render(page: Printout) -> str:
@@ -72,8 +73,10 @@ def _line(text: str) -> str:
 def _contained(text: str) -> str:
     if len(text) > MAX_MARKDOWN:
         return fenced(text)
+    if not _MAY_MATTER.search(text) or ("|" not in text and _is_inert(text)):
+        return text
     lines = text.split("\n")
-    blocks = _blocks(_VIEWERS[0].parse(text))
+    blocks = _blocks(_WITH_TABLES.parse(text))
     for block in reversed(blocks):
         start, end = block[0].map or (0, 0)
         if _unsafe(block) or _drops_cells(block, lines):
@@ -107,5 +110,6 @@ def _unsafe(tokens: Iterable[Token]) -> bool:
 
 def _is_inert(text: str) -> bool:
     """Safe, and with nothing left open that would swallow the next heading."""
-    parsed = (viewer.parse(f"{text}\n\n## next") for viewer in _VIEWERS)
+    viewers = [_WITH_TABLES, _WITHOUT_TABLES] if "|" in text else [_WITHOUT_TABLES]  # they end a code span elsewhere
+    parsed = (viewer.parse(f"{text}\n\n## next") for viewer in viewers)
     return all(tokens[-1].type == "heading_close" and not _unsafe(tokens) for tokens in parsed)
