@@ -11,7 +11,7 @@ from llmchat.core.base.settings import Settings
 from llmchat.core.chat.setup import with_changes
 from llmchat.core.chat.tools.toolbox import Toolbox
 from llmchat.core.chat.turn import Turn
-from llmchat.core.history.conversation import Node, ReplyRecord, Setup, dropped_before
+from llmchat.core.history.conversation import Node, ReplyRecord, Setup, dropped_before, prompt_messages
 from llmchat.core.history.store import Store
 
 
@@ -73,9 +73,7 @@ class Chat:
     ) -> Turn:
         """For what follows the first `index` messages, and then `unsent`. It copies what it needs."""
         before = self.branch[:index]
-        messages = [Message.of("system", self.setup.system)] if self.setup.system else []
-        messages += [node.message for node in before]
-        messages += [unsent] if unsent else []
+        messages = prompt_messages(self.setup.system, before) + ([unsent] if unsent else [])
         # The date is the first day's, or a template that prints it would change the prompt at midnight.
         request = Request(tuple(messages), self.options, start=start, date=self._date, conversation=self.saved_id)
         return Turn(request, dropped_before(before), toolbox)

@@ -13,6 +13,7 @@ from llmchat.core.base.options import ModelOptions, OptionSet, ReplyOptions
 from llmchat.core.base.text import one_line
 
 MAX_TITLE = 200
+TITLE_REACH = 4000  # characters of a message that are tidied to make its title
 LAST_TIME = 32_000_000_000  # about the year 3000, past which Windows cannot show one
 CONVERSATION_COLUMNS = "id, title, created, updated, pinned"
 
@@ -98,6 +99,9 @@ class Node(NamedTuple):
             return None
 
 
+_ID, _PARENT, _ACTIVE = map(Node._fields.index, ("id", "parent", "active"))
+
+
 @dataclass(frozen=True)
 class Archive:
     """All of one conversation, outside any store: what is exported, imported and brought back by undo."""
@@ -142,17 +146,17 @@ def active_rows(rows: Iterable[Row]) -> Iterator[tuple[Row, list[int]]]:
     children: dict[int | None, list[int]] = {}
     shown = {}
     for row in rows:
-        children.setdefault(row[1], []).append(row[0])
-        if row[4]:
-            shown[row[1]] = row
+        children.setdefault(row[_PARENT], []).append(row[_ID])
+        if row[_ACTIVE]:
+            shown[row[_PARENT]] = row
     parent = None
     while found := shown.pop(parent, None):
         yield found, children[parent]
-        parent = found[0]
+        parent = found[_ID]
 
 
 def prompt_messages(system: str | None, branch: Iterable[Node]) -> list[Message]:
-    """What `Backend.fit` takes."""
+    """The system prompt, then the branch."""
     return ([Message.of("system", system)] if system else []) + [node.message for node in branch]
 
 
@@ -163,4 +167,4 @@ def dropped_before(branch: Sequence[Node]) -> int:
 
 def title_from(message: Message) -> str:
     names = ", ".join(attachment.name for attachment in message.attachments)
-    return one_line(message.text.lstrip()[: 20 * MAX_TITLE] or names, MAX_TITLE)
+    return one_line(message.text.lstrip()[:TITLE_REACH] or names, MAX_TITLE)

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import count
 from pathlib import Path
 from types import UnionType
 from typing import Any
@@ -84,14 +83,14 @@ def import_file(store: Store, place: Place, report: Report = ignore, read_upload
 def _read(
     place: Place, summary: Summary, report: Report, read_upload: ReadUpload | None
 ) -> Iterator[Archive | _Extras]:
-    """Mistakes go to `summary`."""
+    """Errors go to `summary`, the one that ended the reading first."""
     is_empty, number = True, 0
     try:
         with open_source(place) as source:
             context = Context(source, read_upload, summary.left_out)
             for number, values in enumerate(_values(source, context, report), 1):
                 try:
-                    if found := _one(values, replace(context, room=MAX_UPLOADS)):
+                    if found := _read_value(values, replace(context, room=MAX_UPLOADS)):
                         is_empty = False
                         yield found
                 except LlmchatError as error:
@@ -135,7 +134,8 @@ def _is_conversation(value: object) -> bool:
     return isinstance(value, list) or (isinstance(value, dict) and not _is_message(value))
 
 
-def _one(values: Any, context: Context) -> Archive | _Extras | None:
+def _read_value(values: Any, context: Context) -> Archive | _Extras | None:
+    """By the reader that its fields call for. None if it holds nothing to store."""
     if isinstance(values, list):
         values = {"messages": values}
     fields = values if isinstance(values, dict) else {}
@@ -150,7 +150,7 @@ def _one(values: Any, context: Context) -> Archive | _Extras | None:
         if not archive.nodes:
             context.left_out["empty conversations"] += 1
             return None
-    elif fields.get("conversations", False) is None:  # they were taken out of it
+    elif "conversations" in fields and fields["conversations"] is None:  # they have come one by one
         return None
     elif "data_files" in fields:
         raise LlmchatError("it only lists the zip files of Claude's export. Download those, and import their folder.")
@@ -186,8 +186,10 @@ def _restore_prompts(store: Store, prompts: dict[str, str]) -> None:
     here = store.system_prompts()
     for name, text in prompts.items():
         name = one_line(name, MAX_TITLE)
-        names = (f"{name[: MAX_TITLE // 2].rstrip()} {number}".strip() if number > 1 else name for number in count(1))
-        free = next(one for one in names if here.get(one, text) == text)
+        free, number = name, 1
+        while here.get(free, text) != text:
+            number += 1
+            free = f"{name[: MAX_TITLE // 2].rstrip()} {number}".strip()
         if text:
             here[free] = text
             store.save_system_prompt(free, text)

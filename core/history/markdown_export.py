@@ -35,7 +35,9 @@ _WITH_TABLES, _WITHOUT_TABLES = _Viewer().enable("table"), _Viewer()
 def render(page: Printout) -> str:
     parts = [f"# {_line(page.title)}", page.date]
     for section in page.sections:
-        parts += [f"## {section.label}", *map(_block, section.blocks), section.note and f"*{_line(section.note)}*"]
+        parts += [f"## {section.label}", *map(_block, section.blocks)]
+        if section.note:
+            parts.append(f"*{_line(section.note)}*")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -63,14 +65,16 @@ def _cells(row: str) -> int:
 
 
 def _line(text: str) -> str:
+    """As a code span, if Markdown would read anything into it."""
     if not re.search(r"[<>\[\]`*\\&~]|\b_|#$", text):
         return text
     ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    space = " " * ("`" in text)
+    space = " " if "`" in text else ""
     return f"{ticks}{space}{text}{space}{ticks}"
 
 
 def _contained(text: str) -> str:
+    """With each unsafe block in a fence or, if that is not enough, all of it."""
     if len(text) > MAX_MARKDOWN:
         return fenced(text)
     if not _MAY_MATTER.search(text) or ("|" not in text and _is_inert(text)):

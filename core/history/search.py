@@ -9,11 +9,13 @@ from llmchat.core.history.conversation import CONVERSATION_COLUMNS, Conversation
 from llmchat.core.history.database import Database
 from llmchat.core.history.parts import from_columns
 from llmchat.core.history.plurals import other_numbers
-from llmchat.core.history.search_index import UNSPACED, searchable, words
+from llmchat.core.history.search_index import MESSAGE_BITS, UNSPACED, searchable, words
 
 MAX_QUERY = 1000  # characters
 MAX_TERMS = 32
-EXCERPT = 100
+EXCERPT = 100  # characters
+BEFORE_MATCH = 25  # of those
+EXCERPT_SOURCE = 400  # characters that it is made from, since runs of spaces shrink
 EXCERPT_REACH = 500_000  # characters of a message in which to look for one; the index holds them all
 
 
@@ -28,7 +30,7 @@ def find(database: Database, query: str, limit: int) -> list[Hit]:
     """The newest conversations that hold every word, or the start of it, anywhere in their title or messages."""
     if not (terms := _terms(query)):
         return []
-    holders = " INTERSECT ".join(["SELECT rowid >> 32 FROM search(?)"] * len(terms))
+    holders = " INTERSECT ".join([f"SELECT rowid >> {MESSAGE_BITS} FROM search(?)"] * len(terms))
     found = database.rows(
         f"SELECT {CONVERSATION_COLUMNS} FROM conversations WHERE id IN ({holders}) "
         "ORDER BY updated DESC, id DESC LIMIT ?",
@@ -67,8 +69,9 @@ def _hit(database: Database, conversation: Conversation, patterns: list[list[re.
         folded = _fold(content)
         places = [found.start() for forms in patterns if (found := _first_match(forms, folded))]
         if len(places) > best_count:
-            start = max(0, min(places) * len(content) // len(folded) - EXCERPT // 4)
-            excerpt = ("…" if start else "") + one_line(content[start : start + 4 * EXCERPT], EXCERPT)
+            first = min(places) * len(content) // len(folded)  # roughly, as folding may change the length
+            start = max(0, first - BEFORE_MATCH)
+            excerpt = ("…" if start else "") + one_line(content[start : start + EXCERPT_SOURCE], EXCERPT)
             best, best_count = Hit(conversation, message, excerpt), len(places)
             if best_count == len(patterns):
                 break

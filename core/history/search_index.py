@@ -6,6 +6,7 @@ import unicodedata
 
 from llmchat.core.base.messages import File, Image, Message, Part, ToolCall
 
+MESSAGE_BITS = 32  # the lower ones of a rowid
 TITLE = 0  # the message id under which a conversation's title is indexed
 
 # Scripts that are written without spaces, Korean with its attached particles, and emoji. Each character is indexed as
@@ -40,7 +41,7 @@ def words(text: str) -> str:
 
 def _row(conversation: int, message: int) -> int:
     """The rowid holds both ids, so that a hit is known without reading its message."""
-    return conversation << 32 | message
+    return conversation << MESSAGE_BITS | message
 
 
 def index(db: sqlite3.Connection, conversation: int, message: int, text: str) -> None:
@@ -48,5 +49,5 @@ def index(db: sqlite3.Connection, conversation: int, message: int, text: str) ->
 
 
 def forget(db: sqlite3.Connection, conversation: int, message: int | None = None) -> None:
-    first, last = (0, 2**32 - 1) if message is None else (message, message)
+    first, last = (0, 2**MESSAGE_BITS - 1) if message is None else (message, message)
     db.execute("DELETE FROM search WHERE rowid BETWEEN ? AND ?", (_row(conversation, first), _row(conversation, last)))

@@ -136,7 +136,8 @@ class Store:
             setup, imported, origin = self._columns(conversation, "setup, imported, origin")
             head, tree = self.conversation(conversation), nodes.read_all(db, conversation)
             unsent, damaged = self._unsent.of_all_windows(conversation), not integrity.is_whole(db, conversation, tree)
-            return Archive(head, json.loads(setup), tree, unsent, imported and json.loads(imported), origin, damaged)
+            as_imported = json.loads(imported) if imported else None
+            return Archive(head, json.loads(setup), tree, unsent, as_imported, origin, damaged)
 
     def add(self, archive: Archive, *, same_ids: bool = False) -> int:
         """Store a whole conversation, and return its id."""
@@ -144,7 +145,7 @@ class Store:
         columns = vars(head) | {
             "id": head.id if same_ids else None,
             "setup": json.dumps(archive.setup),
-            "imported": archive.imported and json.dumps(archive.imported),
+            "imported": json.dumps(archive.imported) if archive.imported else None,
             "origin": archive.origin,
             "size": len(archive.nodes),
         }

@@ -49,12 +49,12 @@ class UnsentMessages:
             if not exists and conversation != NEW_CONVERSATION:  # it was deleted, and must leave nothing behind
                 return
             mine = "FROM drafts WHERE id = ? AND owner IS ?"
-            unchanged = db.execute(f"SELECT 1 {mine}", seen[:2]).fetchone() and seen.attachments == message.attachments
-            if unchanged and message.parts:
+            still_there = db.execute(f"SELECT 1 {mine}", (seen.row, seen.owner)).fetchone()
+            if still_there and seen.attachments == message.attachments and message.parts:
                 row = seen.row
                 rows.update(db, "drafts", row, content=message.text, owner=self._owner)
             else:
-                db.execute(f"DELETE {mine}", seen[:2])
+                db.execute(f"DELETE {mine}", (seen.row, seen.owner))
                 row = self.add(conversation, message, self._owner) if message.parts else 0
         self._seen[conversation] = _Seen(row, self._owner, message.attachments)
         self._has_written = True

@@ -99,9 +99,9 @@ class _Attachments:
         return read_file(path, one_line(name), span, self._converter, encoding=self._encoding, in_folder=in_folder)
 
     def _keep(self, path: Path, span: Span, part: File | Image, name: str) -> None:
-        if _key(path, span) in self._parts:
+        if (key := _key(path, span)) in self._parts:
             return
-        self._parts[_key(path, span)] = Path(os.path.abspath(path)), replace(part, name=name)
+        self._parts[key] = Path(os.path.abspath(path)), replace(part, name=name)
         self._size += len(part.data) if isinstance(part, Image) else sum(len(page.text) for page in part.pages)
         if self._size > MAX_TOTAL:
             raise LlmchatError(f"The attachments are larger than the limit of {MAX_TOTAL >> 20} MiB. Attach fewer.")

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.files import is_hidden, is_link
@@ -58,7 +58,8 @@ def files_in(folder: Path, pattern: str, leave_out: LeaveOut) -> Iterator[Path]:
         except OSError:
             leave_out("unreadable", label)
             continue
-        if (seen := seen + len(entries)) > MAX_ENTRIES:
+        seen += len(entries)
+        if seen > MAX_ENTRIES:
             problem = f"{one_line(str(folder))} holds more than the limit of {MAX_ENTRIES:,} files."
             raise LlmchatError(f"{problem} Name a folder inside it.")
         rules = rules + _rules_in(path, ".gitignore")
@@ -118,8 +119,8 @@ def _rules_in(folder: Path, name: str) -> Rules:
 def _parsed(lines: list[str]) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
-    spec = GitIgnoreSpec.from_lines([])
+    patterns: list[Any] = []
     for line in lines:
         with suppress(ValueError, re.error):  # git passes over a pattern that makes no sense
-            spec += GitIgnoreSpec.from_lines([_comparable(line)])
-    return spec
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return GitIgnoreSpec(patterns)

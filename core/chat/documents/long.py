@@ -77,7 +77,8 @@ def shorten(
     if not backend.context:
         unknown = f"The server does not tell its context, so {ASSUMED_CONTEXT:,} tokens are assumed. Set "
         yield Notice(unknown, OptionName("context"), " if it differs.")
-    chosen = yield from _read(task, signals) if request.options.long == "read" else _search(task)
+    choosing = _read(task, signals) if request.options.long == "read" else _search(task)
+    chosen = yield from choosing
     return task.with_only(chosen)
 
 
@@ -85,7 +86,8 @@ def estimate(backend: Backend, request: Request, prompt_tps: float, generate_tps
     """Roughly the seconds that "search" and "read" take at these speeds, with the answer."""
     task = _Task.of(backend, request)
     text = "".join(file.text for file in task.files)
-    sample = "".join(text[at : at + PASSAGE] for at in range(0, len(text), max(len(text) * PASSAGE // SAMPLE, PASSAGE)))
+    step = max(len(text) * PASSAGE // SAMPLE, PASSAGE)  # so that the sample is spread over all of it
+    sample = "".join(text[at : at + PASSAGE] for at in range(0, len(text), step))
     tokens = len(text) * task.count(sample) / max(len(sample), 1)
     parts = math.ceil(tokens / max(task.part_size, LEAST_SPACE))
     searched = min(task.space, MOST_PASSAGES * PASSAGE * tokens / max(len(text.encode()), 1))
@@ -108,9 +110,8 @@ class _Task:
     def of(cls, backend: Backend, request: Request) -> "_Task":
         messages, context = request.messages, backend.context or ASSUMED_CONTEXT
         files = list(dict.fromkeys(file for message in messages for file in message.all(File)))
-        staying = [message for message in messages if message.role == "system"] + [
-            *messages[_last_question(messages) :]
-        ]
+        staying = [message for message in messages if message.role == "system"]
+        staying += messages[_last_question(messages) :]
         fixed = "".join(message.text for message in staying) + "".join(map(repr, request.tools.offered))
         reply = min(request.options.max_tokens or USUAL_ROOM, context // 4)
         return cls(backend, request, files, context, context - reply - MARKERS - count_tokens(backend, fixed))

@@ -14,6 +14,7 @@ LONGEST_DROP = 32_000  # characters; a longer paste is text
 _CODE = re.compile(r"^ *```.*?(?:^ *```|\Z)|`[^`\n]+`", re.DOTALL | re.MULTILINE)
 _MENTION = re.compile(r"""(?<![^\s(\[（，。：])@(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |[^\s，。；：！？）])+))""")
 _ENDINGS = ".,;:!?)]\"'"
+_MOST_ENDINGS = 3  # of those, that may belong to a name
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:[\\/]|\\\\")
 # Windows contacts a host, and logs in, only to see whether \\host\file or //host/file exists.
 _ON_A_HOST = re.compile(r"[\\/]{2}")
@@ -27,7 +28,7 @@ def mentioned(text: str) -> list[str]:
         word = found[1] or found[2] or found[3]
         shortest = len(word.rstrip(_ENDINGS))
         # Punctuation after it may be the sentence's or the name's. A bare "@." or "@?" is only punctuation.
-        cuts = [word[:end] for end in range(shortest, min(len(word), shortest + 3) + 1)] if shortest else []
+        cuts = [word[:end] for end in range(shortest, min(len(word), shortest + _MOST_ENDINGS) + 1)] if shortest else []
         spellings = (name for cut in cuts for name in (cut, re.sub(r"\\(.)", r"\1", cut)))
         if name := next(filter(_is_mention, spellings), None):
             names.append(name)

@@ -38,7 +38,8 @@ def passages(files: Sequence[File], size: int, overlap: int = 0) -> list[Passage
 
 def _of_page(name: str, page: Page, size: int, overlap: int) -> Iterator[Passage]:
     text, numbered = page.text, _FIRST_LINE.match(page.label)
-    head = text[: text.find("\n") + 1] if page.label.startswith("sheet ") or name.endswith(_TABLES) else ""
+    is_table = page.label.startswith("sheet ") or name.lower().endswith(_TABLES)
+    head = text[: text.find("\n") + 1] if is_table else ""
     if numbered or len(head.encode()) > size // 3:
         head = ""
     line, counted_to = int(numbered[1]) if numbered else 1, 0
@@ -50,6 +51,7 @@ def _of_page(name: str, page: Page, size: int, overlap: int) -> Iterator[Passage
 
 
 def _cuts(text: str, size: int, overlap: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each passage. It ends at the best break in its second half."""
     start = 0
     while True:
         end = start + len(text[start : start + size].encode()[:size].decode(errors="ignore"))
@@ -83,7 +85,8 @@ def _query(question: str) -> str:
     import regex  # late, since the app's first paint does not wait for it
 
     words = regex.findall(_WORD, _spaced(question).lower())
-    phrases = [phrase for phrase in (*zip(words), *pairwise(words)) if not any(map(_ASKING.fullmatch, phrase))]
+    candidates = [*((word,) for word in words), *pairwise(words)]
+    phrases = [phrase for phrase in candidates if not any(map(_ASKING.fullmatch, phrase))]
     terms = [f'"{" ".join(phrase)}"' for phrase in dict.fromkeys(phrases)][:MAX_TERMS]
     terms += [f'place: "page {number}"' for number in re.findall(r"\bpage (\d+)", question.lower())[:MAX_TERMS]]
     return " OR ".join(terms) or '""'

@@ -44,7 +44,7 @@ def read(values: Fields, context: Context) -> Archive:
     head = Conversation(0, get(values, "title", ""), created, get_time(values, "update_time", created), pinned)
     id = get(values, "conversation_id", "") or get(values, "id", "")
     system, shown = "\n\n".join(filter(None, instructions)), get(values, "current_node", "")
-    return to_archive(head, posts, context, origin=id and f"chatgpt:{id}", system=system, shown=shown)
+    return to_archive(head, posts, context, origin=f"chatgpt:{id}" if id else None, system=system, shown=shown)
 
 
 def _instructions(message: Fields, role: Role) -> str | None:

@@ -27,7 +27,7 @@ def read(values: Fields, context: Context) -> Archive:
     updated, pinned = get_time(values, "updated_at", created), bool(values.get("is_starred"))
     head = Conversation(0, get(values, "name", ""), created, updated, pinned)
     id, shown = get(values, "uuid", ""), get(values, "current_leaf_message_uuid", "")
-    return to_archive(head, posts, context, origin=id and f"claude:{id}", shown=shown)
+    return to_archive(head, posts, context, origin=f"claude:{id}" if id else None, shown=shown)
 
 
 def _cited(message: Fields) -> list[str]:

@@ -1,7 +1,6 @@
 """Taking values of the right kind out of JSON that may come from anyone."""
 
 import base64
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,11 +12,13 @@ from typing import Any, TypeVar
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import File, Image, Role, ToolCall
 from llmchat.core.base.openai_shape import ROLES, read_call
+from llmchat.core.base.pictures import media_type
 from llmchat.core.history.parts import shallow
 from llmchat.core.history.readers.sources import Source
 
 MAX_MESSAGES = 100_000
 MAX_UPLOADS = 128 * 2**20  # in one conversation, which is held in memory whole
+MAX_NUMBER = 2**53  # up to which JSON is exact everywhere
 EARLIEST = 86_400.0  # a day into 1970, so that it is a date in every time zone
 MILLISECONDS = 1e11  # as seconds, a larger time would lie past the year 5000
 
@@ -32,12 +33,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
     **dict.fromkeys(("function", "observation"), "tool"),
 }
-_PICTURE_MARKS = {
-    "image/png": rb"\x89PNG",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
+_GIF_MARK = b"GIF8"
 
 
 @dataclass
@@ -70,9 +66,8 @@ class Context:
 
     def picture(self, name: str, data: bytes | None) -> list[Image]:
         """A list of it, or an empty one if it is missing or of an unknown kind."""
-        for media_type, mark in _PICTURE_MARKS.items():
-            if data and re.match(mark, data):
-                return [Image(name, media_type, data)]
+        if data and (kind := "image/gif" if data.startswith(_GIF_MARK) else media_type(data)):
+            return [Image(name, kind, data)]
         self.left_out["pictures that are not in the file, too large, or of an unknown kind"] += 1
         return []
 
@@ -89,7 +84,7 @@ def get(values: Fields, name: str, usual: T) -> T:
     if kind in _KINDS:
         if type(value) is not kind:
             raise LlmchatError(f'"{name}" must be {_KINDS[kind]}.')
-    elif type(value) not in (int, kind) or not 0 <= value < 2**53:
+    elif type(value) not in (int, kind) or not 0 <= value < MAX_NUMBER:
         raise LlmchatError(f'"{name}" must be {"a whole number" if kind is int else "a number"}, 0 or more.')
     return value  # type: ignore[no-any-return]
 

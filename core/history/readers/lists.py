@@ -72,7 +72,8 @@ def _message(entry: object, context: Context) -> Message:
     if isinstance(content, list):
         content, others = _pieces(get_list({"content": content}, "content", dict), role, pictures, context)
     plain = {"role": role, "content": content or "", "tool_calls": None}
-    message = read_message({"reasoning": entry.get("thinking"), "name": entry.get("tool_name")} | entry | plain)
+    ollamas_names = {"reasoning": entry.get("thinking"), "name": entry.get("tool_name")}
+    message = read_message(ollamas_names | entry | plain)
     if is_plain(message):
         message = recover(role, message.text)
     before: list[Part] = [part for part in others if not isinstance(part, ToolCall)]

@@ -51,7 +51,7 @@ def read(values: Fields, context: Context) -> Archive:
     head = Conversation(0, title, created, get_time(values, "updated_at", created), bool(values.get("pinned")))
     id, shown = get(values, "id", ""), get(get_object(chat, "history"), "currentId", "")
     prompt = "\n\n".join(filter(None, system))
-    return to_archive(head, posts, context, origin=id and f"open-webui:{id}", system=prompt, shown=shown)
+    return to_archive(head, posts, context, origin=f"open-webui:{id}" if id else None, system=prompt, shown=shown)
 
 
 def _chained(branch: list[Fields]) -> Fields:

@@ -38,13 +38,19 @@ class Post:
 
 
 def to_archive(
-    head: Conversation, posts: list[Post], context: Context, *, origin: str = "", system: str = "", shown: str = ""
+    head: Conversation,
+    posts: list[Post],
+    context: Context,
+    *,
+    origin: str | None = None,
+    system: str = "",
+    shown: str = "",
 ) -> Archive:
     """`shown` is the id of the last post of the branch that was open; without it, the newest is."""
     check_count(len(posts))
     nodes = _nodes(posts, shown, context)
     setup = setup_to_json(Setup(system=system or None))
-    return Archive(titled(head, nodes), setup, nodes, origin=origin or None)
+    return Archive(titled(head, nodes), setup, nodes, origin=origin)
 
 
 def titled(head: Conversation, nodes: list[Node]) -> Conversation:
@@ -68,13 +74,9 @@ def _nodes(posts: list[Post], shown: str, context: Context) -> list[Node]:
     for post in posts:
         children.setdefault(post.parent if post.parent in parents else None, []).append(post)
 
-    path: set[str] = set()
-    at = shown if shown in parents or not posts else posts[-1].id
-    while at in parents and at not in path:
-        path.add(at)
-        at = parents[at] or ""
-
+    path = _path_to(shown if shown in parents or not posts else posts[-1].id, parents)
     tree, reached = _Tree(), 0
+    # Each with the node that it follows, and whether it is alone in that, so that it may join it.
     waiting: list[tuple[Post, int | None, bool]] = [(post, None, False) for post in reversed(children.pop(None, []))]
     while waiting:
         post, last, may_join = waiting.pop()
@@ -87,6 +89,14 @@ def _nodes(posts: list[Post], shown: str, context: Context) -> list[Node]:
     if reached < len(posts):
         context.left_out["messages that follow each other in a circle"] += len(posts) - reached
     return with_one_active(tree.nodes)
+
+
+def _path_to(last: str | None, parents: dict[str, str | None]) -> set[str]:
+    path: set[str] = set()
+    while last in parents and last not in path:  # the links may form a circle
+        path.add(last)
+        last = parents[last]
+    return path
 
 
 class _Tree:
