@@ -7,14 +7,12 @@ set -euo pipefail
 arm="$(realpath -m "$1")"
 shift
 cd "$(dirname "$0")/../.."
-[ $# -gt 0 ] || set -- tests/kernels/test_products.py tests/engine/test_{forward,hybrids}.py
+[ $# -gt 0 ] || set -- tests/kernels/test_products.py tests/engine/test_{forward,hybrids}.py tests/pictures/test_families.py
 
-if [ ! -d "$arm/packages" ]; then
-    micromamba create --yes --quiet --prefix "$arm" --platform linux-aarch64 \
-        --override-channels --channel conda-forge python=3.12 sysroot_linux-aarch64=2.28 libstdcxx
-    uv pip install --quiet --target "$arm/packages" --python-version 3.12 --python-platform aarch64-manylinux_2_28 \
-        --only-binary :all: gguf numba platformdirs psutil pytest webencodings xxhash
-fi
+[ -d "$arm" ] || micromamba create --yes --quiet --prefix "$arm" --platform linux-aarch64 \
+    --override-channels --channel conda-forge python=3.12 sysroot_linux-aarch64=2.28 libstdcxx
+uv pip install --quiet --target "$arm/packages" --python-version 3.12 --python-platform aarch64-manylinux_2_31 \
+    --only-binary :all: --requirements pyproject.toml pytest
 HOST_PYTHON="$(command -v python3)"
 HOST_PATH="$(python3 -c 'import llmchat; print(llmchat.__path__[0])')/.."
 export HOST_PYTHON HOST_PATH
@@ -27,7 +25,8 @@ on() {  # CPU PYTHON_ARGUMENTS...
 
 # The cores of a Raspberry Pi 4 and 5.
 chosen="from llmchat.core.engine.kernels.simd.target import ISA; print(type(ISA).__name__)"
-[ "$(on cortex-a72 -c "$chosen") $(on cortex-a76 -c "$chosen")" = "Portable Neon" ] || { echo "Wrong kernels." >&2; exit 1; }
+chosen="$(on cortex-a72 -c "$chosen") $(on cortex-a76 -c "$chosen")"
+[ "$chosen" = "Portable Neon" ] || { echo "The kernels that were chosen are wrong: $chosen." >&2; exit 1; }
 
 cpu=cortex-a76 plugin=(-p tests.long.neon_guest) cache="$arm/from-host"
 [ -z "${MACOS:-}" ] || cpu=max,sve=off,pauth=off
