@@ -25,6 +25,7 @@ from llmchat.core.engine import runner
 from llmchat.core.engine.kernels.jit import Kernel
 from llmchat.core.engine.kernels.schedule import work
 from llmchat.serve import server
+from llmchat.tui.actions.files import write_new
 from tests.serve.conftest import serving, until
 
 
@@ -150,6 +151,16 @@ def test_a_mac_is_asked_to_empty_the_drives_cache(monkeypatch, tmp_path):
     with files.replacing(tmp_path / "backup", durable=True) as file:
         file.write(b"whole")
     assert asked == [(5, 51)]
+
+
+@pytest.mark.parametrize(("name", "resolved"), [("at 12:30.md", r"C:\at 12:30.md"), ("aux.c", r"\\.\aux")])
+def test_nothing_is_saved_to_a_stream_or_a_device_of_windows(monkeypatch, tmp_path, name, resolved):
+    pretend(monkeypatch, files, "win32")
+    write_new(str(tmp_path / "plain.c"), "text")
+    with monkeypatch.context() as patched, pytest.raises(LlmchatError, match="Windows allows no file of that name"):
+        patched.setattr(os.path, "abspath", lambda path: resolved)
+        write_new(str(tmp_path / name), "text")
+    assert os.listdir(tmp_path) == ["plain.c"]
 
 
 def test_files_and_pipes_get_the_text_as_it_is(monkeypatch):

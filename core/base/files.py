@@ -1,5 +1,7 @@
 """Files, where the systems differ: what is hidden, what is a link, and what it takes to be on the disk."""
 
+import errno
+import ntpath
 import os
 import stat
 import sys
@@ -11,6 +13,7 @@ from typing import BinaryIO
 
 NAME_IN_PART = 50  # characters, so that a part file's name is short enough wherever the file's own is
 JUNCTION = 0xA0000003  # Windows' reparse tag for its other kind of link to a folder
+DEVICES = "\\\\.\\"  # what Windows puts before a name that it reserves
 
 
 def is_hidden(path: Path) -> bool:
@@ -29,6 +32,12 @@ def is_hidden(path: Path) -> bool:
 def is_link(status: os.stat_result) -> bool:
     """From `lstat`."""
     return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == JUNCTION
+
+
+def check_new_name(path: str | Path) -> None:
+    """Windows would write aux.c to a device, and 12:30.md to a hidden stream of the file 12, and report success."""
+    if sys.platform == "win32" and (":" in ntpath.basename(path) or os.path.abspath(path).startswith(DEVICES)):
+        raise OSError(errno.EINVAL, "Windows allows no file of that name", str(path))
 
 
 def make_private_folder(folder: Path) -> None:
@@ -53,6 +62,7 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
 
     Unless it is `durable`, a power cut soon after may leave neither the old contents nor the new.
     """
+    check_new_name(path)
     handle, part = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name[:NAME_IN_PART]}.", suffix=".part")
     try:
         with open(handle, "wb") as file:

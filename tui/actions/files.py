@@ -5,6 +5,7 @@ import re
 from itertools import islice
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.files import check_new_name
 from llmchat.core.base.text import one_line, reason
 from llmchat.tui.screens.dialogs import Choose
 from llmchat.tui.screens.main import Main
@@ -96,6 +97,7 @@ def write_new(typed: str, text: str) -> str:
     """No file is ever replaced. Returns the whole path."""
     path = target_path(typed)
     try:
+        check_new_name(path)
         with open(path, "x", encoding="utf-8", newline="") as file:
             file.write(text + "\n")
     except FileExistsError:
