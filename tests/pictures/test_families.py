@@ -158,12 +158,13 @@ def test_ollamas_projector_layer_is_used(tmp_path, monkeypatch):
             assert ("see" in model.abilities) == (tag == "sees")
 
 
-def test_a_quantised_mmproj_file_runs_as_q8_0_throughout_and_counts_in_the_memory(tmp_path):
+@pytest.mark.parametrize("kind", [Type.F16, Type.Q8_0])
+def test_an_mmproj_file_runs_as_q8_0_throughout_and_counts_in_the_memory(tmp_path, kind):
     model = files.write_text_model(tmp_path / "model.gguf", "qwen3.5")
     blind = describe(Found("model", model, ""), "model").memory
     exact = StoredVision(Source(files.write_mmproj(tmp_path / "exact", "qwen3.5"), "qwen3vl_merger"), 128).net
-    files.write_mmproj(tmp_path / "mmproj-Q8_0.gguf", "qwen3.5", Type.Q8_0)
-    net = StoredVision(find_vision(model, 128), 128).runnable(quantised=False)
+    files.write_mmproj(tmp_path / "mmproj-model.gguf", "qwen3.5", kind)
+    net = StoredVision(find_vision(model, 128), 128).runnable(quantised=True)
     assert {matrix.kind for matrix in matrices(net.layers)} == {Type.Q8_0}
     ours, expected = (encode(each, *tiling.tiles(each, PICTURES[0])) for each in (net, exact))
     assert 0 < np.linalg.norm(ours - expected) < 0.03 * np.linalg.norm(expected)

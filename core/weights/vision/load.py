@@ -30,17 +30,15 @@ class StoredVision:
         return sum(size_of(new.get(matrix, matrix)) for matrix in matrices(self.net))
 
     def runnable(self, *, quantised: bool) -> Vision:
-        """Safetensors that are to be `quantised` become Q8_0. The first time, that takes some seconds."""
+        """If it is to be `quantised`, floats become Q8_0. The first time, that takes some seconds."""
         new = self._conversions(quantised)
         copies = cached_copies(list(new.values()), self._checkpoint, COPY, ignore) if new else []
         net: Vision = substitute(self.net, dict(zip(new, copies, strict=True)))
         return net
 
     def _conversions(self, quantised: bool) -> dict[Matrix, Matrix]:
-        """A quantised GGUF file keeps floats where the rows are no whole blocks. Ours are, so those follow the rest."""
+        """Unlike a text model, an encoder mostly comes as floats in GGUF too, so `quantised` holds for any file."""
         large = matrices((self.net.layers, self.net.projections))
-        if self._checkpoint.from_gguf:
-            quantised = any(matrix.kind.name not in FLOATS for matrix in large)
         floats = [matrix for matrix in large if quantised and matrix.kind.name in FLOATS]
         without_kernel = [matrix for matrix in matrices(self.net) if matrix.kind.name not in KERNEL_TYPES]
         return {matrix: converted(matrix, GGMLQuantizationType.Q8_0) for matrix in floats + without_kernel}
