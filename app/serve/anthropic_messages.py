@@ -31,6 +31,7 @@ _STOPS = {"stop": "stop_sequence", "length": "max_tokens", "context": "model_con
 # Claude Code puts this line first. It changes with each request, so nothing after it would be found in the cache.
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:.*")
 _UNUSED_USAGE = ("cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier")
+_USER_BLOCKS, _ASSISTANT_BLOCKS = ("image", "document", "tool_result"), ("tool_use", "thinking", "redacted_thinking")
 _TEXT = {"type": "text"}
 
 
@@ -187,19 +188,40 @@ def _messages(entry: Fields) -> list[Message]:
     results: list[Part] = []
     parts: list[Part] = []
     for block in entry.each("content", text_as=_TEXT):
-        part = _part(block, role)
+        kind = block.choice("type", "text", *(_ASSISTANT_BLOCKS if role == "assistant" else _USER_BLOCKS))
+        if kind == "tool_result":
+            results += _result(block)
+            continue
+        part = _part(block, kind)
         if isinstance(part, Text) and parts and isinstance(last := parts[-1], Text):
             parts[-1] = Text(f"{last.text}\n{part.text}")
         elif part:
-            (results if isinstance(part, ToolResult) else parts).append(part)
+            parts.append(part)
     if not results:
         return [Message(role, tuple(parts))]
     return [Message("tool", tuple(results)), *([Message(role, tuple(parts))] if parts else [])]
 
 
-def _part(block: Fields, role: str) -> Part | None:
-    own = ("tool_use", "thinking", "redacted_thinking") if role == "assistant" else ("image", "document", "tool_result")
-    match block.choice("type", "text", *own):
+def _result(block: Fields) -> list[Part]:
+    """The result, and then its pictures."""
+    texts, pictures = [], []
+    for inner in block.each("content", text_as=_TEXT):
+        if inner.choice("type", "text", "image") == "image":
+            pictures.append(_image(inner))
+        else:
+            texts.append(inner.need("text", str))
+    failed = bool(block.take("is_error", bool))
+    return [ToolResult(block.need("tool_use_id", str), "", "\n".join(texts), failed), *pictures]
+
+
+def _image(block: Fields) -> Part:
+    source = block.inner("source")
+    source.choice("type", "base64")
+    return read_image(f"data:{source.need('media_type', str)};base64,{source.need('data', str)}")
+
+
+def _part(block: Fields, kind: str | None) -> Part | None:
+    match kind:
         case "thinking":
             return Reasoning(block.need("thinking", str))
         case "redacted_thinking":  # another model's, which nobody here can read
@@ -207,16 +229,8 @@ def _part(block: Fields, role: str) -> Part | None:
         case "tool_use":
             call = {"id": block.need("id", str), "name": block.need("name", str)}
             return read_call(call | {"arguments": block.take("input", dict)})
-        case "tool_result":
-            texts = []
-            for inner in block.each("content", text_as=_TEXT):
-                inner.choice("type", "text")
-                texts.append(inner.need("text", str))
-            return ToolResult(block.need("tool_use_id", str), "", "\n".join(texts), bool(block.take("is_error", bool)))
         case "image":
-            source = block.inner("source")
-            source.choice("type", "base64")
-            return read_image(f"data:{source.need('media_type', str)};base64,{source.need('data', str)}")
+            return _image(block)
         case "document":
             source = block.inner("source")
             source.choice("type", "text")

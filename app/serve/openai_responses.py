@@ -6,8 +6,16 @@ from collections.abc import Iterator
 from itertools import count
 
 from llmchat.core.base.events import TokenOdds
-from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
-from llmchat.core.base.openai_shape import ROLES, read_call, read_image, read_messages, write_call, write_tool
+from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall
+from llmchat.core.base.openai_shape import (
+    ROLES,
+    read_call,
+    read_image,
+    read_messages,
+    result_message,
+    write_call,
+    write_tool,
+)
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request
 from llmchat.serve.exchange import Delta, Exchange, Json, Update
@@ -217,8 +225,7 @@ def _item(item: Fields) -> Message:
             call = {"id": item.need("call_id", str), "name": item.need("name", str)}
             return Message("assistant", (read_call(call | {"arguments": item.take("arguments", str)}),))
         case "function_call_output":
-            text = Message("tool", _content(item, "output", pictures=False)).text
-            return Message("tool", (ToolResult(item.need("call_id", str), "", text),))
+            return result_message(item.need("call_id", str), "", _content(item, "output", pictures=True))
     role = ROLES.get(item.choice("role", "system", "developer", "user", "assistant"))
     if role is None:
         raise item.wrong("role", "is missing")

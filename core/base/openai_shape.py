@@ -26,7 +26,11 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 
 def read_messages(entries: Iterable[object]) -> tuple[Message, ...]:
-    """From a caller, checked. The results that follow one reply become one message, and learn their tools' names."""
+    """From a caller, checked. The results that follow one reply become one message, and learn their tools' names.
+
+    Prompts have a place for pictures only in a user's message, so those of results go into one that follows them.
+    """
+    pictures: list[Image] = []
     messages: list[Message] = []
     names: dict[str, str] = {}
     for entry in entries:
@@ -35,8 +39,17 @@ def read_messages(entries: Iterable[object]) -> tuple[Message, ...]:
         if message.role == "tool":
             results = [replace(one, name=one.name or names.get(one.call_id, "")) for one in message.all(ToolResult)]
             earlier = messages.pop().parts if messages and messages[-1].role == "tool" else ()
+            pictures += message.all(Image)
             message = Message("tool", (*earlier, *results))
+        elif pictures:
+            if message.role == "user":
+                message = Message("user", (*pictures, *message.parts))
+            else:
+                messages.append(Message("user", tuple(pictures)))
+            pictures = []
         messages.append(message)
+    if pictures:
+        messages.append(Message("user", tuple(pictures)))
     return tuple(messages)
 
 
@@ -47,11 +60,10 @@ def read_message(entry: object) -> Message:
     if role is None or (content is None and role != "assistant"):
         raise LlmchatError("Each message needs a role (system, user, assistant or tool) and text as its content.")
     parts = _content(content)
-    if role != "user" and any(isinstance(part, Image) for part in parts):
-        raise LlmchatError("Only a user's message can hold a picture.")
+    if role not in ("user", "tool") and any(isinstance(part, Image) for part in parts):
+        raise LlmchatError("Only a user's message or a tool's result can hold a picture.")
     if role == "tool":
-        text = Message(role, tuple(parts)).text
-        return Message(role, (ToolResult(_text(fields, "tool_call_id"), _text(fields, "name"), text),))
+        return result_message(_text(fields, "tool_call_id"), _text(fields, "name"), parts)
     if role != "assistant":
         return Message(role, tuple(parts))
     if not isinstance(calls, list | tuple):
@@ -59,6 +71,12 @@ def read_message(entry: object) -> Message:
     thought = _text(fields, "reasoning_content") or _text(fields, "reasoning")
     before = [Reasoning(thought)] if thought else []
     return Message(role, (*before, *parts, *map(read_call, calls)))
+
+
+def result_message(call_id: str, name: str, content: Iterable[Part]) -> Message:
+    """For `read_messages`, which finds a place for its pictures."""
+    given = Message("tool", tuple(content))
+    return Message("tool", (ToolResult(call_id, name, given.text), *given.all(Image)))
 
 
 def read_call(entry: object) -> ToolCall:

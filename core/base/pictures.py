@@ -1,9 +1,10 @@
 """Pictures as people have them: turned by a camera, transparent, or far too large."""
 
 import io
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from llmchat.core.base.errors import LlmchatError
@@ -16,7 +17,18 @@ if TYPE_CHECKING:
 MAX_PIXELS = 80_000_000
 MAX_PICTURE_BYTES = 64 * 2**20
 
-_ORIENTATION, _ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)  # in EXIF
+_ORIENTATION = 0x0112  # in EXIF
+# What sets a picture upright, by its orientation. Pillow's own function also rewrites the EXIF, and fails on odd ones.
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+_ON_ITS_SIDE = (5, 6, 7, 8)
 
 
 def media_type(data: bytes) -> str | None:
@@ -48,12 +60,12 @@ def checked_picture(name: str, data: bytes) -> Image:
 def upright_rgb(image: Image, longest_side: int | None = None) -> "PIL.Image.Image":
     """As a viewer shows it: turned as its EXIF says, on white, and scaled down if a side is longer than asked for."""
     import PIL.Image
-    import PIL.ImageOps
 
     with _opened(image) as opened:
         if longest_side:
             opened.draft(None, (longest_side, longest_side))
-        picture = PIL.ImageOps.exif_transpose(opened)
+        turn = _TURNS.get(_orientation(opened))
+        picture = opened.transpose(PIL.Image.Transpose[turn]) if turn else opened
         if picture.mode == "I;16":  # converting would clip 16-bit greys to white
             picture = picture.point(lambda grey: grey / 256)
         if picture.has_transparency_data:
@@ -69,7 +81,16 @@ def upright_size(image: Image) -> tuple[int, int]:
     """The width and height that `upright_rgb` gives."""
     with _opened(image) as picture:
         width, height = picture.size
-        return (height, width) if picture.getexif().get(_ORIENTATION) in _ON_ITS_SIDE else (width, height)
+        return (height, width) if _orientation(picture) in _ON_ITS_SIDE else (width, height)
+
+
+def _orientation(picture: "PIL.Image.Image") -> int:
+    """Viewers show a picture with damaged EXIF as it is stored."""
+    if picture.format == "PNG":
+        picture.load()  # its EXIF may come last; damage to the pixels must not pass for damage to that
+    with suppress(SyntaxError, ValueError, TypeError, OverflowError, struct.error):
+        return int(picture.getexif().get(_ORIENTATION, 1))
+    return 1
 
 
 @contextmanager

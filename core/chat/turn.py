@@ -152,4 +152,5 @@ def _within(backend: Backend, result: ToolResult, room: int) -> ToolResult:
 def _check_pictures(backend: Backend, request: Request) -> None:
     if "see" not in backend.abilities and any(message.all(Image) for message in request.messages):
         problem = f"{shown_name(backend.name)} cannot see pictures. Leave them out, or choose another "
-        raise LlmchatError(problem, OptionName("model"), ".")
+        hint = " One that can see needs its mmproj file in the same folder." if "gguf" in backend.name.lower() else ""
+        raise LlmchatError(problem, OptionName("model"), f".{hint}")
