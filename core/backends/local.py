@@ -180,7 +180,7 @@ class LocalModel:
         if self._eyes and any(message.all(Image) for message in request.messages):
             job.with_pictures, pictures = self._eyes.inputs(job.tokens, request.messages)
             job.encode = partial(self._eyes.encode, pictures)
-        return self.scheduler.run(job, first=partial(self._resumer.enter, request.conversation, job.inputs))
+        return self.scheduler.run(job, first=partial(self._resumer.enter, request.conversation, lambda: job.inputs))
 
     def _within_context(self, prompt: Prompt) -> Prompt:
         if len(prompt.ids) >= self.context:

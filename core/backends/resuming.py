@@ -1,6 +1,6 @@
 """Keeping resume files in step with the conversation that a model is working on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from llmchat.core.engine.resume import Snapshots
@@ -15,21 +15,21 @@ class Resumer:
     def __init__(self, engine: "Engine", cap_gb: float) -> None:
         self._engine, self._snapshots = engine, Snapshots(cap_gb)
         self._conversation: int | None = None  # the saved one that was worked on last
-        self._tokens: Sequence[int] = ()
+        self._tokens: Callable[[], Sequence[int]] = list
 
-    def enter(self, conversation: int | None, tokens: Sequence[int]) -> None:
+    def enter(self, conversation: int | None, tokens: Callable[[], Sequence[int]]) -> None:
         """Put the last conversation's cache away, and fetch this one's. `tokens` grow as the reply does."""
         if conversation != self._conversation:
             self.leave()
             if conversation is not None:
-                self._snapshots.restore(conversation, self._engine, tokens)
+                self._snapshots.restore(conversation, self._engine, tokens())
         if conversation is not None:
             self._conversation, self._tokens = conversation, tokens
 
     def leave(self) -> None:
         conversation, self._conversation = self._conversation, None
         if conversation is not None:
-            self._snapshots.save(conversation, self._engine, self._tokens)
+            self._snapshots.save(conversation, self._engine, self._tokens())
 
     def forget(self, conversation: int) -> None:
         """Any thread may call this one."""

@@ -103,6 +103,15 @@ def test_resuming_encodes_nothing(folder, encoded):
     assert len(encoded) == 3 and replies[0] == replies[1]
 
 
+def test_a_resume_file_has_the_reply_to_a_picture_too(folder):
+    asked = Message.of("user", "What? " * 20, RED)
+    with opened(folder, resume_cache_gb=1) as model:
+        finished = events(model, asked, conversation=1, logit_bias=[f"{ord('x')}+100"])[-1]
+    with opened(folder, resume_cache_gb=1) as model:
+        later = events(model, asked, finished.message, Message.of("user", "And?"), conversation=1)[-1]
+    assert later.cached_tokens == finished.prompt_tokens + finished.reply_tokens - 1
+
+
 def test_a_format_that_knows_no_pictures_gets_them_before_the_text(folder):
     request = Request((Message.of("user", "What?", RED),))
     with opened(folder, format="chatml") as model:
