@@ -11,7 +11,7 @@ import numpy as np
 import PIL.Image
 
 from tests.tiny_models import MODELS, Vocabulary, tiny_vocabulary, weights, write_folder
-from tests.weights.families import random_values
+from tests.weights.families import FULL, SLIDING, random_values
 
 WIDTH, INNER, HEADS, LAYERS = 96, 72, 4, 2  # neither the inner width nor a head's is a whole block
 VOCABULARY = 320
@@ -29,14 +29,16 @@ QWEN = {
     "out_hidden_size": 128,
     "num_position_embeddings": 100,
 }
-TWO_WAY = {"use_bidirectional_attention": "vision"}
+# Only a global layer that is not the last shows whether it reads a picture both ways.
+GLOBAL_INSIDE = {"num_hidden_layers": 4, "layer_types": [SLIDING, FULL, SLIDING, FULL]}
+TWO_WAY = GLOBAL_INSIDE | {"use_bidirectional_attention": "vision"}
 # name -> `model_type`, the encoder, and changes to the text model of that name
 CASES = {
-    "gemma3": ("gemma3", GEMMA3, {"num_hidden_layers": 6}),
+    "gemma3": ("gemma3", GEMMA3, {}),
     "gemma4-e2b": ("gemma4", GEMMA4 | {"use_clipped_linears": True}, {"vocab_size_per_layer_input": VOCABULARY}),
     "gemma4": ("gemma4", GEMMA4 | {"standardize": True}, TWO_WAY),
     "gemma4-moe": ("gemma4", GEMMA4 | {"standardize": True}, TWO_WAY | {"sliding_window": 400}),
-    "gemma4-unified": ("gemma4_unified", UNIFIED | {"mm_posemb_size": 300}, {}),
+    "gemma4-unified": ("gemma4_unified", UNIFIED | {"mm_posemb_size": 300}, GLOBAL_INSIDE),
     "qwen3.5": ("qwen3_5", QWEN, {}),
     "qwen3.5-moe": ("qwen3_5_moe", QWEN, {}),
 }
