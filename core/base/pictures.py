@@ -44,12 +44,9 @@ def media_type(data: bytes) -> str | None:
 
 def checked_picture(name: str, data: bytes) -> Image:
     """Decodes all of it once, so that a damaged file is refused before it joins a conversation."""
-    if not (kind := media_type(data)):
-        raise LlmchatError(f"{one_line(name)} is not a PNG, JPEG or WebP picture. Save it as one of those.")
+    kind = _known_type(name, data)
     if len(data) > MAX_PICTURE_BYTES:
-        raise LlmchatError(
-            f"{one_line(name)} is larger than the limit of {MAX_PICTURE_BYTES >> 20} MiB. Scale it down."
-        )
+        raise LlmchatError(f"{_called(name)} is larger than the limit of {MAX_PICTURE_BYTES >> 20} MiB. Scale it down.")
     image = Image(name, kind, data)
     with _opened(image) as picture:
         picture.draft(None, (1, 1))  # a JPEG decodes faster at an eighth of its size
@@ -84,6 +81,17 @@ def upright_size(image: Image) -> tuple[int, int]:
         return (height, width) if _orientation(picture) in _ON_ITS_SIDE else (width, height)
 
 
+def _called(name: str) -> str:
+    """One that a client sent has no name."""
+    return one_line(name) or "A picture"
+
+
+def _known_type(name: str, data: bytes) -> str:
+    if not (kind := media_type(data)):
+        raise LlmchatError(f"{_called(name)} is not a PNG, JPEG or WebP file. Save it as one of those.")
+    return kind
+
+
 def _orientation(picture: "PIL.Image.Image") -> int:
     """Viewers show a picture with damaged EXIF as it is stored."""
     if picture.format == "PNG":
@@ -97,7 +105,8 @@ def _orientation(picture: "PIL.Image.Image") -> int:
 def _opened(image: Image) -> Iterator["PIL.Image.Image"]:
     import PIL.Image
 
-    name = one_line(image.name)
+    name = _called(image.name)
+    _known_type(image.name, image.data)
     too_large = LlmchatError(f"{name} has more than the limit of {MAX_PIXELS // 10**6} million pixels. Scale it down.")
     try:
         with warnings.catch_warnings(action="ignore"):  # of sizes past our limit, and of odd EXIF

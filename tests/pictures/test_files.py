@@ -47,6 +47,14 @@ def test_a_picture_with_damaged_exif_that_was_attached_can_be_shown(format):
     assert shown
 
 
+@pytest.mark.parametrize(
+    ("data", "words"), [(saved(NOISE, "GIF"), "A picture is not a PNG"), (saved(NOISE)[:60], "A picture is damaged")]
+)
+def test_a_clients_bad_picture_is_refused_with_its_cause(data, words):
+    with pytest.raises(LlmchatError, match=f"^{words}"):
+        upright_size(Image("", "image/png", data))
+
+
 def test_the_pictures_of_results_follow_all_the_results_as_the_users():
     shot = Image("", "image/png", saved(NOISE))
     url, calls = data_url(shot), (ToolCall("look", {}, "a"), ToolCall("look", {}, "b"))

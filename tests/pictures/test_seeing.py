@@ -105,9 +105,9 @@ def test_resuming_encodes_nothing(folder, encoded):
 
 def test_a_resume_file_has_the_reply_to_a_picture_too(folder):
     asked = Message.of("user", "What? " * 20, RED)
-    with opened(folder, resume_cache_gb=1) as model:
+    with opened(folder, resume_cache_gb=1, format="chatml") as model:
         finished = events(model, asked, conversation=1, logit_bias=[f"{ord('x')}+100"])[-1]
-    with opened(folder, resume_cache_gb=1) as model:
+    with opened(folder, resume_cache_gb=1, format="chatml") as model:
         later = events(model, asked, finished.message, Message.of("user", "And?"), conversation=1)[-1]
     assert later.cached_tokens == finished.prompt_tokens + finished.reply_tokens - 1
 
