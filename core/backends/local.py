@@ -26,6 +26,7 @@ from llmchat.core.decode.reply_start import start_ids
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.scheduler import Scheduler
 from llmchat.core.decode.speculation.drafter import Drafter
+from llmchat.core.engine.sequences import check_ids
 from llmchat.core.formats.load import choose_format
 from llmchat.core.formats.prompt_format import Prompt, PromptFormat
 from llmchat.core.formats.raw import infill_prompt, raw_prompt
@@ -173,10 +174,7 @@ class LocalModel:
 
     def _run(self, job: Job, request: Request) -> Generator[Any]:
         """The ids are checked here, since in a pass one that is wrong would fail the other jobs too."""
-        most = self.engine.vocabulary - 1
-        for token in job.tokens:
-            if not isinstance(token, int | np.integer) or not 0 <= token <= most:
-                raise LlmchatError(f"{token!r} is no token id of this model, which has 0 to {most}.")
+        check_ids(job.tokens, self.engine.vocabulary)
         if self._eyes and any(message.all(Image) for message in request.messages):
             job.with_pictures, pictures = self._eyes.inputs(job.tokens, request.messages)
             job.encode = partial(self._eyes.encode, pictures)

@@ -18,7 +18,7 @@ from llmchat.core.decode.jobs import Job
 from llmchat.core.decode.mailbox import Mailbox
 from llmchat.core.decode.speculation.drafter import Drafter
 from llmchat.core.decode.speculation.tree import Tree
-from llmchat.core.engine.sequences import Span, TokenSequence
+from llmchat.core.engine.sequences import CLOSED, Span, TokenSequence
 
 if TYPE_CHECKING:  # it brings in numba
     from llmchat.core.engine.engine import Engine
@@ -26,7 +26,6 @@ if TYPE_CHECKING:  # it brings in numba
 AHEAD = 4  # passes that a job may run ahead of its reader; then it pauses
 SHARED_SLICE = 32  # prompt tokens in a pass that also writes replies, which wait that much longer for each token
 MOST_ROWS = 32  # of logits, for one job in one pass: a row can be a megabyte
-CLOSED = "The model has been closed. Load it again."
 
 
 @dataclass(eq=False)

@@ -18,6 +18,13 @@ LOGITS = Count("the address of their logits")
 Row = tuple[int, ...]
 
 
+def check_pictures(tokens: Sequence[int]) -> None:
+    """Tokens that see each other have to come together, and fit in a pass."""
+    for index, token in enumerate(tokens):
+        if ahead_of(token) >= min(len(tokens) - index, BATCH):
+            raise ValueError("the tokens of a picture that see each other cannot be in one pass")
+
+
 def passes(spans: Sequence[Span]) -> Iterator[list[Span]]:
     """The same work in order, at most `BATCH` tokens at a time. A tree stays whole, as does a two-way picture."""
     batch: list[Span] = []
@@ -56,11 +63,11 @@ class Batch:
     def describe(self, spans: Sequence[Span], states: Sequence[States]) -> Counts:
         """Fill the tables for a pass, and return its counts."""
         self.ids, self.positions, self._block_count = [], [], 0
-        last = [self._add(span, len(span.tokens) - span.rows, len(span.tokens)) for span in spans]
+        ends = [self._add(span, len(span.tokens) - span.rows, len(span.tokens)) for span in spans]
         counts = {SPANS.name: len(spans), LOGIT_TOKENS.name: len(self.ids), LOGIT_BLOCKS.name: self._block_count}
-        first = [self._add(span, 0, len(span.tokens) - span.rows) for span in spans]
+        starts = [self._add(span, 0, len(span.tokens) - span.rows) for span in spans]
         if spans[0].sequence.past.sizes.state:
-            rows = ([*a, *b] for a, b in zip(first, last, strict=True))
+            rows = ([*start, *end] for start, end in zip(starts, ends, strict=True))
             self._set_moves([_moves(*each) for each in zip(spans, rows, states, strict=True)])
         return counts | {TOKENS.name: len(self.ids), BLOCKS.name: self._block_count}
 
@@ -110,6 +117,7 @@ def _shifted(position: int, token: int) -> int | Axes:
 
 
 def _note(sequence: TokenSequence, node: int) -> int:
+    """The address of a guess's input to the recurrent layers, which `keep` replays."""
     return sequence.notes.ctypes.data + node * sequence.past.sizes.note
 
 

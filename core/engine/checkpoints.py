@@ -4,6 +4,7 @@ A recurrent state cannot be cut short, and a sliding window lets go of its old p
 at a few positions: close together where edits, retries and next turns go back to, and far apart everywhere else.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
@@ -12,18 +13,20 @@ from typing import NamedTuple
 STEP = 256  # one is made at each multiple of this
 STRIDE = 2048  # those at a multiple of this stay for good, which bounds what any rewind has to read again
 WINDOWS_IN_STRIDE = 8  # but they are at least this many windows apart, or the window would save nothing
-SPARE = 3  # how many others a sequence keeps, beside those for an edit and a retry
+SPARE = 3  # how many others a sequence keeps, beside the next
+NEEDED = 2  # those that an edit and a retry go back to
 MARGIN = 8  # one is made this far before a prompt's end: the next turn often rewrites the opening of the reply
 NEAR = 32  # tokens that cost about as much to read again as a checkpoint does to keep
 
 
 def stride(window: int) -> int:
-    return STRIDE * max(1, -(-WINDOWS_IN_STRIDE * window // STRIDE))
+    """The distance between those that stay for good."""
+    return STRIDE * max(1, math.ceil(WINDOWS_IN_STRIDE * window / STRIDE))
 
 
 def most(tokens: int, window: int) -> int:
     """How many a sequence of this length can have."""
-    return SPARE + 2 + tokens // stride(window)
+    return SPARE + NEEDED + tokens // stride(window)
 
 
 class Prompt(NamedTuple):
@@ -34,8 +37,9 @@ class Prompt(NamedTuple):
     answered: bool = False
 
     def followed_by(self, kept: int, end: int) -> "Prompt":
-        is_retry = end == self.end
-        return Prompt(kept if self.answered and not is_retry else min(self.new_from, kept), end)
+        """The next prompt, of which `kept` tokens are cached."""
+        is_new_turn = self.answered and end != self.end  # a retry ends where this one did
+        return Prompt(kept if is_new_turn else min(self.new_from, kept), end)
 
 
 def due(start: int, end: int, prompt: Prompt) -> list[int]:

@@ -69,6 +69,7 @@ def _attention(layer: Attention, width: int, earlier: tuple[Layer, ...]) -> list
     _vector("list of attention sinks", layer.sinks, heads)
     if rope := layer.rope:
         _require(0 < 2 * len(rope.frequencies) <= size and rope.growth_period > 0, "its RoPE does not fit its heads")
+        _require(len(rope.axes) in (0, len(rope.frequencies)), "its RoPE does not have an axis for each pair")
     _require(layer.window >= 0, "its sliding window is negative")
     return [*matrices, _matrix("attention output", layer.output, width, queries)]
 
@@ -174,5 +175,6 @@ def checked_matrices(net: Network) -> list[Matrix]:
         for norm in (layer.mixer_norm, layer.ffn_norm, layer.post_mixer_norm, layer.post_ffn_norm):
             _vector("norm", norm, width)
     _vector("output norm", net.output_norm, width)
+    # A prediction block, which has an input projection, scores only the first tokens.
     scored = min(net.output.rows, net.embedding.rows) if net.input_projection else net.embedding.rows
     return [*matrices, _matrix("output", net.output, scored, width)]

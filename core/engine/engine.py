@@ -11,13 +11,11 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Report, ignore
 from llmchat.core.base.limits import default_threads
 from llmchat.core.engine import saving
-from llmchat.core.engine.batch import passes
-from llmchat.core.engine.embedded import Embedded
+from llmchat.core.engine.batch import check_pictures, passes
 from llmchat.core.engine.kernels import attention
 from llmchat.core.engine.kernels.cache import arithmetic_id
-from llmchat.core.engine.kernels.matmul import BATCH as MAX_TOKENS
 from llmchat.core.engine.runner import Runner
-from llmchat.core.engine.sequences import Sequences, Span, TokenSequence
+from llmchat.core.engine.sequences import CLOSED, Sequences, Span, TokenSequence, check_ids
 from llmchat.core.engine.team import Team
 from llmchat.core.weights.spec import Floats, Network
 
@@ -65,14 +63,15 @@ class Engine:
         """
         runner = self._loaded()
         for span in spans:
-            self._check(span.tokens)
+            check_ids(span.tokens, self.vocabulary)
+            check_pictures(span.tokens)
         self._sequences.admit(spans)
         padded = np.empty((sum(span.rows for span in spans), attention.padded(self.vocabulary)), np.float32)
         hidden, done = np.empty((len(padded), runner.hidden.shape[1]), np.float32), 0
         for batch in passes(spans):
             with self._sequences.extending(batch) as states:
-                sound = runner.run(batch, states, padded[done:])
-            if not sound:
+                all_numbers = runner.run(batch, states, padded[done:])
+            if not all_numbers:
                 self._sequences.clear()
                 raise LlmchatError("The model is damaged: its output is not a number. Download it again.")
             rows = sum(span.rows for span in batch)
@@ -105,13 +104,5 @@ class Engine:
 
     def _loaded(self) -> Runner:
         if self._runner is None:
-            raise LlmchatError("The model has been closed. Load it again.")
+            raise LlmchatError(CLOSED)
         return self._runner
-
-    def _check(self, tokens: Sequence[int]) -> None:
-        for index, token in enumerate(tokens):
-            if isinstance(token, Embedded):
-                if index + token.ahead >= len(tokens) or token.ahead >= MAX_TOKENS:
-                    raise ValueError("the tokens of a picture that see each other are not in one pass")
-            elif not isinstance(token, int | np.integer) or not 0 <= token < self.vocabulary:
-                raise LlmchatError(f"{token!r} is no token id of this model, which has 0 to {self.vocabulary - 1}.")

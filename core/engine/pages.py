@@ -11,7 +11,7 @@ from llmchat.core.weights.spec import Bytes
 
 
 def pages_for(positions: int) -> int:
-    return -(-positions // PAGE)
+    return (positions + PAGE - 1) // PAGE
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class Sizes:
         """The most that a sequence of this length holds."""
         pages = pages_for(tokens)
         places = checkpoints.most(pages * PAGE, self.window) + 1 if tokens else 0  # those, and its end
-        sliding = min(pages, places * (pages_for(self.window) + 2))
+        around_a_place = pages_for(self.window) + 2  # a window need not start with a page, and a pass adds to its end
+        sliding = min(pages, places * around_a_place)
         return pages * self.full_page + sliding * self.sliding_page + places * self.state
 
 
@@ -49,7 +50,7 @@ class PageTable:
         self._page_bytes = page_bytes
         self._shared = 0  # pages below this may be another table's too, so they are copied before they are written
         self._addresses = memory.allocate(pages_for(context) + 1, np.int64)
-        self.address = self._addresses[-TREE_PAGE:].ctypes.data
+        self.address = self._addresses[-TREE_PAGE:].ctypes.data  # of page 0's entry; the tree's stands before it
 
     def writable(self, index: int) -> Bytes:
         """The page, made or copied if need be. Only a sequence's last page and later ones are ever written."""

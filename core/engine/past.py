@@ -7,7 +7,7 @@ import numpy as np
 from llmchat.core.base import memory
 from llmchat.core.engine import checkpoints
 from llmchat.core.engine.embedded import count_uncounted
-from llmchat.core.engine.kernels.tables import PAGE, TREE_PAGE
+from llmchat.core.engine.kernels.tables import FULL, PAGE, TREE_PAGE
 from llmchat.core.engine.pages import PageTable, Sizes, pages_for
 from llmchat.core.engine.prefix import shared_start
 from llmchat.core.weights.spec import Bytes
@@ -24,6 +24,9 @@ class Past:
         self.state = self.new_state()  # the recurrent layers', after all the tokens
         self.checkpoints = {0: self.state}  # by position; these are never written again, so they can be shared
         self._prompt = checkpoints.Prompt()
+
+    def table(self, kind: int) -> PageTable:
+        return self.full if kind == FULL else self.sliding
 
     def new_state(self, *, huge: bool = False) -> Bytes:
         return memory.allocate(self.sizes.state, np.uint8, huge=huge)
@@ -47,7 +50,8 @@ class Past:
         """Whether to cut it back to `kept` would lose little, or only a reply that `tokens` retry or go on without."""
         if len(self.tokens) - kept <= min(checkpoints.NEAR, kept):
             return True
-        return self._prompt.answered and 0 < self._prompt.end - checkpoints.MARGIN <= shared_start(self.tokens, tokens)
+        before_reply = self._prompt.end - checkpoints.MARGIN
+        return self._prompt.answered and 0 < before_reply <= shared_start(self.tokens, tokens)
 
     def cut(self, length: int) -> None:
         """Go back to a length that `reusable` gave."""
@@ -92,6 +96,7 @@ class Past:
             return {}
         stops = checkpoints.due(start, end, self._prompt)
         states = {position: self.new_state(huge=True) for position in stops if position < end}
+        # The state moves on in place, unless it is a checkpoint's.
         return states | {end: self.new_state(huge=True) if start in self.checkpoints else self.state}
 
     def extend(self, tokens: Sequence[int], states: dict[int, Bytes]) -> None:
@@ -112,6 +117,7 @@ class Past:
             self.cut(max(self.checkpoints))
 
     def _forget(self) -> None:
+        """Let go of spare checkpoints, and of the sliding pages that nothing can go back to."""
         window, end = self.sizes.window, len(self.tokens)
         while position := checkpoints.least_useful(self.checkpoints, window, self._prompt, end):
             del self.checkpoints[position]

@@ -25,7 +25,7 @@ ABANDONED = 3600  # seconds after which nobody is still writing a part file
 
 _MAGIC = b"llmchat kv 2\n"
 _HEAD = struct.Struct(f"<{len(_MAGIC)}s16sI")  # magic, hash of the fingerprint, number of tokens
-_SUM = 8
+_CHECKSUM_BYTES, _ID_BYTES = 8, 4
 
 
 class Stateful(Protocol):
@@ -51,19 +51,19 @@ class Snapshots:
     def save(self, conversation: int, engine: Stateful, tokens: Sequence[int]) -> bool:
         """Keep as much of the conversation's tokens as the engine has in its cache. Never for a temporary chat."""
         with closing(engine.sequence()) as sequence:
-            _recall(sequence, tokens)
+            _reuse_cache(sequence, tokens)
             return self._save(self._folder / f"{conversation}.kv", engine, sequence)
 
     def _save(self, path: Path, engine: Stateful, sequence: Any) -> bool:
         tokens = sequence.tokens
         with suppress(OSError), open(path, "rb") as file:
             if shared_start(_read_head(file, engine), tokens) == len(tokens):
-                return True
+                return True  # the file has all of them already
         head = _HEAD.pack(_MAGIC, _key(engine), len(tokens)) + struct.pack(f"<{len(tokens)}I", *tokens)
-        size = len(head) + engine.state_size(sequence) + 2 * _SUM
+        size = len(head) + engine.state_size(sequence) + 2 * _CHECKSUM_BYTES
         try:
             if len(tokens) < MIN_TOKENS or size > self._cap:
-                self._make_room(0, None)
+                self._make_room(0, None)  # the cap may have been lowered
                 return False
             make_private_folder(self._folder.parent)
             make_private_folder(self._folder)
@@ -72,9 +72,9 @@ class Snapshots:
                 return False
             with replacing(path) as out:
                 out.write(head + xxhash.xxh3_64_digest(head))
-                summed = _Summed(out)
-                engine.save_state(sequence, cast(BinaryIO, summed))
-                out.write(summed.hash.digest())
+                hashing = _HashingFile(out)
+                engine.save_state(sequence, cast(BinaryIO, hashing))
+                out.write(hashing.hash.digest())
         except OSError:
             return False
         return True
@@ -87,7 +87,7 @@ class Snapshots:
                 tokens = _read_head(file, engine)
                 wanted = tokens if prompt is None else prompt
                 with closing(engine.sequence()) as sequence:
-                    cached = _recall(sequence, wanted)
+                    cached = _reuse_cache(sequence, wanted)
                 if len(tokens) > engine.context or shared_start(tokens, wanted) <= cached:
                     return False
                 whole = _load(file, engine, tokens)
@@ -106,7 +106,8 @@ class Snapshots:
             with suppress(OSError):  # another instance may be doing the same
                 files.append((path.stat().st_mtime, path.stat().st_size, path))
         for _, length, path in sorted(files, reverse=True):
-            size += 0 if path == replaced else length
+            if path != replaced:
+                size += length
             if size > self._cap:
                 path.unlink(missing_ok=True)
 
@@ -120,7 +121,7 @@ def sweep(data: Path, exists: Callable[[int], bool]) -> None:
                 path.unlink()
 
 
-class _Summed:
+class _HashingFile:
     """A file that hashes what passes through it, while those bytes are still in the CPU's cache."""
 
     def __init__(self, file: Any) -> None:
@@ -137,19 +138,19 @@ class _Summed:
         return count
 
 
-def _recall(sequence: Any, tokens: Sequence[int]) -> int:
-    """`rewind` leaves the last token to be fed, so it is given one more."""
+def _reuse_cache(sequence: Any, tokens: Sequence[int]) -> int:
+    """Give the sequence as many of the tokens as are cached, and count them. `rewind` leaves one out, hence the 0."""
     return int(sequence.rewind([*tokens, 0]))
 
 
 def _load(file: BinaryIO, engine: Stateful, tokens: Sequence[int]) -> bool:
-    summed, whole = _Summed(file), False
+    hashing, whole = _HashingFile(file), False
     with closing(engine.sequence()) as sequence:
         sequence.reserve(len(tokens))
         try:
             with suppress(Exception):  # whatever the engine makes of a short file
-                engine.load_state(sequence, cast(BinaryIO, summed), tokens)
-                whole = file.read(_SUM + 1) == summed.hash.digest()
+                engine.load_state(sequence, cast(BinaryIO, hashing), tokens)
+                whole = file.read(_CHECKSUM_BYTES + 1) == hashing.hash.digest()
         finally:
             if not whole:
                 sequence.rewind([])
@@ -162,10 +163,10 @@ def _read_head(file: BinaryIO, engine: Stateful) -> Sequence[int]:
     if len(head) < _HEAD.size:
         return ()
     magic, key, count = _HEAD.unpack(head)
-    if (magic, key) != (_MAGIC, _key(engine)) or 4 * count > os.fstat(file.fileno()).st_size:
+    if (magic, key) != (_MAGIC, _key(engine)) or _ID_BYTES * count > os.fstat(file.fileno()).st_size:
         return ()
-    ids = file.read(4 * count)
-    return struct.unpack(f"<{count}I", ids) if file.read(_SUM) == xxhash.xxh3_64_digest(head + ids) else ()
+    ids = file.read(_ID_BYTES * count)
+    return struct.unpack(f"<{count}I", ids) if file.read(_CHECKSUM_BYTES) == xxhash.xxh3_64_digest(head + ids) else ()
 
 
 def _key(engine: Stateful) -> bytes:

@@ -30,16 +30,17 @@ def _pages(past: Past, positions: list[int]) -> Iterator[tuple[int, int]]:
 
 
 def size(past: Past) -> int:
-    positions, page_bytes = _positions(past), (past.sizes.full_page, past.sizes.sliding_page)
+    positions, page_bytes = _positions(past), {FULL: past.sizes.full_page, SLIDING: past.sizes.sliding_page}
     pages = sum(page_bytes[kind] for kind, _ in _pages(past, positions))
     return NUMBER.size + len(positions) * (NUMBER.size + past.sizes.state) + pages
 
 
 def save(past: Past, layout: Layout, file: BinaryIO) -> None:
-    positions, (last, used) = _positions(past), divmod(len(past.tokens), PAGE)
+    positions = _positions(past)
+    last, used = divmod(len(past.tokens), PAGE)
     file.write(b"".join(map(NUMBER.pack, [len(positions), *positions])))
     for kind, index in _pages(past, positions):
-        page = (past.full, past.sliding)[kind].pages[index]
+        page = past.table(kind).pages[index]
         file.write((layout.cleared(page, kind, used) if index == last else page).data)
     for position in positions:
         file.write(past.checkpoints.get(position, past.state).data)
@@ -52,7 +53,7 @@ def load(past: Past, file: BinaryIO, tokens: Sequence[int]) -> None:
     if len(positions) != count or positions != sorted(set(positions) - {0}) or positions[-1:] != [len(tokens)]:
         raise LlmchatError("The saved cache is damaged.")
     for kind, index in _pages(past, positions):
-        _fill(file, (past.full, past.sliding)[kind].writable(index))
+        _fill(file, past.table(kind).writable(index))
     states = {position: _fill(file, past.new_state(huge=True)) for position in positions}
     past.tokens, past.uncounted, past.state = list(tokens), count_uncounted(tokens), states[len(tokens)]
     past.checkpoints |= states

@@ -11,7 +11,8 @@ from itertools import pairwise
 import numpy as np
 
 from llmchat.core.base import memory
-from llmchat.core.base.errors import BusyError, OptionName, PromptTooLongError
+from llmchat.core.base.errors import BusyError, LlmchatError, OptionName, PromptTooLongError
+from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.kernels import tables
 from llmchat.core.engine.kernels.tables import NO_NODE
 from llmchat.core.engine.pages import Sizes, pages_for
@@ -22,6 +23,14 @@ MAX_TREE = tables.MAX_TREE  # for those who make trees
 MOST_CLOSED = 16  # sequences that stay as a cache once they are closed
 CACHE_SHARE = 1 / 8  # of the memory that we could have, for those but the newest
 SAFE_SHARE = 0.9  # of the free memory, which `capacity` counts on: it is never quite the same a moment later
+CLOSED = "The model has been closed. Load it again."
+
+
+def check_ids(tokens: Iterable[int], vocabulary: int) -> None:
+    for token in tokens:
+        is_known = isinstance(token, int | np.integer) and 0 <= token < vocabulary
+        if not is_known and not isinstance(token, Embedded):
+            raise LlmchatError(f"{token!r} is no token id of this model, which has 0 to {vocabulary - 1}.")
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,7 @@ class TokenSequence:
     def rewind(self, tokens: Sequence[int]) -> int:
         """Hold the longest start of `tokens` that any sequence has, less one token to feed. Returns its length."""
         self.drop_tree()
-        kept = self._pool.recall(self, tokens[:-1])
+        kept = self._pool.reuse_prefix(self, tokens[:-1])
         self.past.expect(len(tokens))
         return kept
 
@@ -92,10 +101,9 @@ class TokenSequence:
 
     def keep(self, path: Sequence[int]) -> None:
         """Make these pending nodes, from a root down, the next tokens, and drop the others."""
-        if not all(
-            0 <= node < len(self.parents) and self.parents[node] == up for up, node in pairwise([NO_NODE, *path])
-        ):
-            raise ValueError(f"{path} is no path from a root of the tree {self.parents}")
+        for parent, node in pairwise([NO_NODE, *path]):
+            if not 0 <= node < len(self.parents) or self.parents[node] != parent:
+                raise ValueError(f"{path} is no path from a root of the tree {self.parents}")
         if len(path):
             with self._pool.extending([Span(self, [self.pending[node] for node in path], rows=0)]) as (states,):
                 self._pool.settle(self, path, states)
@@ -110,7 +118,7 @@ class TokenSequence:
         self.pending, self.parents = [], []
 
 
-States = dict[int, Bytes]  # see `Past.prepare`
+States = dict[int, Bytes]  # where a pass leaves the recurrent state, by position
 Settle = Callable[[TokenSequence, Sequence[int], States], None]  # moves a path's results to their lasting places
 
 
@@ -145,10 +153,11 @@ class Sequences:
         past.release_tree()
         # If a closed one has all of it already, that one stays instead.
         longer = [other for other in self._closed if other.reusable(past.tokens) == len(past.tokens)]
-        self._use(longer[0] if longer else past)
+        self._mark_used(longer[0] if longer else past)
         if len(self._closed) > 1:
             bound = CACHE_SHARE * (memory.free() + self._held(self._closed))
-            while len(self._closed) > MOST_CLOSED or self._held(self._closed) - self._held(self._closed[-1:]) > bound:
+            newest = self._held(self._closed[-1:])  # it stays whatever its size
+            while len(self._closed) > MOST_CLOSED or self._held(self._closed) - newest > bound:
                 del self._closed[0]
 
     def clear(self) -> None:
@@ -157,10 +166,11 @@ class Sequences:
         for sequence in self._open:
             sequence.rewind([])
 
-    def recall(self, sequence: TokenSequence, tokens: Sequence[int]) -> int:
+    def reuse_prefix(self, sequence: TokenSequence, tokens: Sequence[int]) -> int:
         """Give the sequence the longest start of `tokens` that is to be had. It may take a closed one over."""
         best, kept = sequence.past, sequence.past.reusable(tokens)
         for past in (*reversed(self._closed), *(other.past for other in self._open)):
+            # One look at the next token rules most out, without comparing all that they share.
             promising = kept < min(len(past.tokens), len(tokens)) and past.tokens[kept] == tokens[kept]
             if promising and (length := past.reusable(tokens)) > kept:
                 best, kept = past, length
@@ -172,7 +182,7 @@ class Sequences:
         else:
             sequence.past.share(best, kept)
             if best in self._closed:
-                self._use(best)
+                self._mark_used(best)
         return kept
 
     def admit(self, spans: Sequence[Span]) -> None:
@@ -191,7 +201,8 @@ class Sequences:
         """Around the running of spans: makes room for them before, and adds them to their sequences after."""
         self.admit(spans)
         try:
-            yield (prepared := [_prepare(span) for span in spans])
+            prepared = [_prepare(span) for span in spans]
+            yield prepared
             for span, states in zip(spans, prepared, strict=True):
                 if span.parents is None:
                     span.sequence.drop_tree()
@@ -205,6 +216,7 @@ class Sequences:
     def capacity(self) -> int:
         """The tokens that one sequence could hold, if it were alone. Any thread may ask."""
         room = self._free(SAFE_SHARE) + self._held(self._closed)
+        # The lengths whose bytes fit are the first of all lengths, so their number is the longest of them.
         return bisect_right(range(1, self.context + 1), room, key=self.sizes.sequence)
 
     def make_room(self, tokens: int, wanted: int) -> None:
@@ -216,13 +228,14 @@ class Sequences:
         if needed <= room:
             return
         held = self._held(self._closed)
-        if needed > (most := room + held - self._held([])):
+        most = room + held - self._held([])  # if all the closed ones went
+        if needed > most:
             problem = memory.shortage(needed, max(0, most), f"Growing the cache to {wanted:,} tokens")
             raise BusyError(f"{problem} Close other programs, or lower ", OptionName("context"), ".")
         while needed > room + held - self._held(self._closed):
             del self._closed[0]
 
-    def _use(self, past: Past) -> None:
+    def _mark_used(self, past: Past) -> None:
         self._closed = [*(other for other in self._closed if other is not past), past]
 
     def _free(self, share: float = 1.0) -> int:
