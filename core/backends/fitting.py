@@ -3,11 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from llmchat.core.backends.backend import Fit
 from llmchat.core.base.errors import PromptTooLongError
-from llmchat.core.base.messages import File, Message, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.base.messages import File, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
 USUAL_ROOM = 1024  # tokens kept free for a reply of unknown length, if that is at most a quarter of the context
 LEAST_ROOM = 16  # with less than this, even the newest turn alone is refused
@@ -15,7 +15,6 @@ ROOM_TO_CONTINUE = 64
 NOT_RUN = "The call was stopped, so there is no result."
 MARKER_BYTES = 16  # what the markers around a message are worth
 MOST_BYTES_IN_A_TOKEN = 5  # of usual text. A history with more than that for each free token is unlikely to fit
-GROWTH = 4
 
 Count = Callable[[Sequence[Message]], int]
 
@@ -30,28 +29,37 @@ def kept(messages: Sequence[Message], dropped: int) -> list[Message]:
     Earlier thoughts stay out, and what a stop or a crash left half done is made well-formed.
     """
     system = _system_count(messages)
-    turns = messages[system + dropped :]
-    question = max((index for index, message in enumerate(turns) if message.role == "user"), default=0)
-    prompt, unanswered = list(messages[:system]), False
+    prompt = list(messages[:system])
     if system > 1:  # many templates read only the first
         prompt = [Message.of("system", "\n\n".join(message.text_with_files for message in prompt))]
-    for index, message in enumerate(turns):
-        if index < question and message.role == "assistant":
-            if message.reasoning:
-                message = Message("assistant", tuple(p for p in message.parts if not isinstance(p, Reasoning)))
-            if not message.parts:
-                unanswered = True
-                continue
+    for message in _without_old_thoughts(messages[system + dropped :]):
         if prompt and (calls := prompt[-1].all(ToolCall)):
             if message.role == "tool":
                 message = _with_every_result(calls, message)
             else:
                 prompt.append(_with_every_result(calls, Message("tool")))
-        if unanswered and prompt and prompt[-1].role == message.role == "user":  # most formats need roles to alternate
-            message = Message("user", (*prompt.pop().parts, Text("\n\n"), *message.parts))
         prompt.append(message)
-        unanswered = False
     return prompt
+
+
+def _without_old_thoughts(turns: Sequence[Message]) -> list[Message]:
+    """A reply with nothing else goes, and the questions around it become one: most formats need roles to alternate."""
+    question = max((index for index, message in enumerate(turns) if message.role == "user"), default=0)
+    left: list[tuple[Role, list[Part]]] = []
+    unanswered = False
+    for index, message in enumerate(turns):
+        parts = list(message.parts)
+        if index < question and message.role == "assistant":
+            parts = [part for part in parts if not isinstance(part, Reasoning)]
+            if not parts:
+                unanswered = True
+                continue
+        if unanswered and left and left[-1][0] == message.role == "user":
+            left[-1][1].extend([Text("\n\n"), *parts])
+        else:
+            left.append((message.role, parts))
+        unanswered = False
+    return [Message(role, tuple(parts)) for role, parts in left]
 
 
 def _with_every_result(calls: Sequence[ToolCall], results: Message) -> Message:
@@ -95,22 +103,23 @@ def fit(
         room = max(room, begun + ROOM_TO_CONTINUE)
     budget = context - room
 
+    def fits(choice: int) -> bool:
+        return tokens(choice) <= budget
+
     # Mostly all of it fits, and one count shows that.
-    if sum(map(_size, turns[cuts[longest] :])) <= MOST_BYTES_IN_A_TOKEN * budget and tokens(longest) <= budget:
+    if sum(map(_size, turns[cuts[longest] :])) <= MOST_BYTES_IN_A_TOKEN * budget and fits(longest):
         return Fit(cuts[longest], tokens(longest) + begun)
     if tokens(0) + least_room > context:
         raise PromptTooLongError(tokens(0), context)
 
-    # The prompt grows by steps, so that a long history costs little more than what fits of it.
-    choice = 0
-    while tokens(choice) <= budget and choice < longest:
-        choice = min(GROWTH * (choice + 1), longest)
-    if tokens(choice) > budget:
-        first_too_long = bisect_left(range(choice), True, key=lambda fewer: tokens(fewer) > budget)
+    # From the shortest prompt up, so that a long history costs little more than what fits of it.
+    resting = _resting_places(messages, starts, count, budget)
+    preferred = [choice for choice in range(longest) if cuts[choice] in resting] + [longest]
+    if fitting := list(takewhile(fits, preferred)):
+        choice = fitting[-1]
+    else:
+        first_too_long = bisect_left(range(preferred[0]), True, key=lambda choice: not fits(choice))
         choice = max(first_too_long - 1, 0)
-        if choice:
-            resting = _resting_places(messages, starts, count, budget)
-            choice = next((shorter for shorter in range(choice, -1, -1) if cuts[shorter] in resting), choice)
     return Fit(cuts[choice], tokens(choice) + begun)
 
 
