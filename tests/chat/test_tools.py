@@ -38,6 +38,8 @@ def use(name, /, current=None, **arguments):
         ("2 * 3^2", "18"),
         ("123456789 * 987654321987", "121932631234487119743"),
         ("round(sqrt(2), 3) + factorial(4)", "25.414"),
+        ("round(2.5) + round(-0.5) * 10 + round(1250, -2)", "1293"),
+        ("round(2.675, 2)", "2.68"),
         ("123456789012345678 * 10 / 10", "123456789012345678"),
         ("1/0", "Error: That divides by zero."),
         ("(-8)^0.5", "Error: That has no real value."),

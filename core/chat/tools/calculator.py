@@ -4,6 +4,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
@@ -34,7 +35,11 @@ def _factorial(number: int) -> int:
 
 
 def _round(number: Number, digits: int = 0) -> Number:
-    return round(number, max(-MAX_BITS, min(digits, MAX_BITS)))
+    """As at school: a half goes away from zero, and 2.675 is the number that was written, not the nearest float."""
+    unit = Fraction(10) ** -max(-MAX_BITS, min(operator.index(digits), MAX_BITS))
+    size = math.floor(abs(Fraction(str(number))) / unit + Fraction(1, 2)) * unit
+    rounded = -size if number < 0 else size
+    return int(rounded) if rounded.denominator == 1 else float(rounded)
 
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -86,6 +91,7 @@ def _value(node: ast.expr) -> Number:
             value = _FUNCTIONS[name](*map(_value, arguments))
         case _:
             raise SyntaxError
-    if value.bit_length() > MAX_BITS if isinstance(value, int) else not math.isfinite(value):
+    too_large = value.bit_length() > MAX_BITS if isinstance(value, int) else not math.isfinite(value)
+    if too_large:
         raise OverflowError
     return value

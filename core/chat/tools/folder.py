@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing, suppress
+from itertools import accumulate
 from pathlib import Path
 
 from llmchat.core.base.errors import LlmchatError
@@ -42,7 +43,8 @@ class Folder:
         for file in (place / name for name in names):
             with suppress(LlmchatError, OSError):  # it is not text, or is too large
                 content = read_text(self._inside(str(file)), LARGEST_SEARCHED)
-                hits += self._hits(file, content, wanted) if wanted in content.casefold() else []
+                if wanted in content.casefold():
+                    hits += self._hits(file, content, wanted)
             if len(hits) > MOST_HITS:
                 return "\n".join([*hits[:MOST_HITS], "[There are more. Search for something more exact.]"])
         return "\n".join(hits) or "No text file holds that."
@@ -57,9 +59,8 @@ class Folder:
         lines, start = part.text.split("\n"), max(first_line, 1) - 1
         if start >= len(lines):
             raise LlmchatError(f"{path} has only {len(lines):,} lines.")
-        end, size = start + 1, len(lines[start])
-        while end < min(len(lines), start + MOST_LINES) and (size := size + len(lines[end]) + 1) <= READ_AT_ONCE:
-            end += 1
+        sizes = accumulate(len(line) + 1 for line in lines[start : start + MOST_LINES])
+        end = start + max(1, sum(size <= READ_AT_ONCE for size in sizes))
         more = [f"[{len(lines):,} lines in all. For more, give first_line {end + 1}.]"] if end < len(lines) else []
         return "\n".join([*lines[start:end], *more])
 
