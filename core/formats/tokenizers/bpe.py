@@ -8,7 +8,7 @@ from functools import cache
 import tiktoken
 
 from llmchat.core.formats.tokenizers.alphabet import spell
-from llmchat.core.formats.tokenizers.merges import Merger
+from llmchat.core.formats.tokenizers.merges import Merger, with_word_cache
 from llmchat.core.formats.tokenizers.splits import IN_ONE_PATTERN, cut
 from llmchat.core.formats.tokenizers.vocabulary import BYTE, Vocabulary
 
@@ -94,8 +94,9 @@ class ByteLevelBpe:
         if vocabulary.merges is not None:
             self._names = names
             ids = {names[token]: token for token in ranks.values()}
-            self._merger = Merger(ids, vocabulary.merges, whole_pieces=vocabulary.whole_pieces)
-            self._agrees = cache(self._merger.agrees_with_ids)
+            self._merger = merger = Merger(ids, vocabulary.merges, whole_pieces=vocabulary.whole_pieces)
+            self._agrees = cache(merger.agrees_with_ids)
+            self._merge = with_word_cache(lambda piece: merger.encode(spell(piece.encode())))
         self._in_order = self._merger is None or self._merger.in_order_of_ids()
 
         # tiktoken panics on a byte without a rank, so the bytes that have no token get spare ones.
@@ -114,8 +115,7 @@ class ByteLevelBpe:
             # Checking every token at load would take seconds, so each is checked when it first comes up.
             if all(self._agrees(self._names[token]) for token in set(ids)):
                 return ids
-        merge = cache(self._merger.encode)
-        return [token for piece in cut(text, self._splits) for token in merge(spell(piece.encode()))]
+        return [token for piece in cut(text, self._splits) for token in self._merge(piece)]
 
     def _by_ids(self, text: str) -> list[int]:
         encode = cache(self._tiktoken.encode)

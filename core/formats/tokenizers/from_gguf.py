@@ -28,6 +28,13 @@ _USUAL_PRE = {"mistral3": "tekken", "qwen35": "qwen35", "qwen35moe": "qwen35"}
 _OLLAMA_KEYS = ("add_padding_token", "add_unknown_token", "eos_token_ids")  # llama.cpp's converter writes none of them
 _LLAMA3_END_OF_TURN = 128_009
 _PHI3_MARKERS = slice(32_000, 32_011)
+# The normal tokens of vocabularies that their makers run on tiktoken. Converters derive their merges from their ids,
+# and reading those would double the time to load.
+_RANKED: dict[tuple[str, ...], int] = {
+    (splits.LLAMA3,): LLAMA3_NORMAL_TOKENS,
+    (splits.GPT4O,): 199_998,
+    (splits.TEKKEN,): 130_072,
+}
 
 
 def _token_id(metadata: Mapping[str, Any], name: str, usual: int | None = None) -> int | None:
@@ -124,8 +131,7 @@ def _add_byte_level_settings(
         raise UnsupportedError(f"the pre-tokenizer {pre[:80]!r}")
     vocabulary.splits = splits.BY_NAME[pre]
     vocabulary.whole_pieces, vocabulary.nfc = pre in splits.WHOLE_PIECES, pre in splits.NFC
-    # Llama 3's merges were derived from its ids, and reading them would double the time to load.
-    if vocabulary.splits != (splits.LLAMA3,) or vocabulary.kinds.count(NORMAL) != LLAMA3_NORMAL_TOKENS:
+    if _RANKED.get(vocabulary.splits) != vocabulary.kinds.count(NORMAL):
         vocabulary.merges = _listed(metadata, "merges", str)
     vocabulary.bos, vocabulary.eos = _token_id(metadata, "bos"), _token_id(metadata, "eos")
     vocabulary.add_bos = _flag(metadata, "add_bos_token", pre in splits.WHOLE_PIECES)  # as llama.cpp assumes

@@ -2,13 +2,20 @@
 
 import heapq
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from llmchat.core.formats.tokenizers.vocabulary import BYTE_NAMES, SPACE
 
 _BYTE_NAME = list(BYTE_NAMES)
+CACHED_WORDS, LONGEST_CACHED = 2**15, 64
+
+
+def with_word_cache(encode: Callable[[str], list[int]]) -> Callable[[str], list[int]]:
+    """Merging in Python is slow, and each turn of a chat encodes the earlier ones again. Results are shared."""
+    cached = lru_cache(CACHED_WORDS)(encode)
+    return lambda word: cached(word) if len(word) <= LONGEST_CACHED else encode(word)
 
 
 class Merger:
@@ -71,6 +78,7 @@ class ByteFallbackBpe:
     def __init__(self, ids: Mapping[str, int], merges: Sequence[str], *, whole_pieces: bool, unknown: list[int]):
         self._ids, self._whole_pieces, self._unknown = ids, whole_pieces, unknown
         self._merger = Merger(ids, merges)
+        self._encode_word = with_word_cache(self._merge_word)
         # No merge crosses a space unless some token has that space inside, so words can be merged one by one.
         inside = "".join(set(re.findall(f"(?s)(.)(?={SPACE})", " ".join(ids))))
         self._word_start = re.compile(f"(?<=[^ {re.escape(inside)}])(?={SPACE})")
@@ -79,10 +87,9 @@ class ByteFallbackBpe:
         text = text.replace(" ", SPACE)
         if self._whole_pieces and text in self._ids and text not in BYTE_NAMES:
             return [self._ids[text]]
-        encode_word = cache(self._encode_word)
-        return [token for word in self._word_start.split(text) for token in encode_word(word)]
+        return [token for word in self._word_start.split(text) for token in self._encode_word(word)]
 
-    def _encode_word(self, word: str) -> list[int]:
+    def _merge_word(self, word: str) -> list[int]:
         symbols = []
         for letter in word:
             symbols += [letter] if letter in self._ids else [_BYTE_NAME[byte] for byte in letter.encode()]
