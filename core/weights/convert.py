@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gguf import GGMLQuantizationType, quants
 
-from llmchat.core.weights.spec import Bytes, DeltaNet, Experts, Matrix, Network
+from llmchat.core.weights.spec import Bytes, DeltaNet, Experts, Floats, Matrix, Network
 from llmchat.core.weights.tensors import row_bytes
 
 # The tensor types that the engine multiplies as they are stored.
@@ -17,6 +18,7 @@ KERNEL_TYPES = (
 )
 FLOATS = ("F32", "F16", "BF16")
 BLOCK = 32  # weights that share a scale, in Q8_0 and Q4_0
+NEARLY_HALF = np.nextafter(np.float32(0.5), np.float32(0))  # adding 0.5 would take this very number to 1
 STEP = 2**16  # values converted at a time, so that the temporary arrays stay in the processor's cache
 
 
@@ -86,15 +88,26 @@ def conversions(network: Network, quant: str) -> dict[Matrix, Matrix]:
     return new
 
 
+def _to_q8_0(values: Floats) -> Bytes:
+    """The bytes that `quants.quantize` gives, in half its time. A first start with safetensors waits for this."""
+    blocks = values.reshape(-1, BLOCK)
+    scales = np.abs(blocks.T, order="C").max(axis=0) / 127  # NumPy is slow to find the largest of a short row
+    scaled = blocks * np.where(scales == 0, 0, 1 / scales)[:, None]
+    scaled += np.copysign(NEARLY_HALF, scaled)  # so that cutting off the fraction rounds away from zero
+    parts = (scales.astype(np.float16)[:, None], scaled.astype(np.int8))
+    return np.hstack([part.view(np.uint8) for part in parts]).reshape(len(values), -1)
+
+
 def converted(matrix: Matrix, kind: GGMLQuantizationType) -> Matrix:
     step = max(1, STEP // matrix.columns)
+    quantise = _to_q8_0 if kind == GGMLQuantizationType.Q8_0 else partial(quants.quantize, qtype=kind)
 
     def read(start: int, stop: int) -> Bytes:
         rows = np.empty((stop - start, row_bytes(kind, matrix.columns)), np.uint8)
         with np.errstate(all="ignore"):  # damaged weights show as NaN logits, which the engine reports
             for first in range(start, stop, step):
                 last = min(first + step, stop)
-                rows[first - start : last - start] = quants.quantize(matrix.floats(first, last), kind)
+                rows[first - start : last - start] = quantise(matrix.floats(first, last))
         return rows
 
     return replace(matrix, kind=kind, read=read)

@@ -8,7 +8,10 @@ models/DIGEST/source         the path of the model
 import errno
 import os
 import shutil
-from contextlib import suppress
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -16,15 +19,17 @@ from llmchat.core.base import memory
 from llmchat.core.base.events import Notice, Progress, Report
 from llmchat.core.base.files import sync
 from llmchat.core.base.folders import cache_folder
+from llmchat.core.base.limits import default_threads
 from llmchat.core.base.text import reason
 from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.files import digest, size_text
 from llmchat.core.weights.gguf_file import Entry
 from llmchat.core.weights.lock import locked, size_now
-from llmchat.core.weights.spec import Matrix
+from llmchat.core.weights.spec import Bytes, Matrix
 from llmchat.core.weights.tensors import TensorFile, size_of
 
 CHUNK = 2**22  # values written between two reports
+MOST_THREADS = 4  # each needs the GIL between NumPy's steps
 
 
 def copies_folder(source: Path) -> Path:
@@ -82,14 +87,27 @@ def _make_room(path: Path, source: Path, quant: str, total: int) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
+def _chunks(targets: list[Matrix]) -> Generator[Bytes]:
+    """All their rows in order. Threads convert a few chunks ahead."""
+    threads = min(default_threads(), MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        coming: deque[Future[Bytes]] = deque()
+        for matrix in targets:
+            step = max(1, CHUNK // matrix.columns)
+            for start in range(0, matrix.rows, step):
+                coming.append(pool.submit(matrix.read, start, min(start + step, matrix.rows)))
+                if len(coming) > threads:
+                    yield coming.popleft().result()
+        for chunk in coming:
+            yield chunk.result()
+
+
 def _write(targets: list[Matrix], part: Path, total: int, report: Report) -> None:
     try:
-        with part.open("wb") as file:
-            for matrix in targets:
-                step = max(1, CHUNK // matrix.columns)
-                for start in range(0, matrix.rows, step):
-                    file.write(matrix.read(start, min(start + step, matrix.rows)).data)
-                    report(Progress("convert", file.tell(), total))
+        with part.open("wb") as file, closing(_chunks(targets)) as chunks:
+            for chunk in chunks:
+                file.write(chunk.data)
+                report(Progress("convert", file.tell(), total))
             sync(file)
     except BaseException:
         part.unlink(missing_ok=True)

@@ -16,11 +16,12 @@ from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Progress
 from llmchat.core.engine.kernels.formats import FORMATS
-from llmchat.core.weights.convert import KERNEL_TYPES, matrices
+from llmchat.core.weights.convert import KERNEL_TYPES, converted, matrices
 from llmchat.core.weights.files import FileBytes
 from llmchat.core.weights.gguf_file import read_header
 from llmchat.core.weights.load import generation_defaults, load_network
 from llmchat.core.weights.quant_cache import copies_folder
+from tests.engine.networks import matrix_of
 from tests.tiny_models import TINY, UNTIED, Type, weights, write_folder, write_gguf
 from tests.weights.doors import files_limited_to, logits, run
 
@@ -69,6 +70,14 @@ def test_safetensors_are_quantised_once(quant, kind, tmp_path):
         (again.embedding, "model.embed_tokens.weight", Type.BF16),
     ]:
         assert np.array_equal(matrix.read(0, matrix.rows), gguf.quants.quantize(source[name], own))
+
+
+def test_q8_0_is_rounded_as_the_gguf_library_rounds_it():
+    rng = np.random.default_rng(0)
+    values = np.float32(rng.normal(size=(300, 64)) * 10.0 ** rng.integers(-9, 4, size=(300, 1)))
+    values[0], values[1, :32] = 0, [127, 0.49999997, -0.49999997, *(np.arange(29) - 14.5)]
+    rounded = converted(matrix_of(values, Type.F32, 64), Type.Q8_0)
+    assert np.array_equal(rounded.read(0, 300), gguf.quants.quantize(values, Type.Q8_0))
 
 
 def test_each_quant_has_its_own_copy_and_identity(tmp_path, cache):
