@@ -119,11 +119,11 @@ def test_a_junction_is_not_followed(monkeypatch, home):
 
 
 def test_a_mac_matches_names_whatever_their_accents_and_case(monkeypatch, tmp_path):
-    for name in ("résumé.txt", "Café.TXT", "Keys.PEM"):
+    for name in ("résumé.txt", "Café.TXT", "Keys.PEM", "Secrets.txt"):
         (tmp_path / unicodedata.normalize("NFD", name)).touch()
-    (tmp_path / ".gitignore").write_text("résumé.txt\n*.pem\n", encoding="utf-8")
+    (tmp_path / ".gitignore").write_text("résumé.txt\n*.pem\nSecrets.txt\n", encoding="utf-8")
     pretend(monkeypatch, folders, "darwin")
-    assert listed(tmp_path) == listed(tmp_path, "café*.txt") == [unicodedata.normalize("NFD", "Café.TXT")]
+    assert listed(tmp_path) == listed(tmp_path, "CAFÉ*.txt") == [unicodedata.normalize("NFD", "Café.TXT")]
 
 
 def test_text_never_makes_windows_look_for_a_host(monkeypatch):

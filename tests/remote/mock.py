@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from llmchat.core.base.messages import Message
@@ -77,10 +78,12 @@ class _Handler(BaseHTTPRequestHandler):
             for part in server.streams.pop(0) if server.streams else server.stream:
                 if part is WAIT:
                     server.waiting.set()
-                    self.rfile.read(1)
+                    with suppress(ConnectionError):  # hanging up on unread data is a reset
+                        self.rfile.read(1)
                     server.hung_up.set()
                     return
-                self.wfile.write(part if isinstance(part, bytes) else f"data: {json.dumps(part)}\n\n".encode())
+                with suppress(ConnectionError):  # so that a WAIT after it still tells
+                    self.wfile.write(part if isinstance(part, bytes) else f"data: {json.dumps(part)}\n\n".encode())
 
     do_POST = do_HEAD = do_GET
 

@@ -122,5 +122,5 @@ def _parsed(lines: list[str]) -> "GitIgnoreSpec":
     patterns: list[Any] = []
     for line in lines:
         with suppress(ValueError, re.error):  # git passes over a pattern that makes no sense
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
+            patterns += GitIgnoreSpec.from_lines([_comparable(line)]).patterns
     return GitIgnoreSpec(patterns)
