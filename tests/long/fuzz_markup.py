@@ -69,8 +69,8 @@ def text_as_models_write_it(rng):
 
 
 def seconds(show, text):
-    latex.parse.cache_clear()
-    inline.inline.cache_clear()
+    for cached in (latex.parse, inline.inline, inline._in_line, inline._displayed):
+        cached.cache_clear()
     gc.disable()  # a full collection takes long, whatever the text
     try:
         started = time.process_time()

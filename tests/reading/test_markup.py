@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from llmchat.core.base.markup import blocks
 from llmchat.core.history.html_export import reply_html
 from llmchat.tui.render.markdown import code_blocks
 from tests.reading.losses import in_html, lost, on_screen
@@ -181,3 +182,9 @@ def test_a_large_header_is_not_repeated_for_each_row(show, header):
         return len(show(f"{header}\n{'|-' * 300}|\n" + "|b|\n" * rows))
 
     assert size(11) - size(1) < 10 * 200
+
+
+def test_a_fence_in_a_list_is_read_no_further_than_its_item(monkeypatch):
+    read, line = [], blocks._line
+    monkeypatch.setattr(blocks, "_line", lambda state, number: read.append(number) or line(state, number))
+    assert len(code_blocks("- ```md\n" * 200)) == 200 and len(read) < 10 * 200

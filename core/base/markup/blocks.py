@@ -70,6 +70,8 @@ def fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     inner_ends, is_open = [], False
     if outer and outer[2].lower() in ("markdown", "md"):
         for number in range(start + 1, end):
+            if state.sCount[number] < state.blkIndent and not state.isEmpty(number):  # its list item has ended
+                break
             if not (inner := _FENCE.fullmatch(_line(state, number))) or not inner[1].startswith(outer[1]):
                 continue
             if not inner[2] and not is_open:
