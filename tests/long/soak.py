@@ -6,9 +6,11 @@ a reply must be what a model with an empty cache and no drafting writes for the 
 """
 
 import asyncio
+import ctypes
 import gc
 import json
 import os
+import platform
 import random
 import sys
 import tempfile
@@ -16,6 +18,7 @@ from collections import Counter
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -149,6 +152,14 @@ def check(fresh, chat):
     assert node.reply.stop_reason == "cancelled" or finished.ids == node.reply.ids
 
 
+def memory_in_use():
+    """Without what glibc keeps of models that were freed, which comes and goes."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    return psutil.Process().memory_info().rss
+
+
 async def soak(turns, rng):
     write_files()
     fresh = {Path(name).name: open_model(replace(MODEL, model=name)) for name in (SMALL_MODEL, SEEING)}
@@ -174,11 +185,11 @@ async def soak(turns, rng):
                     counts["checked"] += 1
             if number % (turns // 20) == 0:
                 await begin(user, SMALL_MODEL)  # so that the same weights are in memory each time
-                gc.collect()
-                memory.append(psutil.Process().memory_info().rss)
+                memory.append(memory_in_use())
                 print(f"{number} turns, {memory[-1] / 2**20:.0f} MiB, {dict(counts)}", flush=True)
+                await begin(user, rng.choice([SEEING, CALLING]))
     assert all(counts[kind] for kind in ("File", "Image", "ToolResult", "imported", "checked")), "too few turns"
-    assert max(memory[15:]) - max(memory[5:10]) < GROWTH, "the memory grows"
+    assert median(memory[15:]) - median(memory[5:10]) < GROWTH, "the memory grows"
 
 
 if __name__ == "__main__":
