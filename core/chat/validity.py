@@ -7,7 +7,6 @@ from llmchat.core.base.events import Event, Finished
 from llmchat.core.base.messages import ToolCall
 from llmchat.core.base.request import Request, Tool
 from llmchat.core.base.text import one_line
-from llmchat.core.decode.grammar.source import read_schema
 
 
 def call_fault(call: ToolCall, offered: Iterable[Tool]) -> str | None:
@@ -26,7 +25,11 @@ class Validity:
 
     def __init__(self, request: Request) -> None:
         self._offered, schema = request.tools.offered, request.options.json_schema
-        self._schema = read_schema(schema) if schema else None  # now, since its file may change during the reply
+        self._schema = None
+        if schema:
+            from llmchat.core.decode.grammar.source import read_schema
+
+            self._schema = read_schema(schema)  # now, since its file may change during the reply
         self._said_before = ""  # a server may write text beside its calls too, and a pipe gets all of it
 
     def judged(self, events: Iterable[Event], goes_on: Callable[[Finished], bool]) -> Iterator[Event]:
