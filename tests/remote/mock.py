@@ -3,7 +3,6 @@
 import json
 import threading
 import time
-from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from llmchat.core.base.messages import Message
@@ -75,17 +74,21 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(400, refused[0])
         else:
             self._answer(200, b"", {"Content-Type": "text/event-stream"})
-            for part in server.streams.pop(0) if server.streams else server.stream:
-                if part is WAIT:
-                    server.waiting.set()
-                    with suppress(ConnectionError):  # hanging up on unread data is a reset
-                        self.rfile.read(1)
-                    server.hung_up.set()
-                    return
-                with suppress(ConnectionError):  # so that a WAIT after it still tells
-                    self.wfile.write(part if isinstance(part, bytes) else f"data: {json.dumps(part)}\n\n".encode())
+            try:
+                self._stream(server.streams.pop(0) if server.streams else server.stream)
+            except ConnectionError:  # hanging up on unread data is a reset
+                server.hung_up.set()
 
     do_POST = do_HEAD = do_GET
+
+    def _stream(self, parts):
+        for part in parts:
+            if part is WAIT:
+                self.server.waiting.set()
+                self.rfile.read(1)
+                self.server.hung_up.set()
+                return
+            self.wfile.write(part if isinstance(part, bytes) else f"data: {json.dumps(part)}\n\n".encode())
 
     def _send_file(self, data, headers):
         start = int((self.headers["Range"] or "0").removeprefix("bytes=").rstrip("-"))
