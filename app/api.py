@@ -27,7 +27,7 @@ from llmchat.core.chat.turn import Turn, TurnEvent
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.weights.spec import Floats
 
-Messages = Iterable[Message | Mapping[str, Any]]
+Messages = Iterable[Message | Mapping[str, Any]] | str  # a text is one message of the user's
 Files = str | Path | Sequence[str | Path]
 ToolList = Iterable[Callable[..., object] | Mapping[str, Any]]
 
@@ -105,7 +105,7 @@ class LoadedModel:
 
     def batch(
         self,
-        conversations: Iterable[Messages | str],
+        conversations: Iterable[Messages],
         *,
         system: str | None = None,
         tools: ToolList = (),
@@ -120,8 +120,7 @@ class LoadedModel:
         if isinstance(conversations, str) or not isinstance(conversations, Iterable):
             raise UsageError("batch takes a list of conversations; for one, use chat.")
 
-        def turn(given: Messages | str) -> Turn:
-            messages = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        def turn(messages: Messages) -> Turn:
             return Turn(Request(_messages(messages, system), chosen), toolbox=toolbox, whole=True)
 
         def results() -> Iterator[Finished]:
@@ -187,6 +186,8 @@ def _warn(event: Progress | Notice) -> None:
 
 
 def _messages(given: Messages, system: str | None) -> tuple[Message, ...]:
+    if isinstance(given, str):
+        given = [{"role": "user", "content": given}]
     messages = read_messages(given if isinstance(given, Iterable) else [given])
     if not messages:
         raise UsageError("There is no message to answer.")

@@ -7,14 +7,14 @@ from dataclasses import replace
 from llmchat.core.backends.backend import Fit
 from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.events import Finished
-from llmchat.core.base.messages import File, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.base.messages import File, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult, join_texts
 from llmchat.core.base.openai_shape import read_call, read_image, read_messages, read_tool, write_call
 from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request, Tools
+from llmchat.core.base.request import Request, ToolChoice, Tools
 from llmchat.core.chat.turn import prompt_request
 from llmchat.serve.exchange import Delta, Exchange, Json, Update
 from llmchat.serve.fields import Fields, Refusal
-from llmchat.serve.reply_options import EFFORTS, schema_option, take_options
+from llmchat.serve.reply_options import EFFORTS, MAX_BUDGET, schema_option, take_options
 
 HARMLESS = ("metadata", "service_tier", "cache_control", "inference_geo", "speed")
 
@@ -31,13 +31,13 @@ _STOPS = {"stop": "stop_sequence", "length": "max_tokens", "context": "model_con
 # Claude Code puts this line first. It changes with each request, so nothing after it would be found in the cache.
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:.*")
 _UNUSED_USAGE = ("cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier")
-_USER_BLOCKS, _ASSISTANT_BLOCKS = ("image", "document", "tool_result"), ("tool_use", "thinking", "redacted_thinking")
+_TOOL_CHOICES: dict[str, ToolChoice] = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
 _TEXT = {"type": "text"}
 
 
 class Messages(Exchange):
     prefix = "msg_"
-    answers = True
+    answers = True  # or only counts the prompt
 
     def read(self, body: Fields, defaults: ReplyOptions) -> list[Request]:
         self._open: str | None = None  # the type of the block that grows
@@ -153,13 +153,15 @@ def _usage(finished: Finished) -> Json:
 def _think(thinking: Fields, effort: str | None, defaults: ReplyOptions) -> int | str | None:
     """In this API a model thinks only when asked, unless the server was started with a choice."""
     kind = thinking.choice("type", "enabled", "adaptive", "disabled")
-    budget = thinking.number("budget_tokens", 0, 2**31)
+    budget = thinking.number("budget_tokens", 0, MAX_BUDGET)
     thinking.finish("display")
     if kind == "enabled":
         return "on" if budget is None else budget
     if kind == "adaptive":
         return EFFORTS[effort] if effort else None
-    return "off" if kind or defaults.think is None else None
+    if kind is None and defaults.think is not None:
+        return None
+    return "off"
 
 
 def _tools(body: Fields) -> Tools:
@@ -169,10 +171,10 @@ def _tools(body: Fields) -> Tools:
         about = {"name": tool.need("name", str), "description": tool.take("description", str)}
         offered.append(read_tool(about | {"parameters": tool.need("input_schema", dict)}))
     choice = body.inner("tool_choice")
-    kind = choice.choice("type", "auto", "any", "tool", "none")
+    kind = choice.choice("type", *_TOOL_CHOICES) or "auto"
     tools = Tools(
         tuple(offered),
-        choice="required" if kind in ("any", "tool") else "none" if kind == "none" else "auto",
+        choice=_TOOL_CHOICES[kind],
         only=choice.need("name", str) if kind == "tool" else None,
         parallel=not choice.take("disable_parallel_tool_use", bool),
     )
@@ -185,54 +187,48 @@ def _messages(entry: Fields) -> list[Message]:
     role = entry.choice("role", "user", "assistant", "system")
     if role is None:
         raise entry.wrong("role", "is missing")
-    results: list[Part] = []
-    parts: list[Part] = []
-    for block in entry.each("content", text_as=_TEXT):
-        kind = block.choice("type", "text", *(_ASSISTANT_BLOCKS if role == "assistant" else _USER_BLOCKS))
-        if kind == "tool_result":
-            results += _result(block)
-            continue
-        part = _part(block, kind)
-        if isinstance(part, Text) and parts and isinstance(last := parts[-1], Text):
-            parts[-1] = Text(f"{last.text}\n{part.text}")
-        elif part:
-            parts.append(part)
+    parts = [part for block in entry.each("content", text_as=_TEXT) for part in _parts(block, role)]
+    results = tuple(part for part in parts if isinstance(part, ToolResult))
+    others = Message(role, tuple(join_texts(part for part in parts if not isinstance(part, ToolResult))))
     if not results:
-        return [Message(role, tuple(parts))]
-    return [Message("tool", tuple(results)), *([Message(role, tuple(parts))] if parts else [])]
+        return [others]
+    return [Message("tool", results), others] if others.parts else [Message("tool", results)]
 
 
-def _result(block: Fields) -> list[Part]:
-    """The result, and then its pictures."""
-    texts, pictures = [], []
-    for inner in block.each("content", text_as=_TEXT):
-        if inner.choice("type", "text", "image") == "image":
-            pictures.append(_image(inner))
-        else:
-            texts.append(inner.need("text", str))
-    failed = bool(block.take("is_error", bool))
-    return [ToolResult(block.need("tool_use_id", str), "", "\n".join(texts), failed), *pictures]
-
-
-def _image(block: Fields) -> Part:
-    source = block.inner("source")
-    source.choice("type", "base64")
-    return read_image(f"data:{source.need('media_type', str)};base64,{source.need('data', str)}")
-
-
-def _part(block: Fields, kind: str | None) -> Part | None:
-    match kind:
+def _parts(block: Fields, role: str) -> list[Part]:
+    own = ("tool_use", "thinking", "redacted_thinking") if role == "assistant" else ("image", "document", "tool_result")
+    match block.choice("type", "text", *own):
         case "thinking":
-            return Reasoning(block.need("thinking", str))
+            return [Reasoning(block.need("thinking", str))]
         case "redacted_thinking":  # another model's, which nobody here can read
-            return None
+            return []
         case "tool_use":
             call = {"id": block.need("id", str), "name": block.need("name", str)}
-            return read_call(call | {"arguments": block.take("input", dict)})
+            return [read_call(call | {"arguments": block.take("input", dict)})]
+        case "tool_result":
+            return _result(block)
         case "image":
-            return _image(block)
+            return [_image(block)]
         case "document":
             source = block.inner("source")
             source.choice("type", "text")
-            return File.of(block.take("title", str) or "document", source.need("data", str))
-    return Text(block.need("text", str))
+            return [File.of(block.take("title", str) or "document", source.need("data", str))]
+    return [Text(block.need("text", str))]
+
+
+def _result(block: Fields) -> list[Part]:
+    """Its pictures follow it, since only a user's message can hold them."""
+    texts, images = [], []
+    for inner in block.each("content", text_as=_TEXT):
+        if inner.choice("type", "text", "image") == "image":
+            images.append(_image(inner))
+        else:
+            texts.append(inner.need("text", str))
+    failed = bool(block.take("is_error", bool))
+    return [ToolResult(block.need("tool_use_id", str), "", "\n".join(texts), failed), *images]
+
+
+def _image(block: Fields) -> Image:
+    source = block.inner("source")
+    source.choice("type", "base64")
+    return read_image(f"data:{source.need('media_type', str)};base64,{source.need('data', str)}")

@@ -7,6 +7,7 @@ from llmchat.core.base.openai_shape import read_messages
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request
 from llmchat.core.chat.turn import prompt_request
+from llmchat.core.formats.raw import encode_with_markers
 from llmchat.serve.anthropic_messages import Messages
 from llmchat.serve.exchange import Exchange, Json, Update
 from llmchat.serve.fields import Fields
@@ -37,7 +38,7 @@ class CountTokens(Exchange):
 
     def prepare(self, model: LocalModel) -> None:
         request = prompt_request(self.requests.pop())
-        ids = model.prompt(request).ids if self._text is None else model.tokenizer.encode(self._text)
+        ids = model.prompt(request).ids if self._text is None else encode_with_markers(self._text, model.tokenizer)
         abilities = ["completion", "multimodal"] if "see" in model.abilities else ["completion"]
         self._answer = {"count": len(ids), "tokens": ids, "max_model_len": model.context, "capabilities": abilities}
 

@@ -31,7 +31,7 @@ class Job:
         self._told = False  # the loop has news that it has not fetched yet, so it need not be woken again
         threading.Thread(target=self._run, name="llmchat-request", daemon=True).start()
 
-    async def wait(self, seconds: float | None = None) -> bool:
+    async def wait(self, seconds: float) -> bool:
         """For news. False if there was none in that time."""
         try:
             async with asyncio.timeout(seconds):
@@ -68,7 +68,8 @@ class Job:
                 self._loop.call_soon_threadsafe(self._finish)
 
     def _answer(self, model: LocalModel, number: int) -> None:
-        turn, growing = Turn(self.exchange.requests[number], whole=True, signals=Signals(self.cancel)), GrowingMessage()
+        turn = Turn(self.exchange.requests[number], whole=True, signals=Signals(self.cancel))
+        growing = GrowingMessage()
         try:
             with closing(turn.run(model, self.exchange.fit)) as events:
                 for event in events:

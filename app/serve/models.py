@@ -33,6 +33,7 @@ class Models:
         names = ("", "default", first.name, self._default, options.model or "")
         self._own_names = {name.lower() for name in names}
         self._loaded: dict[str, LocalModel] = {OWN: first}  # the one used longest ago first
+        self._found: dict[str, str] = {}  # the names that requests have used, with what they stand for
         self._users = Counter[str]()
         self._lock, self._loading = threading.Lock(), threading.Lock()
 
@@ -55,19 +56,25 @@ class Models:
 
     def find(self, name: str) -> str:
         """What to open for a name that we list. A request never names a file, and never starts a download."""
-        if name.lower() in self._own_names:
+        name = name.lower()
+        if name in self._own_names:
             return OWN
+        if self._found.get(name) not in self._loaded:  # looking through the disk would delay each request
+            self._found[name] = self._find_on_disk(name)
+        return self._found[name]
+
+    def close(self) -> None:
+        while self._loaded:
+            self._loaded.popitem()[1].close()
+
+    def _find_on_disk(self, name: str) -> str:
         for found in find_models():
-            if {found.name.lower(), shown_name(found.name).lower()} & {name.lower(), f"{name.lower()}:latest"}:
+            if {found.name.lower(), shown_name(found.name).lower()} & {name, f"{name}:latest"}:
                 if found.source == "ollama":  # its names bring settings of their own, also for one file
                     return found.name
                 return OWN if found.path == self._own_path else str(found.path)
         problem = f"There is no model {one_line(name, 100)!r} on this machine. GET /v1/models lists those that are."
         raise Refusal(problem, status=404, param="model", code="model_not_found")
-
-    def close(self) -> None:
-        while self._loaded:
-            self._loaded.popitem()[1].close()
 
     def _claim(self, model_id: str) -> LocalModel | None:
         with self._lock:

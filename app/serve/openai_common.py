@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from llmchat.core.base.events import Alternative, Finished, TokenOdds
 from llmchat.core.base.openai_shape import read_tool
+from llmchat.core.base.options import SEEDS
 from llmchat.core.base.request import Request, Tools
 from llmchat.serve.exchange import Exchange, Json
 from llmchat.serve.fields import Fields, Refusal
@@ -73,7 +73,7 @@ class Choices(Exchange):
         if len(prompts) * self._n > MAX_CHOICES:
             raise body.wrong("prompt", f"times n may be at most {MAX_CHOICES}")
         return [
-            replace(request, options=replace(request.options, seed=(request.seed + choice) % 2**32))
+            replace(request, options=replace(request.options, seed=(request.seed + choice) % SEEDS))
             for request in prompts
             for choice in range(self._n)
         ]
@@ -98,7 +98,7 @@ class Choices(Exchange):
     def _envelope(self, kind: str, choices: list[Json]) -> Json:
         return {"id": self.id, "object": kind, "created": self.created, "model": self.model, "choices": choices}
 
-    def _usage(self) -> dict[str, Any]:
+    def _usage(self) -> Json:
         """A prompt counts once, however many choices it has."""
         replies = [self.finished[number] for number in range(len(self.requests))]
         groups = [replies[first : first + self._n] for first in range(0, len(replies), self._n)]

@@ -14,6 +14,7 @@ from llmchat.serve.openai_common import HARMLESS, MAX_ALTERNATIVES, Choices, log
 from llmchat.serve.reply_options import schema_option, take_options
 
 USUAL_TOKENS = 16  # this API's own default
+CONTINUATION_BYTES = range(0x80, 0xC0)  # in UTF-8, any other byte begins a character
 
 
 class Completion(Choices):
@@ -32,7 +33,9 @@ class Completion(Choices):
         self._echo = body.take("echo", bool)
         if self._echo and rivals is not None:
             raise body.wrong("echo", "cannot go with logprobs on this server, which does not score a prompt")
-        asked = [Request(options=options, raw=RawText(prompt, suffix), alternatives=rivals) for prompt in prompts]
+        # Editors write a model's own markers into the prompt. Beside a suffix, it is a file's text.
+        texts = [RawText(prompt, suffix, markup=not suffix) for prompt in prompts]
+        asked = [Request(options=options, raw=text, alternatives=rivals) for text in texts]
         requests = self.repeated(body, asked)
         body.choice("best_of", 1, len(requests) // len(prompts))
         body.finish(*HARMLESS)
@@ -43,7 +46,7 @@ class Completion(Choices):
         super().prepare(model)
         for number, request in enumerate(self.requests):
             if request.raw and request.raw.suffix == "" and not model.tokenizer.infill_ids:
-                self.requests[number] = replace(request, raw=RawText(request.raw.text))
+                self.requests[number] = replace(request, raw=replace(request.raw, suffix=None))
 
     def opening(self) -> Iterator[Json]:
         for number in range(len(self.requests)):
@@ -54,7 +57,7 @@ class Completion(Choices):
         if isinstance(update, TokenOdds):
             if update.in_answer:
                 self._odds[number].append((len(self._prompt(number)) + self._length[number], update))
-                self._length[number] += sum(byte & 0xC0 != 0x80 for byte in update.data)  # characters begun
+                self._length[number] += sum(byte not in CONTINUATION_BYTES for byte in update.data)
         elif isinstance(update, Delta | Finished):
             choice = {"text": update.text} if isinstance(update, Delta) else {"text": "", **self.ending(update)}
             yield self.chunk({"index": number, **choice, "logprobs": self._logprobs(number, self._odds_sent[number])})

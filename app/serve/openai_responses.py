@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from itertools import count
 
+from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.events import TokenOdds
 from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall
 from llmchat.core.base.openai_shape import (
@@ -16,6 +17,8 @@ from llmchat.core.base.openai_shape import (
     write_call,
     write_tool,
 )
+from llmchat.core.base.messages import join_runs
+from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request
 from llmchat.serve.exchange import Delta, Exchange, Json, Update
@@ -76,6 +79,10 @@ class Response(Exchange):
         text.finish()
         body.finish(*HARMLESS, "stream_options", "max_tool_calls")  # the last is for a vendor's own tools
         return [request]
+
+    def prepare(self, model: LocalModel) -> None:
+        super().prepare(model)
+        self._options = self.requests[0].options.over(model.defaults).filled()  # a response tells those that apply
 
     def opening(self) -> Iterator[Json]:
         yield self._event("created", response=self._response("in_progress"))
@@ -172,7 +179,7 @@ class Response(Exchange):
 
     def _response(self, status: str) -> Json:
         request = self.requests[0]
-        options, tools = request.options.filled(), request.tools
+        options, tools = self._options, request.tools
         unused = ("error", "incomplete_details", "usage", "completed_at", "previous_response_id", "max_tool_calls")
         return {
             **dict.fromkeys((*unused, "safety_identifier", "prompt_cache_key")),
@@ -205,12 +212,7 @@ def _new_id(prefix: str) -> str:
 
 def _input(body: Fields) -> list[Message]:
     """A thought, a text and calls are items of their own there, and parts of one message here."""
-    messages: list[Message] = []
-    for item in body.each("input", text_as={"role": "user"}, text_in="content"):
-        message = _item(item)
-        if messages and messages[-1].role == message.role == "assistant":
-            message = Message("assistant", (*messages.pop().parts, *message.parts))
-        messages.append(message)
+    messages = join_runs(map(_item, body.each("input", text_as={"role": "user"}, text_in="content")), "assistant")
     if not messages:
         raise body.wrong("input", "is missing")
     return messages

@@ -5,12 +5,13 @@ import math
 from typing import Any
 
 from llmchat.core.backends.remote.dialects import LLMCHAT
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.options import SEEDS, ReplyOptions
 from llmchat.core.base.text import GivenText
 from llmchat.serve.fields import Fields
 
 MAX_TEXTS, MAX_TEXT = 64, 1000  # stop strings or sequence breakers, and the characters of one
 MAX_BIASES = 10_000
+MAX_BUDGET = 2**31  # tokens of thought
 BAN = -100  # OpenAI's lowest bias
 EFFORTS = {
     "none": "off",
@@ -35,7 +36,7 @@ def take_options(body: Fields, defaults: ReplyOptions, **own: Any) -> ReplyOptio
     values = {name: body.take_any(field) for name, field in LLMCHAT.fields.items() if name not in _READ_APART}
     values |= {name: value for name, value in own.items() if value is not None}
     if type(values["seed"]) is int:  # OpenAI's have 64 bits and a sign; to llama-server, -1 is a random one
-        values["seed"] = None if values["seed"] == -1 else values["seed"] % 2**32
+        values["seed"] = None if values["seed"] == -1 else values["seed"] % SEEDS
     for name in ("stop", "dry_sequence_breaker"):
         texts = values[name] if isinstance(values[name], list) else [values[name]]
         if len(texts) > MAX_TEXTS or any(isinstance(text, str) and len(text) > MAX_TEXT for text in texts):
@@ -51,12 +52,14 @@ def take_think(body: Fields, effort: str | None) -> int | str | None:
     variables = body.inner("chat_template_kwargs")
     enabled = variables.take("enable_thinking", bool)
     variables.finish()
-    budget = body.number("thinking_budget_tokens", -1, 2**31)
+    budget = body.number("thinking_budget_tokens", -1, MAX_BUDGET)
     if enabled is False or effort == "none":
         return "off"
     if budget not in (None, -1):
         return budget
-    return EFFORTS[effort] if effort else "on" if enabled else None
+    if effort:
+        return EFFORTS[effort]
+    return "on" if enabled else None
 
 
 def schema_option(format: Fields, *, nested: bool = False) -> str | None:

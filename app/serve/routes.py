@@ -97,7 +97,9 @@ class Service:
         self._admit(1)
         self._arriving += 1
         try:
-            exchange = kind(Fields(_parse(await _body(http))), self._defaults)
+            body = await _body(http)
+            # Reading a large one would hold up every stream.
+            exchange = await run_in_threadpool(lambda: kind(Fields(_parse(body)), self._defaults))
         finally:
             self._arriving -= 1
         self._admit(len(exchange.requests))
@@ -107,7 +109,7 @@ class Service:
         if not exchange.stream:
             await asyncio.shield(job.done)
             _check(job)
-            _events(job)
+            _events(job)  # from which the exchange learns what to answer
             return _json(exchange.whole())
         # The status waits for the first sign of life, so that a refusal can still have its own.
         while not (job.begun or job.done.done()):

@@ -83,7 +83,7 @@ class LocalModel:
                 messages, self.tokenizer, tools=tools, think=think, date=request.date, pictures=self._eyes
             )
         if request.raw.suffix is None:
-            return raw_prompt(request.raw.text, self.tokenizer)
+            return raw_prompt(request.raw.text, self.tokenizer, markup=request.raw.markup)
         return infill_prompt(request.raw.text, request.raw.suffix, self.tokenizer)
 
     def count(self, text: str) -> int:

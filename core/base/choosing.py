@@ -52,7 +52,7 @@ def switched(top: ModelOptions, base: ModelOptions) -> ModelOptions:
 
 
 def last_model(*, app: bool = False) -> ModelOptions:
-    for path in _memories(app):
+    for path in _last_model_files(app):
         with suppress(OSError, ValueError, AttributeError, LlmchatError):
             options = _remembered(ModelOptions.parse(json.loads(path.read_bytes())))
             if not os.path.isabs(options.model or "") or os.path.exists(str(options.model)):
@@ -65,15 +65,15 @@ def remember_model(options: ModelOptions, *, app: bool = False) -> None:
     if options.server or not options.model:
         return
     options = _remembered(options.anchored())
-    for for_app in {app, False}:
+    for for_app in (True, False) if app else (False,):
         if options != last_model(app=for_app):
             with suppress(OSError):  # a convenience, and no reason to stop a reply
                 make_private_folder(data_folder())
-                with replacing(_memories(for_app)[0]) as file:
+                with replacing(_last_model_files(for_app)[0]) as file:
                     file.write(json.dumps(options.given()).encode())
 
 
-def _memories(app: bool) -> list[Path]:
+def _last_model_files(app: bool) -> list[Path]:
     """Commands follow the model that anything used last. The app has its own, which no script changes."""
     names = ["last-model.json"] if app else ["last-used.json", "last-model.json"]
     return [data_folder() / name for name in names]

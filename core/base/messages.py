@@ -1,8 +1,9 @@
 """A message is a role and a list of typed parts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, Literal, Self, TypeVar
 
 from llmchat.core.base.text import fenced, one_line
@@ -114,3 +115,25 @@ def with_system(system: str | None, messages: Sequence[Message]) -> tuple[Messag
     if system and not any(message.role == "system" for message in messages):
         return (Message.of("system", system), *messages)
     return tuple(messages)
+
+
+def join_runs(messages: Iterable[Message], role: Role) -> list[Message]:
+    """Neighbours that both have this role become one message."""
+    joined: list[Message] = []
+    for matches, run in groupby(messages, key=lambda message: message.role == role):
+        if matches:
+            joined.append(Message(role, tuple(part for message in run for part in message.parts)))
+        else:
+            joined += run
+    return joined
+
+
+def join_texts(parts: Iterable[Part]) -> list[Part]:
+    """Neighbouring texts become the lines of one."""
+    joined: list[Part] = []
+    for is_text, run in groupby(parts, key=lambda part: isinstance(part, Text)):
+        if is_text:
+            joined.append(Text("\n".join(part.text for part in run if isinstance(part, Text))))
+        else:
+            joined += run
+    return joined

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
+from llmchat.core.base.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult, join_runs, join_texts
 from llmchat.core.base.request import Tool
 from llmchat.core.base.text import check_unicode, one_line
 
@@ -38,9 +38,8 @@ def read_messages(entries: Iterable[object]) -> tuple[Message, ...]:
         names |= {call.id: call.name for call in message.all(ToolCall)}
         if message.role == "tool":
             results = [replace(one, name=one.name or names.get(one.call_id, "")) for one in message.all(ToolResult)]
-            earlier = messages.pop().parts if messages and messages[-1].role == "tool" else ()
             pictures += message.all(Image)
-            message = Message("tool", (*earlier, *results))
+            message = Message("tool", tuple(results))
         elif pictures:
             if message.role == "user":
                 message = Message("user", (*pictures, *message.parts))
@@ -50,7 +49,7 @@ def read_messages(entries: Iterable[object]) -> tuple[Message, ...]:
         messages.append(message)
     if pictures:
         messages.append(Message("user", tuple(pictures)))
-    return tuple(messages)
+    return tuple(join_runs(messages, "tool"))
 
 
 def read_message(entry: object) -> Message:
@@ -132,16 +131,13 @@ def _content(content: object) -> list[Part]:
     for entry in content:
         kind = entry.get("type", "text") if isinstance(entry, Mapping) else None
         if kind in ("text", "refusal"):
-            if parts and isinstance(last := parts[-1], Text):
-                parts[-1] = Text(f"{last.text}\n{_text(entry, kind)}")
-            else:
-                parts.append(Text(_text(entry, kind)))
+            parts.append(Text(_text(entry, kind)))
         elif kind == "image_url":
             place = entry.get("image_url")
             parts.append(read_image(_text(place, "url") if isinstance(place, Mapping) else _text(entry, "image_url")))
         else:
             raise LlmchatError('Each part of a message must have the type "text" or "image_url".')
-    return parts
+    return join_texts(parts)
 
 
 def _text(fields: Mapping[str, object], name: str) -> str:

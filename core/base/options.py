@@ -12,6 +12,12 @@ from llmchat.core.base.errors import OptionName, UsageError
 from llmchat.core.base.text import check_unicode
 
 LIKENESS = 0.7  # below this, a hint at another name is more misleading than none
+LONGEST_NAME = 100  # characters of a wrong name that are compared
+SEEDS = 2**32
+MAX_BIAS = 1e30  # so that a logit stays finite as a float32
+
+# A token id, then -inf or a signed number whose exponent is below 30.
+_BIAS = r"([0-9]{1,9})(-inf|[+-](?:[0-9]{1,9}\.?[0-9]*|\.[0-9]+)(?:e-[0-9]+|e\+?[0-2]?[0-9])?)"
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ def nearest(name: str, known: Collection[str]) -> str | None:
     """The name that was probably meant, if any is close."""
     import difflib  # only after a mistake
 
-    name = name[:100].lower()
+    name = name[:LONGEST_NAME].lower()
     begun = [one for one in known if name.startswith(one)]  # as "contexts" is by "context"
     close = difflib.get_close_matches(name, begun or known, n=1, cutoff=0 if begun else LIKENESS)
     return close[0] if close else None
@@ -197,7 +203,7 @@ class ReplyOptions(OptionSet):
     max_tokens: int | None = option(
         int, "most tokens in the reply", common=True, low=1, short="-n", aliases=("n_predict",)
     )
-    seed: int | None = option(int, "the same seed gives the same reply", common=True, low=0, high=2**32 - 1)
+    seed: int | None = option(int, "the same seed gives the same reply", common=True, low=0, high=SEEDS - 1)
     stop: tuple[str, ...] | None = option(str, "end the reply before this text", common=True, repeatable=True)
     think: int | str | None = option(
         int, "whether the model thinks first, how hard, or for at most N tokens (default: the model's own)",
@@ -289,11 +295,9 @@ class ReplyOptions(OptionSet):
         """`logit_bias`, by token id."""
         biases: dict[int, float] = {}
         for text in self.logit_bias or ():
-            parts = re.fullmatch(
-                r"([0-9]{1,9})(-inf|[+-](?:[0-9]{1,9}\.?[0-9]*|\.[0-9]+)(?:e-[0-9]+|e\+?[0-2]?[0-9])?)", text
-            )
+            parts = re.fullmatch(_BIAS, text)
             if not parts:
                 wanted = "a token id and an amount, as in 42+1.5 or 42-inf"
                 raise UsageError(OptionName("logit_bias"), f" takes {wanted}, not {text!r}.")
-            biases[int(parts[1])] = min(biases.get(int(parts[1]), 0) + float(parts[2]), 1e30)
+            biases[int(parts[1])] = min(biases.get(int(parts[1]), 0) + float(parts[2]), MAX_BIAS)
         return biases

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ReplyOptions
 
+ToolChoice = Literal["auto", "none", "required"]
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -22,7 +24,7 @@ class Tool:
 @dataclass(frozen=True)
 class Tools:
     offered: tuple[Tool, ...] = ()
-    choice: Literal["auto", "none", "required"] = "auto"
+    choice: ToolChoice = "auto"
     only: str | None = None  # the name of the one that must be called
     parallel: bool = True  # a reply may hold several calls
 
@@ -33,6 +35,7 @@ class RawText:
 
     text: str
     suffix: str | None = None
+    markup: bool = False  # the names of control tokens in the text stand for those tokens
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.options import SEEDS, ReplyOptions
 from llmchat.core.base.request import ReplyStart, Request
 from llmchat.core.base.settings import Settings
 from llmchat.core.chat.setup import with_changes
@@ -40,9 +40,11 @@ class Chat:
     def gone(self) -> bool:
         """Deleted in another window."""
         try:
-            return self.id is not None and not self.store.conversation(self.id)
+            if self.id is not None:
+                self.store.conversation(self.id)
         except LlmchatError:
             return True
+        return False
 
     @property
     def options(self) -> ReplyOptions:
@@ -83,7 +85,7 @@ class Chat:
         node = self.branch[index]
         reply = node.reply or ReplyRecord()
         turn = self.turn(index, start=ReplyStart(tuple(reply.ids), node.message), toolbox=toolbox)
-        if reply.seed is None or not 0 <= reply.seed < 2**32:
+        if reply.seed is None or not 0 <= reply.seed < SEEDS:
             return turn
         return replace(turn, request=replace(turn.request, spare_seed=reply.seed))
 

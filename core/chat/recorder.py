@@ -35,7 +35,7 @@ class Recorder:
         self._message, self._begun = begun, begun
         self._record: ReplyRecord | None = _new_record(turn, model)  # None while tools' results come in
         self._growing = GrowingMessage()
-        self._news = False  # the message has grown at all
+        self._grown = False  # past what it began with
         self._unsaved, self._saved_at = False, time.monotonic()
         # Messages that go if the turn comes to nothing, each with the sibling that was shown before it.
         self._reply_place: tuple[int, int | None] | None = None
@@ -90,7 +90,7 @@ class Recorder:
         # A reply that goes on first repeats its start, and the old text stays until that is done.
         grown = self._growing.message
         if grown != self._message and _length(grown) > _length(self._begun):
-            self._message, self._news, self._unsaved = grown, True, True
+            self._message, self._grown, self._unsaved = grown, True, True
         self.chat.show(self.node, self._message, self._record)
 
     def save(self, *, now: bool = False) -> None:
@@ -109,12 +109,12 @@ class Recorder:
             return False
         self.ended = True
         self.turn.signals.cancel.set()
-        if not self._news and self._reply_place and (take_back or not self._question_place):
+        if not self._grown and self._reply_place and (take_back or not self._question_place):
             self.chat.retract(*self._reply_place)
             if self._question_place:
                 self.chat.retract(*self._question_place)
             return self._question_place is not None
-        if not self._news and not self._reply_place:
+        if not self._grown and not self._reply_place:
             self.chat.reload()  # it was to go on, and stays as it was
             return False
         if stopped and self._record and not self._record.stop_reason:
@@ -125,7 +125,7 @@ class Recorder:
     def complete_record(self, event: Finished) -> None:
         """The `Finished` of a reply that was stopped. Its text stays as it was seen; counts and tokens are news."""
         shown = next((node for node in self.chat.branch if node.id == self.node), None)
-        if self._news and self._record and not self._record.reply_tokens and shown and shown.message == self._message:
+        if self._grown and self._record and not self._record.reply_tokens and shown and shown.message == self._message:
             self._record = replace(self._record.finished(event), stop_reason="cancelled")
             self._write()
 
@@ -148,14 +148,14 @@ class Recorder:
             self._record = _new_record(self.turn, self.model)
             self._message = self._begun = Message("assistant")
             self.node = self.chat.add(self.node, self._message, self._record)
-            self._news, self._reply_place, self._question_place = False, (self.node, None), None
+            self._grown, self._reply_place, self._question_place = False, (self.node, None), None
         self._record = replace(self._record, model=self.model, dropped=fit.dropped)
 
     def _finish_reply(self, event: Finished) -> None:
         self._growing = GrowingMessage()
         grew = _length(event.message) > _length(self._begun)
         if self._record and (grew or event.stop_reason != "cancelled"):
-            self._message, self._record, self._news = event.message, self._record.finished(event), True
+            self._message, self._record, self._grown = event.message, self._record.finished(event), True
             self._write()
 
     def _add_result(self, result: ToolResult) -> None:

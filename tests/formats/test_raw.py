@@ -56,3 +56,10 @@ def test_infill_tokens_that_a_gguf_file_names(tmp_path, keys):
 def test_codestral_reads_the_suffix_first():
     tokenizer = with_markers("<s>", "[PREFIX]", "[SUFFIX]", bos="<s>", add_bos=True)
     assert infill_prompt("a", "b", tokenizer).ids == [256, 258, 98, 257, 97]
+
+
+def test_a_prompt_that_a_client_has_laid_out_gets_its_markers_and_one_bos():
+    tokenizer = with_markers("<s>", "<fim_prefix>", "<fim_suffix>", "<fim_middle>", bos="<s>", add_bos=True)
+    for start in ("", "<s>"):
+        prompt = raw_prompt(f"{start}<fim_prefix>a<fim_suffix>b<fim_middle>", tokenizer, markup=True)
+        assert prompt.ids == [256, 257, 97, 258, 98, 259] and 257 in prompt.stop_ids

@@ -72,7 +72,7 @@ def test_a_bias_may_be_a_dict(model):
     ("call", "message"),
     [
         (lambda model: model.chat([]), "no message"),
-        (lambda model: model.chat("Hi"), "needs a role"),
+        (lambda model: model.chat(["Hi"]), "needs a role"),
         (lambda model: model.chat(None), "needs a role"),
         (lambda model: model.chat([{"role": "robot", "content": "1"}]), "needs a role"),
         (lambda model: model.chat(HI, tmep=0), "the nearest is temp"),

@@ -196,3 +196,15 @@ def test_responses_with_a_thought_and_a_round_of_tools(openai, scripted, streame
 def test_responses_keep_no_state_and_cut_nothing(openai, fields):
     with pytest.raises(BadRequestError):
         openai.responses.create(model="scripted", input="Hi", **fields)
+
+
+def test_a_raw_prompt_may_hold_the_models_own_markers(service, scripted):
+    text = "<|im_start|>a<|im_end|>"
+    answer = service.http.post("/v1/completions", json={"prompt": text}).json()
+    assert answer["usage"]["prompt_tokens"] == 3
+    assert service.http.post("/tokenize", json={"prompt": text}).json()["tokens"] == [256, 97, 257]
+
+
+def test_a_response_tells_the_sampling_that_the_model_recommends(openai, scripted):
+    scripted.defaults = type(scripted.defaults)(top_p=0.5)
+    assert openai.responses.create(model="scripted", input="Hi").top_p == 0.5
