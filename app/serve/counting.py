@@ -17,9 +17,13 @@ from llmchat.serve.openai_common import openai_error, take_tools
 class CountMessages(Messages):
     answers = False
 
+    def read(self, body: Fields, defaults: ReplyOptions) -> list[Request]:
+        self.stream = False
+        return super().read(body, defaults)
+
     def prepare(self, model: LocalModel) -> None:
         super().prepare(model)
-        self.requests, self.stream = [], False
+        self.requests = []
 
     def whole(self) -> Json:
         return {"input_tokens": self.prompt_tokens}

@@ -76,3 +76,8 @@ def test_errors_have_its_shape(anthropic, fields, message, streamed):
     with pytest.raises(BadRequestError, match=message) as caught:
         send(anthropic, streamed, **fields)
     assert (caught.value.body["type"], caught.value.body["error"]["type"]) == ("error", "invalid_request_error")
+
+
+def test_a_count_is_never_a_stream(service):
+    body = {"messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    assert service.http.post("/v1/messages/count_tokens", json=body).json() == {"input_tokens": 21}
