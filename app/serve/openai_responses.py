@@ -7,7 +7,7 @@ from itertools import count
 
 from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.events import TokenOdds
-from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall
+from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall, join_runs
 from llmchat.core.base.openai_shape import (
     ROLES,
     read_call,
@@ -17,8 +17,6 @@ from llmchat.core.base.openai_shape import (
     write_call,
     write_tool,
 )
-from llmchat.core.base.messages import join_runs
-from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request
 from llmchat.serve.exchange import Delta, Exchange, Json, Update

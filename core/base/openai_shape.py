@@ -9,7 +9,18 @@ from dataclasses import replace
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult, join_runs, join_texts
+from llmchat.core.base.messages import (
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Role,
+    Text,
+    ToolCall,
+    ToolResult,
+    join_runs,
+    join_texts,
+)
 from llmchat.core.base.request import Tool
 from llmchat.core.base.text import check_unicode, one_line
 
