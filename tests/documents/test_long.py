@@ -133,6 +133,14 @@ def test_a_whole_turn_here_and_on_a_server(way):
         assert any("7341" in text for text in sent) and max(map(len, sent)) < 3 * 1024 + 300
 
 
+def test_read_answers_from_the_best_passage_too_if_the_notes_miss_it():
+    backend = Quoter()
+    unhelpful = Finished(Message.of("assistant", "It is not mentioned."), [], [], "eos", 0, 0, 0, 0, 0)
+    backend.reply = lambda request, signals: (event for event in [unhelpful])
+    messages, _ = run(backend, Message.of("user", QUESTION, report()), long="read")
+    assert any(page.label == "page 41" and "7341" in page.text for page in messages[0].all(File)[-1].pages)
+
+
 def test_read_stops_at_a_cancel():
     backend, signals = Quoter(), Signals()
     signals.cancel.set()

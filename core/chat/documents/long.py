@@ -1,7 +1,8 @@
 """Questions about files that the context cannot hold.
 
 `search` puts the passages that best match the question in the files' place. `read` has the model take notes on every
-part, and puts the notes there. The conversation keeps its files, so the next question starts from all of them again.
+part, and puts the notes there, with the best passages. The conversation keeps its files, so the next question starts
+from all of them again.
 """
 
 import math
@@ -23,6 +24,7 @@ from llmchat.core.chat.documents.passages import Passage, best_matches, passages
 PASSAGE = 1000
 OVERLAP = 150  # so that a sentence at a cut is whole in one of the two
 MOST_PASSAGES = 8  # more take longer to read, and distract a small model
+PASSAGES_BESIDE_NOTES = 2
 LONGEST_PART = 6000  # the cost of a token grows with the prompt, and recall falls
 LONGEST_NOTE = 300
 USUAL_NOTE = 100  # for estimates, as is the next
@@ -33,9 +35,10 @@ ASSUMED_CONTEXT = 8192  # of a server that does not tell
 BYTES_IN_A_TOKEN = 3  # where no tokenizer is at hand; on the safe side for English
 SAMPLE = 20_000  # characters from which an estimate counts tokens
 
+# Asked for "notes with exact numbers and pages", a small model makes them up for a part that has none.
 NOTE_TAKING = (
-    "This is one part of a longer text. Write short notes of everything in it that helps with the request below, "
-    "with exact names, numbers and pages. If nothing does, write only: Nothing.\n\nRequest: {question}"
+    "The text above is one part of a longer one. What does this part say that helps with this request?\n\n{question}"
+    "\n\nBe brief, and use only what it says. If it says nothing about that, write only: Nothing."
 )
 NO_QUESTION = "Summarise it."
 
@@ -175,28 +178,51 @@ def _as_files(chosen: Sequence[Passage]) -> list[File]:
 
 
 def _search(task: _Task) -> Generator[Sources | Notice, None, list[Passage]]:
-    every = passages(task.files, min(PASSAGE, task.space // 2), OVERLAP)
-    # A question such as "And when was that?" leans on the one before, which gets every third place.
-    *earlier, latest = best_matches(every, task.questions[-2:], MOST_PASSAGES)
-    ranked = chain.from_iterable(zip_longest(latest[::2], latest[1::2], earlier[0] if earlier else []))
-    numbers = list(dict.fromkeys(number for number in ranked if number is not None))
+    every, numbers = _matching(task)
     if not numbers:
         problem = "No passage has the words of the question, so only the beginning is read. For all of it, set "
         yield Notice(problem, OptionName("long"), " to read.")
         numbers = list(range(len(every)))
-    taken, left = [], task.space
-    for number in numbers[:MOST_PASSAGES]:
-        if (cost := task.cost(every[number])) <= left:
-            taken.append(number)
-            left -= cost
+    taken = _fitting(task, every, numbers[:MOST_PASSAGES], task.space)
     yield Sources(tuple(dict.fromkeys(f"{every[number].file}, {every[number].label}" for number in taken)))
     return [every[number] for number in sorted(taken)]
 
 
+def _matching(task: _Task) -> tuple[list[Passage], list[int]]:
+    """All passages, and the indexes of those that match, best first."""
+    every = passages(task.files, min(PASSAGE, task.space // 2), OVERLAP)
+    # A question such as "And when was that?" leans on the one before, which gets every third place.
+    *earlier, latest = best_matches(every, task.questions[-2:], MOST_PASSAGES)
+    ranked = chain.from_iterable(zip_longest(latest[::2], latest[1::2], earlier[0] if earlier else []))
+    return every, list(dict.fromkeys(number for number in ranked if number is not None))
+
+
+def _fitting(task: _Task, every: list[Passage], numbers: list[int], space: int) -> list[int]:
+    taken = []
+    for number in numbers:
+        if (cost := task.cost(every[number])) <= space:
+            taken.append(number)
+            space -= cost
+    return taken
+
+
 def _read(task: _Task, signals: Signals) -> Generator[Progress | Sources, None, list[Passage]]:
+    """Among many notes that say "not mentioned", a small model overlooks the one that counts, but not its source."""
+    every, numbers = _matching(task)
+    best = [every[number] for number in sorted(_fitting(task, every, numbers[:PASSAGES_BESIDE_NOTES], task.space // 3))]
+    notes = yield from _notes(replace(task, space=task.space - sum(map(task.cost, best))), signals)
+    if signals.cancel.is_set():
+        return []
+    yield Sources(tuple(f"{file.name}, all of it" for file in task.files))
+    return notes + best
+
+
+def _notes(task: _Task, signals: Signals) -> Generator[Progress, None, list[Passage]]:
+    """On every part, and then on the notes, until they fit."""
     if task.part_size < LEAST_SPACE:
         raise PromptTooLongError(task.context - task.part_size + LEAST_SPACE, task.context)
-    texts, done, options = passages(task.files, min(PASSAGE, task.part_size // 2)), 0, _note_options(task)
+    texts = passages(task.files, min(PASSAGE, task.part_size // 2))
+    done, options = 0, _note_options(task)
     question = NOTE_TAKING.format(question=task.questions[-1] or NO_QUESTION)
     places = {text: (text, text) for text in texts}  # the first and the last passage that a text stands for
     while sum(costs := [task.cost(text) for text in texts]) > task.space:
@@ -218,10 +244,9 @@ def _read(task: _Task, signals: Signals) -> Generator[Progress | Sources, None, 
                 notes.append(Passage("Notes", _stretch(first, last), finished.text.strip()))
                 places[notes[-1]] = first, last
         yield Progress("document", done, total)
-        texts = notes or [Passage("Notes", "all of it", "Nothing in the files bears on the request.")]
         if not notes:
-            break
-    yield Sources(tuple(f"{file.name}, all of it" for file in task.files))
+            return [Passage("Notes", "all of it", "Nothing was noted for this request.")]
+        texts = notes
     return texts
 
 
