@@ -103,6 +103,11 @@ def test_spreadsheet(read):
     assert read("a.xlsx:2", workbook(fill))[0] == pages[1:]
 
 
+def test_formulas_that_were_never_computed_are_named(read):
+    pages, notices = read("a.xlsx", workbook(lambda book: book.active.append([2, "=A1*2"])))
+    assert pages[0].text.startswith("2") and "formulas without saved values" in notices[0]
+
+
 def test_web_page(read):
     page = (
         '<meta charset="iso-8859-1"><title>T</title><style>p {}</style><nav>Menu</nav><script>x()</script>\r\n'

@@ -29,6 +29,7 @@ Found = Iterator[Page | Progress | Notice]
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # holds Office's old formats, and the new ones when they are locked
 _ODS_MANIFEST = "META-INF/manifest.xml"
+_NO_VALUE = re.compile(rb'<c (?![^>]*t="str")[^>]*><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')  # "str" may be an empty text
 _BARE_OBJECT = re.compile(r"<[\w.]+ (object|at 0x)[^<>\n]*>")  # what Python prints of a styled table, for one
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
@@ -95,6 +96,8 @@ def _spreadsheet(job: Job) -> Found:
     shown = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
     if hidden := [sheet.name for sheet in sheets if sheet.name not in shown]:
         yield Notice(f"The hidden sheets of {job.name} are left out: {listed(hidden)}.")
+    if _has_uncomputed_formulas(job.data):
+        yield Notice(f"{job.name} has formulas without saved values, which are left out. Open it and save it again.")
     numbers = job.span.within(len(shown), "sheet", job.name)
     for done, number in enumerate(numbers):
         yield Progress("document", done, len(numbers))
@@ -108,6 +111,15 @@ def _spreadsheet(job: Job) -> Found:
         rows = ([_cell(value) for value in row] for row in sheet.to_python(preserve_errors=True))
         csv.writer(table, lineterminator="\n").writerows(row for row in rows if any(row))
         yield Page(table.getvalue().removesuffix("\n"), f"sheet {sheet.name}")
+
+
+def _has_uncomputed_formulas(data: bytes) -> bool:
+    """As in a file that a script wrote: only a spreadsheet program computes them."""
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        return False
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    sheets = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
+    return any(_NO_VALUE.search(archive.read(sheet)) for sheet in sheets)
 
 
 def _cell(value: object) -> str:
