@@ -12,7 +12,6 @@ import numpy as np
 from llmchat.core.backends import fitting
 from llmchat.core.backends.backend import Ability, Fit
 from llmchat.core.backends.resuming import Resumer
-from llmchat.core.backends.seeing import Eyes
 from llmchat.core.base.errors import BusyError, LlmchatError, OptionName, PromptTooLongError, UsageError
 from llmchat.core.base.events import Event, Progress, TokenOdds
 from llmchat.core.base.messages import Image, Message, with_system
@@ -33,7 +32,8 @@ from llmchat.core.formats.raw import infill_prompt, raw_prompt
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.weights.spec import Floats
 
-if TYPE_CHECKING:  # it brings in numba
+if TYPE_CHECKING:  # one is only for models that see, and the other brings in numba
+    from llmchat.core.backends.seeing import Eyes
     from llmchat.core.engine.engine import Engine
 
 READ_AHEAD_SLICE = 32  # tokens in a pass: it has to give way at once
@@ -54,7 +54,7 @@ class LocalModel:
         batch: int,
         system: str | None = None,
         drafter: Drafter | None = None,
-        eyes: Eyes | None = None,
+        eyes: "Eyes | None" = None,
         resume_cache_gb: float = 0,
     ) -> None:
         self.name, self.engine, self.tokenizer = name, engine, tokenizer

@@ -54,6 +54,7 @@ def open_model(
     from llmchat.core.formats.load import choose_format, load_format
     from llmchat.core.formats.tokenizers.load import load_tokenizer
     from llmchat.core.weights.load import generation_defaults, load_network
+    from llmchat.core.weights.vision.find import find_vision
 
     name = options.model or DEFAULT_MODEL
     format = load_format(options.format) if options.format else None
@@ -75,12 +76,15 @@ def open_model(
     with ThreadPoolExecutor(1) as pool:
         choosing = pool.submit(choose_format, tokenizer) if chat and not format else None
         from llmchat.core.backends.local import LocalModel
-        from llmchat.core.backends.seeing import open_eyes
         from llmchat.core.engine.engine import BATCH
 
         engine, drafter = _start_engine(options, path, network, tokenizer, report)
         format = choosing.result() if choosing else format
-    eyes = open_eyes(path, network, tokenizer, engine.team, quantised=options.quant != "none", projector=own.projector)
+    eyes = None
+    if encoder := find_vision(path, network.embedding.columns, own.projector):
+        from llmchat.core.backends.seeing import open_eyes
+
+        eyes = open_eyes(encoder, network, tokenizer, engine.team, quantised=options.quant != "none")
     return LocalModel(
         Path(os.path.abspath(name)).name if os.path.exists(name) else name,
         engine,

@@ -28,8 +28,9 @@ class Resumer:
 
     def leave(self) -> None:
         conversation, self._conversation = self._conversation, None
+        tokens, self._tokens = self._tokens, list  # they hold on to their job, and that to an encoder of pictures
         if conversation is not None:
-            self._snapshots.save(conversation, self._engine, self._tokens())
+            self._snapshots.save(conversation, self._engine, tokens())
 
     def forget(self, conversation: int) -> None:
         """Any thread may call this one."""

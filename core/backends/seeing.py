@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmchat.core.backends import tiling
@@ -15,7 +14,7 @@ from llmchat.core.engine.embedded import Embedded
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.weights.spec import Attention, Floats, Network
 from llmchat.core.weights.vision.families import GEMMA3, GEMMA4, GEMMA4_UNIFIED, QWEN, SMOLVLM
-from llmchat.core.weights.vision.find import Source, find_vision
+from llmchat.core.weights.vision.find import Source
 from llmchat.core.weights.vision.load import StoredVision
 
 if TYPE_CHECKING:  # they bring in numba
@@ -47,11 +46,9 @@ SPARE_PLACE = "<pad>"  # GGUF files of Gemma 3 lack its own. Any marker will do,
 
 
 def open_eyes(
-    model: Path, network: Network, tokenizer: Tokenizer, team: "Team", *, quantised: bool, projector: Path | None = None
+    source: Source, network: Network, tokenizer: Tokenizer, team: "Team", *, quantised: bool
 ) -> "Eyes | None":
-    """None for a model that cannot see. `projector` is the mmproj file that ollama lists for it."""
-    if not (source := find_vision(model, network.embedding.columns, projector)):
-        return None
+    """None if the vocabulary has no markers for such an encoder."""
     markers = MARKERS[source.family]
     known = {name for name, token in tokenizer.markers.items() if token < network.output.rows}
     place = markers.place if markers.place in known else SPARE_PLACE

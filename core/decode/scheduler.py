@@ -183,7 +183,7 @@ class Scheduler:
             with self._failing(task):
                 if not job.prepare(start):
                     self._deliver(task)
-                    continue
+                    break  # one picture at a time, or all would be late, and hold their memory together
                 stop = job.slice_end(stop)
                 started.append(job.inputs[: start + 1])
                 slices[task] = Span(sequence, job.inputs[start:stop], rows=max(0, stop - job.next_row))

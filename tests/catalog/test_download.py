@@ -17,6 +17,7 @@ from huggingface_hub import close_session, constants, hf_hub_download, scan_cach
 from llmchat.core.backends.catalog.resolve import find_here, locate
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice, Progress
+from llmchat.core.weights.quant_cache import copies_folder
 from tests.catalog.hub import TOKEN
 from tests.catalog.kills import kill_repeatedly
 from tests.tiny_models import TINY, Type, Vocabulary, write_folder, write_gguf
@@ -105,8 +106,9 @@ def test_an_encoder_of_pictures_is_removed_with_the_last_quant(hub, gguf, tmp_pa
     locate(f"{NAME}:Q8_0")
     assert run("models", "remove", f"{NAME}:Q8_0")[0] == 0
     assert sorted(path.name for path in snapshot.iterdir()) == ["mmproj-tiny-Q8_0.gguf", "tiny-Q4_K_M.gguf"]
+    (converted := copies_folder(snapshot / "mmproj-tiny-Q8_0.gguf")).mkdir(parents=True)
     assert run("models", "remove", f"{NAME}:Q4_K_M")[0] == 0
-    assert not snapshot.exists()
+    assert not snapshot.exists() and not converted.exists()
 
 
 def test_a_dropped_connection_is_taken_up_again(hub, gguf):

@@ -1,5 +1,7 @@
 """Pictures on the built-in engine. tests/long/compare_pictures.py has the real SmolVLM."""
 
+import gc
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -93,6 +95,22 @@ def test_a_damaged_picture_fails_only_its_own_reply(folder):
     with opened(folder) as model:
         finished, error = together(model, [good, bad])
         assert "cut.jpg is damaged" in str(error) and finished.ids == alone(good, model).ids
+
+
+def test_the_pictures_of_two_clients_are_encoded_one_after_the_other(folder, encoded):
+    requests = [Request((Message.of("user", "What?", each),), ReplyOptions(max_tokens=1)) for each in (RED, BLUE)]
+    with opened(folder) as model:
+        together(model, requests)
+    colours = [tuple(tile[0, 0]) for tile in encoded]
+    assert colours == [colours[0]] * 3 + [colours[3]] * 3 and colours[0] != colours[3]
+
+
+def test_closing_lets_go_of_the_encoder(folder):
+    with opened(folder) as model:
+        events(model, Message.of("user", "What?", RED), conversation=1)
+        encoder = weakref.ref(model._eyes._encoder)
+    gc.collect()
+    assert encoder() is None
 
 
 def test_resuming_encodes_nothing(folder, encoded):

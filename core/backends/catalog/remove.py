@@ -26,7 +26,7 @@ def remove(name: str) -> int:
         else:
             sources = [path.with_name(part_names(path.name)[0])] if (path := find_here(name)) else []
         # The name may also be the path of a model that is gone, and has left its copies.
-        copies = {copies_folder(source) for source in [*sources, Path(os.path.expanduser(name))]}
+        copies = {copies_folder(source) for source in [*sources, *files, Path(os.path.expanduser(name))]}
         files += [file for copy in copies for file in copy.glob("*")]
         if not files and not sources:
             raise not_found(name)
