@@ -13,6 +13,7 @@ from llmchat.tui.render.wrap import plain
 OPERATORS = "+-*/=<>%!()[]"
 MARKUP = [
     r"\\(?:begin|end)\{\w+\*?\}(?:\{[lcr| ]+\})?|\\\\\[\w+\]|\\sqrt\[(\d)\]|\\operatorname\*|\\not ?=",
+    r"\\(?:left|right|middle|[bB]igg?[lr]?)\s*[<>]",  # an angle bracket
     r"\\[A-Za-z]+|\\[][()!]",
     r"(?m)^[ >]*[-=*|:][-=*|: ]{2,}$",  # a rule, an underline, or a table's second line
     r"(?m)^(?:[ \t]*(?:>|[-*](?= |$)|\d+[.)](?= )))+(?: \[[ xX]\])?",

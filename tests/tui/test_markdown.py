@@ -184,3 +184,13 @@ def test_wrapped_code_carries_its_source(palette):
     carried = [line[0].style.meta["code"] for line in lines]
     assert "".join(carried) == source and len(lines) > 6
     assert [part.split() for part in carried[1:]] == [plain(line)[1:].split() for line in lines[1:]]
+
+
+def test_a_long_block_is_lexed_in_steps_and_coloured_to_its_end(monkeypatch):
+    lexer, sizes = code._lexer("python"), []
+    lex = lexer.get_tokens_unprocessed
+    monkeypatch.setattr(lexer, "get_tokens_unprocessed", lambda text: sizes.append(len(text)) or lex(text))
+    source = "".join(f"pass  # {number:050}\n" for number in range(400))
+    lines = Markdown(80, DARK).lines(f"```python\n{source}```")[1:]
+    assert [plain(line).strip() for line in lines] == source.splitlines() and max(sizes) < len(source) / 2
+    assert all(line[1].style.color == DARK.secondary.color for line in lines)

@@ -16,8 +16,8 @@ from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, filled, plain, spread, wrap, wrap_text
 
 _LOOK_BACK = 12  # lines that are lexed again to colour a new one, unless a string or comment began earlier
-_MOST_HIGHLIGHTED = 100_000  # characters; lexers are slow, and some are quadratic in a line's length
-_LONGEST_LINE = 2_000
+# In characters. Some lexers take quadratic time, so a block is lexed in steps, and what is longer stays plain.
+_STEP, _MOST_HIGHLIGHTED, _LONGEST_LINE = 8_000, 20_000, 2_000
 _MARGINS, _NUMBER_ROOM = 2, 8  # cells
 _VISIBLE = re.compile(r"[^ \t]")
 _OVER_LINES = (kinds.String, kinds.Comment.Multiline)
@@ -67,12 +67,13 @@ class CodeBlock:
     def lines(self, code: str) -> list[Line]:
         """`code` begins with the whole lines that it had at the last call."""
         end = code.rfind("\n") + 1
-        if end > self._done:
+        while self._done < end:
+            stop = code.find("\n", min(self._done + _STEP, end - 1)) + 1
             start = self._restarts[max(len(self._restarts) - _LOOK_BACK, 0)]
-            rows, restarts = self._highlight(code, start, end)
+            rows, restarts = self._highlight(code, start, stop)
             self._lines += self._drawn(rows[code.count("\n", start, self._done) :])
             self._restarts += [restart for restart in restarts if restart > self._done]
-            self._done = end
+            self._done = stop
         if end == len(code):
             return self._lines
         rows, _ = self._highlight(code + "\n", self._restarts[-1], len(code) + 1)
