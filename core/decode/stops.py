@@ -11,6 +11,8 @@ class Stops:
 
     def feed(self, data: bytes) -> bytes:
         """The bytes that are now sure to be in the reply."""
+        if not self._stops:
+            return data
         data = self.held + data
         if places := [(start, stop) for stop in self._stops if (start := data.find(stop)) >= 0]:
             start, stop = min(places)

@@ -154,6 +154,18 @@ def test_a_grammar_acts_before_every_filter(name):
         assert chances(CASES[name][0], logits, constraint=Allowing(mask)) == chances(CASES[name][0], banned)
 
 
+@pytest.mark.parametrize("options", [{"top_p": 0.9}, {"top_p": 0.95, "min_p": 0.05}, {"mirostat": 2}])
+def test_without_top_k_a_whole_mask_is_made_only_where_it_could_change_the_choice(options):
+    made = []
+    for seed in range(30):
+        random = np.random.RandomState(seed)
+        logits, mask = np.float32(random.randn(2000) * random.uniform(1, 8)), random.rand(2000) < 0.9
+        constraint = Allowing(mask)
+        constraint.allowed = lambda mask=mask: made.append(1) or mask
+        assert chances(options, logits, constraint=constraint) == chances(options, np.where(mask, logits, -np.inf))
+    assert 0 < len(made) < 15
+
+
 def extremes(option):
     low, high = max(option.low, -1e6), min(option.high, 1e18)
     return st.sampled_from([None, *(option.kind(x) for x in (low, high, 1e-40, 1e-320, 1) if low <= x <= high)])

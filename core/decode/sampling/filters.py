@@ -1,4 +1,8 @@
-"""The steps that narrow a choice. Each takes finite logits, and returns the indices of those that stay."""
+"""The steps that narrow a choice. Each takes finite logits, and returns the indices of those that stay.
+
+A pass leaves nothing of NumPy in the CPU's caches, so each distinct function costs more than its arithmetic. The steps
+that run for every token therefore use few, and arrays' methods rather than the functions that wrap them.
+"""
 
 import math
 
@@ -8,13 +12,17 @@ from numpy.typing import NDArray
 Scores = NDArray[np.floating]
 Indices = NDArray[np.intp]
 
-_LANES = 1024
+_LANES = 1024  # columns into which a vocabulary is folded, to find its best tokens
+_FIRST_SORTED = 256  # tokens that top-p looks at first
+_ZIPF_TOKENS = 100  # that Mirostat 1 fits its law to
+_LEAST_BENDING = 1e-6  # with less in all, tail-free sampling takes the curve for straight
+LEAST_TEMP = 1e-100  # which is as good as greedy, and cannot overflow
 
 
 def softmax(scores: Scores, temp: float = 1.0) -> NDArray[np.float64]:
     weights: NDArray[np.float64] = np.subtract(scores, scores.max(), dtype=np.float64)
     if temp != 1:
-        weights /= max(temp, 1e-100)  # which is as good as greedy, and cannot overflow
+        weights /= max(temp, LEAST_TEMP)
     np.exp(weights, out=weights)
     weights /= weights.sum()
     return weights
@@ -27,30 +35,32 @@ def entropy(probabilities: Scores) -> float:
 
 def top_k(scores: Scores, k: int) -> Indices:
     """Likeliest first; of equals, the lowest index. This one also takes, and drops, minus infinity."""
-    floor = np.finfo(scores.dtype).min
+    floor = -math.inf
     if 4 * k <= _LANES <= len(scores):
         # The k-th best of some maxima is a floor for the best k, and several times quicker to find than they are.
-        maxima = scores[: len(scores) // _LANES * _LANES].reshape(-1, _LANES).max(axis=0)
-        floor = max(floor, np.partition(maxima, -k)[-k])
+        maxima = np.maximum.reduce(scores[: len(scores) // _LANES * _LANES].reshape(-1, _LANES))
+        maxima.sort()
+        floor = maxima.item(-k)
     elif k < len(scores):
-        floor = max(floor, np.partition(scores, -k)[-k])
-    near = np.flatnonzero(scores >= floor)
-    return near[np.argsort(-scores[near], kind="stable")[:k]]
+        floor = np.partition(scores, -k).item(-k)
+    [near] = (scores > floor if floor == -math.inf else scores >= floor).nonzero()
+    return near[(-scores[near]).argsort(kind="stable")[:k]]
 
 
 def top_p(scores: Scores, p: float) -> Indices:
     """The fewest likeliest tokens whose probabilities reach p."""
-    probabilities, k = softmax(scores), 256
+    probabilities, k = softmax(scores), _FIRST_SORTED
     while True:  # they are usually few, and sorting a whole vocabulary is slow
         order = top_k(scores, k)
-        last = np.searchsorted(np.cumsum(probabilities[order]), p)
+        last = probabilities[order].cumsum().searchsorted(p)
         if last < k:
             return order[: last + 1]
         k *= 8
 
 
 def min_p(scores: Scores, p: float) -> Indices:
-    return np.flatnonzero(scores >= scores.max() + math.log(p))
+    [kept] = (scores >= scores.max() + math.log(p)).nonzero()
+    return kept
 
 
 def typical(scores: Scores, p: float) -> Indices:
@@ -67,7 +77,7 @@ def tail_free(scores: Scores, z: float) -> Indices:
     if len(order) <= 2:
         return order
     bends = np.abs(np.diff(softmax(scores[order]), 2))
-    shares = bends / bends.sum() if bends.sum() > 1e-6 else np.full(len(bends), 1 / len(bends))
+    shares = bends / bends.sum() if bends.sum() > _LEAST_BENDING else np.full(len(bends), 1 / len(bends))
     past = np.flatnonzero(np.cumsum(shares)[1:] > z)
     return order[: past[0] + 1] if len(past) else order
 
@@ -80,9 +90,10 @@ def dynamic_temperature(scores: Scores, temp: float, spread: float, exponent: fl
     return low + (temp + spread - low) * math.pow(entropy(softmax(scores)) / math.log(len(scores)), exponent)
 
 
-def mirostat_1(scores: Scores, mu: float, vocabulary: int) -> Indices:
-    """Fit Zipf's law to the first hundred tokens, and keep as many as give a surprise of mu bits under it."""
-    best = scores[top_k(scores, 100)].astype(np.float64)
+def mirostat_1(scores: Scores, temp: float, mu: float, vocabulary: int) -> Indices:
+    """Fit Zipf's law to the first tokens, and keep as many as give a surprise of mu bits under it."""
+    best = scores[top_k(scores, _ZIPF_TOKENS)].astype(np.float64)
+    best = (best - best[0]) / max(temp, LEAST_TEMP)
     steps = np.diff(np.log(np.arange(1, len(best) + 1)))
     with np.errstate(all="ignore"):  # a flat or one-token distribution has no such fit
         slope = steps @ -np.diff(best) / (steps @ steps)
@@ -90,7 +101,7 @@ def mirostat_1(scores: Scores, mu: float, vocabulary: int) -> Indices:
     return top_k(scores, int(min(k, len(scores))) if k >= 1 else 1)
 
 
-def mirostat_2(scores: Scores, mu: float) -> Indices:
+def mirostat_2(scores: Scores, temp: float, mu: float) -> Indices:
     """The tokens whose surprise is at most mu bits, or else the likeliest."""
-    probabilities = softmax(scores)
+    probabilities = softmax(scores, temp)
     return np.flatnonzero(probabilities >= min(2 ** -max(mu, 0), probabilities.max()))

@@ -13,14 +13,18 @@ from numpy.typing import NDArray
 _STEP, _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _WORD = 2**64 - 1
 _FRACTION_BITS = 52  # so that half a step more is still a float below 1
+_FEW = 24  # tokens for which Python's integers are quicker than a dozen calls of NumPy
 
 Words = TypeVar("Words", int, NDArray[Any])  # an array is of uint64
 
 
 def gumbel(seed: int, position: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
-    bits = _splitmix(_splitmix(seed, position), tokens.astype(np.uint64))
-    uniform = ((bits >> (64 - _FRACTION_BITS)) + 0.5) / 2**_FRACTION_BITS
-    noise: NDArray[np.float64] = -np.log(-np.log(uniform))
+    start = _splitmix(seed, position)
+    if len(tokens) <= _FEW:
+        fractions = np.array([_fraction(_splitmix(start, token)) for token in tokens.tolist()])
+    else:
+        fractions = _fraction(_splitmix(start, tokens.astype(np.uint64)))
+    noise: NDArray[np.float64] = -np.log(-np.log(fractions))
     return noise
 
 
@@ -31,3 +35,8 @@ def _splitmix(seed: int, index: Words) -> Words:
     word = (word ^ (word >> 27)) * _SECOND_FACTOR & _WORD
     mixed: Words = word ^ (word >> 31)
     return mixed
+
+
+def _fraction(word: Words) -> Any:
+    """Uniform between 0 and 1, and never either."""
+    return ((word >> (64 - _FRACTION_BITS)) + 0.5) / 2**_FRACTION_BITS

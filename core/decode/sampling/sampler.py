@@ -13,6 +13,12 @@ from llmchat.core.decode.sampling import filters, penalties
 from llmchat.core.decode.sampling.filters import Indices, Scores
 from llmchat.core.decode.sampling.noise import gumbel
 
+MOST_ASKED = 100  # allowed tokens that are found by asking a grammar about one after the other
+# Where a grammar refuses more than it allows, by so many or so many in all, its whole mask is likely to be quicker.
+SPARE_REFUSALS, MOST_REFUSALS = 8, 48
+
+_CERTAIN = np.ones(1)
+
 
 class Constraint(Protocol):
     """What the sampler knows of a grammar, or of anything else that limits the next token."""
@@ -39,16 +45,27 @@ class Sampler:
         self.seed, self.constraint = seed, constraint
         self.temp: float = o.temp
         self.learns = bool(o.mirostat)  # its state depends on the logits behind earlier tokens
-        self._biases = options.biases()
         self.size = size  # a model may have spare rows of logits, past its vocabulary
+        self._biases = options.biases()
         self._tokens = list(prompt)
         self._mu: float = 2 * o.mirostat_ent
         self._dry = penalties.Dry(o.dry_multiplier, o.dry_base, o.dry_allowed_length, o.dry_sequence_breaker, piece)
+        self._penalises = bool(o.repeat_penalty != 1 or o.frequency_penalty or o.presence_penalty)
+        self._greedy = o.temp == 0 and not o.dynatemp_range
+        steps = (
+            (filters.tail_free, o.tfs, 1),
+            (filters.typical, o.typical, 1),
+            (filters.top_p, o.top_p, 1),
+            (filters.min_p, o.min_p, 0),
+        )
+        self._steps = [(narrow, value) for narrow, value, off in steps if value != off]
+        # Whether the likeliest tokens are kept, in a number that moves only one way as unlikely ones are banned.
+        self._keeps_the_top = o.mirostat == 2 or (not o.mirostat and o.tfs == 1 and o.typical == 1)
 
     def pick(self, logits: Scores, given: int | None = None) -> int:
         """With a `given` token, go on as if that one had been drawn."""
         ids, probabilities = self.distribution(logits)
-        token = int(ids[self._draw(ids, probabilities)]) if given is None else given
+        token = ids.item(self._draw(ids, probabilities)) if given is None else given
         if self.learns and (probability := probabilities[ids == token].sum()):
             self._mu -= self._options.mirostat_lr * (-math.log2(probability) - self._options.mirostat_ent)
         self.accept(token)
@@ -60,54 +77,79 @@ class Sampler:
 
     def distribution(self, logits: Scores) -> tuple[Indices, Scores]:
         """The tokens that may come next, and their probabilities."""
-        o, logits = self._options, self._adjusted(logits)
-        greedy = o.temp == 0 and not o.dynatemp_range
-        if self.constraint and self.constraint.constrains:
-            _constrain(logits, self.constraint, 1 if greedy else 0 if o.mirostat else o.top_k)
-        best = logits.argmax(0, keepdims=True)
-        if logits[best[0]] == -np.inf:
+        constraint = self.constraint if self.constraint and self.constraint.constrains else None
+        logits = logits[: self.size]
+        if constraint or self._penalises or self._biases or self._options.dry_multiplier:
+            logits = self._adjusted(logits)
+        ids = self._kept_under(constraint, logits) if constraint else self._kept(logits)
+        if not len(ids):
             fix = ("Check ", OptionName("logit_bias"), ", and that the grammar can go on.")
             raise LlmchatError("No token is left to choose. ", *fix)
-        if greedy:
-            return best, np.ones(1)
-        if o.mirostat:
-            ids = np.flatnonzero(logits > -np.inf)
-            scores = np.subtract(logits[ids], logits[best], dtype=np.float64) / max(o.temp, 1e-100)
-            if o.mirostat == 1:
-                kept = filters.mirostat_1(scores, self._mu, len(logits))
-            else:
-                kept = filters.mirostat_2(scores, self._mu)
-            return ids[kept], filters.softmax(scores[kept])
-
-        ids = filters.top_k(logits, o.top_k) if o.top_k else np.flatnonzero(logits > -np.inf)
-        for narrow, value, off in (
-            (filters.tail_free, o.tfs, 1),
-            (filters.typical, o.typical, 1),
-            (filters.top_p, o.top_p, 1),
-            (filters.min_p, o.min_p, 0),
-        ):
-            if value != off:
-                ids = ids[narrow(logits[ids], value)]
-        scores, temp = logits[ids], o.temp
-        if o.dynatemp_range:
+        if len(ids) == 1:
+            return ids, _CERTAIN
+        o, scores = self._options, logits[ids]
+        temp = o.temp
+        if o.dynatemp_range and not o.mirostat:
             temp = filters.dynamic_temperature(scores, temp, o.dynatemp_range, o.dynatemp_exp)
         return ids, filters.softmax(scores, temp)
+
+    def _kept(self, logits: Scores) -> Indices:
+        """The tokens that the filters leave. None, if all are banned."""
+        o = self._options
+        if self._greedy:
+            best = logits.argmax(0, keepdims=True)
+            return best if logits[best[0]] > -math.inf else best[:0]
+        if o.top_k and not o.mirostat:
+            ids = filters.top_k(logits, o.top_k)
+            scores = logits[ids]
+            if len(ids) > 1 and o.min_p and o.typical == 1 and scores[1] < scores[0] + math.log(o.min_p):
+                return ids[:1]  # as min-p would end it; that is every other token, and saves most of the work
+        else:
+            [ids] = (logits > -math.inf).nonzero()
+            scores = logits if len(ids) == len(logits) else logits[ids]
+        if not len(ids):
+            return ids
+        if o.mirostat == 1:
+            return ids[filters.mirostat_1(scores, o.temp, self._mu, len(logits))]
+        if o.mirostat == 2:
+            return ids[filters.mirostat_2(scores, o.temp, self._mu)]
+        for narrow, value in self._steps:
+            kept = narrow(scores, value)
+            ids, scores = ids[kept], scores[kept]
+        return ids
+
+    def _kept_under(self, constraint: Constraint, logits: Scores) -> Indices:
+        """The same as if all that the constraint refuses were banned first. It changes the logits.
+
+        A whole mask is slowest where nearly everything is allowed, as inside a string. There, asking about the
+        likeliest tokens one by one gives the same choice much sooner.
+        """
+        needed = 1 if self._greedy else 0 if self._options.mirostat else self._options.top_k
+        if 0 < needed <= MOST_ASKED:
+            if _likeliest_allowed(logits, constraint, needed):
+                return self._kept(logits)
+        elif not needed and self._keeps_the_top and (allowed := _likeliest_allowed(logits, constraint, MOST_ASKED)):
+            # The truth lies between all the other tokens being allowed and none. Often both give the same choice.
+            without_others = np.full_like(logits, -math.inf)
+            without_others[allowed] = logits[allowed]
+            ids = self._kept(without_others)
+            if len(ids) < len(allowed) and np.array_equal(ids, self._kept(logits)):
+                return ids
+        np.putmask(logits, ~constraint.allowed()[: len(logits)], -math.inf)
+        return self._kept(logits)
 
     def _draw(self, ids: Indices, probabilities: Scores) -> int:
         if len(ids) == 1:
             return 0
         with np.errstate(divide="ignore"):
-            return int(np.argmax(np.log(probabilities) + gumbel(self.seed, len(self._tokens), ids)))
+            return int((np.log(probabilities) + gumbel(self.seed, len(self._tokens), ids)).argmax())
 
     def _adjusted(self, logits: Scores) -> Scores:
-        """A copy, if anything is going to be changed in it."""
-        o, logits = self._options, logits[: self.size]
-        penalises = o.repeat_penalty != 1 or o.frequency_penalty or o.presence_penalty
-        if penalises or self._biases or o.dry_multiplier or (self.constraint and self.constraint.constrains):
-            logits = logits.copy()
+        """A copy, with the biases and the penalties."""
+        o, logits = self._options, logits.copy()
         for token, bias in self._biases.items():
             logits[token] += bias
-        if penalises:
+        if self._penalises:
             recent = penalties.last(self._tokens, o.repeat_last_n)
             penalties.penalise(logits, recent, o.repeat_penalty, o.frequency_penalty, o.presence_penalty)
         if o.dry_multiplier:
@@ -115,22 +157,18 @@ class Sampler:
         return logits
 
 
-def _constrain(logits: Scores, constraint: Constraint, needed: int) -> None:
-    """Ban what the grammar refuses, at least until the `needed` likeliest are all allowed. 0 is all tokens.
-
-    A whole mask is slowest where nearly everything is allowed, as inside a string. There, asking about the likeliest
-    tokens one by one gives the same choice much sooner.
-    """
-    if 0 < needed <= 100:
-        refusals = needed + 8
-        for token in filters.top_k(logits, needed + refusals).tolist():
-            if constraint.allows(token):
-                needed -= 1
-            else:
-                logits[token] = -np.inf
-                refusals -= 1
-            if not needed:
-                return
-            if not refusals:
-                break
-    np.putmask(logits, ~constraint.allowed()[: len(logits)], -np.inf)
+def _likeliest_allowed(logits: Scores, constraint: Constraint, count: int) -> list[int]:
+    """So many, or none if too many others are refused on the way. Those are banned."""
+    allowed: list[int] = []
+    refusals = min(count + SPARE_REFUSALS, MOST_REFUSALS)
+    for token in filters.top_k(logits, count + refusals).tolist():
+        if constraint.allows(token):
+            allowed.append(token)
+        else:
+            logits[token] = -math.inf
+            refusals -= 1
+        if len(allowed) == count:
+            return allowed
+        if not refusals:
+            break
+    return []
