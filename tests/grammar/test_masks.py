@@ -15,7 +15,7 @@ from llguidance import LLParserLimits
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.decode.grammar.lark import TokenList
-from llmchat.core.decode.grammar.matcher import MOST_FIXED_BYTES, Masks
+from llmchat.core.decode.grammar.matcher import MOST_FIXED_BYTES, Masks, check_follows
 from llmchat.core.decode.grammar.source import from_gbnf, load_schema
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.formats.tokenizers.load import load_tokenizer
@@ -104,6 +104,22 @@ def test_a_grammar_under_which_every_token_is_slow_is_given_up(monkeypatch):
     assert offered('root ::= "x"+', *b"xxxx")
     with pytest.raises(LlmchatError, match="many ways"):
         offered('root ::= "x"+', *b"xxxxx")
+
+
+def test_one_very_slow_token_is_not_waited_for(monkeypatch):
+    grammar = from_gbnf('root ::= "x"+', "g")
+    monkeypatch.setattr("llmchat.core.decode.grammar.matcher.MAX_TOKEN_SECONDS", -1)
+    for follow in (lambda: MASKS.matcher(grammar, {END}).allows(120), lambda: check_follows(grammar, "x", "text")):
+        with pytest.raises(LlmchatError, match="many ways"):
+            follow()
+
+
+def test_a_long_list_of_words_leaves_the_parser_few_to_keep_open(monkeypatch):
+    monkeypatch.setattr("llmchat.core.decode.grammar.matcher._LIMITS", LLParserLimits(max_items_in_row=60))
+    words = " | ".join(f'"no{number}"' for number in range(0, 900, 3))
+    source = f'root ::= "(" root ")" | {words}'
+    assert offered(source, *b"(no12") == ids(b")", b"0", b"3", b"6", b"9")
+    assert offered(source, *b"(no13") == ids(b"2", b"5", b"8")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typing import Protocol
 
 from llmchat.core.base.errors import LlmchatError, PlacedError
 from llmchat.core.decode.grammar.gbnf import Characters, Item, Ranges, Repeat, Rule, Token, complement, references
-from llmchat.core.decode.grammar.loops import with_loops, without_loops_in_loops
+from llmchat.core.decode.grammar.loops import with_loops, with_shared_starts, without_loops_in_loops
 
 MAX_CHAIN = 500  # llguidance follows rules by recursion, and a few thousand overflow its stack
 MAX_SPELT_OUT = 2000  # in a terminal, it copies a rule to each place that uses it
@@ -64,7 +64,12 @@ def write(rules: list[Rule], tokens: Tokens | None, text: str, name: str) -> str
     rules = with_loops(rules, _walk(rules, name))
     rules = without_loops_in_loops(rules, _walk(rules, name))
     reachable = _walk(rules, name)
-    c, r = "CR" if _is_one_terminal(rules, reachable) else "cr"  # in Lark, a capital makes it a terminal
+    if _is_one_terminal(rules, reachable):
+        c, r = "C", "R"  # how the names of classes and of rules begin; in Lark, a capital makes a terminal
+    else:
+        c, r = "c", "r"
+        rules = with_shared_starts(rules)
+        reachable = _walk(rules, name)
     classes: dict[Ranges, int] = {}  # named, since llguidance compiles a pattern anew wherever it stands
 
     def spell(item: Item) -> str:

@@ -6,8 +6,12 @@ pays for every earlier round at each new one there, and nothing for the same lan
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import takewhile
 
 from llmchat.core.decode.grammar.gbnf import Item, Repeat, Rule, references
+
+FEW_ALTERNATIVES = 32
+MAX_FACTORING = 8  # rules that it adds to a chain
 
 
 def with_loops(rules: list[Rule], reachable: Iterable[int]) -> list[Rule]:
@@ -77,4 +81,27 @@ def without_loops_in_loops(given: list[Rule], reachable: Iterable[int]) -> list[
     while waiting:
         number = waiting.pop()
         rules[number] = [list(map(rewritten, items)) for items in rules[number]]
+    return rules
+
+
+def with_shared_starts(given: list[Rule]) -> list[Rule]:
+    """`"ab" | "ac"` becomes `"a" ("b" | "c")`, since the parser's time is the square of the alternatives still open."""
+    rules = list(given)
+
+    def factored(rule: Rule, depth: int) -> Rule:
+        if len(rule) <= FEW_ALTERNATIVES or depth == MAX_FACTORING:
+            return rule
+        by_start: dict[tuple[Item, ...], Rule] = {}
+        for items in dict.fromkeys(map(tuple, rule)):
+            by_start.setdefault(items[:1], []).append(list(items))
+        return [ways[0] if len(ways) == 1 else joined(ways, depth) for ways in by_start.values()]
+
+    def joined(ways: Rule, depth: int) -> list[Item]:
+        shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*ways, strict=False)))
+        rests = factored([items[shared:] for items in ways], depth + 1)
+        rules.append(rests)
+        return [*ways[0][:shared], len(rules) - 1]
+
+    for number, rule in enumerate(given):
+        rules[number] = factored(rule, 0)
     return rules

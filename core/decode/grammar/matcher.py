@@ -3,9 +3,8 @@
 import re
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache, lru_cache
 from weakref import WeakKeyDictionary
 
@@ -24,6 +23,7 @@ _LIMITS = LLParserLimits(
     max_items_in_row=200_000,
     step_max_items=20_000_000,
     max_grammar_size=2_000_000,
+    initial_lexer_fuel=5_000_000,  # also for all that is asked before the first mask, which may never come
     step_lexer_fuel=5_000_000,
     max_lexer_states=1_000_000,
     verbose_errors=False,
@@ -36,11 +36,14 @@ _STACK = 64 * 2**20  # compiling takes about 3 KB for each level of a schema, th
 # Where a text can be matched in many ways, each token costs more than the last. One slow token is only a cold start.
 SLOW_SECONDS = 0.25
 MAX_SLOW_TOKENS = 4
+MAX_TOKEN_SECONDS = 2.0
+_QUICK_SECONDS = 0.02  # after a slower token, it is not asked for fixed text; nor for longer than this
 MOST_FIXED_BYTES = 64  # about as much as one draft can use
 _KEPT_GRAMMARS, _KEPT_TRIALS = 4, 1024
 _BYTES = [bytes([byte]) for byte in range(256)]
 _MARKER_BYTE = 0xFF  # llguidance sets it before a token's number, and no text has it
-_STEP = 256  # bytes checked in one call, between two chances for Ctrl-C
+_COMMON_BYTES = b' "\n,et1'
+_STEP = 8  # bytes that are followed in one call: about a long token
 
 
 class Masks:
@@ -78,11 +81,12 @@ def byte_matcher(grammar: Grammar) -> "Matcher":
 
 
 class Matcher:
-    """One reply's way through a grammar."""
+    """One reply's way through a grammar. No call of llguidance can be interrupted, so the time is checked between."""
 
     def __init__(self, state: LLMatcher, name: str, ends: Collection[int], size: int) -> None:
         self._state, self._name, self._ends, self._size = state, name, ends, size
         self._seconds = 0.0  # of CPU time, for the token that is being chosen
+        self._was_quick = True  # the last token
         self._slow_tokens = 0  # in a row
 
     def copy(self) -> "Matcher":
@@ -93,14 +97,18 @@ class Matcher:
         return self._state.is_accepting()
 
     def allows(self, token: int) -> bool:
-        with self._timed():
-            return self.satisfied if token in self._ends else self._state.validate_tokens([token]) == 1
+        if token in self._ends:
+            return self.satisfied
+        began = time.thread_time()
+        allowed = self._state.validate_tokens([token]) == 1
+        self._count_time(began)
+        return allowed
 
     def allowed(self) -> NDArray[np.bool_]:
-        satisfied = self.satisfied
-        with self._timed():
-            bits = np.frombuffer(self._state.compute_bitmask(), np.uint8)
+        satisfied, began = self.satisfied, time.thread_time()
+        bits = np.frombuffer(self._state.compute_bitmask(), np.uint8)
         _raise_error(self._state, self._name)
+        self._count_time(began)
         mask = np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
         mask[list(self._ends)] = satisfied
         return mask
@@ -111,16 +119,14 @@ class Matcher:
         if token not in self._ends:
             self._state.consume_token(token)
         self._slow_tokens = self._slow_tokens + 1 if self._seconds > SLOW_SECONDS else 0
-        self._seconds = 0.0
+        self._was_quick, self._seconds = self._seconds < _QUICK_SECONDS, 0.0
         if self._slow_tokens > MAX_SLOW_TOKENS:
-            problem = f"each token takes it more than {SLOW_SECONDS:g} s, since a text can match it in many ways"
-            raise LlmchatError(f"Cannot use {self._name}: {problem}. Rewrite it so that there is only one.")
+            raise _too_slow(self._name)
 
-    @contextmanager
-    def _timed(self) -> Iterator[None]:
-        began = time.thread_time()
-        yield
+    def _count_time(self, began: float) -> None:
         self._seconds += time.thread_time() - began
+        if self._seconds > MAX_TOKEN_SECONDS:
+            raise _too_slow(self._name)
 
     def refusal(self) -> LlmchatError:
         _raise_error(self._state, self._name)
@@ -131,22 +137,38 @@ class Matcher:
         tokens: list[int] = []
         for part in parts:
             tokens += [part] if isinstance(part, int) else [self._size + byte for byte in part]
-        return self._state.try_consume_tokens(tokens) == len(tokens)
+        return _consume(self._state, tokens, self._name) == len(tokens)
 
     def fixed_text(self) -> bytes:
         """The start of the text that comes next, as far as the grammar leaves no choice of bytes.
 
         llguidance's own way to ask cannot be told where to stop, and such a text may have no end.
         """
+        if not self._was_quick or _has_common_choice(self._state, self._size):
+            return b""
         state, text = self._state.deep_copy(), bytearray()
-        while len(text) < MOST_FIXED_BYTES and not state.is_accepting():
-            allowed = (byte for byte in range(_MARKER_BYTE) if state.validate_tokens([self._size + byte]))
-            only, other = next(allowed, None), next(allowed, None)
-            if only is None or other is not None:
+        began = time.thread_time()
+        while len(text) < MOST_FIXED_BYTES and time.thread_time() - began < _QUICK_SECONDS:
+            byte = _only_byte(state, self._size)
+            if byte is None:
                 break
-            state.consume_token(self._size + only)
-            text.append(only)
+            state.consume_token(self._size + byte)
+            text.append(byte)
         return bytes(text)
+
+
+def _only_byte(state: LLMatcher, first: int) -> int | None:
+    """The one that must come next, if there is no choice. The tokens of single bytes begin at `first`."""
+    if _has_common_choice(state, first):
+        return None
+    bits = int.from_bytes(state.compute_bitmask()[first // 8 :], "little") >> first % 8
+    bits &= (1 << _MARKER_BYTE) - 1
+    return bits.bit_length() - 1 if bits.bit_count() == 1 else None
+
+
+def _has_common_choice(state: LLMatcher, first: int) -> bool:
+    """It mostly has, and just then a mask would be slow."""
+    return state.is_accepting() or sum(state.validate_tokens([first + byte]) for byte in _COMMON_BYTES) > 1
 
 
 def check_start(grammar: Grammar) -> None:
@@ -164,11 +186,7 @@ def compile_error(lark: str) -> str | None:
 def check_follows(grammar: Grammar, text: str, name: str) -> None:
     """Raise at the first place where the text departs from the grammar."""
     state, data = _compile(grammar.lark(None), grammar.name, _bytes()), text.encode()
-    good = 0
-    for start in range(0, len(data), _STEP):
-        good += state.try_consume_tokens(list(data[start : start + _STEP]))
-        if good < start + _STEP:
-            break
+    good = _consume(state, list(data), grammar.name)
     _raise_error(state, grammar.name)
     at = len(data[:good].decode(errors="ignore"))
     if good < len(data):
@@ -176,6 +194,24 @@ def check_follows(grammar: Grammar, text: str, name: str) -> None:
         raise PlacedError(name, text, at, f"{problem} {text[at]!r}")
     if not state.is_accepting():
         raise PlacedError(name, text, at, "the text ends here, but the grammar needs more")
+
+
+def _consume(state: LLMatcher, tokens: list[int], name: str) -> int:
+    """Returns how many the grammar allowed."""
+    good = 0
+    for start in range(0, len(tokens), _STEP):
+        began = time.thread_time()
+        good += state.try_consume_tokens(tokens[start : start + _STEP])
+        if time.thread_time() - began > MAX_TOKEN_SECONDS:
+            raise _too_slow(name)
+        if good < start + _STEP:
+            break
+    return good
+
+
+def _too_slow(name: str) -> LlmchatError:
+    problem = "it has become too slow to follow, since a text can match it in many ways"
+    return LlmchatError(f"Cannot use {name}: {problem}. Rewrite it so that there is only one.")
 
 
 def _compile(lark: str, name: str, tokenizer: LLTokenizer) -> LLMatcher:
