@@ -150,6 +150,14 @@ def test_a_call_in_tags_is_found_without_its_first_marker():
         assert (said.parts[1], said.calls) == (text, [("get", ARGUMENTS)])
 
 
+def test_a_call_that_begins_the_answer_is_found_without_its_first_marker():
+    bare = HERMES.removeprefix("<tool_call>\n")
+    said = family("qwen3").begin(tools=TOOLS, think=2).think("").think("Let me see").write(bare).finish()
+    assert (said.parts, said.calls) == (("Le", ""), [("get", ARGUMENTS)])
+    for text in ('{"name": "John"}', f"It would be:\n{bare}"):
+        assert family("qwen3").say(text, tools=TOOLS).parts == ("", text)
+
+
 def test_harmony_has_a_thought_a_preamble_and_a_call_in_three_messages():
     script = "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>commentary<|message|>One moment."
     script += "<|end|><|start|>assistant to=functions.get-time<|channel|>commentary json<|message|>{}<|call|>"
