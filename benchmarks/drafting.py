@@ -8,22 +8,24 @@ import tomllib
 from pathlib import Path
 
 from llmchat.core.backends.catalog.resolve import locate
+from llmchat.core.backends.companion import named_companion
 from llmchat.core.backends.local import LocalModel
 from llmchat.core.backends.open import NO_COMPANION, open_model
-from llmchat.core.base.events import Finished
+from llmchat.core.base.events import Finished, ignore
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import Request, Signals
-from llmchat.core.decode.speculation.companion import CONTEXT
+from llmchat.core.decode.speculation.companion import Companion
 from llmchat.core.decode.speculation.drafter import Drafter
-from llmchat.core.engine.engine import BATCH, Engine
+from llmchat.core.engine.engine import BATCH
 from llmchat.core.weights.load import load_network
 
 
-def afresh(model: LocalModel, companion: Engine | None = None) -> LocalModel:
+def afresh(model: LocalModel, companion: Companion | None = None) -> LocalModel:
     """The same weights, behind a drafter that knows nothing."""
     drafter = Drafter(model.tokenizer)
     if companion:
+        companion.seconds = 0
         drafter.adopt(companion)
     parts = {"format": model.format, "defaults": model.defaults, "batch": BATCH, "drafter": drafter}
     return LocalModel(model.name, model.engine, model.tokenizer, **parts)
@@ -56,8 +58,8 @@ def main() -> None:
     model = open_model(ModelOptions(model=args.model, threads=args.threads, draft_model=NO_COMPANION))
     companion = None
     if args.companion:
-        small = load_network(locate(args.companion))
-        companion = Engine(small, context=CONTEXT, team=model.engine.team)
+        network = load_network(locate(args.model))
+        companion = named_companion(args.companion, network, model.tokenizer, model.engine.team, ignore)
     options = {"seed": 1, "temp": args.temp, "think": args.think, "max_tokens": args.max_tokens}
 
     print("| Task | Guesses | Replies | Plain | Drafted | Ratio | Worst reply | Best reply |\n" + "|---" * 8 + "|")

@@ -115,7 +115,7 @@ class Replay:
 
     def __init__(self, reply, cpu, with_companion, samples=None):
         self.reply, self.cost, self.samples, self.size = reply, CPUS[cpu], samples, len(reply.pieces)
-        self.now, self.passes, self.seconds = 0.0, 0, COMPANION_PASS
+        self.now, self.passes, self.seconds, self.reading_seconds = 0.0, 0, COMPANION_PASS, 0.0
         self.drafter = drafting.Drafter(SimpleNamespace(pieces=reply.pieces))
         self.drafter.companion = self if with_companion else None
 

@@ -12,11 +12,12 @@ from llmchat.core.base import memory
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Report
 from llmchat.core.decode.speculation import predictor
-from llmchat.core.decode.speculation.companion import CONTEXT
+from llmchat.core.decode.speculation.companion import CONTEXT, Companion
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.team import Team
 from llmchat.core.formats.tokenizers.load import load_tokenizer
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.weights.convert import weights_per_token
 from llmchat.core.weights.load import load_network, size_on_disk
 from llmchat.core.weights.prediction import prediction_block
 from llmchat.core.weights.spec import PADDING, Network
@@ -25,18 +26,18 @@ SPARE_MEMORY = 10**9  # bytes that a companion nobody asked for leaves free, for
 OTHER_TOKENS = 1 / 100  # the share in which two models of a family may differ, such as in their markers
 
 
-def named_companion(name: str, network: Network, tokenizer: Tokenizer, team: Team, report: Report) -> Engine:
+def named_companion(name: str, network: Network, tokenizer: Tokenizer, team: Team, report: Report) -> Companion:
     """It is never downloaded here, since a conversation or the settings file may name it."""
     if not (path := find_here(name)):
         raise LlmchatError(f"The draft model {name} is not on this computer. Get it with `llmchat models pull`.")
     if not _same_tokens(load_tokenizer(path), tokenizer, network):
         raise LlmchatError(f"The draft model {name} has other tokens than the model. Choose one of the same family.")
-    return _engine(path, team, report)
+    return _open(path, network, team, report)
 
 
 def find_companion(
     path: Path, network: Network, tokenizer: Tokenizer, team: Team, report: Report
-) -> Engine | predictor.Predictor | None:
+) -> Companion | predictor.Predictor | None:
     """The model's own prediction block; else the smallest model here that has the same tokens and fits the memory.
 
     A damaged one is passed over.
@@ -49,12 +50,14 @@ def find_companion(
         with suppress(LlmchatError):
             fits = size_on_disk(found.path) + SPARE_MEMORY <= memory.free()
             if fits and _same_tokens(load_tokenizer(found.path), tokenizer, network):
-                return _engine(found.path, team, report)
+                return _open(found.path, network, team, report)
     return None
 
 
-def _engine(path: Path, team: Team, report: Report) -> Engine:
-    return Engine(load_network(path, report=report), context=CONTEXT, team=team, report=report)
+def _open(path: Path, network: Network, team: Team, report: Report) -> Companion:
+    small = load_network(path, report=report)
+    share = weights_per_token(small) / weights_per_token(network)
+    return Companion(Engine(small, context=CONTEXT, team=team, report=report), share)
 
 
 def _same_tokens(theirs: Tokenizer, ours: Tokenizer, network: Network) -> bool:

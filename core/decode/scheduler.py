@@ -5,8 +5,8 @@ in the middle of a pass. A pass runs only when some reader is about to wait, and
 """
 
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
@@ -19,6 +19,7 @@ from llmchat.core.decode.mailbox import Mailbox
 from llmchat.core.decode.speculation.drafter import Drafter
 from llmchat.core.decode.speculation.tree import Tree
 from llmchat.core.engine.sequences import CLOSED, Span, TokenSequence
+from llmchat.core.weights.spec import Floats
 
 if TYPE_CHECKING:  # it brings in numba
     from llmchat.core.engine.engine import Engine
@@ -26,6 +27,8 @@ if TYPE_CHECKING:  # it brings in numba
 AHEAD = 4  # passes that a job may run ahead of its reader; then it pauses
 SHARED_SLICE = 32  # prompt tokens in a pass that also writes replies, which wait that much longer for each token
 MOST_ROWS = 32  # of logits, for one job in one pass: a row can be a megabyte
+# A reply whose tokens take this long to pick, as under a very ambiguous grammar, leaves the others so many times as long.
+SLOW_PICK_SECONDS, OTHERS_SHARE = 0.05, 9
 
 
 @dataclass(eq=False)
@@ -38,7 +41,10 @@ class Task:
     delivered: int = 0
     sequence: TokenSequence | None = None  # None while it holds no memory
     waits: bool = False  # for memory
+    held_memory: bool = False  # at any time
+    came_back: bool = False  # it is a reply that had to give its memory up, and has it again
     deadline: int = 0  # orders the prompts
+    rests_until: float = 0.0  # while others want passes
 
     def wanted(self, lead: int) -> bool:
         """Whether it calls for a pass."""
@@ -47,7 +53,8 @@ class Task:
 
     @property
     def paused(self) -> bool:
-        return self.delivered - self.asked >= AHEAD
+        """One that came back runs to its end, or two that are read in turns would take each other's memory for ever."""
+        return self.delivered - self.asked >= AHEAD and not self.came_back
 
 
 class Scheduler:
@@ -130,7 +137,7 @@ class Scheduler:
         stalled = all(task.waits or task.paused for task in self._tasks)
         if stalled or any(task.paused and task.sequence for task in self._tasks):  # that memory could be had
             self._retry_waiting()
-        awake = [task for task in self._tasks if not task.paused]  # asked once: a reader may come back at any moment
+        awake = self._awake()  # asked once: a reader may come back at any moment
         for task in awake:
             if not task.waits:
                 with self._failing(task):
@@ -158,7 +165,7 @@ class Scheduler:
             for index, (task, span) in enumerate(spans.items()):
                 with self._failing(task):
                     if task in writing:
-                        path = writing[task].verify(trees[task], logits[index])
+                        path = _verify(task, writing[task], trees[task], logits[index])
                         self._drafter.note_path(writing[task], self._engine, index, path)
                         seconds += _keep(span, path)
                     else:
@@ -167,6 +174,12 @@ class Scheduler:
                     self._deliver(task)
             if not slices and any(reply.speculates for reply in replies):
                 self._drafter.note_pass(sum(len(span.tokens) for span in spans.values()), seconds)
+
+    def _awake(self) -> list[Task]:
+        awake, now = [task for task in self._tasks if not task.paused], time.perf_counter()
+        rested = [task for task in awake if task.rests_until <= now]
+        others_can_run = len(rested) < len(awake) and any(task.wanted(self.lead) and not task.waits for task in rested)
+        return rested if others_can_run else awake
 
     def _slices(self, readers: dict[Task, TokenSequence], budget: int) -> dict[Task, Span]:
         """By deadline, so a short prompt overtakes a long one, but cannot hold it back for ever."""
@@ -193,7 +206,7 @@ class Scheduler:
 
     def _find_memory(self, task: Task) -> None:
         """For all the tokens that it has. Paused and younger tasks give way, and read theirs again later."""
-        job = task.job
+        job, is_new = task.job, task.sequence is None
         if task.sequence is None:
             task.sequence = self._engine.sequence()
             cached = task.sequence.rewind(job.inputs[: job.next_row + 1])
@@ -201,6 +214,8 @@ class Scheduler:
         while True:
             try:
                 task.sequence.reserve(len(job.tokens))
+                task.came_back |= is_new and task.held_memory and isinstance(job, Generation)
+                task.held_memory = True
                 return
             except BusyError:
                 others = [other for other in self._tasks if other.sequence and other is not task]
@@ -247,14 +262,32 @@ class Scheduler:
             self._retry_waiting()
             task.deliveries.put(error)
 
-    @contextmanager
-    def _failing(self, *tasks: Task) -> Iterator[None]:
-        """An error ends these tasks, and is raised to their readers. The other tasks go on."""
-        try:
-            yield
-        except BaseException as error:
-            for task in tasks:
+    def _failing(self, *tasks: Task) -> "_Failing":
+        return _Failing(tasks, self._remove)
+
+
+class _Failing:
+    """Within it, an error ends these tasks, and is raised to their readers. The other tasks go on."""
+
+    def __init__(self, tasks: Iterable[Task], remove: Callable[[Task, BaseException], None]) -> None:
+        self._tasks, self._remove = tasks, remove
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is not None:
+            for task in self._tasks:
                 self._remove(task, error)
+        return True
+
+
+def _verify(task: Task, reply: Generation, draft: Tree, rows: Floats) -> list[int]:
+    began = time.thread_time()
+    path = reply.verify(draft, rows)
+    if (seconds := time.thread_time() - began) > SLOW_PICK_SECONDS:
+        task.rests_until = time.perf_counter() + OTHERS_SHARE * seconds
+    return path
 
 
 def _within_memory(sequence: TokenSequence, draft: Tree) -> Tree:

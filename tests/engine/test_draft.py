@@ -17,6 +17,7 @@ from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import RawText, Request, Signals
 from llmchat.core.decode import scheduler
 from llmchat.core.decode.speculation import companion, drafter, recall
+from llmchat.core.decode.speculation.companion import Companion
 from llmchat.core.decode.speculation.costs import Costs
 from llmchat.core.decode.speculation.evidence import Clue, Evidence
 from llmchat.core.decode.speculation.guesser import Guesser
@@ -33,7 +34,7 @@ class Clock:
     def __init__(self, monkeypatch):
         self.now = 0.0
         for module in (scheduler, drafter, companion):
-            monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: self.now))
+            monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: self.now, thread_time=float))
 
     def charge(self, engine, cost):
         """Returns the list that each pass's spans are added to."""
@@ -132,7 +133,7 @@ def test_a_slow_first_pass_does_not_make_long_drafts_look_free(clock):
     model, held_up = model_over(babble), iter([0, 1.5])  # after the prompt's
     clock.charge(model.engine, lambda tokens: max(1, tokens / 4) + next(held_up, 0))
     finish(model.reply(asking("a", seed=0, max_tokens=110), Signals()))
-    assert model.drafter._costs.seconds()[[0, 3, 7]] == pytest.approx([1, 1, 2], rel=0.15)
+    assert np.take(model.drafter._costs.seconds(), [0, 3, 7]) == pytest.approx([1, 1, 2], rel=0.15)
 
 
 def test_forced_tokens_need_no_guess(clock, tmp_path):
@@ -154,7 +155,7 @@ def test_a_crowded_pass_has_fewer_guesses_for_each_reply(clock):
 @pytest.mark.parametrize("temp", [0, 0.8])
 def test_a_companion_that_shares_the_noise_is_right_where_nothing_else_is(clock, temp):
     model, twin = model_over(noise(200)), ScriptedEngine(noise(200), companion.CONTEXT)
-    model.drafter.adopt(twin)
+    model.drafter.adopt(Companion(twin, share=0))
     clock.charge(twin, lambda _: 0.05)
     assert clock.speedup(model, asking("abc" * 100, temp=temp, seed=0, max_tokens=200), 0.05) > 1.7
     assert not twin.sequences._open
@@ -162,7 +163,7 @@ def test_a_companion_that_shares_the_noise_is_right_where_nothing_else_is(clock,
 
 def test_a_companion_tells_the_logits_after_each_leaf_of_each_reply(clock):
     model, twin, checked = model_over(babble), ScriptedEngine(babble, companion.CONTEXT), []
-    model.drafter.adopt(twin)
+    model.drafter.adopt(Companion(twin, share=0))
     clock.charge(model.engine, lambda _: 1)
     predict = model.drafter.companion.predict
 
@@ -182,9 +183,25 @@ def test_a_companion_tells_the_logits_after_each_leaf_of_each_reply(clock):
 @pytest.mark.parametrize(("row", "cost"), [(noise(200), 1.5), (noise(20), 0.2)], ids=["slow", "wrong"])
 def test_a_companion_that_does_not_pay_is_left_alone(clock, row, cost):
     model, small = model_over(noise(200)), ScriptedEngine(row, companion.CONTEXT)
-    model.drafter.adopt(small)
+    model.drafter.adopt(Companion(small, share=0))
     clock.charge(small, lambda _: cost)
     assert clock.speedup(model, asking("a", temp=0, max_tokens=500), 0.1) > 0.97
+
+
+@pytest.mark.parametrize(("share", "prompt", "length"), [(1, 1, 8), (1, 30, 8), (1, 30, 100), (0.1, 300, 8)])
+def test_a_companion_costs_nothing_where_it_could_not_earn_it_back(clock, share, prompt, length):
+    model, twin = model_over(noise(200)), ScriptedEngine(noise(200), companion.CONTEXT)
+    model.drafter.adopt(Companion(twin, share))
+    passes = clock.charge(twin, lambda tokens: share * max(1, tokens / 10))
+    clock.speedup(model, asking("abc" * prompt, temp=0, max_tokens=length), 0.05)
+    assert not passes
+
+
+def test_a_companion_starts_on_a_long_prompt_once_the_reply_is_long(clock):
+    model, twin = model_over(noise(200)), ScriptedEngine(noise(200), companion.CONTEXT)
+    model.drafter.adopt(Companion(twin, 0.05))
+    clock.charge(twin, lambda tokens: 0.05 * max(1, tokens / 10))
+    assert clock.speedup(model, asking("abc" * 300, temp=0, max_tokens=150), 0.05) > 1.4
 
 
 def test_a_companion_reads_only_the_end_of_a_long_text_and_its_failure_costs_only_its_guesses(clock):
@@ -193,7 +210,7 @@ def test_a_companion_reads_only_the_end_of_a_long_text_and_its_failure_costs_onl
 
     def ids(small):
         model = model_over(row)
-        model.drafter.adopt(small)
+        model.drafter.adopt(Companion(small, share=0))
         passes = clock.charge(model.engine, lambda _: 1)
         finished = finish(model.reply(asking("abc" * 750, seed=0, max_tokens=100), Signals()))
         return finished.ids, sum(span.rows > 0 for (span,) in passes)
@@ -206,6 +223,8 @@ def test_a_companion_reads_only_the_end_of_a_long_text_and_its_failure_costs_onl
 @pytest.mark.parametrize("temp", [0, 0.8])
 def test_a_draft_model_saves_passes_and_changes_no_token(small_model_folder, clock, temp):
     model = open_model(ModelOptions(model=str(small_model_folder), draft_model=str(small_model_folder), threads=1))
+    assert model.drafter.companion.share == 1
+    model.drafter.companion.share = 0  # on this clock, it takes no time
     passes, options = clock.charge(model.engine, lambda n: 1 + n / 10), {"temp": temp, "seed": 1, "max_tokens": 30}
     drafted = finish(model.reply(asking("Why is the sky blue?", **options), Signals()))
     assert len(passes) < 16
@@ -241,7 +260,7 @@ def test_a_companion_on_the_machine_is_used_unasked(tmp_path, monkeypatch, case)
 
 def test_a_finished_reply_is_freed_without_the_garbage_collector(clock):
     model = model_over(babble)
-    model.drafter.adopt(ScriptedEngine(babble, companion.CONTEXT))
+    model.drafter.adopt(Companion(ScriptedEngine(babble, companion.CONTEXT), share=0))
     gc.collect()
     gc.disable()
     try:

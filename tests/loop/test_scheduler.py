@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,7 +21,9 @@ from llmchat.core.base.folders import data_folder
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import Request, Signals
+from llmchat.core.decode import scheduler
 from llmchat.core.decode.reply import Reply
+from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.scheduler import AHEAD, SHARED_SLICE
 from llmchat.core.engine.kernels.tables import PAGE
 from tests.loop.babbling import SAMPLING, asking, babble, finish
@@ -103,6 +106,7 @@ def test_so_does_the_real_engine_with_a_companion(tmp_path):
     model, reference = open_model(options), open_model(replace(options, threads=1, draft_model="none"))
     # So small a model is not worth drafting for, unless guesses are said to be free.
     model.drafter.note_pass = lambda tokens, seconds, note=model.drafter.note_pass: note(tokens, 1000)
+    model.drafter.companion.share = 0
     run, spans = model.engine.run, []
     model.engine.run = lambda some: spans.extend(some) or run(some)
     for seed in range(5):
@@ -236,6 +240,35 @@ def test_a_paused_reply_gives_its_memory_up_and_still_goes_on():
     first = next(event for event in paused if isinstance(event, Piece))
     assert finish(model.reply(requests[1], Signals())).ids == alone(requests[1]).ids
     assert finish([first, *paused]).ids == alone(requests[0]).ids
+
+
+def test_two_long_prompts_that_do_not_fit_together_are_read_at_most_twice_when_read_in_turns():
+    model = model_over(babble, most_pages=-(-1000 // PAGE))
+    requests = [asking(letter * 700, max_tokens=20, **PLAIN) for letter in "ab"]
+    streams, lasts = [model.reply(request, Signals()) for request in requests], [None, None]
+    while not all(isinstance(last, Finished) for last in lasts):
+        lasts = [next(stream, last) for stream, last in zip(streams, lasts, strict=True)]
+        assert model.engine.fed < 2 * 2 * 750
+    assert [last.ids for last in lasts] == [alone(request).ids for request in requests]
+
+
+def test_a_reply_whose_tokens_are_slow_to_pick_leaves_most_of_the_time_to_the_others(monkeypatch):
+    clock, picked, pick = SimpleNamespace(now=0.0), [], Sampler.pick
+    monkeypatch.setattr(
+        scheduler, "time", SimpleNamespace(perf_counter=lambda: clock.now, thread_time=lambda: clock.now)
+    )
+
+    def slow_with_seed_1(sampler, row):
+        clock.now += 0.2 if sampler.seed == 1 else 0.02
+        picked.append(sampler.seed)
+        return pick(sampler, row)
+
+    monkeypatch.setattr(Sampler, "pick", slow_with_seed_1)
+    monkeypatch.setattr(scheduler.Task, "wanted", lambda *_: True)  # as if its reader were never late
+    monkeypatch.setattr(scheduler, "AHEAD", 10**6)
+    requests = [asking("a", max_tokens=length, seed=seed, no_speculate=True) for seed, length in ((0, 200), (1, 20))]
+    assert [one.reply_tokens for one in together(model_over(babble), requests)] == [200, 20]
+    assert 2 <= picked[:200].count(1) <= 4
 
 
 def test_a_request_that_waits_for_memory_can_be_cancelled():

@@ -18,8 +18,10 @@ if TYPE_CHECKING:  # it brings in numba
 # its cache lasts.
 LEAST_WINDOW, STRIDE = 256, 1024
 CONTEXT = LEAST_WINDOW + STRIDE + MAX_TREE
-# Tokens that it reads before one pass: so many, and more with each one of the reply. A short reply pays little.
-CATCH_UP, CATCH_UP_GROWTH, MOST_CATCH_UP = 64, 8, 256
+# It starts on a prompt once the reply is so long that the gain it has missed would have paid for that. So a short reply
+# pays nothing. In plain passes: what it gains with each token, and what a model takes for each token of a prompt.
+TOKEN_GAIN, READING_COST = 0.2, 0.1
+MOST_CATCH_UP = 256  # tokens that it reads before one pass
 MOST_BEHIND = 16  # unread tokens that may go into the same pass as the leaves
 MEMORY = 0.1  # the weight of the newest pass in `seconds`
 
@@ -36,20 +38,18 @@ class _Reader:
         self.sequence = sequence
         self.root: Guess | None = None  # of the draft that is growing
         self._unread: list[int] = []  # the reply's last tokens, down to that root
-        self._nodes: dict[
-            tuple[int, ...], int
-        ] = {}  # the paths of the guesses that it has read, and their numbers in the tree
+        self._nodes: dict[tuple[int, ...], int] = {}  # by its path, the number in the tree of each guess that it read
 
-    def follow(self, guesser: Guesser) -> Span | None:
+    def follow(self, guesser: Guesser, share: float) -> Span | None:
         """Begin a new draft. Returns what has to be read first, if it is far behind."""
         sequence = self.sequence
         text = guesser.tokens[max(0, len(guesser.tokens) - LEAST_WINDOW) // STRIDE * STRIDE :]
         sequence.keep(Tree(sequence.pending, sequence.parents).path(text[len(sequence.tokens) :]))
-        self.root, self._nodes, unread = guesser.root, {}, text[sequence.rewind(text) :]
-        if len(unread) <= MOST_BEHIND:
-            self._unread = unread
+        self.root, self._nodes = guesser.root, {}
+        self._unread = unread = text[sequence.rewind(text) :]
+        if len(unread) <= MOST_BEHIND or len(unread) * share * READING_COST > guesser.made * TOKEN_GAIN:
             return None
-        count = min(len(unread) - 1, CATCH_UP + CATCH_UP_GROWTH * guesser.made, MOST_CATCH_UP)
+        count = min(len(unread) - 1, MOST_CATCH_UP)
         self._unread = unread[count:]
         return Span(sequence, unread[:count], rows=0)
 
@@ -71,8 +71,10 @@ class _Reader:
 
 
 class Companion:
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: "Engine", share: float) -> None:
         self.seconds = 0.0  # for a pass
+        self.share = share  # its weights, over those of the model
+        self.reading_seconds = 0.0  # in all, for prompts
         self._engine = engine
         self._readers: dict[Guesser, _Reader] = {}
 
@@ -97,8 +99,10 @@ class Companion:
             if guesser not in self._readers:
                 self._readers[guesser] = _Reader(self._engine.sequence())
             reader, own = self._readers[guesser], [leaf for leaf in leaves if leaf.guesser is guesser]
-            if reader.root is not guesser.root and (behind := reader.follow(guesser)):
+            if reader.root is not guesser.root and (behind := reader.follow(guesser, self.share)):
+                began = time.perf_counter()
                 self._engine.run([behind])
+                self.reading_seconds += time.perf_counter() - began
             own += [rider for leaf in own for rider in leaf.riders()]
             if span := reader.span(own):
                 spans.append(span)

@@ -1,7 +1,9 @@
 """What a pass of each size takes. That depends on the model, the CPU and its load, so it is learned while decoding."""
 
+import math
+from itertools import accumulate
+
 import numpy as np
-from numpy.typing import NDArray
 
 MOST_TOKENS = 32  # in a pass with guesses; beyond that, arithmetic sets the pace on any CPU and no guess is cheap
 
@@ -19,6 +21,12 @@ OPTIMISM = 0.5  # deviations taken off each estimate, so that a doubtful size ge
 FORGETTING = 1 / 4000  # of what was learned, with each pass
 
 _PRIOR = SHAPE_ERROR**2 * np.minimum.outer(np.log(_SIZES), np.log(_SIZES))
+_AGEING = DRIFT**2 + FORGETTING * _PRIOR  # what each pass adds to the covariance
+
+
+def least_from_each(values: list[float]) -> list[float]:
+    """For each place, the least value there or later."""
+    return list(accumulate(reversed(values), min))[::-1]
 
 
 class Costs:
@@ -29,33 +37,33 @@ class Costs:
         self._logs = _HOPED.copy()
         self._covariance = _PRIOR + JITTER**2
 
-    def seconds(self) -> NDArray[np.float64]:
+    def seconds(self) -> list[float]:
         """For a pass of 1 token, of 2, and so on up to `MOST_TOKENS`. A shorter one is never taken to be dearer."""
         hopeful = self._logs - OPTIMISM * np.sqrt(self._covariance.diagonal())
-        seconds: NDArray[np.float64] = np.exp(np.minimum.accumulate(hopeful[::-1])[::-1])
-        return seconds
+        return least_from_each(np.exp(hopeful).tolist())
 
     def doubts(self, tokens: int, other: int) -> bool:
         """Whether it knows less about how two sizes compare than a single measurement would tell."""
-        pair = self._covariance[np.ix_([tokens - 1, other - 1], [tokens - 1, other - 1])]
-        return bool(pair.trace() - 2 * pair[0, 1] > JITTER**2)
+        one, other, covariance = tokens - 1, other - 1, self._covariance.item
+        return bool(covariance(one, one) + covariance(other, other) - 2 * covariance(one, other) > JITTER**2)
 
     def note(self, tokens: int, seconds: float) -> None:
         if tokens > MOST_TOKENS or seconds <= 0:
             return
         size = tokens - 1
-        error = np.log(seconds) - self._logs[size]
+        error = math.log(seconds) - self._logs.item(size)
         if not self.measured:
             self._logs += error
             self.measured = True
             return
         shared = self._covariance[size]  # how each size varies with this one
-        variance = shared[size] + JITTER**2
+        variance = shared.item(size) + JITTER**2
         bound = OUTLIER * variance**0.5
         clipped = min(max(error, -bound), bound)
-        self._logs += shared / variance * clipped
+        gains = shared / variance
+        self._logs += gains * clipped
         if clipped == error:
-            self._covariance -= np.outer(shared, shared / variance)
+            self._covariance -= shared[:, None] * gains
         else:  # either an outlier, or the speed has changed: the next measurements must count more, not less
             self._covariance += JITTER**2
-        self._covariance += DRIFT**2 + FORGETTING * _PRIOR
+        self._covariance += _AGEING

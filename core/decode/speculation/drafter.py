@@ -7,16 +7,14 @@ the tree grows from its likeliest leaves for as long as guessing pays, and is th
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING, Protocol
-
-import numpy as np
-from numpy.typing import NDArray
 
 from llmchat.core.base.events import Report
 from llmchat.core.decode.reply import Reply
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.speculation.companion import Companion
-from llmchat.core.decode.speculation.costs import MOST_TOKENS, Costs
+from llmchat.core.decode.speculation.costs import MOST_TOKENS, Costs, least_from_each
 from llmchat.core.decode.speculation.guesser import Guess, Guesser, Knowledge
 from llmchat.core.decode.speculation.judge import Judge, shipped
 from llmchat.core.decode.speculation.phrases import Phrases
@@ -79,10 +77,10 @@ class Drafter:
         judges = Judge(shipped("alone")), Judge(shipped("with_companion"))
         return Knowledge(Phrases(self._tokenizer.pieces), Predictions(), *judges)
 
-    def adopt(self, found: "Engine | Predictor") -> None:
-        self.companion, self._search = found if isinstance(found, Predictor) else Companion(found), None
+    def adopt(self, companion: Companion | Predictor) -> None:
+        self.companion, self._search = companion, None
 
-    def search(self, find: Callable[[Report], "Engine | Predictor | None"]) -> None:
+    def search(self, find: Callable[[Report], Companion | Predictor | None]) -> None:
         """Look for a companion once replies are being written."""
         self._search = CompanionSearch(find)
 
@@ -101,19 +99,22 @@ class Drafter:
         if self._credit < 0:
             return drafts
 
-        began = time.perf_counter()
+        began = self._clock()
         seconds = self._costs.seconds()[len(replies) - 1 :]  # of the pass, by its number of guesses
         rate = max(self._speedup, 1) * len(replies) / seconds[0]  # tokens a second
-        prices = rate * (seconds - seconds[0])  # in tokens
+        prices = [rate * (longer - seconds[0]) for longer in seconds]  # in tokens
+        if self.companion and not self.companion.seconds:
+            self.companion.seconds = self.companion.share * seconds[0]  # until it has been timed
         roots = [reply.guesser.start(reply.room) if reply.guesser else None for reply in replies]
         guesses = self._grow([root for root in roots if root and root.open], prices, rate)
-        chosen = guesses[: _profits([guess.chance for guess in guesses], prices).argmax()]
+        profits = _profits([guess.chance for guess in guesses], prices)
+        chosen = guesses[: profits.index(max(profits))]
         self._drafts += 1
         half = chosen[: len(chosen) // 2]
         if self._drafts % PROBE == 0 and self._costs.doubts(len(replies) + len(half), len(replies) + len(chosen)):
             chosen = half  # or one slow pass of a small size would rule that size out for good
 
-        guessing = min(time.perf_counter() - began, LONGEST_GUESSING * seconds[0])
+        guessing = min(self._clock() - began, LONGEST_GUESSING * seconds[0])
         spent = (seconds[len(chosen)] + guessing) / seconds[0]  # plain passes
         self._credit -= len(replies) * (spent - 1)
         expected = 1 + sum(guess.chance for guess in chosen) / len(replies)  # tokens for each reply
@@ -142,11 +143,15 @@ class Drafter:
         if self.companion:
             self.companion.close()
 
-    def _grow(self, roots: list[Guess], prices: NDArray[np.float64], rate: float) -> list[Guess]:
+    def _clock(self) -> float:
+        """It stands still while a companion reads a prompt, which says nothing about what the next draft will cost."""
+        return time.perf_counter() - (self.companion.reading_seconds if self.companion else 0)
+
+    def _grow(self, roots: list[Guess], prices: list[float], rate: float) -> list[Guess]:
         """The likeliest guesses first, so that each comes after its parent."""
         # What a guess costs at the least, on average, in a draft that has more than so many.
-        averages = prices[1:] / np.arange(1, len(prices))
-        least = np.minimum.accumulate(averages[::-1])[::-1] + rate * self._guess_seconds
+        averages = least_from_each([price / count for count, price in enumerate(prices[1:], 1)])
+        guessing = rate * self._guess_seconds
         leaves, guesses = roots, list[Guess]()
         while leaves:
             # Those that the companion has read already come first, so that its next pass reaches further.
@@ -160,24 +165,27 @@ class Drafter:
             guesses = sorted(guesses, key=lambda guess: -guess.chance)[: len(averages)]
             leaves = [
                 guess
-                for guess, price in zip(guesses, least[1:], strict=False)
-                if guess.open and guess.chance * max(HOPE, guess.step) > price
+                for guess, price in zip(guesses, averages[1:], strict=False)
+                if guess.open and guess.chance * max(HOPE, guess.step) > price + guessing
             ]
         return guesses
 
-    def _consult(self, leaves: list[Guess], guesses: list[Guess], prices: NDArray[np.float64], rate: float) -> None:
+    def _consult(self, leaves: list[Guess], guesses: list[Guess], prices: list[float], rate: float) -> None:
         """Have the companion guess again after these leaves, if the draft should gain more than its pass costs."""
+        if not self.companion:
+            return
         usual = min(SURE, self._companion_chance)
         unsure = [leaf for leaf in leaves if leaf.best_step < usual and leaf.companion_row is None]
-        if not (self.companion and unsure):
+        if not unsure:
             return
         now = [guess.chance for guess in guesses] + [child.chance for leaf in leaves for child in leaf.children]
         hoped = [guess.chance for guess in guesses]
         for leaf in leaves:
             steps = [usual, (1 - usual) * RUNNER_UP] if leaf in unsure else [child.step for child in leaf.children]
             hoped += [leaf.chance * step for step in steps]
-        gain = FOLLOW_UP * (_profits(hoped, prices).max() - _profits(now, prices).max())
-        if gain > rate * self.companion.seconds:
+        gain = FOLLOW_UP * (max(_profits(hoped, prices)) - max(_profits(now, prices)))
+        most_gain = usual * len({leaf.guesser for leaf in unsure})  # if a pass costs that much, its sequels do too
+        if min(gain, most_gain) > rate * self.companion.seconds:
             likeliest = max(leaf.chance for leaf in unsure)
             asked = [leaf for leaf in unsure if leaf.chance >= LEAF_SHARE * likeliest]
             for leaf, row in self.companion.predict(asked).items():
@@ -188,11 +196,10 @@ class Drafter:
             self._companion_chance += FORGIVENESS * (COMPANION_HOPE - self._companion_chance)
 
 
-def _profits(chances: Sequence[float], prices: NDArray[np.float64]) -> NDArray[np.float64]:
+def _profits(chances: Sequence[float], prices: list[float]) -> list[float]:
     """In tokens, of a draft with none of these guesses, with the likeliest, with the two likeliest, and so on."""
-    worth = np.cumsum([0.0, *sorted(chances, reverse=True)])[: len(prices)]
-    profits: NDArray[np.float64] = worth - prices[: len(worth)]
-    return profits
+    worths = accumulate(sorted(chances, reverse=True), initial=0.0)
+    return [worth - price for worth, price in zip(worths, prices, strict=False)]
 
 
 def _tree(root: Guess, chosen: Sequence[Guess]) -> Tree:

@@ -21,9 +21,11 @@ class Row:
     def __init__(self, logits: Floats) -> None:
         self._logits = logits
         best = top_k(logits, FOLLOWERS)
-        self._floor = logits[best[0]] - LOGIT_RANGE
-        odds = np.exp(logits[best] - logits[best[0]])
-        self.likely: dict[int, float] = dict(zip(best.tolist(), (odds / odds.sum()).tolist(), strict=True))
+        highest = logits[best].tolist()
+        self._floor = highest[0] - LOGIT_RANGE
+        odds = [math.exp(logit - highest[0]) for logit in highest]
+        total = sum(odds)
+        self.likely = {token: one / total for token, one in zip(best.tolist(), odds, strict=True)}
 
     def heights(self, tokens: Sequence[int] | Indices) -> Floats:
         """From 0, for a token that is out of the question, up to `LOGIT_RANGE`. A companion's row may be short."""
@@ -46,8 +48,9 @@ class Hints:
         last = rows[path[-1]]
         self.rows, self._last_chance, self._sibling_fit = {Clue.LAST_LOGIT: last}, last.likely.get(picked, 0.0), 0.0
         if siblings := draft.children(path[-1]):
-            fits = last.heights([draft.tokens[sibling] for sibling in siblings])
-            self.rows[Clue.SIBLING_LOGIT], self._sibling_fit = rows[siblings[fits.argmax()]], float(fits.max())
+            fits = last.heights([draft.tokens[sibling] for sibling in siblings]).tolist()
+            self._sibling_fit = max(fits)
+            self.rows[Clue.SIBLING_LOGIT] = rows[siblings[fits.index(self._sibling_fit)]]
 
     def suggest(self, depth: int, evidence: Evidence) -> None:
         for token, weight in self._wishes.items():

@@ -37,16 +37,18 @@ class Judge:
         """There is a row of clues for each token."""
         hidden = np.maximum(clues @ self._inner + self._bias, 0)
         scores = hidden @ self._outer
-        highest = max(float(scores.max()), self._doubt)
+        highest = max(self._doubt, *scores.tolist())
         odds = np.exp(scores - highest)
-        return Verdict(self, tokens, odds / (float(odds.sum()) + math.exp(self._doubt - highest)), hidden)
+        return Verdict(self, tokens, odds / (sum(odds.tolist()) + math.exp(self._doubt - highest)), hidden)
 
     def learn(self, verdict: "Verdict", picked: int) -> None:
         """One step of gradient descent, once the sampler has picked."""
-        errors = verdict.chances - np.equal(verdict.tokens, picked)
+        errors = verdict.chances.copy()
+        if picked in verdict.tokens:
+            errors[verdict.tokens.index(picked)] -= 1
         slope = errors @ verdict.hidden
-        self._outer -= LEARNING_RATE * slope / max(1, float(np.linalg.norm(slope)))
-        self._doubt += DOUBT_RATE * float(errors.sum())
+        self._outer -= slope * (LEARNING_RATE / max(1, math.hypot(*slope.tolist())))
+        self._doubt += DOUBT_RATE * sum(errors.tolist())
 
 
 class Verdict(NamedTuple):

@@ -5,9 +5,11 @@ words, which are tokens as bytes, so it serves any vocabulary that has the same 
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 from importlib import resources
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,24 +47,28 @@ def _shipped() -> Table:
 class Phrases:
     def __init__(self, pieces: Sequence[bytes]) -> None:
         """`pieces` spell the model's tokens."""
-        self._table = _shipped()
-        numbers = {word: number for number, word in enumerate(self._table.words.tobytes().split(b"\0")) if word}
-        self._word_of = [numbers.get(piece, UNKNOWN) for piece in pieces]
-        token_of = np.full(len(self._table.frequencies), ABSENT)
-        token_of[self._word_of] = np.arange(len(pieces))
-        self._token_of: list[int] = token_of.tolist()
-        self.frequencies = self._table.frequencies[self._word_of].astype(np.float32)  # by token
+        table = _shipped()
+        words = table.words.tobytes().split(b"\0")
+        numbers = dict(zip(words, range(len(table.frequencies)), strict=False)) | {b"": UNKNOWN}
+        word_of = np.fromiter(map(numbers.get, pieces, repeat(UNKNOWN)), np.intp, len(pieces))
+        token_of = np.full(len(table.frequencies), ABSENT)
+        token_of[word_of] = np.arange(len(pieces))
+        self.frequencies = table.frequencies.astype(np.float32)[word_of]  # by token
+        # Views give Python's own numbers, and are quicker than NumPy for a few at a time.
+        self._word_of, self._token_of = word_of.data, token_of.data
+        self._keys, self._counts, self._starts = table.keys.data, table.counts.data, table.starts.data
+        self._followers, self._roots = table.followers.data, table.roots.data
 
     def suggest(self, tail: Sequence[int], evidence: Evidence) -> None:
-        table, key = self._table, 0
-        for back, (token, (clue, count)) in enumerate(zip(reversed(tail), ORDERS, strict=False)):
-            word = self._word_of[token]
+        key = 0
+        for back, (last, (clue, count)) in enumerate(zip(reversed(tail), ORDERS, strict=False)):
+            word = self._word_of[last]
             key |= word << WORD_BITS * back
-            place = int(table.keys.searchsorted(key))
-            if word == UNKNOWN or place == len(table.keys) or table.keys.item(place) != key:
+            place = bisect_left(self._keys, key)
+            if word == UNKNOWN or place == len(self._keys) or self._keys[place] != key:
                 return
-            evidence.shared[count] = math.log1p(table.counts.item(place))
-            entries = slice(table.starts.item(place), table.starts.item(place + 1))
-            for follower, root in zip(table.followers[entries].tolist(), table.roots[entries].tolist(), strict=True):
-                if self._token_of[follower] != ABSENT:
-                    evidence.tokens[self._token_of[follower]][clue] = root / FULL
+            evidence.shared[count] = math.log1p(self._counts[place])
+            entries = slice(self._starts[place], self._starts[place + 1])
+            for follower, root in zip(self._followers[entries], self._roots[entries], strict=True):
+                if (token := self._token_of[follower]) != ABSENT:
+                    evidence.tokens[token][clue] = root / FULL

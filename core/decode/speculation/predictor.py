@@ -70,6 +70,7 @@ class _Reader:
 class Predictor:
     def __init__(self, engine: "Engine", block: "PredictionBlock") -> None:
         self.seconds = 0.0  # for one level of a draft
+        self.share = self.reading_seconds = 0.0  # one layer is too little to count, and it reads no prompt
         self._engine, self._block = engine, block
         self._readers: dict[Guesser, _Reader] = {}
 

@@ -3,13 +3,10 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from llmchat.core.base.events import Notice, Progress, Report
+from llmchat.core.decode.speculation.companion import Companion
 from llmchat.core.decode.speculation.predictor import Predictor
-
-if TYPE_CHECKING:  # it brings in numba
-    from llmchat.core.engine.engine import Engine
 
 PATIENCE = 12  # passes before the search begins: it takes about as long, and a shorter reply would not earn that back
 
@@ -19,13 +16,13 @@ class Abandoned(Exception):
 
 
 class CompanionSearch:
-    def __init__(self, find: Callable[[Report], "Engine | Predictor | None"]) -> None:
+    def __init__(self, find: Callable[[Report], Companion | Predictor | None]) -> None:
         self._find = find
-        self._found: Engine | Predictor | None = None
+        self._found: Companion | Predictor | None = None
         self._passes, self._closed = 0, False
         self._thread: threading.Thread | None = None
 
-    def poll(self) -> "Engine | Predictor | None":
+    def poll(self) -> Companion | Predictor | None:
         """Call it before each pass."""
         self._passes += 1
         if self._passes == PATIENCE:
@@ -36,7 +33,7 @@ class CompanionSearch:
         return self._found
 
     def close(self) -> None:
-        """It does not wait. An engine that is found too late is freed with its last reference."""
+        """It does not wait. One that is found too late is freed with its last reference."""
         self._closed, self._found = True, None
 
     def _search(self) -> None:
