@@ -19,6 +19,7 @@ from llmchat.core.decode.grammar.matcher import MOST_FIXED_BYTES, Masks, check_f
 from llmchat.core.decode.grammar.source import from_gbnf, load_schema
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.formats.tokenizers.load import load_tokenizer
+from tests.grammar.reference import accepts
 from tests.remote.mock import MockServer
 
 LONGER = [b"ab", b"abc", b'{"', b'":', b'",', b'"}', b" the", b"true", b"12", b"\\u", b"\xe7\xaf", b"\x87a", b"\xffa"]
@@ -157,6 +158,13 @@ def test_200_replies_under_a_schema_all_validate():
         validator.validate(json.loads(reply.decode()))
         replies.add(reply)
     assert len(replies) == 200
+
+
+def test_a_schema_that_does_not_compile_whole_keeps_its_structure():
+    never_ending = {"type": "string", "pattern": "^(a|b)*a(a|b){40}$", "minLength": 9000}
+    schema = {"type": "object", "properties": {"a": never_ending, "b": {"$ref": "#", "minProperties": 1}}}
+    grammar = load_schema(json.dumps(schema))
+    assert accepts(grammar, '{"a": "x", "b": {}}') and not accepts(grammar, '{"a": 1}')
 
 
 def nested(depth, inner):

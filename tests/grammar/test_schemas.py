@@ -1,6 +1,7 @@
 """Schemas as pydantic and zod write them: enforced where a grammar can, and checked afterwards where not."""
 
 import datetime
+import enum
 import json
 import re
 from pathlib import Path
@@ -23,6 +24,10 @@ class Cat(pydantic.BaseModel):
 
 class Dog(pydantic.BaseModel):
     kind: Literal["dog"] = "dog"
+
+
+class Colour(enum.Enum):
+    RED = "red"
 
 
 def of(annotation):
@@ -58,7 +63,8 @@ UUID = '"12345678-1234-4234-9234-123456789012"'
         (RECORD | {"propertyNames": {"pattern": "^x"}}, '{"xa": 1}', '{"b": 1}', "never written"),
         (of(Path), '"a/b"', "1", "never written"),
         (of(pydantic.UUID4), UUID, UUID.replace("-4", "-1"), "never written"),
-        (of(Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]), '{"kind": "dog"}', "{}", "caught afterwards"),
+        (of(Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]), '{"kind": "dog"}', "{}", "never written"),
+        (of(dict[Colour, int]), '{"red": 1}', '{"blue": 1}', "never written"),
         ({"type": "string", "format": "starts_with", "pattern": "^a.*"}, '"ab"', '"b"', "never written"),
         (of(set[int]), "[1, 2]", "[1, 1]", "caught afterwards"),
         (of(Cat), '{"kind": "cat"}', '{"kind": "cat", "more": 1}', "never written"),

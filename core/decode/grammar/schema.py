@@ -88,11 +88,12 @@ class _Rewriter:
             return schema
         if schema.get("not") in ({}, True):  # zod's "undefined"
             return False
+        schema = _with_required_tag(schema)
         if self._combines(schema):
             ways = choices(schema, self._root)
             if self._keywords == _STRUCTURE or any(map(properties_of, ways)):
                 return self._merge(schema, ways)
-        schema = _within_reach(_closed(_with_key_names(schema)))
+        schema = _within_reach(_closed(_with_key_names(schema, self._root)))
         if "patternProperties" in schema and not self._takes_patterns(schema["patternProperties"]):
             schema = schema | {"patternProperties": {}, "additionalProperties": True}
         return with_parts({key: value for key, value in schema.items() if key in self._keywords}, self._rewrite)
@@ -131,11 +132,21 @@ def _closed(schema: Schema) -> Schema:
     return schema | {"properties": schema["properties"] | unlisted, "additionalProperties": False}
 
 
-def _with_key_names(schema: Schema) -> Schema:
+def _with_required_tag(schema: Schema) -> Schema:
+    """pydantic reads a tagged union only with its tag, though the schema makes one that has a default optional."""
+    match schema:
+        case {"discriminator": {"propertyName": str(tag)}, "oneOf": _}:
+            rest = {key: value for key, value in schema.items() if key != "discriminator"}
+            return rest | {"required": list(dict.fromkeys([*required_of(schema), tag]))}
+    return schema
+
+
+def _with_key_names(schema: Schema, root: Schema) -> Schema:
     """`propertyNames`, as zod and pydantic write it for a record, in keywords that can be enforced."""
-    names, values = schema.get("propertyNames"), schema.get("additionalProperties", {})
-    if not isinstance(names, dict) or {"properties", "patternProperties"} & schema.keys():
+    if "propertyNames" not in schema or {"properties", "patternProperties"} & schema.keys():
         return schema
+    ways, values = choices(schema["propertyNames"], root), schema.get("additionalProperties", {})
+    names = ways[0] if len(ways) == 1 else {}
     if (listed := listed_values(names)) is not None:
         return schema | {"properties": {str(name): values for name in listed}, "additionalProperties": False}
     if pattern := _within_reach(names).get("pattern"):
