@@ -86,7 +86,8 @@ class Rules:
 class Guide:
     def __init__(self, parser: ReplyParser, prompt: Prompt, tokenizer: Tokenizer, rules: Rules) -> None:
         self._parser, self._prompt, self._tokenizer, self._rules = parser, prompt, tokenizer, rules
-        self._chooses = rules.strict or bool(prompt.thought and prompt.thought.answer)  # how a message begins
+        # A message may begin only in certain ways: under a grammar, or where each has a header, as gpt-oss's do.
+        self._limits_beginning = rules.strict or bool(prompt.thought and prompt.thought.answer)
         self._forced: Exactly | None = None
         self._answer: Matcher | None = None
         self._call: Matcher | None = None
@@ -97,8 +98,9 @@ class Guide:
         elif parser.place == "start":
             self._choose_beginning()
         elif parser.place == "answer" and rules.must_call:
-            self._call = rules.calls and rules.calls.copy()
-            self.ways = [self._call] if self._call else []
+            assert rules.calls
+            self._call = rules.calls.copy()
+            self.ways = [self._call]
         elif parser.place == "answer":
             self._follow_answer(b"")
         else:
@@ -121,8 +123,8 @@ class Guide:
         matcher = self._call if self._call in self.ways else self._answer
         if matcher is None or self.ways != [matcher]:
             return []
-        text = matcher.fixed_text()
-        return self._tokenizer.encode(text.decode(errors="replace").partition("\ufffd")[0], space_prefix=False)
+        whole_characters = matcher.fixed_text().decode(errors="replace").partition("\ufffd")[0]
+        return self._tokenizer.encode(whole_characters, space_prefix=False) if whole_characters else []
 
     def close_thought(self) -> None:
         assert self._prompt.thought
@@ -149,11 +151,11 @@ class Guide:
             self.ways = [way for way in self.ways if way is self._call]
         elif parser.place == "answer":
             self._follow_answer(answer, is_new=before != "answer")
-        elif left_thought and not was_forced and self._chooses and (padding := self._missing_padding()):
+        elif left_thought and not was_forced and self._limits_beginning and (padding := self._missing_padding()):
             self._force(padding)
         elif left_thought or was_forced:
             self._choose_beginning()
-        elif not self._chooses:
+        elif not self._limits_beginning:
             self._follow_answer(b"", is_new=False)
 
     def _force(self, markup: str) -> None:
@@ -164,13 +166,14 @@ class Guide:
         return Exactly(encode_markup(markup, self._tokenizer), self._tokenizer.size)
 
     def _missing_padding(self) -> str:
+        """What has not come yet of the whitespace that follows a thought."""
         assert self._prompt.thought
         padding, held = self._prompt.thought.after_close, self._parser.held
         return padding.removeprefix(held) if padding.startswith(held) else ""
 
     def _choose_beginning(self) -> None:
         rules, thought = self._rules, self._prompt.thought
-        if not self._chooses:
+        if not self._limits_beginning:
             self._follow_answer(b"")
             return
         assert thought
@@ -180,9 +183,9 @@ class Guide:
         if rules.calls and not rules.strict:
             headers.append(thought.preamble)
         self.ways = [self._exactly(header) for header in headers if header]
-        self._call = rules.calls and rules.calls.copy()
+        self._call = rules.calls.copy() if rules.calls else None
         self._answer = rules.answer.copy() if rules.answer and not (rules.must_call or thought.answer) else None
-        self.ways += filter(None, [self._call, self._answer])
+        self.ways += [matcher for matcher in (self._call, self._answer) if matcher]
 
     def _follow_thought(self) -> None:
         """Where the answer is prescribed, the reply must not end before it, nor begin it within a plain-text marker."""
@@ -209,11 +212,18 @@ class Guide:
         self.ways = [self._answer]
 
     def _follow_call(self, *, is_new: bool) -> None:
+        if self._answer in self.ways:  # a call without a marker looks like an answer in JSON, until they part
+            if self._call not in self.ways:
+                self._refuse_call()
+            return
         if is_new and self._call not in self.ways and self._rules.calls:
             self._call = self._rules.calls.copy()
             self.ways = [self._call]
             if not self._call.catch_up(self._parser.symbols.parts(self._parser.call_so_far)):
                 self.ways = []
-                self._parser.refuse_call()
-                self._place = self._parser.place
+                self._refuse_call()
         self.ways = [way for way in self.ways if way is self._call]
+
+    def _refuse_call(self) -> None:
+        self._parser.refuse_call()
+        self._place = self._parser.place

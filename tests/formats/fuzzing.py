@@ -1,5 +1,6 @@
 """Properties of replies, each checked on the input that a seed makes. tests/long/fuzz_replies.py runs many."""
 
+import json
 from functools import partial
 from random import Random
 
@@ -8,13 +9,18 @@ import numpy as np
 
 from llmchat.core.base.growing import GrowingMessage
 from llmchat.core.base.messages import ToolCall
+from llmchat.core.base.openai_shape import read_tool
 from llmchat.core.base.request import ReplyStart
+from llmchat.core.base.utf8 import Utf8Stream
+from llmchat.core.chat.validity import call_fault
 from llmchat.core.decode.reply_parser import ReplyParser
 from llmchat.core.decode.reply_start import start_ids
 from tests.formats.families import FAMILIES, family
 
 KEYS = ["a", "ab", "a b", "from", "-x", "é", "type", "properties"]
 TOOLS = [{"name": name, "parameters": {"type": "object"}} for name in ("f", "fg")]
+FORMATS = jsonschema.FormatChecker()
+UNENFORCED = ("uniqueItems", "oneOf")
 SCRAPS = [" ", "\n", "\n\n", "a", "篇", "<", "</", "{", "}", "]", '"', "{}", '{"a": 1}', "f", "<think>", "</think>"]
 
 
@@ -35,7 +41,9 @@ def random_schema(dice, depth=0):
     nested = [
         lambda: {"type": "array", "items": some(1)[0], "minItems": dice.randint(0, 1), "maxItems": dice.randint(1, 3)},
         lambda: {"type": "array", "prefixItems": some(2), "items": False},
-        lambda: {"anyOf": some(2)},
+        lambda: {dice.choice(["anyOf", "anyOf", "oneOf"]): some(2)},
+        lambda: {"type": "array", "items": some(1)[0], "uniqueItems": True, "maxItems": 3},
+        lambda: {"allOf": [{"type": "object", "properties": {key: some(1)[0]}} for key in dice.sample(KEYS, 2)]},
         lambda: {"type": "object", "additionalProperties": some(1)[0]},
         lambda: {"anyOf": [{"type": "null"}, {"$ref": "#"}]},
         partial(random_object, dice, depth + 1),
@@ -70,7 +78,41 @@ def check_calls_are_valid(seed):
     if said.reply.stop_reason:
         assert said.calls and not said.parts[1], said.script
     for name, arguments in said.calls:
-        jsonschema.validate(arguments, schemas[name], format_checker=jsonschema.FormatChecker())
+        valid = jsonschema.Draft202012Validator(schemas[name], format_checker=FORMATS).is_valid(arguments)
+        assert valid == (not call_fault(ToolCall(name, arguments), map(read_tool, tools))), said.script
+        assert valid or any(keyword in str(schemas[name]) for keyword in UNENFORCED), said.script
+
+
+def check_any_reply_ends_whole(seed):
+    """With a budget, a schema, tools and stop strings in any mix: no token that is allowed may lead to a dead end."""
+    dice = Random(seed)
+    speaker = family(dice.choice(list(FAMILIES)))
+    options = {"think": dice.choice([None, "off", 1, 5]), "stop": dice.choice([None, ["\n\n", "篇"]])}
+    options["json_schema"] = dice.choice([None, '{"enum": ["a", [1], {"name": "f"}]}'])
+    choice = {"choice": dice.choice(["auto", "none", "required"]), "parallel": dice.random() < 0.5}
+    said = speaker.begin(tools=TOOLS, choice=choice, **options)
+    reply = said.reply
+    for token in speaker.tokens(random_script(dice, speaker.prompt(tools=TOOLS)), dice):
+        if reply.allows(token) and not reply.stop_reason:
+            said.add(token)
+        elif not reply.stop_reason:
+            said.add(dice.choice(np.flatnonzero(reply.allowed()).tolist()))
+    if not reply.stop_reason and reply.allows(speaker.tokenizer.eos):
+        said.add(speaker.tokenizer.eos)
+    said.finish()
+    assert Utf8Stream().feed(said.streamed()) == reply.message.text or said.calls, said.script
+    assert not (said.calls and choice["choice"] == "none"), said.script
+    if reply.stop_reason == "eos" and not said.calls:
+        assert not reply.incomplete and choice["choice"] != "required", said.script
+        assert not options["json_schema"] or json.loads(reply.message.text) in ("a", [1], {"name": "f"}), said.script
+
+
+def random_script(dice, prompt):
+    call = prompt.calls.write([ToolCall("f", {"a": "b"})])
+    marks = [prompt.thought.open, prompt.thought.closing, prompt.thought.answer, *prompt.calls.openers]
+    scraps = [*SCRAPS, *marks, prompt.calls.close, call, call, call[: len(call) // 2], call[len(call) // 2 :]]
+    scraps.append(call.removeprefix(prompt.calls.openers[0]))
+    return "".join(dice.choices(scraps, k=dice.randint(0, 10)))
 
 
 def check_any_tokens_are_read(seed):
@@ -78,10 +120,8 @@ def check_any_tokens_are_read(seed):
     dice = Random(seed)
     speaker = family(dice.choice(list(FAMILIES)))
     prompt = speaker.prompt(tools=TOOLS)
-    call = prompt.calls.write([ToolCall("f", {"a": "b"})])
-    marks = [prompt.thought.open, prompt.thought.closing, prompt.thought.answer, *prompt.calls.openers]
-    scraps = [*SCRAPS, *marks, prompt.calls.close, call, call, call[: len(call) // 2], call[len(call) // 2 :]]
-    script = "".join(dice.choices(scraps, k=dice.randint(0, 10)))
+    script = random_script(dice, prompt)
+    marks = [prompt.thought.open, prompt.thought.closing, prompt.thought.answer]
 
     def read(ids):
         parser, growing = ReplyParser(prompt, speaker.tokenizer), GrowingMessage()
@@ -101,6 +141,6 @@ def check_any_tokens_are_read(seed):
     assert content(read(start_ids(ReplyStart(tuple(ids), message), prompt, speaker.tokenizer))) == content(message), (
         script
     )
-    if prompt.place == "start" and not message.all(ToolCall) and not any(mark and mark in script for mark in marks[:3]):
+    if prompt.place == "start" and not message.all(ToolCall) and not any(mark and mark in script for mark in marks):
         shown = b"".join(speaker.tokenizer.pieces[token] for token in ids).decode()
         assert message.text == shown, script

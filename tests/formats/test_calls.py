@@ -200,6 +200,8 @@ def test_a_required_call_follows_the_thought_and_a_schema_applies_if_there_is_no
         assert family(name).say(CALLS[name], **both).calls == [("get", ARGUMENTS)]
         answer = family(name).say('{"name": "Jo"}', **both)
         assert answer.parts[1] == '{"name": "Jo"}' and not answer.reply.incomplete
+        for like_a_call in ('{"name": "get"}', '{"name" : "get"}'):
+            assert family(name).say(like_a_call, **both).parts[1] == like_a_call
 
 
 def test_fixed_text_is_told_to_the_drafter():
@@ -352,5 +354,6 @@ def test_a_built_in_format_gives_way_to_the_models_template_only_for_tools():
 def test_a_slice_of_the_fuzzer():
     for seed in range(200):
         fuzzing.check_any_tokens_are_read(seed)
+        fuzzing.check_any_reply_ends_whole(seed)
     for seed in range(15):
         fuzzing.check_calls_are_valid(seed)

@@ -1,28 +1,46 @@
-"""Fuzz the reply parser and the grammars of calls: python -m tests.long.fuzz_replies [SECONDS]."""
+"""Fuzz the reply parser and the grammars of calls: python -m tests.long.fuzz_replies [CPU_SECONDS [FIRST_SEED]].
 
+It needs Unix, for its limits on memory and on the time of one case.
+"""
+
+import resource
+import signal
 import sys
 import time
+from collections import Counter
 from itertools import count
 
-from tests.formats.fuzzing import check_any_tokens_are_read, check_calls_are_valid
+from tests.formats.fuzzing import check_any_reply_ends_whole, check_any_tokens_are_read, check_calls_are_valid
 
-READS_TO_A_CALL = 20  # drawing a call takes far longer
+MAX_MEMORY = 2**30  # bytes of data
+MAX_CASE_SECONDS = 10  # of CPU time
+MAX_FAILURES = 10
+# Each runs on one seed in so many, since drawing a call takes far longer than reading one.
+CHECKS = {check_any_tokens_are_read: 1, check_any_reply_ends_whole: 1, check_calls_are_valid: 50}
 
 
-def main(seconds):
-    end, failures = time.monotonic() + seconds, 0
-    for seed in count():
-        if time.monotonic() > end or failures >= 10:
+def time_out(*_):
+    raise TimeoutError
+
+
+def main(seconds=300, first_seed=0):
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    signal.signal(signal.SIGPROF, time_out)
+    failures, runs = 0, Counter()
+    for seed in count(first_seed):
+        if time.process_time() > seconds or failures >= MAX_FAILURES:
             break
-        for check in [check_any_tokens_are_read, check_calls_are_valid][: 1 if seed % READS_TO_A_CALL else 2]:
+        for check in (check for check, every in CHECKS.items() if seed % every == 0):
+            runs[check.__name__] += 1
+            signal.setitimer(signal.ITIMER_PROF, MAX_CASE_SECONDS)
             try:
                 check(seed)
             except Exception as error:
                 failures += 1
                 print(f"{check.__name__}({seed}): {error!r:.600}", flush=True)
-    print(f"{failures} failures in {seed:,} replies read and {seed // READS_TO_A_CALL:,} drawn under tools' schemas")
+    print(f"{failures} failures in {time.process_time():.0f} CPU seconds: {dict(runs)}")
     return failures > 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(float((sys.argv[1:] or [600])[0])))
+    sys.exit(main(*map(int, sys.argv[1:])))
