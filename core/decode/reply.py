@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # llguidance is slow to import
     from llmchat.core.decode.grammar.matcher import Matcher
 
 MAX_OVERRUN = 32  # tokens for which a thought may go on past its budget, to finish a character or a marker
+LONGEST_CHARACTER = 4  # bytes of UTF-8
 
 
 class Reply:
@@ -37,7 +38,9 @@ class Reply:
         self.spelled = b""  # by the last token
         self.in_answer = False  # the last token was text of the answer
         self._prompt, self._signals = prompt, signals
-        self._budget = 0 if think == "off" else think if isinstance(think, int) else None
+        self._budget = think if isinstance(think, int) else None  # of the thought, in tokens
+        if think == "off":
+            self._budget = 0
 
         grammar = load_grammar(request.options)
         rules = _rules(request, grammar, prompt, tokenizer)
@@ -88,13 +91,12 @@ class Reply:
         answer = b"".join(event.data for event in events if isinstance(event, Piece) and not event.reasoning)
         self._guide.follow(token, answer)
 
-        may_be_answer = parser.place == "start" and not (
-            self._prompt.thinks or parser.thoughts_closed or parser.calls_made
-        )
+        expects_marker = self._prompt.thinks or parser.thoughts_closed or parser.calls_made
+        may_be_answer = parser.place == "start" and not expects_marker
         self.in_answer = bool(self.spelled) and (parser.place == "answer" or may_be_answer)
         if before == parser.place == "thought" and not forced:
             self._thought_tokens += 1
-        self._last_bytes = (self._last_bytes + self.spelled)[-4:]
+        self._last_bytes = (self._last_bytes + self.spelled)[-LONGEST_CHARACTER:]
         self._limit_thought()
         return self._emit(events + parser.take_events())
 
@@ -131,6 +133,7 @@ class Reply:
         return self._strict and (self._stops.found is not None or not self._guide.satisfied)
 
     def _limit_thought(self) -> None:
+        """Have the thought closed once its budget is spent, or the user has asked for the answer."""
         if self._parser.place != "thought" or self._guide.forcing or self._added < len(self.start_ids):
             return
         spent = self._budget is not None and self._thought_tokens >= self._budget
@@ -148,9 +151,8 @@ class Reply:
             if self._stops.found:
                 break
             if isinstance(event, Piece) and not event.reasoning:
-                emitted += self._record(
-                    self._stops.feed(event.data) if self._added > len(self.start_ids) else event.data
-                )
+                was_given = self._added <= len(self.start_ids)
+                emitted += self._record(event.data if was_given else self._stops.feed(event.data))
             else:
                 emitted += [*self._record(self._stops.flush()), event]
                 self._growing.add(event)
@@ -188,13 +190,13 @@ def _rules(request: Request, grammar: Grammar | None, prompt: Prompt, tokenizer:
         from llmchat.core.decode.grammar.calls import call_grammar
 
         calls = _matcher(call_grammar(syntax, tools), prompt, tokenizer)
-    openers = syntax.open if syntax and not may_call else ()
-    firsts = frozenset(encode_markup(opener, tokenizer)[0] for opener in openers if opener)
+    forbidden = syntax.open if syntax and not may_call else ()
+    first_tokens = frozenset(encode_markup(opener, tokenizer)[0] for opener in forbidden if opener)
     return Rules(
         thought=prompt.thinks and request.options.think != "off" and not prompt.thought_closed,
         answer=answer,
         calls=calls,
         must_call=must_call,
-        banned=firsts.intersection(tokenizer.marker_names),
-        banned_first=firsts,
+        banned=first_tokens.intersection(tokenizer.marker_names),
+        banned_first=first_tokens,
     )

@@ -78,6 +78,7 @@ class ReplyParser:
         self._first_openers = [symbols.of_markup(text).lstrip(SPACE) for text in syntax.open_first] if syntax else []
         spelled = [head for name in self._schemas for head in syntax.heads(name)] if syntax else []
         heads = {symbols.of_markup(head).lstrip(SPACE) for head in spelled}
+        # A call's head is its start, up to the tool's name. Models differ in their spacing, so it is left out.
         self._heads = {head.translate(_WITHOUT_SPACE) for head in heads}
         self._ends_of_text = [*filter(None, self._openers), *(heads if "" in self._openers else ())]
         self._ends_of_text += [self.close] if self._has_messages else []
@@ -112,19 +113,29 @@ class ReplyParser:
 
     def refuse_call(self) -> None:
         """What looked like the start of a call is text."""
-        self.place = "answer"
-        self._give(max(self._call_body, self._call_start + 1))
+        self._drop_call()
         self._sort()
 
     def _sort(self) -> None:
-        """Each step returns whether the place has changed, so that there may be more to do."""
-        steps = {"start": self._at_start, "thought": self._in_thought, "answer": self._in_answer, "call": self._in_call}
-        while self.held and steps[self.place]():
+        while self.held and self._step():
             pass
+
+    def _step(self) -> bool:
+        """Returns whether the place has changed, so that there may be more to do."""
+        match self.place:
+            case "answer":
+                return self._in_answer()
+            case "thought":
+                return self._in_thought()
+            case "call":
+                return self._in_call()
+            case "start":
+                return self._at_start()
 
     def _at_start(self) -> bool:
         rest = self.held.lstrip(SPACE)
-        start, doubtful = len(self.held) - len(rest), not rest
+        start = len(self.held) - len(rest)
+        doubtful = not rest  # it may yet become a header or a call
         for header, place in self._headers.items():
             if place == "thought" and self.calls_made and not self._has_messages:
                 continue
@@ -166,13 +177,16 @@ class ReplyParser:
 
     def _in_answer(self) -> bool:
         markers = [] if self._exact else self._ends_of_text
+        if not markers:
+            self._give(len(self.held))
+            return False
         end, found = _find(self.held, markers)
         if found and found == self.close:
             self._give(end)
             self.held, self.place = self.held[len(found) :], "start"
             return True
         # The whitespace before a call is no part of the answer.
-        given = len(self.held[:end].rstrip(SPACE)) if markers and self._openers else end
+        given = len(self.held[:end].rstrip(SPACE)) if self._openers else end
         self._give(given)
         if found:
             self._begin_call(end - given, found if found in self._openers else "")
@@ -183,15 +197,20 @@ class ReplyParser:
         self._call_start = start
         self._call_body = self._call_read = start + len(opener)
 
+    def _drop_call(self) -> None:
+        """Its opener is given as text, or without one its first symbol, so that it is not found again."""
+        self.place = "answer"
+        self._give(max(self._call_body, self._call_start + 1))
+
     def _in_call(self) -> bool:
         assert self._syntax
         if not self._call_text:
             begins = self._is_head(self.held[self._call_body :])
-            if begins is False:
-                self.place = "answer"
-                self._give(max(self._call_body, self._call_start + 1))
+            if begins is None:
+                return False
             if not begins:
-                return begins is False
+                self._drop_call()
+                return True
         ending = (self._syntax.close or "}").encode()
         for symbol in self.held[self._call_read :]:
             self._call_read += 1

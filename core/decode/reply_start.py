@@ -14,6 +14,8 @@ from llmchat.core.formats.prompt_format import Prompt, encode_markup, quote_mess
 from llmchat.core.formats.thoughts import Place, usual_thought
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 
+_CONTINUATION_BYTES = range(0x80, 0xC0)  # of UTF-8
+
 
 def has_room_for_thought(prompt: Prompt) -> bool:
     return prompt.place != "answer" and not prompt.thought_closed
@@ -105,4 +107,4 @@ def _agreeing_start(
 
 
 def _between_characters(data: bytes, at: int) -> bool:
-    return at == len(data) or data[at] & 0xC0 != 0x80
+    return at == len(data) or data[at] not in _CONTINUATION_BYTES

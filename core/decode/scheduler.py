@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # it brings in numba
 AHEAD = 4  # passes that a job may run ahead of its reader; then it pauses
 SHARED_SLICE = 32  # prompt tokens in a pass that also writes replies, which wait that much longer for each token
 MOST_ROWS = 32  # of logits, for one job in one pass: a row can be a megabyte
-# A reply whose tokens take this long to pick, as under a very ambiguous grammar, leaves the others so many times as long.
+# A reply whose tokens take this long to pick, as under an ambiguous grammar, leaves the others so many times as long.
 SLOW_PICK_SECONDS, OTHERS_SHARE = 0.05, 9
 
 

@@ -22,6 +22,7 @@ MAX_FLAGS = 64  # llguidance keeps one bit for each argument that has come
 
 _NO_VALUE = "an argument can have no value"
 _ANY_TEXT = "/(?s:.*)/"
+# A key that the schema does not list: a word, without a space at its end.
 _FREE_KEY = r"/[\p{L}\p{N}_][\p{L}\p{N}_.\/ -]{0,127}/ & ~/.* /"
 _SINGLE_QUOTED = r"/'([^'\\\x00-\x1f]|\\['\x22\\nrt]|\\u[0-9a-cefA-CEF][0-9a-fA-F]{3})*'/"
 _STRING_LIMITS = {"pattern", "format", "minLength", "maxLength"}
@@ -106,9 +107,11 @@ class ArgumentRules:
         patterns = {_pattern(pattern): schema for pattern, schema in choice.get("patternProperties", {}).items()}
         unlisted = " & ".join([_FREE_KEY, *(f"~{to_json(key)}" for key in schemas)])
         free = {f"{unlisted} & {pattern}": schema for pattern, schema in patterns.items() if pattern}
-        free |= {} if patterns else {unlisted: more}
+        if not patterns:
+            free[unlisted] = more
         others = [self._member(f"({key})", one, outermost) for key, one in free.items() if choices(one, self._root)]
 
+        # A parametric rule carries a bit for each member that has come. The required ones have the lowest.
         first, rest = self._rules.new_name(), self._rules.new_name()
         comma = "" if self._notation == "tags" else self._comma
         ends = f'"" %if is_ones([0:{len(required)}])' if required else '""'
@@ -159,7 +162,7 @@ class ArgumentRules:
         return _any_of(ways)
 
     def _tag_string(self, choice: Schema) -> list[str]:
-        """The reader also takes the line break before the string for that of its end, and the string for empty."""
+        """An empty string may have one line break, not two. So no other may begin with the closing tag."""
         bare_end = to_json(TAG_END.lstrip())
         text = f"{_raw_text(choice, TAG_END)} & ~({bare_end} {_ANY_TEXT})"
         ways = [self._rules.rule(f"({text}) {to_json(TAG_END)}", terminal=True)]
@@ -172,12 +175,10 @@ class ArgumentRules:
             name = self._values[key] = self._rules.new_name()
             ways: list[str] = []
             for choice in choices(schema, self._root):
-                values = listed_values(choice)
-                ways += (
-                    [self._typed(choice, kind) for kind in types_of(choice)]
-                    if values is None
-                    else map(self._constant, values)
-                )
+                if (values := listed_values(choice)) is not None:
+                    ways += map(self._constant, values)
+                else:
+                    ways += [self._typed(choice, kind) for kind in types_of(choice)]
             self._rules.lines.append(f"{name}: {_any_of(ways)}")
         return self._values[key]
 
@@ -204,12 +205,13 @@ class ArgumentRules:
 
     def _array(self, choice: Schema) -> str:
         first, rest = choice.get("prefixItems", []), choice.get("items", {})
-        if isinstance(rest, list):  # a tuple, before 2020
+        if isinstance(rest, list):  # a tuple, where the schema names a draft before 2020
             first, rest = rest, False
         least, most = int(choice.get("minItems", 0)), choice.get("maxItems")
         if first:
             items = f" {self._comma} ".join(map(self._value, first[: None if most is None else int(most)]))
-            items += f" ({self._comma} {self._value(rest)}){{{least - len(first)}}}" if least > len(first) else ""
+            if least > len(first):
+                items += f" ({self._comma} {self._value(rest)}){{{least - len(first)}}}"
         elif most == 0 or not choices(rest, self._root):
             items = ""
         else:
@@ -242,7 +244,9 @@ def _raw_text(choice: Schema, end: str) -> str:
 def _pattern(pattern: str) -> str | None:
     """A schema's pattern, which may match anywhere, as a terminal. None if llguidance cannot take it."""
     at_start, at_end = pattern.startswith("^"), pattern.endswith("$") and not pattern.endswith("\\$")
-    inner = pattern[int(at_start) : len(pattern) - int(at_end)]
+    inner = pattern.removeprefix("^")
+    if at_end:
+        inner = inner.removesuffix("$")
     inner = re.sub(r"\\.|[/\n]", lambda found: _RESPELLED.get(found[0], found[0]), inner)
     terminal = f"/{'' if at_start else '(?s:.*)'}(?:{inner}){'' if at_end else '(?s:.*)'}/"
     return None if compile_error(f"start: {terminal}") else terminal

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -50,7 +51,8 @@ _TOKEN = re.compile(r"(!?)(<[^>\n]+>)")
 _IDS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {same: same for same in '\\"[]-'}
 _MARKS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-_UNICODE: Ranges = ((0, 0xD7FF), (0xE000, 0x10FFFF))
+_UNICODE: Ranges = ((0, 0xD7FF), (0xE000, sys.maxunicode))  # without the surrogates
+_LONGEST_SHOWN = 80  # characters of a name
 
 
 def parse(text: str, name: str) -> list[Rule]:
@@ -81,8 +83,9 @@ class _Reader:
         defined = [name for name, number in self.numbers.items() if self.rules[number]]
         for name, at in self.first_use.items():
             if not self.rules[self.numbers[name]]:
-                hint = "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(name[:80], defined, 1))
-                raise self.error(f"the rule {name[:80]} is not defined{hint}", at)
+                near = difflib.get_close_matches(name[:_LONGEST_SHOWN], defined, 1)
+                hint = f"; did you mean {near[0]}?" if near else ""
+                raise self.error(f"the rule {name[:_LONGEST_SHOWN]} is not defined{hint}", at)
         if not self.rules[0]:
             raise self.error("there is no rule named root, where a grammar starts", 0)
         return self.rules
@@ -106,8 +109,10 @@ class _Reader:
         while (last := self.term(depth)) is not None:
             self.take(space)
             while counts := self.counts():
-                self.count_parts(2 * ((counts[1] or counts[0]) // 2).bit_length())  # it is spelt out by halving
-                last = [] if counts == (0, 0) else [Repeat(self.add([last]), *counts)]
+                least, most = counts
+                halvings = ((most or least) // 2).bit_length()  # llguidance spells a count out by them
+                self.count_parts(2 * halvings)
+                last = [] if most == 0 else [Repeat(self.add([last]), least, most)]
                 self.take(space)
             items += last
         if sum(1 for _ in references([items])) > MAX_SEQUENCE:
@@ -132,7 +137,8 @@ class _Reader:
             self.take(_LINES)
             group = self.add(self.alternatives(depth + 1))
             if not self.skip(")"):
-                raise self.error(f"expected ) to close the ( of line {self.text.count(chr(10), 0, start) + 1}")
+                line = self.text.count("\n", 0, start) + 1
+                raise self.error(f"expected ) to close the ( of line {line}")
             return [group]
         if self.peek() in ("<", "!"):
             return [self.token()]
@@ -155,13 +161,12 @@ class _Reader:
 
     def characters(self, ranges: list[tuple[int, int]], negated: bool, at: int) -> Characters:
         """Without surrogates, which UTF-8 cannot spell."""
-        given = complement(ranges, 0x110000) if negated else ranges
+        given = complement(ranges, sys.maxunicode + 1) if negated else ranges
         both = ((max(low, first), min(high, last)) for low, high in given for first, last in _UNICODE)
         if real := tuple((low, high) for low, high in both if low <= high):
             return Characters(real)
-        raise self.error(
-            r"no character matches this; write one above \uFFFF as \UXXXXXXXX" if ranges else "empty []", at
-        )
+        problem = r"no character matches this; write one above \uFFFF as \UXXXXXXXX" if ranges else "empty []"
+        raise self.error(problem, at)
 
     def character(self, opened: int) -> int:
         if not self.peek():
@@ -221,7 +226,8 @@ class _Reader:
 
     def skip(self, text: str) -> bool:
         found = self.text.startswith(text, self.at)
-        self.at += len(text) * found
+        if found:
+            self.at += len(text)
         return found
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:

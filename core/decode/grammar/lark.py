@@ -16,6 +16,7 @@ from llmchat.core.decode.grammar.loops import with_loops, with_shared_starts, wi
 
 MAX_CHAIN = 500  # llguidance follows rules by recursion, and a few thousand overflow its stack
 MAX_SPELT_OUT = 2000  # in a terminal, it copies a rule to each place that uses it
+TEXTLESS_TOKEN = 256  # without a model, the tokens are the bytes and then this one
 
 
 class Tokens(Protocol):
@@ -49,7 +50,7 @@ def write(rules: list[Rule], tokens: Tokens | None, text: str, name: str) -> str
 
     def token_ids(token: Token) -> Sequence[tuple[int, int]]:
         if tokens is None:
-            return [(256, 256)]  # past the bytes
+            return [(TEXTLESS_TOKEN, TEXTLESS_TOKEN)]
         size, which = len(tokens.pieces), token.which
         if isinstance(which, str):
             if which not in tokens.markers and which.encode() not in tokens.pieces:

@@ -244,6 +244,7 @@ def _error(state: LLMatcher) -> str | None:
 
 @cache
 def _bytes() -> LLTokenizer:
+    """For when there is no model. The last is `lark.TEXTLESS_TOKEN`."""
     return _arrange([*_BYTES, b""])
 
 

@@ -59,7 +59,7 @@ def top_p(scores: Scores, p: float) -> Indices:
 
 
 def min_p(scores: Scores, p: float) -> Indices:
-    [kept] = (scores >= scores.max() + math.log(p)).nonzero()
+    kept: Indices = (scores >= scores.max() + math.log(p)).nonzero()[0]
     return kept
 
 

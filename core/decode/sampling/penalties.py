@@ -7,7 +7,7 @@ import numpy as np
 
 from llmchat.core.decode.sampling.filters import Scores
 
-MOST = 1e30  # far above any logit, and far below the largest float32
+LARGEST_PENALTY = 1e30  # far above any logit, and far below the largest float32
 
 
 def last(tokens: list[int], count: int) -> list[int]:
@@ -44,7 +44,8 @@ class Dry:
         for token, length in runs.items():
             if not any(breaker in self._piece(token) for breaker in self._breakers):
                 with np.errstate(over="ignore"):
-                    logits[token] -= min(self._multiplier * np.float64(self._base) ** (length - self._allowed), MOST)
+                    penalty = self._multiplier * np.float64(self._base) ** (length - self._allowed)
+                logits[token] -= min(penalty, LARGEST_PENALTY)
 
     def _since_breaker(self, recent: list[int]) -> int:
         """How many tokens follow the last breaker, which may itself span several."""

@@ -97,7 +97,7 @@ class Sampler:
         """The tokens that the filters leave. None, if all are banned."""
         o = self._options
         if self._greedy:
-            best = logits.argmax(0, keepdims=True)
+            best: Indices = logits.argmax(0, keepdims=True)
             return best if logits[best[0]] > -math.inf else best[:0]
         if o.top_k and not o.mirostat:
             ids = filters.top_k(logits, o.top_k)
@@ -124,7 +124,8 @@ class Sampler:
         A whole mask is slowest where nearly everything is allowed, as inside a string. There, asking about the
         likeliest tokens one by one gives the same choice much sooner.
         """
-        needed = 1 if self._greedy else 0 if self._options.mirostat else self._options.top_k
+        top_k = 0 if self._options.mirostat else self._options.top_k
+        needed = 1 if self._greedy else top_k  # 0 is all
         if 0 < needed <= MOST_ASKED:
             if _likeliest_allowed(logits, constraint, needed):
                 return self._kept(logits)

@@ -137,7 +137,7 @@ class Drafter:
                 self.companion.release(reply.guesser)
 
     def close(self) -> None:
-        vars(self).pop("knowledge", None)
+        vars(self).pop("knowledge", None)  # which frees it, if it was ever loaded
         if self._search:
             self._search.close()
         if self.companion:

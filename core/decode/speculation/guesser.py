@@ -86,7 +86,7 @@ class Guesser:
         """`tokens` is the list that the reply grows in."""
         self.tokens, self._given = tokens, len(tokens)
         self.root: Guess | None = None
-        self.deepest = 0  # guess that the reply has room for
+        self.deepest = 0  # the depth of the last guess that the reply has room for
         self.sampler = sampler
         self._reply, self._knowledge = reply, knowledge
         self._text = Text(tokens)

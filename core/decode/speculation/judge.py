@@ -39,7 +39,8 @@ class Judge:
         scores = hidden @ self._outer
         highest = max(self._doubt, *scores.tolist())
         odds = np.exp(scores - highest)
-        return Verdict(self, tokens, odds / (sum(odds.tolist()) + math.exp(self._doubt - highest)), hidden)
+        odds /= math.fsum(odds.tolist()) + math.exp(self._doubt - highest)
+        return Verdict(self, tokens, odds, hidden)
 
     def learn(self, verdict: "Verdict", picked: int) -> None:
         """One step of gradient descent, once the sampler has picked."""
