@@ -17,7 +17,7 @@ from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.decode.speculation.companion import Companion
 from llmchat.core.decode.speculation.drafter import Drafter
-from llmchat.core.engine.engine import BATCH
+from llmchat.core.engine.engine import PROMPT_SLICE
 from llmchat.core.weights.load import load_network
 
 
@@ -27,7 +27,7 @@ def afresh(model: LocalModel, companion: Companion | None = None) -> LocalModel:
     if companion:
         companion.seconds = 0
         drafter.adopt(companion)
-    parts = {"format": model.format, "defaults": model.defaults, "batch": BATCH, "drafter": drafter}
+    parts = {"format": model.format, "defaults": model.defaults, "batch": PROMPT_SLICE, "drafter": drafter}
     return LocalModel(model.name, model.engine, model.tokenizer, **parts)
 
 

@@ -51,10 +51,13 @@ def show(args: Namespace) -> None:
 
 
 def pull(args: Namespace) -> None:
+    from llmchat.core.backends.catalog.download import fetch_encoder  # the Hub's client is slow to import
+
     try:
         with Status() as report:
             name = check_unicode(args.name, "The name")
-            if find_here(name) and (repository := parse_repository(name)):
+            if (here := find_here(name)) and (repository := parse_repository(name)):
+                fetch_encoder(repository, here, report)
                 fetch_companion(repository, report)
             path = locate(name, report, with_companion=True)
         read_checkpoint(path)

@@ -76,7 +76,7 @@ def open_model(
     with ThreadPoolExecutor(1) as pool:
         choosing = pool.submit(choose_format, tokenizer) if chat and not format else None
         from llmchat.core.backends.local import LocalModel
-        from llmchat.core.engine.engine import BATCH
+        from llmchat.core.engine.engine import PROMPT_SLICE
 
         engine, drafter = _start_engine(options, path, network, tokenizer, report)
         format = choosing.result() if choosing else format
@@ -92,7 +92,7 @@ def open_model(
         format=format,
         defaults=defaults,
         system=own.system,
-        batch=BATCH,
+        batch=PROMPT_SLICE,
         drafter=drafter,
         eyes=eyes,
         resume_cache_gb=resume_cache_gb,

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import count
 
 from llmchat.core.backends.backend import Backend, Fit
-from llmchat.core.backends.catalog.names import shown_name
+from llmchat.core.backends.catalog.names import parse_repository, shown_name
 from llmchat.core.backends.fitting import kept
 from llmchat.core.base.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.base.events import Event, Finished, Progress, Sources, TokenOdds
@@ -152,5 +152,11 @@ def _within(backend: Backend, result: ToolResult, room: int) -> ToolResult:
 def _check_pictures(backend: Backend, request: Request) -> None:
     if "see" not in backend.abilities and any(message.all(Image) for message in request.messages):
         problem = f"{shown_name(backend.name)} cannot see pictures. Leave them out, or choose another "
-        hint = " One that can see needs its mmproj file in the same folder." if "gguf" in backend.name.lower() else ""
-        raise LlmchatError(problem, OptionName("model"), f".{hint}")
+        runs_here = "inspect" in backend.abilities
+        raise LlmchatError(problem, OptionName("model"), ".", _mmproj_hint(backend.name) if runs_here else "")
+
+
+def _mmproj_hint(name: str) -> str:
+    if (repository := parse_repository(name)) and repository.quant:
+        return f" If it should, `llmchat models pull {name}` fetches its mmproj file."
+    return " If it should, put its mmproj file in the same folder." if name.lower().endswith(".gguf") else ""

@@ -19,7 +19,7 @@ from llmchat.core.engine.sequences import CLOSED, Sequences, Span, TokenSequence
 from llmchat.core.engine.team import Team
 from llmchat.core.weights.spec import Floats, Network
 
-BATCH = 192  # tokens of a prompt for one pass; only a picture that has to stay whole makes it longer
+PROMPT_SLICE = 192  # tokens of a prompt for one pass; only a picture that has to stay whole makes it longer
 
 
 class Engine:

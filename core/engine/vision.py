@@ -9,7 +9,7 @@ import numpy as np
 
 from llmchat.core.engine.batch import BLOCKS, TOKENS, Batch
 from llmchat.core.engine.buffers import Buffers
-from llmchat.core.engine.kernels import ops, vision
+from llmchat.core.engine.kernels import vision
 from llmchat.core.engine.kernels.tables import FULL
 from llmchat.core.engine.plan import Plan
 from llmchat.core.engine.steps import Steps
@@ -84,12 +84,12 @@ class VisionSteps(Steps):
         """RMSNorm may be of each of a row's pieces that is as wide as its weight."""
         if norm is None:
             return
-        size, out = len(norm.weight), x if out is None else out
         if norm.bias is None:
-            whole_rows = (1, 1)  # for the kernel's `tokens` and `parts`
-            self.each_token(ops.rms_norm, *whole_rows, x, norm.weight, out, x.shape[1] // size, size, norm.epsilon)
+            self.norm_epsilon = norm.epsilon
+            self.norm(x, norm.weight, out=out)
         else:
-            self.each_token(vision.layer_norm, x, norm.weight, norm.bias, out, size, norm.epsilon)
+            target = x if out is None else out
+            self.each_token(vision.layer_norm, x, norm.weight, norm.bias, target, len(norm.weight), norm.epsilon)
 
     def linear(self, x: Floats, *products: tuple[Linear, Floats]) -> None:
         """out = part(x) for each (part, out). Those that clip their input alike share its rounding."""

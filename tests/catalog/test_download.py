@@ -20,7 +20,7 @@ from llmchat.core.base.events import Notice, Progress
 from llmchat.core.weights.quant_cache import copies_folder
 from tests.catalog.hub import TOKEN
 from tests.catalog.kills import kill_repeatedly
-from tests.tiny_models import TINY, Type, Vocabulary, write_folder, write_gguf
+from tests.tiny_models import MODELS, TINY, Type, Vocabulary, write_folder, write_gguf
 from tests.weights.doors import files_limited_to, logits, refusal, run
 
 NAME = "maker/tiny"
@@ -96,6 +96,17 @@ def test_an_encoder_of_pictures_comes_along_only_if_it_can_run(hub, gguf, tmp_pa
     encoder = write_gguf(tmp_path / "e.gguf", vocabulary=Vocabulary({}, {}), metadata={key: kind})
     hub.repositories[NAME] |= dict.fromkeys(("mmproj-tiny-f16.gguf", "mmproj-tiny-Q8_0.gguf"), encoder.read_bytes())
     assert [path.name for path in locate(NAME).parent.glob("mmproj*")] == wanted
+
+
+def test_an_encoder_of_pictures_is_added_to_a_model_that_came_without(hub, tmp_path):
+    write_gguf(tmp_path / "source" / "tiny-Q4_K_M.gguf", MODELS["gemma3"])
+    files, path = hub.add(NAME, tmp_path / "source"), locate(NAME)
+    encoder = write_gguf(tmp_path / "e.gguf", vocabulary=Vocabulary({}, {}), metadata={"clip.projector_type": "gemma3"})
+    files["mmproj-F16.gguf"], hub.sent = encoder.read_bytes(), 0
+    assert run("models", "pull", NAME)[:2] == (0, f"{path}\n")
+    assert path.with_name("mmproj-F16.gguf").read_bytes() == encoder.read_bytes() and hub.sent < path.stat().st_size
+    hub.requests.clear()
+    assert run("models", "pull", NAME)[0] == 0 and not hub.requests
 
 
 def test_an_encoder_of_pictures_is_removed_with_the_last_quant(hub, gguf, tmp_path):

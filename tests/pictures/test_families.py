@@ -16,8 +16,10 @@ from llmchat.core.base.events import Progress
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request, Signals
+from llmchat.core.engine.kernels.matmul import BATCH
 from llmchat.core.engine.sequences import Span
 from llmchat.core.weights.convert import matrices
+from llmchat.core.weights.vision.assemble import GEMMA_TOKENS
 from llmchat.core.weights.vision.find import Source, find_vision
 from llmchat.core.weights.vision.load import StoredVision
 from llmchat.core.weights.vision.spec import Bounded, Filling
@@ -58,6 +60,10 @@ def test_tiles_have_the_sizes_that_transformers_gives():
     for line in vectors("picture_sizes"):
         for name, net in (("gemma4", GEMMA4), ("qwen3.5", QWEN)):
             assert list(tiling.tile_size(net, *line["picture"])) == line[name], line
+
+
+def test_gemmas_largest_picture_fits_in_a_pass():
+    assert GEMMA_TOKENS <= BATCH
 
 
 def test_no_shape_of_picture_gives_too_many_tokens_or_none():

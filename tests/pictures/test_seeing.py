@@ -175,6 +175,21 @@ def test_a_gguf_file_gets_only_its_own_mmproj(tmp_path, model, others, encoders,
     assert (source and source.path.stem) == found
 
 
+def test_a_nameless_mmproj_file_that_two_models_could_own_goes_to_neither_unless_it_says_whose(tmp_path):
+    models = [write_gguf(tmp_path / f"{name}-Q4_0.gguf", metadata={"general.name": name}) for name in "ab"]
+    write_mmproj(tmp_path / "mmproj-F16.gguf")
+    assert [find_vision(model, WIDTH) for model in models] == [None, None]
+    write_mmproj(tmp_path / "mmproj-F16.gguf", name="b")
+    assert [bool(find_vision(model, WIDTH)) for model in models] == [False, True]
+
+
+def test_a_split_model_finds_the_mmproj_file_above_its_folder_past_a_half_copied_one(tmp_path):
+    split, whole = write_gguf(tmp_path / "Q8_0" / "a-Q8_0.gguf", split=8), write_gguf(tmp_path / "other" / "b.gguf")
+    encoder = write_mmproj(tmp_path / "mmproj-F16.gguf")
+    (tmp_path / "mmproj-BF16.gguf").write_bytes(b"GGUF")
+    assert find_vision(split, WIDTH).path == encoder and find_vision(whole, WIDTH) is None
+
+
 def test_an_mmproj_file_of_another_kind_or_size_is_passed_over_and_a_damaged_one_is_named(tmp_path):
     model, encoder = write_gguf(tmp_path / "a.gguf"), tmp_path / "mmproj-F16.gguf"
     for kind, width in (("pixtral", WIDTH), ("gemma3", WIDTH), ("idefics3", 2 * WIDTH)):

@@ -62,9 +62,10 @@ def write_seeing_folder(folder, tensors=None, **changes):
     )
 
 
-def write_mmproj(path, kind="idefics3", swapped=False):
+def write_mmproj(path, kind="idefics3", swapped=False, name="encoder"):
     """Under the names that llama.cpp's own table gives."""
     writer, names = gguf.GGUFWriter(path, "clip"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, 2)
+    writer.add_name(name)
     writer.add_clip_projector_type(kind)
     writer.add_vision_embedding_length(VISION["hidden_size"])
     writer.add_vision_projection_dim(WIDTH)

@@ -3,7 +3,8 @@
 import re
 import shutil
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -22,11 +23,11 @@ from llmchat.core.formats.tokenizers.from_folder import TOKENIZER_NAMES
 from llmchat.core.weights.architectures import architecture
 from llmchat.core.weights.files import ROTATED, size_text, unsupported
 from llmchat.core.weights.from_safetensors import ROTATION_FILE, folder_architecture, read_config
-from llmchat.core.weights.gguf_file import leading_architecture, leading_projector, part_names
+from llmchat.core.weights.gguf_file import leading_architecture, leading_projector, part_names, read_metadata
 from llmchat.core.weights.lock import locked, size_now
 from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
-from llmchat.core.weights.vision.families import FAMILIES
-from llmchat.core.weights.vision.find import by_speed
+from llmchat.core.weights.vision.families import FAMILIES, SMOLVLM, families_of_gguf
+from llmchat.core.weights.vision.find import by_speed, encoders_near, is_encoder
 
 MODEL_HEADER = 256  # bytes, which hold its first key
 ENCODER_HEADER = 2**14  # bytes; such a file has few keys, and no vocabulary
@@ -45,6 +46,33 @@ SETTINGS = (
 
 def download(repository: Repository, report: Report) -> Path:
     """Fetch what is missing of the current version, and return the model's file or folder."""
+    with _connected(repository):
+        version = _Version(repository, report)
+        has_safetensors = "config.json" in version.files and (SINGLE in version.files or INDEX in version.files)
+        if has_safetensors and not repository.quant:
+            return version.safetensors()
+        return version.gguf(_gguf_file(repository, version.files, has_safetensors))
+
+
+def fetch_encoder(repository: Repository, model: Path, report: Report) -> None:
+    """For a GGUF model that came without its mmproj file. It writes text without, so a failure is only told."""
+    snapshots = repository_folder(repository.id) / "snapshots"
+    if not model.is_file() or not model.is_relative_to(snapshots) or encoders_near(model):
+        return
+    families = families_of_gguf(read_metadata(model).get("general.architecture"))
+    if not families or SMOLVLM in families:  # its architecture is Llama's, and hardly any of those see
+        return
+    try:
+        with _connected(repository):
+            version = _Version(repository, report, commit=model.relative_to(snapshots).parts[0])
+            version.fetch(version.picture_encoder())
+    except LlmchatError as error:
+        report(Notice(*error.args, " Until then the model cannot see pictures."))
+
+
+@contextmanager
+def _connected(repository: Repository) -> Iterator[None]:
+    """Around calls of the Hub: whatever fails becomes one line."""
     constants.HF_HUB_DISABLE_TELEMETRY = True  # or the client makes a call of its own, and tells what runs it
     try:
         get_session()
@@ -52,11 +80,7 @@ def download(repository: Repository, report: Report) -> Path:
         problem = "The proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY cannot be used."
         raise LlmchatError(f"{problem} Give an http://, https:// or socks5:// address.") from None
     try:
-        version = _Version(repository, report)
-        has_safetensors = "config.json" in version.files and (SINGLE in version.files or INDEX in version.files)
-        if has_safetensors and not repository.quant:
-            return version.safetensors()
-        return version.gguf(_gguf_file(repository, version.files, has_safetensors))
+        yield
     except (httpx.HTTPError, SOCKSError, OSError, errors.HFValidationError) as error:
         raise LlmchatError(_explain(error, repository.id)) from None
 
@@ -78,11 +102,12 @@ def _gguf_file(repository: Repository, files: Collection[str], has_safetensors: 
 class _Version:
     """A repository's current commit. A model that llmchat cannot run is refused before its weights are fetched."""
 
-    def __init__(self, repository: Repository, report: Report) -> None:
+    def __init__(self, repository: Repository, report: Report, commit: str | None = None) -> None:
+        """With `commit`, files are added to that one, which is here already."""
         self.repository, self.report = repository, report
         try:
             info = HfApi(constants.ENDPOINT).model_info(repository.id, timeout=transfer.TIMEOUT)
-            self.commit = bytes.fromhex(info.sha or "?").hex()  # it becomes a folder's name
+            self.commit = commit or bytes.fromhex(info.sha or "?").hex()  # it becomes a folder's name
             self.files = {str(sibling.rfilename) for sibling in info.siblings or ()}
         except errors.HFValidationError:
             raise
@@ -110,7 +135,7 @@ class _Version:
 
     def picture_encoder(self) -> list[transfer.Remote]:
         """The one that goes with a GGUF model, if it is of a kind that llmchat runs."""
-        names = [name for name in self.files if re.fullmatch(r"[^/]*mmproj[^/]*\.gguf", name)]
+        names = [name for name in self.files if is_encoder(name) and re.fullmatch(r"[^/]*\.gguf", name)]
         files = self.missing(by_speed(names)[:1])
         return [file for file in files if leading_projector(transfer.first_bytes(file, ENCODER_HEADER)) in FAMILIES]
 

@@ -13,6 +13,7 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.text import reason
 from llmchat.core.weights.gguf_file import part_names
 from llmchat.core.weights.quant_cache import copies_folder
+from llmchat.core.weights.vision.find import encoders_near
 
 
 def remove(name: str) -> int:
@@ -25,8 +26,9 @@ def remove(name: str) -> int:
             sources = [*folder.glob("snapshots/*"), *folder.glob("snapshots/**/*.gguf")]
         else:
             sources = [path.with_name(part_names(path.name)[0])] if (path := find_here(name)) else []
+            sources += [encoder for source in sources for encoder in encoders_near(source) if source.is_file()]
         # The name may also be the path of a model that is gone, and has left its copies.
-        copies = {copies_folder(source) for source in [*sources, *files, Path(os.path.expanduser(name))]}
+        copies = {copies_folder(source) for source in [*sources, Path(os.path.expanduser(name))]}
         files += [file for copy in copies for file in copy.glob("*")]
         if not files and not sources:
             raise not_found(name)

@@ -9,11 +9,11 @@ from gguf import GGMLQuantizationType
 
 from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.config import is_positive
-from llmchat.core.weights.convert import FLOATS, converted
+from llmchat.core.weights.convert import BLOCK, FLOATS, converted
 from llmchat.core.weights.rows import alternating, slice_rows, transposed
 from llmchat.core.weights.spec import Bytes, Floats, Matrix
 from llmchat.core.weights.vision.families import GEMMA3, GEMMA4, GEMMA4_UNIFIED, QWEN, SMOLVLM
-from llmchat.core.weights.vision.parts import BLOCK, Parts
+from llmchat.core.weights.vision.parts import Parts
 from llmchat.core.weights.vision.spec import COLOURS, Bounded, Filling, Square, Tiled, Vision
 
 MAX_SIDE = 4096  # of a square tile, in pixels

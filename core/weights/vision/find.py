@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.weights.files import read_object
-from llmchat.core.weights.gguf_file import PROJECTOR_KEYS, read_header
+from llmchat.core.weights.gguf_file import PROJECTOR_KEYS, part_names, read_header
 from llmchat.core.weights.vision.families import GEMMA4_UNIFIED, families_of_gguf, family_of_folder
 
 _NOT_A_NAME = re.compile(r"mmproj|model|ud|b?f(16|32)|i?q\d\w*|mxfp4\w*|\d{5}|of")
@@ -33,15 +34,18 @@ def find_vision(model: Path, width: int, projector: Path | None = None) -> Sourc
     if inside := {entry.name for entry in header.entries if entry.name.startswith("v.")}:
         has_layers = any(name.startswith("v.blk.") for name in inside)
         return Source(model, GEMMA4_UNIFIED if GEMMA4_UNIFIED in families and not has_layers else families[0])
-    for path in [projector] if projector else _beside(model):
+    unreadable = None
+    for path in [projector] if projector else encoders_near(model):
         try:
             metadata = read_header(path).metadata
         except LlmchatError:
-            return Source(path, families[0])  # text still works, and the first picture gets this error
+            unreadable = unreadable or Source(path, families[0])
+            continue
         family = next((metadata[key] for key in PROJECTOR_KEYS if key in metadata), None)
-        if family in families and metadata.get("clip.vision.projection_dim", width) == width:
+        fits = family in families and metadata.get("clip.vision.projection_dim", width) == width
+        if fits and (projector or not _is_in_doubt(path, model)):
             return Source(path, str(family))
-    return None
+    return unreadable  # text still works, and the first picture gets its error
 
 
 def by_speed(names: Iterable[str]) -> list[str]:
@@ -53,15 +57,44 @@ def by_speed(names: Iterable[str]) -> list[str]:
     return sorted(names, key=rank)
 
 
-def _beside(model: Path) -> list[Path]:
-    """A folder may hold many models. Then the names have to agree, unless the encoder's says nothing."""
-    files = [path.name for path in model.parent.glob("*.gguf")]
-    encoders = by_speed(name for name in files if "mmproj" in name.lower())
+def encoders_near(model: Path) -> list[Path]:
+    """The mmproj files that may be a GGUF model's. Among many models, their names have to agree or say nothing."""
+    is_split = len(part_names(model.name)) > 1  # publishers give those a folder each, below the mmproj file
     own = _words(model.name)
-    is_alone = all(_words(name) == own for name in files if name not in encoders)
-    named = [name for name in encoders if _words(name) == own]
-    others = [name for name in encoders if name not in named and (is_alone or not _words(name))]
-    return [model.with_name(name) for name in named + others]
+    for folder in model.parents[: 2 if is_split else 1]:
+        encoders = by_speed(path.name for path in folder.glob("*.gguf") if is_encoder(path.name))
+        is_alone = not _other_models(folder, model)
+        named = [name for name in encoders if _words(name) == own]
+        others = [name for name in encoders if name not in named and (is_alone or not _words(name))]
+        if named or others:
+            return [folder / name for name in named + others]
+    return []
+
+
+def is_encoder(file: str) -> bool:
+    return "mmproj" in file.lower()
+
+
+def _other_models(folder: Path, model: Path) -> list[Path]:
+    own = _words(model.name)
+    return [path for path in folder.glob("*.gguf") if not is_encoder(path.name) and _words(path.name) != own]
+
+
+def _is_in_doubt(encoder: Path, model: Path) -> bool:
+    """Whether another model of the folder could own it as well. The wrong encoder would give fluent nonsense."""
+    name, fit = read_header(model).metadata.get("general.name"), _fit(model)
+    if _words(encoder.name) or (name and read_header(encoder).metadata.get("general.name") == name):
+        return False
+    return any(_fit(other) == fit for other in _other_models(encoder.parent, model))
+
+
+def _fit(model: Path) -> tuple[list[str], object] | None:
+    """The families and the width of the encoders that would run with it."""
+    with suppress(LlmchatError):
+        metadata = read_header(model).metadata
+        architecture = metadata.get("general.architecture")
+        return families_of_gguf(architecture), metadata.get(f"{architecture}.embedding_length")
+    return None
 
 
 def _words(file: str) -> list[str]:

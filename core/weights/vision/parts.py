@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from llmchat.core.weights.checkpoint import MAX_HEAD_SIZE, MAX_HEADS, MAX_LAYERS, Checkpoint, Tensors
+from llmchat.core.weights.convert import BLOCK
 from llmchat.core.weights.files import damaged, unsupported
 from llmchat.core.weights.rows import slice_rows, stacked
 from llmchat.core.weights.spec import Bytes, Floats, Matrix, Rope
 from llmchat.core.weights.tensors import row_bytes
 from llmchat.core.weights.vision.spec import Limits, Linear, Norm, VisionLayer
 
-BLOCK = 32  # the kernels take columns in blocks of this many
 MAX_WIDTH = 2**13
 LARGEST = float(np.finfo(np.float32).max)
 
