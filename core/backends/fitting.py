@@ -3,11 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import accumulate, takewhile
+from itertools import accumulate, pairwise, takewhile
 
 from llmchat.core.backends.backend import Fit
 from llmchat.core.base.errors import PromptTooLongError
-from llmchat.core.base.messages import File, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
+from llmchat.core.base.messages import File, Image, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
 USUAL_ROOM = 1024  # tokens kept free for a reply of unknown length, if that is at most a quarter of the context
 LEAST_ROOM = 16  # with less than this, even the newest turn alone is refused
@@ -44,7 +44,7 @@ def kept(messages: Sequence[Message], dropped: int) -> list[Message]:
 
 def _without_old_thoughts(turns: Sequence[Message]) -> list[Message]:
     """A reply with nothing else goes, and the questions around it become one: most formats need roles to alternate."""
-    question = max((index for index, message in enumerate(turns) if message.role == "user"), default=0)
+    question = _turn_starts(turns)[-1]
     left: list[tuple[Role, list[Part]]] = []
     unanswered = False
     for index, message in enumerate(turns):
@@ -129,7 +129,13 @@ def shortest(messages: Sequence[Message]) -> tuple[Message, ...]:
 
 
 def _turn_starts(turns: Sequence[Message]) -> list[int]:
-    return [0, *(index for index, message in enumerate(turns) if index and message.role == "user")]
+    """The places of the user's messages. One that only carries the pictures of a tool's result is part of its turn."""
+    starts = [0]
+    for index, (before, message) in enumerate(pairwise(turns), 1):
+        of_a_tool = before.role == "tool" and message.all(Image) and not message.text_with_files
+        if message.role == "user" and not of_a_tool:
+            starts.append(index)
+    return starts
 
 
 def _resting_places(messages: Sequence[Message], starts: list[int], count: Count, budget: int) -> set[int]:

@@ -7,7 +7,7 @@ import pytest
 
 from llmchat.core.backends.fitting import fit, kept
 from llmchat.core.base.errors import PromptTooLongError
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Image, Message, Reasoning, ToolCall, ToolResult
 
 
 def count(messages):
@@ -72,3 +72,12 @@ def test_a_message_that_cannot_fit_is_refused_with_both_counts():
     assert fit(conversation(5, 5, 59), count, context=96).tokens == 80
     with pytest.raises(PromptTooLongError):
         fit(conversation(5, 5, 60), count, context=96)
+
+
+def test_a_tools_picture_belongs_to_the_turn_of_its_call():
+    calling = Message("assistant", (Reasoning("hm"), call := ToolCall("f", {})))
+    result = Message("tool", (ToolResult(call.id, "f", "r"),))
+    messages = [*conversation(80), calling, result, Message("user", (Image("", "image/png", b""),))]
+    assert kept(messages, 0) == messages
+    with pytest.raises(PromptTooLongError):
+        fit(messages, count, context=96)
