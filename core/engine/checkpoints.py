@@ -38,7 +38,7 @@ class Prompt(NamedTuple):
 
     def followed_by(self, kept: int, end: int) -> "Prompt":
         """The next prompt, of which `kept` tokens are cached."""
-        is_new_turn = self.answered and end != self.end  # a retry ends where this one did
+        is_new_turn = self.answered and end > self.end + NEAR  # a retry or an edit adds little or nothing
         return Prompt(kept if is_new_turn else min(self.new_from, kept), end)
 
 
