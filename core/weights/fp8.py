@@ -8,12 +8,13 @@ from gguf import GGMLQuantizationType, quants
 
 from llmchat.core.weights.checkpoint import MAX_WIDTH
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import damaged
+from llmchat.core.weights.files import unsupported
 from llmchat.core.weights.safetensors_file import RAW
 from llmchat.core.weights.spec import Bytes, Floats, Matrix
 
-SCALES = "_scale_inv"  # follows the name of the matrix. Despite the name, they multiply it
-UNUSED = ".activation_scale"  # for engines that also round a product's input to FP8
+SCALES = ("_scale_inv", "_scale")  # follow the name of the matrix. Under either name, they multiply it
+# For engines that also round a product's input, or the cache, to FP8.
+UNUSED = (".activation_scale", ".input_scale", ".k_scale", ".v_scale", ".kv_scale")
 
 
 def _values() -> Floats:
@@ -38,11 +39,12 @@ def widened(stored: dict[str, Matrix], config: Config) -> dict[str, Matrix]:
     tensors = {name: matrix for name, matrix in stored.items() if not name.endswith(UNUSED)}
     for name, matrix in stored.items():
         if matrix.kind == RAW:
-            scales = tensors.pop(name + SCALES, None)
+            found = [tensors.pop(name + ending) for ending in SCALES if name + ending in tensors]
             grid = (-(-matrix.rows // block[0]), -(-matrix.columns // block[1]))
-            if scales is None or scales.kind == RAW or (scales.rows, scales.columns) != grid:
-                raise damaged(config.path.parent, f"the tensor {name[:200]!r} lacks its {grid[0]} x {grid[1]} scales")
-            tensors[name] = _scaled(matrix, scales, *block)
+            if len(found) != 1 or found[0].kind == RAW or (found[0].rows, found[0].columns) != grid:
+                problem = f"FP8 without the usual {grid[0]} x {grid[1]} scales for {name[:200]!r}"
+                raise unsupported(config.path.parent, problem)
+            tensors[name] = _scaled(matrix, found[0], *block)
     return tensors
 
 

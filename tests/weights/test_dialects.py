@@ -152,7 +152,7 @@ def test_gpt_oss_with_its_experts_in_mxfp4(tmp_path):
 E4M3 = {0x7E: 448, 0x08: 2**-6, 0x07: 0.875 * 2**-6, 0x01: 2**-9, 0x00: 0, 0x38: 1, 0xBC: -1.5, 0xC2: -2.5}
 
 
-def write_fp8(folder, config, block, shards=2):
+def write_fp8(folder, config, block, shards=2, names=("weight_scale_inv", "activation_scale")):
     rng, tensors, expected = np.random.default_rng(0), weights(config), {}
     for name in [name for name in tensors if name.endswith("_proj.weight")]:
         shape = tensors[name].shape
@@ -161,17 +161,19 @@ def write_fp8(folder, config, block, shards=2):
         scales = np.float32(2.0 ** rng.integers(-14, -10, size=grid))
         spread = np.kron(scales, np.ones(block))[: shape[0], : shape[1]] if block else scales
         expected[name] = np.float32(list(E4M3.values()))[picks] * spread
-        tensors |= {name: np.int8(np.uint8(list(E4M3))[picks]), f"{name}_scale_inv": scales}
-        tensors[name.replace("weight", "activation_scale")] = np.float32(3)
+        tensors |= {name: np.int8(np.uint8(list(E4M3))[picks]), name.replace("weight", names[0]): scales}
+        tensors[name.replace("weight", names[1])] = np.float32(3)
     settings = {"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": block}
     write_folder(folder, config | {"quantization_config": settings}, tensors=tensors, shards=shards)
     return weights(config) | expected
 
 
-@pytest.mark.parametrize("block", [None, [40, 128]])
-def test_fp8_runs_as_the_numbers_that_it_stands_for(block, tmp_path):
+@pytest.mark.parametrize(
+    ("block", "names"), [(None, ("weight_scale", "input_scale")), ([40, 128], ("weight_scale_inv", "activation_scale"))]
+)
+def test_fp8_runs_as_the_numbers_that_it_stands_for(block, names, tmp_path):
     config = MODELS["ministral3"]
-    plain = write_folder(tmp_path / "plain", config, tensors=write_fp8(tmp_path / "fp8", config, block))
+    plain = write_folder(tmp_path / "plain", config, tensors=write_fp8(tmp_path / "fp8", config, block, names=names))
     for quant in ("none", "q8_0"):
         assert np.array_equal(logits(tmp_path / "fp8", quant=quant), logits(plain, quant=quant))
 
@@ -179,7 +181,7 @@ def test_fp8_runs_as_the_numbers_that_it_stands_for(block, tmp_path):
 def test_fp8_with_scales_for_other_blocks(tmp_path):
     write_fp8(tmp_path, TINY, [64, 64])
     (tmp_path / "config.json").write_text(json.dumps(TINY | {"quantization_config": {"quant_method": "fp8"}}))
-    assert "lacks its 1 x 1 scales" in refusal(tmp_path)
+    assert "needs FP8 without the usual 1 x 1 scales" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize(
