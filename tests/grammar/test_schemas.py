@@ -64,6 +64,8 @@ UUID = '"12345678-1234-4234-9234-123456789012"'
         (of(Path), '"a/b"', "1", "never written"),
         (of(pydantic.UUID4), UUID, UUID.replace("-4", "-1"), "never written"),
         (of(Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]), '{"kind": "dog"}', "{}", "never written"),
+        (of(set[Literal["a", "b", "c"]]), '["c", "a"]', '["c", "a", "c"]', "never written"),
+        (of(set[Literal[1, 2, 3, 4, 5, 6]]), "[6, 5, 4, 3, 2, 1]", "[1, 1, 1, 1, 1, 1, 1]", "never written"),
         (of(dict[Colour, int]), '{"red": 1}', '{"blue": 1}', "never written"),
         ({"type": "string", "format": "starts_with", "pattern": "^a.*"}, '"ab"', '"b"', "never written"),
         (of(set[int]), "[1, 2]", "[1, 1]", "caught afterwards"),

@@ -2,6 +2,7 @@
 
 import json
 from functools import lru_cache
+from itertools import permutations
 from typing import Any
 
 from llmchat.core.base.errors import LlmchatError
@@ -32,6 +33,7 @@ _FORMATS = {
 
 _LARGEST_BOUND = 2**63
 _LARGEST_COUNT = 10_000  # llguidance spells an array out, item by item
+_LARGEST_SPELLED_SET = 5  # values, which make 326 arrays
 _MAX_MERGED = 1000  # objects that several schemas describe; where they refer to each other, there may be no end of them
 
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
@@ -93,7 +95,8 @@ class _Rewriter:
             ways = choices(schema, self._root)
             if self._keywords == _STRUCTURE or any(map(properties_of, ways)):
                 return self._merge(schema, ways)
-        schema = _within_reach(_closed(_with_key_names(schema, self._root)))
+        schema = _with_listed_sets(_with_key_names(schema, self._root), self._root)
+        schema = _within_reach(_closed(schema))
         if "patternProperties" in schema and not self._takes_patterns(schema["patternProperties"]):
             schema = schema | {"patternProperties": {}, "additionalProperties": True}
         return with_parts({key: value for key, value in schema.items() if key in self._keywords}, self._rewrite)
@@ -152,6 +155,21 @@ def _with_key_names(schema: Schema, root: Schema) -> Schema:
     if pattern := _within_reach(names).get("pattern"):
         return schema | {"patternProperties": {pattern: values}, "additionalProperties": False}
     return schema
+
+
+def _with_listed_sets(schema: Schema, root: Schema) -> Schema:
+    """A set of listed values, in which a small model would repeat one until it is cut. A small one is spelled out."""
+    if not schema.get("uniqueItems") or schema.get("type") != "array" or {"prefixItems", "enum"} & schema.keys():
+        return schema
+    ways = choices(schema.get("items", {}), root)
+    values = listed_values(ways[0]) if len(ways) == 1 else None
+    if values is None:
+        return schema
+    most = int(min(len(values), schema.get("maxItems", len(values))))
+    if len(values) > _LARGEST_SPELLED_SET:
+        return schema | {"maxItems": most}
+    sizes = range(int(schema.get("minItems", 0)), most + 1)
+    return {"enum": [list(order) for size in sizes for order in permutations(values, size)]}
 
 
 def _within_reach(schema: Schema) -> Schema:
