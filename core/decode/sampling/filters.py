@@ -5,6 +5,7 @@ that run for every token therefore use few, and arrays' methods rather than the 
 """
 
 import math
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ Scores = NDArray[np.floating]
 Indices = NDArray[np.intp]
 
 _LANES = 1024  # columns into which a vocabulary is folded, to find its best tokens
-_FIRST_SORTED = 256  # tokens that top-p looks at first
+_FIRST_SORTED = 256  # tokens that top-p and typical sampling look at first
 _ZIPF_TOKENS = 100  # that Mirostat 1 fits its law to
 _LEAST_BENDING = 1e-6  # with less in all, tail-free sampling takes the curve for straight
 LEAST_TEMP = 1e-100  # which is as good as greedy, and cannot overflow
@@ -49,13 +50,7 @@ def top_k(scores: Scores, k: int) -> Indices:
 
 def top_p(scores: Scores, p: float) -> Indices:
     """The fewest likeliest tokens whose probabilities reach p."""
-    probabilities, k = softmax(scores), _FIRST_SORTED
-    while True:  # they are usually few, and sorting a whole vocabulary is slow
-        order = top_k(scores, k)
-        last = probabilities[order].cumsum().searchsorted(p)
-        if last < k:
-            return order[: last + 1]
-        k *= 8
+    return _first_to(p, scores, softmax(scores), "left")
 
 
 def min_p(scores: Scores, p: float) -> Indices:
@@ -67,19 +62,29 @@ def typical(scores: Scores, p: float) -> Indices:
     """The tokens whose surprise is nearest to the entropy, until their probabilities pass p."""
     probabilities = softmax(scores)
     with np.errstate(divide="ignore"):
-        order = np.argsort(np.abs(np.log(probabilities) + entropy(probabilities)), kind="stable")
-    return order[: np.searchsorted(np.cumsum(probabilities[order]), p, side="right") + 1]
+        nearness = -np.abs(np.log(probabilities) + entropy(probabilities))
+    return _first_to(p, nearness, probabilities, "right")
+
+
+def _first_to(p: float, ranks: Scores, probabilities: Scores, side: Literal["left", "right"]) -> Indices:
+    """The tokens of the highest ranks, until their probabilities reach p, or with "right" pass it."""
+    k = _FIRST_SORTED
+    while True:  # they are usually few, and sorting a whole vocabulary is slow
+        order = top_k(ranks, k)
+        last = probabilities[order].cumsum().searchsorted(p, side)
+        if last < k:
+            return order[: last + 1]
+        k *= 8
 
 
 def tail_free(scores: Scores, z: float) -> Indices:
     """Cut where the sorted probabilities have done a share z of their bending."""
-    order = top_k(scores, len(scores))
-    if len(order) <= 2:
-        return order
-    bends = np.abs(np.diff(softmax(scores[order]), 2))
+    if len(scores) <= 2:
+        return top_k(scores, len(scores))
+    bends = np.abs(np.diff(softmax(-np.sort(-scores)), 2))
     shares = bends / bends.sum() if bends.sum() > _LEAST_BENDING else np.full(len(bends), 1 / len(bends))
     past = np.flatnonzero(np.cumsum(shares)[1:] > z)
-    return order[: past[0] + 1] if len(past) else order
+    return top_k(scores, past.item(0) + 1 if len(past) else len(scores))
 
 
 def dynamic_temperature(scores: Scores, temp: float, spread: float, exponent: float) -> float:

@@ -102,8 +102,8 @@ class Sampler:
         if o.top_k and not o.mirostat:
             ids = filters.top_k(logits, o.top_k)
             scores = logits[ids]
-            if len(ids) > 1 and o.min_p and o.typical == 1 and scores[1] < scores[0] + math.log(o.min_p):
-                return ids[:1]  # as min-p would end it; that is every other token, and saves most of the work
+            if self._leaves_only_the_first(scores):
+                return ids[:1]
         else:
             [ids] = (logits > -math.inf).nonzero()
             scores = logits if len(ids) == len(logits) else logits[ids]
@@ -118,12 +118,21 @@ class Sampler:
             ids, scores = ids[kept], scores[kept]
         return ids
 
+    def _leaves_only_the_first(self, ranked: Scores) -> bool:
+        """Whether min-p is sure to. That holds for every other token, and saves most of the work."""
+        o = self._options
+        return len(ranked) > 1 and o.min_p > 0 and o.typical == 1 and ranked[1] < ranked[0] + math.log(o.min_p)
+
     def _kept_under(self, constraint: Constraint, logits: Scores) -> Indices:
         """The same as if all that the constraint refuses were banned first. It changes the logits.
 
         A whole mask is slowest where nearly everything is allowed, as inside a string. There, asking about the
         likeliest tokens one by one gives the same choice much sooner.
         """
+        if not (self._greedy or self._options.mirostat):
+            leaders = filters.top_k(logits, 2)
+            if self._leaves_only_the_first(logits[leaders]) and constraint.allows(leaders.item(0)):
+                return leaders[:1]
         top_k = 0 if self._options.mirostat else self._options.top_k
         needed = 1 if self._greedy else top_k  # 0 is all
         if 0 < needed <= MOST_ASKED:
