@@ -35,6 +35,7 @@ TEXTS = {  # an opening, and what follows it again and again
 }
 REPLY = 3000  # characters
 FRAMES = 10
+LETTERS = "abcdefghij"
 
 
 def text_of(kind, length, first=0):
@@ -46,6 +47,12 @@ def text_of(kind, length, first=0):
 
 def history(count):
     return [text_of("prose", 600, 10 * number) if number % 2 else f"Question {number}?" for number in range(count)]
+
+
+async def one_by_one(user, keys):
+    for key in keys:
+        await user.press(key)
+        await user.painted()
 
 
 class Bench:
@@ -74,11 +81,9 @@ class Bench:
             await user.press("ctrl+o")
             async with self.timing(user, "open 200 messages"):
                 await user.press("enter")
-            for name, keys in [("type a letter", "abcdefghij"), ("scroll a page", ["pageup"] * 10)]:
+            for name, keys in [("type a letter", LETTERS), ("scroll a page", ["pageup"] * 10)]:
                 async with self.timing(user, f"{name} there", len(keys)):
-                    for key in keys:
-                        await user.press(key)
-                        await user.painted()
+                    await one_by_one(user, keys)
             async with self.timing(user, "send there"):
                 await user.press("enter")
             await user.say("/retry")
@@ -96,15 +101,18 @@ class Bench:
             async with self.timing(user, "list 300 conversations"):
                 await user.press("ctrl+o")
             async with self.timing(user, "search them, for each letter", len("keepers")):
-                await user.press(*"keepers")
+                await one_by_one(user, "keepers")
 
     async def pasting(self, scale):
         async with self.app() as user:
+            async with self.timing(user, "paste 300 characters as keys"):
+                await user.press(*LETTERS * 30 * scale)
+            await user.press("ctrl+c")
             for kind in ("code", "one paragraph"):
                 async with self.timing(user, f"paste 2,500 characters of {kind}"):
                     await user.paste(text_of(kind, 2500 * scale))
-                async with self.timing(user, f"type a letter after {kind}", 10):
-                    await user.press(*"abcdefghij")
+                async with self.timing(user, f"type a letter after {kind}", len(LETTERS)):
+                    await one_by_one(user, LETTERS)
                 await user.press("ctrl+c")
 
     async def attaching(self, scale):
@@ -116,8 +124,8 @@ class Bench:
             for name, path in [("30 pages", "report.pdf"), ("30 files", "notes")]:
                 async with self.timing(user, f"attach {name}"):
                     await user.say(f"/attach {path}")
-                async with self.timing(user, f"type a letter with {name}", 10):
-                    await user.press(*"abcdefghij")
+                async with self.timing(user, f"type a letter with {name}", len(LETTERS)):
+                    await one_by_one(user, LETTERS)
                 await user.press("ctrl+c")
                 await user.say("/detach all")
 
