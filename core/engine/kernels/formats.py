@@ -19,7 +19,7 @@ from llmchat.core.engine.kernels.simd.vector import F32, I32, Index, Value
 @dataclass(frozen=True, eq=False)
 class Format:
     layout: dict[str, int]  # a block's fields and their bytes, in the file's order
-    bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes, and 32 floats without a scale
+    bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes plus LIFT, and 32 plain floats
     quants: Callable[[Block, Index], Value] | None = None  # column -> a word of four quants from there on; or its float
     zero: int = 0
     scale: Callable[[Block], Value] = lambda b: b.half("d")

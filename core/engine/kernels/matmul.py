@@ -146,7 +146,8 @@ def interleaving_kernel(kind: GGMLQuantizationType) -> Kernel:
                 for place in range(offset, offset + field, piece):
                     (target + place * ROWS + lane * piece).store((source + lane * stride + place).load(I8, piece))
                 offset += field
-        if format.repacked and format.quants:
+        if format.repacked:
+            assert format.quants
             block = Block(target, format.layout)
             quants = [format.quants(block, column) for column in range(0, format.columns, 4)]
             words = [word for first in range(0, len(quants), 4) for word in repack(quants[first : first + 4])]

@@ -57,7 +57,7 @@ class Rounding:
     @property
     def stepped(self) -> bool:
         """Whether the weights are full bytes, for a CPU that adds their products up in shorts."""
-        return self.zero == 128 and ISA.partial == I16
+        return ISA.partial == I16 and self.zero == LIFT
 
     @property
     def words(self) -> int:

@@ -61,16 +61,18 @@ class Unpacked:
     def factor(self, field: str, index: Index = 0) -> Value:
         return self._at(field, index).load(F32 if field in ("scale", "offset") else I32, ISA.rows)
 
-    def words(self, group: Index, indices: range) -> list[Value]:
-        places = [self._at("words", group * self.form.words + index) for index in indices]
-        return [ISA.pin(place.load(F32 if self.form.bytes == 4 else I32, ISA.rows)) for place in places]
+    def words(self, group: Index) -> Iterator[Value]:
+        """The group's weights. Each word is fetched only when it is taken, since registers are few."""
+        for index in range(self.form.words):
+            place = self._at("words", group * self.form.words + index)
+            yield ISA.pin(place.load(F32 if self.form.bytes == 4 else I32, ISA.rows))
 
 
 class Packed(Unpacked):
     """A block as the engine keeps it, on its way to being unpacked.
 
-    The factors are decoded at once. A word is decoded only when it is wanted, since registers are few; and it is
-    written down only if `keep` says that more tokens will follow.
+    The factors are decoded at once, and each word as it is taken. It is written down only if `keep` says that more
+    tokens will follow.
     """
 
     def __init__(self, format: Format, source: Address, start: Address, *, keep: bool) -> None:
@@ -106,33 +108,33 @@ class Packed(Unpacked):
             for pair in loop(self._start.integer(self.format.groups // 2)):
                 yield from (pair * 2, pair * 2 + 1)
 
-    def words(self, group: Index, indices: range) -> list[Value]:
-        decoded = [self._word(group, index) for index in indices]
-        words = [ISA.pin(word) for word in decoded]
-        if self._keep:
-            for index, word in zip(indices, words, strict=True):
+    def words(self, group: Index) -> Iterator[Value]:
+        quants = self._quants(group)
+        for index, word in enumerate(map(ISA.pin, _as_shorts(quants) if self.form.bytes == 2 else quants)):
+            if self._keep:
                 self._at("words", group * self.form.words + index).store(word)
-        return words
+            yield word
 
-    def _word(self, group: Index, index: int) -> Value:
-        """A CPU that cannot multiply bytes gets each four as two words of shorts: the even ones, then the odd ones."""
-        if self.form.bytes == 2:
-            if index % 2 == 0:
-                self._shorts = self._quants(group, index // 2).view(I16)
-            return (self._shorts if index % 2 else self._shorts << 8).shift_signed(8).view(I32)
-        return self._quants(group, index)
-
-    def _quants(self, group: Index, index: int) -> Value:
-        """A group's four quants from 4 * `index` on, or its float at `index`. Each is asked for once, in order."""
-        format = self.format
+    def _quants(self, group: Index) -> Iterator[Value]:
+        """The group's quants, four to a word; or its floats."""
+        format, block, first = self.format, self._block, group * self.format.group
         if format.codebook:
-            if index % 4 == 0:
-                self._decoding = format.codebook(self._block, group * format.group + 4 * index)
-            return next(self._decoding)
-        if format.repacked:
-            return repacked_word(self._block, next(iter(format.layout)), group, index)
-        assert format.quants
-        return format.quants(self._block, group * format.group + (index if format.bits == 32 else 4 * index))
+            for column in range(0, format.group, 16):
+                yield from format.codebook(block, first + column)
+        elif format.repacked:
+            for index in range(format.group // 4):
+                yield repacked_word(block, next(iter(format.layout)), group, index)
+        else:
+            assert format.quants
+            for column in range(0, format.group, 1 if format.bits == 32 else 4):
+                yield format.quants(block, first + column)
+
+
+def _as_shorts(words: Iterator[Value]) -> Iterator[Value]:
+    """For a CPU that cannot multiply bytes: each word's even ones, then its odd ones."""
+    for word in words:
+        yield (word.view(I16) << 8).shift_signed(8).view(I32)
+        yield word.view(I16).shift_signed(8).view(I32)
 
 
 def _shorts(low: Value, high: Value) -> Value:
@@ -198,13 +200,14 @@ def _runs(weights: Unpacked, group: Index, inputs: list[Address], lines: list[Ad
         run = min(run, SHORT_MAX // (2 * BYTE_MAX * largest_weight))
         assert run == form.words or not form.zero
     together = 2 if form.stepped else 1  # no more than need be, since registers are few
+    all_words = weights.words(group)
     quants = [ISA.spread_words(form.quants(x, group), F32 if form.bytes == 4 else I32) for x in inputs]
     for start in range(0, form.words, run):
         partials: list[Any] = [_spread(form.sums(x, group)).view(form.dot) if form.zero else None for x in inputs]
         for first in range(start, start + run, together):
             for line in lines[first * len(lines) // form.words : (first + together) * len(lines) // form.words]:
                 line.prefetch()
-            words = weights.words(group, range(first, first + together))
+            words = [next(all_words) for _ in range(together)]
             for token, x in enumerate(inputs):
                 if form.stepped:
                     shorts, steps = _dot(form, None, words, quants[token]), _spread(form.steps(x, group) + 2 * first)
