@@ -158,7 +158,8 @@ def newer_manifest(store, name, weights, *, listed=False, **contents):
         manifest = {"manifests": [*others, {"digest": blob(store, manifest), "format": "gguf"}]}
     link = store / "manifests-v2" / "ollama.com" / name
     link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(store / "blobs" / blob(store, manifest).replace(":", "-"))
+    make_link = os.link if os.name == "nt" else os.symlink  # there, a symbolic one takes a privilege
+    make_link(store / "blobs" / blob(store, manifest).replace(":", "-"), link)
 
 
 def test_ollamas_newer_manifests_win_over_the_older(home):
@@ -240,7 +241,8 @@ def test_what_cannot_run_is_set_apart(home):
     write_gguf(folder / "bert.gguf", metadata={"general.architecture": "bert"})
     write_gguf(folder / "embedder.gguf", metadata={"llama.pooling_type": 3})
     os.truncate(write_gguf(folder / "half.gguf"), 200_000)
-    (folder / "loop").symlink_to(folder)
+    if os.name == "posix":
+        (folder / "loop").symlink_to(folder)
     ollama(store, "registry.ollama.ai/library/lora/latest", "adapter")
     (store / "manifests/registry.ollama.ai/library/lora/.DS_Store").write_bytes(b"\0\0\0\1")
     assert [offer.name for offer in found_models()] == ["good"]

@@ -14,15 +14,18 @@ cd "$(dirname "$0")/../.."
 # Wine 8's own C runtime lacks functions that NumPy calls, so conda-forge's is used.
 export WINEPREFIX="$folder/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b" WINEPATH="Z:$python/Library/bin"
 export HF_HOME="Z:${HF_HOME:-$HOME/.cache/huggingface}"  # so that no model is downloaded a second time
-unset PYTHONPATH PYTHONDONTWRITEBYTECODE LLMCHAT_CACHE LLMCHAT_CONFIG LLMCHAT_DATA
+export HF_HUB_DISABLE_SYMLINKS=1  # Wine only pretends to make them
+unset HF_HUB_ETAG_TIMEOUT PYTHONPATH PYTHONDONTWRITEBYTECODE LLMCHAT_CACHE LLMCHAT_CONFIG LLMCHAT_DATA
 
 if [ ! -e "$python/bcryptprimitives.dll" ]; then
     mkdir -p "$folder"
     micromamba create --yes --quiet --prefix "$python" --platform win-64 \
         --override-channels --channel conda-forge python=3.12
-    rm "$python/DLLs/_wmi.pyd"  # Wine 8 aborts in it, and `platform` works without
-    # And in CopyFile2, which `shutil` can do without.
-    echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' > "$python/Lib/site-packages/wine.pth"
+    # What Wine 8 lacks is hidden from Python, whose libraries then do without.
+    rm "$python/DLLs/_wmi.pyd"
+    for lacking in _winapi.CopyFile2 _socket.TCP_KEEP{IDLE,INTVL,CNT}; do
+        echo "import ${lacking%.*}; vars(${lacking%.*}).pop('${lacking#*.}', None)"
+    done > "$python/Lib/site-packages/wine.pth"
     wineboot --init >/dev/null 2>&1
     winecfg -v win10 >/dev/null 2>&1
     # Rust extensions, such as tiktoken, need this one function.

@@ -169,7 +169,8 @@ def test_a_tool_loop(server):
     _, calling, right, wrong = body["messages"]
     assert body["tools"][0]["function"]["name"] == "calculate" and calling["reasoning_content"] == "hm"
     assert json.loads(calling["tool_calls"][0]["function"]["arguments"]) == {"expression": "6*7"}
-    assert right == {"role": "tool", "tool_call_id": "a", "content": "42"} and "needs expression" in wrong["content"]
+    assert right == {"role": "tool", "tool_call_id": "a", "content": "42"}
+    assert '"expression" is a required property' in wrong["content"]
 
 
 def test_calls_that_all_have_the_index_0(server):
@@ -423,7 +424,8 @@ def test_https_refuses_a_certificate_that_the_system_does_not_trust(tmp_path, mo
     request = (
         "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out crt"
     )
-    subprocess.run(["openssl", *request.split()], cwd=tmp_path, check=True, capture_output=True)
+    (tmp_path / "settings").write_text("[req]\ndistinguished_name = req")  # not every system has openssl's own
+    subprocess.run(["openssl", *request.split(), "-config", "settings"], cwd=tmp_path, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "crt", tmp_path / "key")
     with MockServer(tls) as server:
