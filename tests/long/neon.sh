@@ -18,9 +18,16 @@ HOST_PATH="$(python3 -c 'import llmchat; print(llmchat.__path__[0])')/.."
 export HOST_PYTHON HOST_PATH
 unset NUMBA_CPU_NAME NUMBA_CPU_FEATURES PYTHONDONTWRITEBYTECODE
 
+# Python takes this script for itself, so that the processes that it starts are emulated too.
+cat > "$arm/bin/emulated" <<SCRIPT
+#!/bin/sh
+exec qemu-aarch64-static -L "$arm/aarch64-conda-linux-gnu/sysroot" -E LD_LIBRARY_PATH="$arm/lib" \\
+    -0 "$arm/bin/emulated" "$arm/bin/python3.12" "\$@"
+SCRIPT
+chmod +x "$arm/bin/emulated"
+
 on() {  # CPU PYTHON_ARGUMENTS...
-    PYTHONPATH="$arm/packages:$HOST_PATH" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 qemu-aarch64-static -cpu "$1" \
-        -L "$arm/aarch64-conda-linux-gnu/sysroot" -E LD_LIBRARY_PATH="$arm/lib" "$arm/bin/python3.12" "${@:2}"
+    QEMU_CPU="$1" PYTHONPATH="$arm/packages:$HOST_PATH" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$arm/bin/emulated" "${@:2}"
 }
 
 # The cores of a Raspberry Pi 4 and 5.
