@@ -128,6 +128,12 @@ def shortest(messages: Sequence[Message]) -> tuple[Message, ...]:
     return tuple(kept(messages, _turn_starts(messages[_system_count(messages) :])[-1]))
 
 
+def without_oldest_turn(messages: Sequence[Message]) -> tuple[Message, ...] | None:
+    """None if there is only one."""
+    starts = _turn_starts(messages[_system_count(messages) :])
+    return tuple(kept(messages, starts[1])) if len(starts) > 1 else None
+
+
 def _turn_starts(turns: Sequence[Message]) -> list[int]:
     """The places of the user's messages. One that only carries the pictures of a tool's result is part of its turn."""
     starts = [0]

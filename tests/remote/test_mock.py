@@ -17,7 +17,7 @@ from llmchat.core.backends.remote.model import RemoteModel
 from llmchat.core.base.address import parse_address
 from llmchat.core.base.errors import LlmchatError, PromptTooLongError, UsageError
 from llmchat.core.base.events import Piece
-from llmchat.core.base.messages import Message
+from llmchat.core.base.messages import Image, Message, ToolCall, ToolResult
 from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.request import Signals
 from tests.cli.shell import answer, run
@@ -307,6 +307,21 @@ def test_turns_that_ollama_would_drop_by_itself_are_left_out_with_a_notice(serve
     notice, *_ = connect(server, context=512).reply(asking([Message.of("system", "S"), *turns, *HI]), Signals())
     assert "2 more old messages" in notice.spelled(str)
     assert [entry["content"][0] for entry in server.requests[-1][2]["messages"]] == list("S2233H")
+
+
+def test_ollama_is_tried_with_the_prompt_in_its_own_shape(server):
+    """As `Message` in its api/types.go: arguments are an object, and a picture is bare base64."""
+    call = ToolCall("f", {"x": 1})
+    messages = [
+        Message.of("user", "Look", Image("a.png", "image/png", b"\0\0\0")),
+        Message("assistant", (call,)),
+        Message("tool", (ToolResult(call.id, "f", "2"),)),
+    ]
+    list(connect(server, context=512).reply(asking(messages), Signals()))
+    asked, calling, result = next(body for path, _, body in server.requests if path == "/api/chat")["messages"]
+    assert (asked["content"], asked["images"]) == ("Look", ["AAAA"])
+    assert calling["tool_calls"] == [{"function": {"name": "f", "arguments": {"x": 1}}}]
+    assert result == {"role": "tool", "content": "2", "tool_name": "f"}
 
 
 def test_ollama_is_known_by_any_model_and_gets_that_models_own_sampling(server):

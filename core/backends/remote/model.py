@@ -181,13 +181,12 @@ class RemoteModel:
         """The messages, without the old turns that it would drop by itself."""
         messages, chat = request.messages, self._chat(request, ())
         while _at_most(request, messages) >= context and not ollama.fits(self._client, chat, messages, cancel):
-            questions = [index for index, message in enumerate(messages) if message.role == "user"]
-            if len(questions) < 2:
+            if not (fewer := fitting.without_oldest_turn(messages)):
                 raise LlmchatError(
                     f"The message does not fit ollama's context of {context:,} tokens. "
                     "Shorten it, or start ollama with a larger OLLAMA_CONTEXT_LENGTH."
                 )
-            messages = (*messages[: questions[0]], *messages[questions[1] :])
+            messages = fewer
         return messages
 
     def _chat(self, request: Request, messages: Sequence[Message]) -> Body:
