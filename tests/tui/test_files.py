@@ -1,5 +1,6 @@
 """Files and pictures: the ways to attach them, those past the context, and saving code."""
 
+import os
 import re
 import threading
 
@@ -27,7 +28,7 @@ async def test_mentions_folders_globs_and_ranges(folder):
         assert "y\nz\n```\n\nSee @notes.md:2-3, and me@example.com or @property.<" in user.prompt
         assert "x\n" not in user.prompt
         await user.press(*"See @b", "tab", "tab")
-        assert user.unsent == "See @b/main.py"
+        assert user.unsent == f"See @b{os.sep}main.py"
         await user.press("ctrl+c")
         await user.say("/attach a/main.py", "/attach b/main.py", "/attach a/main.py")
         assert attached(user) == [("main.py", "one"), ("main.py (2)", "two")]
@@ -48,6 +49,8 @@ async def test_a_dropped_file_is_attached_and_a_quoted_path_is_text(folder):
     (folder / "notes (1).txt").write_text("hello")
     (folder / "program").write_bytes(b"\x7fELF\0\0")
     dropped = str(folder / "notes (1).txt").replace(" ", "\\ ").replace("(", "\\(").replace(")", "\\)")
+    if os.name == "nt":  # whose terminals quote instead
+        dropped = f'"{folder / "notes (1).txt"}"'
     async with running() as user:
         for way in (lambda: user.paste(dropped + " "), lambda: user.say(r"/attach notes\ \(1\).txt")):
             await way()

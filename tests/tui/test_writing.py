@@ -1,5 +1,7 @@
 """The composer: keys, paste, recall, unsent text, attachments and slash commands."""
 
+import os
+
 import pytest
 
 from llmchat.tui.commands.command import key_label
@@ -78,7 +80,7 @@ async def test_attaching_with_completion_and_cost(tmp_path, monkeypatch):
     async with running() as user:
         await user.paste("/attach my")
         await user.press("tab", "tab")
-        assert user.unsent == "/attach my café/notes.txt"
+        assert user.unsent == f"/attach my café{os.sep}notes.txt"
         await user.press("enter")
         await user.sees(f"+ notes.txt {len(block.encode())} tokens")
         for name, cause in [("old.txt", "--encoding"), ("program", "binary"), ("gone", "No such file")]:
