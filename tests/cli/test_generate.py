@@ -86,7 +86,7 @@ def test_every_file_as_editors_save_it(scripted, editor):
 )
 def test_a_file_that_is_no_text_names_the_cause(scripted, data, cause):
     Path("odd").write_bytes(data)
-    assert cause in refusal("--generate", piped=data)
+    assert cause in (message := refusal("--generate", piped=data)) and "--encoding" in message
     for name in ("file", "grammar", "json_schema"):
         assert cause in refusal("--generate", "Hi", f"--{name}", "odd") and not scripted.opened
     for name in ("file", "grammar", "json_schema"):
