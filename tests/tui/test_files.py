@@ -109,9 +109,11 @@ async def test_reading_all_of_it_shows_progress(folder):
     (folder / "book.txt").write_text(BOOK[:5000])
     async with running("Nothing.", context=2048) as user:
         await user.say("Summarise @book.txt")
+        await user.sees("/ 2,048")
         user.model.hold_after = 0
         await user.press("down", "enter")
         await user.sees("reading the files", "0%")
+        assert "/ 2,048" not in user.screen
         user.model.release.set()
         await user.sees("Read: book.txt, all of it")
 

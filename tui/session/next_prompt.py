@@ -28,6 +28,12 @@ class NextPrompt:
         self.after_pause.cancel()
         self._cancel.set()
 
+    def hold(self) -> None:
+        """A reply has begun. If the count was past the context, its prompt will hold only a part of the files."""
+        self.held = True
+        if self.overflows:
+            self.tokens, self.overflows = None, False
+
     def forget(self) -> None:
         """Another conversation or model has other counts."""
         self.cancel()

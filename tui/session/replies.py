@@ -95,7 +95,7 @@ class Replies:
         self._next_prompt.cancel()
         host.load(other_model or chat.setup.model, download=bool(other_model), ready=state.changed, failed=nothing)
         self.live = live = Live(record(host.name, toolbox=toolbox), state.post, self._frame)
-        self._next_prompt.held, self._next_prompt.overflows = True, False
+        self._next_prompt.hold()
         self._give_back, self._status_drawn = nothing, 0.0
         state.worker.submit(partial(self._run, live), partial(self._finished, live), partial(self._failed, live))
         state.ask(None)
