@@ -13,7 +13,7 @@ from llmchat.core.backends import fitting
 from llmchat.core.backends.backend import Ability, Fit
 from llmchat.core.backends.resuming import Resumer
 from llmchat.core.base.errors import BusyError, LlmchatError, OptionName, PromptTooLongError, UsageError
-from llmchat.core.base.events import Event, Progress, TokenOdds
+from llmchat.core.base.events import Event, Notice, Progress, TokenOdds
 from llmchat.core.base.messages import Image, Message, with_system
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request, Signals
@@ -150,6 +150,7 @@ class LocalModel:
             for event in events:
                 if isinstance(event, Progress):
                     yield event
+                if isinstance(event, Progress | Notice):
                     continue
                 for row, token in zip(event, coming, strict=False):
                     reply.add(token)

@@ -1,13 +1,15 @@
 """Pictures in a prompt, for a model that runs here: the markers around them, their tokens, and encoding each once."""
 
 import hashlib
+import threading
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from llmchat.core.backends import tiling
-from llmchat.core.base.events import Progress
+from llmchat.core.base.events import Notice, Progress
 from llmchat.core.base.messages import Image, Message
 from llmchat.core.base.pictures import upright_size
 from llmchat.core.engine.embedded import Embedded
@@ -16,6 +18,7 @@ from llmchat.core.weights.spec import Attention, Floats, Network
 from llmchat.core.weights.vision.families import GEMMA3, GEMMA4, GEMMA4_UNIFIED, QWEN, SMOLVLM
 from llmchat.core.weights.vision.find import Source
 from llmchat.core.weights.vision.load import StoredVision
+from llmchat.core.weights.vision.spec import Vision
 
 if TYPE_CHECKING:  # they bring in numba
     from llmchat.core.engine.encoder import Encoder
@@ -55,6 +58,30 @@ def open_eyes(
     if not {markers.opening, markers.closing, place} <= known:
         return None
     return Eyes(source, network, place, tokenizer.markers[place], team, quantised=quantised)
+
+
+class Conversion:
+    """Getting an encoder's matrices into their running types. It has a thread, since the first time takes seconds."""
+
+    def __init__(self, stored: StoredVision, *, quantised: bool) -> None:
+        self.net: Vision | None = None  # once it is done
+        self._news: SimpleQueue[Progress | Notice | Vision | Exception] = SimpleQueue()
+
+        def convert() -> None:
+            try:
+                self._news.put(stored.runnable(quantised=quantised, report=self._news.put))
+            except Exception as error:
+                self._news.put(error)
+
+        threading.Thread(target=convert, name="llmchat-convert", daemon=True).start()
+
+    def wait(self) -> Progress | Notice | Exception | None:
+        """For what it has to tell next. None once it is done."""
+        news = self.net or self._news.get()
+        if isinstance(news, Vision):
+            self.net = news
+            return None
+        return news
 
 
 class Encoding:
@@ -113,7 +140,9 @@ class Eyes:
         self._two_way = any(layer.two_way for layer in attentions)
         self._on_axes = any(layer.rope and layer.rope.axes for layer in attentions)
         self._sizes: dict[str, tiling.Size] = {}  # a prompt is made often, and finding a PNG's EXIF decodes all of it
-        self._encodings: dict[str, Encoding] = {}  # the last used comes last; only for the thread that has the engine
+        # These belong to the thread that has the engine.
+        self._encodings: dict[str, Encoding] = {}  # the last used comes last
+        self._conversion: Conversion | None = None
 
     def markup(self, picture: Image) -> str:
         """What stands for it in a prompt."""
@@ -137,7 +166,7 @@ class Eyes:
                 inputs[index], shown.end = token, index + 1
         return inputs, pictures
 
-    def encode(self, pictures: Sequence[Shown], start: int) -> Progress | None:
+    def encode(self, pictures: Sequence[Shown], start: int) -> Progress | Notice | None:
         """Do one stage of encoding the pictures that are still to be read from `start` on. None if all are ready."""
         needed = [shown for shown in pictures if shown.end > start]
         for shown in needed:
@@ -145,6 +174,13 @@ class Eyes:
         encodings = list(dict.fromkeys(shown.encoding for shown in needed if shown.encoding))
         if not (unfinished := [encoding for encoding in encodings if not encoding.tiles]):
             return None
+        self._conversion = self._conversion or Conversion(self._stored, quantised=self._quantised)
+        news = self._conversion.wait()
+        if isinstance(news, Exception):
+            self._conversion = None  # the next picture tries again
+            raise news
+        if news:
+            return news
         unfinished[0].advance()
         self._make_room(encodings)
         return Progress("picture", sum(each.done for each in encodings), sum(each.stages for each in encodings))
@@ -218,7 +254,8 @@ class Eyes:
     def _encoder(self) -> "Encoder":
         from llmchat.core.engine.encoder import Encoder
 
-        return Encoder(self._stored.runnable(quantised=self._quantised), self._team)
+        assert self._conversion and self._conversion.net
+        return Encoder(self._conversion.net, self._team)
 
 
 def _key(picture: Image) -> str:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llmchat.core.base.events import Progress
+from llmchat.core.base.events import Notice, Progress
 from llmchat.core.engine.embedded import ahead_of
 from llmchat.core.weights.spec import Floats
 
@@ -20,7 +20,7 @@ class Job:
         self.done = False
         self.with_pictures: list[int] = []  # the first tokens again, with `Embedded` ones where pictures stand
         # Does one stage of encoding the pictures from this token on, and tells how far that is; None if they are ready.
-        self.encode: Callable[[int], Progress | None] = lambda start: None
+        self.encode: Callable[[int], Progress | Notice | None] = lambda start: None
 
     @property
     def inputs(self) -> list[int]:

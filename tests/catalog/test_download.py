@@ -103,10 +103,11 @@ def test_an_encoder_of_pictures_is_added_to_a_model_that_came_without(hub, tmp_p
     files, path = hub.add(NAME, tmp_path / "source"), locate(NAME)
     encoder = write_gguf(tmp_path / "e.gguf", vocabulary=Vocabulary({}, {}), metadata={"clip.projector_type": "gemma3"})
     files["mmproj-F16.gguf"], hub.sent = encoder.read_bytes(), 0
+    (current := path.parents[2] / "refs" / "main").write_text("a later commit")
     assert run("models", "pull", NAME)[:2] == (0, f"{path}\n")
     assert path.with_name("mmproj-F16.gguf").read_bytes() == encoder.read_bytes() and hub.sent < path.stat().st_size
     hub.requests.clear()
-    assert run("models", "pull", NAME)[0] == 0 and not hub.requests
+    assert run("models", "pull", NAME)[0] == 0 and not hub.requests and current.read_text() == "a later commit"
 
 
 def test_an_encoder_of_pictures_is_removed_with_the_last_quant(hub, gguf, tmp_path):

@@ -1,5 +1,6 @@
 """Pictures on the built-in engine. tests/long/compare_pictures.py has the real SmolVLM."""
 
+import errno
 import gc
 import weakref
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.pictures import checked_picture
 from llmchat.core.base.request import Request
 from llmchat.core.decode.scheduler import AHEAD
+from llmchat.core.weights import quant_cache
 from llmchat.core.weights.vision.find import Source, find_vision
 from llmchat.core.weights.vision.load import StoredVision
 from llmchat.core.weights.vision.spec import Tiled
@@ -105,6 +107,24 @@ def test_the_pictures_of_two_clients_are_encoded_one_after_the_other(folder, enc
     assert colours == [colours[0]] * 3 + [colours[3]] * 3 and colours[0] != colours[3]
 
 
+def test_the_first_conversion_shows_its_progress_and_its_troubles(tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise failure
+
+    question = Message.of("user", "What?", RED)
+    with opened(write_seeing_folder(tmp_path / "first"), quant=None) as model:
+        happened = events(model, question)
+    assert happened[0].stage == "convert"
+    with opened(write_seeing_folder(tmp_path / "second"), quant=None) as model:
+        monkeypatch.setattr(quant_cache, "_write", fail)
+        failure = LlmchatError("The file was changed.")
+        with pytest.raises(LlmchatError, match="was changed"):
+            events(model, question)
+        failure = OSError(errno.ENOSPC, "No space left")
+        again = events(model, question)
+    assert again[0].text.startswith("Cannot keep") and odds(again) == odds(happened)
+
+
 def test_closing_lets_go_of_the_encoder(folder):
     with opened(folder) as model:
         events(model, Message.of("user", "What?", RED), conversation=1)
@@ -163,6 +183,7 @@ def test_a_bad_encoder_is_refused(tmp_path, changes, words):
         ("a-2B-Q8_0", ["a-1B-Q8_0"], ["mmproj-a-1B-f16"], None),
         ("a-UD-Q4_K_XL", ["b-Q8_0"], ["mmproj-F32", "mmproj-F16"], "mmproj-F16"),
         ("a-Q4_0", ["b-Q8_0"], ["mmproj-model-f16", "a.mmproj-f16"], "a.mmproj-f16"),
+        ("a-UD-TQ1_0", ["a-Q8_0"], ["mmproj-a-f16"], "mmproj-a-f16"),
         ("gemma-3-4b-it-q4_0", [], ["mmproj-model-f16-4B"], "mmproj-model-f16-4B"),
     ],
 )

@@ -104,7 +104,7 @@ class _Version:
 
     def __init__(self, repository: Repository, report: Report, commit: str | None = None) -> None:
         """With `commit`, files are added to that one, which is here already."""
-        self.repository, self.report = repository, report
+        self.repository, self.report, self._is_current = repository, report, commit is None
         try:
             info = HfApi(constants.ENDPOINT).model_info(repository.id, timeout=transfer.TIMEOUT)
             self.commit = commit or bytes.fromhex(info.sha or "?").hex()  # it becomes a folder's name
@@ -173,8 +173,9 @@ class _Version:
                     transfer.fetch(file, part, partial(show, sum(earlier.size for earlier in files[:index])))
                     part.with_suffix(".ours").touch()
                     _move(part, self.snapshot / file.name)
-            self.work.with_name("main").write_text(self.commit, encoding="ascii")
-            _move(self.work.with_name("main"), self.folder / "refs" / "main")
+            if self._is_current:
+                self.work.with_name("main").write_text(self.commit, encoding="ascii")
+                _move(self.work.with_name("main"), self.folder / "refs" / "main")
 
 
 def _move(source: Path, target: Path) -> None:

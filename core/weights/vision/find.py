@@ -12,7 +12,7 @@ from llmchat.core.weights.files import read_object
 from llmchat.core.weights.gguf_file import PROJECTOR_KEYS, part_names, read_header
 from llmchat.core.weights.vision.families import GEMMA4_UNIFIED, families_of_gguf, family_of_folder
 
-_NOT_A_NAME = re.compile(r"mmproj|model|ud|b?f(16|32)|i?q\d\w*|mxfp4\w*|\d{5}|of")
+_NOT_A_NAME = re.compile(r"mmproj|model|ud|b?f(16|32)|[it]?q\d\w*|mxfp4\w*|\d{5}|of")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from gguf import GGMLQuantizationType
 
-from llmchat.core.base.events import ignore
+from llmchat.core.base.events import Report, ignore
 from llmchat.core.weights.convert import FLOATS, KERNEL_TYPES, converted, matrices, substitute
 from llmchat.core.weights.files import digest
 from llmchat.core.weights.quant_cache import cached_copies
@@ -29,10 +29,10 @@ class StoredVision:
         new = self._conversions(quantised)
         return sum(size_of(new.get(matrix, matrix)) for matrix in matrices(self.net))
 
-    def runnable(self, *, quantised: bool) -> Vision:
+    def runnable(self, *, quantised: bool, report: Report = ignore) -> Vision:
         """If it is to be `quantised`, floats become Q8_0. The first time, that takes some seconds."""
         new = self._conversions(quantised)
-        copies = cached_copies(list(new.values()), self._checkpoint, COPY, ignore) if new else []
+        copies = cached_copies(list(new.values()), self._checkpoint, COPY, report) if new else []
         net: Vision = substitute(self.net, dict(zip(new, copies, strict=True)))
         return net
 
