@@ -33,6 +33,8 @@ CHAINS = {
     "Typical without top-k": {"top_k": 0, "typical": 0.9},
     "Mirostat 2": {"mirostat": 2},
 }
+# The reply's token always leads by far, so min-p is off where the sampler should work as hard as for a doubtful one.
+UNDER_GRAMMARS = {"a sure token": {}, "a doubtful one": {"min_p": 0}, "that without top-k": {"min_p": 0, "top_k": 0}}
 PROMPT_TOKENS = 2000
 CHAIN_TOKENS = 20  # that a chain is timed on; its cost does not grow over a reply
 PERSON = {
@@ -110,11 +112,9 @@ def measure(tokenizer, masks, paths, size):
     times = {name: milliseconds(partial(sampler, one), tokens[:CHAIN_TOKENS], noise) for name, one in CHAINS.items()}
     grammars = {"a JSON Schema": load_schema(schema)} | {Path(path).name: load_gbnf(path) for path in paths}
     for name, grammar in grammars.items():
-        times[f"The default samplers under {name}"] = milliseconds(partial(sampler, {}, grammar), tokens, noise)
+        for way, options in UNDER_GRAMMARS.items():
+            times[f"Under {name}, {way}"] = milliseconds(partial(sampler, options, grammar), tokens, noise)
         if size == 1:
-            times[f"Top-p without top-k under {name}"] = milliseconds(
-                partial(sampler, {"top_k": 0}, grammar), tokens, noise
-            )
             times[f"A whole mask of {name}"] = milliseconds(lambda one=grammar: WholeMasks(matcher(one)), tokens, noise)
     return times
 
