@@ -138,7 +138,10 @@ def check_any_tokens_are_read(seed):
     ids = speaker.tokens(script, dice)
     message = read(ids)
     assert content(message) == content(read(speaker.tokens(script))), script
-    assert content(read(start_ids(ReplyStart(tuple(ids), message), prompt, speaker.tokenizer))) == content(message), (
+    again = read(start_ids(ReplyStart(tuple(ids), message), prompt, speaker.tokenizer))
+    thought, text, calls = content(message)
+    # Text after a call, which the grammar of calls forbids, is written before it, where whitespace is not kept.
+    assert content(again) == (thought, text, calls) or (calls and content(again) == (thought, text.rstrip(), calls)), (
         script
     )
     if prompt.place == "start" and not message.all(ToolCall) and not any(mark and mark in script for mark in marks):

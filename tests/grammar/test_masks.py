@@ -179,6 +179,7 @@ def nested(depth, inner):
         ('{"type": "string",}', "line 1, column .*not JSON"),
         ('{"type": "strng"}', r'at \$.type, JSON Schema does not allow "strng"'),
         ('{"items": [1], "total": 1}', "not a JSON Schema"),
+        ('{"$schema": "http://json-schema.org/draft-07/schema", "items": [{"type": "nul"}]}', "does not allow"),
         ('{"title": "Dune", "description": "A novel"}', "not a JSON Schema"),
         ('{"items": [1]}', r"at \$.items, JSON Schema does not allow \[1\]"),
         ('{"type": "number", "minimum": NaN}', "not finite"),

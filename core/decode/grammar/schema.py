@@ -61,7 +61,7 @@ def enforceable(sound: str) -> Schema:
     for keywords in (_STRUCTURE | _LIMITS, _STRUCTURE):
         try:
             schema = _Rewriter(flattened(root), keywords).whole()
-        except (LlmchatError, RecursionError):
+        except (LlmchatError, RecursionError, TypeError):  # the last, from a keyword that the schema's draft ignores
             continue
         error = compile_error("start: " + json_rule(schema))
         if not error:

@@ -72,7 +72,8 @@ def _mend(schema: Any, path: list[Any], forgiving: bool) -> bool:
         value = holder[key]
     except (LookupError, TypeError):  # it names no place, as for a reference to nowhere
         return False
-    if key == "items" and isinstance(value, list) and all(isinstance(item, dict | bool) for item in value):
+    is_tuple = key == "items" and isinstance(value, list) and all(isinstance(item, dict | bool) for item in value)
+    if is_tuple and "2020" in schema.get("$schema", "2020"):
         holder["prefixItems"] = holder.pop("items")  # a tuple, before 2020
         if "additionalItems" in holder:
             holder["items"] = holder.pop("additionalItems")
