@@ -20,6 +20,7 @@ class Outcome:
         self.finished: Finished | None = None  # the last reply's, but with the parts of them all
         self.messages: list[Message] = []  # what the turn adds to the conversation
         self._stream, self._gap = Utf8Stream(), ""
+        self._invalid_calls: list[ToolCall] = []  # the model was told of them; to the caller they would look valid
 
     def add(self, event: TurnEvent) -> str:
         """Returns the whole characters that the event adds to the answer."""
@@ -31,7 +32,9 @@ class Outcome:
             self.messages.append(Message("tool", (*earlier, event)))
         elif isinstance(event, Finished):
             self.messages.append(event.message)
-            self.finished = replace(event, message=_joined(self.messages))
+            self._invalid_calls += event.invalid_calls
+            parts = tuple(part for part in _joined(self.messages).parts if part not in self._invalid_calls)
+            self.finished = replace(event, message=Message("assistant", parts))
             self._stream, self._gap = Utf8Stream(), BETWEEN if self.finished.text else ""
         return ""
 

@@ -45,7 +45,7 @@ class Validity:
             elif goes_on(event):
                 self._said_before += event.text
                 yield from withheld
-                yield event
+                yield replace(event, invalid_calls=tuple(withheld))
             else:
                 parts = tuple(part for part in event.message.parts if part not in withheld)
                 problem = problem or self._answer_fault(event)

@@ -118,7 +118,8 @@ def test_a_function_does_not_get_a_call_that_is_not_valid_and_the_model_may_try_
         return "Tagged"
 
     scripted.replies = [call("tag", tags=[1, 1]), call("tag", tags=[1, 2]), "Done."]
-    assert "".join(llmchat.load().chat(HI, tools=[tag], temp=0)) == "Done."
+    assert "".join(reply := llmchat.load().chat(HI, tools=[tag], temp=0)) == "Done."
+    assert [one.arguments for one in reply.finished.tool_calls] == [{"tags": [1, 2]}]
     assert got == [{1, 2}] and "at $.tags, [1,1] has non-unique" in scripted.asked[1][0]
 
 

@@ -164,7 +164,7 @@ def test_a_tool_loop(server):
     first = [call(0, "a", name="calculate", arguments='{"expr'), call(1, "b", name="calculate", arguments="{}")]
     server.streams = [[delta(reasoning="hm"), *first, call(0, arguments='ession": "6*7"}'), delta(finish="tool_calls")]]
     found = answer("Hi", "--server", server.url, "--tool", "calculator")
-    assert found["text"] == "Hello 篇" and [call["id"] for call in found["tool_calls"]] == ["a", "b"]
+    assert found["text"] == "Hello 篇" and [call["id"] for call in found["tool_calls"]] == ["a"]
     body = server.requests[-1][2]
     _, calling, right, wrong = body["messages"]
     assert body["tools"][0]["function"]["name"] == "calculate" and calling["reasoning_content"] == "hm"
