@@ -139,3 +139,16 @@ async def test_the_question_shows_invisible_characters_and_says_when_it_is_cut(s
     async with chatting(server, calling("calculate", expression="6\u200b" + " " * 600 + "*7")) as user:
         await user.enter("sum")
         await user.sees(r'Run calculate?  expression: "6\u200b', "all of it is above")
+
+
+async def test_a_question_can_be_answered_over_a_typed_command_and_from_the_messages(server):
+    async with chatting(server, calling("calculate", expression="6*7"), calling("calculate", expression="7*7")) as user:
+        await user.enter("sum")
+        await user.sees("Run calculate?")
+        await user.enter("/detach nothing")
+        await user.sees("No file nothing")
+        await user.press("down", "enter")
+        await user.sees("gave: 42", 'Run calculate?  expression: "7*7"')
+        await user.press("tab", "enter", "down", "enter")
+        await user.sees("gave: 49")
+        assert user.unsent == "/detach nothing"

@@ -80,10 +80,17 @@ def mark(main: Main, _: str, step: int) -> None:
         question.marked = 0 if question.marked is None else (question.marked + step) % len(question.answers)
 
 
+def runs_command(main: Main) -> bool:
+    """Whether Enter does. Typing unmarks a question's answers, so one that is marked was chosen since."""
+    question = main.session.question
+    return main.session.unsent.command is not None and (question is None or question.marked is None)
+
+
 def answer(main: Main, _: str) -> None:
     session = main.session
     if question := session.question:
         if question.marked is None:
+            main.focus_on(main.composer)  # elsewhere the arrows select messages
             return session.say("Choose an answer with ↑ and ↓ first.")
         session.question = None
         question.answers[question.marked].choose()

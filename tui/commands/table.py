@@ -10,7 +10,7 @@ from llmchat.tui.commands.command import Command
 GROUPS: dict[str, list[Command]] = {
     "Writing": [
         Command("", "Run the command that is typed", lambda main, _: menus.run_typed(main, NAMED), writing="enter",
-                when=lambda main: main.session.unsent.command),
+                when=writing.runs_command),
         Command("", "Answer the app's question", writing.answer, writing="enter", reading="enter",
                 when=lambda main: main.session.question, hint="choose"),
         Command("", "Mark its previous answer", partial(writing.mark, step=-1), writing="up",
