@@ -22,9 +22,13 @@ from statistics import median
 
 import psutil
 
+from llmchat.core.backends.fitting import kept
 from llmchat.core.backends.open import open_model
 from llmchat.core.base.messages import File, Image, ToolResult
 from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.base.request import Request, Signals
+from llmchat.core.chat.turn import Turn
+from llmchat.core.history.conversation import prompt_messages
 from llmchat.core.history.importer import import_file
 from llmchat.core.history.store import Store
 from tests.documents.samples import QUESTION, docx, paragraph, pdf, report_pages, saved, square
@@ -51,8 +55,10 @@ PROMPTS = [
 STEPS = {"send": 8, "stop": 3, "edit": 3, "regenerate": 3, "continue": 1, "attach": 3}
 BETWEEN = ["nothing", "nothing", "branch", "switch", "resize", "scroll", "new", "tokens", "delete", "import"]
 RARE = 0.3  # the chance that one of the last three is really done
+MOST_QUESTIONS = 30  # in one turn
 CHECKED = 0.15  # of the replies
 GROWTH = 20 * 2**20  # allowed from the second quarter of the run to the last
+ONE_MODEL = 150 * 2**20  # likewise, with the pages that glibc has not given back
 
 
 def write_files():
@@ -132,21 +138,28 @@ async def turn(user, rng, what):
         await asyncio.sleep(rng.random() * 0.3)
         await user.press("escape")
     session = user.session
-    while True:
+    for _ in range(MOST_QUESTIONS):
         await user.until(lambda: session.question or not session.busy)
         if not session.question:
             break
         await user.press(*["down"] * rng.randrange(3) * session.busy, "enter")  # once, always or no; or else search
+    assert not session.question, user.screen
     if not session.unsent.empty:  # it was stopped or refused
-        await user.press("escape", *["ctrl+c"] * bool(user.unsent))
-        await user.say("/detach all")
+        await user.press("escape", "escape")
+        await user.press(*["ctrl+c"] * bool(user.unsent))
+        await user.say(*["/detach all"] * bool(session.unsent.attachments))
+    assert session.unsent.empty, user.screen  # or it would spoil the next turn
 
 
 def check(fresh, chat):
-    node, turn = chat.branch[-1], chat.turn(len(chat.branch) - 1)
+    *before, node = chat.branch
     options = replace(ReplyOptions.parse(node.reply.options), seed=node.reply.seed, no_speculate=True)
     fresh.engine._sequences.clear()
-    *_, finished = replace(turn, request=replace(turn.request, options=options, conversation=None)).run(fresh)
+    asked = prompt_messages(chat.setup.system, before)
+    if node.reply.sources:  # the passages have to be found again
+        *_, finished = Turn(Request(tuple(asked), options), node.reply.dropped).run(fresh)
+    else:
+        *_, finished = fresh.reply(Request(tuple(kept(asked, node.reply.dropped)), options), Signals())
     assert finished.cached_tokens == 0
     assert finished.text.startswith(node.message.text), (finished.text, node.message.text)
     assert node.reply.stop_reason == "cancelled" or finished.ids == node.reply.ids
@@ -163,7 +176,7 @@ def memory_in_use():
 async def soak(turns, rng):
     write_files()
     fresh = {Path(name).name: open_model(replace(MODEL, model=name)) for name in (SMALL_MODEL, SEEING)}
-    counts, memory = Counter(), []
+    counts, memory, resident = Counter(), [], []
     async with running(model=MODEL, options={"max_tokens": 8}, opener=opener) as user:
         for number in range(1, turns + 1):
             await between(user, rng, rng.choice(BETWEEN), counts)
@@ -177,6 +190,7 @@ async def soak(turns, rng):
                 with Store.open() as store:
                     assert messages(store, chat.id) == [node.message for node in chat.branch]
             new = [node.message for node in chat.branch if node.id > newest]
+            counts["replied"] += any(message.role == "assistant" for message in new)
             counts.update(kind.__name__ for kind in (File, Image, ToolResult) for each in new if each.all(kind))
             if chat.branch and (last := chat.branch[-1]).id > newest and last.reply and rng.random() < CHECKED:
                 rewritten = what == "edit" and not last.reply.ids  # a cut reply keeps a record, but the words are ours
@@ -185,11 +199,16 @@ async def soak(turns, rng):
                     counts["checked"] += 1
             if number % (turns // 20) == 0:
                 await begin(user, SMALL_MODEL)  # so that the same weights are in memory each time
+                resident.append(psutil.Process().memory_info().rss)
                 memory.append(memory_in_use())
-                print(f"{number} turns, {memory[-1] / 2**20:.0f} MiB, {dict(counts)}", flush=True)
+                print(
+                    f"{number} turns, {memory[-1] >> 20} of {resident[-1] >> 20} MiB in use, {dict(counts)}", flush=True
+                )
                 await begin(user, rng.choice([SEEING, CALLING]))
+    assert counts["replied"] > turns / 2, "most turns came to nothing"
     assert all(counts[kind] for kind in ("File", "Image", "ToolResult", "imported", "checked")), "too few turns"
     assert median(memory[15:]) - median(memory[5:10]) < GROWTH, "the memory grows"
+    assert max(resident[15:]) - max(resident[5:10]) < ONE_MODEL, "freed models stay resident"
 
 
 if __name__ == "__main__":
