@@ -1,5 +1,6 @@
 """Matrices made of other matrices' rows. Nothing is read until the rows are asked for."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,6 +8,10 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from llmchat.core.weights.spec import Bytes, Matrix
+
+_turned = (
+    threading.local()
+)  # one matrix for each thread, in whatever order the rows of the experts are read
 
 
 def slice_rows(matrix: Matrix, first: int, rows: int) -> Matrix:
@@ -53,17 +58,16 @@ def stacked(parts: Sequence[Matrix]) -> Matrix:
 
 
 def transposed(matrix: Matrix) -> Matrix:
-    """For the float types. All of it is read at once, and kept until its last row has been asked for."""
-    kept: Bytes | None = None
+    """For the float types. A thread reads all of it at once, and keeps that until it reaches the end or another one."""
 
     def read(start: int, stop: int) -> Bytes:
-        nonlocal kept
-        whole = kept
-        if whole is None:
+        if getattr(_turned, "source", None) is not matrix:
             values = matrix.read(0, matrix.rows)
             turned = values.view(f"u{values.shape[1] // matrix.columns}").T
-            whole = np.ascontiguousarray(turned).view(np.uint8)
-        kept = None if stop == matrix.columns else whole
-        return whole[start:stop]
+            _turned.source, _turned.rows = matrix, np.ascontiguousarray(turned).view(np.uint8)
+        rows: Bytes = _turned.rows[start:stop]
+        if stop == matrix.columns:
+            _turned.source = _turned.rows = None
+        return rows
 
     return Matrix(matrix.kind, matrix.columns, matrix.rows, read)

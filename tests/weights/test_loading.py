@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ from llmchat.core.weights.files import FileBytes
 from llmchat.core.weights.gguf_file import read_header
 from llmchat.core.weights.load import generation_defaults, load_network
 from llmchat.core.weights.quant_cache import copies_folder
+from llmchat.core.weights.rows import transposed
 from tests.engine.networks import matrix_of
 from tests.tiny_models import TINY, UNTIED, Type, weights, write_folder, write_gguf
 from tests.weights.doors import files_limited_to, logits, run
@@ -78,6 +80,17 @@ def test_q8_0_is_rounded_as_the_gguf_library_rounds_it():
     values[0], values[1, :32] = 0, [127, 0.49999997, -0.49999997, *(np.arange(29) - 14.5)]
     rounded = converted(matrix_of(values, Type.F32, 64), Type.Q8_0)
     assert np.array_equal(rounded.read(0, 300), gguf.quants.quantize(values, Type.Q8_0))
+
+
+def test_transposed_experts_are_let_go_in_any_order_of_reading():
+    values = np.float32(np.random.default_rng(0).normal(size=(6, 32, 64)))
+    held = []
+    for one in values:
+        expert = transposed(matrix_of(one, Type.F32, 64))
+        last, first = expert.floats(40, 64), expert.floats(0, 40)
+        assert np.array_equal(np.vstack([first, last]), one.T)
+        held.append((expert, weakref.ref(expert.read(0, 8).base)))
+    assert [whole() is not None for _, whole in held] == [False] * 5 + [True]
 
 
 def test_each_quant_has_its_own_copy_and_identity(tmp_path, cache):
