@@ -47,6 +47,14 @@ def test_only_a_download_or_a_pull_brings_the_companion(hub, both):
     assert run("models", "pull", "smollm2-1.7b")[0] == 0 and find_here(SMALL)
 
 
+def test_a_companion_comes_without_its_encoder_of_pictures(hub, tmp_path):
+    data = write_gguf(tmp_path / "m.gguf").read_bytes()
+    hub.repositories["unsloth/Qwen3.5-4B-GGUF"] = {"m-Q4_K_M.gguf": data}
+    hub.repositories["unsloth/Qwen3.5-0.8B-GGUF"] = {"m-Q4_K_M.gguf": data, "mmproj-F16.gguf": data}
+    locate("qwen3.5-4b", with_companion=True)
+    assert find_here("qwen3.5-0.8b") and not any("mmproj" in path for _, _, path, _ in hub.requests)
+
+
 def test_the_model_is_kept_when_its_companion_fails(hub, both):
     del hub.repositories[SMALL]
     assert "The model runs without it" in notices(DEFAULT_MODEL, with_companion=True)[-1]

@@ -44,14 +44,14 @@ SETTINGS = (
 )
 
 
-def download(repository: Repository, report: Report) -> Path:
+def download(repository: Repository, report: Report, *, with_encoder: bool = True) -> Path:
     """Fetch what is missing of the current version, and return the model's file or folder."""
     with _connected(repository):
         version = _Version(repository, report)
         has_safetensors = "config.json" in version.files and (SINGLE in version.files or INDEX in version.files)
         if has_safetensors and not repository.quant:
             return version.safetensors()
-        return version.gguf(_gguf_file(repository, version.files, has_safetensors))
+        return version.gguf(_gguf_file(repository, version.files, has_safetensors), with_encoder=with_encoder)
 
 
 def fetch_encoder(repository: Repository, model: Path, report: Report) -> None:
@@ -126,11 +126,11 @@ class _Version:
         self.fetch(self.missing([*small, *(path.name for path in shards(self.snapshot))]))
         return self.snapshot
 
-    def gguf(self, first: str) -> Path:
+    def gguf(self, first: str, *, with_encoder: bool) -> Path:
         files = self.missing(part_names(first))
         if files and (name := leading_architecture(transfer.first_bytes(files[0], MODEL_HEADER))):
             architecture(name, str(self.repository))
-        self.fetch([*self.picture_encoder(), *files])
+        self.fetch([*self.picture_encoder(), *files] if with_encoder else files)
         return self.snapshot / first
 
     def picture_encoder(self) -> list[transfer.Remote]:

@@ -51,9 +51,11 @@ def missing_companion(repository: Repository) -> Suggestion | None:
 
 def fetch_companion(repository: Repository, report: Report) -> None:
     """The model runs without it, so a failure is only told."""
-    if companion := missing_companion(repository):
+    if (companion := missing_companion(repository)) and (its := parse_repository(companion.repository)):
+        from llmchat.core.backends.catalog.download import download
+
         try:
-            locate(companion.repository, report)
+            download(its, report, with_encoder=False)  # drafting never shows it a picture
         except LlmchatError as error:
             report(
                 Notice(*error.args, f" The model runs without it; `llmchat models pull {companion.name}` tries again.")
