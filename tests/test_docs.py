@@ -20,6 +20,7 @@ import pytest
 
 from llmchat.cli.arguments import read_options
 from llmchat.cli.parser import build_parser, parse
+from llmchat.core.backends.catalog.names import suggestions
 from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.choosing import remember_model
 from llmchat.core.base.options import ModelOptions, ReplyOptions
@@ -52,7 +53,9 @@ def parse_commands(block):
             end = next((at for at, word in enumerate(words) if word in ("|", "&&", ">", ">>", "<")), None)
             if not {"--help", "--version"} & set(words):
                 args = parse(words[:end])
-                read_options(args, ModelOptions), read_options(args, ReplyOptions)
+                options, _ = read_options(args, ModelOptions), read_options(args, ReplyOptions)
+                if options.model and not options.server:
+                    assert "/" in options.model or options.model.endswith(".gguf") or options.model in suggestions()
 
 
 def use_settings(text):

@@ -8,13 +8,13 @@ from llmchat.core.backends.local import LocalModel
 from llmchat.core.base.events import Alternative, Finished, TokenOdds
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import RawText, Request
+from llmchat.core.base.utf8 import CONTINUATION_BYTES
 from llmchat.serve.exchange import Delta, Json, Update
 from llmchat.serve.fields import Fields
 from llmchat.serve.openai_common import HARMLESS, MAX_ALTERNATIVES, Choices, logprob
 from llmchat.serve.reply_options import schema_option, take_options
 
 USUAL_TOKENS = 16  # this API's own default
-CONTINUATION_BYTES = range(0x80, 0xC0)  # in UTF-8, any other byte begins a character
 
 
 class Completion(Choices):
@@ -34,7 +34,7 @@ class Completion(Choices):
         if self._echo and rivals is not None:
             raise body.wrong("echo", "cannot go with logprobs on this server, which does not score a prompt")
         # Editors write a model's own markers into the prompt. Beside a suffix, it is a file's text.
-        texts = [RawText(prompt, suffix, markup=not suffix) for prompt in prompts]
+        texts = [RawText(prompt, suffix, markup=suffix is None) for prompt in prompts]
         asked = [Request(options=options, raw=text, alternatives=rivals) for text in texts]
         requests = self.repeated(body, asked)
         body.choice("best_of", 1, len(requests) // len(prompts))

@@ -2,6 +2,8 @@
 
 import codecs
 
+CONTINUATION_BYTES = range(0x80, 0xC0)  # any other byte begins a character
+
 
 class Utf8Stream:
     """However the bytes are cut, the joined output equals `data.decode(errors="replace")`."""

@@ -8,13 +8,12 @@ from llmchat.core.base.events import Piece
 from llmchat.core.base.growing import GrowingMessage
 from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall
 from llmchat.core.base.request import ReplyStart
+from llmchat.core.base.utf8 import CONTINUATION_BYTES
 from llmchat.core.decode.reply_parser import ReplyParser
 from llmchat.core.formats.calls import generic_calls
 from llmchat.core.formats.prompt_format import Prompt, encode_markup, quote_message
 from llmchat.core.formats.thoughts import Place, usual_thought
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
-
-_CONTINUATION_BYTES = range(0x80, 0xC0)  # of UTF-8
 
 
 def has_room_for_thought(prompt: Prompt) -> bool:
@@ -107,4 +106,4 @@ def _agreeing_start(
 
 
 def _between_characters(data: bytes, at: int) -> bool:
-    return at == len(data) or data[at] not in _CONTINUATION_BYTES
+    return at == len(data) or data[at] not in CONTINUATION_BYTES

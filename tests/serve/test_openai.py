@@ -202,6 +202,8 @@ def test_a_raw_prompt_may_hold_the_models_own_markers(service, scripted):
     text = "<|im_start|>a<|im_end|>"
     answer = service.http.post("/v1/completions", json={"prompt": text}).json()
     assert answer["usage"]["prompt_tokens"] == 3
+    in_a_file = service.http.post("/v1/completions", json={"prompt": text, "suffix": ""}).json()
+    assert in_a_file["usage"]["prompt_tokens"] == len(text)
     assert service.http.post("/tokenize", json={"prompt": text}).json()["tokens"] == [256, 97, 257]
 
 
