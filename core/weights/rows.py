@@ -9,9 +9,7 @@ from gguf import GGMLQuantizationType
 
 from llmchat.core.weights.spec import Bytes, Matrix
 
-_turned = (
-    threading.local()
-)  # one matrix for each thread, in whatever order the rows of the experts are read
+_turned = threading.local()  # one matrix for each thread, in whatever order the rows of the experts are read
 
 
 def slice_rows(matrix: Matrix, first: int, rows: int) -> Matrix:

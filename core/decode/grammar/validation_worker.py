@@ -8,10 +8,12 @@ import faulthandler
 import json
 import re
 import sys
+import threading
 from functools import lru_cache, reduce
 from operator import getitem
 from typing import Any
 
+STACK = 16 * 2**20  # bytes; on Windows, the main thread's is too small for the deepest schema that we take
 KEPT_VALIDATORS = 64
 LONGEST_SHOWN = 60  # characters of a value
 
@@ -165,4 +167,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     sys.path[:] = sys.argv[2:]
-    main()
+    threading.stack_size(STACK)
+    (worker := threading.Thread(target=main)).start()
+    worker.join()
