@@ -4,6 +4,8 @@ import datetime
 import io
 import json
 import plistlib
+import re
+import zipfile
 from contextlib import closing
 from email.message import EmailMessage
 
@@ -57,7 +59,7 @@ def test_pdf(read):
     data = pdf(["Café €5\nan exam-\nple of Anglo-\nSaxon", SCAN, b"", "Last"])
     pages, notices = read("a.pdf", data)
     assert pages == [Page("Café €5\nan example of Anglo-Saxon", "page 1"), Page("Last", "page 4")]
-    assert notices == ["a.pdf has pages that are scanned or only pictures, which are left out: 2."]
+    assert notices == ["a.pdf has pages that are scanned or have no readable text, which are left out: 2."]
     assert read("download:3-", data) == ([Page("Last", "page 4")], [])
 
 
@@ -103,9 +105,29 @@ def test_spreadsheet(read):
     assert read("a.xlsx:2", workbook(fill))[0] == pages[1:]
 
 
-def test_formulas_that_were_never_computed_are_named(read):
-    pages, notices = read("a.xlsx", workbook(lambda book: book.active.append([2, "=A1*2"])))
-    assert pages[0].text.startswith("2") and "formulas without saved values" in notices[0]
+@pytest.mark.parametrize(
+    ("values", "row"),
+    [(("<v/>", "<v/>"), "2,,,3"), (("<v>0</v>", "<v>0</v>"), "2,,,3"), (("<v>0</v>", "<v>4</v>"), "2,0,4,3")],
+)
+def test_formulas_that_were_never_computed_are_left_out_and_named(read, values, row):
+    """As openpyxl and XlsxWriter save them, and then with true values."""
+    written = zipfile.ZipFile(io.BytesIO(workbook(lambda book: book.active.append([2, "=A1-2", "=A1*2", 3]))))
+    members, sheet, saved = (
+        {name: written.read(name) for name in written.namelist()},
+        "xl/worksheets/sheet1.xml",
+        iter(values),
+    )
+    members[sheet] = re.sub("(?<=</f>).*?(?=</c>)", lambda _: next(saved), members[sheet].decode())
+    pages, notices = read("a.xlsx", zipped(members))
+    assert pages[0].text == row and ("formulas without saved values" in str(notices)) == (",," in row)
+
+
+def test_a_pdf_whose_font_does_not_name_its_letters_is_refused(read):
+    font = b"/Encoding << /Differences [1 /g1 /g2 /g3 /g4 /g5 /g6] >> /FirstChar 1 /LastChar 6 /Widths [%s]" % (
+        b"500 " * 6
+    )
+    with pytest.raises(LlmchatError, match="its fonts hide their letters"):
+        read("a.pdf", pdf([b"BT /F 10 Tf 50 700 Td <0104050601040506> Tj ET"], font_keys=font))
 
 
 def test_web_page(read):

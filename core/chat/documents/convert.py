@@ -29,7 +29,9 @@ Found = Iterator[Page | Progress | Notice]
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # holds Office's old formats, and the new ones when they are locked
 _ODS_MANIFEST = "META-INF/manifest.xml"
-_NO_VALUE = re.compile(rb'<c (?![^>]*t="str")[^>]*><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')  # "str" may be an empty text
+# A formula's cell, then its value if that is missing or 0. A value of the type "str" may truly be empty.
+_BLANK_FORMULA = re.compile(rb'(<c (?![^>]*t="str")[^>]*>)<f[ >][^<]*(?:</f>)?(?:<v ?/>|<v>0?</v>)?</c>')
+_FORMULA = re.compile(rb"<f[ >]")
 _BARE_OBJECT = re.compile(r"<[\w.]+ (object|at 0x)[^<>\n]*>")  # what Python prints of a styled table, for one
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
@@ -53,9 +55,13 @@ def _pdf(job: Job) -> Found:
                 any_text = True
                 yield Page(text, f"page {number}")
     if scanned and not any_text:
-        raise LlmchatError(f"{job.name} is scanned: its pages are pictures, with no text. Run OCR on it first.")
+        raise LlmchatError(
+            f"{job.name} is scanned, or its fonts hide their letters: it has no text. Run OCR on it first."
+        )
     if scanned:
-        yield Notice(f"{job.name} has pages that are scanned or only pictures, which are left out: {listed(scanned)}.")
+        yield Notice(
+            f"{job.name} has pages that are scanned or have no readable text, which are left out: {listed(scanned)}."
+        )
 
 
 def _check_office_file(job: Job) -> None:
@@ -86,8 +92,10 @@ def _spreadsheet(job: Job) -> Found:
     import python_calamine as calamine
 
     _check_office_file(job)
+    if emptied := _without_uncomputed(job.data):
+        yield Notice(f"{job.name} has formulas without saved values, which are left out. Open it and save it again.")
     try:
-        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(job.data))
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(emptied or job.data))
     except calamine.CalamineError:
         if job.data.startswith(_COMPOUND_FILE):  # for the old format, the library does not say which
             raise LlmchatError(f"{job.name} is locked or damaged. Save it as XLSX, without a password.") from None
@@ -96,8 +104,6 @@ def _spreadsheet(job: Job) -> Found:
     shown = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
     if hidden := [sheet.name for sheet in sheets if sheet.name not in shown]:
         yield Notice(f"The hidden sheets of {job.name} are left out: {listed(hidden)}.")
-    if _has_uncomputed_formulas(job.data):
-        yield Notice(f"{job.name} has formulas without saved values, which are left out. Open it and save it again.")
     numbers = job.span.within(len(shown), "sheet", job.name)
     for done, number in enumerate(numbers):
         yield Progress("document", done, len(numbers))
@@ -113,13 +119,24 @@ def _spreadsheet(job: Job) -> Found:
         yield Page(table.getvalue().removesuffix("\n"), f"sheet {sheet.name}")
 
 
-def _has_uncomputed_formulas(data: bytes) -> bool:
-    """As in a file that a script wrote: only a spreadsheet program computes them."""
-    if not zipfile.is_zipfile(io.BytesIO(data)):
-        return False
+def _without_uncomputed(data: bytes) -> bytes | None:
+    """A script cannot compute the formulas that it writes, and saves nothing or 0 for all. None for any other file."""
+    if not data.startswith(b"PK"):
+        return None
     archive = zipfile.ZipFile(io.BytesIO(data))
-    sheets = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
-    return any(_NO_VALUE.search(archive.read(sheet)) for sheet in sheets)
+    if "xl/workbook.xml" not in archive.namelist() or b"fullCalcOnLoad" not in archive.read("xl/workbook.xml"):
+        return None
+    emptied, found = io.BytesIO(), 0
+    with zipfile.ZipFile(emptied, "w") as copy:
+        for name in archive.namelist():
+            content = archive.read(name)
+            if name.startswith("xl/worksheets/"):
+                content, count = _BLANK_FORMULA.subn(rb"\1</c>", content)
+                found += count
+                if _FORMULA.search(content):  # one has a value, so the zeros are true as well
+                    return None
+            copy.writestr(name, content)
+    return emptied.getvalue() if found else None
 
 
 def _cell(value: object) -> str:

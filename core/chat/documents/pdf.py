@@ -11,6 +11,8 @@ from pypdfium2 import raw
 
 from llmchat.core.chat.documents import markdown
 
+_SAMPLE = 200  # characters of a page
+_MOST_CONTROLS = 0.08  # as a share; TeX keeps its ligatures among those codes
 _BREAKING_HYPHEN = "[\x02\ufffe]"
 _WORD = r"(?P<word>[\p{Bidi_Class=R}\p{Bidi_Class=AL}][\p{Bidi_Class=R}\p{Bidi_Class=AL}\p{M}]*)"
 _RIGHT_TO_LEFT = regex.compile(f"{_WORD}(?: {_WORD})*")
@@ -29,7 +31,7 @@ def opened(data: bytes) -> pypdfium2.PdfDocument | None:
 
 
 def page_text(document: pypdfium2.PdfDocument, index: int) -> str | None:
-    """None if the page shows something, but no text."""
+    """None if the page shows something, but no text that can be read."""
     with closing(document[index]) as page:
         annotations = list(_annotations(page))
         comments = [markdown.comment(author, text) for kind, author, text in annotations if _is_comment(kind, text)]
@@ -42,6 +44,8 @@ def page_text(document: pypdfium2.PdfDocument, index: int) -> str | None:
 
 def _text(page: pypdfium2.PdfPage, comments: list[str]) -> str | None:
     characters = page.get_textpage()
+    if _is_nonsense(characters):
+        return None
     # Not `get_text_bounded`, which cuts off a turned page, and may join the last number of a row to the next.
     text = _in_reading_order(characters.get_text_range(), characters)
     # PDFium joins a line that ends in a hyphen to the next. Between small letters, that was one word.
@@ -50,6 +54,15 @@ def _text(page: pypdfium2.PdfPage, comments: list[str]) -> str | None:
     if not text and next(page.get_objects(), None):
         return None
     return "\n".join([text, *comments]).strip()
+
+
+def _is_nonsense(characters: pypdfium2.PdfTextPage) -> bool:
+    """If a font does not say which letters it draws, PDFium gives its codes. Old TeX fonts have ASCII as those."""
+    count = characters.count_chars()
+    sample = range(0, count, max(count // _SAMPLE, 1))
+    unknown = [index for index in sample if raw.FPDFText_HasUnicodeMapError(characters, index) == 1]
+    controls = sum(raw.FPDFText_GetUnicode(characters, index) < ord(" ") for index in unknown)
+    return len(unknown) > len(sample) / 2 and controls > _MOST_CONTROLS * len(unknown)
 
 
 def _in_reading_order(text: str, characters: pypdfium2.PdfTextPage) -> str:
