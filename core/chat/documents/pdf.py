@@ -35,9 +35,9 @@ def page_text(document: pypdfium2.PdfDocument, index: int) -> str | None:
     with closing(document[index]) as page:
         annotations = list(_annotations(page))
         comments = [markdown.comment(author, text) for kind, author, text in annotations if _is_comment(kind, text)]
-        if all(kind != raw.FPDF_ANNOT_WIDGET for kind, _, _ in annotations):
+        if not any(kind in (raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_STAMP) for kind, _, _ in annotations):
             return _text(page, comments)
-        raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)  # before that, what a form holds is no part of the page
+        raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)  # before that, forms and stamps are no part of the page
     with closing(document[index]) as page:
         return _text(page, comments)
 
