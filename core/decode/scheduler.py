@@ -267,7 +267,10 @@ class Scheduler:
 
 
 class _Failing:
-    """Within it, an error ends these tasks, and is raised to their readers. The other tasks go on."""
+    """Within it, an error ends these tasks, and is raised to their readers. The other tasks go on.
+
+    It is entered several times for each token, which `contextmanager` would make dearer.
+    """
 
     def __init__(self, tasks: Iterable[Task], remove: Callable[[Task, BaseException], None]) -> None:
         self._tasks, self._remove = tasks, remove

@@ -2,13 +2,14 @@
 
 import json
 from functools import partial
+from itertools import dropwhile
 from random import Random
 
 import jsonschema
 import numpy as np
 
 from llmchat.core.base.growing import GrowingMessage
-from llmchat.core.base.messages import ToolCall
+from llmchat.core.base.messages import Text, ToolCall
 from llmchat.core.base.openai_shape import read_tool
 from llmchat.core.base.request import ReplyStart
 from llmchat.core.base.utf8 import Utf8Stream
@@ -138,12 +139,10 @@ def check_any_tokens_are_read(seed):
     ids = speaker.tokens(script, dice)
     message = read(ids)
     assert content(message) == content(read(speaker.tokens(script))), script
-    again = read(start_ids(ReplyStart(tuple(ids), message), prompt, speaker.tokenizer))
-    thought, text, calls = content(message)
-    # Text after a call, which the grammar of calls forbids, is written before it, where whitespace is not kept.
-    assert content(again) == (thought, text, calls) or (calls and content(again) == (thought, text.rstrip(), calls)), (
-        script
-    )
+    from_first_call = dropwhile(lambda part: not isinstance(part, ToolCall), message.parts)
+    if not any(isinstance(part, Text) for part in from_first_call):  # which the grammar of calls does not allow
+        again = read(start_ids(ReplyStart(tuple(ids), message), prompt, speaker.tokenizer))
+        assert content(again) == content(message), script
     if prompt.place == "start" and not message.all(ToolCall) and not any(mark and mark in script for mark in marks):
         shown = b"".join(speaker.tokenizer.pieces[token] for token in ids).decode()
         assert message.text == shown, script

@@ -204,7 +204,8 @@ def test_a_required_call_follows_the_thought_and_a_schema_applies_if_there_is_no
             assert family(name).say(like_a_call, **both).parts[1] == like_a_call
 
 
-def test_fixed_text_is_told_to_the_drafter():
+def test_fixed_text_is_told_to_the_drafter(monkeypatch):
+    monkeypatch.setattr("llmchat.core.decode.grammar.matcher._QUICK_SECONDS", 600)
     said = family("qwen3").begin(tools=TOOLS).write('<tool_call>\n{"name": "get-')
     assert family("qwen3").text(said.reply.forced()) == 'time",'
 

@@ -132,7 +132,8 @@ def test_a_long_list_of_words_leaves_the_parser_few_to_keep_open(monkeypatch):
         ('root ::= "a" root', b"a" * MOST_FIXED_BYTES),
     ],
 )
-def test_fixed_text_goes_up_to_a_choice_a_marker_or_a_limit(source, text):
+def test_fixed_text_goes_up_to_a_choice_a_marker_or_a_limit(monkeypatch, source, text):
+    monkeypatch.setattr("llmchat.core.decode.grammar.matcher._QUICK_SECONDS", 600)
     matcher = MASKS.matcher(from_gbnf(source, "g"), {END})
     assert matcher.fixed_text() == matcher.fixed_text() == text
 

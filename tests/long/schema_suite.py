@@ -12,10 +12,10 @@ from decimal import Decimal
 from itertools import islice, permutations, product
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError, PlacedError
-from llmchat.core.decode.grammar.matcher import check_follows
+from llmchat.core.base.errors import LlmchatError
 from llmchat.core.decode.grammar.source import load_schema, read_schema
 from llmchat.core.decode.grammar.validation import first_fault
+from tests.grammar.reference import accepts
 
 MOST_SPELLINGS = 200
 
@@ -32,14 +32,6 @@ def spellings(value):
         ways = (", ".join(one) for order in permutations(members) for one in product(*order))
         return [f"{{{way}}}" for way in islice(ways, MOST_SPELLINGS)]
     return [json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()]
-
-
-def can_write(grammar, text):
-    try:
-        check_follows(grammar, text, "the case")
-    except PlacedError:
-        return False
-    return True
 
 
 def outcomes(group, path):
@@ -63,7 +55,7 @@ def outcomes(group, path):
             yield ("invalid cases stopped", None) if fault else ("INVALID CASES ACCEPTED", texts[0])
         elif fault:
             yield "valid cases that fail the check", fault
-        elif any(can_write(grammar, text) for text in texts):
+        elif any(accepts(grammar, text) for text in texts):
             yield "valid cases that can be written", None
         else:
             yield "valid cases that the mask cannot write", texts[0]
