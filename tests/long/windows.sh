@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Windows' Python under Wine, on x86 Linux, with the last commit installed. FOLDER gets both of them.
 #
-#   windows.sh FOLDER                    the tests, folder by folder, but those of other instruction sets
+#   windows.sh FOLDER                    the tests, folder by folder, but for those in `left_out`
 #   windows.sh FOLDER ARGUMENTS...       Python with these arguments, such as -m llmchat list
 #
 # Needs micromamba, uv, and Debian's wine, wine64 and gcc-mingw-w64-x86-64-win32.
@@ -46,8 +46,10 @@ if [ $# -gt 0 ]; then
     run "$@"
     exit
 fi
+# NumPy's own matrix product crashes under Wine in the reference forward pass.
+left_out=(--ignore=tests/kernels/test_instruction_sets.py --ignore=tests/engine/test_{forward,hybrids,predictor}.py)
 status=0
 for tests in $(git ls-files 'tests/*test_*.py' | cut -d/ -f1,2 | uniq); do
-    run -m pytest -q -o cache_dir="Z:$folder/pytest" --ignore tests/kernels/test_instruction_sets.py "$tests" || status=1
+    run -m pytest -q -o cache_dir="Z:$folder/pytest" "${left_out[@]}" "$tests" || status=1
 done
 exit $status

@@ -106,7 +106,8 @@ def test_a_copy_of_changed_weights_is_replaced(tmp_path, cache):
     os.utime(tmp_path / "model.safetensors", (1, 1))
     new = load(tmp_path)[0]
     assert np.array_equal(new.output.floats(0, 9), -old.output.floats(0, 9)) and new.identity != old.identity
-    assert contents(old) == before and len(list(cache.glob("models/*/*.q8_0"))) == 1
+    copies = 1 if os.name == "posix" else 2  # Windows keeps the old one, since it is open
+    assert contents(old) == before and len(list(cache.glob("models/*/*.q8_0"))) == copies
 
 
 def test_a_short_copy_is_made_again_and_an_orphan_goes(tmp_path, cache):
@@ -212,7 +213,8 @@ def test_another_model_copied_over_a_loaded_one_is_one_clear_error(other, tmp_pa
     os.utime(path, (1, 1))
     with llmchat.load(path, threads=1) as model:
         expected = model.logits([5, 1])
-        path = path.rename(tmp_path / "moved.gguf")
+        if os.name == "posix":  # Windows lets nobody move an open file
+            path = path.rename(tmp_path / "moved.gguf")
         assert np.array_equal(model.logits([5, 1]), expected)
         shutil.copyfile(write_gguf(tmp_path / "other.gguf", other), path)
         with pytest.raises(LlmchatError, match=r"m\.gguf was changed while the model was in use\. Load it again"):
@@ -220,7 +222,8 @@ def test_another_model_copied_over_a_loaded_one_is_one_clear_error(other, tmp_pa
 
 
 def test_a_file_that_shrinks_while_its_header_is_read(tmp_path, monkeypatch):
-    path, read = write_gguf(tmp_path / "m.gguf"), FileBytes.__getitem__
+    past_any_buffer = {"general.description": "x" * 2**18}
+    path, read = write_gguf(tmp_path / "m.gguf", metadata=past_any_buffer), FileBytes.__getitem__
     monkeypatch.setattr(FileBytes, "__getitem__", lambda *args: (read(*args), os.truncate(path, 5000))[0])
     with pytest.raises(LlmchatError, match="ends too early"):
         read_header(path)
