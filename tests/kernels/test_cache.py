@@ -17,7 +17,7 @@ import sys, numpy as np
 from llmchat.core.engine.team import call
 from llmchat.core.engine.kernels.rounding import Rounding, rounding_kernel
 out = np.zeros(64, np.int8)
-call(rounding_kernel(Rounding(1, 32, 32, 0)), np.ones(32, np.float32), out, 1)
+call(rounding_kernel(Rounding(1, 32, 32, 0, transposed=False)), np.ones(32, np.float32), out, 1)
 print(out[0], "compiled" if "numba" in sys.modules else "cached")
 """
 
@@ -44,7 +44,7 @@ def test_kernels_run_without_a_cache_folder(tmp_path):
 @pytest.mark.parametrize(
     ("file", "old", "new", "result"),
     [
-        ("rounding.py", "largest = 127.0", "largest = 99.0", "99 compiled"),
+        ("rounding.py", "SHORT_MAX = 127,", "SHORT_MAX = 99,", "99 compiled"),
         ("simd/portable.py", "import ir", "import ir  # changed", "127 compiled"),
         ("compiler.py", "import ir", "import ir  # changed", "127 compiled"),
         ("matmul.py", "import cache", "import cache  # changed", "127 cached"),
