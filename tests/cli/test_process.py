@@ -112,3 +112,11 @@ def test_a_generic_cpu_without_a_cache_folder_compiles_and_gives_the_same_reply(
 def test_importing_the_package_imports_nothing_else():
     script = "import sys, llmchat; print([name for name in sys.modules if name.startswith(('llmchat.', 'numpy'))])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_the_lowest_64_bit_number_in_a_schema_does_not_crash():
+    low = -(2**63)
+    ways = [{"enum": [low, 2]}, {"const": [{"n": low}]}, {"type": "integer", "minimum": low + 1}]
+    Path("s.json").write_text(json.dumps({"anyOf": ways}))
+    Path("text").write_text(str(low))
+    assert finish(start("grammar", "s.json", "text")) == (0, "text follows s.json.\n", "")

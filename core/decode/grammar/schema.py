@@ -31,7 +31,8 @@ _FORMATS = {
     "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
 } | {f"uuid{n}": f"{_HEX}{{8}}-{_HEX}{{4}}-{n}{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}" for n in range(1, 9)}
 
-_LARGEST_BOUND = 2**63
+# llguidance takes numbers as floats and then as 64 bits. It negates -2**63 without end, which kills the process.
+_LARGEST_NUMBER = 2**63 - 1024
 _LARGEST_COUNT = 10_000  # llguidance spells an array out, item by item
 _LARGEST_SPELLED_SET = 5  # values, which make 326 arrays
 _MAX_MERGED = 1000  # objects that several schemas describe; where they refer to each other, there may be no end of them
@@ -179,14 +180,20 @@ def _within_reach(schema: Schema) -> Schema:
         if key in _COUNTS:
             if value <= _LARGEST_COUNT:
                 kept[key] = int(value)
-        elif key in _BOUNDS:
-            if abs(value) < _LARGEST_BOUND:
+        elif key in (*_BOUNDS, "enum", "const"):
+            if _has_only_small_numbers(value):
                 kept[key] = value
         elif key not in ("pattern", "multipleOf") or _takes({key: value}):
             kept[key] = value
     if kept.get("format") in _FORMATS:
         kept.setdefault("pattern", f"^{_FORMATS[kept['format']]}$")
     return kept
+
+
+def _has_only_small_numbers(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_has_only_small_numbers, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, int | float) or abs(value) <= _LARGEST_NUMBER
 
 
 def _takes(schema: Schema) -> bool:
