@@ -131,9 +131,9 @@ def test_a_terminal_is_told_that_a_silent_pipe_is_waited_for(monkeypatch):
     said = []
 
     def write(text):
-        if not said:
-            os.close(writing)  # so the wait ends only if the line comes
         said.append(text)
+        if len(said) == 1:
+            os.close(writing)  # so the wait ends only if the line comes
 
     monkeypatch.setattr(streams, "PATIENCE", 0)
     monkeypatch.setattr("sys.stderr", SimpleNamespace(isatty=lambda: True, write=write, flush=lambda: None))

@@ -37,6 +37,7 @@ class _Reader:
     def __init__(self, sequence: TokenSequence) -> None:
         self.sequence = sequence
         self.root: Guess | None = None  # of the draft that is growing
+        self.has_guessed = False  # until then, what it reads is the prompt
         self._unread: list[int] = []  # the reply's last tokens, down to that root
         self._nodes: dict[tuple[int, ...], int] = {}  # by its path, the number in the tree of each guess that it read
 
@@ -102,9 +103,11 @@ class Companion:
             if reader.root is not guesser.root and (behind := reader.follow(guesser, self.share)):
                 began = time.perf_counter()
                 self._engine.run([behind])
-                self.reading_seconds += time.perf_counter() - began
+                if not reader.has_guessed:  # catching up after drafts that it sat out is a cost of asking it again
+                    self.reading_seconds += time.perf_counter() - began
             own += [rider for leaf in own for rider in leaf.riders()]
             if span := reader.span(own):
+                reader.has_guessed = True
                 spans.append(span)
                 answered += own
         if not spans:
