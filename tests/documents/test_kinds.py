@@ -106,10 +106,17 @@ def test_spreadsheet(read):
 
 
 @pytest.mark.parametrize(
-    ("values", "row"),
-    [(("<v/>", "<v/>"), "2,,,3"), (("<v>0</v>", "<v>0</v>"), "2,,,3"), (("<v>0</v>", "<v>4</v>"), "2,0,4,3")],
+    ("values", "asks_to_compute", "row"),
+    [
+        (("<v/>", "<v/>"), True, "2,,,3"),
+        (("<v>0</v>", "<v>0</v>"), True, "2,,,3"),
+        (("<v>0</v>", "<v>4</v>"), True, "2,0,4,3"),
+        (("", "<v>4</v>"), True, "2,,4,3"),
+        (("", "<v>0</v>"), False, "2,,0,3"),
+        (("<v>0</v>", "<v>0</v>"), False, "2,0,0,3"),
+    ],
 )
-def test_formulas_that_were_never_computed_are_left_out_and_named(read, values, row):
+def test_formulas_that_were_never_computed_are_left_out_and_named(read, values, asks_to_compute, row):
     """As openpyxl and XlsxWriter save them, and then with true values."""
     written = zipfile.ZipFile(io.BytesIO(workbook(lambda book: book.active.append([2, "=A1-2", "=A1*2", 3]))))
     members, sheet, saved = (
@@ -118,6 +125,8 @@ def test_formulas_that_were_never_computed_are_left_out_and_named(read, values, 
         iter(values),
     )
     members[sheet] = re.sub("(?<=</f>).*?(?=</c>)", lambda _: next(saved), members[sheet].decode())
+    if not asks_to_compute:
+        members["xl/workbook.xml"] = members["xl/workbook.xml"].replace(b'fullCalcOnLoad="1"', b"")
     pages, notices = read("a.xlsx", zipped(members))
     assert pages[0].text == row and ("formulas without saved values" in str(notices)) == (",," in row)
 

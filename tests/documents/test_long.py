@@ -118,7 +118,7 @@ def test_read_shows_the_model_every_word_and_combines_its_notes(context, otherwi
     (note,) = (page for page in messages[0].all(File)[0].pages if FACT in page.text)
     pages = [int(number) for number in re.findall(r"page (\d+)", note.label)]
     assert pages[0] <= 41 <= pages[-1]
-    assert events[-2:] == [Progress("document", *[len(backend.asked)] * 2), Sources(("report.pdf, all of it",))]
+    assert events[-2:] == [Progress("document", *[len(backend.asked)] * 2), Sources(("report.pdf, page 1 to page 60",))]
 
 
 @pytest.mark.parametrize("way", ["search", "read"])

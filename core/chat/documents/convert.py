@@ -30,7 +30,9 @@ Found = Iterator[Page | Progress | Notice]
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # holds Office's old formats, and the new ones when they are locked
 _ODS_MANIFEST = "META-INF/manifest.xml"
 # A formula's cell, then its value if that is missing or 0. A value of the type "str" may truly be empty.
-_BLANK_FORMULA = re.compile(rb'(<c (?![^>]*t="str")[^>]*>)<f[ >][^<]*(?:</f>)?(?:<v ?/>|<v>0?</v>)?</c>')
+_FORMULA_CELL = rb'(<c (?![^>]*t="str")[^>]*>)<f[ >][^<]*(?:</f>)?'  # up to its value, unless that is a text
+_EMPTY_FORMULA = re.compile(_FORMULA_CELL + rb"(?:<v ?/>|<v></v>)?</c>")
+_EMPTY_OR_ZERO_FORMULA = re.compile(_FORMULA_CELL + rb"(?:<v ?/>|<v>0?</v>)?</c>")
 _FORMULA = re.compile(rb"<f[ >]")
 _BARE_OBJECT = re.compile(r"<[\w.]+ (object|at 0x)[^<>\n]*>")  # what Python prints of a styled table, for one
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -124,19 +126,23 @@ def _without_uncomputed(data: bytes) -> bytes | None:
     if not data.startswith(b"PK"):
         return None
     archive = zipfile.ZipFile(io.BytesIO(data))
-    if "xl/workbook.xml" not in archive.namelist() or b"fullCalcOnLoad" not in archive.read("xl/workbook.xml"):
-        return None
-    emptied, found = io.BytesIO(), 0
+    sheets = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
+    asks_to_compute = "xl/workbook.xml" in archive.namelist() and b"fullCalcOnLoad" in archive.read("xl/workbook.xml")
+    # Where one formula has a value, the zeros are true as well.
+    if not asks_to_compute or any(_FORMULA.search(_emptied(archive.read(name))) for name in sheets):
+        return data if any(_EMPTY_FORMULA.search(archive.read(name)) for name in sheets) else None
+    emptied, found = io.BytesIO(), False
     with zipfile.ZipFile(emptied, "w") as copy:
         for name in archive.namelist():
             content = archive.read(name)
-            if name.startswith("xl/worksheets/"):
-                content, count = _BLANK_FORMULA.subn(rb"\1</c>", content)
-                found += count
-                if _FORMULA.search(content):  # one has a value, so the zeros are true as well
-                    return None
+            if name in sheets and _FORMULA.search(content):
+                content, found = _emptied(content), True
             copy.writestr(name, content)
     return emptied.getvalue() if found else None
+
+
+def _emptied(sheet: bytes) -> bytes:
+    return _EMPTY_OR_ZERO_FORMULA.sub(rb"\1</c>", sheet)
 
 
 def _cell(value: object) -> str:

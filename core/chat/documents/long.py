@@ -213,8 +213,16 @@ def _read(task: _Task, signals: Signals) -> Generator[Progress | Sources, None, 
     notes = yield from _notes(replace(task, space=task.space - sum(map(task.cost, best))), signals)
     if signals.cancel.is_set():
         return []
-    yield Sources(tuple(f"{file.name}, all of it" for file in task.files))
+    yield Sources(tuple(f"{file.name}, {_extent(file)}" for file in task.files))
     return notes + best
+
+
+def _extent(file: File) -> str:
+    """Only a range of it may have been attached."""
+    labels = [page.label for page in file.pages if page.label]
+    if not labels:
+        return "all of it"
+    return labels[0] if len(labels) == 1 else f"{labels[0]} to {labels[-1]}"
 
 
 def _notes(task: _Task, signals: Signals) -> Generator[Progress, None, list[Passage]]:
