@@ -29,8 +29,8 @@ Found = Iterator[Page | Progress | Notice]
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # holds Office's old formats, and the new ones when they are locked
 _ODS_MANIFEST = "META-INF/manifest.xml"
-# A formula's cell, then its value if that is missing or 0. A value of the type "str" may truly be empty.
-_FORMULA_CELL = rb'(<c (?![^>]*t="str")[^>]*>)<f[ >][^<]*(?:</f>)?'  # up to its value, unless that is a text
+# A formula's cell, up to its value. One of the type "str" is left alone, since its value may truly be empty.
+_FORMULA_CELL = rb'(<c (?![^>]*t="str")[^>]*>)<f[ >][^<]*(?:</f>)?'
 _EMPTY_FORMULA = re.compile(_FORMULA_CELL + rb"(?:<v ?/>|<v></v>)?</c>")
 _EMPTY_OR_ZERO_FORMULA = re.compile(_FORMULA_CELL + rb"(?:<v ?/>|<v>0?</v>)?</c>")
 _FORMULA = re.compile(rb"<f[ >]")
@@ -122,7 +122,10 @@ def _spreadsheet(job: Job) -> Found:
 
 
 def _without_uncomputed(data: bytes) -> bytes | None:
-    """A script cannot compute the formulas that it writes, and saves nothing or 0 for all. None for any other file."""
+    """The workbook with no value in any formula that was never computed; None if it has no such formula.
+
+    A script cannot compute the formulas that it writes, and saves nothing or 0 for all. Only zeros have to be removed.
+    """
     if not data.startswith(b"PK"):
         return None
     archive = zipfile.ZipFile(io.BytesIO(data))
