@@ -11,7 +11,7 @@ BOXES = {" ": "☐", "x": "☑", "X": "☑"}
 
 _CODE_INDENT = 4
 
-_FENCE = re.compile(r"(`{3,}|~{3,})\s*([^`]*)")
+_FENCE = re.compile(r"(`{3,}+|~{3,}+)\s*+([^`]*)")  # possessive, or a long run of tildes takes quadratic time
 _UNDERLINE = re.compile(r"={3,}|-{3,}")  # a shorter one is an operator
 _TASK = re.compile(r"\[([ xX])\] ")
 _TABLE_RULE = re.compile(r"(?!- )\|? *:?-+:? *(?:\| *:?-+:? *)*\|?")
