@@ -49,3 +49,12 @@ def scripted(monkeypatch, thinks):
 
     monkeypatch.setattr("llmchat.core.backends.open.open_model", open_model)
     return model
+
+
+@pytest.fixture
+def server(monkeypatch):
+    from tests.remote.mock import MockServer
+
+    monkeypatch.delenv("LLMCHAT_API_KEY", raising=False)
+    with MockServer() as server:
+        yield server

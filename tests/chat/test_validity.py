@@ -8,7 +8,7 @@ import llmchat
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.options import ModelOptions
 from tests.cli.shell import refusal, run
-from tests.remote.mock import MockServer, delta
+from tests.remote.mock import delta
 from tests.scripted import call
 from tests.serve.conftest import serving
 from tests.tui.user import calling, running
@@ -21,13 +21,6 @@ HI = [{"role": "user", "content": "Hi"}]
 @pytest.fixture
 def thinks():
     return False
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("LLMCHAT_API_KEY", raising=False)
-    with MockServer() as server:
-        yield server
 
 
 @pytest.fixture
