@@ -18,6 +18,7 @@ from llmchat.core.backends.backend import Backend
 from llmchat.core.backends.open import open_backend
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Report
+from llmchat.core.base.files import remove_parts_on_signals
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.settings import load_settings
 from llmchat.core.chat.setup import check_before_loading
@@ -171,6 +172,7 @@ def run(
         try:
             app.run()
         finally:
+            remove_parts_on_signals()  # the event loop has reset the handlers, and closing writes a resume file
             app.close()
     if app.return_code:
         sys.exit(app.return_code)

@@ -11,6 +11,7 @@ from llmchat.cli.arguments import as_flag
 from llmchat.cli.parser import parse
 from llmchat.cli.streams import flush, prepare_streams, reader_left, say
 from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.base.files import remove_parts_on_signals
 from llmchat.core.base.text import one_line, reason
 
 # Starting makes some 200,000 objects that all stay. By default, the collector would go through them again and again.
@@ -20,6 +21,7 @@ COLLECTOR_THRESHOLDS = (50_000, 3, 1)
 def main(argv: Sequence[str] | None = None) -> int:
     _start_and_end_quickly()
     prepare_streams()
+    remove_parts_on_signals()
     try:
         try:
             args = parse(list(sys.argv[1:] if argv is None else argv))

@@ -3,17 +3,21 @@
 import errno
 import ntpath
 import os
+import signal
 import stat
 import sys
-import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 NAME_IN_PART = 50  # characters, so that a part file's name is short enough wherever the file's own is
 JUNCTION = 0xA0000003  # Windows' reparse tag for its other kind of link to a folder
 DEVICES = "\\\\.\\"  # what Windows puts before a name that it reserves
+
+_unfinished: set[Path] = set()  # the part files that any thread is writing; global, as signals are
 
 
 def is_hidden(path: Path) -> bool:
@@ -63,12 +67,37 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
     Unless it is `durable`, a power cut soon after may leave neither the old contents nor the new.
     """
     check_new_name(path)
-    handle, part = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name[:NAME_IN_PART]}.", suffix=".part")
+    part = path.with_name(f"{path.name[:NAME_IN_PART]}.{os.urandom(6).hex()}.part")
     try:
-        with open(handle, "wb") as file:
+        _unfinished.add(part)  # before it exists, since a signal may come at any moment
+        with open(part, "xb", opener=partial(os.open, mode=0o600)) as file:
             yield file
             if durable:
                 sync(file)
         os.replace(part, path)
     finally:
-        Path(part).unlink(missing_ok=True)
+        _remove(part)
+        _unfinished.discard(part)
+
+
+def remove_parts_on_signals() -> None:
+    """Have the signals that end the process first remove what `replacing` has not finished.
+
+    A signal that is ignored, as under nohup, or that has a handler is left alone.
+    """
+    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, _end_without_parts)
+
+
+def _end_without_parts(number: int, _frame: object) -> None:
+    for part in list(_unfinished):
+        _remove(part)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+def _remove(part: Path) -> None:
+    with suppress(OSError):  # it is in its place by now, or could not be made
+        part.unlink()
