@@ -25,6 +25,8 @@ def run(args: argparse.Namespace) -> None:
             raise UsageError(f"{as_flag(name)} goes with --generate.")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise LlmchatError('The app needs a terminal. In a pipe or a script, use --generate "PROMPT".')
+    # Textual draws on the process's original stderr, which `2>log` would turn into a file of the conversation.
+    vars(sys)["__stderr__"] = sys.stdout
     from llmchat.tui import app
 
     app.run(model, reply, system=args.system, files=args.file, encoding=args.encoding, resume=args.resume)

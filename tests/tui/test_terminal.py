@@ -228,3 +228,16 @@ def test_four_instances_on_an_empty_folder(server):
     with Store.open() as store:
         chats = sorted([node.message.text for node in store.branch(each.id)] for each in store.conversations())
     assert chats == [[text for turn in range(3) for text in (f"{n}.{turn}", "Reply.")] for n in range(4)]
+
+
+@pytest.mark.parametrize("redirection", ["2>log", "2>&-"])
+def test_the_screen_stays_on_the_terminal_when_errors_go_elsewhere(server, tmp_path, redirection):
+    (tmp_path / "log").touch()
+    command = f'exec "$0" --server {server.url} {redirection}'
+    with Terminal("-c", command, PROGRAM, program="sh", cwd=tmp_path) as terminal:
+        terminal.until(lambda: terminal.output or (tmp_path / "log").read_bytes())
+        assert terminal.output
+        in_a_reply(terminal)
+        terminal.send(QUIT)
+        assert terminal.wait() == 0
+    assert (tmp_path / "log").read_bytes() == b""
