@@ -1,5 +1,6 @@
 """Several windows on one store."""
 
+import random
 import subprocess
 from dataclasses import replace
 
@@ -110,6 +111,32 @@ def test_an_always_that_one_window_ends_is_over_in_all(store, allowed_first):
         first.configure(replace(first.setup, options=ReplyOptions(tool=())))
         second.configure(second.setup)  # as sending does
         assert second.allowed_tools == () and not store.setup(conversation).options.tool
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_only_the_user_brings_back_an_always_that_has_ended(store, seed):
+    rng, allowed = random.Random(seed), set()
+    conversation = chat(store, "Hi", "Hello", setup=Setup(options=ReplyOptions(tool="calculator")))
+    with Store.open() as other:
+        windows = [Chat(each, Settings(), each.setup(conversation), conversation) for each in (store, other)]
+        for step in range(60):
+            window, name = windows[at := rng.randrange(2)], rng.choice(["calculator", "files"])
+            match rng.choice(["always", "switch", "send", "set", "reopen"]):
+                case "always":
+                    window.allow(name)
+                    allowed.add(name)
+                case "switch":
+                    tools = set(window.options.tool or ()) ^ {name}
+                    window.configure(replace(window.setup, options=ReplyOptions(tool=tuple(sorted(tools)))))
+                    allowed = allowed if name in tools else set()
+                case "send":
+                    window.configure(window.setup)
+                    window.add(window.branch[-1].id, typed("More"))
+                case "set":
+                    window.configure(replace(window.setup, system=f"Prompt {step}"))
+                case "reopen":
+                    windows[at] = Chat(window.store, Settings(), window.store.setup(conversation), conversation)
+            assert [set(each.allowed_tools) for each in windows] == [allowed, allowed]
 
 
 def test_a_window_saves_only_the_settings_that_it_changed(store):
