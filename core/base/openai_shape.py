@@ -21,6 +21,7 @@ from llmchat.core.base.messages import (
     join_runs,
     join_texts,
 )
+from llmchat.core.base.pictures import prepared
 from llmchat.core.base.request import Tool
 from llmchat.core.base.text import check_unicode, one_line
 
@@ -176,7 +177,7 @@ def write_message(message: Message) -> dict[str, Any]:
     text = message.text_with_files
     entry: dict[str, Any] = {"role": message.role, "content": text}
     if images := message.all(Image):
-        pictures = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
+        pictures = [{"type": "image_url", "image_url": {"url": data_url(prepared(image))}} for image in images]
         entry["content"] = [*pictures, {"type": "text", "text": text}]
     if message.reasoning:
         entry["reasoning_content"] = message.reasoning

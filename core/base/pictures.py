@@ -5,7 +5,8 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Image
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 80_000_000
 MAX_PICTURE_BYTES = 64 * 2**20
+GIF_MARK = b"GIF8"  # an imported conversation may hold a GIF
 
 _ORIENTATION = 0x0112  # in EXIF
 # What sets a picture upright, by its orientation. Pillow's own function also rewrites the EXIF, and fails on odd ones.
@@ -69,9 +71,39 @@ def upright_rgb(image: Image, longest_side: int | None = None) -> "PIL.Image.Ima
             white = PIL.Image.new("RGBA", picture.size, "white")
             picture = PIL.Image.alpha_composite(white, picture.convert("RGBA"))
         picture = picture.convert("RGB")
+    picture.info.clear()  # Pillow would save the comment and the colour profile again
     if longest_side:
         picture.thumbnail((longest_side, longest_side))
     return picture
+
+
+@lru_cache(maxsize=32)  # a server is sent every picture again with each message
+def prepared(image: Image) -> Image:
+    """The picture as it may leave llmchat: a new file of the pixels of `upright_rgb`, so without any metadata."""
+    file, encoding = io.BytesIO(), _encoding(image)
+    upright_rgb(image).save(file, **encoding)
+    return Image(image.name, f"image/{encoding['format']}", file.getvalue())
+
+
+def prepared_for_export(image: Image) -> Image:
+    """A picture that cannot be decoded keeps only its name, since nobody can tell what its bytes hold."""
+    try:
+        return prepared(image)
+    except LlmchatError:
+        return Image(image.name, image.media_type, b"")
+
+
+def _encoding(image: Image) -> dict[str, Any]:
+    """Pillow's options for saving the picture as PNG or JPEG, which every server reads."""
+    from PIL.JpegImagePlugin import JpegImageFile, get_sampling
+
+    with _opened(image) as picture:
+        if isinstance(picture, JpegImageFile):  # with its own tables, it keeps about its size and quality
+            tables = list(picture.quantization.values()) or None
+            return {"format": "jpeg", "qtables": tables, "subsampling": get_sampling(picture)}
+        if picture.format == "WEBP":
+            return {"format": "jpeg", "quality": 90, "subsampling": "4:4:4"}
+        return {"format": "png"}
 
 
 def upright_size(image: Image) -> tuple[int, int]:
@@ -106,11 +138,12 @@ def _opened(image: Image) -> Iterator["PIL.Image.Image"]:
     import PIL.Image
 
     name = _called(image.name)
-    _known_type(image.name, image.data)
+    if not image.data.startswith(GIF_MARK):
+        _known_type(image.name, image.data)
     too_large = LlmchatError(f"{name} has more than the limit of {MAX_PIXELS // 10**6} million pixels. Scale it down.")
     try:
         with warnings.catch_warnings(action="ignore"):  # of sizes past our limit, and of odd EXIF
-            picture = PIL.Image.open(io.BytesIO(image.data), formats=("PNG", "JPEG", "WEBP"))
+            picture = PIL.Image.open(io.BytesIO(image.data), formats=("PNG", "JPEG", "WEBP", "GIF"))
             if picture.width * picture.height > MAX_PIXELS:
                 raise too_large
             yield picture

@@ -18,11 +18,11 @@ from llmchat.core.base.markup.parser import MAX_NESTING, ReplyParser
 from llmchat.core.base.markup.spans import IN_CELL
 from llmchat.core.base.messages import Image, Role, Text
 from llmchat.core.base.openai_shape import data_url
+from llmchat.core.base.pictures import prepared_for_export
 from llmchat.core.history.markdown_export import MAX_MARKDOWN
 from llmchat.core.history.printout import Block, Printout, Section, picture_heading
 
 MAX_HIGHLIGHT = 20_000  # characters; some lexers take quadratic time
-PICTURE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")  # not SVG, which can hold a script
 
 
 def _highlighted(code: str, language: str) -> str:
@@ -94,7 +94,8 @@ def _block(block: Block, role: Role) -> str:
     if isinstance(block, Text):
         return reply_html(block.text) if role == "assistant" else _plain(block.text)
     if isinstance(block, Image):
-        picture = f'<img src="{data_url(block)}" alt="">' if block.media_type in PICTURE_TYPES else ""
+        image = prepared_for_export(block)
+        picture = f'<img src="{data_url(image)}" alt="">' if image.data else ""
         return f"<figure>{picture}<figcaption>{escape(picture_heading(block))}</figcaption></figure>"
     body = _plain(block.text) if block.is_prose else f"<pre><code>{escape(block.text)}</code></pre>"
     return f"<details><summary>{escape(block.heading)}</summary>{body}</details>"

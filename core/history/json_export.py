@@ -4,10 +4,12 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from llmchat.core.base.messages import Message, ToolCall
+from llmchat.core.base.messages import Image, Message, ToolCall
+from llmchat.core.base.pictures import prepared_for_export
 from llmchat.core.base.text import CONTROL
 from llmchat.core.history.conversation import Archive, Node, active_branch
 from llmchat.core.history.parts import is_plain, part_to_json, shallow
@@ -18,11 +20,20 @@ _HEAD = {"format": "llmchat", "version": VERSION}
 
 
 def render(archive: Archive) -> str:
-    return dumps(_HEAD | _conversation(archive))
+    nodes = [node._replace(message=_with_prepared_pictures(node.message)) for node in archive.nodes]
+    return dumps(_HEAD | _conversation(replace(archive, nodes=nodes)))
+
+
+def _with_prepared_pictures(message: Message) -> Message:
+    parts = (prepared_for_export(part) if isinstance(part, Image) else part for part in message.parts)
+    return replace(message, parts=tuple(parts))
 
 
 def backup(archives: Iterable[Archive], unsent: list[Message], system_prompts: dict[str, str]) -> Iterator[str]:
-    """Piece by piece, with a conversation on each line. Unlike an export, which is shared, it holds what was unsent."""
+    """Piece by piece, with a conversation on each line.
+
+    Unlike an export, which is shared, it holds what was unsent, and each picture's file as it came.
+    """
     head = _HEAD | {"system_prompts": system_prompts, "drafts": list(map(_content, unsent))}
     yield _line(head).removesuffix("}") + ', "conversations": ['
     separator = "\n"

@@ -1,5 +1,6 @@
 """The remote backend against the documented behaviour of vLLM and ollama, and against broken servers."""
 
+import base64
 import json
 import shutil
 import ssl
@@ -17,11 +18,12 @@ from llmchat.core.backends.remote.model import RemoteModel
 from llmchat.core.base.address import parse_address
 from llmchat.core.base.errors import LlmchatError, PromptTooLongError, UsageError
 from llmchat.core.base.events import Piece
-from llmchat.core.base.messages import Image, Message, ToolCall, ToolResult
+from llmchat.core.base.messages import Message, ToolCall, ToolResult
+from llmchat.core.base.openai_shape import data_url
 from llmchat.core.base.options import ModelOptions
 from llmchat.core.base.request import Signals
 from tests.cli.shell import answer, run
-from tests.history.helpers import stored_bytes
+from tests.history.helpers import PICTURE, stored_bytes
 from tests.remote.mock import DONE, HI, LLAMA, OLLAMA, VLLM, WAIT, MockServer, asking, delta, usage
 
 CHAT = "/v1/chat/completions"
@@ -203,7 +205,7 @@ def test_what_hosted_apis_refuse_or_write_differently(server):
 
 def test_a_model_that_cannot_see_says_so_before_anything_is_sent(server):
     server.fixed["/api/show"] = (200, {"capabilities": ["completion"]})
-    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    picture = {"type": "image_url", "image_url": {"url": data_url(PICTURE)}}
     with pytest.raises(LlmchatError, match="cannot see pictures"):
         llmchat.load(server=server.url).chat([{"role": "user", "content": [picture]}])
     assert CHAT not in [path for path, *_ in server.requests]
@@ -313,13 +315,13 @@ def test_ollama_is_tried_with_the_prompt_in_its_own_shape(server):
     """As `Message` in its api/types.go: arguments are an object, and a picture is bare base64."""
     call = ToolCall("f", {"x": 1})
     messages = [
-        Message.of("user", "Look", Image("a.png", "image/png", b"\0\0\0")),
+        Message.of("user", "Look", PICTURE),
         Message("assistant", (call,)),
         Message("tool", (ToolResult(call.id, "f", "2"),)),
     ]
     list(connect(server, context=512).reply(asking(messages), Signals()))
     asked, calling, result = next(body for path, _, body in server.requests if path == "/api/chat")["messages"]
-    assert (asked["content"], asked["images"]) == ("Look", ["AAAA"])
+    assert (asked["content"], asked["images"]) == ("Look", [base64.b64encode(PICTURE.data).decode()])
     assert calling["tool_calls"] == [{"function": {"name": "f", "arguments": {"x": 1}}}]
     assert result == {"role": "tool", "content": "2", "tool_name": "f"}
 

@@ -14,6 +14,7 @@ from llmchat.core.backends.remote.dialects import Body
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import Image, Message, ToolCall, ToolResult
 from llmchat.core.base.options import ReplyOptions
+from llmchat.core.base.pictures import prepared
 
 USUAL_SAMPLING = {"temperature": "0.8", "top_p": "0.9"}  # of `ollama run`, for a model that names none
 
@@ -66,7 +67,7 @@ def _entries(messages: Sequence[Message]) -> list[Body]:
         if message.role == "tool":
             entries += [{"role": "tool", "content": r.text, "tool_name": r.name} for r in message.all(ToolResult)]
         else:
-            images = [base64.b64encode(image.data).decode() for image in message.all(Image)]
+            images = [base64.b64encode(prepared(image).data).decode() for image in message.all(Image)]
             calls = [{"function": {"name": call.name, "arguments": call.arguments}} for call in message.all(ToolCall)]
             entries.append(
                 {"role": message.role, "content": message.text_with_files, "images": images, "tool_calls": calls}

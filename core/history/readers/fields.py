@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.messages import File, Image, Role, ToolCall
 from llmchat.core.base.openai_shape import ROLES, read_call
-from llmchat.core.base.pictures import media_type
+from llmchat.core.base.pictures import GIF_MARK, media_type
 from llmchat.core.history.parts import shallow
 from llmchat.core.history.readers.sources import Source
 
@@ -33,7 +33,6 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
     **dict.fromkeys(("function", "observation"), "tool"),
 }
-_GIF_MARK = b"GIF8"
 
 
 @dataclass
@@ -66,7 +65,7 @@ class Context:
 
     def picture(self, name: str, data: bytes | None) -> list[Image]:
         """A list of it, or an empty one if it is missing or of an unknown kind."""
-        if data and (kind := "image/gif" if data.startswith(_GIF_MARK) else media_type(data)):
+        if data and (kind := "image/gif" if data.startswith(GIF_MARK) else media_type(data)):
             return [Image(name, kind, data)]
         self.left_out["pictures that are not in the file, too large, or of an unknown kind"] += 1
         return []
