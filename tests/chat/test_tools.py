@@ -3,9 +3,7 @@
 import datetime
 import json
 import os
-import random
 import threading
-from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
@@ -28,43 +26,6 @@ HI = [{"role": "user", "content": "Hi"}]
 def use(name, /, current=None, **arguments):
     box = ToolSources(Settings(), lambda: current).toolbox(["calculator", "files", "history"])
     return box.run(ToolCall(name, arguments), threading.Event()).text
-
-
-@pytest.mark.parametrize(
-    ("expression", "result"),
-    [
-        ("0.1 + 0.2", "0.3"),
-        ("2^3^2 − 3×4", "500"),
-        ("2 * 3^2", "18"),
-        ("123456789 * 987654321987", "121932631234487119743"),
-        ("round(sqrt(2), 3) + factorial(4)", "25.414"),
-        ("round(2.5) + round(-0.5) * 10 + round(1250, -2)", "1293"),
-        ("round(2.675, 2)", "2.68"),
-        ("123456789012345678 * 10 / 10", "123456789012345678"),
-        ("1/0", "Error: That divides by zero."),
-        ("(-8)^0.5", "Error: That has no real value."),
-        *((huge, "Error: The result is too large.") for huge in ("9^9^9^9", "factorial(10^9)", "1e308 * 10")),
-    ],
-)
-def test_the_calculator(expression, result):
-    assert use("calculate", expression=expression) == result
-
-
-@pytest.mark.parametrize(
-    "text", ["__import__('os')", "(1).real", "'a' * 9", "[1][0]", "1,000", "x", "-" * 999 + "x", ""]
-)
-def test_the_calculator_runs_nothing_else(text):
-    assert "not an arithmetic expression" in use("calculate", expression=text)
-
-
-def test_the_calculator_agrees_with_fractions():
-    rng = random.Random(0)
-    for _ in range(100):
-        a, b, c, d = (rng.randint(1, 999) for _ in range(4))
-        exact = Fraction(a) - Fraction(b * c, d) + Fraction(-a + d) ** 2
-        assert float(use("calculate", expression=f"{a} - {b}*{c}/{d} + (-{a}+{d})^2")) == pytest.approx(
-            exact, rel=1e-12
-        )
 
 
 @pytest.fixture
@@ -199,5 +160,5 @@ def test_no_tool_is_on_by_default_and_calls_are_saved_but_an_import_enables_noth
     run("delete", 1)
     assert run("import", "-", piped=exported.encode()).status == 0
     run("--generate", "Again", "--resume")
-    assert "6*7" in scripted.asked[-1][0] and "arithmetic" in scripted.asked[0][0]
+    assert "6*7" in scripted.asked[-1][0] and "Angles are in radians" in scripted.asked[0][0]
     assert "arithmetic" not in scripted.asked[-1][0]

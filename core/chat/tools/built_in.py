@@ -18,8 +18,9 @@ _TYPES = {"string": str, "integer": int}
 
 def built_in(name: str, start: Path, open_conversation: Callable[[], int | None]) -> list[Function]:
     if name == "calculator":
-        expression = _text("For example (17.5 * 3) / sqrt(2)")
-        return [_function("calculate", "Work out an arithmetic expression exactly.", calculate, expression=expression)]
+        about = "Work out an arithmetic expression exactly. Angles are in radians: for 30 degrees, write sin(30 deg)."
+        expression = _text("For example (1200.5 * 15%) / sqrt(2)")
+        return [_function("calculate", about, calculate, expression=expression)]
     if name == "history":
         search = partial(search_conversations, leaving_out=open_conversation)
         about = "Search the user's earlier conversations."
