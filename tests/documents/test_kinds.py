@@ -100,7 +100,10 @@ def test_spreadsheet(read):
         book.create_sheet("Más").append(["x"])
 
     pages, notices = read("a.xlsx", workbook(fill))
-    assert pages == [Page('"a, b",3,0.3\n2026-02-01,TRUE,#DIV/0!\n0,007,', "sheet Costs"), Page("x", "sheet Más")]
+    assert pages == [
+        Page('"a, b",3,0.3\n2026-02-01,TRUE,#DIV/0!\n0,007,', "sheet Costs"),
+        Page("x\n[left out: 1 hidden sheet]", "sheet Más"),
+    ]
     assert notices == ["The hidden sheets of a.xlsx are left out: Pay."]
     assert read("a.xlsx:2", workbook(fill))[0] == pages[1:]
 

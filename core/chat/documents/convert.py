@@ -14,7 +14,8 @@ import sys
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from typing import Any
+from string import ascii_uppercase
+from typing import TYPE_CHECKING, Any
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice, Progress
@@ -22,6 +23,11 @@ from llmchat.core.base.messages import Page
 from llmchat.core.base.text import printable
 from llmchat.core.chat.documents.converter import MAX_SECONDS, Job
 from llmchat.core.chat.documents.ranges import counted, listed
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
+    from llmchat.core.chat.documents.hidden_cells import Hidden
 
 MAX_UNPACKED = 512 * 2**20
 
@@ -87,11 +93,17 @@ def _word(job: Job) -> Found:
     if document.embedded:
         objects = counted(document.embedded, "object")
         yield Notice(f"{job.name} embeds {objects} of other programs, left out here. To keep all, save it as PDF.")
-    yield job.span.lines_of(text, job.name)
+    page = job.span.lines_of(text, job.name)
+    if document.has_hidden_text:
+        yield Notice(f"The hidden text of {job.name} is left out.")
+        page = Page(f"{page.text}\n\n[left out: hidden text]".lstrip("\n"), page.label)
+    yield page
 
 
 def _spreadsheet(job: Job) -> Found:
     import python_calamine as calamine
+
+    from llmchat.core.chat.documents.hidden_cells import hidden_cells
 
     _check_office_file(job)
     if emptied := _without_uncomputed(job.data):
@@ -107,18 +119,47 @@ def _spreadsheet(job: Job) -> Found:
     if hidden := [sheet.name for sheet in sheets if sheet.name not in shown]:
         yield Notice(f"The hidden sheets of {job.name} are left out: {listed(hidden)}.")
     numbers = job.span.within(len(shown), "sheet", job.name)
+    hidden_in_sheets = hidden_cells(job.data, book.sheet_names, [shown[number - 1] for number in numbers])
     for done, number in enumerate(numbers):
         yield Progress("document", done, len(numbers))
-        table = io.StringIO()
         try:
             sheet = book.get_sheet_by_name(shown[number - 1])
         except calamine.CalamineError as error:
             if "limit" not in str(error):
                 raise
             raise LlmchatError(f"{job.name} has a sheet too vast to read. Delete its stray, far-off cells.") from None
-        rows = ([_cell(value) for value in row] for row in sheet.to_python(preserve_errors=True))
-        csv.writer(table, lineterminator="\n").writerows(row for row in rows if any(row))
-        yield Page(table.getvalue().removesuffix("\n"), f"sheet {sheet.name}")
+        table, left_out = _table(sheet, next(hidden_in_sheets))
+        if left_out:
+            yield Notice(f"Left out of {job.name}, sheet {listed([sheet.name])}: {'; '.join(left_out)}.")
+        if hidden and number == numbers[-1]:
+            left_out.append(counted(len(hidden), "hidden sheet"))  # a reader does not see their names either
+        note = f"[left out: {'; '.join(left_out)}]" if left_out else ""
+        yield Page((table + note).removesuffix("\n"), f"sheet {sheet.name}")
+
+
+def _table(sheet: "CalamineSheet", hidden: "Hidden") -> tuple[str, list[str]]:
+    """The cells that are shown, as CSV, and the names of the hidden columns and rows that hold anything."""
+    from llmchat.core.chat.documents.hidden_cells import among
+
+    rows: list[list[Any]] = sheet.to_python(preserve_errors=True)
+    top, left = sheet.start or (0, 0)
+    no_rows, no_columns = among(hidden.rows, top, sheet.height), among(hidden.columns, left, sheet.width)
+    visible = (row for at, row in enumerate(rows) if at not in no_rows)
+    texts = ([_cell(value) for at, value in enumerate(row) if at not in no_columns] for row in visible)
+    table = io.StringIO()
+    csv.writer(table, lineterminator="\n").writerows(row for row in texts if any(row))
+    lost = {
+        "column": [_column_name(left + at) for at in sorted(no_columns) if any(row[at] != "" for row in rows)],
+        "row": [str(top + at + 1) for at in sorted(no_rows) if any(value != "" for value in rows[at])],
+    }
+    named = [f"hidden {kind}{'s' * (len(names) > 1)} {listed(names)}" for kind, names in lost.items() if names]
+    return table.getvalue(), named
+
+
+def _column_name(index: int) -> str:
+    """A for 0, and AA for 26."""
+    before, letter = divmod(index, len(ascii_uppercase))
+    return (_column_name(before - 1) if before else "") + ascii_uppercase[letter]
 
 
 def _without_uncomputed(data: bytes) -> bytes | None:

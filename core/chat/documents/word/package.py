@@ -1,9 +1,10 @@
-"""The XML files in a Word document. Names are taken without their namespace, of which the standard has two sets."""
+"""The parts of a Word or Excel file. Names are taken without their namespace, of which the standard has two sets."""
 
 import io
 import posixpath
 import zipfile
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,13 +16,17 @@ _PARSER = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_p
 
 
 class Package:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, usual_main: str = "word/document.xml") -> None:
         self._archive = zipfile.ZipFile(io.BytesIO(data))
-        self._names = {entry.lower(): entry for entry in self._archive.namelist()}
-        main = next((path for _, kind, path in self._links("") if kind == "officeDocument"), "word/document.xml")
-        self.document = self._parsed(main)
+        self._names = {entry.lower().replace("\\", "/"): entry for entry in self._archive.namelist()}
+        main = next((path for _, kind, path in self._links("") if kind == "officeDocument"), usual_main)
+        self.main = self._read(main)
         self._linked = list(self._links(main))
         self._paths = {id: path for id, _, path in self._linked}
+
+    @cached_property
+    def document(self) -> Element:
+        return parse(self.main)
 
     def parts(self, kind: str) -> list[Element]:
         """Those that the document links to as its "styles", "header" and so on."""

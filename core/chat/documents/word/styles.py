@@ -1,4 +1,4 @@
-"""What a paragraph begins with: a heading's mark, a bullet, or a number such as "4.2(b)".
+"""What styles decide: whether text is hidden, and a paragraph's heading mark, bullet, or number such as "4.2(b)".
 
 The file does not hold those numbers. Word counts them as it draws, and people refer to clauses by them.
 """
@@ -22,10 +22,36 @@ class Styles:
             return {attribute(one, id): one for root in package.parts(part) for one in find_all(root, element)}
 
         self._styles = by_id("styles", "style", "styleId")
+        self._usual = {
+            attribute(style, "type"): id
+            for id, style in self._styles.items()
+            if attribute(style, "default") in ("1", "true", "on")
+        }
+        self._hides_by_default = any(
+            is_on(find(root, "docDefaults/rPrDefault/rPr/vanish")) for root in package.parts("styles")
+        )
+        self._hiding = {style for style in self._styles if self._hides(style)}
         self._lists = by_id("numbering", "num", "numId")
         self._definitions = by_id("numbering", "abstractNum", "abstractNumId")
         self._counts: dict[str, dict[int, int]] = defaultdict(dict)  # by definition, then by level
         self._begun: set[tuple[str, int]] = set()  # lists, with a level
+
+    def is_hidden(self, run: Element) -> bool:
+        """By ECMA-376, 17.7.3: the run's own switch decides, or else the defaults, or else each style toggles it."""
+        if (own := find(run, "rPr/vanish")) is not None:
+            return is_on(own)
+        if self._hides_by_default or not self._hiding:
+            return self._hides_by_default
+        named = {"character": value(run, "rPr/rStyle")}
+        for kind, element, path in (("paragraph", "p", "pPr/pStyle"), ("table", "tbl", "tblPr/tblStyle")):
+            if (holder := next(run.iterancestors(f"{{*}}{element}"), None)) is not None:
+                named[kind] = value(holder, path)
+        styles = (style if style in self._styles else self._usual.get(kind) for kind, style in named.items())
+        return sum(style in self._hiding for style in styles) % 2 == 1
+
+    def _hides(self, style: str) -> bool:
+        switches = (switch for each in self._lineage(style) for switch in find_all(each, "rPr/vanish"))
+        return is_on(next(switches, None))
 
     def heading(self, paragraph: Element) -> str:
         style = value(paragraph, "pPr/pStyle")

@@ -41,6 +41,7 @@ _SYMBOLS = {
 class Document:
     def __init__(self, data: bytes) -> None:
         self.embedded = 0  # objects of other programs, which `text` left out
+        self.has_hidden_text = False  # which `text` left out as well
         self._package = Package(data)
         self._styles = Styles(self._package)
         self._notes = {
@@ -76,7 +77,7 @@ class Document:
             case "t":
                 return element.text or ""
             case "r":
-                return "" if is_on(find(element, "rPr/vanish")) else "".join(map(self._text, element))
+                return "" if self._leaves_out(element) else "".join(map(self._text, element))
             case "p":
                 return self._paragraph(element)
             case "tbl":
@@ -85,8 +86,10 @@ class Document:
             case "txbxContent":  # a text box
                 return f"\n\n{self._inside(element)}"
             case "oMathPara":
-                return "\n".join(f"$${latex(equation)}$$" for equation in find_all(element, "oMath"))
+                return "\n".join(f"${self._text(equation)}$" for equation in find_all(element, "oMath"))
             case "oMath":
+                for run in list(filter(self._leaves_out, element.iter("{*}r"))):
+                    run.getparent().remove(run)
                 return f"${latex(element)}$"
             case "footnoteReference" | "endnoteReference" | "commentReference":
                 return self._reference(kind.removesuffix("Reference"), attribute(element, "id"))
@@ -104,10 +107,16 @@ class Document:
             case "relIds":
                 return _diagram(self._package.linked(attribute(element, "dm")))
             case "altChunk":
-                return _inserted_file(self._package.linked(attribute(element, "id"))) + "\n\n"
+                return self._inserted_file(self._package.linked(attribute(element, "id"))) + "\n\n"
             case "OLEObject":
                 self.embedded += 1
         return _CHARACTERS.get(kind) or self._inside(element)
+
+    def _leaves_out(self, run: Element) -> bool:
+        """Whether the run is hidden. One without words, such as the field of an index entry, is worth no notice."""
+        if hidden := self._styles.is_hidden(run):
+            self.has_hidden_text |= any(text.strip() for text in _texts(run, "t"))
+        return hidden
 
     def _paragraph(self, paragraph: Element) -> str:
         is_initial = attribute(find(paragraph, "pPr/framePr"), "dropCap", "none") != "none"
@@ -133,6 +142,19 @@ class Document:
             return " " + markdown.comment(attribute(note, "author"), self._inside(note))
         self._cited.append(note)
         return f"[^{len(self._cited)}]"
+
+    def _inserted_file(self, data: bytes) -> str:
+        """Programs that export to Word often wrap a web page or another document, which Word converts."""
+        if data.startswith(b"PK"):
+            document = Document(data)
+            text = document.text()
+            self.has_hidden_text |= document.has_hidden_text
+            return text
+        from llmchat.core.chat.documents import web
+
+        if re.match(rb"(?i)\s*mime-version:", data):
+            return web.page_text(web.from_mhtml(data))
+        return web.page_text(decode(data, "A file inside the document"))
 
 
 def _nearest(element: Element, wanted: str) -> Iterator[Element]:
@@ -190,14 +212,3 @@ def _diagram(data: bytes) -> str:
 
 def _texts(element: Element, wanted: str) -> list[str]:
     return [] if element is None else [one.text or "" for one in element.iter(f"{{*}}{wanted}")]
-
-
-def _inserted_file(data: bytes) -> str:
-    """Programs that export to Word often wrap a web page or another document, for Word to convert as it opens."""
-    if data.startswith(b"PK"):
-        return Document(data).text()
-    from llmchat.core.chat.documents import web
-
-    if re.match(rb"(?i)\s*mime-version:", data):
-        return web.page_text(web.from_mhtml(data))
-    return web.page_text(decode(data, "A file inside the document"))
