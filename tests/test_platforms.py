@@ -19,7 +19,7 @@ from llmchat.core.backends.catalog import download
 from llmchat.core.base import files, limits
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import ignore
-from llmchat.core.chat.documents import folders, mentions
+from llmchat.core.chat.documents import folders, git_ignore, mentions
 from llmchat.core.chat.tools.folder import Folder
 from llmchat.core.engine import runner
 from llmchat.core.engine.kernels.jit import Kernel
@@ -122,7 +122,7 @@ def test_a_mac_matches_names_whatever_their_accents_and_case(monkeypatch, tmp_pa
     for name in ("résumé.txt", "Café.TXT", "Keys.PEM", "Secrets.txt"):
         (tmp_path / unicodedata.normalize("NFD", name)).touch()
     (tmp_path / ".gitignore").write_text("résumé.txt\n*.pem\nSecrets.txt\n", encoding="utf-8")
-    pretend(monkeypatch, folders, "darwin")
+    pretend(monkeypatch, git_ignore, "darwin")
     assert listed(tmp_path) == listed(tmp_path, "CAFÉ*.txt") == [unicodedata.normalize("NFD", "Café.TXT")]
 
 

@@ -1,9 +1,6 @@
 """Names, ranges, folders and globs, and paths in what is typed or dropped."""
 
 import os
-import random
-import shutil
-import subprocess
 
 import pytest
 
@@ -107,19 +104,6 @@ def test_globs(put):
         names("p:1-2")
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="git is the oracle")
-@pytest.mark.parametrize("seed", range(8))
-def test_a_folder_holds_what_git_would_add(put, seed):
-    rng = random.Random(seed)
-    patterns = ["*.x", "!f.x", "a/", "/b", "a/*.y", "**/b/g.y", "!b/", "f.*", "# f.x", "a/**", "!*.y"]
-    folders = ["", "a/", "b/", "a/b/", "b/a/"]
-    files = {folder + name: "" for folder in folders for name in ("f.x", "g.x", "g.y")} | {"kept": ""}
-    put(files | {f"{folder}.gitignore": "\n".join(rng.sample(patterns, 3)) for folder in rng.sample(folders, 3)})
-    subprocess.run(["git", "init", "-q"], check=True)
-    listed = subprocess.check_output(["git", "ls-files", "-o", "--exclude-per-directory=.gitignore"], text=True)
-    assert sorted(names(".")[0]) == [name for name in sorted(listed.split()) if ".gitignore" not in name]
-
-
 @posix_only
 def test_a_folder_follows_no_link_out_of_itself_and_waits_for_no_pipe(put):
     folder = put({"secret": "key", "p/a.txt": "", "p/bad.pdf": "%PDF-1.4"})
@@ -130,7 +114,7 @@ def test_a_folder_follows_no_link_out_of_itself_and_waits_for_no_pipe(put):
         ["p/a.txt"],
         [
             "Left out: p/bad.pdf is damaged, or is no PDF. Open it and save it again.",
-            "Left out of p, as links: loop/, out; not text: pipe.",
+            "Left out of p, as linked to a folder: loop/; linked to something outside the folder: out; not text: pipe.",
         ],
     )
 

@@ -19,6 +19,8 @@ from llmchat.core.chat.documents.ranges import Span, listed, split_range
 MAX_FILES = 10_000
 MAX_TOTAL = 2 * MAX_TEXT_BYTES  # characters of text and bytes of pictures
 
+LeftOut = dict[str, list[str]]  # names within a folder, by their cause
+
 
 def read_attachments(
     names: Iterable[str | Path], *, encoding: str | None = None, report: Report = ignore
@@ -28,6 +30,7 @@ def read_attachments(
         found = _Attachments(converter, encoding, report)
         for name in names:
             found.add(os.fspath(name))
+    found.tell_what_is_left_out()
     return found.parts()
 
 
@@ -36,6 +39,7 @@ class _Attachments:
         self._converter, self._encoding, self._report = converter, encoding, report
         self._parts: dict[tuple[str, Span], tuple[Path, File | Image]] = {}  # by real path, with the path as given
         self._size = 0
+        self._left_out: list[tuple[str, Path, LeftOut]] = []  # of each folder or glob: its name and its folder
 
     def add(self, name: str) -> None:
         name, span = split_range(name)
@@ -61,10 +65,24 @@ class _Attachments:
         shown = {path: os.fsencode(name.as_posix()).decode(errors="replace") for path, name in names.items()}
         return [replace(part, name=shown[path]) for path, part in self._parts.values()]
 
+    def tell_what_is_left_out(self) -> None:
+        """Only at the end, since a file that a folder leaves out may also have been named, and then it is sent."""
+        sent = {Path(real) for real, _ in self._parts}
+        partly_sent = {above for path in sent for above in path.parents}
+        for name, folder, left_out in self._left_out:
+            unsent: LeftOut = defaultdict(list)
+            for cause, labels in left_out.items():
+                for label in labels:
+                    if (real := Path(os.path.realpath(folder / label))) not in sent:
+                        is_partly_sent = real in partly_sent and not os.path.islink(folder / label)
+                        unsent[cause].append(f"the rest of {label}" if is_partly_sent else label)
+            if unsent:
+                self._report(Notice(f"Left out of {one_line(name)}, as {_causes(unsent)}.", *_offer(unsent)))
+
     def _add_all(self, name: str, folder: Path, pattern: str, span: Span) -> None:
         if span != Span():
             raise LlmchatError(f"A range is for one file, but {one_line(name)} is a folder or a glob. Leave it out.")
-        left_out: dict[str, list[str]] = defaultdict(list)
+        left_out: LeftOut = defaultdict(list)
         files = list(files_in(folder, pattern, lambda cause, label: left_out[cause].append(label)))
         if len(files) > MAX_FILES:
             raise LlmchatError(
@@ -85,13 +103,10 @@ class _Attachments:
             else:
                 self._keep(folder / file, span, part, (shown / file).as_posix())
                 taken += 1
-        causes = "; ".join(f"{cause}: {listed(labels)}" for cause, labels in left_out.items())
-        offer = [" Name it with ", OptionName("encoding"), "."] if "in another encoding" in left_out else []
         if not taken:
-            why = f"Left out, as {causes}." if causes else "Check the name."
-            raise LlmchatError(f"{one_line(name)} has no file to attach. {why}", *offer)
-        if causes:
-            self._report(Notice(f"Left out of {one_line(name)}, as {causes}.", *offer))
+            why = [f"Left out, as {_causes(left_out)}.", *_offer(left_out)] if left_out else ["Check the name."]
+            raise LlmchatError(f"{one_line(name)} has no file to attach. ", *why)
+        self._left_out.append((name, folder, left_out))
 
     def _read(self, path: Path, name: str, span: Span, *, in_folder: bool = False) -> File | Image:
         if known := self._parts.get(_key(path, span)):
@@ -105,6 +120,14 @@ class _Attachments:
         self._size += len(part.data) if isinstance(part, Image) else sum(len(page.text) for page in part.pages)
         if self._size > MAX_TOTAL:
             raise LlmchatError(f"The attachments are larger than the limit of {MAX_TOTAL >> 20} MiB. Attach fewer.")
+
+
+def _causes(left_out: LeftOut) -> str:
+    return "; ".join(f"{cause}: {listed(labels)}" for cause, labels in left_out.items())
+
+
+def _offer(left_out: LeftOut) -> list[str]:
+    return [" Name it with ", OptionName("encoding"), "."] if "in another encoding" in left_out else []
 
 
 def _key(path: Path, span: Span) -> tuple[str, Span]:

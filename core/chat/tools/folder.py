@@ -1,4 +1,4 @@
-"""The tools that read files. They reach nothing outside one folder, and nothing hidden, such as .env or .ssh."""
+"""The tools that read files. They reach only what passes the gate of one folder."""
 
 import os
 from contextlib import closing, suppress
@@ -7,11 +7,11 @@ from pathlib import Path
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import ignore
-from llmchat.core.base.files import is_hidden
 from llmchat.core.base.messages import File
 from llmchat.core.base.text import one_line, read_text
 from llmchat.core.chat.documents.converter import Converter
-from llmchat.core.chat.documents.folders import EVERYTHING, files_in
+from llmchat.core.chat.documents.folders import walk
+from llmchat.core.chat.documents.gate import Gate
 from llmchat.core.chat.documents.kinds import read_file
 from llmchat.core.chat.documents.ranges import Span
 
@@ -26,23 +26,25 @@ class Folder:
         self._root = root.resolve()
 
     def list_files(self, path: str) -> str:
-        folder = self._inside(path)
+        gate = Gate(self._root)
+        folder = self._admitted(gate, path)
         if not folder.is_dir():
             raise LlmchatError(f"{path} is a file. Use read_file.")
-        entries = sorted(entry for entry in folder.iterdir() if not is_hidden(entry))
+        entries = sorted(entry for entry in folder.iterdir() if not gate.refusal(entry))
         lines = [self._name(entry) + ("/" if os.path.isdir(entry) else "") for entry in entries[:MOST_ENTRIES]]
         if len(entries) > MOST_ENTRIES:
             lines.append(f"[and {len(entries) - MOST_ENTRIES:,} more]")
-        return "\n".join(lines) or "The folder is empty."
+        return "\n".join(lines) or "The folder holds nothing that may be read."
 
     def search_files(self, text: str, path: str) -> str:
-        place, wanted, hits = self._inside(path), text.casefold(), list[str]()
+        gate = Gate(self._root)
+        place, wanted, hits = self._admitted(gate, path), text.casefold(), list[str]()
         if not wanted.strip():
             raise LlmchatError("Give some text to search for.")
-        names = files_in(place, EVERYTHING, lambda cause, name: None) if place.is_dir() else [Path()]
+        names = walk(gate, place, lambda cause, name: None) if place.is_dir() else [Path()]
         for file in (place / name for name in names):
             with suppress(LlmchatError, OSError):  # it is not text, or is too large
-                content = read_text(self._inside(str(file)), LARGEST_SEARCHED)
+                content = read_text(file, LARGEST_SEARCHED)
                 if wanted in content.casefold():
                     hits += self._hits(file, content, wanted)
             if len(hits) > MOST_HITS:
@@ -50,7 +52,7 @@ class Folder:
         return "\n".join(hits) or "No text file holds that."
 
     def read_file(self, path: str, first_line: int) -> str:
-        file = self._inside(path)
+        file = self._admitted(Gate(self._root), path)
         if not file.is_file():
             raise LlmchatError(f"{path} is not a file. Use list_files.")
         with closing(Converter(ignore)) as converter:
@@ -64,19 +66,14 @@ class Folder:
         more = [f"[{len(lines):,} lines in all. For more, give first_line {end + 1}.]"] if end < len(lines) else []
         return "\n".join([*lines[start:end], *more])
 
-    def _inside(self, path: str) -> Path:
-        """The text is checked first, since Windows would log in to a share just to resolve its name."""
+    def _admitted(self, gate: Gate, path: str) -> Path:
+        """Where the path leads. A model's naming of a file counts for nothing, unlike the user's."""
         place = Path(os.path.abspath(self._root / path))
-        if place.is_relative_to(self._root):
-            place = Path(os.path.realpath(place))
-        if not place.is_relative_to(self._root):
-            raise LlmchatError(f"{path} is outside the working folder.")
-        depth = len(place.relative_to(self._root).parts)
-        if any(map(is_hidden, [place, *place.parents][:depth])):
-            raise LlmchatError(f"{path} is hidden, and hidden files are not read.")
+        if refusal := gate.refusal(place):
+            raise LlmchatError(f"{path} is {refusal}, so it is not read. Only the user can attach it.")
         if not os.path.exists(place):
             raise LlmchatError(f"There is no {path}. Use list_files to see what there is.")
-        return place
+        return place.resolve()
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix()
