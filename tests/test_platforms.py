@@ -133,8 +133,8 @@ def test_text_never_makes_windows_look_for_a_host(monkeypatch):
             patched.setattr(os.path, question, asked.append)
         for text in ("// a/comment", "//host.invalid/lib.js", r"\\ \frac{a}{b}", "file:////host.invalid/a"):
             assert mentions.dropped_paths(text) == []
-        assert mentions.mentioned("see @//host.invalid/a") == asked == []
-        mentions.mentioned(r"see @\\host.invalid\a")
+        assert mentions.mentioned("see @//host.invalid/a", [4]) == asked == []
+        mentions.mentioned(r"see @\\host.invalid\a", [4])
         assert not any(str(path).startswith("\\\\") for path in asked)
         mentions.dropped_paths(r'"\\host.invalid\my files\a.txt"')
     assert r"\\host.invalid\my files\a.txt" in asked

@@ -7,9 +7,9 @@ import pytest
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Notice
 from llmchat.core.base.messages import File, Image, Page
-from llmchat.core.chat.documents import attach
+from llmchat.core.chat.documents import attach, mentions
 from llmchat.core.chat.documents.attach import read_attachments
-from llmchat.core.chat.documents.mentions import dropped_paths, mentioned, typed_paths
+from llmchat.core.chat.documents.mentions import dropped_paths, typed_paths
 from tests.documents.samples import saved, square
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="links, pipes and such names are POSIX's")
@@ -133,6 +133,10 @@ def test_limits(put, monkeypatch):
 def test_a_bad_name_is_one_line(put, name):
     with pytest.raises(LlmchatError, match="Cannot read"):
         names(name)
+
+
+def mentioned(text):
+    return mentions.mentioned(text, range(len(text)))
 
 
 def test_mentions_are_paths_that_exist(put):

@@ -24,7 +24,7 @@ async def test_mentions_folders_globs_and_ranges(folder):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     async with running() as user:
-        await user.say("See @notes.md:2-3, and me@example.com or @property.")
+        await user.type("See @notes.md:2-3, and me@example.com or @property.")
         assert "y\nz\n```\n\nSee @notes.md:2-3, and me@example.com or @property.<" in user.prompt
         assert "x\n" not in user.prompt
         await user.press(*"See @b", "tab", "tab")
@@ -41,7 +41,7 @@ async def test_mentions_folders_globs_and_ranges(folder):
 async def test_a_mention_that_cannot_be_read_sends_nothing(folder):
     (folder / "program").write_bytes(b"\x7fELF\0\0")
     async with running() as user:
-        await user.say("Explain @program")
+        await user.type("Explain @program")
         assert user.session.failed and user.unsent == "Explain @program" and user.model.asked == []
 
 
@@ -92,7 +92,7 @@ async def test_keys_work_while_a_file_is_read_and_enter_waits_for_it(folder, mon
 async def test_a_file_past_the_context_is_searched_for_each_question(folder):
     (folder / "book.txt").write_text(BOOK)
     async with running() as user:
-        await user.say("Who is the zebra? @book.txt")
+        await user.type("Who is the zebra? @book.txt")
         await user.sees("the context holds 4,096", "▌ Search: answer from", "Read all of it")
         assert len(re.findall(r"about \d+ (s|min)", user.screen)) == 2 and user.store.conversations() == []
         await user.press("escape")
@@ -108,7 +108,7 @@ async def test_a_file_past_the_context_is_searched_for_each_question(folder):
 async def test_reading_all_of_it_shows_progress(folder):
     (folder / "book.txt").write_text(BOOK[:5000])
     async with running("Nothing.", context=2048) as user:
-        await user.say("Summarise @book.txt")
+        await user.type("Summarise @book.txt")
         await user.sees("/ 2,048")
         user.model.hold_after = 0
         await user.press("down", "enter")

@@ -139,7 +139,7 @@ async def test_the_screens_of_thoughts_tools_files_and_two_models(size, server, 
         await user.press("escape")
         await user.say("Why?", "/compare other")
         await shows("compared", "Add seven")
-        await user.say("Who wrote @book.txt?")
+        await user.type("Who wrote @book.txt?")
         await shows("long-files", "Search:")
 
 
@@ -154,7 +154,8 @@ async def test_the_screens_of_maths_pictures_passages_and_the_list(size, folder,
     async with running("It is 7341.", resume=maths, size=size, options={"long": "search"}) as user:
         await user.rests()
         await matches(user, f"maths-{size[0]}")
-        await user.say("/pin", "/new", f"{QUESTION} @report.pdf")
+        await user.say("/pin", "/new")
+        await user.type(f"{QUESTION} @report.pdf")
         await matches(user, f"passages-{size[0]}")
         await user.press("ctrl+o")
         await matches(user, f"list-{size[0]}")

@@ -100,6 +100,11 @@ class User:
             await self.enter(text)
             await self.until(lambda: self.idle)
 
+    async def type(self, text):
+        """A message key by key, as a mention must come, and Enter."""
+        await self.press(*text, "enter")
+        await self.until(lambda: self.idle)
+
     async def resize(self, width, height):
         await self.pilot.resize_terminal(width, height)
 

@@ -17,9 +17,7 @@ ANYWAY = "Press Ctrl+Q again to quit without saving."
 
 
 def send(main: Main, _: str) -> None:
-    """Once the files that it names with @, and any others, are read."""
-    from llmchat.core.chat.documents.mentions import mentioned
-
+    """Once the files that were typed after an @, and any others, are read."""
     session, unsent, model = main.session, main.session.unsent, main.session.chat.setup.model
     if unsent.empty and not session.attaching.tasks:
         return
@@ -27,10 +25,9 @@ def send(main: Main, _: str) -> None:
         return session.say(STILL_COMING)
     if not (model.model or model.server):
         return setup.model(main, "")
-    # An edited message brings its files along, as they were then.
-    attached = [] if unsent.editing is None else mentioned(session.chat.branch[unsent.editing].message.text)
-    if names := [name for name in mentioned(unsent.text) if name not in attached]:
-        session.attaching.read(names)
+    unsent.find_mentions(main.composer.typed_signs.offsets)  # a file may have been saved since the last key
+    if unsent.mentions:
+        session.attaching.read(unsent.mentions)
     session.attaching.when_done(partial(_send, main, unsent.text))
 
 
@@ -39,6 +36,7 @@ def _send(main: Main, text: str) -> None:
     if unsent.text == text and not unsent.empty:  # or the user has gone on writing
         main.session.replies.send()
         main.write()
+        main.composer.typed_signs.forget()
 
 
 def paste(main: Main, pasted: str) -> bool:

@@ -79,7 +79,7 @@ def notes(session: Session, width: int, palette: Palette) -> list[Line]:
         lines += [[Segment("  ") if index else mark, *row] for index, row in enumerate(rows[:MOST_NOTICE_ROWS])]
     if session.question:
         lines += _question(session.question, room, palette)
-    lines += _attached(session, room, palette)
+    lines += _attached(session, room, palette) + _mentions(session, room, palette)
     if tasks := session.attaching.tasks:
         lines.append([Segment("+ ", palette.code), *_progress(tasks[0].progress, _FILES, palette)])
     return [[Segment(MARGIN), *line] for line in lines]
@@ -115,6 +115,19 @@ def _attached(session: Session, width: int, palette: Palette) -> list[Line]:
     for name, group in groups:
         labels += [Segment("+ " + printable(name), palette.code), Segment(f" {size(group)}   ", palette.muted)]
     return wrap(labels, width)[:MOST_FILE_ROWS] if labels else []
+
+
+def _mentions(session: Session, width: int, palette: Palette) -> list[Line]:
+    """What Enter will attach, and what only looks as if it would."""
+    unsent, lines = session.unsent, []
+    if names := unsent.mentions:
+        label = [Segment(printable("+ " + ", ".join(names)), palette.code), Segment(" on Enter", palette.muted)]
+        lines += wrap(label, width)[:MOST_FILE_ROWS]
+    # An edited or returned message has brought its files along.
+    if (names := unsent.untyped_mentions) and not unsent.attachments:
+        name = shortened(printable(names[0]), width // 3)
+        lines += wrap_text(f"@{name} is only text. To attach it, type its @ again.", width, palette.muted)
+    return lines
 
 
 def status(session: Session, width: int, palette: Palette) -> Line:

@@ -58,6 +58,7 @@ class Main(Screen[None]):
         self._hints, self._offers = hints, offers
         self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}
         self._shown = ""  # the composer's text when it last agreed with the unsent message
+        self._shown_signs = frozenset[int]()  # and which of its @ signs were typed
         self._next_save = Later(session.post, SAVE_WITHIN, lambda: session.unsent.save())
 
     def compose(self) -> ComposeResult:
@@ -149,7 +150,7 @@ class Main(Screen[None]):
     def take_typed(self) -> None:
         """From the composer to the unsent message. `redraw` goes the other way."""
         session, text = self.session, self.composer.text
-        if text != self._shown:
+        if text != self._shown or self.composer.typed_signs.offsets != self._shown_signs:
             self._shown = session.unsent.text = text
             if session.notice and not session.host.loading:
                 session.say("")
@@ -157,13 +158,15 @@ class Main(Screen[None]):
             self._text_changed()
 
     def _text_changed(self) -> None:
+        self._shown_signs = self.composer.typed_signs.offsets
+        self.session.unsent.find_mentions(self._shown_signs)
         self.completions.offer(self._offers(self))
         self.session.next_prompt.after_pause.restart()
         self._next_save.start()
         self._draw_bars()
 
     def _complete(self, text: str) -> None:
-        self.composer.set_text(text)
+        self.composer.complete(text)
         self.take_typed()
 
     # Drawing

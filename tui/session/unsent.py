@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 
 from llmchat.core.base.messages import File, Image, Message
 from llmchat.core.chat.chat import Chat
 
 NOTHING = Message("user")
 MOST_COMPOSED = 30_000  # characters; the composer lays out a whole line for each key, so what is longer is attached
+MOST_LOOKED_UP = 20  # mentions that were not typed; a pasted log may have thousands, and each key looks again
 
 
 class Unsent:
@@ -18,6 +19,8 @@ class Unsent:
         self._saved, self._saved_for = chat.store.unsent(chat.id), chat.id
         self.text, self.attachments = self._saved.text, self._saved.attachments
         self.editing: int | None = None  # the place of the message that this one will stand beside
+        self.mentions: list[str] = []  # the files that Enter will attach, as they were typed after an @
+        self.untyped_mentions: list[str] = []  # pasted, recalled or restored, so they stay text
         self._before_edit = NOTHING
         self._recalled: list[str] = []  # what was typed, then earlier prompts, newest first
         self._recalling = 0
@@ -49,6 +52,17 @@ class Unsent:
             if named.name not in by_name:
                 by_name[named.name] = named
                 self.attachments.append(named)
+
+    def find_mentions(self, typed_signs: frozenset[int]) -> None:
+        """`typed_signs` are the offsets of the @ signs that came from the keyboard."""
+        self.mentions, self.untyped_mentions = [], []
+        if "@" in self.text and not self.command:
+            from llmchat.core.chat.documents.mentions import mentioned
+
+            signs = (found.start() for found in re.finditer(r"(?<!\w)@", self.text))
+            others = set(islice(signs, MOST_LOOKED_UP)) - typed_signs
+            self.mentions = mentioned(self.text, typed_signs)
+            self.untyped_mentions = [name for name in mentioned(self.text, others) if name not in self.mentions]
 
     def attach_if_too_long(self) -> None:
         """For a text that was not typed: an old message, or one from the editor."""

@@ -1,9 +1,15 @@
 """The box that a message is written in."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from textual import events
 from textual.widgets import TextArea
+from textual.widgets.text_area import Edit, EditResult, Location
 
 from llmchat.core.base.text import printable
+from llmchat.tui.widgets.typed_signs import TypedSigns
 
 
 def typed(text: str) -> str:
@@ -32,6 +38,48 @@ class Editor(TextArea):
 class Composer(Editor):
     def __init__(self) -> None:
         super().__init__(placeholder="Write a message, or / for commands")
+        self.typed_signs = TypedSigns()
+        self._letters = ""  # of the key that is being handled
+
+    async def _on_key(self, event: events.Key) -> None:
+        self._letters = event.character or "" if event.is_printable else ""  # the base class goes on to insert them
+
+    def edit(self, edit: Edit) -> EditResult:
+        start, end = self._offset(edit.top), self._offset(edit.bottom)
+        result = super().edit(edit)
+        letters, self._letters = self._letters if edit.text == self._letters else "", ""
+        self.typed_signs.edited(start, end, self._offset(result.end_location) - start, letters)
+        return result
+
+    def set_text(self, text: str) -> None:
+        with self._replacing():
+            super().set_text(text)
+
+    def undo(self) -> None:
+        with self._replacing():
+            super().undo()
+
+    def redo(self) -> None:
+        with self._replacing():
+            super().redo()
+
+    def complete(self, text: str) -> None:
+        """Changes only the end, so that a typed @ stays typed."""
+        same = os.path.commonprefix([self.text, text])  # noqa: RUF071  # these are texts, not paths
+        start = same.count("\n"), len(same.rpartition("\n")[2])
+        self.history.checkpoint()
+        self.replace(typed(text[len(same) :]), start, self.document.end, maintain_selection_offset=False)
+        self.history.checkpoint()
+
+    @contextmanager
+    def _replacing(self) -> Iterator[None]:
+        old, offsets = self.text, self.typed_signs.offsets
+        yield
+        self.typed_signs.replaced(old, self.text, offsets)
+
+    def _offset(self, location: Location) -> int:
+        row, column = location
+        return sum(map(len, self.document.lines[:row])) + row + column
 
     @property
     def between_words(self) -> bool:

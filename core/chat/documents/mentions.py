@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Container
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -21,10 +22,12 @@ _ON_A_HOST = re.compile(r"[\\/]{2}")
 _DROPPED_SHARE = re.compile(r'"?\\\\[\w.$-]+\\\w')  # unlike a comment, or a line break of LaTeX
 
 
-def mentioned(text: str) -> list[str]:
-    """Each `@path` that exists, outside code. So `@property` and `me@example.com` stay words."""
+def mentioned(text: str, signs: Container[int]) -> list[str]:
+    """Each `@path` that exists, outside code, whose @ is at one of the offsets `signs`. So `@property` stays a word."""
     names = []
-    for found in _MENTION.finditer(_CODE.sub(" ", text) if "@" in text else ""):
+    for found in _MENTION.finditer(_CODE.sub(lambda code: " " * len(code[0]), text)):
+        if found.start() not in signs:
+            continue
         word = found[1] or found[2] or found[3]
         shortest = len(word.rstrip(_ENDINGS))
         # Punctuation after it may be the sentence's or the name's. A bare "@." or "@?" is only punctuation.
