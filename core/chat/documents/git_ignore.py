@@ -107,7 +107,7 @@ def _settings(git_folder: Path, common: Path) -> StackedConfig:
     read = partial(ConfigFile.from_path, file_opener=lambda path: io.BytesIO(_bytes_in(path)))
     try:
         general = [settings.path for settings in StackedConfig.default_backends() if settings.path]
-        paths = [git_folder / "config.worktree", common / "config", *general]
+        paths: list[Path | str] = [git_folder / "config.worktree", common / "config", *general]
         return StackedConfig([read(path, condition_matchers=conditions) for path in paths])
     except (OSError, ValueError) as error:
         problem = f"Cannot tell what git ignores, as its settings are unreadable: {one_line(str(error))}."

@@ -38,7 +38,7 @@ def _whole(number: Number) -> int:
 
 def _add(left: Number, right: Number) -> Number:
     total = left + right
-    return 0.0 if isinstance(total, float) and abs(total) < SAME_WITHIN * abs(left) else total
+    return 0.0 if isinstance(total, float) and abs(total) < SAME_WITHIN * abs(float(left)) else total
 
 
 def _power(base: Number, exponent: Number) -> Number:
@@ -79,7 +79,7 @@ def _round(number: Number, digits: Number = Fraction(0)) -> Fraction:
 
 def _wave(function: Callable[[float], float], angle: Number) -> float:
     """A sine or a cosine. A float misses pi by a little, which must not make sin(pi) other than 0."""
-    value = function(angle)
+    value = function(float(angle))
     return 0.0 if isinstance(angle, float) and abs(value) < SAME_WITHIN * abs(angle) else value
 
 
