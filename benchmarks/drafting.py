@@ -17,7 +17,7 @@ from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.decode.speculation.companion import Companion
 from llmchat.core.decode.speculation.drafter import Drafter
-from llmchat.core.engine.engine import PROMPT_SLICE
+from llmchat.core.engine.cpu.device import Cpu
 from llmchat.core.weights.load import load_network
 
 
@@ -27,7 +27,7 @@ def afresh(model: LocalModel, companion: Companion | None = None) -> LocalModel:
     if companion:
         companion.seconds = 0
         drafter.adopt(companion)
-    parts = {"format": model.format, "defaults": model.defaults, "batch": PROMPT_SLICE, "drafter": drafter}
+    parts = {"format": model.format, "defaults": model.defaults, "batch": Cpu.prefill_chunk, "drafter": drafter}
     return LocalModel(model.name, model.engine, model.tokenizer, **parts)
 
 
@@ -59,7 +59,7 @@ def main() -> None:
     companion = None
     if args.companion:
         network = load_network(locate(args.model))
-        companion = named_companion(args.companion, network, model.tokenizer, model.engine.team, ignore)
+        companion = named_companion(args.companion, network, model.tokenizer, model.engine.device, ignore)
     options = {"seed": 1, "temp": args.temp, "think": args.think, "max_tokens": args.max_tokens}
 
     print("| Task | Guesses | Replies | Plain | Drafted | Ratio | Worst reply | Best reply |\n" + "|---" * 8 + "|")

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from llmchat.core.engine.engine import PROMPT_SLICE, Engine
+from llmchat.core.engine.cpu.device import Cpu
+from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.sequences import Span
 from llmchat.core.weights.load import load_network
 
@@ -27,8 +28,8 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
 
-    engine = Engine(load_network(args.model), context=DEPTH + PROMPT_SLICE + 1, threads=args.threads)
-    ids = np.random.default_rng(0).integers(engine.vocabulary, size=DEPTH + PROMPT_SLICE).tolist()
+    engine = Engine(load_network(args.model), context=DEPTH + Cpu.prefill_chunk + 1, threads=args.threads)
+    ids = np.random.default_rng(0).integers(engine.vocabulary, size=DEPTH + Cpu.prefill_chunk).tolist()
     sequences = [engine.sequence() for _ in range(args.sequences)]
 
     def seconds(together: int, length: int) -> float:
@@ -43,7 +44,7 @@ def main() -> None:
     times = defaultdict(list)
     for _ in range(args.rounds):
         for shape in [
-            (1, PROMPT_SLICE),
+            (1, Cpu.prefill_chunk),
             (1, 1),
             (args.sequences, 1),
             (1, 1),
@@ -51,7 +52,7 @@ def main() -> None:
         ]:
             times[shape].append(seconds(*shape))
     median = {shape: statistics.median(samples) for shape, samples in times.items()}
-    one, prompt_token = median[1, 1], median[1, PROMPT_SLICE] / PROMPT_SLICE
+    one, prompt_token = median[1, 1], median[1, Cpu.prefill_chunk] / Cpu.prefill_chunk
 
     print(f"One token takes {one * 1000:.1f} ms, and a prompt token with its logits {prompt_token * 1000:.2f} ms.")
     print(f"{args.sequences} sequences decode {args.sequences * one / median[args.sequences, 1]:.2f}x as fast as one.")

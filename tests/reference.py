@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from llmchat.core.weights.spec import Attention, DeltaNet, Experts
+from llmchat.core.weights.spec import Attention, DeltaNet, Experts, Linear
 
 
 def sigmoid(x):
@@ -14,14 +14,14 @@ def softmax(x):
     return weights / weights.sum(-1, keepdims=True)
 
 
-def times(x, matrix, bias=None, *, expert=0, of=1):
-    rows = matrix.rows // of
+def times(x, layer, *, expert=0, of=1):
+    matrix, bias, rows = layer.matrix, layer.bias, layer.rows // of
     first, last = expert * rows, (expert + 1) * rows
     return x @ matrix.floats(first, last).T.astype(float) + (0 if bias is None else bias[first:last])
 
 
-def norm(net, x, weight):
-    return x if weight is None else x / np.sqrt((x * x).mean(-1, keepdims=True) + net.norm_epsilon) * weight
+def norm(x, part):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + part.epsilon) * part.weight if part else x
 
 
 def activate(net, gate, up):
@@ -40,12 +40,11 @@ def rotate(x, rope):
     x[..., first], x[..., second] = turned.real * rope.magnitude, turned.imag * rope.magnitude
 
 
-def attention(net, part, h, caches, index):
+def attention(part, h, caches, index):
     positions = np.arange(len(h))
     qkv = np.hstack([times(h, matrix) for matrix in (part.query, part.key, part.value) if matrix])
-    qkv += 0 if part.qkv_bias is None else part.qkv_bias
     q, k, v = np.split(qkv.reshape(len(h), -1, part.head_size), [part.heads, part.heads + part.kv_heads], axis=1)
-    q, k, v = norm(net, q, part.query_norm), norm(net, k, part.key_norm), norm(net, v, part.value_norm)
+    q, k, v = norm(q, part.query_norm), norm(k, part.key_norm), norm(v, part.value_norm)
     if rope := part.rope:
         rotate(q, rope)
         rotate(k, rope)
@@ -58,7 +57,7 @@ def attention(net, part, h, caches, index):
     sinks = np.full(part.heads, -np.inf) if part.sinks is None else part.sinks
     weights = softmax(np.dstack([scores, np.repeat(sinks[:, None], len(h), axis=1)]))[..., :-1]
     mixed = (weights @ v.transpose(1, 0, 2)).transpose(1, 0, 2).reshape(len(h), -1)
-    return times(mixed * sigmoid(times(h, part.gate)) if part.gate else mixed, part.output, part.output_bias)
+    return times(mixed * sigmoid(times(h, part.gate)) if part.gate else mixed, part.output)
 
 
 def convolve(x, taps):
@@ -66,7 +65,7 @@ def convolve(x, taps):
     return sum(padded[age : age + len(x)] * tap for age, tap in enumerate(taps))
 
 
-def delta_net(net, part, h):
+def delta_net(part, h):
     qkv, keys = convolve(times(h, part.qkv), part.taps), part.key_heads * part.key_size
     q, k, v = np.split(qkv * sigmoid(qkv), [keys, 2 * keys], axis=1)
     heads = np.arange(part.value_heads)
@@ -83,7 +82,7 @@ def delta_net(net, part, h):
         state += np.einsum("hk,h,hv->hkv", k[token], strength[token], error)
         out[token] = np.einsum("hk,hkv->hv", q[token], state) / part.key_size**0.5
     gate = times(h, part.gate)
-    return times(norm(net, out, part.norm).reshape(len(h), -1) * gate * sigmoid(gate), part.output)
+    return times(norm(out, part.norm).reshape(len(h), -1) * gate * sigmoid(gate), part.output)
 
 
 def short_convolution(part, h):
@@ -97,22 +96,22 @@ def dense(net, part, h):
 
 def experts(net, part, x, h):
     count, norms = part.router.rows, part.norms
-    router_input, inputs = (norm(net, x, norms.router), norm(net, x, norms.experts_input)) if norms else (h, h)
-    scores = {"softmax": softmax, "sigmoid": sigmoid}[part.scoring](times(router_input, part.router, part.router_bias))
+    router_input, inputs = (norm(x, norms.router), norm(x, norms.experts_input)) if norms else (h, h)
+    scores = {"softmax": softmax, "sigmoid": sigmoid}[part.scoring](times(router_input, part.router))
     ranking = np.argsort(-scores - (0 if part.choice_bias is None else part.choice_bias), axis=1, kind="stable")
     weights = np.where(np.argsort(ranking, axis=1) < part.chosen, scores, 0)
     weights /= weights.sum(1, keepdims=True) if part.normalised else 1
     weights *= 1 if part.scales is None else part.scales
     total = 0
     for expert in range(count):
-        gate = times(inputs, part.gate, part.gate_bias, expert=expert, of=count)
-        up = times(inputs, part.up, part.up_bias, expert=expert, of=count)
-        result = times(activate(net, gate, up), part.down, part.down_bias, expert=expert, of=count)
+        gate = times(inputs, part.gate, expert=expert, of=count)
+        up = times(inputs, part.up, expert=expert, of=count)
+        result = times(activate(net, gate, up), part.down, expert=expert, of=count)
         total = total + weights[:, expert, None] * result
     if not part.shared:
         return total
     shared = dense(net, part.shared, h) * (sigmoid(times(h, part.shared_gate)) if part.shared_gate else 1)
-    return norm(net, total, norms.experts_output) + norm(net, shared, norms.shared_output) if norms else total + shared
+    return norm(total, norms.experts_output) + norm(shared, norms.shared_output) if norms else total + shared
 
 
 def reference_logits(net, tokens):
@@ -121,25 +120,21 @@ def reference_logits(net, tokens):
 
     x, caches = look_up(net.embedding) * net.embedding_scale, {}
     if extra := net.layer_inputs:
-        shape = (len(x), len(net.layers), len(extra.norm))
-        projected = norm(net, times(x, extra.projection).reshape(shape) / x.shape[1] ** 0.5, extra.norm)
-        inputs = (projected + look_up(extra.table).reshape(shape) * len(extra.norm) ** 0.5) / 2**0.5
+        shape = (len(x), len(net.layers), len(extra.norm.weight))
+        projected = norm(times(x, extra.projection).reshape(shape) / x.shape[1] ** 0.5, extra.norm)
+        inputs = (projected + look_up(extra.table).reshape(shape) * len(extra.norm.weight) ** 0.5) / 2**0.5
     for index, layer in enumerate(net.layers):
-        h = norm(net, x, layer.mixer_norm)
+        h = norm(x, layer.mixer_norm)
         if isinstance(layer.mixer, Attention):
-            h = attention(net, layer.mixer, h, caches, index)
+            h = attention(layer.mixer, h, caches, index)
         else:
-            h = (
-                delta_net(net, layer.mixer, h)
-                if isinstance(layer.mixer, DeltaNet)
-                else short_convolution(layer.mixer, h)
-            )
-        x = x + norm(net, h, layer.post_mixer_norm) * net.residual_scale
-        h = norm(net, x, layer.ffn_norm)
+            h = delta_net(layer.mixer, h) if isinstance(layer.mixer, DeltaNet) else short_convolution(layer.mixer, h)
+        x = x + norm(h, layer.post_mixer_norm) * net.residual_scale
+        h = norm(x, layer.ffn_norm)
         h = experts(net, layer.ffn, x, h) if isinstance(layer.ffn, Experts) else dense(net, layer.ffn, h)
-        x = x + norm(net, h, layer.post_ffn_norm) * net.residual_scale
+        x = x + norm(h, layer.post_ffn_norm) * net.residual_scale
         if gate := layer.input_gate:
-            x = x + norm(net, times(activate(net, times(x, gate.gate), inputs[:, index]), gate.down), gate.norm)
+            x = x + norm(times(activate(net, times(x, gate.gate), inputs[:, index]), gate.down), gate.norm)
         x = x * layer.output_scale
-    logits = times(norm(net, x, net.output_norm), net.output)
+    logits = times(norm(x, net.output_norm), Linear(net.output))
     return np.tanh(logits / net.logit_cap) * net.logit_cap if net.logit_cap else logits

@@ -2,14 +2,19 @@
 
 import json
 import threading
+import weakref
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
 from llmchat.core.backends.local import LocalModel
+from llmchat.core.base import memory
 from llmchat.core.base.events import Piece
 from llmchat.core.base.options import ReplyOptions
+from llmchat.core.engine.device import Output
+from llmchat.core.engine.kernels.tables import STATES
+from llmchat.core.engine.pages import Allocation, CacheSizes
 from llmchat.core.engine.sequences import Sequences, Span
 from llmchat.core.formats.load import load_format
 from llmchat.core.formats.thoughts import usual_thought
@@ -39,6 +44,30 @@ class ByteTokenizer(Tokenizer):
         return b"".join(self.pieces[token] or self.label(token).encode() for token in ids).decode(errors="replace")
 
 
+class CountedMemory:
+    """Memory for a KV cache that holds nothing. It has room for `most_pages`, or else for what the system has."""
+
+    steady_share = 1
+
+    def __init__(self, sizes=None, most_pages=None):
+        self.sizes, self.empty_state = sizes or CacheSizes(full_page=1), Allocation(STATES, 1)
+        self._most_pages, self._taken = most_pages, weakref.WeakKeyDictionary()
+
+    def free(self):
+        if self._most_pages is None:
+            return memory.free()
+        return (self._most_pages - len(self._taken)) * self.sizes.full_page
+
+    def allocate(self, kind, sparse=False):
+        allocation = Allocation(kind, 1)
+        if not sparse:
+            self._taken[allocation] = True
+        return allocation
+
+    def copy(self, page):
+        return self.allocate(page.kind)
+
+
 class ScriptedEngine:
     """`row(tokens)` gives the logits that follow those tokens. The book-keeping is the real engine's."""
 
@@ -47,7 +76,7 @@ class ScriptedEngine:
 
     def __init__(self, row, context, most_pages=None):
         self.row, self.context = row, context
-        self.sequences = Sequences(context, most_pages=most_pages)
+        self.sequences = Sequences(context, CountedMemory(most_pages=most_pages))
         self.sequence, self.capacity = self.sequences.open, self.sequences.capacity
         self.fed, self.passes, self.closed = 0, 0, False
         self.tokens = []  # what the last pass left in its first sequence, without guesses
@@ -59,6 +88,9 @@ class ScriptedEngine:
             self.passes += 1
             self.tokens = spans[0].history(0 if spans[0].parents else len(spans[0].tokens) - 1)
             return [self._rows(span) for span in spans]
+
+    def forward(self, spans):
+        return [Output(logits, logits[:, :0]) for logits in self.run(spans)]
 
     def _rows(self, span):
         rows = [self.row(span.history(at)) for at in range(len(span.tokens) - span.rows, len(span.tokens))]

@@ -21,9 +21,9 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import ignore
 from llmchat.core.chat.documents import folders, git_ignore, mentions
 from llmchat.core.chat.tools.folder import Folder
-from llmchat.core.engine import runner
-from llmchat.core.engine.kernels.jit import Kernel
-from llmchat.core.engine.kernels.schedule import work
+from llmchat.core.engine.cpu import device
+from llmchat.core.engine.cpu.kernels.jit import Kernel
+from llmchat.core.engine.cpu.kernels.schedule import work
 from llmchat.serve import server
 from llmchat.tui.actions.files import write_new
 from tests.serve.conftest import serving, until
@@ -191,7 +191,7 @@ def test_a_numba_that_does_not_load_is_one_line(monkeypatch, tmp_path):
     monkeypatch.setenv("LLMCHAT_CACHE", str(tmp_path))
     monkeypatch.setattr(Kernel, "optimised", optimised)
     with pytest.raises(LlmchatError, match=r"numba does not load: DLL .* found\. Install"):
-        runner._compile([Kernel(work.function)], ignore)
+        device._compile([Kernel(work.function)], ignore)
 
 
 def test_a_connection_past_the_limit_is_closed_and_the_server_goes_on(monkeypatch, scripted):

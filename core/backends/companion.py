@@ -1,6 +1,6 @@
 """Opening the small model that guesses ahead for a larger one: the one that was named, or any that suits.
 
-It runs on the model's team: its passes are so short that a team of its own would take late threads for busy cores.
+It runs on the model's device: its passes are so short that a pool of its own would take late threads for busy cores.
 """
 
 from contextlib import suppress
@@ -13,8 +13,8 @@ from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Report
 from llmchat.core.decode.speculation import predictor
 from llmchat.core.decode.speculation.companion import CONTEXT, Companion
+from llmchat.core.engine.device import Device
 from llmchat.core.engine.engine import Engine
-from llmchat.core.engine.team import Team
 from llmchat.core.formats.tokenizers.load import load_tokenizer
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
 from llmchat.core.weights.convert import weights_per_token
@@ -26,17 +26,17 @@ SPARE_MEMORY = 10**9  # bytes that a companion nobody asked for leaves free, for
 OTHER_TOKENS = 1 / 100  # the share in which two models of a family may differ, such as in their markers
 
 
-def named_companion(name: str, network: Network, tokenizer: Tokenizer, team: Team, report: Report) -> Companion:
+def named_companion(name: str, network: Network, tokenizer: Tokenizer, device: Device, report: Report) -> Companion:
     """It is never downloaded here, since a conversation or the settings file may name it."""
     if not (path := find_here(name)):
         raise LlmchatError(f"The draft model {name} is not on this computer. Get it with `llmchat models pull`.")
     if not _same_tokens(load_tokenizer(path), tokenizer, network):
         raise LlmchatError(f"The draft model {name} has other tokens than the model. Choose one of the same family.")
-    return _open(path, network, team, report)
+    return _open(path, network, device, report)
 
 
 def find_companion(
-    path: Path, network: Network, tokenizer: Tokenizer, team: Team, report: Report
+    path: Path, network: Network, tokenizer: Tokenizer, device: Device, report: Report
 ) -> Companion | predictor.Predictor | None:
     """The model's own prediction block; else the smallest model here that has the same tokens and fits the memory.
 
@@ -44,20 +44,20 @@ def find_companion(
     """
     with suppress(LlmchatError):
         if block := prediction_block(path, network):
-            engine = Engine(block.network, context=predictor.CONTEXT, team=team, report=report)
+            engine = Engine(block.network, context=predictor.CONTEXT, device=device, report=report)
             return predictor.Predictor(engine, block)
     for found in companions(path, network):
         with suppress(LlmchatError):
             fits = size_on_disk(found.path) + SPARE_MEMORY <= memory.free()
             if fits and _same_tokens(load_tokenizer(found.path), tokenizer, network):
-                return _open(found.path, network, team, report)
+                return _open(found.path, network, device, report)
     return None
 
 
-def _open(path: Path, network: Network, team: Team, report: Report) -> Companion:
+def _open(path: Path, network: Network, device: Device, report: Report) -> Companion:
     small = load_network(path, report=report)
     share = weights_per_token(small) / weights_per_token(network)
-    return Companion(Engine(small, context=CONTEXT, team=team, report=report), share)
+    return Companion(Engine(small, context=CONTEXT, device=device, report=report), share)
 
 
 def _same_tokens(theirs: Tokenizer, ours: Tokenizer, network: Network) -> bool:

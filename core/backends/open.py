@@ -17,6 +17,7 @@ from llmchat.core.base.options import ModelOptions
 if TYPE_CHECKING:
     from llmchat.core.backends.local import LocalModel
     from llmchat.core.decode.speculation.drafter import Drafter
+    from llmchat.core.engine.device import Device
     from llmchat.core.engine.engine import Engine
     from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
     from llmchat.core.weights.spec import Network
@@ -76,15 +77,16 @@ def open_model(
     with ThreadPoolExecutor(1) as pool:
         choosing = pool.submit(choose_format, tokenizer) if chat and not format else None
         from llmchat.core.backends.local import LocalModel
-        from llmchat.core.engine.engine import PROMPT_SLICE
+        from llmchat.core.engine.cpu.device import Cpu
 
-        engine, drafter = _start_engine(options, path, network, tokenizer, report)
+        cpu = Cpu(options.threads)
+        engine, drafter = _start_engine(options, path, network, tokenizer, cpu, report)
         format = choosing.result() if choosing else format
     eyes = None
     if encoder := find_vision(path, network.embedding.columns, own.projector):
         from llmchat.core.backends.seeing import open_eyes
 
-        eyes = open_eyes(encoder, network, tokenizer, engine.team, quantised=options.quant != "none")
+        eyes = open_eyes(encoder, network, tokenizer, cpu.pool, quantised=options.quant != "none")
     return LocalModel(
         Path(os.path.abspath(name)).name if os.path.exists(name) else name,
         engine,
@@ -92,7 +94,7 @@ def open_model(
         format=format,
         defaults=defaults,
         system=own.system,
-        batch=PROMPT_SLICE,
+        batch=cpu.prefill_chunk,
         drafter=drafter,
         eyes=eyes,
         resume_cache_gb=resume_cache_gb,
@@ -117,20 +119,18 @@ def open_tokenizer(name: str, report: Report = ignore) -> "Tokenizer":
 
 
 def _start_engine(
-    options: ModelOptions, path: Path, network: "Network", tokenizer: "Tokenizer", report: Report
+    options: ModelOptions, path: Path, network: "Network", tokenizer: "Tokenizer", device: "Device", report: Report
 ) -> tuple["Engine", "Drafter"]:
     from llmchat.core.backends import companion
-    from llmchat.core.base.limits import default_threads
     from llmchat.core.decode.speculation.drafter import Drafter
     from llmchat.core.engine.engine import Engine
-    from llmchat.core.engine.team import Team
 
-    drafter, team = Drafter(tokenizer), Team(options.threads or default_threads())
+    drafter = Drafter(tokenizer)
     if options.draft_model is None:
-        drafter.search(partial(companion.find_companion, path, network, tokenizer, team))
+        drafter.search(partial(companion.find_companion, path, network, tokenizer, device))
     elif options.draft_model != NO_COMPANION:
-        drafter.adopt(companion.named_companion(options.draft_model, network, tokenizer, team, report))
-    return Engine(network, context=options.context or network.context, team=team, report=report), drafter
+        drafter.adopt(companion.named_companion(options.draft_model, network, tokenizer, device, report))
+    return Engine(network, context=options.context or network.context, device=device, report=report), drafter
 
 
 def _check_sizes(tokenizer: "Tokenizer", rows: int, replaces: Path | None) -> None:

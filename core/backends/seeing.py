@@ -21,8 +21,8 @@ from llmchat.core.weights.vision.load import StoredVision
 from llmchat.core.weights.vision.spec import Vision
 
 if TYPE_CHECKING:  # they bring in numba
-    from llmchat.core.engine.encoder import Encoder
-    from llmchat.core.engine.team import Team
+    from llmchat.core.engine.cpu.encoder import Encoder
+    from llmchat.core.engine.cpu.thread_pool import ThreadPool
 
 KEPT_BYTES = 128 << 20  # of embeddings: they serve when the cache cannot, such as after an earlier message is edited
 KEPT_SIZES = 1024
@@ -49,7 +49,7 @@ SPARE_PLACE = "<pad>"  # GGUF files of Gemma 3 lack its own. Any marker will do,
 
 
 def open_eyes(
-    source: Source, network: Network, tokenizer: Tokenizer, team: "Team", *, quantised: bool
+    source: Source, network: Network, tokenizer: Tokenizer, pool: "ThreadPool", *, quantised: bool
 ) -> "Eyes | None":
     """None if the vocabulary has no markers for such an encoder."""
     markers = MARKERS[source.family]
@@ -57,7 +57,7 @@ def open_eyes(
     place = markers.place if markers.place in known else SPARE_PLACE
     if not {markers.opening, markers.closing, place} <= known:
         return None
-    return Eyes(source, network, place, tokenizer.markers[place], team, quantised=quantised)
+    return Eyes(source, network, place, tokenizer.markers[place], pool, quantised=quantised)
 
 
 class Conversion:
@@ -130,9 +130,9 @@ class Eyes:
     """The encoder's sizes are read with the first picture, and its weights with the first that has to be encoded."""
 
     def __init__(
-        self, source: Source, network: Network, place: str, place_id: int, team: "Team", *, quantised: bool
+        self, source: Source, network: Network, place: str, place_id: int, pool: "ThreadPool", *, quantised: bool
     ) -> None:
-        self._source, self._team, self._quantised = source, team, quantised
+        self._source, self._pool, self._quantised = source, pool, quantised
         self._markers, self._place, self._place_id = MARKERS[source.family], place, place_id
         self.marker = self._markers.in_template
         self._width, self._embedding_scale = network.embedding.columns, network.embedding_scale
@@ -219,7 +219,7 @@ class Eyes:
         return across * down + 1
 
     def _encoding(self, shown: Shown) -> Encoding:
-        from llmchat.core.engine.encoder import stages
+        from llmchat.core.engine.cpu.encoder import stages
 
         encoding = self._encodings.pop(shown.key, None)
         if encoding is None or encoding.failed:
@@ -252,10 +252,10 @@ class Eyes:
 
     @cached_property
     def _encoder(self) -> "Encoder":
-        from llmchat.core.engine.encoder import Encoder
+        from llmchat.core.engine.cpu.encoder import Encoder
 
         assert self._conversion and self._conversion.net
-        return Encoder(self._conversion.net, self._team)
+        return Encoder(self._conversion.net, self._pool)
 
 
 def _key(picture: Image) -> str:

@@ -160,17 +160,17 @@ class Scheduler:
         spans = {task: _span(ready[task], tree) for task, tree in trees.items()} | slices
         with self._failing(*spans):
             began = time.perf_counter()
-            logits = self._engine.run(list(spans.values()))
+            outputs = self._engine.forward(list(spans.values()))
             seconds = time.perf_counter() - began
-            for index, (task, span) in enumerate(spans.items()):
+            for (task, span), (logits, hidden) in zip(spans.items(), outputs, strict=True):
                 with self._failing(task):
                     if task in writing:
-                        path = _verify(task, writing[task], trees[task], logits[index])
-                        self._drafter.note_path(writing[task], self._engine, index, path)
+                        path = _verify(task, writing[task], trees[task], logits)
+                        self._drafter.note_path(writing[task], hidden[path])
                         seconds += _keep(span, path)
                     else:
                         stop = len(span.sequence.tokens)
-                        task.job.read(stop - len(span.tokens), stop, logits[index])
+                        task.job.read(stop - len(span.tokens), stop, logits)
                     self._deliver(task)
             if not slices and any(reply.speculates for reply in replies):
                 self._drafter.note_pass(sum(len(span.tokens) for span in spans.values()), seconds)

@@ -1,34 +1,30 @@
 """Spans, cut into passes and written into the tables of kernels/tables.py."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from llmchat.core.base import memory
 from llmchat.core.engine.embedded import FIRST_UNCOUNTED_ID, Axes, Embedded, ahead_of, count_uncounted
-from llmchat.core.engine.kernels.matmul import BATCH
-from llmchat.core.engine.kernels.tables import BLOCK, FROM_NOTE, IN_SCRATCH, MOVE, NO_NODE, TOKEN
-from llmchat.core.engine.plan import Count, Counts
+from llmchat.core.engine.kernels.tables import BLOCK, FROM_NOTE, IN_SCRATCH, MOVE, NO_NODE, TOKEN, TREE_PAGE
+from llmchat.core.engine.pages import PageTable, pages_for
 from llmchat.core.engine.sequences import MAX_TREE, Span, States, TokenSequence
-
-TOKENS, BLOCKS, SPANS = Count("tokens"), Count("blocks"), Count("spans")
-LOGIT_TOKENS, LOGIT_BLOCKS = Count("tokens that give logits"), Count("their blocks")
-LOGITS = Count("the address of their logits")
 
 Row = tuple[int, ...]
 
 
-def check_pictures(tokens: Sequence[int]) -> None:
-    """Tokens that see each other have to come together, and fit in a pass."""
+def check_pictures(tokens: Sequence[int], size: int) -> None:
+    """Tokens that see each other have to come together, and fit in a pass of this size."""
     for index, token in enumerate(tokens):
-        if ahead_of(token) >= min(len(tokens) - index, BATCH):
+        if ahead_of(token) >= min(len(tokens) - index, size):
             raise ValueError("the tokens of a picture that see each other cannot be in one pass")
 
 
-def passes(spans: Sequence[Span]) -> Iterator[list[Span]]:
-    """The same work in order, at most `BATCH` tokens at a time. A tree stays whole, as does a two-way picture."""
+def passes(spans: Sequence[Span], size: int) -> Iterator[list[Span]]:
+    """Yield the same work in order, `size` tokens at a time. A tree stays whole, as does a two-way picture."""
     batch: list[Span] = []
-    room = BATCH
+    room = size
     for span in spans:
         start, length = 0, len(span.tokens)
         while start < length:
@@ -37,7 +33,7 @@ def passes(spans: Sequence[Span]) -> Iterator[list[Span]]:
                 end -= 1
             if end == start or (span.parents is not None and end < length):
                 yield batch
-                batch, room = [], BATCH
+                batch, room = [], size
                 continue
             rows = max(0, end - max(start, length - span.rows))
             batch.append(Span(span.sequence, span.tokens[start:end], span.parents, rows))
@@ -46,46 +42,71 @@ def passes(spans: Sequence[Span]) -> Iterator[list[Span]]:
         yield batch
 
 
-class Batch:
-    """The tokens that give logits come first, so that the last layers can leave out the others."""
+class Counts(NamedTuple):
+    """How many rows of each table a pass has."""
 
-    def __init__(self, block_tokens: int) -> None:
-        self.block_tokens = block_tokens
+    spans: int
+    tokens: int
+    blocks: int = 0
+    logit_tokens: int = 0  # those that give logits
+    logit_blocks: int = 0
+
+
+class Batch:
+    """The tables of a pass. The tokens that give logits come first, so that the last layers can skip the others."""
+
+    def __init__(self, size: int, context: int, *, block_tokens: int) -> None:
+        self.size, self.block_tokens = size, block_tokens  # the most tokens in a pass, and in a block of queries
+        self.counts = Counts(0, 0)
         self.ids: list[int] = []
         self.positions: list[int | Axes] = []  # for RoPE; after a picture, they may lag behind those in the cache
-        self.tokens = np.zeros((BATCH, TOKEN), np.int64)
-        self.blocks = np.zeros((BATCH, BLOCK), np.int64)
-        self._block_count = 0
-        self.moves = memory.allocate(BATCH * MAX_TREE * MOVE, np.int64).reshape(-1, MOVE)
-        self.runs = np.zeros(BATCH + 1, np.int64)  # where each span's moves start, and then their end
-        self.paths = memory.allocate(BATCH * MAX_TREE, np.int64).reshape(BATCH, MAX_TREE)
+        self.tokens = np.zeros((size, TOKEN), np.int64)
+        self.blocks = np.zeros((size, BLOCK), np.int64)
+        self.paths = memory.allocate(size * MAX_TREE, np.int64).reshape(size, MAX_TREE)
+        self.pages = memory.allocate(2 * size * (pages_for(context) + 2), np.int64)
+        self.moves = memory.allocate(size * MAX_TREE * MOVE, np.int64).reshape(-1, MOVE)
+        self.runs = np.zeros(size + 1, np.int64)  # where each span's moves start, and then their end
+        self.pages_used = self._block_count = 0
 
-    def describe(self, spans: Sequence[Span], states: Sequence[States]) -> Counts:
-        """Fill the tables for a pass, and return its counts."""
-        self.ids, self.positions, self._block_count = [], [], 0
-        ends = [self._add(span, len(span.tokens) - span.rows, len(span.tokens)) for span in spans]
-        counts = {SPANS.name: len(spans), LOGIT_TOKENS.name: len(self.ids), LOGIT_BLOCKS.name: self._block_count}
-        starts = [self._add(span, 0, len(span.tokens) - span.rows) for span in spans]
-        if spans[0].sequence.past.sizes.state:
+    def describe(self, spans: Sequence[Span], states: Sequence[States]) -> None:
+        """Fill the tables for a pass."""
+        self.ids, self.positions, self._block_count, self.pages_used = [], [], 0, 0
+        listed = [(span, self._list_pages(span.sequence, len(span.tokens))) for span in spans]
+        ends = [self._add(span, len(span.tokens) - span.rows, len(span.tokens), tables) for span, tables in listed]
+        with_logits = len(self.ids), self._block_count
+        starts = [self._add(span, 0, len(span.tokens) - span.rows, tables) for span, tables in listed]
+        if spans[0].sequence.cache.sizes.state:
             rows = ([*start, *end] for start, end in zip(starts, ends, strict=True))
             self._set_moves([_moves(*each) for each in zip(spans, rows, states, strict=True)])
-        return counts | {TOKENS.name: len(self.ids), BLOCKS.name: self._block_count}
+        self.counts = Counts(len(spans), len(self.ids), self._block_count, *with_logits)
 
-    def describe_path(self, sequence: TokenSequence, path: Sequence[int], states: States) -> Counts:
+    def describe_path(self, sequence: TokenSequence, path: Sequence[int], states: States) -> None:
         """Fill the tables for keeping these pending nodes."""
-        start, past = len(sequence.tokens), sequence.past
-        tables = (past.full.address, past.sliding.address)
+        self.pages_used = 0
+        start, tables = len(sequence.tokens), self._list_pages(sequence, len(path))
         self.tokens[: len(path)] = [(place, node, start, place, *tables) for place, node in enumerate(path, start)]
-        if past.sizes.state:
+        if sequence.cache.sizes.state:
             self._set_moves([_chain(sequence, [(FROM_NOTE, _note(sequence, node)) for node in path], states)])
-        return {TOKENS.name: len(path), SPANS.name: 1}
+        self.counts = Counts(1, len(path))
 
-    def _add(self, span: Span, start: int, stop: int) -> range:
-        """Give these of the span's tokens the next rows, and return them."""
+    def _add_page_table(self, table: PageTable, positions: int) -> int:
+        """Copy the handles of the first `positions` to the list of pages, and return where that of page 0 is."""
+        start, handles = self.pages_used, table.handles[: pages_for(positions) - TREE_PAGE]
+        self.pages_used += len(handles)
+        self.pages[start : self.pages_used] = handles
+        return start - TREE_PAGE
+
+    def _list_pages(self, sequence: TokenSequence, more: int) -> Row:
+        """Return a token's two `PAGE_TABLES`. Without sliding layers, the second is the first again."""
+        starts = [self._add_page_table(table, len(sequence.tokens) + more) for table in sequence.cache.tables()]
+        return starts[0], starts[-1]
+
+    def _add(self, span: Span, start: int, stop: int, tables: Row) -> range:
+        """Give these of the span's tokens the next rows, and return the rows."""
         sequence, rows = span.sequence, range(len(self.ids), len(self.ids) + stop - start)
-        length, tables = len(sequence.tokens), (sequence.past.full.address, sequence.past.sliding.address)
+        length = len(sequence.tokens)
         self.ids.extend(span.tokens[start:stop])
-        uncounted = sequence.past.uncounted + count_uncounted(span.tokens[:start])
+        uncounted = sequence.cache.uncounted + count_uncounted(span.tokens[:start])
         for index, row in enumerate(rows, start):
             token = span.tokens[index]
             if span.parents is None:
@@ -117,8 +138,8 @@ def _shifted(position: int, token: int) -> int | Axes:
 
 
 def _note(sequence: TokenSequence, node: int) -> int:
-    """The address of a guess's input to the recurrent layers, which `keep` replays."""
-    return sequence.notes.ctypes.data + node * sequence.past.sizes.note
+    """Return the handle of a draft token's input to the recurrent layers, which `keep` replays."""
+    return sequence.notes[node].handle
 
 
 def _moves(span: Span, rows: list[int], states: States) -> list[Row]:
@@ -130,9 +151,9 @@ def _moves(span: Span, rows: list[int], states: States) -> list[Row]:
 def _chain(sequence: TokenSequence, inputs: list[Row], states: States) -> list[Row]:
     """`inputs` are each token's row and note. The state moves on in place, but it leaves a checkpoint by moving out."""
     moves: list[Row] = []
-    source, start = sequence.past.state.ctypes.data, len(sequence.tokens)
+    source, start = sequence.cache.state.handle, len(sequence.tokens)
     for end, state in states.items():
-        target = state.ctypes.data
+        target = state.handle
         for row, note in inputs[len(moves) : end - start]:
             moves.append((source, target, row, note))
             source = target
@@ -140,9 +161,9 @@ def _chain(sequence: TokenSequence, inputs: list[Row], states: States) -> list[R
 
 
 def _walk(sequence: TokenSequence, rows: dict[int, int]) -> list[Row]:
-    """Through a tree, depth first and in scratch memory. Each new branch starts again from the sequence's state."""
+    """Go through a tree, depth first and in scratch memory. Each branch starts again from the sequence's state."""
     moves: list[Row] = []
-    state, reached = sequence.past.state.ctypes.data, NO_NODE
+    state, reached = sequence.cache.state.handle, NO_NODE
     for path in sorted(map(sequence.path_to, rows)):
         goes_on = sequence.parents[path[-1]] == reached
         for node in path[-1:] if goes_on else path:

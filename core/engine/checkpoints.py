@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
-STEP = 256  # one is made at each multiple of this
+STEP = 256  # a checkpoint is made at each multiple of this
 STRIDE = 2048  # those at a multiple of this stay for good, which bounds what any rewind has to read again
 WINDOWS_IN_STRIDE = 8  # but they are at least this many windows apart, or the window would save nothing
 SPARE = 3  # how many others a sequence keeps, beside the next
@@ -20,36 +20,36 @@ NEAR = 32  # tokens that cost about as much to read again as a checkpoint does t
 
 
 def stride(window: int) -> int:
-    """The distance between those that stay for good."""
+    """Return the distance between the checkpoints that stay for good."""
     return STRIDE * max(1, math.ceil(WINDOWS_IN_STRIDE * window / STRIDE))
 
 
 def most(tokens: int, window: int) -> int:
-    """How many a sequence of this length can have."""
+    """Count the checkpoints that a sequence of this length can have."""
     return SPARE + NEEDED + tokens // stride(window)
 
 
 class Prompt(NamedTuple):
-    """The last one that a sequence was rewound to. Reading ahead makes it longer, step by step."""
+    """The last prompt that a sequence was rewound to. Reading ahead makes it longer, step by step."""
 
     new_from: int = 0  # where its last message starts, as far as can be told
     end: int = 0
     answered: bool = False
 
     def followed_by(self, kept: int, end: int) -> "Prompt":
-        """The next prompt, of which `kept` tokens are cached."""
+        """Return the next prompt, of which `kept` tokens are cached."""
         is_new_turn = self.answered and end > self.end + NEAR  # a retry or an edit adds little or nothing
         return Prompt(kept if is_new_turn else min(self.new_from, kept), end)
 
 
 def due(start: int, end: int, prompt: Prompt) -> list[int]:
-    """Those to make on the way from `start` to `end`, in order."""
+    """Return the checkpoints to make on the way from `start` to `end`, in order."""
     steps = range(start - start % STEP + STEP, end + 1, STEP)
     return sorted(position for position in {*steps, prompt.end - MARGIN} if start < position <= end)
 
 
 def least_useful(positions: Iterable[int], window: int, prompt: Prompt, end: int) -> int | None:
-    """The one to give up, if there are too many. Those that an edit and a retry of the prompt need always stay.
+    """Return the checkpoint to give up, if there are too many. Those that an edit and a retry need always stay.
 
     A checkpoint saves the tokens since the one before it, and is the likelier to be wanted the nearer it is to the end.
     """

@@ -1,29 +1,24 @@
-"""Tokens in, logits out. The logits are the same to the bit for any threads, cache, tree and company in the pass."""
+"""Tokens in, logits out. On one device, they are the same to the bit for any threads, cache, tree and batch."""
 
 import hashlib
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
 
 from llmchat.core.base.errors import LlmchatError
 from llmchat.core.base.events import Report, ignore
-from llmchat.core.base.limits import default_threads
 from llmchat.core.engine import saving
 from llmchat.core.engine.batch import check_pictures, passes
-from llmchat.core.engine.kernels import attention
-from llmchat.core.engine.kernels.cache import arithmetic_id
-from llmchat.core.engine.runner import Runner
-from llmchat.core.engine.sequences import CLOSED, Sequences, Span, TokenSequence, check_ids
-from llmchat.core.engine.team import Team
+from llmchat.core.engine.cpu.device import Cpu
+from llmchat.core.engine.device import Device, Output, Runner
+from llmchat.core.engine.sequences import CLOSED, Sequences, Span, States, TokenSequence, check_ids
 from llmchat.core.weights.spec import Floats, Network
-
-PROMPT_SLICE = 192  # tokens of a prompt for one pass; only a picture that has to stay whole makes it longer
 
 
 class Engine:
-    """One thread at a time may use it and its sequences, but any may ask for `capacity`."""
+    """One thread at a time may use an engine and its sequences, but any may ask for its `capacity`."""
 
     def __init__(
         self,
@@ -31,78 +26,89 @@ class Engine:
         *,
         context: int,
         threads: int | None = None,
-        team: Team | None = None,
+        device: Device | None = None,
         report: Report = ignore,
     ) -> None:
-        """Engines that take turns may share a `team`, in place of `threads` of their own."""
+        """Load the network on the `device`, or else on the CPU with that many `threads`."""
         self.context, self.vocabulary = context, network.output.rows
-        self.fingerprint = hashlib.sha256(f"{network.identity} {arithmetic_id()}".encode()).hexdigest()
-        self.team = team or Team(threads or default_threads())  # between passes, it may run other plans
+        self.device = device or Cpu(threads)
+        self.fingerprint = hashlib.sha256(f"{network.identity} {self.device.fingerprint}".encode()).hexdigest()
         try:
-            runner = Runner(network, self.team, report)
+            runner = self.device.load(network, context, report)
         except BaseException:
-            if team is None:
-                self.team.close()
+            if device is None:
+                self.device.close()
             raise
-        self.hidden: list[Floats] = []  # for each span of the last run, the (rows, width) that its logits came from
         self._runner: Runner | None = runner
-        self._sequences = Sequences(context, runner.layout.sizes, runner.settle)
+        self._sequences = Sequences(context, runner.memory, partial(_settle, runner))
+        self._no_output = Output(
+            *(np.empty((0, size), np.float32) for size in (self.vocabulary, network.output.columns))
+        )
 
     def sequence(self) -> TokenSequence:
-        """A new, empty one. Close it when it is done."""
+        """Open a new, empty sequence. Close it when it is done."""
         return self._sequences.open()
 
     def capacity(self) -> int:
-        """The most tokens that a sequence can have: the context, or fewer if the memory would not hold them now."""
+        """Return the most tokens that a sequence can have: the context, or fewer if the memory would not hold them."""
         return self._sequences.capacity()
 
-    def run(self, spans: Sequence[Span]) -> list[Floats]:
-        """Add each span to its sequence, and return its logits as (rows, vocabulary).
+    def forward(self, spans: Sequence[Span]) -> list[Output]:
+        """Add each span to its sequence, and return the output for its last `rows` tokens.
 
         If the memory does not suffice, it raises `BusyError` before any sequence has changed.
         """
-        runner = self._loaded()
+        if not (runner := self._runner):
+            raise LlmchatError(CLOSED)
         for span in spans:
             check_ids(span.tokens, self.vocabulary)
-            check_pictures(span.tokens)
+            check_pictures(span.tokens, runner.batch.size)
         self._sequences.admit(spans)
-        padded = np.empty((sum(span.rows for span in spans), attention.padded(self.vocabulary)), np.float32)
-        hidden, done = np.empty((len(padded), runner.hidden.shape[1]), np.float32), 0
-        for batch in passes(spans):
+        pieces: dict[TokenSequence, list[Output]] = {span.sequence: [] for span in spans}
+        for batch in passes(spans, runner.batch.size):
             with self._sequences.extending(batch) as states:
-                all_numbers = runner.run(batch, states, padded[done:])
-            if not all_numbers:
+                runner.batch.describe(batch, states)
+                output = runner.run()
+            if output is None:
                 self._sequences.clear()
                 raise LlmchatError("The model is damaged: its output is not a number. Download it again.")
-            rows = sum(span.rows for span in batch)
-            hidden[done : done + rows] = runner.hidden[:rows]
-            done += rows
-        bounds = list(pairwise(accumulate((span.rows for span in spans), initial=0)))
-        self.hidden = [hidden[start:end] for start, end in bounds]
-        return [padded[start:end, : self.vocabulary] for start, end in bounds]
+            start = 0
+            for span in batch:
+                if span.rows:
+                    pieces[span.sequence].append(Output(*(rows[start : start + span.rows] for rows in output)))
+                    start += span.rows
+        return [_joined(own or [self._no_output]) for own in pieces.values()]
+
+    def run(self, spans: Sequence[Span]) -> list[Floats]:
+        """Do as `forward` does, and return only each span's logits, as (rows, vocabulary)."""
+        return [output.logits for output in self.forward(spans)]
 
     def state_size(self, sequence: TokenSequence) -> int:
-        """The bytes that `save_state` writes."""
-        return saving.size(sequence.past)
+        """Count the bytes that `save_state` writes."""
+        return saving.size(sequence.cache)
 
     def save_state(self, sequence: TokenSequence, file: BinaryIO) -> None:
-        """Write what is cached of a sequence. It suits only an engine with the same `fingerprint`."""
-        saving.save(sequence.past, self._loaded().layout, file)
+        """Write a sequence's KV cache. It suits only an engine with the same `fingerprint`."""
+        saving.save(sequence.cache, file)
 
     def load_state(self, sequence: TokenSequence, file: BinaryIO, tokens: Sequence[int]) -> None:
         """Make the sequence what it was when `save_state` wrote it with these tokens."""
         sequence.rewind([])
         sequence.reserve(len(tokens))
-        saving.load(sequence.past, file, tokens)
+        saving.load(sequence.cache, file, tokens)
 
     def close(self) -> None:
-        """Stop the threads and give the memory back."""
-        self.team.close()
+        """Close the device, and give the memory back."""
         self._sequences.clear()
         self._sequences.settle = lambda *_: None  # it would keep the weights alive
         self._runner = None
+        self.device.close()
 
-    def _loaded(self) -> Runner:
-        if self._runner is None:
-            raise LlmchatError(CLOSED)
-        return self._runner
+
+def _settle(runner: Runner, sequence: TokenSequence, path: Sequence[int], states: States) -> None:
+    runner.batch.describe_path(sequence, path, states)
+    runner.settle()
+
+
+def _joined(pieces: list[Output]) -> Output:
+    return pieces[0] if len(pieces) == 1 else Output(*map(np.concatenate, zip(*pieces, strict=True)))

@@ -1,4 +1,4 @@
-"""The sequences that an engine runs, and the pool of memory that they share. Nothing here touches a kernel."""
+"""The sequences that an engine runs, and the pool of memory that they share. Nothing here knows a device."""
 
 import threading
 import weakref
@@ -10,19 +10,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from llmchat.core.base import memory
 from llmchat.core.base.errors import BusyError, LlmchatError, OptionName, PromptTooLongError
+from llmchat.core.base.memory import shortage
 from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.kernels import tables
-from llmchat.core.engine.kernels.tables import NO_NODE
-from llmchat.core.engine.pages import Sizes, pages_for
-from llmchat.core.engine.past import Past
-from llmchat.core.weights.spec import Bytes
+from llmchat.core.engine.kernels.tables import NO_NODE, NOTES
+from llmchat.core.engine.kv_cache import KVCache
+from llmchat.core.engine.pages import Allocation, CacheMemory, pages_for
 
 MAX_TREE = tables.MAX_TREE  # for those who make trees
 MOST_CLOSED = 16  # sequences that stay as a cache once they are closed
 CACHE_SHARE = 1 / 8  # of the memory that we could have, for those but the newest
-SAFE_SHARE = 0.9  # of the free memory, which `capacity` counts on: it is never quite the same a moment later
 CLOSED = "The model has been closed. Load it again."
 
 
@@ -52,7 +50,7 @@ class Span:
         return range(len(self.sequence.pending) - len(self.tokens), len(self.sequence.pending))
 
     def history(self, index: int) -> list[int]:
-        """All that the token at `index` sees, itself included."""
+        """Return all that the token at `index` sees, itself included."""
         sequence = self.sequence
         if self.parents is None:
             return [*sequence.tokens, *self.tokens[: index + 1]]
@@ -61,25 +59,25 @@ class Span:
 
 
 class TokenSequence:
-    """A run of tokens that the network has read, and perhaps a tree of guesses at its end."""
+    """A run of tokens that the network has read, and perhaps a tree of draft tokens at its end."""
 
     def __init__(self, pool: "Sequences") -> None:
-        self._pool, self.past = pool, Past(pool.sizes, pool.context)
+        self._pool, self.cache = pool, KVCache(pool.memory, pool.context)
         self.pending: list[int] = []  # the tokens of the tree's nodes
         self.parents: list[int] = []
-        self.notes = memory.allocate(MAX_TREE * pool.sizes.note, np.uint8)  # their inputs to the recurrent layers
+        self.notes: list[Allocation] = []  # their inputs to the recurrent layers
         self.reserved = 0
 
     @property
     def tokens(self) -> list[int]:
-        """Not to be changed."""
-        return self.past.tokens
+        """The tokens in its KV cache. The list must not be changed."""
+        return self.cache.tokens
 
     def rewind(self, tokens: Sequence[int]) -> int:
-        """Hold the longest start of `tokens` that any sequence has, less one token to feed. Returns its length."""
+        """Hold the longest prefix of `tokens` that any sequence has, less one token to feed. Returns its length."""
         self.drop_tree()
         kept = self._pool.reuse_prefix(self, tokens[:-1])
-        self.past.expect(len(tokens))
+        self.cache.expect(len(tokens))
         return kept
 
     def reserve(self, tokens: int) -> None:
@@ -92,7 +90,7 @@ class TokenSequence:
         self.reserved = max(settled, tokens)
 
     def path_to(self, node: int) -> list[int]:
-        """The pending nodes from a root down to this one."""
+        """Return the pending nodes from a root down to this one."""
         path = []
         while node != NO_NODE:
             path.append(node)
@@ -110,33 +108,27 @@ class TokenSequence:
         self.drop_tree()
 
     def close(self) -> None:
-        """What it has read stays for later sequences, until the memory is needed."""
+        """Leave its KV cache to later sequences, until the memory is needed."""
         self.drop_tree()
+        self.notes = []
         self._pool.close(self)
 
     def drop_tree(self) -> None:
         self.pending, self.parents = [], []
 
 
-States = dict[int, Bytes]  # where a pass leaves the recurrent state, by position
+States = dict[int, Allocation]  # where a pass leaves the recurrent state, by position
 Settle = Callable[[TokenSequence, Sequence[int], States], None]  # moves a path's results to their lasting places
 
 
 class Sequences:
-    """Memory comes from the system as it is needed, up to `most_pages` if that is given."""
+    """The open sequences of an engine, and the KV caches of closed ones, which are its prefix cache."""
 
-    def __init__(
-        self,
-        context: int,
-        sizes: Sizes = Sizes(full_page=1),  # noqa: B008 (it is frozen)
-        settle: Settle = lambda *_: None,
-        *,
-        most_pages: int | None = None,
-    ) -> None:
-        self.context, self.sizes, self.settle, self._most_pages = context, sizes, settle, most_pages
+    def __init__(self, context: int, memory: CacheMemory, settle: Settle = lambda *_: None) -> None:
+        self.context, self.memory, self.sizes, self.settle = context, memory, memory.sizes, settle
         self._open: weakref.WeakSet[TokenSequence] = weakref.WeakSet()
         self._open_lock = threading.Lock()  # for the sake of `capacity`
-        self._closed: list[Past] = []  # the one that was used last comes last
+        self._closed: list[KVCache] = []  # the one that was used last comes last
 
     def open(self) -> TokenSequence:
         sequence = TokenSequence(self)
@@ -145,17 +137,17 @@ class Sequences:
         return sequence
 
     def close(self, sequence: TokenSequence) -> None:
-        past, sequence.past = sequence.past, Past(self.sizes, 0)
+        cache, sequence.cache = sequence.cache, KVCache(self.memory, 0)
         with self._open_lock:
             self._open.discard(sequence)
-        if not past.tokens:
+        if not cache.tokens:
             return
-        past.release_tree()
+        cache.release_tree()
         # If a closed one has all of it already, that one stays instead.
-        longer = [other for other in self._closed if other.reusable(past.tokens) == len(past.tokens)]
-        self._mark_used(longer[0] if longer else past)
+        longer = [other for other in self._closed if other.reusable(cache.tokens) == len(cache.tokens)]
+        self._mark_used(longer[0] if longer else cache)
         if len(self._closed) > 1:
-            bound = CACHE_SHARE * (memory.free() + self._held(self._closed))
+            bound = CACHE_SHARE * (self.memory.free() + self._held(self._closed))
             newest = self._held(self._closed[-1:])  # it stays whatever its size
             while len(self._closed) > MOST_CLOSED or self._held(self._closed) - newest > bound:
                 del self._closed[0]
@@ -167,20 +159,20 @@ class Sequences:
             sequence.rewind([])
 
     def reuse_prefix(self, sequence: TokenSequence, tokens: Sequence[int]) -> int:
-        """Give the sequence the longest start of `tokens` that is to be had. It may take a closed one over."""
-        best, kept = sequence.past, sequence.past.reusable(tokens)
-        for past in (*reversed(self._closed), *(other.past for other in self._open)):
+        """Give the sequence the longest prefix of `tokens` that is to be had. It may take a closed one over."""
+        best, kept = sequence.cache, sequence.cache.reusable(tokens)
+        for cache in (*reversed(self._closed), *(other.cache for other in self._open)):
             # One look at the next token rules most out, without comparing all that they share.
-            promising = kept < min(len(past.tokens), len(tokens)) and past.tokens[kept] == tokens[kept]
-            if promising and (length := past.reusable(tokens)) > kept:
-                best, kept = past, length
+            promising = kept < min(len(cache.tokens), len(tokens)) and cache.tokens[kept] == tokens[kept]
+            if promising and (length := cache.reusable(tokens)) > kept:
+                best, kept = cache, length
         if best in self._closed and best.is_superseded_by(tokens, kept):
             self._closed.remove(best)
-            sequence.past = best
-        if best is sequence.past:
+            sequence.cache = best
+        if best is sequence.cache:
             best.cut(kept)
         else:
-            sequence.past.share(best, kept)
+            sequence.cache.share(best, kept)
             if best in self._closed:
                 self._mark_used(best)
         return kept
@@ -198,7 +190,7 @@ class Sequences:
 
     @contextmanager
     def extending(self, spans: Sequence[Span]) -> Iterator[list[States]]:
-        """Around the running of spans: makes room for them before, and adds them to their sequences after."""
+        """Make room for the spans before the block runs them, and add them to their sequences after it."""
         self.admit(spans)
         try:
             prepared = [_prepare(span) for span in spans]
@@ -206,52 +198,47 @@ class Sequences:
             for span, states in zip(spans, prepared, strict=True):
                 if span.parents is None:
                     span.sequence.drop_tree()
-                    span.sequence.past.extend(span.tokens, states)
+                    span.sequence.cache.extend(span.tokens, states)
         except BaseException:
             for span in spans:
                 span.sequence.drop_tree()
-                span.sequence.past.abandon()
+                span.sequence.cache.abandon()
             raise
 
     def capacity(self) -> int:
-        """The tokens that one sequence could hold, if it were alone. Any thread may ask."""
-        room = self._free(SAFE_SHARE) + self._held(self._closed)
+        """Count the tokens that one sequence could hold, if it were alone. Any thread may ask."""
+        room = self.memory.steady_share * self.memory.free() + self._held(self._closed)
         # The lengths whose bytes fit are the first of all lengths, so their number is the longest of them.
         return bisect_right(range(1, self.context + 1), room, key=self.sizes.sequence)
 
     def make_room(self, tokens: int, wanted: int) -> None:
-        """For a sequence to grow from `tokens` to `wanted`. Closed ones give way, the oldest first."""
+        """Find the memory for a sequence to grow from `tokens` to `wanted`. Closed ones give way, the oldest first."""
         size = self.sizes.sequence
         needed = size(wanted) - size(tokens)
         promised = sum(max(0, size(other.reserved) - size(len(other.tokens))) for other in self._open)
-        room = self._free() - promised
+        room = self.memory.free() - promised
         if needed <= room:
             return
         held = self._held(self._closed)
         most = room + held - self._held([])  # if all the closed ones went
         if needed > most:
-            problem = memory.shortage(needed, max(0, most), f"Growing the cache to {wanted:,} tokens")
+            problem = shortage(needed, max(0, most), f"Growing the cache to {wanted:,} tokens")
             raise BusyError(f"{problem} Close other programs, or lower ", OptionName("context"), ".")
         while needed > room + held - self._held(self._closed):
             del self._closed[0]
 
-    def _mark_used(self, past: Past) -> None:
-        self._closed = [*(other for other in self._closed if other is not past), past]
+    def _mark_used(self, cache: KVCache) -> None:
+        self._closed = [*(other for other in self._closed if other is not cache), cache]
 
-    def _free(self, share: float = 1.0) -> int:
-        if self._most_pages is None:
-            return int(share * memory.free())
-        return self._most_pages * self.sizes.full_page - self._held(self._closed)
-
-    def _held(self, closed: Iterable[Past]) -> int:
-        """The bytes of the open sequences and of these closed ones, with what they share counted once."""
+    def _held(self, closed: Iterable[KVCache]) -> int:
+        """Count the bytes of the open sequences and of these closed ones, with what they share counted once."""
         with self._open_lock:
-            pasts = (*closed, *(sequence.past for sequence in self._open))
-        return sum({id(array): array.nbytes for past in pasts for array in past.arrays()}.values())
+            caches = (*closed, *(sequence.cache for sequence in self._open))
+        return sum(self.sizes.of(each.kind) for each in {each for cache in caches for each in cache.allocations()})
 
 
 def _depth(span: Span) -> int:
-    """How many positions the span reaches beyond the end of its sequence."""
+    """Count how many positions the span reaches beyond the end of its sequence."""
     if span.parents is None:
         return len(span.tokens)
     parents = [*span.sequence.parents, *span.parents]
@@ -267,8 +254,11 @@ def _depth(span: Span) -> int:
 
 def _prepare(span: Span) -> States:
     if span.parents is None:
-        return span.sequence.past.prepare(len(span.tokens))
-    span.sequence.past.prepare_tree()
-    span.sequence.pending += map(int, span.tokens)
-    span.sequence.parents += map(int, span.parents)
+        return span.sequence.cache.prepare(len(span.tokens))
+    sequence = span.sequence
+    sequence.cache.prepare_tree()
+    sequence.pending += map(int, span.tokens)
+    sequence.parents += map(int, span.parents)
+    while sequence.cache.sizes.note and len(sequence.notes) < len(sequence.pending):
+        sequence.notes.append(sequence.cache.memory.allocate(NOTES, sparse=True))
     return {}

@@ -1,24 +1,27 @@
 """The forward pass. Architectures differ only in which parts a `Layer` has; a step with no part does nothing."""
 
-from llmchat.core.engine import recurrent
-from llmchat.core.engine.experts import ExpertSteps
+from llmchat.core.engine.rows import Rows
 from llmchat.core.engine.steps import Steps
 from llmchat.core.weights.spec import (
+    Activation,
     Attention,
     DeltaNet,
     Experts,
     FeedForward,
-    Floats,
     InputGate,
     LayerInputs,
     Network,
+    Recurrent,
     ShortConvolution,
 )
 
 
-def forward(net: Network, do: Steps) -> Floats:
-    """Write down the steps from embeddings to logits. `x` is the residual stream, and `h` a copy to work on."""
-    x, h = embed(net, do), do.buffers.floats("h", net.embedding.columns)
+def forward(net: Network, do: Steps) -> Rows:
+    """Record the steps from embeddings to logits, and return the hidden rows that the logits come from.
+
+    `x` is the residual stream, and `h` a copy to work on.
+    """
+    x, h = embed(net, do), Rows.named("h", net.embedding.columns)
     do.scale(x, net.embedding_scale)
     inputs = layer_inputs(do, net.layer_inputs, x) if net.layer_inputs else []
 
@@ -36,42 +39,47 @@ def forward(net: Network, do: Steps) -> Floats:
 
         do.norm(x, layer.ffn_norm, out=h)
         if isinstance(layer.ffn, Experts):
-            mixture_of_experts(do, layer.ffn, x, h)
+            mixture_of_experts(do, layer.ffn, net.activation, x, h)
         else:
-            feed_forward(do, layer.ffn, h)
+            feed_forward(do, layer.ffn, net.activation, h)
         do.norm(h, layer.post_ffn_norm)
         do.scale(h, net.residual_scale)
         do.add(x, h)
 
         if layer.input_gate:
-            take_input(do, layer.input_gate, x, inputs[index], out=h)
+            take_input(do, layer.input_gate, net.activation, x, inputs[index], out=h)
             do.add(x, h)
         do.scale(x, layer.output_scale)
 
     do.norm(x, net.output_norm, out=h)
-    do.logits(h)
-    return h  # a drafter may want what the logits came from
+    do.logits(h, net.output, net.logit_cap)
+    return h
 
 
-def embed(net: Network, do: Steps) -> Floats:
+def embed(net: Network, do: Steps) -> Rows:
     if not net.input_projection:
-        return do.buffers.looked_up(net.embedding)
-    x = do.buffers.floats("x", net.embedding.columns)
-    do.multiply(do.buffers.brought(net.input_projection.columns), (net.input_projection, x))
+        return do.inputs.embeddings(net.embedding)
+    x = Rows.named("x", net.embedding.columns)
+    do.linear(do.inputs.own_vectors(net.input_projection.columns), (net.input_projection, x))
     return x
 
 
-def attention(do: Steps, layer: Attention, h: Floats) -> None:
-    """Like every part of a layer, it leaves its result in place of its input."""
-    queries, keys = layer.heads * layer.head_size, layer.kv_heads * layer.head_size
-    q, gate, mixed = (do.buffers.floats(name, queries) for name in ("q", "attention gate", "mixed"))
-    k, v = (do.buffers.floats(name, keys) for name in ("k", "v"))
+def attention(do: Steps, layer: Attention, h: Rows) -> None:
+    """Like every part of a layer, attention leaves its result in place of its input."""
+    q, gate, mixed = (Rows.named(name, layer.heads * layer.head_size) for name in ("query", "output gate", "mixed"))
+    project_and_store(do, layer, h, q)
+    do.cache_written(layer)
 
-    do.multiply(h, (layer.query, q), (layer.key, k), (layer.value, v), (layer.gate, gate))
-    if layer.qkv_bias is not None:
-        do.add(q, layer.qkv_bias[:queries])
-        do.add(k, layer.qkv_bias[queries:-keys])
-        do.add(v, layer.qkv_bias[-keys:])
+    do.attend(q, layer, out=mixed)
+    if layer.gate:
+        do.sigmoid_gate(mixed, gate)
+    do.linear(mixed, (layer.output, h))
+
+
+def project_and_store(do: Steps, layer: Attention, h: Rows, q: Rows) -> None:
+    """Make the queries, and put the keys and values into the KV cache, unless the layer reads another's."""
+    k, v = (Rows.named(name, layer.kv_heads * layer.head_size) for name in ("key", "value"))
+    do.linear(h, (layer.query, q), (layer.key, k), (layer.value, v), (layer.gate, Rows.named("output gate", q.width)))
     do.norm_heads(q, layer.query_norm, layer)
     do.rotate(q, layer)
     if layer.cache_layer is None:
@@ -80,83 +88,83 @@ def attention(do: Steps, layer: Attention, h: Floats) -> None:
         do.rotate(k, layer)
         do.store(k, v, layer)
     if layer.rope and layer.rope.query_growth:
-        do.scale(q, do.buffers.query_growth(layer.rope))
-    do.done_with_past(layer)
-
-    do.attend(q, layer, out=mixed)
-    if layer.gate:
-        do.sigmoid_gate(mixed, gate)
-    do.multiply(mixed, (layer.output, h))
-    do.add(h, layer.output_bias)
+        do.scale(q, do.inputs.query_growth(layer.rope))
 
 
-def delta_net(do: Steps, layer: DeltaNet, h: Floats) -> None:
-    qkv, strength, decay = recurrent.inputs(layer, do.buffers)
-    gate = do.buffers.floats("attention gate", layer.gate.rows)
-    do.multiply(h, (layer.qkv, qkv), (layer.gate, gate), (layer.strength, strength), (layer.decay, decay))
-    mixed = do.recur(layer)
-    do.done_with_past(layer)
+def recurrent_inputs(layer: Recurrent) -> list[Rows]:
+    return [Rows.named(name, projection.rows) for name, projection in layer.projections.items()]
+
+
+def delta_net(do: Steps, layer: DeltaNet, h: Rows) -> None:
+    qkv, strength, decay = recurrent_inputs(layer)
+    gate, mixed = (Rows.named(name, layer.value_heads * layer.value_size) for name in ("output gate", "mixed"))
+    do.linear(h, (layer.qkv, qkv), (layer.gate, gate), (layer.strength, strength), (layer.decay, decay))
+    do.recur(layer, [qkv, strength, decay], out=mixed)
+    do.cache_written(layer)
 
     do.norm(mixed, layer.norm)
-    do.activate(gate, mixed, "silu")
-    do.multiply(gate, (layer.output, h))
+    do.activate(gate, "silu", mixed)
+    do.linear(gate, (layer.output, h))
 
 
-def short_convolution(do: Steps, layer: ShortConvolution, h: Floats) -> None:
-    (bcx,) = recurrent.inputs(layer, do.buffers)
-    do.multiply(h, (layer.input, bcx))
-    mixed = do.recur(layer)
-    do.done_with_past(layer)
-    do.multiply(mixed, (layer.output, h))
+def short_convolution(do: Steps, layer: ShortConvolution, h: Rows) -> None:
+    (bcx,), mixed = recurrent_inputs(layer), Rows.named("mixed", h.width)
+    do.linear(h, (layer.input, bcx))
+    do.recur(layer, [bcx], out=mixed)
+    do.cache_written(layer)
+    do.linear(mixed, (layer.output, h))
 
 
-def feed_forward(do: Steps, ffn: FeedForward, h: Floats) -> None:
-    gate, up = (do.buffers.floats(name, ffn.gate.rows) for name in ("gate", "up"))
-    do.multiply(h, (ffn.gate, gate), (ffn.up, up))
-    do.activate(gate, up)
-    do.multiply(gate, (ffn.down, h))
+def feed_forward(do: Steps, ffn: FeedForward, activation: Activation, h: Rows) -> None:
+    inner, up = (Rows.named(name, ffn.up.rows) for name in ("gate", "up"))
+    if ffn.gate:
+        do.linear(h, (ffn.gate, inner), (ffn.up, up))
+        do.activate(inner, activation, up)
+    else:
+        do.linear(h, (ffn.up, inner))
+        do.activate(inner, activation)
+    do.linear(inner, (ffn.down, h))
 
 
-def mixture_of_experts(do: Steps, part: Experts, x: Floats, h: Floats) -> None:
-    experts = ExpertSteps(do, part)
+def mixture_of_experts(do: Steps, part: Experts, activation: Activation, x: Rows, h: Rows) -> None:
+    scores, shared_gate = Rows.with_padding("router", part.count), Rows.with_padding("shared expert's gate", 1)
     router_input = experts_input = h
     if part.norms:
-        router_input, experts_input = (do.buffers.floats(name, x.shape[1]) for name in ("to router", "to experts"))
+        router_input, experts_input = (Rows.named(name, x.width) for name in ("to router", "to experts"))
         do.norm(x, part.norms.router, out=router_input)
         do.norm(x, part.norms.experts_input, out=experts_input)
-    do.multiply(router_input, (part.router, experts.scores), (part.shared_gate, experts.shared_weight))
-    experts.choose()
+    do.linear(router_input, (part.router, scores), (part.shared_gate, shared_gate))
     if not part.shared:
-        experts.feed_forward(experts_input, out=h)
+        do.experts(experts_input, scores, part, activation, out=h)
         return
 
-    routed = do.buffers.floats("from experts", x.shape[1])
-    experts.feed_forward(experts_input, out=routed)
-    feed_forward(do, part.shared, h)
+    routed = Rows.named("from experts", x.width)
+    do.experts(experts_input, scores, part, activation, out=routed)
+    feed_forward(do, part.shared, activation, h)
     if part.shared_gate:
-        do.scale(h, experts.shared_weight)
+        do.sigmoid_gate(h, shared_gate)
     if part.norms:
         do.norm(routed, part.norms.experts_output)
         do.norm(h, part.norms.shared_output)
     do.add(h, routed)
 
 
-def layer_inputs(do: Steps, source: LayerInputs, x: Floats) -> list[Floats]:
-    """An input for each layer, from the token itself and from its embedding."""
-    size, looked_up = len(source.norm), do.buffers.looked_up(source.table, stand_in=source.padding)
-    inputs = do.buffers.floats("layer inputs", source.table.columns)
-    do.multiply(x, (source.projection, inputs))
-    do.scale(inputs, x.shape[1] ** -0.5)
+def layer_inputs(do: Steps, source: LayerInputs, x: Rows) -> list[Rows]:
+    """Make an input for each layer, from the token itself and from its embedding."""
+    size, looked_up = len(source.norm.weight), do.inputs.embeddings(source.table, stand_in=source.padding)
+    inputs = Rows.named("layer inputs", source.table.columns)
+    do.linear(x, (source.projection, inputs))
+    do.scale(inputs, x.width**-0.5)
     do.norm(inputs, source.norm)
     do.scale(looked_up, size**0.5)
     do.add(inputs, looked_up)
     do.scale(inputs, 0.5**0.5)
-    return [inputs[:, start : start + size] for start in range(0, inputs.shape[1], size)]
+    return [inputs.columns(start, size) for start in range(0, inputs.width, size)]
 
 
-def take_input(do: Steps, part: InputGate, x: Floats, own_input: Floats, *, out: Floats) -> None:
-    gate = do.buffers.floats("input gate", part.gate.rows)
-    do.multiply(x, (part.gate, gate))
-    do.activate(gate, own_input)
-    do.multiply(gate, (part.down, out))
+def take_input(do: Steps, part: InputGate, activation: Activation, x: Rows, own_input: Rows, *, out: Rows) -> None:
+    gate = Rows.named("input gate", own_input.width)
+    do.linear(x, (part.gate, gate))
+    do.activate(gate, activation, own_input)
+    do.linear(gate, (part.down, out))
     do.norm(out, part.norm)

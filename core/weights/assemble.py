@@ -12,7 +12,7 @@ from llmchat.core.weights.files import digest, unsupported
 from llmchat.core.weights.layout import layer_configs
 from llmchat.core.weights.mixers import RopeFor, mixer
 from llmchat.core.weights.rope import make_rope, rope_config, usable_context
-from llmchat.core.weights.spec import Activation, InputGate, Layer, LayerInputs, Matrix, Network, Rope
+from llmchat.core.weights.spec import Activation, InputGate, Layer, LayerInputs, Linear, Matrix, Network, Rope
 
 ACTIVATIONS: dict[str, Activation] = {"silu": "silu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
 CLAMPED = {"swiglu_limit": 7.0, "swiglu_alpha": 1.702}  # gpt-oss's activation, as the engine has it
@@ -42,13 +42,12 @@ def assemble(checkpoint: Checkpoint, context: int | None) -> Network:
     embedding = tensors.matrix("token_embd.weight", None, width)
     tied = config.get("tie_word_embeddings") and "output.weight" not in tensors
     with np.errstate(over="ignore"):  # Granite divides its logits, which the last norm can do
-        output_norm = tensors.norm("output_norm.weight", width) / np.float32(config.number("logits_scaling", 1))
+        output_norm = tensors.norm_weight("output_norm.weight", width) / np.float32(config.number("logits_scaling", 1))
     network = Network(
         embedding=embedding,
         layers=tuple(layers),
-        output_norm=output_norm,
+        output_norm=tensors.norm_of(output_norm),
         output=embedding if tied else tensors.matrix("output.weight", embedding.rows, width),
-        norm_epsilon=config.number("rms_norm_eps"),
         context=usable,
         identity=digest(checkpoint.version, config.values, usable),
         embedding_scale=config.number("embedding_multiplier", math.sqrt(width) if family.scaled_embedding else 1),
@@ -89,8 +88,8 @@ def _layer(tensors: Tensors, config: Config, width: int, input_size: int, rope_f
 
 def _input_gate(tensors: Tensors, width: int, size: int) -> InputGate:
     return InputGate(
-        gate=tensors.matrix("inp_gate.weight", size, width),
-        down=tensors.matrix("proj.weight", width, size),
+        gate=Linear(tensors.matrix("inp_gate.weight", size, width)),
+        down=Linear(tensors.matrix("proj.weight", width, size)),
         norm=tensors.norm("post_norm.weight", width),
     )
 
@@ -98,7 +97,7 @@ def _input_gate(tensors: Tensors, width: int, size: int) -> InputGate:
 def _layer_inputs(tensors: Tensors, embedding: Matrix, layers: int, size: int) -> LayerInputs:
     return LayerInputs(
         table=tensors.matrix("per_layer_token_embd.weight", embedding.rows, layers * size),
-        projection=tensors.matrix("per_layer_model_proj.weight", layers * size, embedding.columns),
+        projection=Linear(tensors.matrix("per_layer_model_proj.weight", layers * size, embedding.columns)),
         norm=tensors.norm("per_layer_proj_norm.weight", size),
         padding=tensors.checkpoint.config.count("pad_token_id", 0, low=0, high=embedding.rows - 1),
     )

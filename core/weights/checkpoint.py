@@ -10,7 +10,7 @@ from llmchat.core.weights.architectures import Architecture
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import damaged, unsupported
 from llmchat.core.weights.rows import slice_rows
-from llmchat.core.weights.spec import Floats, Matrix
+from llmchat.core.weights.spec import Floats, Matrix, Norm
 
 MAX_LAYERS = 1024
 MAX_HEADS = 1024
@@ -74,7 +74,14 @@ class Tensors:
     def vector(self, name: str, size: int) -> Floats:
         return self.floats(name, 1, size).reshape(size)
 
-    def norm(self, name: str, size: int) -> Floats:
+    def norm(self, name: str, size: int) -> Norm:
+        return self.norm_of(self.norm_weight(name, size))
+
+    def norm_of(self, weight: Floats) -> Norm:
+        """Make an RMSNorm with the model's epsilon."""
+        return Norm(weight, self.checkpoint.config.number("rms_norm_eps"))
+
+    def norm_weight(self, name: str, size: int) -> Floats:
         offset = 0 if self.checkpoint.from_gguf else self.family.norm_offset
         return self.vector(name, size) + np.float32(offset)
 

@@ -59,7 +59,7 @@ def shares_read(network: Network) -> dict[Matrix, float]:
     shares = dict.fromkeys(resident(network), 1.0)
     for layer in network.layers:
         if isinstance(ffn := layer.ffn, Experts):
-            shares |= dict.fromkeys((ffn.gate, ffn.up, ffn.down), ffn.chosen / ffn.router.rows)
+            shares |= dict.fromkeys(matrices((ffn.gate, ffn.up, ffn.down)), ffn.chosen / ffn.count)
     return shares
 
 
@@ -67,13 +67,13 @@ def weights_per_token(network: Network) -> int:
     return round(sum(matrix.rows * matrix.columns * share for matrix, share in shares_read(network).items()))
 
 
-def _deciding(network: Network) -> Iterator[Matrix | None]:
+def _deciding(network: Network) -> Iterator[Matrix]:
     """Small matrices whose errors grow: they choose experts, or say how fast a state fades."""
     for layer in network.layers:
         if isinstance(layer.ffn, Experts):
-            yield from (layer.ffn.router, layer.ffn.shared_gate)
+            yield from matrices((layer.ffn.router, layer.ffn.shared_gate))
         if isinstance(layer.mixer, DeltaNet):
-            yield from (layer.mixer.strength, layer.mixer.decay)
+            yield from matrices((layer.mixer.strength, layer.mixer.decay))
 
 
 def conversions(network: Network, quant: str) -> dict[Matrix, Matrix]:

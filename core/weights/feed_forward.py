@@ -8,7 +8,7 @@ from llmchat.core.weights.checkpoint import MAX_CHOSEN, MAX_EXPERTS, MAX_WIDTH, 
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import unsupported
 from llmchat.core.weights.rows import alternating, stacked
-from llmchat.core.weights.spec import BranchNorms, Experts, FeedForward, Floats, Matrix
+from llmchat.core.weights.spec import BranchNorms, Experts, FeedForward, Floats, Linear, Matrix
 
 
 def feed_forward(tensors: Tensors, config: Config, width: int) -> FeedForward | Experts:
@@ -21,7 +21,7 @@ def feed_forward(tensors: Tensors, config: Config, width: int) -> FeedForward | 
     experts = _experts(tensors, config, width, count)
     if tensors.family.experts == "beside dense":
         norms = BranchNorms(
-            router=tensors.vector("ffn_gate_inp.scale", width) * np.float32(width**-0.5),
+            router=tensors.norm_of(tensors.vector("ffn_gate_inp.scale", width) * np.float32(width**-0.5)),
             experts_input=tensors.norm("pre_ffw_norm_2.weight", width),
             experts_output=tensors.norm("post_ffw_norm_2.weight", width),
             shared_output=tensors.norm("post_ffw_norm_1.weight", width),
@@ -31,8 +31,10 @@ def feed_forward(tensors: Tensors, config: Config, width: int) -> FeedForward | 
     if tensors.family.experts == "with shared":
         hidden = config.count("shared_expert_intermediate_size", high=MAX_WIDTH)
         gate, up = (tensors.matrix(f"ffn_{name}_shexp.weight", hidden, width) for name in ("gate", "up"))
-        shared = FeedForward(gate, up, tensors.matrix("ffn_down_shexp.weight", width, hidden))
-        return replace(experts, shared=shared, shared_gate=tensors.matrix("ffn_gate_inp_shexp.weight", 1, width))
+        shared = FeedForward(Linear(gate), Linear(up), Linear(tensors.matrix("ffn_down_shexp.weight", width, hidden)))
+        return replace(
+            experts, shared=shared, shared_gate=Linear(tensors.matrix("ffn_gate_inp_shexp.weight", 1, width))
+        )
     return experts
 
 
@@ -44,7 +46,7 @@ def _dense(tensors: Tensors, config: Config, width: int) -> FeedForward:
         hidden = config.count("intermediate_size", high=MAX_WIDTH)
         fused = "ffn_up.weight" if tensors.family.fused_ffn else None
         gate, up = tensors.side_by_side({"ffn_gate.weight": hidden, "ffn_up.weight": hidden}, width, fused=fused)
-    return FeedForward(gate, up, tensors.matrix("ffn_down.weight", width, gate.rows))
+    return FeedForward(Linear(gate), Linear(up), Linear(tensors.matrix("ffn_down.weight", width, gate.rows)))
 
 
 def _experts(tensors: Tensors, config: Config, width: int, count: int) -> Experts:
@@ -61,19 +63,15 @@ def _experts(tensors: Tensors, config: Config, width: int, count: int) -> Expert
 
     scale = config.number("routed_scaling_factor", 1)
     return Experts(
-        router=router,
-        gate=gate,
-        up=up,
-        down=_stack(tensors, "down", count, width, hidden),
+        router=Linear(router, tensors.vector("ffn_gate_inp.bias", count) if biased else None),
+        gate=Linear(gate, bias("gate", hidden)),
+        up=Linear(up, bias("up", hidden)),
+        down=Linear(_stack(tensors, "down", count, width, hidden), bias("down", width)),
         chosen=config.count("num_experts_per_tok", high=min(count, MAX_CHOSEN)),
         scoring=tensors.family.scoring,
         normalised=config.get("norm_topk_prob") is not False,
-        router_bias=tensors.vector("ffn_gate_inp.bias", count) if biased else None,
         choice_bias=tensors.vector("exp_probs_b.bias", count) if "exp_probs_b.bias" in tensors else None,
         scales=None if scale == 1 else np.full(count, scale, np.float32),
-        gate_bias=bias("gate", hidden),
-        up_bias=bias("up", hidden),
-        down_bias=bias("down", width),
     )
 
 

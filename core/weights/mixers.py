@@ -9,7 +9,7 @@ from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import damaged
 from llmchat.core.weights.layout import CONVOLUTION, DELTA_NET, FULL
 from llmchat.core.weights.rows import alternating
-from llmchat.core.weights.spec import Attention, DeltaNet, Floats, Matrix, Mixer, Rope, ShortConvolution
+from llmchat.core.weights.spec import Attention, DeltaNet, Floats, Linear, Matrix, Mixer, Rope, ShortConvolution
 
 RopeFor = Callable[[bool, int], Rope]  # whether the layer slides, and its head size
 
@@ -35,15 +35,13 @@ def _attention(tensors: Tensors, config: Config, width: int, rope_for: RopeFor) 
     gate = None
     if family.attention_gate:  # each head's queries are followed by its gates
         query, gate = alternating(query, size)
-    biased = {"attn_q.bias": queries, "attn_k.bias": keys, "attn_v.bias": keys}
-    if "attn_qkv.bias" in tensors:
-        biased = {"attn_qkv.bias": queries + 2 * keys}
-    biases = [tensors.vector(name, rows) for name, rows in biased.items() if family.qkv_bias]
+    query_bias, key_bias, value_bias = _qkv_biases(tensors, queries, keys) if family.qkv_bias else (None,) * 3
+    output = tensors.matrix("attn_output.weight", width, queries)
     return Attention(
-        query=query,
-        key=key,
-        value=value,
-        output=tensors.matrix("attn_output.weight", width, queries),
+        query=Linear(query, query_bias),
+        key=Linear(key, key_bias) if key else None,
+        value=Linear(value, value_bias) if value else None,
+        output=Linear(output, tensors.vector("attn_output.bias", width) if family.other_biases else None),
         heads=heads,
         kv_heads=kv_heads,
         head_size=size,
@@ -51,15 +49,19 @@ def _attention(tensors: Tensors, config: Config, width: int, rope_for: RopeFor) 
         rope=rope_for(window > 0, size) if config.get("rotates") else None,
         window=window,
         cache_layer=config.get("cache_layer"),
-        qkv_bias=np.concatenate(biases) if biases else None,
-        output_bias=tensors.vector("attn_output.bias", width) if family.other_biases else None,
         query_norm=tensors.norm("attn_q_norm.weight", size) if family.head_norms else None,
         key_norm=tensors.norm("attn_k_norm.weight", size) if family.head_norms and has_cache else None,
-        value_norm=np.ones(size, np.float32) if family.value_norm and has_cache else None,
+        value_norm=tensors.norm_of(np.ones(size, np.float32)) if family.value_norm and has_cache else None,
         sinks=tensors.vector("attn_sinks.weight", heads) if family.sinks else None,
-        gate=gate,
+        gate=Linear(gate) if gate else None,
         two_way=family.two_way or (window > 0 and config.get("use_bidirectional_attention") == "vision"),
     )
+
+
+def _qkv_biases(tensors: Tensors, queries: int, keys: int) -> list[Floats]:
+    if "attn_qkv.bias" in tensors:
+        return np.split(tensors.vector("attn_qkv.bias", queries + 2 * keys), [queries, queries + keys])
+    return [tensors.vector(f"attn_{part}.bias", rows) for part, rows in zip("qkv", (queries, keys, keys), strict=True)]
 
 
 def _qkv(
@@ -94,15 +96,15 @@ def _delta_net(tensors: Tensors, config: Config, width: int) -> DeltaNet:
         with np.errstate(over="ignore"):
             rate = tensors.finite("ssm_a", -np.exp(rate))
     return DeltaNet(
-        qkv=qkv,
-        gate=gate,
-        strength=strength,
-        decay=decay,
-        output=tensors.matrix("ssm_out.weight", width, values),
+        qkv=Linear(qkv),
+        gate=Linear(gate),
+        strength=Linear(strength),
+        decay=Linear(decay),
+        output=Linear(tensors.matrix("ssm_out.weight", width, values)),
         taps=_taps(tensors, "ssm_conv1d.weight", channels, config.count("linear_conv_kernel_dim", high=MAX_TAPS)),
         decay_rate=rate,
         decay_bias=tensors.vector("ssm_dt.bias", value_heads),
-        norm=tensors.vector("ssm_norm.weight", value_size),  # the one norm that has no offset
+        norm=tensors.norm_of(tensors.vector("ssm_norm.weight", value_size)),  # the one norm that has no offset
         key_heads=key_heads,
         key_size=key_size,
         value_heads=value_heads,
@@ -113,8 +115,8 @@ def _delta_net(tensors: Tensors, config: Config, width: int) -> DeltaNet:
 
 def _convolution(tensors: Tensors, config: Config, width: int) -> ShortConvolution:
     return ShortConvolution(
-        input=tensors.matrix("shortconv.in_proj.weight", 3 * width, width),
-        output=tensors.matrix("shortconv.out_proj.weight", width, width),
+        input=Linear(tensors.matrix("shortconv.in_proj.weight", 3 * width, width)),
+        output=Linear(tensors.matrix("shortconv.out_proj.weight", width, width)),
         taps=_taps(tensors, "shortconv.conv.weight", width, config.count("conv_L_cache", high=MAX_TAPS)),
     )
 

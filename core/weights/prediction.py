@@ -14,7 +14,7 @@ from llmchat.core.weights.convert import conversions, substitute
 from llmchat.core.weights.layout import FULL
 from llmchat.core.weights.load import applied_quant, read_checkpoint
 from llmchat.core.weights.rows import slice_rows
-from llmchat.core.weights.spec import Floats, Network
+from llmchat.core.weights.spec import Floats, Linear, Network
 
 # It scores only the first tokens, which are the commonest: the whole output matrix is four times the layer's size.
 SCORED = 2**15
@@ -29,7 +29,7 @@ class PredictionBlock:
         """What `network.input_projection` takes."""
         with np.errstate(all="ignore"):  # damage is reported from the logits
             both = np.stack([self.network.embedding.floats(token, token + 1)[0], state])
-            mean_squares = (both * both).mean(axis=1, keepdims=True) + self.network.norm_epsilon
+            mean_squares = (both * both).mean(axis=1, keepdims=True) + self.network.output_norm.epsilon
             joined: Floats = (both / np.sqrt(mean_squares) * self.norms).reshape(-1)
         return joined
 
@@ -41,7 +41,7 @@ def prediction_block(path: Path, model: Network) -> PredictionBlock | None:
         return None
     tensors = Tensors(replace(checkpoint, tensors=checkpoint.prediction))
     tensors.prefix = "blk.0.nextn."
-    norms = np.stack([tensors.norm(name, width) for name in ("enorm.weight", "hnorm.weight")])
+    norms = np.stack([tensors.norm_weight(name, width) for name in ("enorm.weight", "hnorm.weight")])
     projection = tensors.matrix("eh_proj.weight", width, 2 * width)
     outer = {
         "token_embd.weight": tensors.left.pop("blk.0.nextn.embed_tokens.weight", model.embedding),
@@ -56,5 +56,5 @@ def prediction_block(path: Path, model: Network) -> PredictionBlock | None:
         layer["num_key_value_heads"] = max(kv_heads)
     network = assemble(replace(checkpoint, config=checkpoint.config.updated(layer), tensors=tensors.left | outer), None)
     output = slice_rows(network.output, 0, min(SCORED, network.output.rows))
-    network = replace(network, output=output, input_projection=projection)
+    network = replace(network, output=output, input_projection=Linear(projection))
     return PredictionBlock(substitute(network, conversions(network, applied_quant(path))), norms)

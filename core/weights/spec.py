@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 # "gelu" is the tanh form. "clamped" is gpt-oss's, for experts only: g * sigmoid(1.702 g) * (up + 1), within limits.
-Activation = Literal["silu", "gelu", "clamped"]
+Activation = Literal["silu", "gelu", "exact gelu", "clamped"]
+Limits = tuple[float, float]  # the lowest and the highest
 PADDING = 1024  # makers round a model's rows of logits up by as many, or add a few tokens that it never got
 
 
@@ -32,6 +33,31 @@ class Matrix:
 
 
 @dataclass(frozen=True, eq=False)
+class Linear:
+    """A linear layer: x @ matrix.T + bias. Some vision encoders clip its input and its output."""
+
+    matrix: Matrix
+    bias: Floats | None = None
+    input_limits: Limits | None = None
+    output_limits: Limits | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.matrix.rows
+
+    @property
+    def columns(self) -> int:
+        return self.matrix.columns
+
+
+@dataclass(frozen=True, eq=False)
+class Norm:
+    weight: Floats
+    epsilon: float
+    bias: Floats | None = None  # LayerNorm has one; without, this is RMSNorm
+
+
+@dataclass(frozen=True, eq=False)
 class Rope:
     """Rotary positions. Layers that rotate alike share one object."""
 
@@ -45,10 +71,10 @@ class Rope:
 
 @dataclass(frozen=True, eq=False)
 class Attention:
-    query: Matrix
-    key: Matrix | None  # None, like `value`, in a layer that reads the cache of `cache_layer`
-    value: Matrix | None  # may be the very matrix that `key` is
-    output: Matrix
+    query: Linear
+    key: Linear | None  # None, like `value`, in a layer that reads the cache of `cache_layer`
+    value: Linear | None  # may have the very matrix that `key` has
+    output: Linear
     heads: int
     kv_heads: int
     head_size: int
@@ -56,13 +82,11 @@ class Attention:
     rope: Rope | None
     window: int = 0  # a position sees this many, itself included; 0 is all
     cache_layer: int | None = None  # an earlier layer of the same shape and window, whose keys and values it reads
-    qkv_bias: Floats | None = None  # query, key and value, end to end
-    output_bias: Floats | None = None
-    query_norm: Floats | None = None  # one head wide, before RoPE
-    key_norm: Floats | None = None
-    value_norm: Floats | None = None
+    query_norm: Norm | None = None  # one head wide, before RoPE
+    key_norm: Norm | None = None
+    value_norm: Norm | None = None
     sinks: Floats | None = None  # for each head, one more score in the softmax, which has no value
-    gate: Matrix | None = None  # shaped like `query`; its sigmoid multiplies the heads' output
+    gate: Linear | None = None  # shaped like `query`; its sigmoid multiplies the heads' output
     two_way: bool = False  # a picture's tokens also see the later ones of that picture
 
 
@@ -70,70 +94,80 @@ class Attention:
 class DeltaNet:
     """A gated delta net. In place of a cache, each value head has a state of `key_size` x `value_size` numbers."""
 
-    qkv: Matrix  # the key heads' queries, then their keys, then the value heads' values
-    gate: Matrix  # its SiLU multiplies the normed output
-    strength: Matrix  # for each value head; its sigmoid is how much of a token is written into the state
-    decay: Matrix  # likewise; the state is multiplied by exp(decay_rate * softplus(decay + decay_bias))
-    output: Matrix
+    qkv: Linear  # the key heads' queries, then their keys, then the value heads' values
+    gate: Linear  # its SiLU multiplies the normed output
+    strength: Linear  # for each value head; its sigmoid is how much of a token is written into the state
+    decay: Linear  # likewise; the state is multiplied by exp(decay_rate * softplus(decay + decay_bias))
+    output: Linear
     taps: Floats  # (tokens, qkv.rows), oldest first: a causal convolution of each channel, followed by SiLU
     decay_rate: Floats
     decay_bias: Floats
-    norm: Floats  # one value head wide
+    norm: Norm  # one value head wide
     key_heads: int
     key_size: int
     value_heads: int
     value_size: int
     tiled: bool  # value head i uses key head i % key_heads; otherwise neighbours share one
 
+    @property
+    def projections(self) -> dict[str, Linear]:
+        """The layers whose outputs move the state, by name."""
+        return {"query, key and value": self.qkv, "strength": self.strength, "decay": self.decay}
+
 
 @dataclass(frozen=True, eq=False)
 class ShortConvolution:
     """With b, c, x = the thirds of `input`: output(c * convolution(b * x))."""
 
-    input: Matrix
-    output: Matrix
+    input: Linear
+    output: Linear
     taps: Floats  # (tokens, width), oldest first
+
+    @property
+    def projections(self) -> dict[str, Linear]:
+        """The layer whose output moves the state, by name."""
+        return {"convolution's input": self.input}
 
 
 @dataclass(frozen=True, eq=False)
 class FeedForward:
-    """down(activation(gate) * up)"""
+    """down(activation(gate) * up), or without a gate down(activation(up))"""
 
-    gate: Matrix
-    up: Matrix
-    down: Matrix
+    gate: Linear | None
+    up: Linear
+    down: Linear
 
 
 @dataclass(frozen=True, eq=False)
 class BranchNorms:
     """The router and the experts norm the stream for themselves; the layer's `ffn_norm` is for the shared part."""
 
-    router: Floats
-    experts_input: Floats
-    experts_output: Floats
-    shared_output: Floats
+    router: Norm
+    experts_input: Norm
+    experts_output: Norm
+    shared_output: Norm
 
 
 @dataclass(frozen=True, eq=False)
 class Experts:
     """A mixture of feed-forward parts, of which the router chooses a few for each token."""
 
-    router: Matrix  # a row for each expert
-    gate: Matrix  # like `up` and `down`, the first expert's rows, then the second's, and so on
-    up: Matrix
-    down: Matrix
+    router: Linear  # a row for each expert
+    gate: Linear  # like `up` and `down`, the first expert's rows, then the second's, and so on
+    up: Linear
+    down: Linear
     chosen: int  # for each token
     scoring: Literal["softmax", "sigmoid"] = "softmax"  # turns the router's output into weights
     normalised: bool = True  # the weights of the chosen are made to add up to 1
-    router_bias: Floats | None = None
     choice_bias: Floats | None = None  # added to the weights for choosing, and for nothing else
     scales: Floats | None = None  # multiply each expert's weight, last of all
-    gate_bias: Floats | None = None  # a number for each row of the matrix; all three or none
-    up_bias: Floats | None = None
-    down_bias: Floats | None = None
     shared: FeedForward | None = None  # every token passes through it too, and the two results are added
-    shared_gate: Matrix | None = None  # one row; its sigmoid is the shared part's weight
+    shared_gate: Linear | None = None  # one row; its sigmoid is the shared part's weight
     norms: BranchNorms | None = None
+
+    @property
+    def count(self) -> int:
+        return self.router.rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +178,8 @@ class LayerInputs:
     """
 
     table: Matrix  # only looked up, so it stays on disk
-    projection: Matrix
-    norm: Floats
+    projection: Linear
+    norm: Norm
     padding: int = 0  # the token whose row those of a picture get
 
 
@@ -153,24 +187,25 @@ class LayerInputs:
 class InputGate:
     """How a layer takes in its own input, after its feed-forward part: x += norm(down(activation(gate(x)) * input))"""
 
-    gate: Matrix
-    down: Matrix
-    norm: Floats
+    gate: Linear
+    down: Linear
+    norm: Norm
 
 
-Mixer = Attention | DeltaNet | ShortConvolution
+Recurrent = DeltaNet | ShortConvolution
+Mixer = Attention | Recurrent
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
     """A mixer, through which tokens see earlier ones, then a feed-forward part. Each adds its result to the stream."""
 
-    mixer_norm: Floats
+    mixer_norm: Norm
     mixer: Mixer
-    ffn_norm: Floats
+    ffn_norm: Norm
     ffn: FeedForward | Experts
-    post_mixer_norm: Floats | None = None  # before the residual add
-    post_ffn_norm: Floats | None = None
+    post_mixer_norm: Norm | None = None  # before the residual add
+    post_ffn_norm: Norm | None = None
     input_gate: InputGate | None = None
     output_scale: float = 1.0  # multiplies the stream, last of all
 
@@ -179,9 +214,8 @@ class Layer:
 class Network:
     embedding: Matrix
     layers: tuple[Layer, ...]
-    output_norm: Floats
+    output_norm: Norm
     output: Matrix  # the embedding itself, when they are tied
-    norm_epsilon: float
     context: int  # the positions that it was trained for
     identity: str  # changes whenever the weights or the numbers here do; keys saved caches
     embedding_scale: float = 1.0
@@ -189,4 +223,4 @@ class Network:
     activation: Activation = "silu"
     logit_cap: float = 0.0  # logits become cap * tanh(logit / cap); 0 is no cap
     layer_inputs: LayerInputs | None = None
-    input_projection: Matrix | None = None  # each token brings a vector, which this turns into its embedding
+    input_projection: Linear | None = None  # each token brings a vector, which this turns into its embedding

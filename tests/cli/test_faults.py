@@ -12,7 +12,7 @@ from llmchat.cli import streams
 from llmchat.core.base import limits
 from llmchat.core.base.folders import data_folder
 from llmchat.core.base.options import nearest
-from llmchat.core.engine.team import Team
+from llmchat.core.engine.cpu.thread_pool import ThreadPool
 from tests.cli.shell import answer, refusal, run, saved
 from tests.tiny_models import LLAMA3_ROPE, TINY, gguf_tensors, write_folder, write_gguf
 
@@ -101,11 +101,13 @@ def test_the_default_threads_honour_a_quota(tiny, monkeypatch, folder):
     monkeypatch.setattr(limits, "_groups", lambda *_: [folder])
     monkeypatch.setattr(psutil, "cpu_count", lambda logical: 32)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32), raising=False)
-    teams = []
-    monkeypatch.setattr("llmchat.core.engine.team.Team", lambda threads: teams.append(threads) or Team(threads))
+    pools = []
+    monkeypatch.setattr(
+        "llmchat.core.engine.cpu.device.ThreadPool", lambda threads: pools.append(threads) or ThreadPool(threads)
+    )
     answer("Hi", "-m", tiny, "-n", 1)
     llmchat.load(tiny).close()
-    assert teams == [1, 1]
+    assert pools == [1, 1]
 
 
 def test_a_damaged_store_is_left_alone_and_does_not_stop_a_reply_that_is_not_saved(tiny):

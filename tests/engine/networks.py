@@ -8,7 +8,18 @@ from gguf import GGML_QUANT_SIZES, quants
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.engine.sequences import Span
-from llmchat.core.weights.spec import Attention, FeedForward, InputGate, Layer, LayerInputs, Matrix, Network, Rope
+from llmchat.core.weights.spec import (
+    Attention,
+    FeedForward,
+    InputGate,
+    Layer,
+    LayerInputs,
+    Linear,
+    Matrix,
+    Network,
+    Norm,
+    Rope,
+)
 
 # Where each type keeps its half-precision factors. Random bits there would mean huge numbers and NaN.
 HALVES = {
@@ -57,26 +68,30 @@ def random_network(seed=0, kinds=(Type.F32,), width=64, heads=4, kv_heads=2, siz
     def vector(count):
         return rng.uniform(0.5, 1.5, count).astype(np.float32)
 
+    def linear(rows, columns):
+        return Linear(matrix(rows, columns))
+
+    def norm(count):
+        return Norm(vector(count), 1e-5)
+
     def layer(rope, heads=heads, kv_heads=kv_heads, size=size, hidden=2 * width, **changes):
-        matrices = [matrix(count * size, width) for count in (heads, kv_heads, kv_heads)]
-        mixer = Attention(*matrices, matrix(width, heads * size), heads, kv_heads, size, size**-0.5, rope)
-        ffn = FeedForward(matrix(hidden, width), matrix(hidden, width), matrix(width, hidden))
+        qkv = [linear(count * size, width) for count in (heads, kv_heads, kv_heads)]
+        mixer = Attention(*qkv, linear(width, heads * size), heads, kv_heads, size, size**-0.5, rope)
+        ffn = FeedForward(linear(hidden, width), linear(hidden, width), linear(width, hidden))
         if not extras:
-            return Layer(vector(width), mixer, vector(width), ffn)
-        options = {
-            "qkv_bias": vector((heads + 2 * kv_heads) * size),
-            "output_bias": vector(width),
-            "sinks": vector(heads),
-            "gate": matrix(heads * size, width),
-        } | {name: vector(size) for name in ("query_norm", "key_norm", "value_norm")}
-        gate = InputGate(matrix(width, width), matrix(width, width), vector(width))
+            return Layer(norm(width), mixer, norm(width), ffn)
+        parts = {name: getattr(mixer, name) for name in ("query", "key", "value", "output")}
+        options = {name: replace(part, bias=vector(part.rows)) for name, part in parts.items()}
+        options |= {"sinks": vector(heads), "gate": linear(heads * size, width)}
+        options |= {name: norm(size) for name in ("query_norm", "key_norm", "value_norm")}
+        gate = InputGate(linear(width, width), linear(width, width), norm(width))
         mixer = replace(mixer, **options | changes)
-        return Layer(vector(width), mixer, vector(width), ffn, vector(width), vector(width), gate, output_scale=0.9)
+        return Layer(norm(width), mixer, norm(width), ffn, norm(width), norm(width), gate, output_scale=0.9)
 
     pairs = size // 4 if extras else size // 2
     rope = Rope(10000.0 ** (-np.arange(pairs) / pairs), neighbours=True)
     embedding = matrix(vocabulary, width)
-    net = Network(embedding, (), vector(width), embedding, 1e-5, 1 << 17, identity=str(seed))
+    net = Network(embedding, (), norm(width), embedding, 1 << 17, identity=str(seed))
     if not extras:
         return replace(net, layers=tuple(layer(rope) for _ in range(3)))
     rope = replace(rope, neighbours=False, magnitude=1.1, query_growth=0.3, growth_period=50)
@@ -84,9 +99,9 @@ def random_network(seed=0, kinds=(Type.F32,), width=64, heads=4, kv_heads=2, siz
         layer(rope, window=150),
         layer(None, kv_heads=1, size=2 * size, hidden=width, sinks=None),
         layer(rope, window=5, gate=None),
-        layer(rope, window=150, cache_layer=0, key=None, value=None, qkv_bias=None),
+        layer(rope, window=150, cache_layer=0, key=None, value=None),
     )
-    inputs = LayerInputs(matrix(vocabulary, 4 * width), matrix(4 * width, width), vector(width))
+    inputs = LayerInputs(matrix(vocabulary, 4 * width), linear(4 * width, width), norm(width))
     numbers = {"embedding_scale": 3.0, "residual_scale": 0.7, "logit_cap": 4.0}
     return replace(net, layers=layers, activation="gelu", layer_inputs=inputs, **numbers)
 

@@ -16,7 +16,7 @@ from llmchat.core.base.errors import BusyError, LlmchatError, PromptTooLongError
 from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.sequences import Span
-from llmchat.core.weights.spec import InputGate, LayerInputs, Rope
+from llmchat.core.weights.spec import InputGate, LayerInputs, Linear, Norm, Rope
 from tests.engine.networks import random_network, read
 
 NET = random_network()
@@ -39,7 +39,7 @@ def with_mixer(**changes):
 
 
 def with_up(**changes):
-    return with_layer(ffn=replace(FFN, up=replace(FFN.up, **changes)))
+    return with_layer(ffn=replace(FFN, up=Linear(replace(FFN.up.matrix, **changes))))
 
 
 def holding(engine, tokens):
@@ -113,12 +113,12 @@ def test_a_token_may_bring_its_own_embedding(engine):
 
 
 def test_the_hidden_rows_are_those_that_the_logits_came_from(engine):
-    logits = engine.run(
+    outputs = engine.forward(
         [Span(engine.sequence(), TOKENS[:count], rows=rows) for count, rows in ((5, 2), (9, 0), (200, 70))]
     )
-    hidden = engine.hidden
     read(engine, [1])
-    for rows, expected in zip(hidden, logits, strict=True):
+    assert [len(output.hidden) for output in outputs] == [2, 0, 70]
+    for expected, rows in outputs:
         np.testing.assert_allclose(rows @ NET.output.floats(0, 101).T, expected, atol=1e-4)
 
 
@@ -131,18 +131,18 @@ def test_more_than_the_context_is_refused():
     ("net", "fault"),
     [
         (replace(NET, layers=()), "no layers"),
-        (with_mixer(kv_heads=3), "head counts"),
-        (with_mixer(heads=8), "query matrix"),
-        (with_mixer(head_size=1024), "head size"),
-        (replace(NET, output_norm=NET.output_norm[:32]), "output norm"),
-        (with_layer(ffn=replace(FFN, down=FFN.up)), "down matrix"),
+        (random_network(kv_heads=3), "head counts"),
+        (with_mixer(heads=8), "to query is"),
+        (random_network(size=1024), "head size"),
+        (replace(NET, output_norm=Norm(np.ones(32, np.float32), 1e-5)), "its norm is"),
+        (with_layer(ffn=replace(FFN, down=FFN.up)), "from gate to h is"),
         (with_up(kind=Type.Q4_K), "multiple of 256"),
         (with_up(read=lambda a, b: np.zeros((1, 4), np.uint8)), "cut short"),
-        (with_mixer(qkv_bias=np.zeros(3, np.float32)), "bias"),
+        (with_mixer(query=replace(NET.layers[0].mixer.query, bias=np.zeros(3, np.float32))), "bias"),
         (with_mixer(rope=Rope(np.ones(9), neighbours=True)), "RoPE"),
         (with_mixer(key=None), "no key matrix"),
         (with_mixer(sinks=np.zeros(3, np.float32)), "sinks"),
-        (with_mixer(gate=FFN.up), "attention gate"),
+        (with_mixer(gate=FFN.up), "to output gate is"),
         (with_mixer(cache_layer=0, key=None, value=None), "reads the cache"),
         (with_layer(input_gate=InputGate(FFN.up, FFN.down, NET.output_norm)), "input gate"),
         (replace(NET, layer_inputs=LayerInputs(NET.embedding, FFN.up, NET.output_norm)), "table of layer inputs"),
@@ -158,7 +158,7 @@ def test_sizes_that_do_not_agree_never_reach_a_kernel(net, fault):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_weights_that_are_no_numbers_are_an_error(kind, norm, value):
     net = random_network(kinds=(kind,))
-    getattr(net.layers[1], norm)[3] = value
+    getattr(net.layers[1], norm).weight[3] = value
     with closing(Engine(net, context=8, threads=1)) as engine, pytest.raises(LlmchatError, match="damaged"):
         read(engine, [1, 2])
 
@@ -199,10 +199,10 @@ def test_a_model_that_does_not_fit_is_refused_with_the_sizes(monkeypatch):
 def test_closing_ends_the_threads():
     before = set(threading.enumerate())
     engine = Engine(NET, context=8, threads=3)
-    team = set(threading.enumerate()) - before
+    pool = set(threading.enumerate()) - before
     engine.close()
-    for thread in team:
+    for thread in pool:
         thread.join(60)
-    assert len(team) == 2 and not any(thread.is_alive() for thread in team)
+    assert len(pool) == 2 and not any(thread.is_alive() for thread in pool)
     with pytest.raises(LlmchatError, match="closed"):
         read(engine, [1])

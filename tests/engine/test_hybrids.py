@@ -7,12 +7,14 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.base.errors import LlmchatError
+from llmchat.core.weights.spec import Linear
 from tests.engine.hybrids import hybrid_network
 from tests.engine.networks import matrix_of
 from tests.engine.test_forward import logits
 from tests.reference import reference_logits
 
 TOKENS = np.random.default_rng(0).integers(101, size=230).tolist()
+ROUTER_OF_38 = Linear(matrix_of(np.ones((38, 64), np.float32), Type.F32, 64))
 
 
 def changed(net, index, part, **changes):
@@ -36,10 +38,10 @@ def test_an_expert_that_is_never_chosen_is_never_used():
     net = hybrid_network(attention=False)
     part = net.layers[1].ffn
     net = changed(net, 1, "ffn", choice_bias=np.float32([-9] * 20 + [0] * 17))
-    spoilt = part.gate.floats(0, part.gate.rows).copy()
+    spoilt = part.gate.matrix.floats(0, part.gate.rows).copy()
     spoilt[: 20 * 64] = np.nan
     assert np.array_equal(
-        logits(changed(net, 1, "ffn", gate=matrix_of(spoilt, Type.F32, 64)), TOKENS), logits(net, TOKENS)
+        logits(changed(net, 1, "ffn", gate=Linear(matrix_of(spoilt, Type.F32, 64))), TOKENS), logits(net, TOKENS)
     )
 
 
@@ -48,7 +50,7 @@ def test_an_expert_that_is_never_chosen_is_never_used():
 def test_a_router_of_no_numbers_is_reported_as_damage(layer, value):
     router = matrix_of(np.full((37, 64), value, np.float32), Type.F32, 64)
     with pytest.raises(LlmchatError, match="not a number"):
-        logits(changed(hybrid_network(), layer, "ffn", router=router), TOKENS)
+        logits(changed(hybrid_network(), layer, "ffn", router=Linear(router)), TOKENS)
 
 
 @pytest.mark.parametrize(
@@ -56,13 +58,13 @@ def test_a_router_of_no_numbers_is_reported_as_damage(layer, value):
     [
         (0, "ffn", {"chosen": 38}, "chooses 38 of 37"),
         (0, "ffn", {"chosen": 0}, "chooses 0 of 37"),
-        (0, "ffn", {"router": matrix_of(np.ones((38, 64), np.float32), Type.F32, 64)}, "bias of the experts"),
-        (2, "ffn", {"router": matrix_of(np.ones((38, 64), np.float32), Type.F32, 64)}, "experts' gate matrix"),
+        (2, "ffn", {"router": replace(ROUTER_OF_38, bias=np.ones(37, np.float32))}, "bias of the matrix .* router"),
+        (2, "ffn", {"router": ROUTER_OF_38}, "experts' gate matrix"),
         (1, "ffn", {"scales": np.ones(36, np.float32)}, "not 37 floats"),
-        (0, "mixer", {"value_heads": 18}, "not 1 to 8 for each"),
+        (0, "mixer", {"value_heads": 18}, "to output gate is"),
         (0, "mixer", {"key_heads": 4}, "not 1 to 8 for each"),
         (0, "mixer", {"key_size": 24}, "not multiples of 32"),
-        (0, "mixer", {"value_size": 32}, "its convolution is"),
+        (0, "mixer", {"key_size": 64}, "its convolution is"),
         (0, "mixer", {"decay_rate": np.ones(5, np.float32)}, "not 6 floats"),
         (0, "mixer", {"taps": np.ones((1100, 512), np.float32)}, "larger than 1 MiB"),
         (1, "mixer", {"taps": np.ones((1, 64), np.float32)}, "two or more rows"),

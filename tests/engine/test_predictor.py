@@ -15,9 +15,10 @@ from llmchat.core.base.request import RawText, Request, Signals
 from llmchat.core.decode.speculation import predictor
 from llmchat.core.decode.speculation.drafter import Drafter
 from llmchat.core.decode.speculation.guesser import Guess
-from llmchat.core.engine.team import Team
+from llmchat.core.engine.cpu.device import Cpu
 from llmchat.core.weights import prediction
 from llmchat.core.weights.load import load_network
+from llmchat.core.weights.spec import Norm
 from tests.engine.networks import matrix_of
 from tests.loop.babbling import finish
 from tests.reference import norm, reference_logits
@@ -64,15 +65,19 @@ def as_folder(path, name):
 
 def reference(name, model, tmp_path):
     """A function from pairs of a token and a state to the block's next state and logits."""
+    epsilon = model.output_norm.epsilon
     layer = replace(
-        load_network(write_folder(tmp_path / "layer", one_layer(name)), quant="none"), output_norm=OUTPUT_NORM
+        load_network(write_folder(tmp_path / "layer", one_layer(name)), quant="none"),
+        output_norm=Norm(OUTPUT_NORM, epsilon),
     )
     identity = matrix_of(np.eye(WIDTH, dtype=np.float32), Type.F32, WIDTH)
     table, output = (matrix.floats(0, matrix.rows) for matrix in (model.embedding, model.output))
 
     def after(pairs):
         tokens, states = zip(*pairs, strict=True)
-        x = np.hstack([norm(layer, table[list(tokens)], TOKEN_NORM), norm(layer, np.array(states), STATE_NORM)])
+        x = np.hstack(
+            [norm(table[list(tokens)], Norm(TOKEN_NORM, epsilon)), norm(np.array(states), Norm(STATE_NORM, epsilon))]
+        )
         inputs = matrix_of(np.float32(x @ PROJECTION.T), Type.F32, WIDTH)
         state = reference_logits(replace(layer, embedding=inputs, output=identity), list(range(len(pairs))))[-1]
         return state, output @ state
@@ -103,7 +108,7 @@ def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeyp
     monkeypatch.setattr(prediction, "applied_quant", lambda path: "none")
     model = load_network(path := write(tmp_path / "model", name), quant="none")
     after, writer = reference(name, model, tmp_path), Writer()
-    with closing(find_companion(path, model, None, Team(1), ignore)) as block:
+    with closing(find_companion(path, model, None, Cpu(1), ignore)) as block:
         assert block.predict([Guess(writer, None, [5])]) == {}
         for tokens in ([5, 250, 7], [9], [11, 13]):
             writer.go_on(block, tokens)
@@ -124,7 +129,7 @@ def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeyp
 def test_it_starts_afresh_when_its_context_is_full(tmp_path, monkeypatch):
     monkeypatch.setattr(predictor, "CONTEXT", 128)
     model, writer = load_network(path := as_gguf(tmp_path / "model", "qwen3.5")), Writer()
-    with closing(find_companion(path, model, None, Team(1), ignore)) as block:
+    with closing(find_companion(path, model, None, Cpu(1), ignore)) as block:
         for _ in range(9):
             writer.go_on(block, list(range(40)))
             assert block.predict([writer.root])

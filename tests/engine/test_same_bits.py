@@ -9,9 +9,9 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.engine import checkpoints
+from llmchat.core.engine.cpu.thread_pool import ThreadPool
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.sequences import MAX_TREE, Span
-from llmchat.core.engine.team import Team
 from tests.engine.hybrids import hybrid_network
 from tests.engine.networks import random_network, read
 
@@ -92,8 +92,8 @@ def interrupt_the_next_pass(patch):
         run(*arguments)
         raise KeyboardInterrupt
 
-    run = Team.run
-    patch.setattr(Team, "run", interrupted)
+    run = ThreadPool.run
+    patch.setattr(ThreadPool, "run", interrupted)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

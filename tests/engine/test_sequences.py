@@ -7,13 +7,14 @@ import pytest
 from llmchat.core.base import memory
 from llmchat.core.base.errors import BusyError, PromptTooLongError
 from llmchat.core.engine import checkpoints
-from llmchat.core.engine.pages import Sizes
+from llmchat.core.engine.pages import CacheSizes
 from llmchat.core.engine.prefix import shared_start
 from llmchat.core.engine.sequences import MAX_TREE, MOST_CLOSED, Sequences, Span
+from tests.scripted import CountedMemory
 
-PLAIN = Sizes(full_page=1000)
-SLIDING = Sizes(full_page=1000, sliding_page=5000, window=200)
-RECURRENT = Sizes(full_page=1000, state=9000, note=64)
+PLAIN = CacheSizes(full_page=1000)
+SLIDING = CacheSizes(full_page=1000, sliding_page=5000, window=200)
+RECURRENT = CacheSizes(full_page=1000, state=9000, note=64)
 
 
 def text(seed, length):
@@ -49,7 +50,7 @@ def test_the_shared_start_is_found_wherever_it_ends():
 
 
 def test_whole_pages_are_shared_and_a_part_page_is_copied_when_it_is_written():
-    pool, start = Sequences(4096, PLAIN), text(0, 300)
+    pool, start = Sequences(4096, CountedMemory(PLAIN)), text(0, 300)
     sequences = [pool.open() for _ in range(8)]
     feed(pool, sequences[0], start)
     assert [sequence.rewind([*start, 1]) for sequence in sequences[1:]] == [300] * 7
@@ -60,21 +61,21 @@ def test_whole_pages_are_shared_and_a_part_page_is_copied_when_it_is_written():
 
 
 def test_conversations_that_take_turns_read_only_what_is_new():
-    pool, chats = Sequences(8192, PLAIN), [text(0, 500) + text(seed, 2000) for seed in (1, 2)]
+    pool, chats = Sequences(8192, CountedMemory(PLAIN)), [text(0, 500) + text(seed, 2000) for seed in (1, 2)]
     costs = [turn(pool, chat[:end]) for end in range(700, 2500, 100) for chat in chats]
     assert costs == [700, 200] + [100] * 34
 
 
 @pytest.mark.parametrize("sizes", [PLAIN, SLIDING, RECURRENT])
 def test_a_server_has_flat_memory(sizes):
-    pool = Sequences(4096, sizes)
+    pool = Sequences(4096, CountedMemory(sizes))
     for request in range(100):
         turn(pool, text(0, 100) + text(request + 1, 300))
         assert held(pool) <= MOST_CLOSED * sizes.sequence(400)
 
 
 def test_a_chat_holds_one_copy_of_itself_through_retries_and_thoughts():
-    pool, chat = Sequences(8192, PLAIN), []
+    pool, chat = Sequences(8192, CountedMemory(PLAIN)), []
     for number in range(10):
         chat += text(number, 200)
         for attempt in range(3):
@@ -85,14 +86,14 @@ def test_a_chat_holds_one_copy_of_itself_through_retries_and_thoughts():
 
 def test_the_cache_takes_only_a_share_of_the_memory_but_always_keeps_the_newest(monkeypatch):
     monkeypatch.setattr(memory, "free", lambda: 10_000)
-    pool = Sequences(4096, PLAIN)
+    pool = Sequences(4096, CountedMemory(PLAIN))
     for request in range(5):
         turn(pool, text(request, 1000))
     assert held(pool) == 8000 and turn(pool, text(4, 1001)) == 1
 
 
 def test_closed_sequences_give_way_and_open_ones_do_not():
-    pool = Sequences(4096, PLAIN, most_pages=6)
+    pool = Sequences(4096, CountedMemory(PLAIN, most_pages=6))
     for seed in (0, 1):
         turn(pool, text(seed, 200))
     first, second = pool.open(), pool.open()
@@ -109,16 +110,16 @@ def test_closed_sequences_give_way_and_open_ones_do_not():
 
 
 def test_sliding_layers_hold_little_of_a_long_sequence():
-    pool = Sequences(32768, SLIDING)
+    pool = Sequences(32768, CountedMemory(SLIDING))
     feed(pool, sequence := pool.open(), text(0, 32768))
-    assert len(sequence.past.full.pages) == 256 and len(sequence.past.sliding.pages) < 256 / 5
+    assert len(sequence.cache.full.pages) == 256 and len(sequence.cache.sliding.pages) < 256 / 5
     assert held(pool) <= SLIDING.sequence(32768)
 
 
 @pytest.mark.parametrize("sizes", [SLIDING, RECURRENT])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_network_that_forgets_reads_little_again(sizes, seed):
-    rng, pool, chat = random.Random(seed), Sequences(32768, sizes), []
+    rng, pool, chat = random.Random(seed), Sequences(32768, CountedMemory(sizes)), []
     little = checkpoints.NEAR + checkpoints.MARGIN
 
     def words(most):
@@ -142,7 +143,7 @@ def test_a_network_that_forgets_reads_little_again(sizes, seed):
 
 
 def test_reading_while_typing_costs_a_recurrent_network_little():
-    pool, chat, typed = Sequences(8192, RECURRENT), text(0, 1000), text(1, 400)
+    pool, chat, typed = Sequences(8192, CountedMemory(RECURRENT)), text(0, 1000), text(1, 400)
     turn(pool, chat)
     half_words = [turn(pool, [*chat, *typed[:end], -1]) for end in range(5, 400, 5)]
     assert max(half_words) <= checkpoints.NEAR + checkpoints.MARGIN
@@ -159,14 +160,14 @@ def test_reading_while_typing_costs_a_recurrent_network_little():
     ],
 )
 def test_a_span_that_makes_no_sense_never_reaches_a_kernel(tokens, parents, rows):
-    pool = Sequences(4096)
+    pool = Sequences(4096, CountedMemory())
     with pytest.raises(ValueError):
         pool.admit([Span(pool.open(), tokens, parents, rows)])
 
 
 @pytest.mark.parametrize("path", [[1], [0, 2, 1], [3], [-1]])
 def test_only_a_path_from_a_root_can_be_kept(path):
-    pool = Sequences(4096)
+    pool = Sequences(4096, CountedMemory())
     with pool.extending([span := Span(pool.open(), [7, 8, 9], [-1, 0, 0])]):
         assert span.history(2) == [7, 9]
     with pytest.raises(ValueError):

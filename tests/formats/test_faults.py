@@ -57,9 +57,8 @@ def script(monkeypatch):
         return reply(model, request, *rest)
 
     class Says(ScriptedEngine):
-        def __init__(self, network, *, context, team, **_):
+        def __init__(self, network, *, context, **_):
             super().__init__(self._row, context)
-            self.team = team
             self.vocabulary = network.output.rows
 
         def _row(self, tokens):

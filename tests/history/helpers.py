@@ -17,6 +17,7 @@ from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.engine.sequences import Sequences, Span
 from llmchat.core.history.conversation import ReplyRecord, Setup
 from llmchat.core.history.importer import import_file
+from tests.scripted import CountedMemory
 from tests.support import ROOT
 
 HOSTILE = "[/old] List<String> \x1b]0;x\x07 <script>alert(1)</script> \x9b2J"
@@ -119,7 +120,7 @@ class FakeEngine:
     context = 8192
 
     def __init__(self, tokens=(), fingerprint="fake"):
-        self.fingerprint, self.loaded, self._sequences = fingerprint, None, Sequences(self.context)
+        self.fingerprint, self.loaded, self._sequences = fingerprint, None, Sequences(self.context, CountedMemory())
         self.sequence = self._sequences.open
         with closing(self.sequence()) as sequence:
             self._extend(sequence, list(tokens))

@@ -17,12 +17,14 @@ from gguf import GGMLQuantizationType as Type
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from llmchat.core.engine.kernels.simd import portable, target, vector
+from llmchat.core.engine.cpu.kernels.simd import portable, target
+from llmchat.core.engine.kernels import value as vector
 
 target.ISA = ISA = next(isa for isa in target.BEST_FIRST if isa.__name__ == sys.argv[1])()
 
-from llmchat.core.engine import kernels  # noqa: E402  they read the instruction set as they are imported
-from llmchat.core.engine.kernels import formats, jit, rounding  # noqa: E402
+from llmchat.core.engine.cpu import kernels  # noqa: E402  they read the instruction set as they are imported
+from llmchat.core.engine.cpu.kernels import jit, rounding  # noqa: E402
+from llmchat.core.engine.kernels import formats  # noqa: E402
 
 # Arm is compiled for macOS, where LLVM calls more library functions than on Linux.
 PLATFORM, TRIPLE, CPU = (
@@ -74,6 +76,8 @@ def primitives():
         "look_up": (memory.load(vector.I8, 16), words),
         "gather": (list(range(256)), words.view(vector.I16)),
         "fma": (floats, floats, floats),
+        "exp": (floats,),
+        "sqrt": (memory.load(vector.F32),),
         "from_half": (memory.load(vector.I16, ISA.rows),),
         "to_half": (floats,),
         "pin": (words,),

@@ -5,9 +5,9 @@ Its shapes, signs and sums are kept. Only its own instructions are replaced, by 
 
 import os
 
-from llmchat.core.engine.kernels.simd import target
-from llmchat.core.engine.kernels.simd.vector import I16
-from llmchat.core.engine.kernels.simd.x86 import Avx2
+from llmchat.core.engine.cpu.kernels.simd import target
+from llmchat.core.engine.cpu.kernels.simd.x86 import Avx2
+from llmchat.core.engine.kernels.value import I16
 
 real = next(isa for isa in target.BEST_FIRST if isa.__name__ == os.environ["PRETEND_ISA"])
 # Not the wider sets' own: 16 rows do not fill their registers, and this way every x86 host runs the same code.

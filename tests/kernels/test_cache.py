@@ -14,8 +14,8 @@ from llmchat.core.engine.kernels import cache
 
 ROUND = """
 import sys, numpy as np
-from llmchat.core.engine.team import call
-from llmchat.core.engine.kernels.rounding import Rounding, rounding_kernel
+from llmchat.core.engine.cpu.thread_pool import call
+from llmchat.core.engine.cpu.kernels.rounding import Rounding, rounding_kernel
 out = np.zeros(64, np.int8)
 call(rounding_kernel(Rounding(1, 32, 32, 0, transposed=False)), np.ones(32, np.float32), out, 1)
 print(out[0], "compiled" if "numba" in sys.modules else "cached")
@@ -44,28 +44,29 @@ def test_kernels_run_without_a_cache_folder(tmp_path):
 @pytest.mark.parametrize(
     ("file", "old", "new", "result"),
     [
-        ("rounding.py", "SHORT_MAX = 127,", "SHORT_MAX = 99,", "99 compiled"),
-        ("simd/portable.py", "import ir", "import ir  # changed", "127 compiled"),
-        ("compiler.py", "import ir", "import ir  # changed", "127 compiled"),
-        ("matmul.py", "import cache", "import cache  # changed", "127 cached"),
+        ("kernels/formulas.py", "HALF_MAX = 127,", "HALF_MAX = 99,", "99 compiled"),
+        ("cpu/kernels/simd/portable.py", "import ir", "import ir  # changed", "127 compiled"),
+        ("cpu/kernels/compiler.py", "import ir", "import ir  # changed", "127 compiled"),
+        ("cpu/kernels/matmul.py", "import cache", "import cache  # changed", "127 cached"),
     ],
 )
 def test_a_change_compiles_the_kernels_that_depend_on_it(tmp_path, file, old, new, result):
     shutil.copytree(Path(llmchat.__file__).parent, tmp_path / "llmchat", ignore=shutil.ignore_patterns("__pycache__"))
     places = {"LLMCHAT_CACHE": tmp_path, "PYTHONPATH": tmp_path, "PYTHONDONTWRITEBYTECODE": 1}
     assert run(ROUND, **places) == "127 compiled"
-    source = tmp_path / "llmchat/core/engine/kernels" / file
+    source = tmp_path / "llmchat/core/engine" / file
     source.write_bytes(source.read_bytes().replace(old.encode(), new.encode()))
     assert run(ROUND, **places) == result
 
 
 def test_kernels_import_nothing_that_their_key_would_miss():
-    """It follows `from llmchat.core.engine.kernels... import`, and knows a module by its last name."""
-    files = [file for file in Path(cache.__file__).parent.rglob("*.py") if file.stem != "__init__"]
-    assert len({file.stem for file in files}) == len(files)
+    """The key follows lines that read `from llmchat... import`, and only to modules in a folder of kernels."""
+    engine = Path(cache.__file__).parent.parent
+    files = [file for file in engine.rglob("*.py") if "kernels" in file.relative_to(engine).parts]
+    assert len(files) > 20
     for file in files:
         for line in re.findall(r"^ *(?:from|import) (?:llmchat|\.).*", file.read_text("utf-8"), re.MULTILINE):
-            assert file.stem == "cache" or line.strip().startswith("from llmchat.core.engine.kernels"), file
+            assert file.stem == "cache" or re.match(r" *from llmchat\.core\.engine(\.\w+)?\.kernels", line), file
 
 
 def test_what_was_long_unused_is_removed(tmp_path):

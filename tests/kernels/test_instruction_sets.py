@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmchat.core.engine.kernels.simd import target
-from llmchat.core.engine.kernels.simd.arm import Neon
-from llmchat.core.engine.kernels.simd.x86 import Avx2, Avx512, AvxVnni
+from llmchat.core.engine.cpu.kernels.simd import target
+from llmchat.core.engine.cpu.kernels.simd.arm import Neon
+from llmchat.core.engine.cpu.kernels.simd.x86 import Avx2, Avx512, AvxVnni
 from tests.support import ROOT
 
 TESTS = ["tests/kernels/test_products.py", "tests/engine/test_forward.py"]

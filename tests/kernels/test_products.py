@@ -7,11 +7,12 @@ from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.base.events import ignore
 from llmchat.core.base.memory import allocate
+from llmchat.core.engine.cpu.kernels.matmul import BATCH, product_kernel
+from llmchat.core.engine.cpu.kernels.rounding import TILE, Rounding, rounding_kernel
+from llmchat.core.engine.cpu.plan import Plan
+from llmchat.core.engine.cpu.thread_pool import ThreadPool
+from llmchat.core.engine.cpu.weights import Weights, strips
 from llmchat.core.engine.kernels.formats import FORMATS
-from llmchat.core.engine.kernels.matmul import BATCH, product_kernel
-from llmchat.core.engine.kernels.rounding import TILE, Rounding, rounding_kernel
-from llmchat.core.engine.team import Plan, Team
-from llmchat.core.engine.weights import Weights, strips
 from tests.engine.networks import HALVES, matrix_of, random_matrix
 
 ROWS, COLUMNS = 37, 1280  # a ragged last strip, and a ragged last slab
@@ -26,7 +27,7 @@ integer_types = for_types([kind for kind, format in FORMATS.items() if format.bi
 
 
 def product(matrix, x, batch=BATCH):
-    weights, team, form = Weights([matrix]), Team(1), Rounding.of(FORMATS[matrix.kind])
+    weights, pool, form = Weights([matrix]), ThreadPool(1), Rounding.of(FORMATS[matrix.kind])
     weights.fill(1, ignore)
     x, blocks = np.ascontiguousarray(x, np.float32), matrix.columns // form.columns
     rounded, plan = allocate((BATCH + TILE) * blocks * form.size, np.uint8), Plan()
@@ -36,7 +37,7 @@ def product(matrix, x, batch=BATCH):
         plan.add(rounding_kernel(form), tokens, x[start:], rounded, blocks)
         arguments = (matrix.rows, matrix.columns, rounded, tokens, out[start:], matrix.rows + 1)
         plan.add(product_kernel(matrix.kind), strips(matrix), weights[matrix], *arguments)
-    team.run(plan)
+    pool.run(plan)
     assert (out[:, -1] == 7).all(), "wrote past the last row"
     return out[:, :-1]
 

@@ -6,8 +6,8 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.base.events import ignore
-from llmchat.core.engine.kernels.matmul import interleaving_kernel
-from llmchat.core.engine.weights import Weights
+from llmchat.core.engine.cpu.kernels.matmul import interleaving_kernel
+from llmchat.core.engine.cpu.weights import Weights
 from llmchat.core.weights.spec import Matrix
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-import llmchat.core.engine.encoder  # noqa: F401 (before the tracing starts: numba cannot compile traced code)
+import llmchat.core.engine.cpu.encoder  # noqa: F401 (before the tracing starts: numba cannot compile traced code)
 
 with atheris.instrument_imports(include=["llmchat"]):
     from llmchat.core.backends import tiling

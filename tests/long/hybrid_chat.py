@@ -65,14 +65,14 @@ class Steps:
         self.known = fit.prompt.ids
 
     def ask(self, step, messages, bound):
-        turn, starts, guesses, run = self.turn(messages), [], [], Engine.run
+        turn, starts, guesses, run = self.turn(messages), [], [], Engine.forward
 
         def spy(engine, spans):
             starts.extend(len(span.sequence.tokens) for span in spans)
             guesses.extend(len(span.tokens) - 1 for span in spans if span.parents)
             return run(engine, spans)
 
-        with patch.object(Engine, "run", spy):
+        with patch.object(Engine, "forward", spy):
             *_, done = turn.run(self.model)
         again = shared_start(self.known, done.prompt_ids) - starts[0]
         fine = again <= bound and starts == sorted(set(starts))  # a rejected guess never sends it back

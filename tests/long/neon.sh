@@ -31,7 +31,7 @@ on() {  # CPU PYTHON_ARGUMENTS...
 }
 
 # The cores of a Raspberry Pi 4 and 5.
-chosen="from llmchat.core.engine.kernels.simd.target import ISA; print(type(ISA).__name__)"
+chosen="from llmchat.core.engine.cpu.kernels.simd.target import ISA; print(type(ISA).__name__)"
 chosen="$(on cortex-a72 -c "$chosen") $(on cortex-a76 -c "$chosen")"
 [ "$chosen" = "Portable Neon" ] || { echo "The kernels that were chosen are wrong: $chosen." >&2; exit 1; }
 

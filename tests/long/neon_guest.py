@@ -9,8 +9,9 @@ import subprocess
 
 from llvmlite import binding as llvm
 
-from llmchat.core.engine.kernels import cache, jit
-from llmchat.core.engine.kernels.simd import target
+from llmchat.core.engine.cpu.kernels import jit
+from llmchat.core.engine.cpu.kernels.simd import target
+from llmchat.core.engine.kernels import cache
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)

@@ -107,8 +107,8 @@ def test_so_does_the_real_engine_with_a_companion(tmp_path):
     # So small a model is not worth drafting for, unless guesses are said to be free.
     model.drafter.note_pass = lambda tokens, seconds, note=model.drafter.note_pass: note(tokens, 1000)
     model.drafter.companion.share = 0
-    run, spans = model.engine.run, []
-    model.engine.run = lambda some: spans.extend(some) or run(some)
+    forward, spans = model.engine.forward, []
+    model.engine.forward = lambda some: spans.extend(some) or forward(some)
     for seed in range(5):
         check_random_mix(model, reference, seed, 150)
     assert any(span.parents and len(set(span.parents)) < len(span.parents) for span in spans)

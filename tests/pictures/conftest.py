@@ -1,6 +1,6 @@
 import pytest
 
-from llmchat.core.engine.encoder import Encoder
+from llmchat.core.engine.cpu.encoder import Encoder
 
 
 @pytest.fixture

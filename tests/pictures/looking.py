@@ -11,8 +11,8 @@ from llmchat.core.base.messages import Image, Message
 from llmchat.core.base.options import ModelOptions, ReplyOptions
 from llmchat.core.base.request import Request, Signals
 from llmchat.core.decode.jobs import Scoring
-from llmchat.core.engine.encoder import Encoder
-from llmchat.core.engine.team import Team
+from llmchat.core.engine.cpu.encoder import Encoder
+from llmchat.core.engine.cpu.thread_pool import ThreadPool
 from llmchat.core.weights.vision.find import find_vision
 from llmchat.core.weights.vision.load import StoredVision
 from tests.pictures.families import CHAT, picture, sample
@@ -39,8 +39,8 @@ def odds(happened):
 
 
 def encode(net, tile, threads=1):
-    with closing(Team(threads)) as team:
-        work = Encoder(net, team).encode(tile)
+    with closing(ThreadPool(threads)) as pool:
+        work = Encoder(net, pool).encode(tile)
         while True:
             try:
                 next(work)

@@ -16,7 +16,7 @@ from llmchat.core.base.events import Progress
 from llmchat.core.base.messages import Message
 from llmchat.core.base.options import ReplyOptions
 from llmchat.core.base.request import Request, Signals
-from llmchat.core.engine.kernels.matmul import BATCH
+from llmchat.core.engine.cpu.kernels.matmul import BATCH
 from llmchat.core.engine.sequences import Span
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.vision.assemble import GEMMA_TOKENS

@@ -142,7 +142,11 @@ def test_gpt_oss_with_its_experts_in_mxfp4(tmp_path):
     folder, expected = tmp_path, write_mxfp4(tmp_path)
     part = assemble(read_checkpoint(folder), None).layers[1].ffn
     gate_up, down = (expected[f"model.layers.1.mlp.experts.{name}_proj"] for name in ("gate_up", "down"))
-    for matrix, numbers in ((part.gate, gate_up[0::2]), (part.up, gate_up[1::2]), (part.down, down)):
+    for matrix, numbers in (
+        (part.gate.matrix, gate_up[0::2]),
+        (part.up.matrix, gate_up[1::2]),
+        (part.down.matrix, down),
+    ):
         assert matrix.kind == Type.MXFP4 and np.array_equal(matrix.floats(7, 300), numbers[7:300])
     assert np.isfinite(logits(folder)).all()
 
@@ -232,7 +236,8 @@ def test_the_window_that_a_gguf_of_mistral_v01_leaves_out(change, window, tmp_pa
 def test_what_decides_is_not_quantised_and_tables_stay_on_disk(tmp_path):
     layer = load_network(write_folder(tmp_path / "qwen", MODELS["qwen3.5-moe"]), quant="q4_0").layers[0]
     exact = (layer.ffn.router, layer.ffn.shared_gate, layer.mixer.strength, layer.mixer.decay)
-    assert ({one.kind for one in exact}, layer.ffn.up.kind, layer.mixer.qkv.kind) == ({Type.BF16}, Type.Q4_0, Type.Q4_0)
+    assert {one.matrix.kind for one in exact} == {Type.BF16}
+    assert layer.ffn.up.matrix.kind == layer.mixer.qkv.matrix.kind == Type.Q4_0
     network = load_network(write_folder(tmp_path / "gemma", MODELS["gemma4-e2b"]))
     assert network.layer_inputs.table.kind == Type.BF16 and network.layer_inputs.table not in resident(network)
 

@@ -67,7 +67,7 @@ def test_safetensors_are_quantised_once(quant, kind, tmp_path):
     again, events = load(folder, quant=quant)
     assert (events, again.identity) == ([], network.identity)
     for matrix, name, own in [
-        (again.layers[1].ffn.down, "model.layers.1.mlp.down_proj.weight", kind),
+        (again.layers[1].ffn.down.matrix, "model.layers.1.mlp.down_proj.weight", kind),
         (again.output, "lm_head.weight", Type.Q8_0),
         (again.embedding, "model.embed_tokens.weight", Type.BF16),
     ]:
@@ -183,7 +183,7 @@ def test_a_type_without_a_kernel_is_converted_with_its_cost_told(kind, tmp_path)
     assert [event.text for event in load(path)[1]] == [line]
     exact = gguf.quants.dequantize(data, Type[kind])
     steps = np.abs(exact).reshape(128, 8, 32).max(axis=2).repeat(32, axis=1) / 127
-    assert (np.abs(network.layers[0].ffn.down.floats(0, 128) - exact) <= 0.57 * steps + 1e-5).all()
+    assert (np.abs(network.layers[0].ffn.down.matrix.floats(0, 128) - exact) <= 0.57 * steps + 1e-5).all()
     assert np.isfinite(logits(path)).all()
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from llmchat.core.base.events import Report
 from llmchat.core.decode.reply import Reply
@@ -23,9 +23,7 @@ from llmchat.core.decode.speculation.recall import Predictions
 from llmchat.core.decode.speculation.search import CompanionSearch
 from llmchat.core.decode.speculation.tree import Tree
 from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
-
-if TYPE_CHECKING:  # it brings in numba
-    from llmchat.core.engine.engine import Engine
+from llmchat.core.weights.spec import Floats
 
 MEMORY, LONG_MEMORY = 0.1, 0.01  # the weight of the newest value in a running mean
 
@@ -124,11 +122,11 @@ class Drafter:
     def note_pass(self, tokens: int, seconds: float) -> None:
         self._costs.note(tokens, seconds)
 
-    def note_path(self, reply: Writing, engine: "Engine", span: int, path: list[int]) -> None:
-        """After a pass, in which the reply had that span, and got a token from each node of that path."""
-        self._credit += len(path) - 1
+    def note_path(self, reply: Writing, hidden: Floats) -> None:
+        """Take note of a pass, in which the reply got a token from each of these hidden states."""
+        self._credit += len(hidden) - 1
         if isinstance(self.companion, Predictor) and reply.guesser:
-            self.companion.note_hidden(reply.guesser, engine.hidden[span][path])
+            self.companion.note_hidden(reply.guesser, hidden)
 
     def release(self, reply: Writing) -> None:
         if reply.guesser:

@@ -62,9 +62,9 @@ class _Reader:
         return Embedded(str(token), partial(self._block.input, token, state))
 
     def _run(self, guesses: list[Guess], inputs: list[Embedded], parents: list[int] | None) -> None:
-        [logits] = self._engine.run([Span(self.sequence, inputs, parents, rows=len(guesses))])
+        [(logits, hidden)] = self._engine.forward([Span(self.sequence, inputs, parents, rows=len(guesses))])
         self.logits.update(zip(guesses, logits, strict=True))
-        self._states.update(zip(guesses, self._engine.hidden[0], strict=True))
+        self._states.update(zip(guesses, hidden, strict=True))
 
 
 class Predictor:

@@ -1,1 +1,1 @@
-"""Machine code for the forward pass, generated through numba."""
+"""What the kernels of all devices share: traced values, tensor formats, formulas, and the tables of a pass."""

@@ -1,14 +1,14 @@
-"""One block of a quantised matrix, for several rows at once: what a format's description reads from.
+"""One block of a quantised matrix: what a format's description reads from.
 
-The engine keeps a file's bytes as they are, but interleaves `ISA.rows` rows word by word. So the word at
-offset N of a block in the file becomes the vector at offset N * rows, with one row in each lane.
+Devices keep a file's bytes as they are, but interleave the rows of a strip word by word, or by whole fields where those
+are smaller. So the piece at offset N of a block in the file is at N * rows, with the strip's rows side by side.
 """
 
-from llmchat.core.engine.kernels.simd.target import ISA
-from llmchat.core.engine.kernels.simd.vector import I8, I16, I32, Address, Index, Value
+from abc import ABC, abstractmethod
+
+from llmchat.core.engine.kernels.value import Index, Value
 
 EACH_BYTE = 0x01010101
-LIFT = 128 if ISA.unsigned_weights else 0  # added to quants that are signed bytes, for a CPU that wants them unsigned
 
 
 def byte(word: Value, index: int) -> Value:
@@ -16,45 +16,53 @@ def byte(word: Value, index: int) -> Value:
 
 
 def four_bits(word: Value) -> Value:
-    """The lowest four bits, one to a byte."""
+    """Spread the lowest four bits, one to a byte."""
     return (word & 15) * 0x00204081 & EACH_BYTE
 
 
-class Block:
-    def __init__(self, start: Address, layout: dict[str, int]) -> None:
-        self._fields = {}
-        for name, size in layout.items():
-            self._fields[name], start = start, start + size * ISA.rows
+class Block(ABC):
+    """A device supplies the loads. Each gives 32-bit words: one on a GPU, and one for each row of a strip on a CPU."""
 
-    def byte(self, field: str) -> Value:
-        return self._fields[field].load(I8, ISA.rows).to(I32, signed=False)
+    lift = 0  # added to quants that are signed bytes, for a device that wants them unsigned
 
-    def short(self, field: str, index: Index = 0) -> Value:
-        return (self._fields[field] + index * 2 * ISA.rows).load(I16, ISA.rows)
+    @abstractmethod
+    def byte(self, field: str) -> Value: ...
 
+    @abstractmethod
+    def short(self, field: str, index: Index = 0) -> Value: ...
+
+    @abstractmethod
     def half(self, field: str, index: Index = 0) -> Value:
-        return ISA.from_half(self.short(field, index))
+        """Load a half-precision number as a float."""
 
-    def word(self, field: str, offset: Index = 0) -> Value:
-        return (self._fields[field] + offset * ISA.rows).load(I32, ISA.rows)
+    @abstractmethod
+    def word(self, field: str, offset: Index = 0) -> Value: ...
+
+    @abstractmethod
+    def look_up(self, table: list[int], indices: Value) -> Value:
+        """Replace each byte of `indices` by that one of the table's 16 bytes."""
+
+    @abstractmethod
+    def gather(self, entries: list[int], indices: Value) -> Value:
+        """Replace each short of `indices` by that one of the entries, which are shorts too."""
 
     def signed_word(self, field: str, offset: Index) -> Value:
-        """Four quants that are signed bytes."""
-        return self.word(field, offset) ^ LIFT * EACH_BYTE
+        """Load four quants that are signed bytes."""
+        return self.word(field, offset) ^ self.lift * EACH_BYTE
 
     def bits(self, field: str, first: Index, width: int) -> Value:
-        """An unsigned number from bit `first` on, which lies within one word."""
+        """Load an unsigned number from bit `first` on, which lies within one word."""
         return self.word(field, first // 32 * 4) >> first % 32 & (1 << width) - 1
 
     def number(self, field: str, index: Index, width: int) -> Value:
-        """One of a row of such numbers."""
+        """Load one of a row of unsigned numbers of `width` bits."""
         return self.bits(field, index * width, width)
 
     def signed_byte(self, field: str, byte: int) -> Value:
         return (self.word(field, byte & ~3) << 24 - byte % 4 * 8).shift_signed(24)
 
     def planes(self, field: str, column: Index, *, width: int, span: int) -> Value:
-        """The `width`-bit numbers of four columns, one to a byte, packed in GGML's usual way.
+        """Load the `width`-bit numbers of four columns, one to a byte, which are packed in GGML's usual way.
 
         `span` bytes hold `span` columns in their lowest bits, the next `span` columns in the bits above, and so on.
         """
@@ -62,9 +70,6 @@ class Block:
         run, plane = divmod(row, 8 // width)
         return self.word(field, run * span + place) >> plane * width & ((1 << width) - 1) * EACH_BYTE
 
-    def look_up(self, table: list[int], indices: Value) -> Value:
-        return ISA.look_up(next(iter(self._fields.values())).constant(I8, table), indices)
-
     def look_up_signed(self, table: list[int], indices: Value) -> Value:
-        """Four quants that are signed bytes."""
-        return self.look_up([quant + LIFT for quant in table], indices)
+        """Look up four quants that are signed bytes."""
+        return self.look_up([quant + self.lift for quant in table], indices)

@@ -9,44 +9,44 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-import llvmlite
-from llvmlite import binding as llvm
-
 from llmchat.core.base.folders import cache_folder
-from llmchat.core.engine.kernels.simd import target
 
 CHECKSUM = 32  # bytes at the start of a file, so that a damaged or half-written one is never run
 UNUSED_SECONDS = 30 * 24 * 3600  # after which a file is taken to be an old version's
 
-# By module name. Read now, as they are imported: an upgrade may replace the files while we run.
-_SOURCES = {path.stem: path.read_bytes() for path in Path(__file__).parent.rglob("*.py") if path.stem != "__init__"}
-_IMPORT = re.compile(rb"from llmchat\.core\.engine\.kernels([\w.]*) import (\([^)]*\)|.*)")
+_PACKAGE, _ENGINE = "llmchat.core.engine", Path(__file__).parent.parent
+# The source of every kernel, by module name. It is read now, as they are imported: an upgrade may replace the files.
+_SOURCES = {
+    ".".join((_PACKAGE, *path.relative_to(_ENGINE).with_suffix("").parts)): path.read_bytes()
+    for pattern in ("kernels/*.py", "*/kernels/**/*.py")
+    for path in _ENGINE.glob(pattern)
+}
+_IMPORT = re.compile(rb"from (llmchat[\w.]*) import (\([^)]*\)|.*)")
 
 
 @cache
 def _with_imports(module: str) -> frozenset[str]:
-    """The module, and those of this package that it imports, directly or not."""
-    lines = _IMPORT.findall(_SOURCES[module])
-    names = {name.decode() for path, imported in lines for name in re.findall(rb"\w+", path + b" " + imported)}
-    return frozenset({module}).union(*map(_with_imports, names & _SOURCES.keys()))
+    """Return the module, and the modules of kernels that it imports, directly or not."""
+    found = set()
+    for package, names in _IMPORT.findall(_SOURCES[module]):
+        found |= {package.decode(), *(f"{package.decode()}.{name}" for name in re.findall(r"\w+", names.decode()))}
+    return frozenset({module}).union(*map(_with_imports, found & _SOURCES.keys()))
 
 
-def _digest(modules: Iterable[str]) -> str:
-    machine = (llvmlite.__version__, llvm.get_process_triple(), target.CPU, target.FEATURES, type(target.ISA))
+def _digest(modules: Iterable[str], variant: object) -> str:
     sources = b"".join(_SOURCES[name] for name in sorted(modules))
-    return hashlib.sha256(repr(machine).encode() + sources).hexdigest()[:20]
+    return hashlib.sha256(repr(variant).encode() + sources).hexdigest()[:20]
 
 
-@cache
-def arithmetic_id() -> str:
-    """Changes with anything that could change any kernel: a source file here, LLVM, the CPU."""
-    return _digest(_SOURCES)
+def fingerprint(package: str, machine: object) -> str:
+    """Return a text that changes with the machine, and with the source of any kernel in a device's package."""
+    own = (module for module in _SOURCES if module.startswith(package))
+    return _digest(frozenset().union(*map(_with_imports, own)), machine)
 
 
-def file_for(name: str, module: str) -> Path:
-    """Where the kernel `name` is kept, which a module of this package defines."""
-    sources = _with_imports(module.rpartition(".")[2]) | _with_imports("jit")
-    return cache_folder() / "kernels" / f"{name}-{_digest(sources)}"
+def file_for(name: str, modules: Iterable[str], variant: object) -> Path:
+    """Return where a kernel is kept that these modules make. `variant` is all else that its code depends on."""
+    return cache_folder() / "kernels" / f"{name}-{_digest(frozenset().union(*map(_with_imports, modules)), variant)}"
 
 
 def load(file: Path) -> bytes | None:
@@ -62,7 +62,7 @@ def load(file: Path) -> bytes | None:
 
 
 def save(file: Path, code: bytes) -> None:
-    """Also removes what has long been out of use."""
+    """Store a kernel, and remove those that have long been out of use."""
     with contextlib.suppress(OSError):  # without a cache, the next start compiles again
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(hashlib.sha256(code).digest() + code)

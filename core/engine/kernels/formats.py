@@ -1,4 +1,4 @@
-"""The tensor types that stay as they are in memory. Each is a description; matmul.py makes the kernels from it.
+"""The tensor types that stay as they are in memory. Each is a description, from which a device makes its kernels.
 
     weight = scale * group_scale * (quant - zero) + offset * group_offset
 
@@ -6,20 +6,20 @@ A block of 32 or 256 columns shares the two floats, and a group of 16 or 32 the 
 No type has both a zero and an offset.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.engine.kernels import codebooks
 from llmchat.core.engine.kernels.block import Block, byte, four_bits
-from llmchat.core.engine.kernels.simd.vector import F32, I32, Index, Value
+from llmchat.core.engine.kernels.value import F32, Index, Value
 
 
 @dataclass(frozen=True, eq=False)
 class Format:
     layout: dict[str, int]  # a block's fields and their bytes, in the file's order
-    bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes plus LIFT, and 32 plain floats
+    bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes plus a lift, and 32 plain floats
     quants: Callable[[Block, Index], Value] | None = None  # column -> a word of four quants from there on; or its float
     zero: int = 0
     scale: Callable[[Block], Value] = lambda b: b.half("d")
@@ -28,9 +28,7 @@ class Format:
     group_offset: Callable[[Block, int], Value] | None = None  # the same
     columns: int = 32  # in a block
     group: int = 32
-    word: int = 4  # rows are interleaved in pieces of this many bytes, or by whole fields where those are smaller
-    codebook: Callable[[Block, Index], Iterator[Value]] | None = None  # in place of `quants`: see codebooks.py
-    repacked: bool = False  # whether the quants, which come first, are kept as repacking.py describes
+    codebook: Callable[[Block, Index], codebooks.FourWords] | None = None  # in place of `quants`: see codebooks.py
 
     @property
     def size(self) -> int:
@@ -39,6 +37,11 @@ class Format:
     @property
     def groups(self) -> int:
         return self.columns // self.group
+
+    @property
+    def piece(self) -> int:
+        """The bytes that stay together when rows are interleaved: a word of quants, or one float."""
+        return self.size // self.columns if self.bits == 32 else 4
 
 
 def nibbles(b: Block, column: Index) -> Value:
@@ -68,7 +71,7 @@ def q3_k_scale(b: Block, group: int) -> Value:
 
 
 def iq4_xs_scale(b: Block, group: int) -> Value:
-    low, high = b.number("scales_l", group, 4), b.short("scales_h").to(I32) >> 2 * group & 3
+    low, high = b.number("scales_l", group, 4), b.short("scales_h") >> 2 * group & 3
     return (low | high << 4) - 32
 
 
@@ -91,8 +94,8 @@ def odd_scale(b: Block, group: int) -> Value:
 
 FORMATS = {
     Type.F32: Format({"w": 128}, 32, lambda b, c: b.word("w", c * 4).view(F32)),
-    Type.F16: Format({"w": 64}, 32, lambda b, c: b.half("w", c), word=2),
-    Type.BF16: Format({"w": 64}, 32, lambda b, c: (b.short("w", c).to(I32) << 16).view(F32), word=2),
+    Type.F16: Format({"w": 64}, 32, lambda b, c: b.half("w", c)),
+    Type.BF16: Format({"w": 64}, 32, lambda b, c: (b.short("w", c) << 16).view(F32)),
     Type.Q8_0: Format({"d": 2, "qs": 32}, 8, lambda b, c: b.signed_word("qs", c)),
     Type.Q4_0: Format({"d": 2, "qs": 16}, 4, nibbles, zero=8),
     Type.Q4_1: Format({"d": 2, "m": 2, "qs": 16}, 4, nibbles, offset=lambda b: b.half("m")),
@@ -190,6 +193,5 @@ FORMATS = {
         group_scale=lambda b, g: b.signed_byte("scales", g),
         columns=256,
         group=16,
-        repacked=True,
     ),
 }

@@ -8,9 +8,9 @@ from llmchat.core.weights.checkpoint import MAX_HEAD_SIZE, MAX_HEADS, MAX_LAYERS
 from llmchat.core.weights.convert import BLOCK
 from llmchat.core.weights.files import damaged, unsupported
 from llmchat.core.weights.rows import slice_rows, stacked
-from llmchat.core.weights.spec import Bytes, Floats, Matrix, Rope
+from llmchat.core.weights.spec import Attention, Bytes, FeedForward, Floats, Limits, Linear, Matrix, Norm, Rope
 from llmchat.core.weights.tensors import row_bytes
-from llmchat.core.weights.vision.spec import Limits, Linear, Norm, VisionLayer
+from llmchat.core.weights.vision.spec import VisionLayer
 
 MAX_WIDTH = 2**13
 LARGEST = float(np.finfo(np.float32).max)
@@ -28,12 +28,12 @@ class Parts(Tensors):
             raise damaged(self.path, "the sizes of its encoder of pictures do not fit together")
 
     def layer_norm(self, name: str, size: int, epsilon: float) -> Norm:
-        return Norm(self.vector(f"{name}.weight", size), self.vector(f"{name}.bias", size), epsilon)
+        return Norm(self.vector(f"{name}.weight", size), epsilon, self.vector(f"{name}.bias", size))
 
     def rms_norm(self, name: str | None, size: int) -> Norm:
         """One without a name has no weights."""
-        weight = self.norm(f"{name}.weight", size) if name else np.ones(size, np.float32)
-        return Norm(weight, None, self.config.number("layer_norm_eps"))
+        weight = self.norm_weight(f"{name}.weight", size) if name else np.ones(size, np.float32)
+        return Norm(weight, self.config.number("layer_norm_eps"))
 
     def shaped(self, name: str, rows: int, columns: int) -> Matrix:
         """A tensor of this many numbers, in however many dimensions the file has them."""
@@ -88,18 +88,14 @@ class Parts(Tensors):
         inner = self._inner_width(up)
         if f"{up}.weight" in self and self.left[f"{up}.weight"].columns != width:
             up, down = down, up  # as llama.cpp's converter once named them
+        out = self.linear(f"{prefix}attn_out", width, width, biased=True)
         return VisionLayer(
             attention_norm=self.layer_norm(f"{prefix}ln1", width, epsilon),
-            query=q,
-            key=k,
-            value=v,
-            output=self.linear(f"{prefix}attn_out", width, width, biased=True),
-            heads=heads,
-            scale=head_size**-0.5,
-            rope=rope,
+            attention=Attention(q, k, v, out, heads, heads, head_size, head_size**-0.5, rope, two_way=True),
             ffn_norm=self.layer_norm(f"{prefix}ln2", width, epsilon),
-            up=self.linear(up, inner, width, biased=True),
-            down=self.linear(down, width, inner, biased=True),
+            ffn=FeedForward(
+                None, self.linear(up, inner, width, biased=True), self.linear(down, width, inner, biased=True)
+            ),
         )
 
     def gemma4_layer(self, prefix: str, rope: Rope) -> VisionLayer:
@@ -108,22 +104,27 @@ class Parts(Tensors):
         inner = self._inner_width(f"{prefix}ffn_up")
         q, k, v, out = (self.linear(f"{prefix}attn_{part}", width, width, biased=False) for part in (*"qkv", "out"))
         q_norm, k_norm = (self.rms_norm(f"{prefix}attn_{part}_norm", head_size) for part in "qk")
-        return VisionLayer(
-            attention_norm=self.rms_norm(f"{prefix}ln1", width),
+        attention = Attention(
             query=replace(q, matrix=_rows_in_pairs(q.matrix, head_size)),
             key=replace(k, matrix=_rows_in_pairs(k.matrix, head_size)),
             value=v,
             output=out,
             heads=heads,
+            kv_heads=heads,
+            head_size=head_size,
             scale=1.0,
             rope=rope,
-            ffn_norm=self.rms_norm(f"{prefix}ln2", width),
-            gate=self.linear(f"{prefix}ffn_gate", inner, width, biased=False),
-            up=self.linear(f"{prefix}ffn_up", inner, width, biased=False),
-            down=self.linear(f"{prefix}ffn_down", width, inner, biased=False),
             query_norm=replace(q_norm, weight=_in_pairs(q_norm.weight)),
             key_norm=replace(k_norm, weight=_in_pairs(k_norm.weight)),
             value_norm=self.rms_norm(None, head_size),
+            two_way=True,
+        )
+        gate, up = (self.linear(f"{prefix}ffn_{part}", inner, width, biased=False) for part in ("gate", "up"))
+        return VisionLayer(
+            attention_norm=self.rms_norm(f"{prefix}ln1", width),
+            attention=attention,
+            ffn_norm=self.rms_norm(f"{prefix}ln2", width),
+            ffn=FeedForward(gate, up, self.linear(f"{prefix}ffn_down", width, inner, biased=False)),
             post_attention_norm=self.rms_norm(f"{prefix}attn_post_norm", width),
             post_ffn_norm=self.rms_norm(f"{prefix}ffn_post_norm", width),
         )

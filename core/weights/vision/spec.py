@@ -5,10 +5,9 @@ A picture is scaled to one or more tiles, and a tile is cut into patches. A squa
 
 from dataclasses import dataclass
 
-from llmchat.core.weights.spec import Attention, Floats, Matrix, Rope
+from llmchat.core.weights.spec import Attention, FeedForward, Floats, Linear, Norm
 
 COLOURS = 3
-Limits = tuple[float, float]  # the lowest and the highest
 
 
 @dataclass(frozen=True)
@@ -43,46 +42,13 @@ Sizing = Tiled | Square | Filling | Bounded
 
 
 @dataclass(frozen=True, eq=False)
-class Norm:
-    weight: Floats
-    bias: Floats | None  # LayerNorm has one; without, this is RMSNorm
-    epsilon: float
-
-
-@dataclass(frozen=True, eq=False)
-class Linear:
-    matrix: Matrix
-    bias: Floats | None = None
-    input_limits: Limits | None = None
-    output_limits: Limits | None = None
-
-
-@dataclass(frozen=True, eq=False)
 class VisionLayer:
     attention_norm: Norm
-    query: Linear
-    key: Linear
-    value: Linear
-    output: Linear
-    heads: int
-    scale: float  # of the scores
-    rope: Rope | None
+    attention: Attention
     ffn_norm: Norm
-    up: Linear
-    down: Linear
-    gate: Linear | None = None  # down(gelu(gate) * up); without it, down(gelu(up))
-    query_norm: Norm | None = None  # one head wide
-    key_norm: Norm | None = None
-    value_norm: Norm | None = None
+    ffn: FeedForward
     post_attention_norm: Norm | None = None  # before the residual add
     post_ffn_norm: Norm | None = None
-
-    @property
-    def attention(self) -> Attention:
-        """For the steps that it shares with a text model."""
-        matrices = (self.query.matrix, self.key.matrix, self.value.matrix, self.output.matrix)
-        size = self.query.matrix.rows // self.heads
-        return Attention(*matrices, self.heads, self.heads, size, self.scale, self.rope, two_way=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,68 @@
+"""Reading a network's matrices into the arrangement that the kernels use. They stay quantised."""
+
+import math
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from llmchat.core.base import memory
+from llmchat.core.base.errors import LlmchatError
+from llmchat.core.base.events import Progress, Report
+from llmchat.core.engine.cpu.kernels.matmul import ROWS, interleaving_kernel
+from llmchat.core.engine.cpu.thread_pool import call
+from llmchat.core.engine.kernels.formats import FORMATS
+from llmchat.core.engine.kernels.value import CACHE_LINE
+from llmchat.core.weights.spec import Bytes, Matrix
+from llmchat.core.weights.tensors import row_bytes
+
+PIECE = 1 << 18  # bytes read at once: few enough to be in the CPU's cache when they are rearranged
+
+
+def strips(matrix: Matrix) -> int:
+    """A strip is `ROWS` rows, interleaved. The last one is filled up with zeros."""
+    return math.ceil(matrix.rows / ROWS)
+
+
+def _whole_lines(size: int) -> int:
+    return math.ceil(size / CACHE_LINE) * CACHE_LINE
+
+
+class Weights:
+    """Room for all the matrices, one after the other in the order of their use."""
+
+    def __init__(self, matrices: Iterable[Matrix]) -> None:
+        sizes = {matrix: strips(matrix) * ROWS * row_bytes(matrix.kind, matrix.columns) for matrix in matrices}
+        self.size = sum(map(_whole_lines, sizes.values()))
+        memory.require(self.size, "The model", "Close other programs, or use a smaller model or quantisation.")
+        room = memory.allocate(self.size, np.uint8, huge=True)
+        self._places: dict[Matrix, Bytes] = {}
+        for matrix, size in sizes.items():
+            self._places[matrix], room = room[:size], room[_whole_lines(size) :]
+
+    def __getitem__(self, matrix: Matrix) -> Bytes:
+        return self._places[matrix]
+
+    def fill(self, threads: int, report: Report) -> None:
+        done, total = 0, sum(place.size for place in self._places.values())
+        pool = ThreadPoolExecutor(threads)
+        try:
+            for size in pool.map(self._fill, self._places):
+                done += size
+                report(Progress("load", done, total))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _fill(self, matrix: Matrix) -> int:
+        place, width = self._places[matrix], row_bytes(matrix.kind, matrix.columns)
+        kernel, blocks = interleaving_kernel(matrix.kind), width // FORMATS[matrix.kind].size
+        step = max(1, PIECE // (ROWS * width)) * ROWS
+        for start in range(0, matrix.rows, step):
+            count = min(step, matrix.rows - start)
+            rows = np.ascontiguousarray(matrix.read(start, start + count))
+            if rows.nbytes != count * width:
+                raise LlmchatError("The model file is damaged: a tensor is cut short. Download it again.")
+            if count % ROWS:
+                rows = np.pad(rows, ((0, -count % ROWS), (0, 0)))
+            call(kernel, rows, len(rows) // ROWS, blocks, place[start * width :])
+        return place.size
