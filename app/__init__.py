@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from llmchat.api import LoadedModel, TextStream, load, load_tokenizer
-    from llmchat.core.base.errors import LlmchatError
+    from llmchat.core.errors import LlmchatError
     from llmchat.core.formats.load import load_format
 
 __version__ = "0.2.0"
 __all__ = ["LlmchatError", "LoadedModel", "TextStream", "load", "load_format", "load_tokenizer"]
 
-_HOMES = {"LlmchatError": "core.base.errors", "load_format": "core.formats.load"}
+_HOMES = {"LlmchatError": "core.errors", "load_format": "core.formats.load"}
 
 
 def __getattr__(name: str) -> object:

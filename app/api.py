@@ -11,20 +11,20 @@ from typing import Any, Self
 
 from llmchat.core.backends.backend import Backend
 from llmchat.core.backends.open import open_backend, open_tokenizer
-from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
-from llmchat.core.base.events import Finished, Notice, Progress, Report
-from llmchat.core.base.messages import Message
-from llmchat.core.base.openai_shape import read_messages, read_tool, write_messages
-from llmchat.core.base.options import PARALLEL, ModelOptions, ReplyOptions
-from llmchat.core.base.request import RawText, Request
-from llmchat.core.base.settings import load_settings
 from llmchat.core.chat.batch import run_batch
-from llmchat.core.chat.documents.attach import read_attachments
 from llmchat.core.chat.outcome import Outcome
-from llmchat.core.chat.tools.sources import ToolSources
-from llmchat.core.chat.tools.toolbox import Function, Toolbox
 from llmchat.core.chat.turn import Turn, TurnEvent
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.config.options import PARALLEL, ModelOptions, ReplyOptions
+from llmchat.core.config.settings import load_settings
+from llmchat.core.documents.attach import read_attachments
+from llmchat.core.errors import LlmchatError, OptionName, UsageError
+from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.tools.sources import ToolSources
+from llmchat.core.tools.toolbox import Function, Toolbox
+from llmchat.core.values.events import Finished, Notice, Progress, Report
+from llmchat.core.values.messages import Message
+from llmchat.core.values.openai_shape import read_messages, read_tool, write_messages
+from llmchat.core.values.request import RawText, Request
 from llmchat.core.weights.spec import Floats
 
 Messages = Iterable[Message | Mapping[str, Any]] | str  # a text is one message of the user's
@@ -199,7 +199,7 @@ def _messages(given: Messages, system: str | None) -> tuple[Message, ...]:
 def _function(tool: Callable[..., object] | Mapping[str, Any]) -> Function:
     if not callable(tool):
         return Function(read_tool(tool))
-    from llmchat.core.chat.tools.functions import from_callable  # pydantic is slow to import
+    from llmchat.core.tools.functions import from_callable  # pydantic is slow to import
 
     return from_callable(tool)
 

@@ -18,7 +18,7 @@ from statistics import median
 import pexpect
 import psutil
 
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.config.options import ModelOptions
 from llmchat.core.history.store import Store
 from tests.tui.terminal import PROGRAM, Terminal
 from tests.tui.user import stored

@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
-from llmchat.core.base.messages import Image, Message
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.config.options import ModelOptions
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import Image, Message
+from tests.backends.remote.mock import OLLAMA, MockServer, delta
 from tests.documents.samples import pdf, report_pages, saved
-from tests.remote.mock import OLLAMA, MockServer, delta
 from tests.tui.user import running, stored
 
 SIZE = (150, 40)

@@ -4,10 +4,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from llmchat.core.base.messages import File
-from llmchat.core.chat.documents.attach import read_attachments
-from llmchat.core.chat.documents.long import OVERLAP, PASSAGE
-from llmchat.core.chat.documents.passages import best_matches, passages
+from llmchat.core.documents.attach import read_attachments
+from llmchat.core.documents.long import OVERLAP, PASSAGE
+from llmchat.core.documents.passages import best_matches, passages
+from llmchat.core.values.messages import File
 from tests.documents.samples import QUESTION, pdf, report_pages
 
 

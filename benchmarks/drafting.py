@@ -7,17 +7,17 @@ import argparse
 import tomllib
 from pathlib import Path
 
-from llmchat.core.backends.catalog.resolve import locate
-from llmchat.core.backends.companion import named_companion
-from llmchat.core.backends.local import LocalModel
+from llmchat.core.backends.local.draft_model import named_companion
+from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.backends.open import NO_COMPANION, open_model
-from llmchat.core.base.events import Finished, ignore
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request, Signals
-from llmchat.core.decode.speculation.companion import Companion
-from llmchat.core.decode.speculation.drafter import Drafter
+from llmchat.core.catalog.resolve import locate
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.decode.speculative.draft_model import Companion
+from llmchat.core.decode.speculative.drafter import Drafter
 from llmchat.core.engine.cpu.device import Cpu
+from llmchat.core.values.events import Finished, ignore
+from llmchat.core.values.messages import Message
+from llmchat.core.values.request import Request, Signals
 from llmchat.core.weights.load import load_network
 
 

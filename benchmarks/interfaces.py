@@ -31,8 +31,8 @@ import numpy as np
 
 import llmchat
 from llmchat.core.backends.open import open_model
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.settings import settings_path
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import settings_path
 from llmchat.core.formats.thoughts import usual_thought
 from tests.cli import shell
 from tests.scripted import call, thought
@@ -334,7 +334,7 @@ def report(bench, feature, rounds):
 
 def write_settings():
     Path("models").mkdir()
-    notes = {"command": sys.executable, "args": [str(ROOT / "tests/chat/mcp_server.py")], "trusted": True}
+    notes = {"command": sys.executable, "args": [str(ROOT / "tests/tools/mcp_server.py")], "trusted": True}
     lines = ['model_folders = ["models"]', "[mcp.notes]", 'env = { NOTES = "note.txt" }']
     settings_path().write_text("\n".join([*lines, *(f"{key} = {json.dumps(value)}" for key, value in notes.items())]))
 

@@ -19,7 +19,7 @@ def once(name):
     import numpy  # noqa: F401 (the engine needs it anyway)
 
     start = time.process_time()
-    from llmchat.core.backends.catalog.resolve import locate
+    from llmchat.core.catalog.resolve import locate
     from llmchat.core.weights.load import generation_defaults, load_network
 
     imported = time.process_time()

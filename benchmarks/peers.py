@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from llmchat.core.backends.catalog.speed import bandwidth
+from llmchat.core.catalog.speed import bandwidth
 from llmchat.core.weights.convert import shares_read
 from llmchat.core.weights.load import load_network
 from llmchat.core.weights.tensors import size_of

@@ -18,12 +18,12 @@ from pathlib import Path
 import numpy as np
 
 from llmchat.core.backends.open import NO_COMPANION, open_model, open_tokenizer
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions
-from llmchat.core.base.request import Request
+from llmchat.core.config.options import ModelOptions
 from llmchat.core.decode.sampling.filters import softmax, top_k
-from llmchat.core.decode.speculation.phrases import FULL, ORDERS, WORD_BITS, Table
+from llmchat.core.decode.speculative.phrases import FULL, ORDERS, WORD_BITS, Table
 from llmchat.core.engine.sequences import Span
+from llmchat.core.values.messages import Message
+from llmchat.core.values.request import Request
 
 HERE = Path(__file__).parent
 TOGETHER = 24  # replies in a pass

@@ -12,15 +12,15 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from llmchat.core.backends.catalog.names import DEFAULT_MODEL
 from llmchat.core.backends.open import open_model
-from llmchat.core.base.events import Finished, Piece
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request, Signals
+from llmchat.core.catalog.names import DEFAULT_MODEL
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import Setup, prompt_messages
 from llmchat.core.history.store import Store
+from llmchat.core.system.folders import data_folder
+from llmchat.core.values.events import Finished, Piece
+from llmchat.core.values.messages import Message
+from llmchat.core.values.request import Request, Signals
 
 QUESTION = "Which of these towns would you visit first?"
 OPTIONS = ReplyOptions(seed=1, max_tokens=32)

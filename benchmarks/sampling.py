@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.decode.grammar.matcher import Masks
-from llmchat.core.decode.grammar.source import load_gbnf, load_schema
+from llmchat.core.config.options import ReplyOptions
 from llmchat.core.decode.sampling.sampler import Sampler
-from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.grammar.matcher import Masks
+from llmchat.core.grammar.source import load_gbnf, load_schema
+from llmchat.core.tokenizers.load import load_tokenizer
 
 CHAINS = {
     "The default samplers": {},

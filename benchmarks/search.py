@@ -11,9 +11,9 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
-from llmchat.core.base.messages import Message, Role
 from llmchat.core.history.conversation import Archive, Conversation, Node, Setup, setup_to_json
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import Message, Role
 
 TURNS = 4
 WORDS = {"user": 20, "assistant": 150}

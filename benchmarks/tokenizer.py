@@ -24,7 +24,7 @@ def main(path: Path) -> None:
         print(f"{seconds:5.2f} s {megabytes:4.0f} MB  {step}")
 
     from llmchat.core.formats.load import choose_format
-    from llmchat.core.formats.tokenizers.load import load_tokenizer
+    from llmchat.core.tokenizers.load import load_tokenizer
 
     tokenizer = load_tokenizer(path)
     report("imports, metadata and tokenizer")

@@ -53,7 +53,7 @@ def scripted(monkeypatch, thinks):
 
 @pytest.fixture
 def server(monkeypatch):
-    from tests.remote.mock import MockServer
+    from tests.backends.remote.mock import MockServer
 
     monkeypatch.delenv("LLMCHAT_API_KEY", raising=False)
     with MockServer() as server:

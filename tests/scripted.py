@@ -8,20 +8,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from llmchat.core.backends.local import LocalModel
-from llmchat.core.base import memory
-from llmchat.core.base.events import Piece
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.backends.local.model import LocalModel
+from llmchat.core.config.options import ReplyOptions
 from llmchat.core.engine.device import Output
 from llmchat.core.engine.kernels.tables import STATES
 from llmchat.core.engine.pages import Allocation, CacheSizes
 from llmchat.core.engine.sequences import Sequences, Span
 from llmchat.core.formats.load import load_format
 from llmchat.core.formats.thoughts import usual_thought
-from llmchat.core.formats.tokenizers import splits
-from llmchat.core.formats.tokenizers.alphabet import ALPHABET
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
-from llmchat.core.formats.tokenizers.vocabulary import CONTROL, NORMAL, Vocabulary
+from llmchat.core.system import memory
+from llmchat.core.tokenizers import splits
+from llmchat.core.tokenizers.alphabet import ALPHABET
+from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.tokenizers.vocabulary import CONTROL, NORMAL, Vocabulary
+from llmchat.core.values.events import Piece
 
 START, END = 256, 257
 MARKERS = ["<|im_start|>", "<|im_end|>", "<|endoftext|>"]

@@ -20,11 +20,11 @@ import pytest
 
 from llmchat.cli.arguments import read_options
 from llmchat.cli.parser import build_parser, parse
-from llmchat.core.backends.catalog.names import suggestions
-from llmchat.core.backends.local import LocalModel
-from llmchat.core.base.choosing import remember_model
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.settings import load_settings, settings_path
+from llmchat.core.backends.local.model import LocalModel
+from llmchat.core.catalog.names import suggestions
+from llmchat.core.config.model_choice import remember_model
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import load_settings, settings_path
 from tests.support import ROOT, SMALL_MODEL
 from tests.tiny_models import write_gguf
 

@@ -15,15 +15,15 @@ import pytest
 
 import run
 from llmchat.cli import streams
-from llmchat.core.backends.catalog import download
-from llmchat.core.base import files, limits
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import ignore
-from llmchat.core.chat.documents import folders, git_ignore, mentions
-from llmchat.core.chat.tools.folder import Folder
+from llmchat.core.catalog import download
+from llmchat.core.documents import folders, git_ignore, mentions
 from llmchat.core.engine.cpu import device
 from llmchat.core.engine.cpu.kernels.jit import Kernel
 from llmchat.core.engine.cpu.kernels.schedule import work
+from llmchat.core.errors import LlmchatError
+from llmchat.core.system import files, limits
+from llmchat.core.tools.folder import Folder
+from llmchat.core.values.events import ignore
 from llmchat.serve import server
 from llmchat.tui.actions.files import write_new
 from tests.serve.conftest import serving, until

@@ -16,26 +16,26 @@ from textual.screen import Screen
 
 from llmchat.core.backends.backend import Backend
 from llmchat.core.backends.open import open_backend
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Report
-from llmchat.core.base.files import remove_parts_on_signals
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.settings import load_settings
 from llmchat.core.chat.setup import check_before_loading
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import load_settings
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
+from llmchat.core.system.files import remove_parts_on_signals
+from llmchat.core.values.events import Report
 from llmchat.tui.actions import setup
 from llmchat.tui.commands import keys, menus
 from llmchat.tui.commands.table import NAMED
 from llmchat.tui.render.palette import PALETTES
 from llmchat.tui.screens.main import Main
-from llmchat.tui.session.host import Opener
+from llmchat.tui.session.model_loader import Opener
 from llmchat.tui.session.session import Session
 from llmchat.tui.session.worker import nothing
 from llmchat.tui.terminal import quirks
 from llmchat.tui.terminal.keyboard import Keyboard, Stroke
 
-NEEDED_SOON = ("llmchat.core.chat.documents.mentions", "llmchat.tui.render.markdown")  # by the first message and reply
+NEEDED_SOON = ("llmchat.core.documents.mentions", "llmchat.tui.render.markdown")  # by the first message and reply
 SWITCH_INTERVAL = 0.0005  # seconds; with Python's 0.005, the engine would wait that long for the drawing to yield
 SIGNALLED = 128  # a shell's status for a program that a signal ended is this plus the signal's number
 LIGHT_BACKGROUNDS = ("7", "15")  # white and bright white

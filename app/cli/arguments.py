@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Iterable
 from typing import NoReturn, TypeVar
 
-from llmchat.core.base.errors import UsageError
-from llmchat.core.base.options import Option, OptionSet, ReplyOptions, nearest
-from llmchat.core.base.text import one_line
+from llmchat.core.config.options import Option, OptionSet, ReplyOptions, nearest
+from llmchat.core.errors import UsageError
+from llmchat.core.text import one_line
 
 Options = TypeVar("Options", bound=OptionSet)
 

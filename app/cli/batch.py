@@ -8,22 +8,22 @@ from contextlib import ExitStack, closing
 
 from llmchat.cli.arguments import as_flag, read_options
 from llmchat.cli.commands import BATCH_LINE
+from llmchat.cli.lines import TextLines
 from llmchat.cli.opening import open_for_pipe
 from llmchat.cli.status import Status
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Progress
-from llmchat.core.base.lines import TextLines
-from llmchat.core.base.messages import Message, with_system
-from llmchat.core.base.openai_shape import read_messages
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request
-from llmchat.core.base.settings import load_settings
-from llmchat.core.base.text import check_unicode
 from llmchat.core.chat.batch import run_batch
 from llmchat.core.chat.outcome import summary
 from llmchat.core.chat.setup import resolve_setup
 from llmchat.core.chat.turn import Turn
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import load_settings
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Setup
+from llmchat.core.text import check_unicode
+from llmchat.core.values.events import Progress
+from llmchat.core.values.messages import Message, with_system
+from llmchat.core.values.openai_shape import read_messages
+from llmchat.core.values.request import Request
 
 
 def run(args: argparse.Namespace) -> None:

@@ -7,11 +7,11 @@ from contextlib import closing
 from llmchat.cli.arguments import read_options
 from llmchat.cli.commands import BENCH_COUNTS
 from llmchat.cli.status import Status
-from llmchat.core.backends.measure import speed
+from llmchat.core.backends.local.measure import speed
 from llmchat.core.backends.open import open_to_measure
-from llmchat.core.base.choosing import choose_local_model
-from llmchat.core.base.options import ModelOptions
-from llmchat.core.base.settings import load_settings
+from llmchat.core.config.model_choice import choose_local_model
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.config.settings import load_settings
 
 LEAST_CONTEXT = 8
 

@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from llmchat.cli.arguments import as_flag, read_options
-from llmchat.core.base.errors import LlmchatError, UsageError
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.text import check_unicode
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.errors import LlmchatError, UsageError
+from llmchat.core.text import check_unicode
 
 _ONLY_GENERATE = ("raw", "suffix", "save", "json", "show_thinking")
 

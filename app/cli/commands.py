@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from llmchat.cli.arguments import add_options, add_reply_options
-from llmchat.core.base.options import PARALLEL, ModelOptions, Option, ReplyOptions
+from llmchat.core.config.options import PARALLEL, ModelOptions, Option, ReplyOptions
 
 BATCH_LINE = 'a JSON string, {"prompt": "..."} or {"messages": [...]}'
 PERPLEXITY_CHUNK = 512  # tokens

@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.history import export
 from llmchat.core.history.store import Store
 

@@ -10,16 +10,16 @@ from llmchat.cli.opening import named, open_for_pipe
 from llmchat.cli.printing import print_turn
 from llmchat.cli.status import Status
 from llmchat.cli.streams import read_piped
-from llmchat.core.base.choosing import remember_model
-from llmchat.core.base.errors import UsageError
-from llmchat.core.base.messages import File, Image, Message, with_system
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import RawText, Request
-from llmchat.core.base.settings import load_settings
-from llmchat.core.base.text import EncodingError, read_text
 from llmchat.core.chat.setup import resolve_setup
 from llmchat.core.chat.turn import Turn
+from llmchat.core.config.model_choice import remember_model
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import load_settings
+from llmchat.core.errors import UsageError
 from llmchat.core.history.conversation import Setup
+from llmchat.core.text import EncodingError, read_text
+from llmchat.core.values.messages import File, Image, Message, with_system
+from llmchat.core.values.request import RawText, Request
 
 
 def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyOptions) -> None:
@@ -82,7 +82,7 @@ def _question(args: argparse.Namespace, raw: bool, status: Status) -> Message:
 def _attachments(args: argparse.Namespace, status: Status) -> list[File | Image]:
     if not args.file:
         return []
-    from llmchat.core.chat.documents.attach import read_attachments
+    from llmchat.core.documents.attach import read_attachments
 
     return read_attachments(args.file, encoding=args.encoding, report=status)
 

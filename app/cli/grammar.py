@@ -3,11 +3,11 @@
 import argparse
 import sys
 
-from llmchat.core.base.errors import LlmchatError, PlacedError
-from llmchat.core.base.text import one_line, printable, read_stream, read_text
-from llmchat.core.decode.grammar.matcher import check_follows
-from llmchat.core.decode.grammar.source import MAX_BYTES, load_gbnf, load_schema, read_schema
-from llmchat.core.decode.grammar.validation import first_fault
+from llmchat.core.errors import LlmchatError, PlacedError
+from llmchat.core.grammar.matcher import check_follows
+from llmchat.core.grammar.source import MAX_BYTES, load_gbnf, load_schema, read_schema
+from llmchat.core.grammar.validation import first_fault
+from llmchat.core.text import one_line, printable, read_stream, read_text
 
 _AROUND = 35  # characters of a long line, on each side of the place
 

@@ -3,11 +3,11 @@
 import sys
 from argparse import Namespace
 
-from llmchat.core.base.text import check_unicode
 from llmchat.core.history.conversation import Conversation
-from llmchat.core.history.json_export import dumps, iso_time
-from llmchat.core.history.printout import local_time
 from llmchat.core.history.store import Store
+from llmchat.core.history.writers.json_export import dumps, iso_time
+from llmchat.core.history.writers.printout import local_time
+from llmchat.core.text import check_unicode
 
 
 def show(args: Namespace) -> None:

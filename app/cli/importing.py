@@ -7,12 +7,12 @@ from functools import partial
 
 from llmchat.cli.status import Status
 from llmchat.cli.streams import say
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import ignore
-from llmchat.core.chat.documents.converter import Converter
-from llmchat.core.chat.documents.kinds import read_upload
+from llmchat.core.documents.converter import Converter
+from llmchat.core.documents.kinds import read_upload
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.importer import Summary, import_file
 from llmchat.core.history.store import Store
+from llmchat.core.values.events import ignore
 
 _MOST_LINES = 20  # of one kind, in the report
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.parser import parse
 from llmchat.cli.streams import flush, prepare_streams, reader_left, say
-from llmchat.core.base.errors import LlmchatError, UsageError
-from llmchat.core.base.files import remove_parts_on_signals
-from llmchat.core.base.text import one_line, reason
+from llmchat.core.errors import LlmchatError, UsageError
+from llmchat.core.system.files import remove_parts_on_signals
+from llmchat.core.text import one_line, reason
 
 # Starting makes some 200,000 objects that all stay. By default, the collector would go through them again and again.
 COLLECTOR_THRESHOLDS = (50_000, 3, 1)

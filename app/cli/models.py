@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.status import Status
-from llmchat.core.backends.catalog.info import metadata_rows, summary_rows
-from llmchat.core.backends.catalog.listing import Offer, sort_out, suggested_models
-from llmchat.core.backends.catalog.names import parse_repository
-from llmchat.core.backends.catalog.remove import remove as remove_model
-from llmchat.core.backends.catalog.resolve import fetch_companion, find_here, locate, not_found
-from llmchat.core.backends.catalog.stores import find_models
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.text import check_unicode, one_line
+from llmchat.core.catalog.info import metadata_rows, summary_rows
+from llmchat.core.catalog.listing import Offer, sort_out, suggested_models
+from llmchat.core.catalog.names import parse_repository
+from llmchat.core.catalog.remove import remove as remove_model
+from llmchat.core.catalog.resolve import fetch_companion, find_here, locate, not_found
+from llmchat.core.catalog.stores import find_models
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import check_unicode, one_line
 from llmchat.core.weights.files import DamagedFileError, size_text
 from llmchat.core.weights.load import read_checkpoint
 
@@ -51,7 +51,7 @@ def show(args: Namespace) -> None:
 
 
 def pull(args: Namespace) -> None:
-    from llmchat.core.backends.catalog.download import fetch_encoder  # the Hub's client is slow to import
+    from llmchat.core.catalog.download import fetch_encoder  # the Hub's client is slow to import
 
     try:
         with Status() as report:

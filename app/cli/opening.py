@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from llmchat.core.backends.backend import Backend
-from llmchat.core.backends.catalog.names import DEFAULT_MODEL
 from llmchat.core.backends.open import open_backend
-from llmchat.core.base.events import Notice, Report
-from llmchat.core.base.messages import ToolCall
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.settings import Settings
+from llmchat.core.catalog.names import DEFAULT_MODEL
 from llmchat.core.chat.setup import check_before_loading
-from llmchat.core.chat.tools.sources import ToolSources
-from llmchat.core.chat.tools.toolbox import Function, Toolbox
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import Settings
+from llmchat.core.tools.sources import ToolSources
+from llmchat.core.tools.toolbox import Function, Toolbox
+from llmchat.core.values.events import Notice, Report
+from llmchat.core.values.messages import ToolCall
 
 if TYPE_CHECKING:  # it brings in the store
     from llmchat.core.chat.chat import Chat

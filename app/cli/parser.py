@@ -7,8 +7,8 @@ from functools import partial
 from llmchat import __version__
 from llmchat.cli.arguments import Parser, add_options, add_reply_options
 from llmchat.cli.commands import COMMANDS, add_command
-from llmchat.core.base.errors import UsageError
-from llmchat.core.base.options import ModelOptions, nearest
+from llmchat.core.config.options import ModelOptions, nearest
+from llmchat.core.errors import UsageError
 
 NEWEST = 0  # --resume without an id
 MAX_ID_DIGITS = 18  # SQLite's ids have 63 bits

@@ -6,12 +6,12 @@ from contextlib import closing
 from llmchat.cli.arguments import read_options
 from llmchat.cli.commands import PERPLEXITY_CHUNK
 from llmchat.cli.status import Status
-from llmchat.core.backends.measure import perplexity
+from llmchat.core.backends.local.measure import perplexity
 from llmchat.core.backends.open import open_to_measure
-from llmchat.core.base.choosing import choose_local_model
-from llmchat.core.base.options import ModelOptions
-from llmchat.core.base.settings import load_settings
-from llmchat.core.base.text import read_text
+from llmchat.core.config.model_choice import choose_local_model
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.config.settings import load_settings
+from llmchat.core.text import read_text
 
 
 def run(args: argparse.Namespace) -> None:

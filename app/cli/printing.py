@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from llmchat.cli.status import Status
 from llmchat.cli.streams import say
-from llmchat.core.base.events import Finished, Notice, Piece, Progress
-from llmchat.core.base.messages import ToolCall, ToolResult
-from llmchat.core.base.text import one_line, printable
-from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.core.chat.outcome import Outcome, summary
 from llmchat.core.chat.turn import TurnEvent
+from llmchat.core.text import one_line, printable
+from llmchat.core.values.events import Finished, Notice, Piece, Progress
+from llmchat.core.values.messages import ToolCall, ToolResult
+from llmchat.core.values.utf8 import Utf8Stream
 
 SHOWN = 200  # characters of a call or a result
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from llmchat.cli.opening import named
 from llmchat.core.backends.backend import Backend
-from llmchat.core.base.messages import Message
-from llmchat.core.base.settings import Settings
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.recorder import Recorder
 from llmchat.core.chat.setup import resolve_setup
-from llmchat.core.chat.tools.toolbox import Toolbox
 from llmchat.core.chat.turn import Turn, TurnEvent
+from llmchat.core.config.settings import Settings
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
+from llmchat.core.tools.toolbox import Toolbox
+from llmchat.core.values.messages import Message
 
 
 def open_chat(stack: ExitStack, settings: Settings, given: Setup, resume: int | None) -> Chat:

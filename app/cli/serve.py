@@ -6,11 +6,11 @@ from contextlib import closing
 from llmchat.cli.arguments import read_options
 from llmchat.cli.status import Status
 from llmchat.cli.streams import say
-from llmchat.core.base.address import api_key, is_loopback
-from llmchat.core.base.choosing import choose_local_model
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request
-from llmchat.core.base.settings import load_settings
+from llmchat.core.config.address import api_key, is_loopback
+from llmchat.core.config.model_choice import choose_local_model
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import load_settings
+from llmchat.core.values.request import Request
 from llmchat.serve.models import OWN, Models
 from llmchat.serve.routes import Service
 from llmchat.serve.server import Server, listen

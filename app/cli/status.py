@@ -8,8 +8,8 @@ from typing import Self
 
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.streams import say
-from llmchat.core.base.events import Notice, Progress
-from llmchat.core.base.text import one_line
+from llmchat.core.text import one_line
+from llmchat.core.values.events import Notice, Progress
 
 _DOING = {
     "download": "Downloading",

@@ -7,7 +7,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from llmchat.core.base.text import printable, read_stream
+from llmchat.core.text import printable, read_stream
 
 PATIENCE = 2.0  # seconds of waiting for piped input, after which a terminal is told why nothing happens
 

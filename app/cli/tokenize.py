@@ -10,15 +10,15 @@ from pathlib import Path
 
 from llmchat.cli.arguments import read_options
 from llmchat.cli.status import Status
-from llmchat.core.backends.catalog.names import DEFAULT_MODEL
 from llmchat.core.backends.open import open_tokenizer
-from llmchat.core.base.choosing import choose_local_model
-from llmchat.core.base.errors import UsageError
-from llmchat.core.base.options import ModelOptions
-from llmchat.core.base.settings import load_settings
-from llmchat.core.base.text import one_line, printable, read_stream
-from llmchat.core.formats.tokenizers.load import load_tokenizer
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.catalog.names import DEFAULT_MODEL
+from llmchat.core.config.model_choice import choose_local_model
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.config.settings import load_settings
+from llmchat.core.errors import UsageError
+from llmchat.core.text import one_line, printable, read_stream
+from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.tokenizer import Tokenizer
 
 _STYLES = ("black on bright_cyan", "black on bright_yellow", "black on bright_green", "black on bright_magenta")
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from llmchat.core.backends.backend import Fit
-from llmchat.core.backends.local import LocalModel
-from llmchat.core.base.events import Finished
-from llmchat.core.base.messages import File, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult, join_texts
-from llmchat.core.base.openai_shape import read_call, read_image, read_messages, read_tool, write_call
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request, ToolChoice, Tools
+from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.chat.turn import prompt_request
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.values.events import Finished
+from llmchat.core.values.messages import File, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult, join_texts
+from llmchat.core.values.openai_shape import read_call, read_image, read_messages, read_tool, write_call
+from llmchat.core.values.request import Request, ToolChoice, Tools
 from llmchat.serve.exchange import Delta, Exchange, Json, Update
 from llmchat.serve.fields import Fields, Refusal
 from llmchat.serve.reply_options import EFFORTS, MAX_BUDGET, schema_option, take_options

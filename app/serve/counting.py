@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from llmchat.core.backends.local import LocalModel
-from llmchat.core.base.openai_shape import read_messages
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request
+from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.chat.turn import prompt_request
+from llmchat.core.config.options import ReplyOptions
 from llmchat.core.formats.raw import encode_with_markers
+from llmchat.core.values.openai_shape import read_messages
+from llmchat.core.values.request import Request
 from llmchat.serve.anthropic_messages import Messages
 from llmchat.serve.exchange import Exchange, Json, Update
 from llmchat.serve.fields import Fields

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from llmchat.core.backends.backend import Fit
-from llmchat.core.backends.local import LocalModel
-from llmchat.core.base.errors import UsageError
-from llmchat.core.base.events import Finished, TokenOdds
-from llmchat.core.base.messages import ToolCall
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request
+from llmchat.core.backends.local.model import LocalModel
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.errors import UsageError
 from llmchat.core.formats.prompt_format import LEVELS
+from llmchat.core.values.events import Finished, TokenOdds
+from llmchat.core.values.messages import ToolCall
+from llmchat.core.values.request import Request
 from llmchat.serve.fields import Fields, Refusal
 
 Json = dict[str, Any]

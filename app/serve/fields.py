@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.text import one_line
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import one_line
 
 T = TypeVar("T")
 

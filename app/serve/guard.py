@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from llmchat.core.base.address import KEY_VARIABLE, is_loopback
+from llmchat.core.config.address import KEY_VARIABLE, is_loopback
 from llmchat.serve.fields import Refusal
 
 # Pages of this machine, and editors that are built on a browser. No website can have such an origin.

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from llmchat.core.backends.catalog.listing import sort_out
-from llmchat.core.backends.catalog.names import DEFAULT_MODEL, shown_name
-from llmchat.core.backends.catalog.resolve import find_here
-from llmchat.core.backends.catalog.stores import find_models
-from llmchat.core.backends.local import LocalModel
+from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.backends.open import open_model
-from llmchat.core.base.choosing import switched
-from llmchat.core.base.errors import OutOfMemoryError
-from llmchat.core.base.events import Report
-from llmchat.core.base.options import ModelOptions
-from llmchat.core.base.text import one_line
+from llmchat.core.catalog.listing import sort_out
+from llmchat.core.catalog.names import DEFAULT_MODEL, shown_name
+from llmchat.core.catalog.resolve import find_here
+from llmchat.core.catalog.stores import find_models
+from llmchat.core.config.model_choice import switched
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import OutOfMemoryError
+from llmchat.core.text import one_line
+from llmchat.core.values.events import Report
 from llmchat.serve.fields import Refusal
 
 MOST_LOADED = 2  # an editor often has one model for chat and one for completion

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from llmchat.core.base.events import Finished, TokenOdds
-from llmchat.core.base.messages import ToolCall
-from llmchat.core.base.openai_shape import read_messages, write_call, write_message
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.values.events import Finished, TokenOdds
+from llmchat.core.values.messages import ToolCall
+from llmchat.core.values.openai_shape import read_messages, write_call, write_message
+from llmchat.core.values.request import Request
 from llmchat.serve.exchange import Delta, Json, Update
 from llmchat.serve.fields import Fields
 from llmchat.serve.openai_common import HARMLESS, MAX_ALTERNATIVES, Choices, take_tools, token_logprobs

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from llmchat.core.base.events import Alternative, Finished, TokenOdds
-from llmchat.core.base.openai_shape import read_tool
-from llmchat.core.base.options import SEEDS
-from llmchat.core.base.request import Request, Tools
+from llmchat.core.config.options import SEEDS
+from llmchat.core.values.events import Alternative, Finished, TokenOdds
+from llmchat.core.values.openai_shape import read_tool
+from llmchat.core.values.request import Request, Tools
 from llmchat.serve.exchange import Exchange, Json
 from llmchat.serve.fields import Fields, Refusal
 

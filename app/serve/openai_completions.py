@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from llmchat.core.backends.local import LocalModel
-from llmchat.core.base.events import Alternative, Finished, TokenOdds
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import RawText, Request
-from llmchat.core.base.utf8 import CONTINUATION_BYTES
+from llmchat.core.backends.local.model import LocalModel
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.values.events import Alternative, Finished, TokenOdds
+from llmchat.core.values.request import RawText, Request
+from llmchat.core.values.utf8 import CONTINUATION_BYTES
 from llmchat.serve.exchange import Delta, Json, Update
 from llmchat.serve.fields import Fields
 from llmchat.serve.openai_common import HARMLESS, MAX_ALTERNATIVES, Choices, logprob

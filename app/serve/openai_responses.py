@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterator
 from itertools import count
 
-from llmchat.core.backends.local import LocalModel
-from llmchat.core.base.events import TokenOdds
-from llmchat.core.base.messages import Message, Part, Reasoning, Text, ToolCall, join_runs
-from llmchat.core.base.openai_shape import (
+from llmchat.core.backends.local.model import LocalModel
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.values.events import TokenOdds
+from llmchat.core.values.messages import Message, Part, Reasoning, Text, ToolCall, join_runs
+from llmchat.core.values.openai_shape import (
     ROLES,
     read_call,
     read_image,
@@ -17,8 +18,7 @@ from llmchat.core.base.openai_shape import (
     write_call,
     write_tool,
 )
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request
+from llmchat.core.values.request import Request
 from llmchat.serve.exchange import Delta, Exchange, Json, Update
 from llmchat.serve.fields import Fields, Refusal
 from llmchat.serve.openai_common import (

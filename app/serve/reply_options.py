@@ -5,8 +5,8 @@ import math
 from typing import Any
 
 from llmchat.core.backends.remote.dialects import LLMCHAT
-from llmchat.core.base.options import SEEDS, ReplyOptions
-from llmchat.core.base.text import GivenText
+from llmchat.core.config.options import SEEDS, ReplyOptions
+from llmchat.core.text import GivenText
 from llmchat.serve.fields import Fields
 
 MAX_TEXTS, MAX_TEXT = 64, 1000  # stop strings or sequence breakers, and the characters of one

@@ -20,22 +20,22 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from llmchat.core.base.errors import BusyError, LlmchatError, PromptTooLongError
-from llmchat.core.base.events import Finished
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.text import check_unicode
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.errors import BusyError, LlmchatError, PromptTooLongError
+from llmchat.core.text import check_unicode
+from llmchat.core.values.events import Finished
 from llmchat.serve.anthropic_messages import Messages
 from llmchat.serve.counting import CountMessages, CountTokens
 from llmchat.serve.exchange import Exchange, Json
 from llmchat.serve.fields import Fields, Refusal
 from llmchat.serve.guard import LOCAL_ORIGIN, check_sender
-from llmchat.serve.job import Job
 from llmchat.serve.models import Models
 from llmchat.serve.openai_chat import ChatCompletion
 from llmchat.serve.openai_common import openai_error
 from llmchat.serve.openai_completions import Completion
 from llmchat.serve.openai_responses import Response
 from llmchat.serve.reply_options import wire_name
+from llmchat.serve.turn_runner import Job
 
 MAX_BODY = 32 * 2**20  # bytes
 MAX_REPLIES = 64  # that run or wait

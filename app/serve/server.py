@@ -10,9 +10,9 @@ from typing import Any
 
 import uvicorn
 
-from llmchat.core.base.address import KEY_VARIABLE, api_key, is_loopback
-from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
-from llmchat.core.base.text import one_line, reason
+from llmchat.core.config.address import KEY_VARIABLE, api_key, is_loopback
+from llmchat.core.errors import LlmchatError, OptionName, UsageError
+from llmchat.core.text import one_line, reason
 from llmchat.serve.routes import Service
 
 GRACE = 5  # seconds that open connections get at the end

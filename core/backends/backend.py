@@ -5,13 +5,13 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from llmchat.core.base.events import Event, Progress, TokenOdds
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request, Signals
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.values.events import Event, Progress, TokenOdds
+from llmchat.core.values.request import Request, Signals
 
 if TYPE_CHECKING:  # they bring in numpy, which the app does not wait for
     from llmchat.core.formats.prompt_format import Prompt
-    from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+    from llmchat.core.tokenizers.tokenizer import Tokenizer
     from llmchat.core.weights.spec import Floats
 
 Ability = Literal["continue", "inspect", "see"]

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmchat.core.backends.backend import Backend
-from llmchat.core.backends.catalog.names import DEFAULT_MODEL
-from llmchat.core.base.errors import LlmchatError, OptionName
-from llmchat.core.base.events import Notice, Report, ignore
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.catalog.names import DEFAULT_MODEL
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import LlmchatError, OptionName
+from llmchat.core.values.events import Notice, Report, ignore
 
 if TYPE_CHECKING:
-    from llmchat.core.backends.local import LocalModel
-    from llmchat.core.decode.speculation.drafter import Drafter
+    from llmchat.core.backends.local.model import LocalModel
+    from llmchat.core.decode.speculative.drafter import Drafter
     from llmchat.core.engine.device import Device
     from llmchat.core.engine.engine import Engine
-    from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+    from llmchat.core.tokenizers.tokenizer import Tokenizer
     from llmchat.core.weights.spec import Network
 
 NO_COMPANION = "none"
@@ -38,7 +38,7 @@ def open_backend(
         from llmchat.core.backends.remote.model import RemoteModel
 
         return RemoteModel(options, report)
-    from llmchat.core.backends.catalog.resolve import find_here
+    from llmchat.core.catalog.resolve import find_here
 
     name = options.model or DEFAULT_MODEL
     if not download and not find_here(name):
@@ -50,10 +50,10 @@ def open_model(
     options: ModelOptions, report: Report = ignore, *, chat: bool = False, resume_cache_gb: float = 0
 ) -> "LocalModel":
     """The weights load last, so that other mistakes are told before that. Only with `chat` is a format chosen now."""
-    from llmchat.core.backends.catalog.ollama import modelfile
-    from llmchat.core.backends.catalog.resolve import locate
+    from llmchat.core.catalog.ollama import modelfile
+    from llmchat.core.catalog.resolve import locate
     from llmchat.core.formats.load import choose_format, load_format
-    from llmchat.core.formats.tokenizers.load import load_tokenizer
+    from llmchat.core.tokenizers.load import load_tokenizer
     from llmchat.core.weights.load import generation_defaults, load_network
     from llmchat.core.weights.vision.find import find_vision
 
@@ -76,7 +76,7 @@ def open_model(
     # Choosing mostly waits for the process that runs the model's template, so the weights load meanwhile.
     with ThreadPoolExecutor(1) as pool:
         choosing = pool.submit(choose_format, tokenizer) if chat and not format else None
-        from llmchat.core.backends.local import LocalModel
+        from llmchat.core.backends.local.model import LocalModel
         from llmchat.core.engine.cpu.device import Cpu
 
         cpu = Cpu(options.threads)
@@ -84,7 +84,7 @@ def open_model(
         format = choosing.result() if choosing else format
     eyes = None
     if encoder := find_vision(path, network.embedding.columns, own.projector):
-        from llmchat.core.backends.seeing import open_eyes
+        from llmchat.core.backends.local.image_processor import open_eyes
 
         eyes = open_eyes(encoder, network, tokenizer, cpu.pool, quantised=options.quant != "none")
     return LocalModel(
@@ -108,9 +108,9 @@ def open_to_measure(options: ModelOptions, context: int, report: Report) -> "Loc
 
 def open_tokenizer(name: str, report: Report = ignore) -> "Tokenizer":
     """Of anything that -z or -m takes."""
-    from llmchat.core.backends.catalog.resolve import locate
-    from llmchat.core.formats.tokenizers.from_folder import TOKENIZER_NAMES
-    from llmchat.core.formats.tokenizers.load import load_tokenizer
+    from llmchat.core.catalog.resolve import locate
+    from llmchat.core.tokenizers.from_folder import TOKENIZER_NAMES
+    from llmchat.core.tokenizers.load import load_tokenizer
 
     path = Path(os.path.expanduser(name))
     direct = os.path.isfile(path) and path.suffix != ".safetensors"
@@ -121,21 +121,21 @@ def open_tokenizer(name: str, report: Report = ignore) -> "Tokenizer":
 def _start_engine(
     options: ModelOptions, path: Path, network: "Network", tokenizer: "Tokenizer", device: "Device", report: Report
 ) -> tuple["Engine", "Drafter"]:
-    from llmchat.core.backends import companion
-    from llmchat.core.decode.speculation.drafter import Drafter
+    from llmchat.core.backends.local import draft_model
+    from llmchat.core.decode.speculative.drafter import Drafter
     from llmchat.core.engine.engine import Engine
 
     drafter = Drafter(tokenizer)
     if options.draft_model is None:
-        drafter.search(partial(companion.find_companion, path, network, tokenizer, device))
+        drafter.search(partial(draft_model.find_companion, path, network, tokenizer, device))
     elif options.draft_model != NO_COMPANION:
-        drafter.adopt(companion.named_companion(options.draft_model, network, tokenizer, device, report))
+        drafter.adopt(draft_model.named_companion(options.draft_model, network, tokenizer, device, report))
     return Engine(network, context=options.context or network.context, device=device, report=report), drafter
 
 
 def _check_sizes(tokenizer: "Tokenizer", rows: int, replaces: Path | None) -> None:
     """Only the model's own tokenizer, or one of the same size, may differ a little from its rows of logits."""
-    from llmchat.core.formats.tokenizers.load import load_tokenizer
+    from llmchat.core.tokenizers.load import load_tokenizer
     from llmchat.core.weights.spec import PADDING
 
     if tokenizer.size == rows:

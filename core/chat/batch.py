@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 
 from llmchat.core.backends.backend import Backend
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Finished
 from llmchat.core.chat.outcome import Outcome
 from llmchat.core.chat.turn import Turn
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Finished
 
 AHEAD = 8  # finished replies for each thread that may wait behind a long one
 WAKE = 0.1  # seconds; Windows lets Ctrl-C through only between two waits

@@ -3,16 +3,16 @@
 import datetime
 from dataclasses import replace
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import SEEDS, ReplyOptions
-from llmchat.core.base.request import ReplyStart, Request
-from llmchat.core.base.settings import Settings
 from llmchat.core.chat.setup import with_changes
-from llmchat.core.chat.tools.toolbox import Toolbox
 from llmchat.core.chat.turn import Turn
+from llmchat.core.config.options import SEEDS, ReplyOptions
+from llmchat.core.config.settings import Settings
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Node, ReplyRecord, Setup, dropped_before, prompt_messages
 from llmchat.core.history.store import Store
+from llmchat.core.tools.toolbox import Toolbox
+from llmchat.core.values.messages import Message
+from llmchat.core.values.request import ReplyStart, Request
 
 
 class Chat:

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from llmchat.core.backends.backend import Fit
-from llmchat.core.base.errors import IncompleteError, LlmchatError
-from llmchat.core.base.events import CONTEXT_FULL, Finished, Notice, Piece, Progress, Sources, left_out
-from llmchat.core.base.messages import Message, Part, Text, ToolCall, ToolResult
-from llmchat.core.base.utf8 import Utf8Stream
 from llmchat.core.chat.turn import TurnEvent
+from llmchat.core.errors import IncompleteError, LlmchatError
+from llmchat.core.values.events import CONTEXT_FULL, Finished, Notice, Piece, Progress, Sources, left_out
+from llmchat.core.values.messages import Message, Part, Text, ToolCall, ToolResult
+from llmchat.core.values.utf8 import Utf8Stream
 
 BETWEEN = "\n\n"  # what a model said before it called a tool, and after
 

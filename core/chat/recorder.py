@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import Self
 
 from llmchat.core.backends.backend import Backend, Fit
-from llmchat.core.base.events import Finished, Piece, Sources
-from llmchat.core.base.growing import GrowingMessage
-from llmchat.core.base.messages import Message, ToolCall, ToolResult
-from llmchat.core.base.request import ReplyStart
 from llmchat.core.chat.chat import Chat
-from llmchat.core.chat.tools.toolbox import Toolbox
 from llmchat.core.chat.turn import Turn, TurnEvent
 from llmchat.core.history.conversation import ReplyRecord
+from llmchat.core.tools.toolbox import Toolbox
+from llmchat.core.values.events import Finished, Piece, Sources
+from llmchat.core.values.message_builder import GrowingMessage
+from llmchat.core.values.messages import Message, ToolCall, ToolResult
+from llmchat.core.values.request import ReplyStart
 
 SAVE_EVERY = 0.5  # seconds
 

@@ -1,8 +1,8 @@
 """The one place where a run's options, a conversation's and the settings file's are merged."""
 
-from llmchat.core.base.choosing import choose_model
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.settings import Settings
+from llmchat.core.config.model_choice import choose_model
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import Settings
 from llmchat.core.history.conversation import Setup
 
 
@@ -34,6 +34,6 @@ def with_changes(stored: Setup, old: Setup, new: Setup) -> Setup:
 def check_before_loading(model: ModelOptions, options: ReplyOptions) -> None:
     """Refuse a bad grammar or schema without the wait for the model. A server may take more than we do."""
     if (options.grammar or options.json_schema) and not model.server:
-        from llmchat.core.decode.grammar.source import load_grammar  # it is slow to import
+        from llmchat.core.grammar.source import load_grammar  # it is slow to import
 
         load_grammar(options)

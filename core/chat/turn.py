@@ -12,15 +12,15 @@ from functools import partial
 from itertools import count
 
 from llmchat.core.backends.backend import Backend, Fit
-from llmchat.core.backends.catalog.names import parse_repository, shown_name
-from llmchat.core.backends.fitting import kept
-from llmchat.core.base.errors import LlmchatError, OptionName, PromptTooLongError
-from llmchat.core.base.events import Event, Finished, Progress, Sources, TokenOdds
-from llmchat.core.base.messages import File, Image, Message, ToolResult
-from llmchat.core.base.request import Request, Signals
-from llmchat.core.chat.documents.long import count_tokens, explain, shorten
-from llmchat.core.chat.tools.toolbox import Toolbox, cut
-from llmchat.core.chat.validity import Validity
+from llmchat.core.backends.truncation import kept
+from llmchat.core.catalog.names import parse_repository, shown_name
+from llmchat.core.documents.long import count_tokens, explain, shorten
+from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
+from llmchat.core.grammar.reply_validator import Validity
+from llmchat.core.tools.toolbox import Toolbox, cut
+from llmchat.core.values.events import Event, Finished, Progress, Sources, TokenOdds
+from llmchat.core.values.messages import File, Image, Message, ToolResult
+from llmchat.core.values.request import Request, Signals
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
 LEAST_FOR_ANSWER = 192  # tokens; when another round would leave fewer, it has to answer too

@@ -4,15 +4,15 @@ import threading
 import time
 from collections.abc import Sequence
 
-from llmchat.core.base.events import Finished, Progress, StopReason
-from llmchat.core.base.request import Request
 from llmchat.core.decode.jobs import Job
-from llmchat.core.decode.odds import token_odds
-from llmchat.core.decode.reply import Reply
+from llmchat.core.decode.logprobs import token_odds
+from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.sampling.sampler import Sampler
-from llmchat.core.decode.speculation.guesser import Guesser
-from llmchat.core.decode.speculation.tree import Tree
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.decode.speculative.proposer import Guesser
+from llmchat.core.decode.speculative.tree import Tree
+from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.values.events import Finished, Progress, StopReason
+from llmchat.core.values.request import Request
 from llmchat.core.weights.spec import Floats
 
 

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llmchat.core.base.events import Notice, Progress
 from llmchat.core.engine.embedded import ahead_of
+from llmchat.core.values.events import Notice, Progress
 from llmchat.core.weights.spec import Floats
 
 

@@ -12,13 +12,13 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from llmchat.core.base.errors import BusyError, LlmchatError
 from llmchat.core.decode.generation import Generation
 from llmchat.core.decode.jobs import Job
 from llmchat.core.decode.mailbox import Mailbox
-from llmchat.core.decode.speculation.drafter import Drafter
-from llmchat.core.decode.speculation.tree import Tree
+from llmchat.core.decode.speculative.drafter import Drafter
+from llmchat.core.decode.speculative.tree import Tree
 from llmchat.core.engine.sequences import CLOSED, Span, TokenSequence
+from llmchat.core.errors import BusyError, LlmchatError
 from llmchat.core.weights.spec import Floats
 
 if TYPE_CHECKING:  # it brings in numba

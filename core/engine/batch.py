@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from llmchat.core.base import memory
 from llmchat.core.engine.embedded import FIRST_UNCOUNTED_ID, Axes, Embedded, ahead_of, count_uncounted
 from llmchat.core.engine.kernels.tables import BLOCK, FROM_NOTE, IN_SCRATCH, MOVE, NO_NODE, TOKEN, TREE_PAGE
 from llmchat.core.engine.pages import PageTable, pages_for
 from llmchat.core.engine.sequences import MAX_TREE, Span, States, TokenSequence
+from llmchat.core.system import memory
 
 Row = tuple[int, ...]
 

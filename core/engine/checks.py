@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from llmchat.core.base.errors import LlmchatError
 from llmchat.core.engine.inputs import Inputs
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.tables import MAX_EXPERTS, MAX_HEAD_SIZE, MAX_VALUE_HEADS
 from llmchat.core.engine.rows import VECTOR, Rows
 from llmchat.core.engine.steps import Product, Steps
 from llmchat.core.engine.transformer import forward
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.spec import (
     Activation,
     Attention,

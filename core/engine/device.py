@@ -2,9 +2,9 @@
 
 from typing import NamedTuple, Protocol
 
-from llmchat.core.base.events import Report
 from llmchat.core.engine.batch import Batch
 from llmchat.core.engine.pages import CacheMemory
+from llmchat.core.values.events import Report
 from llmchat.core.weights.spec import Floats, Network
 
 

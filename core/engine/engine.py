@@ -7,13 +7,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Report, ignore
 from llmchat.core.engine import saving
 from llmchat.core.engine.batch import check_pictures, passes
 from llmchat.core.engine.cpu.device import Cpu
 from llmchat.core.engine.device import Device, Output, Runner
 from llmchat.core.engine.sequences import CLOSED, Sequences, Span, States, TokenSequence, check_ids
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Report, ignore
 from llmchat.core.weights.spec import Floats, Network
 
 

@@ -15,10 +15,10 @@ from typing import Any, BinaryIO, Protocol, cast
 
 import xxhash
 
-from llmchat.core.base.errors import BusyError
-from llmchat.core.base.files import make_private_folder, replacing
-from llmchat.core.base.folders import data_folder
 from llmchat.core.engine.prefix import shared_start
+from llmchat.core.errors import BusyError
+from llmchat.core.system.files import make_private_folder, replacing
+from llmchat.core.system.folders import data_folder
 
 MIN_TOKENS = 64  # fewer are read again about as fast
 ABANDONED = 3600  # seconds after which nobody is still writing a part file

@@ -7,11 +7,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from llmchat.core.base.errors import LlmchatError
 from llmchat.core.engine.embedded import count_uncounted
 from llmchat.core.engine.kernels.tables import FULL, PAGE, SLIDING
 from llmchat.core.engine.kv_cache import KVCache
 from llmchat.core.engine.pages import pages_for
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.spec import Bytes
 
 NUMBER = struct.Struct("<I")

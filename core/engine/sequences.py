@@ -10,13 +10,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from llmchat.core.base.errors import BusyError, LlmchatError, OptionName, PromptTooLongError
-from llmchat.core.base.memory import shortage
 from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.kernels import tables
 from llmchat.core.engine.kernels.tables import NO_NODE, NOTES
 from llmchat.core.engine.kv_cache import KVCache
 from llmchat.core.engine.pages import Allocation, CacheMemory, pages_for
+from llmchat.core.errors import BusyError, LlmchatError, OptionName, PromptTooLongError
+from llmchat.core.system.memory import shortage
 
 MAX_TREE = tables.MAX_TREE  # for those who make trees
 MOST_CLOSED = 16  # sequences that stay as a cache once they are closed

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
-from llmchat.core.base.messages import ToolCall
 from llmchat.core.formats.notations import NOTATIONS, Cursor, to_strict_json
 from llmchat.core.formats.schemas import Schema
 from llmchat.core.formats.thoughts import read_table
+from llmchat.core.values.messages import ToolCall
 
 NAME, ARGUMENTS, ID = "{name}", "{arguments}", "{id}"
 ID_PATTERN = "[A-Za-z0-9]{1,32}"

@@ -5,11 +5,11 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.options import nearest
-from llmchat.core.base.text import one_line, read_text
-from llmchat.core.formats.layout import Layout
+from llmchat.core.config.options import nearest
+from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.thoughts import CONTENT, Thought, built_in_thoughts
+from llmchat.core.formats.toml_format import Layout
+from llmchat.core.text import one_line, read_text
 
 MAX_FILE_BYTES = 2**20
 

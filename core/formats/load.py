@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
-from llmchat.core.base.messages import Message
-from llmchat.core.base.text import one_line
+from llmchat.core.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.formats.format_file import built_in, read_format
-from llmchat.core.formats.layout import Layout
 from llmchat.core.formats.prompt_format import PromptFormat
 from llmchat.core.formats.sandbox import Sandbox, TemplateRefusal
 from llmchat.core.formats.template import Template
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.formats.toml_format import Layout
+from llmchat.core.text import one_line
+from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.values.messages import Message
 
 # They have what templates treat differently: padding, and a system prompt with a switch in it.
 _TURNS = [

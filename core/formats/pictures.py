@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from llmchat.core.base.errors import LlmchatError, OptionName
-from llmchat.core.base.messages import Image, Message, Text
+from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.formats.sandbox import TemplateRefusal
+from llmchat.core.values.messages import Image, Message, Text
 
 Render = Callable[[list[Message]], str]
 

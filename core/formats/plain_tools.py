@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from llmchat.core.base.messages import Message, Reasoning, ToolCall, ToolResult
-from llmchat.core.base.request import Tool
 from llmchat.core.formats.calls import CallSyntax, generic_calls
 from llmchat.core.formats.notations import to_json
+from llmchat.core.values.messages import Message, Reasoning, ToolCall, ToolResult
+from llmchat.core.values.request import Tool
 
 _EXAMPLE = ToolCall("tool_name", {"argument": "value"})
 # Or a small model makes the same call again and again.

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
-from llmchat.core.base.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from llmchat.core.base.openai_shape import read_messages, read_tool
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Tool
-from llmchat.core.base.text import check_unicode
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.formats.calls import CallSyntax
 from llmchat.core.formats.pictures import PictureMarkup, with_pictures
 from llmchat.core.formats.thoughts import Place, Thought, thought_of_vocabulary, usual_thought
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer, check_length
+from llmchat.core.text import check_unicode
+from llmchat.core.tokenizers.tokenizer import Tokenizer, check_length
+from llmchat.core.values.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.values.openai_shape import read_messages, read_tool
+from llmchat.core.values.request import Tool
 
 LEVELS = ("low", "medium", "high")
 

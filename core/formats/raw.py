@@ -1,9 +1,9 @@
 """Prompts without a chat format: text to continue, and a gap to fill."""
 
-from llmchat.core.base.errors import LlmchatError, OptionName
-from llmchat.core.base.text import check_unicode
+from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.formats.prompt_format import Prompt, encode_markup
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer, check_length
+from llmchat.core.text import check_unicode
+from llmchat.core.tokenizers.tokenizer import Tokenizer, check_length
 
 _INFILL_END_NAMES = ("<|fim_pad|>", "<fim_pad>", "<fim-pad>", "<|repo_name|>", "<|file_sep|>", "<|file_separator|>")
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from llmchat.core.base.child import Worker
-from llmchat.core.base.errors import LlmchatError, OptionName
-from llmchat.core.base.text import one_line, reason
-from llmchat.core.formats.tokenizers.tokenizer import MAX_TEXT
+from llmchat.core.errors import LlmchatError, OptionName
+from llmchat.core.system.child import Worker
+from llmchat.core.text import one_line, reason
+from llmchat.core.tokenizers.tokenizer import MAX_TEXT
 
 MAX_SECONDS = 5.0
 MAX_MEMORY = 2**30

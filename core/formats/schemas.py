@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import unquote
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 
 Schema = dict[str, Any]
 

@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from llmchat.core.base.messages import Message, Reasoning, ToolCall, ToolResult
-from llmchat.core.base.openai_shape import write_tool
-from llmchat.core.base.request import Tool
 from llmchat.core.formats import plain_tools, template_messages
 from llmchat.core.formats.calls import CallSyntax, built_in_calls, generic_calls
 from llmchat.core.formats.notations import Cursor
 from llmchat.core.formats.prompt_format import LEVELS, PromptContent, PromptFormat
 from llmchat.core.formats.sandbox import TemplateRefusal
 from llmchat.core.formats.thoughts import Thought, thought_of_template
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.values.messages import Message, Reasoning, ToolCall, ToolResult
+from llmchat.core.values.openai_shape import write_tool
+from llmchat.core.values.request import Tool
 
 # For the trials. No template says these words.
 _SYSTEM = "qzsystemzq"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from llmchat.core.base.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.values.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")  # each family reads another
 

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import resources
 from typing import Any, Literal
 
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
+from llmchat.core.tokenizers.tokenizer import Tokenizer
 
 CONTENT = "{content}"
 

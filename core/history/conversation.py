@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Finished, StopReason
-from llmchat.core.base.messages import Message, Role
-from llmchat.core.base.options import ModelOptions, OptionSet, ReplyOptions
-from llmchat.core.base.text import one_line
+from llmchat.core.config.options import ModelOptions, OptionSet, ReplyOptions
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import one_line
+from llmchat.core.values.events import Finished, StopReason
+from llmchat.core.values.messages import Message, Role
 
 MAX_TITLE = 200
 TITLE_REACH = 4000  # characters of a message that are tidied to make its title

@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.files import make_private_folder
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.text import one_line, reason
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.schema import APPLICATION_ID, MIGRATIONS, migrate
+from llmchat.core.system.files import make_private_folder
+from llmchat.core.system.folders import data_folder
+from llmchat.core.text import one_line, reason
 
 PATIENCE = 60.0  # seconds to wait for another instance, which may be importing or scrubbing
 READER_PATIENCE = 2.0  # seconds that wiping waits for a reader; a backup may take long, and wipes when it ends

@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.files import replacing
-from llmchat.core.base.text import one_line, reason
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.database import LOG_ENDINGS, store_path
+from llmchat.core.system.files import replacing
+from llmchat.core.text import one_line, reason
 
 MAX_LINKS = 40  # as many as Linux follows
 

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.text import one_line
-from llmchat.core.history import destination, json_export, text_export
+from llmchat.core.errors import LlmchatError
+from llmchat.core.history import destination
 from llmchat.core.history.conversation import Archive
 from llmchat.core.history.database import DamageError
 from llmchat.core.history.destination import ExistsError as ExistsError
-from llmchat.core.history.printout import printout
 from llmchat.core.history.store import Store
+from llmchat.core.history.writers import json_export, text_export
+from llmchat.core.history.writers.printout import printout
+from llmchat.core.text import one_line
 
 FORMATS = ("md", "txt", "json", "html")
 
@@ -37,11 +38,11 @@ def render(archive: Archive, kind: str) -> str:
         case "txt":
             return text_export.render(printout(archive))
         case "md":
-            from llmchat.core.history import markdown_export
+            from llmchat.core.history.writers import markdown_export
 
             return markdown_export.render(printout(archive))
         case "html":
-            from llmchat.core.history import html_export
+            from llmchat.core.history.writers import html_export
 
             return html_export.render(printout(archive))
     raise LlmchatError(f"There is no export format {kind!r}. Use one of {', '.join(FORMATS)}.")

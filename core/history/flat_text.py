@@ -2,7 +2,7 @@
 
 import re
 
-from llmchat.core.base.messages import File, Message, Reasoning, Role
+from llmchat.core.values.messages import File, Message, Reasoning, Role
 
 _ATTACHMENT = re.compile(r"File: ([^\n]+)\n(`{3,})\n")
 _OPENED_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)

@@ -10,16 +10,16 @@ from pathlib import Path
 from types import UnionType
 from typing import Any
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Report, ignore
-from llmchat.core.base.messages import Message
-from llmchat.core.base.text import one_line
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import MAX_TITLE, Archive
 from llmchat.core.history.readers import chatgpt, claude, lists, open_webui, own
 from llmchat.core.history.readers.fields import MAX_UPLOADS, Context, Fields, ReadUpload, get, get_object
 from llmchat.core.history.readers.json_stream import JsonStream
 from llmchat.core.history.readers.sources import Place, Source, UnreadableError, open_source
 from llmchat.core.history.store import Store
+from llmchat.core.text import one_line
+from llmchat.core.values.events import Report, ignore
+from llmchat.core.values.messages import Message
 
 BATCH_SECONDS = 0.25  # of reading between two transactions, during which other windows can write
 MAX_REFUSED = 1000

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history import rows, search_index
 from llmchat.core.history.conversation import Node, ReplyRecord, active_rows
 from llmchat.core.history.parts import from_columns, to_columns
+from llmchat.core.values.messages import Message
 
 
 def read_all(db: sqlite3.Connection, conversation: int) -> list[Node]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from llmchat.core.base.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolCall, ToolResult
+from llmchat.core.values.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
 MAX_ARGUMENT_DEPTH = 50
 

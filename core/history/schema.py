@@ -7,10 +7,10 @@ step; never edit one that has been released.
 import sqlite3
 from collections.abc import Callable, Iterator
 
-from llmchat.core.base.messages import Message
 from llmchat.core.history import rows, search_index
 from llmchat.core.history.flat_text import recover
 from llmchat.core.history.parts import to_columns
+from llmchat.core.values.messages import Message
 
 APPLICATION_ID = int.from_bytes(b"llmc")
 

@@ -4,12 +4,12 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from llmchat.core.base.text import one_line
 from llmchat.core.history.conversation import CONVERSATION_COLUMNS, Conversation
 from llmchat.core.history.database import Database
 from llmchat.core.history.parts import from_columns
 from llmchat.core.history.plurals import other_numbers
 from llmchat.core.history.search_index import MESSAGE_BITS, UNSPACED, searchable, words
+from llmchat.core.text import one_line
 
 MAX_QUERY = 1000  # characters
 MAX_TERMS = 32

@@ -4,7 +4,7 @@ import re
 import sqlite3
 import unicodedata
 
-from llmchat.core.base.messages import File, Image, Message, Part, ToolCall
+from llmchat.core.values.messages import File, Image, Message, Part, ToolCall
 
 MESSAGE_BITS = 32  # the lower ones of a rowid
 TITLE = 0  # the message id under which a conversation's title is indexed

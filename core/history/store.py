@@ -9,10 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message
-from llmchat.core.base.text import one_line
 from llmchat.core.engine import resume
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history import integrity, nodes, rows, search, search_index
 from llmchat.core.history.conversation import (
     CONVERSATION_COLUMNS,
@@ -28,6 +26,8 @@ from llmchat.core.history.conversation import (
 )
 from llmchat.core.history.database import Database, store_path
 from llmchat.core.history.unsent import NEW_CONVERSATION, UnsentMessages
+from llmchat.core.text import one_line
+from llmchat.core.values.messages import Message
 
 QUICK_SCRUB = 16 * 2**20  # a store up to this size is rewritten without a pause that anyone would notice
 

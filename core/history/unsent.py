@@ -5,10 +5,10 @@ import secrets
 import time
 from typing import NamedTuple
 
-from llmchat.core.base.messages import File, Image, Message
 from llmchat.core.history import rows
 from llmchat.core.history.database import Database
 from llmchat.core.history.parts import from_columns, to_columns
+from llmchat.core.values.messages import File, Image, Message
 
 NEW_CONVERSATION = 0  # the one that has no message yet
 CLOCK_SLACK = 2.0  # seconds by which the system may misreport the start of a process

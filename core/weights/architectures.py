@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.files import ELSEWHERE
 
 

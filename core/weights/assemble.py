@@ -9,7 +9,7 @@ from llmchat.core.weights.checkpoint import MAX_WIDTH, Checkpoint, Tensors
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.feed_forward import feed_forward
 from llmchat.core.weights.files import digest, unsupported
-from llmchat.core.weights.layout import layer_configs
+from llmchat.core.weights.layer_kinds import layer_configs
 from llmchat.core.weights.mixers import RopeFor, mixer
 from llmchat.core.weights.rope import make_rope, rope_config, usable_context
 from llmchat.core.weights.spec import Activation, InputGate, Layer, LayerInputs, Linear, Matrix, Network, Rope

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from llmchat.core.base.errors import LlmchatError, OptionName
+from llmchat.core.errors import LlmchatError, OptionName
 
 MAX_TENSORS = 65_536
 MAX_JSON_BYTES = 16 * 2**20

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.architectures import COMMON, GGUF_NAMES, Architecture, architecture
 from llmchat.core.weights.checkpoint import MAX_HEAD_SIZE, MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import ROTATED, damaged, digest, unsupported
 from llmchat.core.weights.from_safetensors import PREDICTION, prediction_name
-from llmchat.core.weights.gguf_completions import COMPLETIONS
 from llmchat.core.weights.gguf_file import parts, read_header
-from llmchat.core.weights.layout import FULL, SLIDING
+from llmchat.core.weights.gguf_fixups import COMPLETIONS
+from llmchat.core.weights.layer_kinds import FULL, SLIDING
 from llmchat.core.weights.rows import plus
 from llmchat.core.weights.spec import Matrix
 from llmchat.core.weights.tensors import TensorFile

@@ -5,7 +5,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.architectures import COMMON, Architecture, architecture
 from llmchat.core.weights.checkpoint import MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.files import MAX_TENSORS, FileBytes, cut_short, damaged, opened, unreadable
 
 MAX_HEADER_BYTES = 128 * 2**20

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.base.errors import OptionName, UsageError
-from llmchat.core.base.events import Notice, Report, ignore
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.errors import OptionName, UsageError
+from llmchat.core.values.events import Notice, Report, ignore
 from llmchat.core.weights.assemble import assemble
 from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.convert import conversions, substitute

@@ -7,7 +7,7 @@ import numpy as np
 from llmchat.core.weights.checkpoint import MAX_HEAD_SIZE, MAX_HEADS, MAX_TAPS, Tensors
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import damaged
-from llmchat.core.weights.layout import CONVOLUTION, DELTA_NET, FULL
+from llmchat.core.weights.layer_kinds import CONVOLUTION, DELTA_NET, FULL
 from llmchat.core.weights.rows import alternating
 from llmchat.core.weights.spec import Attention, DeltaNet, Floats, Linear, Matrix, Mixer, Rope, ShortConvolution
 

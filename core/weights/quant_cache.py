@@ -15,12 +15,12 @@ from contextlib import closing, suppress
 from itertools import accumulate
 from pathlib import Path
 
-from llmchat.core.base import memory
-from llmchat.core.base.events import Notice, Progress, Report
-from llmchat.core.base.files import sync
-from llmchat.core.base.folders import cache_folder
-from llmchat.core.base.limits import default_threads
-from llmchat.core.base.text import reason
+from llmchat.core.system import memory
+from llmchat.core.system.files import sync
+from llmchat.core.system.folders import cache_folder
+from llmchat.core.system.limits import default_threads
+from llmchat.core.text import reason
+from llmchat.core.values.events import Notice, Progress, Report
 from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.files import digest, size_text
 from llmchat.core.weights.gguf_file import Entry

@@ -8,7 +8,7 @@ from typing import Any
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.files import (
     MAX_JSON_BYTES,
     MAX_TENSORS,

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.files import cut_short, damaged, unreadable, unsupported
 from llmchat.core.weights.gguf_file import Entry
 from llmchat.core.weights.spec import Bytes, Matrix

@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import constants
 from huggingface_hub.utils import httpx
 
-from llmchat.core.backends.catalog import ollama, speed
+from llmchat.core.catalog import ollama, speed
 from llmchat.core.weights import quant_cache
 from tests.catalog.hub import Hub
 

@@ -12,7 +12,7 @@ from tests.tiny_models import TINY, write_folder
 
 CHILD = """
 import sys
-from llmchat.core.backends.catalog.resolve import locate
+from llmchat.core.catalog.resolve import locate
 from llmchat.core.weights.load import load_network
 
 def report(event):

@@ -2,7 +2,7 @@
 
 import os
 
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.config.options import ModelOptions
 from tests.tiny_models import TINY, UNTIED, weights, write_folder, write_gguf
 from tests.tui.user import running
 from tests.weights.doors import refusal

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 from huggingface_hub import close_session, constants, hf_hub_download, scan_cache_dir
 
-from llmchat.core.backends.catalog.resolve import find_here, locate
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Notice, Progress
+from llmchat.core.catalog.resolve import find_here, locate
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Notice, Progress
 from llmchat.core.weights.quant_cache import copies_folder
 from tests.catalog.hub import TOKEN
 from tests.catalog.kills import kill_repeatedly

@@ -12,9 +12,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import llmchat
-from llmchat.core.backends.catalog import listing, stores
-from llmchat.core.backends.catalog.listing import OVERHEAD, found_models, suggested_models
-from llmchat.core.backends.catalog.names import (
+from llmchat.core.catalog import listing, stores
+from llmchat.core.catalog.listing import OVERHEAD, found_models, suggested_models
+from llmchat.core.catalog.names import (
     DEFAULT_MODEL,
     Repository,
     parse_repository,
@@ -22,9 +22,9 @@ from llmchat.core.backends.catalog.names import (
     shown_name,
     suggestions,
 )
-from llmchat.core.backends.catalog.ollama import Modelfile, modelfile
-from llmchat.core.backends.catalog.resolve import find_here, locate
-from llmchat.core.base.folders import config_folder
+from llmchat.core.catalog.ollama import Modelfile, modelfile
+from llmchat.core.catalog.resolve import find_here, locate
+from llmchat.core.system.folders import config_folder
 from tests.tiny_models import MODELS, TINY, Type, write_folder, write_gguf
 from tests.weights.doors import logits, refusal, run
 

@@ -9,7 +9,7 @@ from itertools import islice
 import pytest
 
 import llmchat
-from llmchat.core.base.errors import PromptTooLongError
+from llmchat.core.errors import PromptTooLongError
 from tests.cli.shell import run
 from tests.scripted import ScriptedModel
 from tests.tui.user import running

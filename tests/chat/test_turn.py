@@ -11,17 +11,17 @@ from itertools import pairwise
 import pytest
 
 import llmchat
-from llmchat.core.backends.fitting import NOT_RUN, kept
-from llmchat.core.base.events import Piece
-from llmchat.core.base.messages import Message, Reasoning, Text, ToolCall, ToolResult
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request
-from llmchat.core.base.settings import Settings
+from llmchat.core.backends.truncation import NOT_RUN, kept
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.recorder import Recorder
 from llmchat.core.chat.turn import Turn
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.config.settings import Settings
 from llmchat.core.history.conversation import Archive, Conversation, Setup, setup_to_json
 from llmchat.core.history.store import Store
+from llmchat.core.values.events import Piece
+from llmchat.core.values.messages import Message, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.values.request import Request
 from tests.cli.shell import answer, run, saved
 from tests.scripted import ScriptedModel
 

@@ -5,7 +5,7 @@ import pytest
 
 import llmchat
 from llmchat.cli.parser import build_parser
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from tests.cli.shell import refusal, run
 
 HI = [{"role": "user", "content": "Hi"}]

@@ -9,10 +9,10 @@ import pytest
 
 import llmchat
 from llmchat.cli import streams
-from llmchat.core.base import limits
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.options import nearest
+from llmchat.core.config.options import nearest
 from llmchat.core.engine.cpu.thread_pool import ThreadPool
+from llmchat.core.system import limits
+from llmchat.core.system.folders import data_folder
 from tests.cli.shell import answer, refusal, run, saved
 from tests.tiny_models import LLAMA3_ROPE, TINY, gguf_tensors, write_folder, write_gguf
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import llmchat
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.folders import config_folder, data_folder
+from llmchat.core.errors import LlmchatError
+from llmchat.core.system.folders import config_folder, data_folder
 from tests.cli.shell import answer, refusal, run, saved
 
 HI = [{"role": "user", "content": "Hi"}]

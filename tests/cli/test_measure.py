@@ -9,7 +9,7 @@ import pytest
 
 import llmchat
 from llmchat.cli.main import main
-from llmchat.core.base.settings import settings_path
+from llmchat.core.config.settings import settings_path
 from tests.tiny_models import write_gguf
 
 
@@ -41,6 +41,6 @@ def test_bench_prints_both_rates(model, capsys):
 def test_bench_adds_up_parallel_sequences_and_passes_over_a_server_in_the_settings(model, capsys, monkeypatch):
     settings_path().parent.mkdir(parents=True)
     settings_path().write_text('server = "http://127.0.0.1:1"')
-    monkeypatch.setattr("llmchat.core.backends.measure.time", SimpleNamespace(perf_counter=count().__next__))
+    monkeypatch.setattr("llmchat.core.backends.local.measure.time", SimpleNamespace(perf_counter=count().__next__))
     assert main(["bench", "-m", model, "--prompt", "9", "--tokens", "3", "--parallel", "5", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"prompt_tps": 9, "generate_tps": 15}

@@ -17,7 +17,7 @@ SIGNALLED = """
 import os, resource, signal, sys, threading
 from pathlib import Path
 from llmchat.cli import exporting
-from llmchat.core.base.files import replacing
+from llmchat.core.system.files import replacing
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 number, move = int(os.environ["SIGNAL"]), os.replace

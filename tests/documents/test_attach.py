@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Notice
-from llmchat.core.base.messages import File, Image, Page
-from llmchat.core.chat.documents import attach, mentions
-from llmchat.core.chat.documents.attach import read_attachments
-from llmchat.core.chat.documents.mentions import dropped_paths, typed_paths
+from llmchat.core.documents import attach, mentions
+from llmchat.core.documents.attach import read_attachments
+from llmchat.core.documents.mentions import dropped_paths, typed_paths
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Notice
+from llmchat.core.values.messages import File, Image, Page
 from tests.documents.samples import saved, square
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="links, pipes and such names are POSIX's")

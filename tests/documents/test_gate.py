@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.chat.documents.attach import read_attachments
-from llmchat.core.chat.tools.folder import Folder
+from llmchat.core.documents.attach import read_attachments
+from llmchat.core.errors import LlmchatError
+from llmchat.core.tools.folder import Folder
 from tests.documents.samples import saved, square
 from tests.documents.test_attach import names, posix_only
 

@@ -10,10 +10,10 @@ import openpyxl
 import pytest
 import xlwt
 
-from llmchat.core.base.events import Notice
-from llmchat.core.chat.documents.convert import _READERS
-from llmchat.core.chat.documents.converter import Job
-from llmchat.core.chat.documents.ranges import Span
+from llmchat.core.documents.convert import _READERS
+from llmchat.core.documents.converter import Job
+from llmchat.core.documents.ranges import Span
+from llmchat.core.values.events import Notice
 from tests.documents.samples import docx, paragraph, run, zipped
 
 

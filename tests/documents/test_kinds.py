@@ -14,15 +14,15 @@ import PIL.Image
 import psutil
 import pytest
 
-from llmchat.core.base import pictures
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Notice
-from llmchat.core.base.messages import Image, Page
-from llmchat.core.base.pictures import checked_picture, upright_rgb
-from llmchat.core.chat.documents import converter
-from llmchat.core.chat.documents.attach import read_attachments
-from llmchat.core.chat.documents.kinds import read_file
-from llmchat.core.chat.documents.ranges import split_range
+from llmchat.core.documents import converter
+from llmchat.core.documents.attach import read_attachments
+from llmchat.core.documents.kinds import read_file
+from llmchat.core.documents.ranges import split_range
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values import pictures
+from llmchat.core.values.events import Notice
+from llmchat.core.values.messages import Image, Page
+from llmchat.core.values.pictures import checked_picture, upright_rgb
 from tests.documents.samples import SCAN, docx, paragraph, pdf, saved, square, zipped
 
 LOCK = b"/ID [<00> <00>] /Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <%s> /U <%s> >>" % (b"1" * 64, b"2" * 64)

@@ -7,19 +7,19 @@ from contextlib import closing
 
 import pytest
 
-from llmchat.core.backends import fitting
+from llmchat.core.backends import truncation
 from llmchat.core.backends.remote.model import RemoteModel
-from llmchat.core.base.errors import PromptTooLongError
-from llmchat.core.base.events import Finished, Notice, Progress, Sources
-from llmchat.core.base.messages import File, Message, Page
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request, Signals
-from llmchat.core.chat.documents.attach import read_attachments
-from llmchat.core.chat.documents.long import estimate, explain, shorten
-from llmchat.core.chat.documents.passages import best_matches, passages
 from llmchat.core.chat.turn import Turn
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.documents.attach import read_attachments
+from llmchat.core.documents.long import estimate, explain, shorten
+from llmchat.core.documents.passages import best_matches, passages
+from llmchat.core.errors import PromptTooLongError
+from llmchat.core.values.events import Finished, Notice, Progress, Sources
+from llmchat.core.values.messages import File, Message, Page
+from llmchat.core.values.request import Request, Signals
+from tests.backends.remote.mock import MockServer
 from tests.documents.samples import FACT, QUESTION, pdf, report_pages
-from tests.remote.mock import MockServer
 from tests.scripted import ScriptedModel
 
 
@@ -35,7 +35,7 @@ class Quoter:
         return len(text.encode()) // 4
 
     def fit(self, request):
-        return fitting.fit(request.messages, lambda kept: self.count(prompt_of(kept)), context=self.context or 10**9)
+        return truncation.fit(request.messages, lambda kept: self.count(prompt_of(kept)), context=self.context or 10**9)
 
     def check(self, request):
         pass

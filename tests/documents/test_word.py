@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmchat.core.chat.documents.word.text import Document
+from llmchat.core.documents.word.text import Document
 from tests.documents.samples import docx, paragraph, run
 
 

@@ -8,22 +8,22 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from llmchat.core.backends import companion as opening
-from llmchat.core.backends.catalog.stores import Found
+from llmchat.core.backends.local import draft_model as opening
 from llmchat.core.backends.open import open_model
-from llmchat.core.base import memory
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import RawText, Request, Signals
+from llmchat.core.catalog.stores import Found
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.decode import scheduler
-from llmchat.core.decode.speculation import companion, drafter, recall
-from llmchat.core.decode.speculation.companion import Companion
-from llmchat.core.decode.speculation.costs import Costs
-from llmchat.core.decode.speculation.evidence import Clue, Evidence
-from llmchat.core.decode.speculation.guesser import Guesser
-from llmchat.core.decode.speculation.phrases import Phrases
-from llmchat.core.decode.speculation.search import PATIENCE
-from tests.loop.babbling import asking, babble, finish
+from llmchat.core.decode.speculative import draft_model, drafter, prompt_lookup
+from llmchat.core.decode.speculative.costs import Costs
+from llmchat.core.decode.speculative.draft_model import Companion
+from llmchat.core.decode.speculative.draft_model_search import PATIENCE
+from llmchat.core.decode.speculative.features import Clue, Evidence
+from llmchat.core.decode.speculative.phrases import Phrases
+from llmchat.core.decode.speculative.proposer import Guesser
+from llmchat.core.errors import LlmchatError
+from llmchat.core.system import memory
+from llmchat.core.values.request import RawText, Request, Signals
+from tests.decode.babbling import asking, babble, finish
 from tests.scripted import ScriptedEngine, ScriptedModel, model_over
 from tests.tiny_models import TINY, write_gguf
 
@@ -33,7 +33,7 @@ class Clock:
 
     def __init__(self, monkeypatch):
         self.now = 0.0
-        for module in (scheduler, drafter, companion):
+        for module in (scheduler, drafter, draft_model):
             monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: self.now, thread_time=float))
 
     def charge(self, engine, cost):
@@ -79,7 +79,7 @@ def clues(source, tail, clue):
 
 def test_each_earlier_place_votes_by_the_length_of_its_match():
     tokens = [1, 2, 3, 4, 5, 6, 9, 3, 7, 9, 3, 7]
-    text = recall.Text(tokens)
+    text = prompt_lookup.Text(tokens)
     text.catch_up()
     tokens += [1, 2, 3]
     text.catch_up()
@@ -89,8 +89,8 @@ def test_each_earlier_place_votes_by_the_length_of_its_match():
 
 
 def test_old_predictions_make_way_for_new_ones(monkeypatch):
-    monkeypatch.setattr(recall, "MOST_CONTEXTS", 40)
-    predictions = recall.Predictions()
+    monkeypatch.setattr(prompt_lookup, "MOST_CONTEXTS", 40)
+    predictions = prompt_lookup.Predictions()
     predictions.learn((1, 2), {500: 1.0})
     assert clues(predictions, [1, 2], Clue.PREDICTED_2) == clues(predictions, [7, 2], Clue.PREDICTED_1) == {500: 1}
     for token in range(3, 40):
@@ -154,7 +154,7 @@ def test_a_crowded_pass_has_fewer_guesses_for_each_reply(clock):
 
 @pytest.mark.parametrize("temp", [0, 0.8])
 def test_a_companion_that_shares_the_noise_is_right_where_nothing_else_is(clock, temp):
-    model, twin = model_over(noise(200)), ScriptedEngine(noise(200), companion.CONTEXT)
+    model, twin = model_over(noise(200)), ScriptedEngine(noise(200), draft_model.CONTEXT)
     model.drafter.adopt(Companion(twin, share=0))
     clock.charge(twin, lambda _: 0.05)
     assert clock.speedup(model, asking("abc" * 100, temp=temp, seed=0, max_tokens=200), 0.05) > 1.7
@@ -162,7 +162,7 @@ def test_a_companion_that_shares_the_noise_is_right_where_nothing_else_is(clock,
 
 
 def test_a_companion_tells_the_logits_after_each_leaf_of_each_reply(clock):
-    model, twin, checked = model_over(babble), ScriptedEngine(babble, companion.CONTEXT), []
+    model, twin, checked = model_over(babble), ScriptedEngine(babble, draft_model.CONTEXT), []
     model.drafter.adopt(Companion(twin, share=0))
     clock.charge(model.engine, lambda _: 1)
     predict = model.drafter.companion.predict
@@ -182,7 +182,7 @@ def test_a_companion_tells_the_logits_after_each_leaf_of_each_reply(clock):
 
 @pytest.mark.parametrize(("row", "cost"), [(noise(200), 1.5), (noise(20), 0.2)], ids=["slow", "wrong"])
 def test_a_companion_that_does_not_pay_is_left_alone(clock, row, cost):
-    model, small = model_over(noise(200)), ScriptedEngine(row, companion.CONTEXT)
+    model, small = model_over(noise(200)), ScriptedEngine(row, draft_model.CONTEXT)
     model.drafter.adopt(Companion(small, share=0))
     clock.charge(small, lambda _: cost)
     assert clock.speedup(model, asking("a", temp=0, max_tokens=500), 0.1) > 0.97
@@ -190,7 +190,7 @@ def test_a_companion_that_does_not_pay_is_left_alone(clock, row, cost):
 
 @pytest.mark.parametrize(("share", "prompt", "length"), [(1, 1, 8), (1, 30, 8), (1, 30, 100), (0.1, 300, 8)])
 def test_a_companion_costs_nothing_where_it_could_not_earn_it_back(clock, share, prompt, length):
-    model, twin = model_over(noise(200)), ScriptedEngine(noise(200), companion.CONTEXT)
+    model, twin = model_over(noise(200)), ScriptedEngine(noise(200), draft_model.CONTEXT)
     model.drafter.adopt(Companion(twin, share))
     passes = clock.charge(twin, lambda tokens: share * max(1, tokens / 10))
     clock.speedup(model, asking("abc" * prompt, temp=0, max_tokens=length), 0.05)
@@ -198,7 +198,7 @@ def test_a_companion_costs_nothing_where_it_could_not_earn_it_back(clock, share,
 
 
 def test_a_companion_starts_on_a_long_prompt_once_the_reply_is_long(clock):
-    model, twin = model_over(noise(200)), ScriptedEngine(noise(200), companion.CONTEXT)
+    model, twin = model_over(noise(200)), ScriptedEngine(noise(200), draft_model.CONTEXT)
     model.drafter.adopt(Companion(twin, 0.05))
     clock.charge(twin, lambda tokens: 0.05 * max(1, tokens / 10))
     assert clock.speedup(model, asking("abc" * 300, temp=0, max_tokens=150), 0.05) > 1.4
@@ -215,7 +215,7 @@ def test_a_companion_reads_only_the_end_of_a_long_text_and_its_failure_costs_onl
         finished = finish(model.reply(asking("abc" * 750, seed=0, max_tokens=100), Signals()))
         return finished.ids, sum(span.rows > 0 for (span,) in passes)
 
-    small, starved = ScriptedEngine(row, companion.CONTEXT), ScriptedEngine(row, companion.CONTEXT, most_pages=1)
+    small, starved = ScriptedEngine(row, draft_model.CONTEXT), ScriptedEngine(row, draft_model.CONTEXT, most_pages=1)
     (helped, few), (unhelped, many) = ids(small), ids(starved)
     assert helped == unhelped and few < many / 2
 
@@ -242,7 +242,7 @@ def test_a_draft_model_must_be_here_and_have_the_same_tokens(small_model_folder,
 def test_a_companion_on_the_machine_is_used_unasked(tmp_path, monkeypatch, case):
     large = write_gguf(tmp_path / "large.gguf", TINY | {"num_hidden_layers": 24})
     small = write_gguf(tmp_path / "small.gguf")
-    monkeypatch.setattr("llmchat.core.backends.catalog.companions.find_models", lambda: [Found("small", small, "")])
+    monkeypatch.setattr("llmchat.core.catalog.draft_models.find_models", lambda: [Found("small", small, "")])
     options = ModelOptions(model=str(large), format="chatml", threads=1, draft_model="none" if case == "none" else None)
     with closing(open_model(options)) as model:
         if case == "no memory":
@@ -260,7 +260,7 @@ def test_a_companion_on_the_machine_is_used_unasked(tmp_path, monkeypatch, case)
 
 def test_a_finished_reply_is_freed_without_the_garbage_collector(clock):
     model = model_over(babble)
-    model.drafter.adopt(Companion(ScriptedEngine(babble, companion.CONTEXT), share=0))
+    model.drafter.adopt(Companion(ScriptedEngine(babble, draft_model.CONTEXT), share=0))
     gc.collect()
     gc.disable()
     try:

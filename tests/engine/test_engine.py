@@ -11,11 +11,11 @@ import psutil
 import pytest
 from gguf import GGMLQuantizationType as Type
 
-from llmchat.core.base import memory
-from llmchat.core.base.errors import BusyError, LlmchatError, PromptTooLongError
 from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.sequences import Span
+from llmchat.core.errors import BusyError, LlmchatError, PromptTooLongError
+from llmchat.core.system import memory
 from llmchat.core.weights.spec import InputGate, LayerInputs, Linear, Norm, Rope
 from tests.engine.networks import random_network, read
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from llmchat.core.base.limits import container_memory, default_threads
 from llmchat.core.engine.cpu.thread_count import ThreadCount
+from llmchat.core.system.limits import container_memory, default_threads
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="affinity and control groups are Linux's")
 V1 = {"proc/self/cgroup": "4:cpu,cpuacct:/job\n", "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us": "100000\n"}

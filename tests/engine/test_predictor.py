@@ -7,20 +7,20 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
-from llmchat.core.backends.companion import find_companion
+from llmchat.core.backends.local.draft_model import find_companion
 from llmchat.core.backends.open import open_model
-from llmchat.core.base.events import ignore
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import RawText, Request, Signals
-from llmchat.core.decode.speculation import predictor
-from llmchat.core.decode.speculation.drafter import Drafter
-from llmchat.core.decode.speculation.guesser import Guess
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.decode.speculative import mtp_head
+from llmchat.core.decode.speculative.drafter import Drafter
+from llmchat.core.decode.speculative.proposer import Guess
 from llmchat.core.engine.cpu.device import Cpu
-from llmchat.core.weights import prediction
+from llmchat.core.values.events import ignore
+from llmchat.core.values.request import RawText, Request, Signals
+from llmchat.core.weights import mtp
 from llmchat.core.weights.load import load_network
 from llmchat.core.weights.spec import Norm
+from tests.decode.babbling import finish
 from tests.engine.networks import matrix_of
-from tests.loop.babbling import finish
 from tests.reference import norm, reference_logits
 from tests.tiny_models import MODELS, gguf_architecture, gguf_tensors, weights, write_folder, write_gguf
 from tests.weights.families import FULL, random_values
@@ -104,8 +104,8 @@ class Writer:
     [("qwen3.5", as_gguf), ("qwen3.5-moe", as_gguf), ("qwen3.5", as_folder), ("qwen3.5-moe", as_ollamas_early_file)],
 )
 def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeypatch):
-    monkeypatch.setattr(prediction, "SCORED", 200)
-    monkeypatch.setattr(prediction, "applied_quant", lambda path: "none")
+    monkeypatch.setattr(mtp, "SCORED", 200)
+    monkeypatch.setattr(mtp, "applied_quant", lambda path: "none")
     model = load_network(path := write(tmp_path / "model", name), quant="none")
     after, writer = reference(name, model, tmp_path), Writer()
     with closing(find_companion(path, model, None, Cpu(1), ignore)) as block:
@@ -127,7 +127,7 @@ def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeyp
 
 
 def test_it_starts_afresh_when_its_context_is_full(tmp_path, monkeypatch):
-    monkeypatch.setattr(predictor, "CONTEXT", 128)
+    monkeypatch.setattr(mtp_head, "CONTEXT", 128)
     model, writer = load_network(path := as_gguf(tmp_path / "model", "qwen3.5")), Writer()
     with closing(find_companion(path, model, None, Cpu(1), ignore)) as block:
         for _ in range(9):
@@ -136,14 +136,14 @@ def test_it_starts_afresh_when_its_context_is_full(tmp_path, monkeypatch):
 
 
 def test_a_reply_gives_it_the_states_that_its_tokens_came_from_and_stays_the_same(tmp_path, monkeypatch):
-    path, noted, note = as_gguf(tmp_path / "model.gguf", "qwen3.5"), [], predictor.Predictor.note_hidden
+    path, noted, note = as_gguf(tmp_path / "model.gguf", "qwen3.5"), [], mtp_head.Predictor.note_hidden
 
     def spy(block, guesser, states):
         noted.extend(zip(guesser.tokens[-len(states) :], states, strict=True))
         note(block, guesser, states)
         assert not guesser.root or block.predict([guesser.root])
 
-    monkeypatch.setattr(predictor.Predictor, "note_hidden", spy)
+    monkeypatch.setattr(mtp_head.Predictor, "note_hidden", spy)
     monkeypatch.setattr(Drafter, "search", lambda drafter, find: drafter.adopt(find(ignore)))
     with closing(open_model(ModelOptions(model=str(path), threads=1))) as model:
         options = (ReplyOptions(temp=0, max_tokens=80, no_speculate=off) for off in (True, False))

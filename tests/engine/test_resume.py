@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmchat.core.base.folders import data_folder
 from llmchat.core.engine.resume import Snapshots
+from llmchat.core.system.folders import data_folder
 from tests.history.helpers import FakeEngine, save
 
 TOKENS = list(range(1000, 1100))
@@ -46,7 +46,7 @@ def test_only_what_the_conversation_shares_with_the_cache_is_saved():
 
 
 def test_a_file_that_the_memory_cannot_hold_now_is_kept(snapshots, monkeypatch):
-    monkeypatch.setattr("llmchat.core.base.memory.free", lambda: 0)
+    monkeypatch.setattr("llmchat.core.system.memory.free", lambda: 0)
     assert not snapshots.restore(1, FakeEngine())
     assert files() == ["1.kv"]
 

@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from llmchat.core.base import memory
-from llmchat.core.base.errors import BusyError, PromptTooLongError
 from llmchat.core.engine import checkpoints
 from llmchat.core.engine.pages import CacheSizes
 from llmchat.core.engine.prefix import shared_start
 from llmchat.core.engine.sequences import MAX_TREE, MOST_CLOSED, Sequences, Span
+from llmchat.core.errors import BusyError, PromptTooLongError
+from llmchat.core.system import memory
 from tests.scripted import CountedMemory
 
 PLAIN = CacheSizes(full_page=1000)

@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from llmchat.core.backends.open import open_model
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request, Signals
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.engine.checkpoints import MARGIN, NEAR, Prompt, least_useful
+from llmchat.core.values.messages import Message
+from llmchat.core.values.request import Request, Signals
 from tests.tiny_models import MODELS, write_gguf
 
 CAPITALS = 'root ::= ("ABC" | "ABD"){50}'  # one token each, so a reply is read back as it was written

@@ -1,9 +1,9 @@
 """A vocabulary of single bytes and any markers, in which a prompt can be read as text."""
 
-from llmchat.core.formats.tokenizers import splits
-from llmchat.core.formats.tokenizers.alphabet import ALPHABET
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
-from llmchat.core.formats.tokenizers.vocabulary import CONTROL, NORMAL, USER_DEFINED, Vocabulary
+from llmchat.core.tokenizers import splits
+from llmchat.core.tokenizers.alphabet import ALPHABET
+from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.tokenizers.vocabulary import CONTROL, NORMAL, USER_DEFINED, Vocabulary
 
 
 def with_markers(*markers, defined=(), template=None, bos=None, eos=None, **settings):

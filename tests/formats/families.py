@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from llmchat.core.base.messages import Message, Reasoning, ToolCall, ToolResult
-from tests.formats.replying import Speaker
+from llmchat.core.values.messages import Message, Reasoning, ToolCall, ToolResult
+from tests.decode.reply.replying import Speaker
 
 CHATML = ["<|im_start|>", "<|im_end|>"]
 THINK = ["<think>", "</think>"]

@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError, UsageError
+from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.formats.format_file import built_in
 from llmchat.core.formats.load import choose_format, load_format
-from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.load import load_tokenizer
 from tests.formats.byte_vocabulary import chat, spelled, with_markers
 from tests.support import public, vectors
 from tests.tiny_models import CHATML, LLAMA3

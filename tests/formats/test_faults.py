@@ -14,9 +14,9 @@ import pytest
 
 import llmchat
 from llmchat.cli.main import main
-from llmchat.core.backends.local import LocalModel
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.backends.local.model import LocalModel
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import LlmchatError
 from tests.formats.families import OPENS, SWITCH, chatml
 from tests.scripted import ScriptedEngine
 from tests.support import vectors

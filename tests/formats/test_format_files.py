@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.load import load_format
 from tests.formats.byte_vocabulary import chat, spelled, with_markers
 

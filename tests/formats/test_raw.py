@@ -2,9 +2,9 @@
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.raw import infill_prompt, raw_prompt
-from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.load import load_tokenizer
 from tests.formats.byte_vocabulary import with_markers
 from tests.support import public
 from tests.tokenizers.samples import write_vocabulary

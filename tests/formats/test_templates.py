@@ -5,11 +5,11 @@ import gc
 import psutil
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image, Message
+from llmchat.core.errors import LlmchatError
 from llmchat.core.formats import sandbox
 from llmchat.core.formats.load import choose_format
 from llmchat.core.formats.sandbox import Sandbox
+from llmchat.core.values.messages import Image, Message
 from tests.formats.byte_vocabulary import chat, spelled, with_markers
 
 TURNS = "{% for m in messages %}<|turn|>{{ m.role }}:{{ m.content }}{{ eos_token }}{% endfor %}<|turn|>assistant:"

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from llmchat.core.base.errors import PlacedError
-from llmchat.core.decode.grammar.gbnf import Characters, Repeat
-from llmchat.core.decode.grammar.matcher import check_follows
+from llmchat.core.errors import PlacedError
+from llmchat.core.grammar.gbnf import Characters, Repeat
+from llmchat.core.grammar.matcher import check_follows
 
 TERMS = ['"a"', '"b"', '"ab"', '"é"', '""', "[ab]", "[^a]", "[a-é]", ".", r'"\n"', "[🍇-🍓]"]
 COUNTS = [*[""] * 8, "?", "?", "*", "+", "{2}", "{0,2}", "{1,}", "{0}"]

@@ -2,10 +2,10 @@ from random import Random
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError, PlacedError
-from llmchat.core.decode.grammar import gbnf
-from llmchat.core.decode.grammar.matcher import check_follows
-from llmchat.core.decode.grammar.source import from_gbnf
+from llmchat.core.errors import LlmchatError, PlacedError
+from llmchat.core.grammar import gbnf
+from llmchat.core.grammar.matcher import check_follows
+from llmchat.core.grammar.source import from_gbnf
 from tests.grammar.reference import accepts, random_grammar, recognises, sentences
 from tests.support import public, vectors
 

@@ -12,15 +12,15 @@ import numpy as np
 import pytest
 from llguidance import LLParserLimits
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.decode.grammar.lark import TokenList
-from llmchat.core.decode.grammar.matcher import MOST_FIXED_BYTES, Masks, check_follows
-from llmchat.core.decode.grammar.source import from_gbnf, load_schema
+from llmchat.core.config.options import ReplyOptions
 from llmchat.core.decode.sampling.sampler import Sampler
-from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.errors import LlmchatError
+from llmchat.core.grammar.lark import TokenList
+from llmchat.core.grammar.matcher import MOST_FIXED_BYTES, Masks, check_follows
+from llmchat.core.grammar.source import from_gbnf, load_schema
+from llmchat.core.tokenizers.load import load_tokenizer
+from tests.backends.remote.mock import MockServer
 from tests.grammar.reference import accepts
-from tests.remote.mock import MockServer
 
 LONGER = [b"ab", b"abc", b'{"', b'":', b'",', b'"}', b" the", b"true", b"12", b"\\u", b"\xe7\xaf", b"\x87a", b"\xffa"]
 PIECES = [*(bytes([byte]) for byte in range(256)), *LONGER, b"<think>", b"", b""]
@@ -93,7 +93,7 @@ def test_asking_about_one_token_agrees_with_the_mask(source):
 
 
 def test_a_loop_within_a_loop_leaves_the_parser_no_more_to_keep_as_the_text_grows(monkeypatch):
-    monkeypatch.setattr("llmchat.core.decode.grammar.matcher._LIMITS", LLParserLimits(max_items_in_row=50))
+    monkeypatch.setattr("llmchat.core.grammar.matcher._LIMITS", LLParserLimits(max_items_in_row=50))
     nested_text = 'root ::= item+\nitem ::= text | "(" root ")"\ntext ::= [^()]+'
     assert END in offered(nested_text, *b"word (and " * 50, *b")" * 50, *b"x" * 500)
     with pytest.raises(LlmchatError):  # which shows that the limit would tell
@@ -101,7 +101,7 @@ def test_a_loop_within_a_loop_leaves_the_parser_no_more_to_keep_as_the_text_grow
 
 
 def test_a_grammar_under_which_every_token_is_slow_is_given_up(monkeypatch):
-    monkeypatch.setattr("llmchat.core.decode.grammar.matcher.SLOW_SECONDS", -1)
+    monkeypatch.setattr("llmchat.core.grammar.matcher.SLOW_SECONDS", -1)
     assert offered('root ::= "x"+', *b"xxxx")
     with pytest.raises(LlmchatError, match="many ways"):
         offered('root ::= "x"+', *b"xxxxx")
@@ -109,14 +109,14 @@ def test_a_grammar_under_which_every_token_is_slow_is_given_up(monkeypatch):
 
 def test_one_very_slow_token_is_not_waited_for(monkeypatch):
     grammar = from_gbnf('root ::= "x"+', "g")
-    monkeypatch.setattr("llmchat.core.decode.grammar.matcher.MAX_TOKEN_SECONDS", -1)
+    monkeypatch.setattr("llmchat.core.grammar.matcher.MAX_TOKEN_SECONDS", -1)
     for follow in (lambda: MASKS.matcher(grammar, {END}).allows(120), lambda: check_follows(grammar, "x", "text")):
         with pytest.raises(LlmchatError, match="many ways"):
             follow()
 
 
 def test_a_long_list_of_words_leaves_the_parser_few_to_keep_open(monkeypatch):
-    monkeypatch.setattr("llmchat.core.decode.grammar.matcher._LIMITS", LLParserLimits(max_items_in_row=60))
+    monkeypatch.setattr("llmchat.core.grammar.matcher._LIMITS", LLParserLimits(max_items_in_row=60))
     words = " | ".join(f'"no{number}"' for number in range(0, 900, 3))
     source = f'root ::= "(" root ")" | {words}'
     assert offered(source, *b"(no12") == ids(b")", b"0", b"3", b"6", b"9")
@@ -133,7 +133,7 @@ def test_a_long_list_of_words_leaves_the_parser_few_to_keep_open(monkeypatch):
     ],
 )
 def test_fixed_text_goes_up_to_a_choice_a_marker_or_a_limit(monkeypatch, source, text):
-    monkeypatch.setattr("llmchat.core.decode.grammar.matcher._QUICK_SECONDS", 600)
+    monkeypatch.setattr("llmchat.core.grammar.matcher._QUICK_SECONDS", 600)
     matcher = MASKS.matcher(from_gbnf(source, "g"), {END})
     assert matcher.fixed_text() == matcher.fixed_text() == text
 

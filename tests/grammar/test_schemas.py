@@ -10,11 +10,11 @@ from typing import Annotated, Literal
 import pydantic
 import pytest
 
-from llmchat.core.base.child import Worker
-from llmchat.core.decode.grammar import validation
-from llmchat.core.decode.grammar.schema import DATE
-from llmchat.core.decode.grammar.source import read_schema
-from llmchat.core.decode.grammar.validation import first_fault
+from llmchat.core.grammar import validation
+from llmchat.core.grammar.schema import DATE
+from llmchat.core.grammar.source import read_schema
+from llmchat.core.grammar.validation import first_fault
+from llmchat.core.system.child import Worker
 from tests.formats.families import family
 
 

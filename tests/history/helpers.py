@@ -10,13 +10,13 @@ import sys
 from contextlib import closing
 from html.parser import HTMLParser
 
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import File, Image, Message, Reasoning, ToolCall, ToolResult
-from llmchat.core.base.messages import Page as FilePage
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.engine.sequences import Sequences, Span
 from llmchat.core.history.conversation import ReplyRecord, Setup
 from llmchat.core.history.importer import import_file
+from llmchat.core.system.folders import data_folder
+from llmchat.core.values.messages import File, Image, Message, Reasoning, ToolCall, ToolResult
+from llmchat.core.values.messages import Page as FilePage
 from tests.scripted import CountedMemory
 from tests.support import ROOT
 

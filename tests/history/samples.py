@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 
-from llmchat.core.base.openai_shape import data_url
+from llmchat.core.values.openai_shape import data_url
 from tests.history.helpers import PICTURE
 
 MARCH = 1709294400  # 2024-03-01, 12:00 UTC

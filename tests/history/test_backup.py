@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import Message, ToolCall
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history import database, export
 from llmchat.core.history.store import Store
+from llmchat.core.system.folders import data_folder
+from llmchat.core.values.messages import Message, ToolCall
 from tests.history.helpers import (
     EVERY_PART,
     PICTURE,
@@ -141,7 +141,7 @@ def test_a_backup_restores_what_is_past_the_limits_of_other_imports(run, store, 
     run("export", "--all", "-o", backup := tmp_path / "all.json")
     store.delete(1)
     with monkeypatch.context() as scarce:
-        scarce.setattr("llmchat.core.base.memory.free", lambda: 0)
+        scarce.setattr("llmchat.core.system.memory.free", lambda: 0)
         assert "MB of memory" in run("import", backup, status=1)
     run("import", backup)
     assert contents(store, 2)[:3] == ["long " * 500, "b", "c"]

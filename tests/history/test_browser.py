@@ -4,8 +4,8 @@ import os
 import subprocess
 
 from llmchat.core.history import export
+from tests.backends.remote.mock import MockServer
 from tests.history.helpers import Page, chat
-from tests.remote.mock import MockServer
 from tests.support import program
 
 QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from llmchat.core.base.messages import File, Image, Message, Reasoning, Text, ToolCall, ToolResult
-from llmchat.core.base.text import printable
 from llmchat.core.history import export
 from llmchat.core.history.conversation import ReplyRecord, Setup
 from llmchat.core.history.store import Store
+from llmchat.core.text import printable
+from llmchat.core.values.messages import File, Image, Message, Reasoning, Text, ToolCall, ToolResult
 from tests.history.helpers import HOSTILE, PICTURE, Page, branching, chat, with_every_part
 
 ACTIVE = {"script", "img", "iframe", "link", "object", "string", "b", "think"}

@@ -7,12 +7,13 @@ from contextlib import closing
 
 import pytest
 
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import File, Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.history import export, importer, json_export, schema
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.history import export, importer, schema
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
+from llmchat.core.history.writers import json_export
+from llmchat.core.system.folders import data_folder
+from llmchat.core.values.messages import File, Message
 from tests.history.helpers import EVERY_PART, HOSTILE, PICTURE, chat, contents, messages
 from tests.support import ROOT
 

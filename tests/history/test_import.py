@@ -6,13 +6,13 @@ import random
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image, Message, Reasoning, ToolCall, ToolResult
-from llmchat.core.base.openai_shape import data_url
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history import export, importer
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import Image, Message, Reasoning, ToolCall, ToolResult
+from llmchat.core.values.openai_shape import data_url
 from tests.history.helpers import EVERY_PART, PICTURE, branching, contents, imported, messages, with_every_part
 from tests.long.fuzz_import import ODD, check, places
 from tests.support import SMALL_MODEL

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import File, Message, Page, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history import importer
 from llmchat.core.history.conversation import Conversation, Setup
 from llmchat.core.history.integrity import is_tree
 from llmchat.core.history.readers import json_stream, sources
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import File, Message, Page, Reasoning, Text, ToolCall, ToolResult
 from tests.documents.samples import pdf
 from tests.history import samples
 from tests.history.helpers import PICTURE, contents, imported, messages

@@ -7,15 +7,15 @@ import sys
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import Image, Message
 from llmchat.core.engine.resume import Snapshots
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history import export, schema
 from llmchat.core.history import store as store_module
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.database import Database
 from llmchat.core.history.store import Store
+from llmchat.core.system.folders import data_folder
+from llmchat.core.values.messages import Image, Message
 from tests.history.helpers import branching, chat, contents, python, save, sql, stored_bytes
 from tests.support import ROOT
 
@@ -130,7 +130,7 @@ def test_a_migration_is_all_or_nothing():
 def test_a_full_disk_is_reported_and_loses_nothing():
     code = """
 import resource
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 store = Store.open()
 conversation, parent, saved = store.create(Setup()), None, 0
 resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))

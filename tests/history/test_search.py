@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmchat.core.base.messages import Message
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import Message
 from tests.history.helpers import chat
 
 TEXTS = {

@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import File, Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import ReplyRecord, Setup, dropped_before, prompt_messages
 from llmchat.core.history.store import Store
+from llmchat.core.system.folders import data_folder
+from llmchat.core.values.messages import File, Message
 from tests.history.helpers import EVERY_PART, HOSTILE, branching, chat, contents, messages, with_every_part
 
 

@@ -8,11 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.messages import File, Message, Reasoning
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history import database
 from llmchat.core.history.store import Store
+from llmchat.core.system.folders import data_folder
+from llmchat.core.values.messages import File, Message, Reasoning
 from tests.history.helpers import chat, contents, imported, messages, python, sql
 from tests.support import ROOT
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.settings import Settings
 from llmchat.core.chat.chat import Chat
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import Settings
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import Message
 from tests.history.helpers import PICTURE, REPORT, chat, contents, python, sql
 
 NOTHING = Message("user")

@@ -5,14 +5,14 @@ import pytest
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 
-from llmchat.core.base.events import ignore
-from llmchat.core.base.memory import allocate
 from llmchat.core.engine.cpu.kernels.matmul import BATCH, product_kernel
 from llmchat.core.engine.cpu.kernels.rounding import TILE, Rounding, rounding_kernel
 from llmchat.core.engine.cpu.plan import Plan
 from llmchat.core.engine.cpu.thread_pool import ThreadPool
 from llmchat.core.engine.cpu.weights import Weights, strips
 from llmchat.core.engine.kernels.formats import FORMATS
+from llmchat.core.system.memory import allocate
+from llmchat.core.values.events import ignore
 from tests.engine.networks import HALVES, matrix_of, random_matrix
 
 ROWS, COLUMNS = 37, 1280  # a ragged last strip, and a ragged last slab

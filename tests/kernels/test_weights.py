@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-from llmchat.core.base.events import ignore
 from llmchat.core.engine.cpu.kernels.matmul import interleaving_kernel
 from llmchat.core.engine.cpu.weights import Weights
+from llmchat.core.values.events import ignore
 from llmchat.core.weights.spec import Matrix
 
 

@@ -21,11 +21,11 @@ import nbformat
 import openpyxl
 import xlrd
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import ignore
-from llmchat.core.chat.documents.converter import Converter
-from llmchat.core.chat.documents.kinds import read_file
-from llmchat.core.chat.documents.ranges import Span
+from llmchat.core.documents.converter import Converter
+from llmchat.core.documents.kinds import read_file
+from llmchat.core.documents.ranges import Span
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import ignore
 
 TOLERATED = 0.01
 

@@ -14,13 +14,13 @@ from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import ToolCall
-from llmchat.core.decode.reply_parser import ReplyParser
+from llmchat.core.decode.reply.parser import ReplyParser
+from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.load import _DATES, choose_format, load_format
 from llmchat.core.formats.prompt_format import LEVELS, encode_markup
 from llmchat.core.formats.thoughts import built_in_thoughts
-from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.values.messages import ToolCall
 from tests.formats.byte_vocabulary import spelled, with_markers
 from tests.formats.families import used
 from tests.support import vectors

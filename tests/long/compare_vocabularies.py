@@ -12,7 +12,7 @@ import unicodedata
 from itertools import accumulate
 from pathlib import Path
 
-from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.load import load_tokenizer
 from llmchat.core.weights.gguf_file import read_metadata
 from tests.tokenizers.vendors import hugging_face, random_texts
 

@@ -22,7 +22,7 @@ import numpy as np
 from conversion import get_model_class
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from llmchat.core.weights import prediction
+from llmchat.core.weights import mtp
 from llmchat.core.weights.load import load_network
 from tests.engine.test_predictor import as_folder
 from tests.reference import reference_logits, times
@@ -65,8 +65,8 @@ def differences(scratch):
 
 
 def predicted(path):
-    with patch.object(prediction, "applied_quant", return_value="none"):
-        block = prediction.prediction_block(path, load_network(path, quant="none"))
+    with patch.object(mtp, "applied_quant", return_value="none"):
+        block = mtp.prediction_block(path, load_network(path, quant="none"))
     projected = times(block.input(7, np.arange(128, dtype=np.float32)), block.network.input_projection)
     return np.append(projected, reference_logits(block.network, [1, 2, 3]))
 

@@ -18,7 +18,7 @@ import gguf
 from conversion import get_model_class
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
-from llmchat.core.base.request import Request
+from llmchat.core.values.request import Request
 from tests.long.record_pictures import inputs_for
 from tests.pictures.families import CASES, template, vocabulary, write_family_folder
 from tests.pictures.looking import MESSAGES, TOLERANCES, differences, opened

@@ -10,10 +10,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history import export
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import Message
 from tests.history.helpers import PICTURE, branching, chat, with_every_part
 
 EXPORTS = [(1, "json"), (1, "md"), (2, "json"), (2, "html"), (3, "txt"), (None, "backup")]

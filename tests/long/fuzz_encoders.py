@@ -18,8 +18,8 @@ import numpy as np
 import llmchat.core.engine.cpu.encoder  # noqa: F401 (before the tracing starts: numba cannot compile traced code)
 
 with atheris.instrument_imports(include=["llmchat"]):
-    from llmchat.core.backends import tiling
-    from llmchat.core.base.errors import LlmchatError
+    from llmchat.core.backends.local import tiling
+    from llmchat.core.errors import LlmchatError
     from llmchat.core.weights.gguf_file import _parse, read_header
     from llmchat.core.weights.vision.families import FAMILIES
     from llmchat.core.weights.vision.find import Source, find_vision

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["llmchat.core.decode.grammar"]):
-    from llmchat.core.base.errors import LlmchatError
-    from llmchat.core.base.text import decode, printable
-    from llmchat.core.decode.grammar import gbnf
-    from llmchat.core.decode.grammar.source import from_gbnf
+with atheris.instrument_imports(include=["llmchat.core.grammar"]):
+    from llmchat.core.errors import LlmchatError
+    from llmchat.core.grammar import gbnf
+    from llmchat.core.grammar.source import from_gbnf
+    from llmchat.core.text import decode, printable
     from tests.grammar.reference import LETTERS, accepts, random_grammar, recognises
 
 SYNTAX = r"""# all of the syntax

@@ -14,7 +14,7 @@ import atheris
 import llmchat.core.engine.engine  # noqa: F401 (before the tracing starts: numba cannot compile traced code)
 
 with atheris.instrument_imports(include=["llmchat"]):
-    from llmchat.core.base.errors import LlmchatError
+    from llmchat.core.errors import LlmchatError
     from llmchat.core.weights.gguf_file import _parse, read_header, read_metadata
     from tests.engine.test_predictor import as_gguf, as_ollamas_early_file
     from tests.tiny_models import Vocabulary, write_gguf

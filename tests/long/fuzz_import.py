@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 
 KEYS = [*ModelOptions.table(), *ReplyOptions.table(), "reply", "tool_calls", "other_branches"]
 KEYS += ["system", "images", "thinking", "function_call", "output", "files", "parent", "recipient", "origin", "drafts"]
@@ -17,10 +17,10 @@ ODD = [None, True, -1, 0, 3, 1e999, 2**70, 0.5, "", "\ud800", "0001-01-01T00:00+
 
 def check(data):
     """A file is refused in one line, or it is stored once, exported in every format and imported again unchanged."""
-    from llmchat.core.base.errors import LlmchatError
-    from llmchat.core.base.text import printable
+    from llmchat.core.errors import LlmchatError
     from llmchat.core.history import export
     from llmchat.core.history.store import Store
+    from llmchat.core.text import printable
     from tests.history.helpers import imported
 
     with Store.temporary() as store, Store.temporary() as restored:
@@ -82,8 +82,9 @@ def main():
     import atheris
 
     with atheris.instrument_imports(include=["llmchat"]):
-        from llmchat.core.history import export, html_export, importer  # noqa: F401
+        from llmchat.core.history import export, importer  # noqa: F401
         from llmchat.core.history.store import Store
+        from llmchat.core.history.writers import html_export  # noqa: F401
     from tests.history.helpers import HOSTILE, branching, with_every_part
     from tests.history.samples import SAMPLES, chatgpt_zip
 

@@ -16,15 +16,15 @@ from xml.etree.ElementTree import fromstring
 
 from rich.cells import cell_len
 
-from llmchat.core.base.markup import latex
-from llmchat.core.history.html_export import reply_html
+from llmchat.core.history.writers.html_export import reply_html
+from llmchat.core.markup import latex
 from llmchat.tui.render import inline
 from llmchat.tui.render.markdown import Markdown
 from llmchat.tui.render.palette import PALETTES
 from llmchat.tui.render.wrap import plain
-from tests.reading.losses import in_html, lost, on_screen
-from tests.reading.test_markup import AS_WRITTEN, FORMULAS, OTHERS, PRICES
-from tests.reading.test_maths import PIECES, check_any_input
+from tests.markup.losses import in_html, lost, on_screen
+from tests.markup.test_markup import AS_WRITTEN, FORMULAS, OTHERS, PRICES
+from tests.markup.test_maths import PIECES, check_any_input
 from tests.tui.test_markdown import PARTS
 
 MEMORY, SECONDS_FOR_A_CASE = 2**30, 20

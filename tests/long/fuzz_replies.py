@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from itertools import count
 
-from tests.formats.fuzzing import check_any_reply_ends_whole, check_any_tokens_are_read, check_calls_are_valid
+from tests.decode.reply.fuzzing import check_any_reply_ends_whole, check_any_tokens_are_read, check_calls_are_valid
 
 MAX_MEMORY = 2**30  # bytes of data
 MAX_CASE_SECONDS = 10  # of CPU time

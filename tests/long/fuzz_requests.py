@@ -20,7 +20,7 @@ from unittest.mock import patch
 import httpx2
 
 from llmchat.core.backends.remote.dialects import LLMCHAT
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from tests.serve.bodies import CALL, GOOD, ODD, SCHEMA, TOOL, places
 from tests.serve.conftest import serving, until
 from tests.tiny_models import write_gguf

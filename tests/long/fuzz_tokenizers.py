@@ -11,8 +11,8 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["llmchat.core.formats.tokenizers"]):
-    from llmchat.core.formats.tokenizers import bpe, merges, spm  # noqa: F401  (the tokenizer imports them late)
+with atheris.instrument_imports(include=["llmchat.core.tokenizers"]):
+    from llmchat.core.tokenizers import bpe, merges, spm  # noqa: F401  (the tokenizer imports them late)
     from tests.tokenizers.samples import mutated_json, probe, samples
 
 LIMITS = ["-max_total_time=600", "-timeout=10", "-rss_limit_mb=1024", "-max_len=16384"]

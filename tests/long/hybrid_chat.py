@@ -16,14 +16,14 @@ from pathlib import Path
 from unittest.mock import patch
 
 from llmchat.core.backends.open import open_model
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request
 from llmchat.core.chat.turn import Turn
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.engine.checkpoints import MARGIN, NEAR, STRIDE
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.prefix import shared_start
-from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.values.messages import Message
+from llmchat.core.values.request import Request
 from llmchat.core.weights.gguf_file import read_metadata
 from tests.tiny_models import MODELS, Vocabulary, write_gguf
 

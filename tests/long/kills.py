@@ -18,16 +18,16 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from llmchat.core.base.folders import cache_folder, data_folder
-from llmchat.core.base.messages import File, Image, Message, ToolCall, ToolResult
 from llmchat.core.history.importer import import_file
 from llmchat.core.history.store import Store
+from llmchat.core.system.folders import cache_folder, data_folder
+from llmchat.core.values.messages import File, Image, Message, ToolCall, ToolResult
+from tests.backends.remote.mock import MockServer, delta
 from tests.documents.samples import pdf, report_pages, saved, square
 from tests.history import samples
 from tests.history.helpers import PICTURE, chat, messages, stored_bytes
 from tests.long.victims import Victim, check_resume_file
 from tests.pictures.tiny_vision import write_seeing_folder
-from tests.remote.mock import MockServer, delta
 from tests.tiny_models import TINY, write_folder, write_gguf
 from tests.tui.user import calling
 

@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from llmchat.core.base.text import printable
-from tests.reading.losses import in_html, lost, on_screen
+from llmchat.core.text import printable
+from tests.markup.losses import in_html, lost, on_screen
 
 replies = [printable(json.loads(line)) for line in Path(sys.argv[1]).read_text(encoding="utf-8").split("\n") if line]
 failed = 0

@@ -24,9 +24,9 @@ from ctypes import (
 from pathlib import Path
 from random import Random
 
-from llmchat.core.decode.grammar import gbnf
+from llmchat.core.grammar import gbnf
+from tests.decode.sampling.reference import recorded_logits
 from tests.grammar.reference import sentences
-from tests.sampling.reference import recorded_logits
 from tests.support import ROOT, public
 from tests.tiny_models import write_gguf
 

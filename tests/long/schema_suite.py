@@ -12,9 +12,9 @@ from decimal import Decimal
 from itertools import islice, permutations, product
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.decode.grammar.source import load_schema, read_schema
-from llmchat.core.decode.grammar.validation import first_fault
+from llmchat.core.errors import LlmchatError
+from llmchat.core.grammar.source import load_schema, read_schema
+from llmchat.core.grammar.validation import first_fault
 from tests.grammar.reference import accepts
 
 MOST_SPELLINGS = 200

@@ -22,15 +22,15 @@ from statistics import median
 
 import psutil
 
-from llmchat.core.backends.fitting import kept
 from llmchat.core.backends.open import open_model
-from llmchat.core.base.messages import File, Image, ToolResult
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request, Signals
+from llmchat.core.backends.truncation import kept
 from llmchat.core.chat.turn import Turn
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import prompt_messages
 from llmchat.core.history.importer import import_file
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import File, Image, ToolResult
+from llmchat.core.values.request import Request, Signals
 from tests.documents.samples import QUESTION, docx, paragraph, pdf, report_pages, saved, square
 from tests.history import samples
 from tests.history.helpers import messages

@@ -13,16 +13,13 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from llmchat.core.base.folders import data_folder
+from llmchat.core.system.folders import data_folder
 
 PATIENCE = 600  # seconds
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    [
-        f"llmchat.core.{name}"
-        for name in ("engine.engine", "backends.catalog.download", "weights.load", "history.importer")
-    ]
+    [f"llmchat.core.{name}" for name in ("engine.engine", "catalog.download", "weights.load", "history.importer")]
     + ["llmchat.cli.generate", "llmchat.tui.app", "tests.long.victims", "tests.tiny_models"]
 )
 
@@ -120,7 +117,7 @@ def check_resume_file(model, conversation):
 
 def _compare_logits(path, conversation):
     from llmchat.core.backends.open import open_model
-    from llmchat.core.base.options import ModelOptions
+    from llmchat.core.config.options import ModelOptions
     from llmchat.core.engine import resume
     from llmchat.core.engine.sequences import Span
     from tests.engine.networks import read

@@ -5,14 +5,14 @@ from contextlib import closing
 
 import numpy as np
 
-from llmchat.core.backends import tiling
+from llmchat.core.backends.local import tiling
 from llmchat.core.backends.open import open_model
-from llmchat.core.base.messages import Image, Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request, Signals
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.decode.jobs import Scoring
 from llmchat.core.engine.cpu.encoder import Encoder
 from llmchat.core.engine.cpu.thread_pool import ThreadPool
+from llmchat.core.values.messages import Image, Message
+from llmchat.core.values.request import Request, Signals
 from llmchat.core.weights.vision.find import find_vision
 from llmchat.core.weights.vision.load import StoredVision
 from tests.pictures.families import CHAT, picture, sample

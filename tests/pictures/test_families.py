@@ -8,22 +8,22 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from llmchat.core.backends import tiling
-from llmchat.core.backends.catalog.listing import describe
-from llmchat.core.backends.catalog.stores import Found
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Progress
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request, Signals
+from llmchat.core.backends.local import tiling
+from llmchat.core.catalog.listing import describe
+from llmchat.core.catalog.stores import Found
+from llmchat.core.config.options import ReplyOptions
 from llmchat.core.engine.cpu.kernels.matmul import BATCH
 from llmchat.core.engine.sequences import Span
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Progress
+from llmchat.core.values.messages import Message
+from llmchat.core.values.request import Request, Signals
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.vision.assemble import GEMMA_TOKENS
 from llmchat.core.weights.vision.find import Source, find_vision
 from llmchat.core.weights.vision.load import StoredVision
 from llmchat.core.weights.vision.spec import Bounded, Filling
-from tests.loop.test_scheduler import alone, together
+from tests.decode.test_scheduler import alone, together
 from tests.pictures import files
 from tests.pictures.families import CASES, IDS, MARKERS, EncoderWeights, vocabulary, write_family_folder
 from tests.pictures.looking import (

@@ -7,10 +7,10 @@ import PIL.Image
 import PIL.ImageOps
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image, Message, ToolCall, ToolResult
-from llmchat.core.base.openai_shape import data_url, read_messages
-from llmchat.core.base.pictures import checked_picture, upright_rgb, upright_size
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.messages import Image, Message, ToolCall, ToolResult
+from llmchat.core.values.openai_shape import data_url, read_messages
+from llmchat.core.values.pictures import checked_picture, upright_rgb, upright_size
 from llmchat.serve import anthropic_messages, openai_responses
 from llmchat.serve.fields import Fields
 from tests.documents.samples import saved

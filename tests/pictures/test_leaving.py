@@ -12,17 +12,17 @@ import pytest
 from PIL.PngImagePlugin import PngInfo
 
 from llmchat.core.backends.remote.model import RemoteModel
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image, Message
-from llmchat.core.base.options import ModelOptions
-from llmchat.core.base.pictures import prepared
-from llmchat.core.base.request import Signals
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history import export
 from llmchat.core.history.importer import import_file
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import Image, Message
+from llmchat.core.values.pictures import prepared
+from llmchat.core.values.request import Signals
+from tests.backends.remote.mock import asking
 from tests.documents.samples import saved, square
 from tests.history.helpers import chat
-from tests.remote.mock import asking
 
 SECRET = "12 Mill Lane"
 GPS = 0x8825

@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 import httpx2
 import pytest
 
-from llmchat.core.base.events import ignore
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.values.events import ignore
 from llmchat.serve.models import Models
 from llmchat.serve.routes import Service
 from llmchat.serve.server import Server, listen

@@ -12,10 +12,10 @@ import httpx2
 import pytest
 
 import llmchat
-from llmchat.core.backends.catalog.stores import Found
-from llmchat.core.base.errors import BusyError, LlmchatError
-from llmchat.core.base.folders import data_folder
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.catalog.stores import Found
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.errors import BusyError, LlmchatError
+from llmchat.core.system.folders import data_folder
 from llmchat.serve import routes
 from tests.cli.shell import answer, finish, refusal, run, start
 from tests.scripted import call

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import gguf
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.load import load_format
 from llmchat.core.formats.raw import infill_prompt, raw_prompt
-from llmchat.core.formats.tokenizers import splits
-from llmchat.core.formats.tokenizers.load import load_tokenizer
-from llmchat.core.formats.tokenizers.vocabulary import CONTROL
+from llmchat.core.tokenizers import splits
+from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.vocabulary import CONTROL
 from llmchat.core.weights import gguf_file
 
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}

@@ -7,16 +7,16 @@ import pytest
 from tokenizers import Regex, pre_tokenizers
 from tokenizers import Tokenizer as Library
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.load import choose_format
 from llmchat.core.formats.prompt_format import encode_markup
-from llmchat.core.formats.tokenizers import splits
-from llmchat.core.formats.tokenizers.alphabet import ALPHABET
-from llmchat.core.formats.tokenizers.from_gguf import read_gguf
-from llmchat.core.formats.tokenizers.from_json import read_tokenizer_json
-from llmchat.core.formats.tokenizers.load import load_tokenizer
-from llmchat.core.formats.tokenizers.tokenizer import Tokenizer
-from llmchat.core.formats.tokenizers.vocabulary import BYTE_NAMES, CONTROL, NORMAL
+from llmchat.core.tokenizers import splits
+from llmchat.core.tokenizers.alphabet import ALPHABET
+from llmchat.core.tokenizers.from_gguf import read_gguf
+from llmchat.core.tokenizers.from_json import read_tokenizer_json
+from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.tokenizers.vocabulary import BYTE_NAMES, CONTROL, NORMAL
 from tests.formats.byte_vocabulary import chat
 from tests.tokenizers.samples import BYTE_LEVEL, added, byte_fallback_json, tokenizer_json, write_json
 from tests.tokenizers.vendors import random_texts

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.utf8 import Utf8Stream
-from llmchat.core.formats.tokenizers.load import load_tokenizer
-from llmchat.core.formats.tokenizers.tokenizer import MAX_TEXT
+from llmchat.core.errors import LlmchatError
+from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.tokenizer import MAX_TEXT
+from llmchat.core.values.utf8 import Utf8Stream
 from tests.support import public, vectors
 from tests.tokenizers.vendors import CODE_POINTS, NAMES, in_company, mismatches, ours, random_texts, vendor
 

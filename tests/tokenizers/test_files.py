@@ -7,10 +7,10 @@ import shutil
 import pytest
 from sentencepiece import SentencePieceProcessor
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.raw import raw_prompt
-from llmchat.core.formats.tokenizers.load import MAX_FILE_BYTES, load_tokenizer
-from llmchat.core.formats.tokenizers.vocabulary import BYTE, CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED
+from llmchat.core.tokenizers.load import MAX_FILE_BYTES, load_tokenizer
+from llmchat.core.tokenizers.vocabulary import BYTE, CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED
 from tests.support import public, vectors
 from tests.tokenizers import samples
 from tests.tokenizers.samples import added, tokenizer_json, write_json, write_vocabulary

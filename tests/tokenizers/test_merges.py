@@ -7,10 +7,10 @@ import unicodedata
 import pytest
 from tokenizers import Tokenizer, trainers
 
-from llmchat.core.formats.tokenizers import splits
-from llmchat.core.formats.tokenizers.alphabet import ALPHABET
-from llmchat.core.formats.tokenizers.load import load_tokenizer
-from llmchat.core.formats.tokenizers.vocabulary import BYTE_NAMES
+from llmchat.core.tokenizers import splits
+from llmchat.core.tokenizers.alphabet import ALPHABET
+from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.vocabulary import BYTE_NAMES
 from tests.tokenizers.samples import (
     BYTE_LEVEL,
     SPACES,

@@ -8,7 +8,7 @@ from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from llmchat.core.formats.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.load import load_tokenizer
 from tests.support import SMALL_MODEL, public
 
 LLAMA3_FILE = Path(str(resources.files("llama_models"))) / "llama3" / "tokenizer.model"

@@ -1,6 +1,6 @@
 """Sending, stopping, continuing and branching."""
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.store import Store
 from tests.tui.user import running, stored
 

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from llmchat.core.base.choosing import remember_model
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.config.model_choice import remember_model
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.store import Store
 from tests.scripted import ScriptedModel
 from tests.tui.user import running, stored

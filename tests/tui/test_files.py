@@ -6,9 +6,9 @@ import threading
 
 import PIL.Image
 
-from llmchat.core.base.events import Progress
-from llmchat.core.base.messages import Image, Message
-from llmchat.core.chat.documents import attach
+from llmchat.core.documents import attach
+from llmchat.core.values.events import Progress
+from llmchat.core.values.messages import Image, Message
 from tests.support import SMALL_MODEL
 from tests.tui.user import running, stored
 

@@ -1,6 +1,6 @@
 """The transcript: what it shows, copying from it, and scrolling."""
 
-from llmchat.core.base.messages import Message, Reasoning
+from llmchat.core.values.messages import Message, Reasoning
 from llmchat.tui.render import message
 from tests.tui.user import running, stored
 

@@ -6,12 +6,12 @@ import threading
 import weakref
 from dataclasses import replace
 
-from llmchat.core.backends.catalog.listing import Offer
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Progress
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.catalog.listing import Offer
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Progress
 from llmchat.tui.screens import models
-from tests.remote.mock import WAIT, delta
+from tests.backends.remote.mock import WAIT, delta
 from tests.scripted import ScriptedModel
 from tests.tiny_models import MODELS, llama3_vocabulary, write_gguf
 from tests.tui.user import running, stored

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from llmchat.core.backends.catalog import listing
-from llmchat.core.backends.catalog.listing import Offer
-from llmchat.core.base.messages import Image, Message
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.catalog import listing
+from llmchat.core.catalog.listing import Offer
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.values.messages import Image, Message
 from llmchat.tui.screens import models
+from tests.backends.remote.mock import VLLM, WAIT, delta
 from tests.documents.samples import QUESTION, pdf, report_pages, saved, square
-from tests.remote.mock import VLLM, WAIT, delta
 from tests.tui.user import calling, running, stored
 
 REPLY = """Use **slices**, as in `s[::-1]`:

@@ -15,7 +15,7 @@ if os.name != "posix":
     pytest.skip("needs a pseudo-terminal", allow_module_level=True)
 
 from llmchat.core.history.store import Store
-from tests.remote.mock import WAIT, delta
+from tests.backends.remote.mock import WAIT, delta
 from tests.tiny_models import write_gguf
 from tests.tui.terminal import PATIENCE, PROGRAM, Terminal
 

@@ -2,12 +2,12 @@
 
 from datetime import datetime
 
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.config.options import ModelOptions
 from llmchat.core.formats.load import choose_format
 from llmchat.core.history import rows
 from llmchat.core.history.store import Store
+from tests.backends.remote.mock import WAIT, delta
 from tests.formats.families import family
-from tests.remote.mock import WAIT, delta
 from tests.scripted import ScriptedModel, call, thought
 from tests.tui.user import running, stored
 

@@ -3,9 +3,9 @@
 import json
 import sys
 
-from llmchat.core.base.messages import ToolResult
-from llmchat.core.base.options import ModelOptions
-from tests.remote.mock import delta
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.values.messages import ToolResult
+from tests.backends.remote.mock import delta
 from tests.tui.user import calling, running
 
 DONE = [delta("Done."), delta(finish="stop")]

@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager, nullcontext
 from textual import events
 from textual._context import visible_screen_stack
 
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.history.conversation import ReplyRecord, Setup
 from llmchat.core.history.store import Store
+from llmchat.core.values.messages import Message
 from llmchat.tui.app import ChatApp
-from tests.remote.mock import delta
+from tests.backends.remote.mock import delta
 from tests.scripted import ScriptedModel
 
 PATIENCE = float(os.environ.get("LLMCHAT_PATIENCE", 120))  # seconds

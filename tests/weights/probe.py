@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from llmchat.core.base.errors import LlmchatError
 from llmchat.core.engine.embedded import Embedded
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.sequences import Span
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.load import generation_defaults, load_network
-from llmchat.core.weights.prediction import prediction_block
+from llmchat.core.weights.mtp import prediction_block
 from tests.tiny_models import MODELS
 from tests.weights.families import FAMILIES
 

@@ -7,7 +7,7 @@ import pytest
 
 from llmchat.core.weights.assemble import assemble
 from llmchat.core.weights.convert import resident
-from llmchat.core.weights.layout import layer_configs
+from llmchat.core.weights.layer_kinds import layer_configs
 from llmchat.core.weights.load import load_network, read_checkpoint
 from tests.tiny_models import (
     MODELS,

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import llmchat
-from llmchat.core.base import memory
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Progress
 from llmchat.core.engine.kernels.formats import FORMATS
+from llmchat.core.errors import LlmchatError
+from llmchat.core.system import memory
+from llmchat.core.values.events import Progress
 from llmchat.core.weights.convert import KERNEL_TYPES, converted, matrices
 from llmchat.core.weights.files import FileBytes
 from llmchat.core.weights.gguf_file import read_header

@@ -4,9 +4,9 @@ import os
 from itertools import count
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.text import one_line
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.store import Store
+from llmchat.core.text import one_line
 from llmchat.tui.actions.files import target_path
 from llmchat.tui.screens.dialogs import Ask, Choose
 from llmchat.tui.screens.main import Main

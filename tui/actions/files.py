@@ -4,9 +4,9 @@ import os
 import re
 from itertools import islice
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.files import check_new_name
-from llmchat.core.base.text import one_line, reason
+from llmchat.core.errors import LlmchatError
+from llmchat.core.system.files import check_new_name
+from llmchat.core.text import one_line, reason
 from llmchat.tui.screens.dialogs import Choose
 from llmchat.tui.screens.main import Main
 from llmchat.tui.widgets.choices import Choice
@@ -15,7 +15,7 @@ MOST_ENTRIES, MOST_OFFERED = 20_000, 200  # of one folder, for completion
 
 
 def attach(main: Main, argument: str) -> None:
-    from llmchat.core.chat.documents.mentions import typed_paths
+    from llmchat.core.documents.mentions import typed_paths
 
     if not argument:
         return _browse(main, "")
@@ -87,7 +87,7 @@ def begun_paths(main: Main, typed: str) -> list[str]:
 
 def target_path(typed: str) -> str:
     """Of a file to write. It may be quoted or escaped, as in a shell."""
-    from llmchat.core.chat.documents.mentions import typed_paths
+    from llmchat.core.documents.mentions import typed_paths
 
     names = typed_paths(typed)
     return os.path.expanduser(names[0] if len(names) == 1 else typed)

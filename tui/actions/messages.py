@@ -1,9 +1,9 @@
 """Commands on one message: the selected one, or else the last that the command suits."""
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import ToolResult
-from llmchat.core.base.options import ModelOptions
-from llmchat.core.base.text import printable
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import printable
+from llmchat.core.values.messages import ToolResult
 from llmchat.tui.actions import files, setup
 from llmchat.tui.render.message import model_label
 from llmchat.tui.screens.main import Main

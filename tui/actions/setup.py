@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import LlmchatError
 from llmchat.tui.screens.main import Main
 from llmchat.tui.screens.models import ModelPicker
 from llmchat.tui.screens.options import OptionsForm
-from llmchat.tui.screens.system import SystemPrompt
+from llmchat.tui.screens.system_prompt import SystemPrompt
 from llmchat.tui.screens.tools import ToolList
 from llmchat.tui.session.options import EDITABLE, spelling, with_typed
 

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import File
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.messages import File
 from llmchat.tui.actions import setup
 from llmchat.tui.screens.main import Main
 from llmchat.tui.session.replies import STILL_COMING
@@ -41,7 +41,7 @@ def _send(main: Main, text: str) -> None:
 
 def paste(main: Main, pasted: str) -> bool:
     """Whether it is used up here, as dropped files and very long texts are."""
-    from llmchat.core.chat.documents.mentions import dropped_paths
+    from llmchat.core.documents.mentions import dropped_paths
 
     session, composer = main.session, main.composer
     if len(pasted) > MOST_PASTED:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.options import nearest
+from llmchat.core.config.options import nearest
+from llmchat.core.errors import LlmchatError
 from llmchat.tui.actions import files
 from llmchat.tui.commands.command import UNAVAILABLE, Command, key_label
 from llmchat.tui.screens.dialogs import Choose

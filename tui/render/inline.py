@@ -7,11 +7,11 @@ from markdown_it.token import Token
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.core.base.markup import latex
-from llmchat.core.base.markup.formulas import Formula
-from llmchat.core.base.markup.parser import ReplyParser
-from llmchat.core.base.markup.spans import IN_CELL
-from llmchat.core.base.text import printable
+from llmchat.core.markup import latex
+from llmchat.core.markup.formulas import Formula
+from llmchat.core.markup.parser import ReplyParser
+from llmchat.core.markup.spans import IN_CELL
+from llmchat.core.text import printable
 from llmchat.tui.render import maths
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, wrap

@@ -6,7 +6,7 @@ from markdown_it.token import Token
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.core.base.markup.parser import MAX_NESTING
+from llmchat.core.markup.parser import MAX_NESTING
 from llmchat.tui.render.code import CodeBlock
 from llmchat.tui.render.inline import PARSER, inline
 from llmchat.tui.render.palette import Palette

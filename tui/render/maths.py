@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 from rich.cells import cell_len
 
-from llmchat.core.base.markup.symbols import ACCENTS, CLOSING, OPENING
+from llmchat.core.markup.symbols import ACCENTS, CLOSING, OPENING
 
 _RAISED = dict(
     zip(

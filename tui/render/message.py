@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.core.backends.catalog.names import shown_name
-from llmchat.core.base.messages import File, Image, ToolCall, ToolResult
-from llmchat.core.base.text import printable
+from llmchat.core.catalog.names import shown_name
 from llmchat.core.history.conversation import Node, ReplyRecord
+from llmchat.core.text import printable
+from llmchat.core.values.messages import File, Image, ToolCall, ToolResult
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.pointer import clickable
 from llmchat.tui.render.thumbnail import thumbnail
 from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, wrap, wrap_text
-from llmchat.tui.session.live import Activity
 from llmchat.tui.session.permission import arguments
+from llmchat.tui.session.streaming_reply import Activity
 
 if TYPE_CHECKING:
     from llmchat.tui.render.markdown import Markdown

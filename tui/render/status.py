@@ -2,9 +2,9 @@
 
 from rich.segment import Segment
 
-from llmchat.core.base.events import Progress
-from llmchat.core.base.messages import File, Image
-from llmchat.core.base.text import printable
+from llmchat.core.text import printable
+from llmchat.core.values.events import Progress
+from llmchat.core.values.messages import File, Image
 from llmchat.core.weights.files import size_text
 from llmchat.tui.render.message import counted, model_label
 from llmchat.tui.render.palette import Palette

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.core.base.markup.blocks import alignment, cells
+from llmchat.core.markup.blocks import alignment, cells
 from llmchat.tui.render.inline import cell
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, width_of, wrap

@@ -6,8 +6,8 @@ from rich.color import Color
 from rich.segment import Segment
 from rich.style import Style
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.messages import Image
 from llmchat.tui.render.wrap import Line
 
 COLUMNS, ROWS = 32, 8
@@ -21,7 +21,7 @@ def thumbnail(image: Image, width: int) -> list[Line]:
 
 @lru_cache(maxsize=16)  # a photo takes long to decode, and a resize must not do that again
 def _drawn(image: Image, most_columns: int) -> list[Line]:
-    from llmchat.core.base.pictures import upright_rgb
+    from llmchat.core.values.pictures import upright_rgb
 
     try:
         picture = upright_rgb(image, longest_side=DECODED_SIDE)

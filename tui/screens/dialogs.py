@@ -10,8 +10,8 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.text import one_line
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import one_line
 from llmchat.tui.session.wording import worded
 from llmchat.tui.widgets.choices import Choice
 from llmchat.tui.widgets.picker import Field, Picker

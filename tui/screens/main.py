@@ -10,9 +10,9 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widget import Widget
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Node
+from llmchat.core.values.messages import Message
 from llmchat.tui.render import status
 from llmchat.tui.render.pointer import Click
 from llmchat.tui.render.wrap import Line

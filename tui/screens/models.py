@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, ClassVar
 from textual import work
 from textual.binding import Binding, BindingType
 
-from llmchat.core.backends.catalog.names import DEFAULT_MODEL, parse_repository, shown_name
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.options import ModelOptions
+from llmchat.core.catalog.names import DEFAULT_MODEL, parse_repository, shown_name
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.files import size_text
 from llmchat.tui.screens.dialogs import Choose
 from llmchat.tui.widgets.choices import Choice
 
 if TYPE_CHECKING:
-    from llmchat.core.backends.catalog.listing import Offer
+    from llmchat.core.catalog.listing import Offer
 
 
 def offers() -> "tuple[list[Offer], list[Offer]]":
-    from llmchat.core.backends.catalog.listing import found_models, suggested_models
+    from llmchat.core.catalog.listing import found_models, suggested_models
 
     return found_models(), suggested_models()
 

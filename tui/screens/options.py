@@ -9,7 +9,7 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 from textual.widgets import Label
 
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.config.options import ReplyOptions
 from llmchat.tui.screens.dialogs import Dialog
 from llmchat.tui.session.options import EDITABLE, shown, spelling, with_typed
 from llmchat.tui.session.session import Session

@@ -7,9 +7,9 @@ from rich.style import Style
 from textual import events
 from textual.app import ComposeResult
 
-from llmchat.core.base.events import Progress, TokenOdds
-from llmchat.core.base.text import CONTROL, printable
-from llmchat.core.base.utf8 import Utf8Stream
+from llmchat.core.text import CONTROL, printable
+from llmchat.core.values.events import Progress, TokenOdds
+from llmchat.core.values.utf8 import Utf8Stream
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, shortened, wrap
 from llmchat.tui.screens.dialogs import Dialog

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Notice, Progress, Report
-from llmchat.core.base.messages import File, Image
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Notice, Progress, Report
+from llmchat.core.values.messages import File, Image
 from llmchat.tui.session.state import State
 from llmchat.tui.session.worker import Task, Worker, nothing
 
 
 def _read_files(names: Sequence[str], encoding: str | None, report: Report) -> list[File | Image]:
-    from llmchat.core.chat.documents.attach import read_attachments
+    from llmchat.core.documents.attach import read_attachments
 
     return read_attachments(names, encoding=encoding, report=report)
 

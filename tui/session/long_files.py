@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from llmchat.core.backends.backend import Backend
-from llmchat.core.base.events import Finished
-from llmchat.core.base.messages import File, Message
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.request import Request
-from llmchat.core.chat.documents.long import DocumentTooLongError, estimate
 from llmchat.core.chat.turn import Turn
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.documents.long import DocumentTooLongError, estimate
 from llmchat.core.history.conversation import ReplyRecord
+from llmchat.core.values.events import Finished
+from llmchat.core.values.messages import File, Message
+from llmchat.core.values.request import Request
 from llmchat.tui.session.state import Answer, Question, State
 from llmchat.tui.session.worker import nothing
 

@@ -5,9 +5,9 @@ from functools import partial
 from itertools import takewhile
 
 from llmchat.core.backends.backend import Backend
-from llmchat.core.base.errors import LlmchatError, PromptTooLongError
-from llmchat.core.base.messages import File, Message
 from llmchat.core.chat.turn import Turn
+from llmchat.core.errors import LlmchatError, PromptTooLongError
+from llmchat.core.values.messages import File, Message
 from llmchat.tui.session.state import State
 from llmchat.tui.session.worker import Later, nothing
 

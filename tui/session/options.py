@@ -3,9 +3,9 @@
 import json
 from dataclasses import replace
 
-from llmchat.core.base.choosing import switched
-from llmchat.core.base.errors import UsageError
-from llmchat.core.base.options import ModelOptions, ReplyOptions, nearest
+from llmchat.core.config.model_choice import switched
+from llmchat.core.config.options import ModelOptions, ReplyOptions, nearest
+from llmchat.core.errors import UsageError
 from llmchat.core.history.conversation import Setup
 
 _ALL = ReplyOptions.table() | ModelOptions.table()

@@ -4,8 +4,8 @@ import json
 import threading
 from functools import partial
 
-from llmchat.core.base.messages import ToolCall
-from llmchat.core.chat.tools.toolbox import Function
+from llmchat.core.tools.toolbox import Function
+from llmchat.core.values.messages import ToolCall
 from llmchat.tui.session.state import Answer, Question, State
 
 

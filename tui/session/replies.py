@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Finished, Notice, Piece, Progress
-from llmchat.core.base.messages import Message
-from llmchat.core.base.options import ModelOptions
-from llmchat.core.chat.documents.long import DocumentTooLongError
 from llmchat.core.chat.recorder import Recorder
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.documents.long import DocumentTooLongError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Node, ReplyRecord
+from llmchat.core.values.events import Finished, Notice, Piece, Progress
+from llmchat.core.values.messages import Message
 from llmchat.tui.session import long_files
-from llmchat.tui.session.live import Live
 from llmchat.tui.session.next_prompt import NextPrompt
 from llmchat.tui.session.permission import Permission
 from llmchat.tui.session.state import State
+from llmchat.tui.session.streaming_reply import Live
 from llmchat.tui.session.worker import Abandoned, nothing
 
 STILL_COMING = "The reply is still coming. Esc stops it."

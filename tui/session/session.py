@@ -6,17 +6,17 @@ Its methods run on the app's thread and raise `LlmchatError`.
 from collections.abc import Callable
 from dataclasses import replace
 
-from llmchat.core.base.choosing import remember_model
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.options import ModelOptions
-from llmchat.core.base.request import Request
-from llmchat.core.base.settings import Settings
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.setup import resolve_setup
+from llmchat.core.config.model_choice import remember_model
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.config.settings import Settings
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Archive, Setup
 from llmchat.core.history.store import Store
+from llmchat.core.values.request import Request
 from llmchat.tui.session.attaching import Attaching
-from llmchat.tui.session.host import Opener
+from llmchat.tui.session.model_loader import Opener
 from llmchat.tui.session.next_prompt import NextPrompt
 from llmchat.tui.session.options import changed_model
 from llmchat.tui.session.replies import Replies

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from llmchat.core.backends.backend import Ability, Backend
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Notice
 from llmchat.core.chat.chat import Chat
-from llmchat.core.chat.tools.sources import ToolSources
-from llmchat.core.chat.tools.toolbox import Approve, Toolbox, only_trusted
-from llmchat.tui.session.host import Host, Opener
+from llmchat.core.errors import LlmchatError
+from llmchat.core.tools.sources import ToolSources
+from llmchat.core.tools.toolbox import Approve, Toolbox, only_trusted
+from llmchat.core.values.events import Notice
+from llmchat.tui.session.model_loader import Host, Opener
 from llmchat.tui.session.unsent import Unsent
 from llmchat.tui.session.wording import worded
 from llmchat.tui.session.worker import Post, Task, Worker, nothing

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count, islice
 
-from llmchat.core.base.messages import File, Image, Message
 from llmchat.core.chat.chat import Chat
+from llmchat.core.values.messages import File, Image, Message
 
 NOTHING = Message("user")
 MOST_COMPOSED = 30_000  # characters; the composer lays out a whole line for each key, so what is longer is attached
@@ -57,7 +57,7 @@ class Unsent:
         """`typed_signs` are the offsets of the @ signs that came from the keyboard."""
         self.mentions, self.untyped_mentions = [], []
         if "@" in self.text and not self.command:
-            from llmchat.core.chat.documents.mentions import mentioned
+            from llmchat.core.documents.mentions import mentioned
 
             signs = (found.start() for found in re.finditer(r"(?<!\w)@", self.text))
             others = set(islice(signs, MOST_LOOKED_UP)) - typed_signs

@@ -1,7 +1,7 @@
 """Core's errors and notices, in the app's words."""
 
-from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
-from llmchat.core.base.events import Notice
+from llmchat.core.errors import LlmchatError, OptionName, UsageError
+from llmchat.core.values.events import Notice
 from llmchat.tui.session.options import EDITABLE, spelling
 
 

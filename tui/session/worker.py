@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Notice, Progress
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Notice, Progress
 
 PROGRESS_EVERY = 0.1  # seconds
 

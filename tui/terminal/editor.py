@@ -10,8 +10,8 @@ from pathlib import Path
 
 from textual.app import App, SuspendNotSupported
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.text import read_text, reason
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import read_text, reason
 
 # It waits until its input is closed, which also happens when the app is killed.
 _REMOVER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"

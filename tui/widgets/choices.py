@@ -9,7 +9,7 @@ from rich.style import Style
 from textual import events
 from textual.geometry import Size
 
-from llmchat.core.base.text import printable
+from llmchat.core.text import printable
 from llmchat.tui.render.wrap import Line, filled, shortened, spread, width_of
 from llmchat.tui.widgets.lines import Lines
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rich.segment import Segment
 
-from llmchat.core.base.text import printable
+from llmchat.core.text import printable
 from llmchat.tui.render.wrap import filled, shortened
 from llmchat.tui.widgets.lines import Lines
 

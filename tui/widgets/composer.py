@@ -8,7 +8,7 @@ from textual import events
 from textual.widgets import TextArea
 from textual.widgets.text_area import Edit, EditResult, Location
 
-from llmchat.core.base.text import printable
+from llmchat.core.text import printable
 from llmchat.tui.widgets.typed_signs import TypedSigns
 
 

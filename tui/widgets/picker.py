@@ -9,8 +9,8 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Input
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.text import one_line, printable
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import one_line, printable
 from llmchat.tui.widgets.choices import Choice, Choices
 
 ERROR_WIDTH = 30  # which the narrowest list holds

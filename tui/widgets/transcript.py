@@ -12,7 +12,7 @@ from llmchat.core.history.conversation import Node
 from llmchat.tui.render.message import Look, MessageLines
 from llmchat.tui.render.pointer import Click, Point, click_at, marked
 from llmchat.tui.render.wrap import Line, filled, width_of
-from llmchat.tui.session.live import Activity
+from llmchat.tui.session.streaming_reply import Activity
 from llmchat.tui.widgets.lines import Lines
 
 WIDEST = 104  # longer lines are hard to read

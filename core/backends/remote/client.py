@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from llmchat.core.backends.remote.connection import CancellableSocket, Cancelled
-from llmchat.core.base.address import KEY_VARIABLE, api_key, parse_address
-from llmchat.core.base.errors import LlmchatError, OptionName
-from llmchat.core.base.text import one_line, reason
+from llmchat.core.config.address import KEY_VARIABLE, api_key, parse_address
+from llmchat.core.errors import LlmchatError, OptionName
+from llmchat.core.text import one_line, reason
 
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 30

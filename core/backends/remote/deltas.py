@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Piece, Progress
-from llmchat.core.base.messages import ToolCall
-from llmchat.core.base.openai_shape import read_call
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Piece, Progress
+from llmchat.core.values.messages import ToolCall
+from llmchat.core.values.openai_shape import read_call
 
 OPEN, CLOSE = "<think>", "</think>"  # as some servers leave them in the content
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from llmchat.core.backends.remote.client import Client
-from llmchat.core.base.errors import OptionName, UsageError
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.errors import OptionName, UsageError
 
 Body = dict[str, Any]  # of a request, or a part of one
 

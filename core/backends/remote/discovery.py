@@ -6,9 +6,9 @@ from typing import Any
 from llmchat.core.backends.remote import ollama
 from llmchat.core.backends.remote.client import QUOTED, Client, ServerError
 from llmchat.core.backends.remote.dialects import BY_OWNER, LLAMA_SERVER, LLMCHAT, OLLAMA, PLAIN, Dialect
-from llmchat.core.base.errors import OptionName, UsageError
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.text import one_line
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.errors import OptionName, UsageError
+from llmchat.core.text import one_line
 
 Card = dict[str, Any]  # an entry of /v1/models
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from llmchat.core.backends import fitting
+from llmchat.core.backends import truncation
 from llmchat.core.backends.backend import Ability, Fit
 from llmchat.core.backends.remote import ollama
 from llmchat.core.backends.remote.client import Client, ServerError
@@ -16,17 +16,17 @@ from llmchat.core.backends.remote.connection import Cancelled
 from llmchat.core.backends.remote.dialects import OLLAMA, Body
 from llmchat.core.backends.remote.discovery import discover
 from llmchat.core.backends.remote.stream import ReplyStream
-from llmchat.core.base.address import is_loopback
-from llmchat.core.base.errors import LlmchatError, OptionName, UsageError
-from llmchat.core.base.events import Event, Notice, Report, ignore
-from llmchat.core.base.messages import Image, Message, Text, ToolCall, ToolResult
-from llmchat.core.base.openai_shape import write_messages, write_tool
-from llmchat.core.base.options import ModelOptions, ReplyOptions
-from llmchat.core.base.request import Request, Signals
-from llmchat.core.base.text import one_line, read_once
+from llmchat.core.config.address import is_loopback
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.errors import LlmchatError, OptionName, UsageError
+from llmchat.core.text import one_line, read_once
+from llmchat.core.values.events import Event, Notice, Report, ignore
+from llmchat.core.values.messages import Image, Message, Text, ToolCall, ToolResult
+from llmchat.core.values.openai_shape import write_messages, write_tool
+from llmchat.core.values.request import Request, Signals
 
 if TYPE_CHECKING:
-    from llmchat.core.decode.grammar.matcher import Matcher
+    from llmchat.core.grammar.matcher import Matcher
 
 TEMPLATE_TOKENS, TURN_TOKENS = 200, 16  # more than a chat template adds to a prompt, and to each message
 BYTES_IN_A_TOKEN = 3  # about right for code and for Chinese, and on the safe side for English
@@ -68,16 +68,18 @@ class RemoteModel:
         if not (size := self.context):
             return Fit(dropped, None)
         fit = partial(
-            fitting.fit, request.messages, context=size, max_tokens=request.options.max_tokens, dropped=dropped
+            truncation.fit, request.messages, context=size, max_tokens=request.options.max_tokens, dropped=dropped
         )
         at_most = partial(_at_most, request)
-        if at_most(fitting.kept(request.messages, dropped)) <= size // 2:  # then it surely fits, with any reply's room
+        if (
+            at_most(truncation.kept(request.messages, dropped)) <= size // 2
+        ):  # then it surely fits, with any reply's room
             return replace(fit(at_most), tokens=None)
         if asking and (count := self._dialect.count):
             with suppress(ServerError), self._client.understood():  # a gateway may pass on only /v1
                 return fit(lambda messages: count(self._client, self._chat(request, messages)))
         # A guess is no ground for refusing a message, so the server has the last word.
-        most = size - min(fitting.LEAST_ROOM, size // 4)
+        most = size - min(truncation.LEAST_ROOM, size // 4)
         return replace(fit(lambda messages: min(at_most(messages) // BYTES_IN_A_TOKEN, most)), tokens=None)
 
     def check(self, request: Request) -> None:
@@ -181,7 +183,7 @@ class RemoteModel:
         """The messages, without the old turns that it would drop by itself."""
         messages, chat = request.messages, self._chat(request, ())
         while _at_most(request, messages) >= context and not ollama.fits(self._client, chat, messages, cancel):
-            if not (fewer := fitting.without_oldest_turn(messages)):
+            if not (fewer := truncation.without_oldest_turn(messages)):
                 raise LlmchatError(
                     f"The message does not fit ollama's context of {context:,} tokens. "
                     "Shorten it, or start ollama with a larger OLLAMA_CONTEXT_LENGTH."
@@ -207,8 +209,8 @@ def _refuse(what: str) -> NoReturn:
 def _constraints(options: ReplyOptions) -> tuple[str | None, dict[str, Any] | None, "Matcher | None"]:
     if not (options.grammar or options.json_schema):
         return None, None, None
-    from llmchat.core.decode.grammar.matcher import byte_matcher
-    from llmchat.core.decode.grammar.source import MAX_BYTES, from_gbnf, read_schema
+    from llmchat.core.grammar.matcher import byte_matcher
+    from llmchat.core.grammar.source import MAX_BYTES, from_gbnf, read_schema
 
     if not options.grammar:
         schema = json.loads(read_schema(options.json_schema or ""))

@@ -11,10 +11,10 @@ from typing import Any
 
 from llmchat.core.backends.remote.client import Client, ServerError
 from llmchat.core.backends.remote.dialects import Body
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Image, Message, ToolCall, ToolResult
-from llmchat.core.base.options import ReplyOptions
-from llmchat.core.base.pictures import prepared
+from llmchat.core.config.options import ReplyOptions
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.messages import Image, Message, ToolCall, ToolResult
+from llmchat.core.values.pictures import prepared
 
 USUAL_SAMPLING = {"temperature": "0.8", "top_p": "0.9"}  # of `ollama run`, for a model that names none
 

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from llmchat.core.backends.remote.deltas import Deltas
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Finished, Piece, Progress, StopReason
-from llmchat.core.base.growing import GrowingMessage
-from llmchat.core.base.messages import Message, ToolCall
-from llmchat.core.base.request import Request
-from llmchat.core.base.text import one_line
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import one_line
+from llmchat.core.values.events import Finished, Piece, Progress, StopReason
+from llmchat.core.values.message_builder import GrowingMessage
+from llmchat.core.values.messages import Message, ToolCall
+from llmchat.core.values.request import Request
 
 if TYPE_CHECKING:
-    from llmchat.core.decode.grammar.matcher import Matcher
+    from llmchat.core.grammar.matcher import Matcher
 
 
 class ReplyStream:

@@ -7,11 +7,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from llmchat.core.base.errors import LlmchatError, OptionName
-from llmchat.core.base.options import ReplyOptions
+from llmchat.core.config.options import ReplyOptions
 from llmchat.core.decode.sampling import filters, penalties
 from llmchat.core.decode.sampling.filters import Indices, Scores
 from llmchat.core.decode.sampling.noise import gumbel
+from llmchat.core.errors import LlmchatError, OptionName
 
 MOST_ASKED = 100  # allowed tokens that are found by asking a grammar about one after the other
 # Where a grammar refuses more than it allows, by so many or so many in all, its whole mask is likely to be quicker.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from llmchat.core.base import memory
 from llmchat.core.engine.cpu.kernels.matmul import BATCH
 from llmchat.core.engine.cpu.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.rows import Rows
+from llmchat.core.system import memory
 from llmchat.core.weights.spec import Bytes, Floats
 
 SMALL = 8 << 20  # bytes that are not worth asking the system about

@@ -6,13 +6,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from llmchat.core.base import memory
 from llmchat.core.engine.cache_layout import CacheLayout
 from llmchat.core.engine.cpu.kernels.ops import LANES
 from llmchat.core.engine.cpu.recurrent import note_bytes, state_bytes
 from llmchat.core.engine.kernels.tables import FULL, PAGE, SLIDING, STATES
 from llmchat.core.engine.pages import Allocation, CacheSizes
 from llmchat.core.engine.rows import padded
+from llmchat.core.system import memory
 from llmchat.core.weights.spec import Attention, Bytes, Recurrent
 
 

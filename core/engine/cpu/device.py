@@ -4,10 +4,6 @@ import os
 
 import numpy as np
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Progress, Report
-from llmchat.core.base.limits import default_threads
-from llmchat.core.base.text import one_line
 from llmchat.core.engine.batch import Batch
 from llmchat.core.engine.cache_layout import CacheLayout
 from llmchat.core.engine.checks import checked_matrices
@@ -23,6 +19,10 @@ from llmchat.core.engine.inputs import Inputs
 from llmchat.core.engine.kernels import cache
 from llmchat.core.engine.rows import Rows, padded
 from llmchat.core.engine.transformer import forward, recurrent_inputs
+from llmchat.core.errors import LlmchatError
+from llmchat.core.system.limits import default_threads
+from llmchat.core.text import one_line
+from llmchat.core.values.events import Progress, Report
 from llmchat.core.weights.spec import Network
 
 

@@ -5,9 +5,6 @@ from collections.abc import Callable, Generator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from llmchat.core.base import memory
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import ignore
 from llmchat.core.engine import vision
 from llmchat.core.engine.batch import Batch
 from llmchat.core.engine.cpu.buffers import Buffers
@@ -22,6 +19,9 @@ from llmchat.core.engine.inputs import Inputs, rope_rows
 from llmchat.core.engine.kernels.tables import FULL, LAST_SEEN, NO_NODE, NODE, PAGE_TABLES, POSITION, SETTLED, TREE_PAGE
 from llmchat.core.engine.pages import pages_for
 from llmchat.core.engine.rows import Rows
+from llmchat.core.errors import LlmchatError
+from llmchat.core.system import memory
+from llmchat.core.values.events import ignore
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.spec import Floats
 from llmchat.core.weights.vision.spec import COLOURS, Vision

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from llmchat.core.base.memory import allocate
 from llmchat.core.engine.cpu.kernels import attention, matmul, recurrent, schedule
 from llmchat.core.engine.cpu.kernels.jit import Kernel
 from llmchat.core.engine.cpu.plan import Counts, Plan, Words
 from llmchat.core.engine.cpu.thread_count import ThreadCount
+from llmchat.core.system.memory import allocate
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)  # ctypes drops the GIL for the call
 

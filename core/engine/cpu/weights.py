@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from llmchat.core.base import memory
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Progress, Report
 from llmchat.core.engine.cpu.kernels.matmul import ROWS, interleaving_kernel
 from llmchat.core.engine.cpu.thread_pool import call
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.value import CACHE_LINE
+from llmchat.core.errors import LlmchatError
+from llmchat.core.system import memory
+from llmchat.core.values.events import Progress, Report
 from llmchat.core.weights.spec import Bytes, Matrix
 from llmchat.core.weights.tensors import row_bytes
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from llmchat.core.base.folders import cache_folder
+from llmchat.core.system.folders import cache_folder
 
 CHECKSUM = 32  # bytes at the start of a file, so that a damaged or half-written one is never run
 UNUSED_SECONDS = 30 * 24 * 3600  # after which a file is taken to be an old version's

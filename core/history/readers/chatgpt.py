@@ -2,7 +2,6 @@
 
 import re
 
-from llmchat.core.base.messages import File, Image, Part, Reasoning, Role, Text, ToolResult
 from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.readers.fields import (
     Context,
@@ -15,6 +14,7 @@ from llmchat.core.history.readers.fields import (
     tool_call,
 )
 from llmchat.core.history.readers.tree import Post, to_archive
+from llmchat.core.values.messages import File, Image, Part, Reasoning, Role, Text, ToolResult
 
 # A citation or a widget, between private characters; or one such character around a cited sentence.
 _MARK = re.compile("\ue200[^\ue200\ue201]*\ue201|[\ue203\ue204\ue206]")

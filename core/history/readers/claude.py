@@ -1,6 +1,5 @@
 """A conversation of Claude's export: `chat_messages`, each a list of blocks. Older exports have no links to parents."""
 
-from llmchat.core.base.messages import File, Part, Reasoning, Role, Text, ToolResult
 from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.readers.fields import (
     Context,
@@ -13,6 +12,7 @@ from llmchat.core.history.readers.fields import (
     tool_call,
 )
 from llmchat.core.history.readers.tree import Post, to_archive
+from llmchat.core.values.messages import File, Part, Reasoning, Role, Text, ToolResult
 
 
 def read(values: Fields, context: Context) -> Archive:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import File, Image, Role, ToolCall
-from llmchat.core.base.openai_shape import ROLES, read_call
-from llmchat.core.base.pictures import GIF_MARK, media_type
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.parts import shallow
 from llmchat.core.history.readers.sources import Source
+from llmchat.core.values.messages import File, Image, Role, ToolCall
+from llmchat.core.values.openai_shape import ROLES, read_call
+from llmchat.core.values.pictures import GIF_MARK, media_type
 
 MAX_MESSAGES = 100_000
 MAX_UPLOADS = 128 * 2**20  # in one conversation, which is held in memory whole

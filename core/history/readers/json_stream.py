@@ -10,7 +10,7 @@ from typing import Any
 import ijson
 import webencodings
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 
 # Of one conversation that another program wrote. Our own may be as large as the store let it grow.
 MAX_BYTES = 256 * 2**20
@@ -146,7 +146,7 @@ class JsonStream:
         if not self._is_ours:
             limits = f"{MAX_BYTES // 2**20} MiB or {MAX_VALUES:,} values"
             raise LlmchatError(f"a conversation in it is larger than the limit of {limits}. Remove that one.")
-        from llmchat.core.base import memory  # it is slow to import
+        from llmchat.core.system import memory  # it is slow to import
 
         needed = MEMORY_PER_BYTE * self._bytes
         memory.require(needed, "a conversation in it", "Close other programs, and import it again.")

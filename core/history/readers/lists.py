@@ -4,10 +4,7 @@ import json
 import time
 from contextlib import suppress
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message, Part, Reasoning, Role, ToolCall
-from llmchat.core.base.openai_shape import read_message
-from llmchat.core.base.text import check_unicode
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.flat_text import recover
 from llmchat.core.history.parts import is_plain
@@ -25,6 +22,9 @@ from llmchat.core.history.readers.fields import (
     tool_call,
 )
 from llmchat.core.history.readers.tree import Post, to_archive
+from llmchat.core.text import check_unicode
+from llmchat.core.values.messages import Message, Part, Reasoning, Role, ToolCall
+from llmchat.core.values.openai_shape import read_message
 
 NAMES = ("messages", "conversations", "conversation", "items")  # under which such a list is found
 

@@ -5,9 +5,7 @@ import json
 import re
 from contextlib import suppress
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import File, Part, Reasoning, Role, Text, ToolResult
-from llmchat.core.base.text import check_unicode
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.flat_text import with_thought
 from llmchat.core.history.readers.fields import (
@@ -22,6 +20,8 @@ from llmchat.core.history.readers.fields import (
     tool_call,
 )
 from llmchat.core.history.readers.tree import Post, to_archive
+from llmchat.core.text import check_unicode
+from llmchat.core.values.messages import File, Part, Reasoning, Role, Text, ToolResult
 
 # It writes thoughts and calls into a reply's text, as HTML. Newer versions also list them as the reply's `output`.
 _DETAILS = re.compile(

@@ -8,10 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import StopReason
-from llmchat.core.base.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolResult
-from llmchat.core.base.options import ModelOptions, ReplyOptions
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import (
     Archive,
     Conversation,
@@ -23,7 +21,6 @@ from llmchat.core.history.conversation import (
     setup_to_json,
 )
 from llmchat.core.history.flat_text import recover
-from llmchat.core.history.json_export import VERSION
 from llmchat.core.history.readers.fields import (
     Context,
     Fields,
@@ -37,6 +34,9 @@ from llmchat.core.history.readers.fields import (
     tool_call,
 )
 from llmchat.core.history.readers.tree import titled, with_one_active
+from llmchat.core.history.writers.json_export import VERSION
+from llmchat.core.values.events import StopReason
+from llmchat.core.values.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolResult
 
 
 def read(values: Fields, context: Context) -> Archive:
@@ -89,9 +89,9 @@ def _is_here(model: str) -> bool:
         marker = path if path.suffix.lower() == ".gguf" else path / "config.json"
         if os.path.isfile(marker):
             return True
-    from llmchat.core.backends.catalog.hub_cache import cached
-    from llmchat.core.backends.catalog.names import parse_repository
-    from llmchat.core.backends.catalog.stores import find_models
+    from llmchat.core.catalog.hub_cache import cached
+    from llmchat.core.catalog.names import parse_repository
+    from llmchat.core.catalog.stores import find_models
 
     if (repository := parse_repository(model)) and cached(repository):
         return True

@@ -12,9 +12,9 @@ from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.events import Progress, Report
-from llmchat.core.base.text import one_line, reason
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import one_line, reason
+from llmchat.core.values.events import Progress, Report
 
 CHUNK = 2**20
 MAX_UPLOAD = 64 * 2**20

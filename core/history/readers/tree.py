@@ -4,9 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from llmchat.core.base.errors import LlmchatError
-from llmchat.core.base.messages import Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
-from llmchat.core.base.text import one_line
+from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import (
     MAX_TITLE,
     Archive,
@@ -18,6 +16,8 @@ from llmchat.core.history.conversation import (
     title_from,
 )
 from llmchat.core.history.readers.fields import Context, check_count
+from llmchat.core.text import one_line
+from llmchat.core.values.messages import Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
 MAX_JOINED = 100  # parts; each joining copies them
 MAX_CALLS = 1000  # in one message

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmchat.core.base.errors import LlmchatError
+from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.files import read_object
 from llmchat.core.weights.gguf_file import PROJECTOR_KEYS, part_names, read_header
 from llmchat.core.weights.vision.families import GEMMA4_UNIFIED, families_of_gguf, family_of_folder

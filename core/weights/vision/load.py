@@ -2,7 +2,7 @@
 
 from gguf import GGMLQuantizationType
 
-from llmchat.core.base.events import Report, ignore
+from llmchat.core.values.events import Report, ignore
 from llmchat.core.weights.convert import FLOATS, KERNEL_TYPES, converted, matrices, substitute
 from llmchat.core.weights.files import digest
 from llmchat.core.weights.quant_cache import cached_copies

@@ -1,1 +1,0 @@
-"""Values and plumbing that every other floor uses."""

@@ -1,0 +1,208 @@
+"""Fetching a model into the Hugging Face cache: which files, in what order, and what to say if it fails."""
+
+import re
+import shutil
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+
+from huggingface_hub import HfApi, constants, errors, get_session
+from huggingface_hub.utils import httpx
+from socksio import SOCKSError
+
+from llmchat.core.catalog import transfer
+from llmchat.core.catalog.hub_cache import repository_folder
+from llmchat.core.catalog.names import Repository, gguf_models, pick_gguf, quant_of
+from llmchat.core.errors import LlmchatError, OptionName
+from llmchat.core.text import one_line, reason
+from llmchat.core.tokenizers.from_folder import TOKENIZER_NAMES
+from llmchat.core.values.events import Notice, Progress, Report
+from llmchat.core.weights.architectures import architecture
+from llmchat.core.weights.files import ROTATED, size_text, unsupported
+from llmchat.core.weights.from_safetensors import ROTATION_FILE, folder_architecture, read_config
+from llmchat.core.weights.gguf_file import leading_architecture, leading_projector, part_names, read_metadata
+from llmchat.core.weights.lock import locked, size_now
+from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
+from llmchat.core.weights.vision.families import FAMILIES, SMOLVLM, families_of_gguf
+from llmchat.core.weights.vision.find import by_speed, encoders_near, is_encoder
+
+MODEL_HEADER = 256  # bytes, which hold its first key
+ENCODER_HEADER = 2**14  # bytes; such a file has few keys, and no vocabulary
+WINDOWS_PATH = 248  # characters; from there on Windows refuses a folder, unless long paths are switched on
+SETTINGS = (
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+)
+
+
+def download(repository: Repository, report: Report, *, with_encoder: bool = True) -> Path:
+    """Fetch what is missing of the current version, and return the model's file or folder."""
+    with _connected(repository):
+        version = _Version(repository, report)
+        has_safetensors = "config.json" in version.files and (SINGLE in version.files or INDEX in version.files)
+        if has_safetensors and not repository.quant:
+            return version.safetensors()
+        return version.gguf(_gguf_file(repository, version.files, has_safetensors), with_encoder=with_encoder)
+
+
+def fetch_encoder(repository: Repository, model: Path, report: Report) -> None:
+    """For a GGUF model that came without its mmproj file. It writes text without, so a failure is only told."""
+    snapshots = repository_folder(repository.id) / "snapshots"
+    if not model.is_file() or not model.is_relative_to(snapshots) or encoders_near(model):
+        return
+    families = families_of_gguf(read_metadata(model).get("general.architecture"))
+    if not families or SMOLVLM in families:  # its architecture is Llama's, and hardly any of those see
+        return
+    try:
+        with _connected(repository):
+            version = _Version(repository, report, commit=model.relative_to(snapshots).parts[0])
+            version.fetch(version.picture_encoder())
+    except LlmchatError as error:
+        report(Notice(*error.args, " Until then the model cannot see pictures."))
+
+
+@contextmanager
+def _connected(repository: Repository) -> Iterator[None]:
+    """Around calls of the Hub: whatever fails becomes one line."""
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # or the client makes a call of its own, and tells what runs it
+    try:
+        get_session()
+    except (ValueError, httpx.InvalidURL):
+        problem = "The proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY cannot be used."
+        raise LlmchatError(f"{problem} Give an http://, https:// or socks5:// address.") from None
+    try:
+        yield
+    except (httpx.HTTPError, SOCKSError, OSError, errors.HFValidationError) as error:
+        raise LlmchatError(_explain(error, repository.id)) from None
+
+
+def _gguf_file(repository: Repository, files: Collection[str], has_safetensors: bool) -> str:
+    if file := pick_gguf(files, repository.quant):
+        return file
+    if models := gguf_models(files):
+        is_lacking = repository.quant and repository.quant.upper() not in map(quant_of, models.values())
+        problem = f"has no {repository.quant}" if is_lacking else "holds several models"
+        choices = one_line(", ".join(sorted(models)), 600)
+        raise LlmchatError(f"{repository.id} {problem}. Add one of these after a colon: {choices}.")
+    if has_safetensors:
+        problem = f"{repository.id} has no GGUF files. Leave out ':{repository.quant}', and see "
+        raise LlmchatError(problem, OptionName("quant"), ".")
+    raise LlmchatError(f"{repository.id} holds no GGUF or safetensors model. Look for a GGUF version of it.")
+
+
+class _Version:
+    """A repository's current commit. A model that llmchat cannot run is refused before its weights are fetched."""
+
+    def __init__(self, repository: Repository, report: Report, commit: str | None = None) -> None:
+        """With `commit`, files are added to that one, which is here already."""
+        self.repository, self.report, self._is_current = repository, report, commit is None
+        try:
+            info = HfApi(constants.ENDPOINT).model_info(repository.id, timeout=transfer.TIMEOUT)
+            self.commit = commit or bytes.fromhex(info.sha or "?").hex()  # it becomes a folder's name
+            self.files = {str(sibling.rfilename) for sibling in info.siblings or ()}
+        except errors.HFValidationError:
+            raise
+        except (ValueError, TypeError, LookupError, AttributeError):  # such as a hotel network's sign-in page
+            raise httpx.DecodingError("the answer is not the Hub's") from None
+        self.folder = repository_folder(repository.id)
+        self.snapshot, self.work = self.folder / "snapshots" / self.commit, self.folder / "llmchat" / self.commit
+
+    def safetensors(self) -> Path:
+        self.fetch(self.missing(["config.json"] if SINGLE in self.files else ["config.json", INDEX]), announce=False)
+        folder_architecture(read_config(self.snapshot), self.repository.id)
+        if ROTATION_FILE in self.files:
+            raise unsupported(self.repository.id, ROTATED)
+        small = [name for name in (*SETTINGS, *TOKENIZER_NAMES) if name in self.files]
+        # The weights come last, so that a model whose weights are here is complete.
+        self.fetch(self.missing([*small, *(path.name for path in shards(self.snapshot))]))
+        return self.snapshot
+
+    def gguf(self, first: str, *, with_encoder: bool) -> Path:
+        files = self.missing(part_names(first))
+        if files and (name := leading_architecture(transfer.first_bytes(files[0], MODEL_HEADER))):
+            architecture(name, str(self.repository))
+        self.fetch([*self.picture_encoder(), *files] if with_encoder else files)
+        return self.snapshot / first
+
+    def picture_encoder(self) -> list[transfer.Remote]:
+        """The one that goes with a GGUF model, if it is of a kind that llmchat runs."""
+        names = [name for name in self.files if is_encoder(name) and re.fullmatch(r"[^/]*\.gguf", name)]
+        files = self.missing(by_speed(names)[:1])
+        return [file for file in files if leading_projector(transfer.first_bytes(file, ENCODER_HEADER)) in FAMILIES]
+
+    def missing(self, names: list[str]) -> list[transfer.Remote]:
+        for name in names:
+            if re.search(r"(^|/)\.*(/|$)|[\\:\0]", name):
+                raise LlmchatError(f"{self.repository.id} names files outside its own folder. Choose another model.")
+            if name not in self.files:
+                raise LlmchatError(f"{self.repository.id} lacks its file {one_line(name)}. Choose another model.")
+        absent = [name for name in names if not (self.snapshot / name).exists()]
+        return [transfer.look_up(self.repository.id, self.commit, name) for name in absent]
+
+    def fetch(self, files: list[transfer.Remote], *, announce: bool = True) -> None:
+        total = sum(file.size for file in files)
+
+        def here() -> int:
+            return sum(size_now(self.snapshot / f.name) or size_now(self.work / f"{f.name}.part") for f in files)
+
+        def show(before: int, received: int) -> None:
+            self.report(Progress("download", min(before + received, total), total))
+
+        if not files:
+            return
+        if announce:
+            self.report(Notice(f"Downloading {self.repository} ({size_text(total)})."))
+        with locked(self.work.with_name("lock"), lambda: show(here(), 0)):
+            if (needed := total - here()) > (free := shutil.disk_usage(self.folder).free):
+                raise LlmchatError(
+                    f"{self.repository} needs {size_text(needed)}, and {self.folder.parent} has {size_text(free)} "
+                    "free. Make room, or set HF_HOME to a folder on another disk."
+                )
+            for index, file in enumerate(files):
+                if not (self.snapshot / file.name).exists():  # or another instance has just fetched it
+                    part = self.work / f"{file.name}.part"
+                    transfer.fetch(file, part, partial(show, sum(earlier.size for earlier in files[:index])))
+                    part.with_suffix(".ours").touch()
+                    _move(part, self.snapshot / file.name)
+            if self._is_current:
+                self.work.with_name("main").write_text(self.commit, encoding="ascii")
+                _move(self.work.with_name("main"), self.folder / "refs" / "main")
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+
+
+def _explain(error: Exception, name: str) -> str:
+    site = constants.ENDPOINT
+    match error:
+        case errors.GatedRepoError():
+            return f"{name} is gated. Accept its terms at {site}/{name}, then run `hf auth login` or set HF_TOKEN."
+        case errors.RepositoryNotFoundError() | errors.HFValidationError():
+            return (
+                f"There is no file {name}, and no such repository at {site}. Check the name; if private, set HF_TOKEN."
+            )
+        case errors.OfflineModeIsEnabled():
+            return f"{name} is not on this machine, and HF_HUB_OFFLINE forbids downloading it. Unset that."
+        case errors.HfHubHTTPError():
+            status = error.response.status_code
+            is_passing = status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+            fix = "Try again later" if is_passing else "Check the name and your access (HF_TOKEN)"
+            return f"{site} refused {name} with status {status}. {fix}."
+        case httpx.HTTPError() | SOCKSError() | errors.FileMetadataError():
+            cause = one_line(str(error), 100) or type(error).__name__
+            return f"Cannot download {name} from {site} ({cause}). Check the connection and try again; it resumes."
+        case OSError() if sys.platform == "win32" and len(str(error.filename2 or error.filename)) >= WINDOWS_PATH:
+            problem = f"The paths of {name} are too long for Windows."
+            return f"{problem} Enable long paths in its settings, or set HF_HOME to a short folder such as C:\\hf."
+    return f"Cannot store {name} in {constants.HF_HUB_CACHE}: {reason(error)}. Make room, or set HF_HOME; it resumes."

@@ -1,0 +1,114 @@
+"""From whatever `--model` says to a GGUF file or a model folder on this machine."""
+
+import difflib
+import os
+from pathlib import Path
+
+from llmchat.core.catalog.hub_cache import cached
+from llmchat.core.catalog.names import (
+    Repository,
+    Suggestion,
+    gguf_models,
+    parse_repository,
+    suggestion_for,
+    suggestions,
+)
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import one_line
+from llmchat.core.values.events import Notice, Report, ignore
+from llmchat.core.weights.files import size_text
+from llmchat.core.weights.safetensors_file import shards
+
+FILE_ENDINGS = (".gguf", ".safetensors", ".bin", ".json", ".model")
+
+
+def locate(name: str, report: Report = ignore, *, with_companion: bool = False) -> Path:
+    """Downloads only a repository of which no complete copy is here; and only then its companion, if it names one."""
+    if path := find_here(name):
+        return path
+    repository = parse_repository(name)
+    if not repository or _means_a_file(name):
+        raise not_found(name)
+    from llmchat.core.catalog.download import download
+
+    model, companion = suggestion_for(repository), missing_companion(repository)
+    if with_companion and model and companion:
+        both = f"{model.name} ({size_text(model.size)}) comes with {companion.name} ({size_text(companion.size)})"
+        report(Notice(f"{both}, a companion that makes its replies faster."))
+    path = download(repository, report)
+    if with_companion:
+        fetch_companion(repository, report)
+    return path
+
+
+def missing_companion(repository: Repository) -> Suggestion | None:
+    """The one that a suggested model names, unless it is here already."""
+    model = suggestion_for(repository)
+    if model and model.companion and (its := parse_repository(model.companion)) and not cached(its):
+        return suggestions()[model.companion]
+    return None
+
+
+def fetch_companion(repository: Repository, report: Report) -> None:
+    """The model runs without it, so a failure is only told."""
+    if (companion := missing_companion(repository)) and (its := parse_repository(companion.repository)):
+        from llmchat.core.catalog.download import download
+
+        try:
+            download(its, report, with_encoder=False)  # drafting never shows it a picture
+        except LlmchatError as error:
+            report(
+                Notice(*error.args, f" The model runs without it; `llmchat models pull {companion.name}` tries again.")
+            )
+
+
+def find_here(name: str) -> Path | None:
+    """A path comes first, then the Hugging Face cache, then the names that `llmchat models` lists."""
+    if os.path.exists(typed := os.path.expanduser(name)):
+        return _model_at(Path(typed).absolute())  # not resolved: the parts of a split model are links in one folder
+    if (repository := parse_repository(name)) and (path := cached(repository)):
+        return path
+    from llmchat.core.catalog.ollama import is_called
+    from llmchat.core.catalog.stores import find_models
+
+    matches = [model.path for model in find_models() if is_called(model.name, name)]
+    if len(matches) > 1:
+        raise LlmchatError(f"Several models are called {name}. Give a path: {', '.join(map(str, matches))}.")
+    return matches[0] if matches else None
+
+
+def _model_at(path: Path) -> Path:
+    folder = path.parent if path.name == "config.json" or _is_safetensors(path) else path
+    if os.path.isdir(folder) and not os.path.exists(folder / "config.json"):
+        inside = list(gguf_models([file.name for file in folder.glob("*")]).values())
+        fix = (
+            f"Give a file in it, such as {inside[0]}" if inside else "Give a .gguf file or a Hugging Face model folder"
+        )
+        raise LlmchatError(f"{folder} is a folder without a config.json. {fix}.")
+    if _is_safetensors(path) and path not in (wanted := shards(folder)):
+        raise LlmchatError(f"{path} is not what config.json goes with. Give the folder, with {wanted[0].name} in it.")
+    return folder
+
+
+def _is_safetensors(path: Path) -> bool:
+    return path.suffix == ".safetensors" and not os.path.isdir(path)
+
+
+def _means_a_file(name: str) -> bool:
+    """A mistyped path such as models/mine.gguf has the form of owner/repo, but must not go to the network."""
+    if name.count("/") != 1:
+        return False
+    return name.partition(":")[0].lower().endswith(FILE_ENDINGS) or os.path.isdir(name.partition("/")[0])
+
+
+def not_found(name: str) -> LlmchatError:
+    from llmchat.core.catalog.stores import find_models
+
+    known = [*suggestions(), *(model.name for model in find_models())]
+    nearest = difflib.get_close_matches(name[:200], known, n=1)
+    hint = f"Did you mean {nearest[0]}?" if nearest else "Check the path, or see `llmchat models`."
+    if parse_repository(name) and not _means_a_file(name):
+        hint = f"Get it with `llmchat models pull {name}`."
+    elif parse_repository(name) and not name.lower().endswith(FILE_ENDINGS):
+        hint += f" For the repository, write hf.co/{name}."
+    return LlmchatError(f"There is no model {one_line(name, 300)!r} on this machine. {hint}")

@@ -1,0 +1,37 @@
+"""How fast a model will write here. Each token has to read the weights once, so the memory sets the pace."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+
+from llmchat.core.system import memory
+from llmchat.core.system.limits import default_threads
+
+PROBE = 2**28  # bytes: several times a laptop's caches, and read in a few hundredths of a second
+SHARE = 0.8  # of the bandwidth, that decoding reaches without drafting
+
+
+def bandwidth(threads: int, size: int = PROBE) -> float:
+    """Bytes a second at which NumPy reads huge pages: the best of five."""
+    parts = np.array_split(memory.allocate(size // 4, np.int32, huge=True), threads)
+    times = []
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda part: part.fill(1), parts))  # pages that were never written are all the same page
+        for _ in range(5):
+            start = time.perf_counter()
+            list(pool.map(np.max, parts))
+            times.append(time.perf_counter() - start)
+    return size / min(times)
+
+
+@cache
+def _own_bandwidth() -> float | None:
+    return bandwidth(default_threads()) if memory.free() > 2 * PROBE else None
+
+
+def expected_speed(bytes_per_token: int) -> float | None:
+    """Tokens a second; None if there is no memory to spare for measuring."""
+    own = _own_bandwidth()
+    return SHARE * own / bytes_per_token if own else None

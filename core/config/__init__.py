@@ -1,0 +1,1 @@
+"""Options, the settings file, and the choice of a model from them."""

@@ -1,0 +1,137 @@
+"""From the names that a user gives to the parts of a message."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from llmchat.core.documents.converter import Converter
+from llmchat.core.documents.folders import EVERYTHING, files_in, split_glob
+from llmchat.core.documents.kinds import NotTextError, read_file
+from llmchat.core.documents.ranges import Span, listed, split_range
+from llmchat.core.errors import LlmchatError, OptionName
+from llmchat.core.text import MAX_TEXT_BYTES, EncodingError, one_line
+from llmchat.core.values.events import Notice, Progress, Report, ignore
+from llmchat.core.values.messages import File, Image
+
+MAX_FILES = 10_000
+MAX_TOTAL = 2 * MAX_TEXT_BYTES  # characters of text and bytes of pictures
+
+LeftOut = dict[str, list[str]]  # names within a folder, by their cause
+
+
+def read_attachments(
+    names: Iterable[str | Path], *, encoding: str | None = None, report: Report = ignore
+) -> list[File | Image]:
+    """Files, folders and globs. Each file comes once, in the order given, under a name that no other has."""
+    with closing(Converter(report)) as converter:
+        found = _Attachments(converter, encoding, report)
+        for name in names:
+            found.add(os.fspath(name))
+    found.tell_what_is_left_out()
+    return found.parts()
+
+
+class _Attachments:
+    def __init__(self, converter: Converter, encoding: str | None, report: Report) -> None:
+        self._converter, self._encoding, self._report = converter, encoding, report
+        self._parts: dict[tuple[str, Span], tuple[Path, File | Image]] = {}  # by real path, with the path as given
+        self._size = 0
+        self._left_out: list[tuple[str, Path, LeftOut]] = []  # of each folder or glob: its name and its folder
+
+    def add(self, name: str) -> None:
+        name, span = split_range(name)
+        path = Path(os.path.expanduser(name))
+        if name and os.path.isdir(path):
+            self._add_all(name, path, EVERYTHING, span)
+        elif not os.path.lexists(path) and (glob := split_glob(path)) and os.path.isdir(glob[0]):
+            self._add_all(name, *glob, span)
+        else:
+            try:
+                self._keep(path, span, self._read(path, name, span), path.name)
+            except EncodingError as error:
+                raise error.with_offer() from None
+
+    def parts(self) -> list[File | Image]:
+        """A name grows by the folders above it until it tells its file from the others."""
+        names = {path: Path(part.name) for path, part in self._parts.values()}
+        while clashing := {name for name, count in Counter(names.values()).items() if count > 1}:
+            for path, name in names.items():
+                if name in clashing:
+                    names[path] = Path(*path.parts[-len(name.parts) - 1 :])
+        # A name that is not UTF-8 could be neither stored nor sent.
+        shown = {path: os.fsencode(name.as_posix()).decode(errors="replace") for path, name in names.items()}
+        return [replace(part, name=shown[path]) for path, part in self._parts.values()]
+
+    def tell_what_is_left_out(self) -> None:
+        """Only at the end, since a file that a folder leaves out may also have been named, and then it is sent."""
+        sent = {Path(real) for real, _ in self._parts}
+        partly_sent = {above for path in sent for above in path.parents}
+        for name, folder, left_out in self._left_out:
+            unsent: LeftOut = defaultdict(list)
+            for cause, labels in left_out.items():
+                for label in labels:
+                    if (real := Path(os.path.realpath(folder / label))) not in sent:
+                        is_partly_sent = real in partly_sent and not os.path.islink(folder / label)
+                        unsent[cause].append(f"the rest of {label}" if is_partly_sent else label)
+            if unsent:
+                self._report(Notice(f"Left out of {one_line(name)}, as {_causes(unsent)}.", *_offer(unsent)))
+
+    def _add_all(self, name: str, folder: Path, pattern: str, span: Span) -> None:
+        if span != Span():
+            raise LlmchatError(f"A range is for one file, but {one_line(name)} is a folder or a glob. Leave it out.")
+        left_out: LeftOut = defaultdict(list)
+        files = list(files_in(folder, pattern, lambda cause, label: left_out[cause].append(label)))
+        if len(files) > MAX_FILES:
+            raise LlmchatError(
+                f"{one_line(name)} has {len(files):,} files, and the limit is {MAX_FILES:,}. Name fewer."
+            )
+        shown = Path(folder.name) if folder.is_absolute() or ".." in folder.parts else folder
+        taken = 0
+        for done, file in enumerate(files):
+            self._report(Progress("document", done, len(files)))
+            try:
+                part = self._read(folder / file, (shown / file).as_posix(), span, in_folder=pattern == EVERYTHING)
+            except NotTextError:
+                left_out["not text"].append(file.as_posix())
+            except EncodingError:
+                left_out["in another encoding"].append(file.as_posix())
+            except LlmchatError as error:
+                self._report(Notice("Left out: ", *error.args))
+            else:
+                self._keep(folder / file, span, part, (shown / file).as_posix())
+                taken += 1
+        if not taken:
+            why = [f"Left out, as {_causes(left_out)}.", *_offer(left_out)] if left_out else ["Check the name."]
+            raise LlmchatError(f"{one_line(name)} has no file to attach. ", *why)
+        self._left_out.append((name, folder, left_out))
+
+    def _read(self, path: Path, name: str, span: Span, *, in_folder: bool = False) -> File | Image:
+        if known := self._parts.get(_key(path, span)):
+            return known[1]
+        return read_file(path, one_line(name), span, self._converter, encoding=self._encoding, in_folder=in_folder)
+
+    def _keep(self, path: Path, span: Span, part: File | Image, name: str) -> None:
+        if (key := _key(path, span)) in self._parts:
+            return
+        self._parts[key] = Path(os.path.abspath(path)), replace(part, name=name)
+        self._size += len(part.data) if isinstance(part, Image) else sum(len(page.text) for page in part.pages)
+        if self._size > MAX_TOTAL:
+            raise LlmchatError(f"The attachments are larger than the limit of {MAX_TOTAL >> 20} MiB. Attach fewer.")
+
+
+def _causes(left_out: LeftOut) -> str:
+    return "; ".join(f"{cause}: {listed(labels)}" for cause, labels in left_out.items())
+
+
+def _offer(left_out: LeftOut) -> list[str]:
+    return [" Name it with ", OptionName("encoding"), "."] if "in another encoding" in left_out else []
+
+
+def _key(path: Path, span: Span) -> tuple[str, Span]:
+    try:
+        return os.path.normcase(os.path.realpath(path)), span
+    except ValueError:  # a NUL in the name, which reading will report
+        return str(path), span

@@ -1,0 +1,1 @@
+"""Writing a conversation in each format of export."""

@@ -1,0 +1,94 @@
+"""The active branch as a reader sees it, which the Markdown, text and HTML exports lay out."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from llmchat.core.history.conversation import Archive, Node, active_branch
+from llmchat.core.text import one_line, printable
+from llmchat.core.values.messages import File, Image, Part, Reasoning, Role, Text, ToolCall, ToolResult
+
+_CUT = {
+    None: "unfinished",
+    "cancelled": "stopped",
+    "length": "cut at the token limit",
+    "context": "cut by the full context",
+}
+
+
+@dataclass(frozen=True)
+class Aside:
+    """What stands apart from the talk, under a heading: a thought, a file, a tool call or its result."""
+
+    heading: str
+    text: str
+    is_prose: bool = False
+
+
+Block = Text | Aside | Image
+
+
+@dataclass(frozen=True)
+class Section:
+    """One message, without anything that a terminal would obey."""
+
+    role: Role
+    blocks: list[Block]
+    note: str = ""  # the model, its speed, why the reply was cut, and the passages that it read
+
+    @property
+    def label(self) -> str:
+        return self.role.capitalize()
+
+
+@dataclass(frozen=True)
+class Printout:
+    title: str
+    date: str
+    sections: list[Section]
+
+
+def printout(archive: Archive) -> Printout:
+    system = archive.setup["system"]
+    sections = [Section("system", [Text(printable(system))])] if system else []
+    for node in active_branch(archive.nodes):
+        sections.append(Section(node.role, list(map(_block, node.message.parts)), _note(node)))
+    return Printout(
+        one_line(archive.conversation.title) or "Untitled", local_time(archive.conversation.created), sections
+    )
+
+
+def local_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC).astimezone():%Y-%m-%d %H:%M}"
+
+
+def picture_heading(image: Image) -> str:
+    return _heading("Picture", image.name)
+
+
+def _heading(kind: str, name: str) -> str:
+    return f"{kind}: {one_line(name)}" if one_line(name) else kind
+
+
+def _block(part: Part) -> Block:
+    match part:
+        case Text():
+            return Text(printable(part.text))
+        case Reasoning():
+            return Aside("Thinking", printable(part.text), is_prose=True)
+        case File():
+            return Aside(_heading("File", part.name), printable(part.text))
+        case ToolCall():
+            arguments = json.dumps(part.arguments, ensure_ascii=False, indent=2)
+            return Aside(_heading("Call", part.name), printable(arguments))
+        case ToolResult():
+            return Aside(_heading("Failed" if part.failed else "Result", part.name), printable(part.text))
+    return part
+
+
+def _note(node: Node) -> str:
+    if not (reply := node.reply):
+        return ""
+    speed = f"{reply.generate_tps:.1f} tok/s" if reply.generate_tps else ""
+    sources = f"read {'; '.join(reply.sources)}" if reply.sources else ""
+    return one_line(" · ".join(filter(None, [reply.model, speed, _CUT.get(reply.stop_reason), sources])))

@@ -1,0 +1,23 @@
+"""The plain text export."""
+
+from textwrap import indent
+
+from llmchat.core.history.writers.printout import Block, Printout, Section, picture_heading
+from llmchat.core.values.messages import Image, Text
+
+
+def render(page: Printout) -> str:
+    return "\n\n".join([f"{page.title}\n{page.date}", *map(_section, page.sections)]) + "\n"
+
+
+def _section(section: Section) -> str:
+    text = f"[{section.label}]\n" + "\n\n".join(map(_block, section.blocks))
+    return f"{text}\n({section.note})" if section.note else text
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Text):
+        return block.text
+    if isinstance(block, Image):
+        return f"({picture_heading(block)})"
+    return f"({block.heading})\n{indent(block.text, '    ')}"

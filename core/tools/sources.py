@@ -1,0 +1,67 @@
+"""Where tools come from, by the names that users give: our own, and the MCP servers of the settings file."""
+
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from llmchat.core.config.settings import Settings
+from llmchat.core.errors import OptionName, UsageError
+from llmchat.core.text import one_line
+from llmchat.core.tools.toolbox import Approve, Function, Toolbox, only_trusted
+
+if TYPE_CHECKING:
+    from llmchat.core.tools.mcp_client import McpConnection
+
+BUILT_IN = {
+    "calculator": "Do arithmetic",
+    "files": "List, search and read the files under the folder that llmchat started in",
+    "history": "Search your earlier conversations",
+}
+
+
+class ToolSources:
+    """Any thread may use it. A server starts when a turn first needs it, and runs until `close`."""
+
+    def __init__(self, settings: Settings, open_conversation: Callable[[], int | None] = lambda: None) -> None:
+        self._servers, self._open_conversation = settings.mcp, open_conversation
+        self._folder = Path.cwd()
+        self._connections: dict[str, McpConnection] = {}
+        self._lock = threading.Lock()
+
+    def describe(self) -> dict[str, str]:
+        """Each name, and what it is."""
+        return BUILT_IN | {name: f"MCP: {server.url or server.command}" for name, server in self._servers.items()}
+
+    def toolbox(self, names: Sequence[str] | None, approve: Approve = only_trusted) -> Toolbox | None:
+        if not names:
+            return None
+        self.check(names)
+        return Toolbox(lambda: self.functions(names), approve)
+
+    def check(self, names: Sequence[str]) -> None:
+        known = self.describe()
+        if unknown := [name for name in names if name not in known]:
+            problem = f" takes {', '.join(known)} or a server in the settings file, not {one_line(unknown[0], 80)!r}."
+            raise UsageError(OptionName("tool"), problem)
+
+    def functions(self, names: Sequence[str]) -> list[Function]:
+        return [function for name in dict.fromkeys(names) for function in self._functions(name)]
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+    def _functions(self, name: str) -> list[Function]:
+        if name not in self._servers:
+            from llmchat.core.tools.built_in import built_in
+
+            return built_in(name, self._folder, self._open_conversation)
+        from llmchat.core.tools.mcp_client import McpConnection
+
+        with self._lock:
+            if name in self._connections and self._connections[name].broken:
+                self._connections.pop(name).close()
+            if name not in self._connections:
+                self._connections[name] = McpConnection(name, self._servers[name])
+            return self._connections[name].functions
