@@ -7,12 +7,12 @@ import argparse
 import tomllib
 from pathlib import Path
 
-from llmchat.core.backends.local.draft_model import named_companion
+from llmchat.core.backends.local.draft_model import named_draft_model
 from llmchat.core.backends.local.model import LocalModel
-from llmchat.core.backends.open import NO_COMPANION, open_model
+from llmchat.core.backends.open import NO_DRAFT_MODEL, open_model
 from llmchat.core.catalog.resolve import locate
 from llmchat.core.config.options import ModelOptions, ReplyOptions
-from llmchat.core.decode.speculative.draft_model import Companion
+from llmchat.core.decode.speculative.draft_model import DraftModel
 from llmchat.core.decode.speculative.drafter import Drafter
 from llmchat.core.engine.cpu.device import Cpu
 from llmchat.core.values.events import Finished, ignore
@@ -21,12 +21,12 @@ from llmchat.core.values.request import Request, Signals
 from llmchat.core.weights.load import load_network
 
 
-def afresh(model: LocalModel, companion: Companion | None = None) -> LocalModel:
+def afresh(model: LocalModel, draft_model: DraftModel | None = None) -> LocalModel:
     """The same weights, behind a drafter that knows nothing."""
     drafter = Drafter(model.tokenizer)
-    if companion:
-        companion.seconds = 0
-        drafter.adopt(companion)
+    if draft_model:
+        draft_model.seconds = 0
+        drafter.adopt(draft_model)
     parts = {"format": model.format, "defaults": model.defaults, "batch": Cpu.prefill_chunk, "drafter": drafter}
     return LocalModel(model.name, model.engine, model.tokenizer, **parts)
 
@@ -45,7 +45,7 @@ def main() -> None:
     tasks = tomllib.loads(Path(__file__).with_name("prompts.toml").read_text("utf-8"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("--companion", help="also time the replies with this one")
+    parser.add_argument("--draft-model", help="also time the replies with this one")
     parser.add_argument("--session", action="store_true", help="also with one drafter for all the replies")
     parser.add_argument("--tasks", nargs="*", choices=list(tasks), default=list(tasks))
     parser.add_argument("--first", type=int, default=0, help="skip this many conversations of each task")
@@ -55,11 +55,11 @@ def main() -> None:
     parser.add_argument("--think")
     parser.add_argument("--max-tokens", type=int, default=200)
     args = parser.parse_args()
-    model = open_model(ModelOptions(model=args.model, threads=args.threads, draft_model=NO_COMPANION))
-    companion = None
-    if args.companion:
+    model = open_model(ModelOptions(model=args.model, threads=args.threads, draft_model=NO_DRAFT_MODEL))
+    draft_model = None
+    if args.draft_model:
         network = load_network(locate(args.model))
-        companion = named_companion(args.companion, network, model.tokenizer, model.engine.device, ignore)
+        draft_model = named_draft_model(args.draft_model, network, model.tokenizer, model.engine.device, ignore)
     options = {"seed": 1, "temp": args.temp, "think": args.think, "max_tokens": args.max_tokens}
 
     print("| Task | Guesses | Replies | Plain | Drafted | Ratio | Worst reply | Best reply |\n" + "|---" * 8 + "|")
@@ -70,8 +70,8 @@ def main() -> None:
             ways = {"No second model": afresh(model)}
             if args.session:
                 ways["The same, after the earlier replies"] = model
-            if companion:
-                ways["With the companion"] = afresh(model, companion)
+            if draft_model:
+                ways["With the draft model"] = afresh(model, draft_model)
             messages = []
             for turn in [turns] if isinstance(turns, str) else turns:
                 messages.append(Message.of("user", turn))

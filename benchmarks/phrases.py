@@ -17,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from llmchat.core.backends.open import NO_COMPANION, open_model, open_tokenizer
+from llmchat.core.backends.open import NO_DRAFT_MODEL, open_model, open_tokenizer
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.decode.sampling.filters import softmax, top_k
-from llmchat.core.decode.speculative.phrases import FULL, ORDERS, WORD_BITS, Table
+from llmchat.core.decode.speculative.phrases import FULL, ORDERS, WORD_BITS, PhraseTable
 from llmchat.core.engine.sequences import Span
 from llmchat.core.values.messages import Message
 from llmchat.core.values.request import Request
@@ -48,7 +48,7 @@ def prompts() -> list[str]:
 
 def write(args: argparse.Namespace) -> None:
     """A line for each reply: for each place, its word and the likely ones with their probabilities."""
-    model = open_model(ModelOptions(model=args.model, threads=args.threads, draft_model=NO_COMPANION))
+    model = open_model(ModelOptions(model=args.model, threads=args.threads, draft_model=NO_DRAFT_MODEL))
     words = [piece.decode("latin-1") for piece in model.tokenizer.pieces]
     waiting, running, draw = prompts()[args.first :][: args.count], {}, random.Random(args.first)
     with open(args.replies, "a", encoding="utf-8") as file:
@@ -71,7 +71,7 @@ def write(args: argparse.Namespace) -> None:
                     span.sequence.close()
 
 
-def make_table(replies: list[list]) -> Table:
+def make_table(replies: list[list]) -> PhraseTable:
     frequencies, counts, followers = Counter(), Counter(), defaultdict(Counter)
     for places in replies:
         text = ()
@@ -93,7 +93,7 @@ def make_table(replies: list[list]) -> Table:
             entries[key] = count, [(numbers[word], p) for word, p in shares if p >= least and word in numbers]
     keys, total = sorted(entries), frequencies.total()
     kept = [entry for key in keys for entry in entries[key][1]]
-    return Table(
+    return PhraseTable(
         words=np.frombuffer("".join(f"{word}\0" for word in words).encode("latin-1"), np.uint8),
         frequencies=np.float16([0, *(math.log1p(1e5 * frequencies[word] / total) for word in words[1:])]),
         keys=np.int64(keys),

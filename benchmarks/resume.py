@@ -43,7 +43,7 @@ def long_chat(store: Store, setup: Setup, tokens: int) -> int:
             plan = " ".join(f"At {rng.randint(8, 19)} o'clock, walk to the {rng.choice(SIGHTS)}." for _ in range(4))
             last = store.append(conversation, last, Message.of("user", f"Plan a day in {town}."))
             last = store.append(conversation, last, Message.of("assistant", plan))
-        model.read_ahead(request(store, conversation), threading.Event())
+        model.prefill(request(store, conversation), threading.Event())
         started = time.perf_counter()
     if not (size := sum(path.stat().st_size for path in data_folder().glob("resume/*.kv"))):
         sys.exit("There is no room for the resume file.")

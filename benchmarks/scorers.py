@@ -1,6 +1,6 @@
 """Make assets/scorers.npz: the two small networks that turn the drafter's evidence into chances.
 
-    python benchmarks/scorers.py record MODEL records.pickle [--companion MODEL]
+    python benchmarks/scorers.py record MODEL records.pickle [--draft-model MODEL]
     python benchmarks/scorers.py fit records.pickle ...
     python benchmarks/scorers.py replay records.pickle ...
 
@@ -18,17 +18,17 @@ from unittest.mock import patch
 
 import numpy as np
 
-from llmchat.core.backends.open import NO_COMPANION, open_model
+from llmchat.core.backends.open import NO_DRAFT_MODEL, open_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.decode.sampling.filters import top_k
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.speculative import drafter as drafting
-from llmchat.core.decode.speculative.features import Clue, Evidence
+from llmchat.core.decode.speculative.features import Candidates, Feature
 from llmchat.core.decode.speculative.phrases import Phrases
-from llmchat.core.decode.speculative.prompt_lookup import LONGEST_MATCH, Text
-from llmchat.core.decode.speculative.proposer import Guesser
-from llmchat.core.decode.speculative.scorer import Weights, shipped
-from llmchat.core.decode.speculative.tree import Tree
+from llmchat.core.decode.speculative.prompt_lookup import LONGEST_MATCH, PromptLookup
+from llmchat.core.decode.speculative.proposer import Proposer
+from llmchat.core.decode.speculative.scorer import ScorerWeights, shipped
+from llmchat.core.decode.speculative.tree import DraftTree
 from llmchat.core.engine.sequences import Span
 from llmchat.core.values.messages import Message
 from llmchat.core.values.request import Request
@@ -39,8 +39,8 @@ TEMPS = (0, 0.6, 0.8, 1.0)  # each place is labelled once at each, with new nois
 HIDDEN, EPOCHS, BATCH, STEP, DECAY = 24, 6, 256, 0.01, 0.02
 
 # The made-up clock, in seconds.
-PASS, GUESS, COMPANION_PASS = 0.05, 0.0002, 0.0065
-COMPANION_SLOPE = 0.08  # what each further token adds to its pass
+PASS, GUESS, DRAFT_MODEL_PASS = 0.05, 0.0002, 0.0065
+DRAFT_MODEL_SLOPE = 0.08  # what each further token adds to its pass
 CPUS = {  # a pass of n tokens, in passes of one
     "narrow": lambda n: 1 + 0.04 * (n - 1) if n <= 4 else 0.4 + 0.19 * (n + n % 2),
     "wide": lambda n: max(1 + 0.02 * (n - 1), 0.5 + 0.09 * n),
@@ -65,17 +65,17 @@ def sampler_for(reply, length, **options):
 
 def wrong_guess(tokens, phrases):
     """What a drafter might have put in the last token's place."""
-    text, evidence = Text(tokens[:-1]), Evidence()
+    text, candidates = PromptLookup(tokens[:-1]), Candidates()
     text.catch_up()
     for source in (text, phrases):
-        source.suggest(tokens[:-1][-LONGEST_MATCH:], evidence)
-    scores = {token: sum(clues) for token, clues in evidence.tokens.items() if token != tokens[-1]}
+        source.suggest(tokens[:-1][-LONGEST_MATCH:], candidates)
+    scores = {token: sum(features) for token, features in candidates.tokens.items() if token != tokens[-1]}
     return max(scores, key=scores.get, default=tokens[-2])
 
 
 def record(args):
-    """For each token of a reply: the logits after it, after a wrong guess in its place, and the companion's."""
-    model = open_model(ModelOptions(model=args.model, threads=args.threads, draft_model=NO_COMPANION))
+    """For each token of a reply: the logits after it, after a wrong guess in its place, and the draft model's."""
+    model = open_model(ModelOptions(model=args.model, threads=args.threads, draft_model=NO_DRAFT_MODEL))
     engine, pieces, replies, running = model.engine, model.tokenizer.pieces, [], {}
     phrases = Phrases(pieces)
     for seed, text in enumerate(tomllib.loads((HERE / "scorers.toml").read_text("utf-8"))["prompts"][: args.count]):
@@ -102,8 +102,8 @@ def record(args):
                 del running[span.sequence]
                 span.sequence.close()
     model.close()
-    if args.companion:
-        small = open_model(ModelOptions(model=args.companion, threads=args.threads, draft_model=NO_COMPANION))
+    if args.draft_model:
+        small = open_model(ModelOptions(model=args.draft_model, threads=args.threads, draft_model=NO_DRAFT_MODEL))
         for reply in replies:
             rows = small.logits(reply.tokens)
             reply.small = {place: sparse(rows[place]) for place in reply.rows}
@@ -111,20 +111,20 @@ def record(args):
 
 
 class Replay:
-    """One reply in a new process. It stands in for the scheduler, the companion and the clock."""
+    """One reply in a new process. It stands in for the scheduler, the draft model and the clock."""
 
-    def __init__(self, reply, cpu, with_companion, samples=None):
+    def __init__(self, reply, cpu, with_draft_model, samples=None):
         self.reply, self.cost, self.samples, self.size = reply, CPUS[cpu], samples, len(reply.pieces)
-        self.now, self.passes, self.seconds, self.reading_seconds = 0.0, 0, COMPANION_PASS, 0.0
+        self.now, self.passes, self.seconds, self.reading_seconds = 0.0, 0, DRAFT_MODEL_PASS, 0.0
         self.drafter = drafting.Drafter(SimpleNamespace(pieces=reply.pieces))
-        self.drafter.companion = self if with_companion else None
+        self.drafter.draft_model = self if with_draft_model else None
 
     def run(self):
         text, given = self.reply.tokens, self.reply.given + 1
         unconstrained = SimpleNamespace(forced=list, allows=lambda _: True)
         job = SimpleNamespace(tokens=text[:given], speculates=True)
-        job.guesser = Watched(job.tokens, unconstrained, sampler_for(self.reply, 0), self.drafter.knowledge)
-        job.guesser.replay = self
+        job.proposer = Watched(job.tokens, unconstrained, sampler_for(self.reply, 0), self.drafter.sources)
+        job.proposer.replay = self
         with patch.object(drafting, "time", SimpleNamespace(perf_counter=lambda: self.now)):
             while (length := len(job.tokens)) < len(text):
                 job.room = len(text) - length
@@ -140,51 +140,51 @@ class Replay:
                 if draft.children(path[-1]) and (wrong := self.reply.wrong.get(len(job.tokens) - 1)):
                     tokens, parents, rows = [*tokens, wrong[0]], [*parents, len(path) - 1], [*rows, wrong[1]]
                 logits = np.array([dense(row, self.size) for row in rows])
-                job.guesser.learn(Tree(tokens, parents), logits, list(range(len(path))))
+                job.proposer.learn(DraftTree(tokens, parents), logits, list(range(len(path))))
         return len(text) - given, self.passes, self.now / PASS
 
     def predict(self, leaves):
         """After a wrong guess, the logits after the right one have to do."""
         riders = [rider for leaf in leaves for rider in leaf.riders()]
-        taken = COMPANION_PASS * (1 + COMPANION_SLOPE * (len(leaves) + len(riders) - (leaves[0].depth > 0)))
+        taken = DRAFT_MODEL_PASS * (1 + DRAFT_MODEL_SLOPE * (len(leaves) + len(riders) - (leaves[0].depth > 0)))
         self.now, self.seconds = self.now + taken, 0.9 * self.seconds + 0.1 * taken
 
         def row(node):
-            return dense(self.reply.small[len(node.guesser.tokens) - 1 + node.depth], self.size)
+            return dense(self.reply.small[len(node.proposer.tokens) - 1 + node.depth], self.size)
 
         for rider in riders:
             rider.parent.foreseen[rider.token] = row(rider)
         return {leaf: row(leaf) for leaf in leaves}
 
 
-class Watched(Guesser):
-    def clues(self, node, companion):
-        """Where the guesses so far are right, keep the clues and what the sampler picks under other noise."""
+class Watched(Proposer):
+    def features(self, node, draft_logits):
+        """Where the guesses so far are right, keep the features and what the sampler picks under other noise."""
         replay, own, length = self.replay, self.sampler, len(self.tokens) + node.depth
         replay.now += GUESS
-        wanted = replay.samples is not None and bool(companion) == bool(replay.drafter.companion)
+        wanted = replay.samples is not None and bool(draft_logits) == bool(replay.drafter.draft_model)
         if wanted and node.tail == replay.reply.tokens[:length][-LONGEST_MATCH:]:
             row = dense(replay.reply.rows[length - 1], replay.size)
             for temp in TEMPS:
                 self.sampler = sampler_for(replay.reply, length, temp=temp, seed=random.getrandbits(31))
-                tokens, clues = super().clues(node, companion)
+                tokens, features = super().features(node, draft_logits)
                 picked = np.equal(tokens, self.sampler.pick(row))
-                replay.samples.append((clues, picked))
+                replay.samples.append((features, picked))
             self.sampler = own
-        return super().clues(node, companion)
+        return super().features(node, draft_logits)
 
 
-def fit_judge(samples):
+def fit_scorer(samples):
     """A softmax over each place's tokens and "none of these", by AdamW."""
     generator = np.random.default_rng(0)
-    some = np.concatenate([clues for clues, _ in samples[::10]])
+    some = np.concatenate([features for features, _ in samples[::10]])
     mean, scale = some.mean(axis=0), np.where(some.any(axis=0), 1 / np.maximum(some.std(axis=0), 0.1), 0)
-    weights = [np.float32(generator.normal(0, 0.2, shape)) for shape in ((len(Clue), HIDDEN), HIDDEN, HIDDEN)]
+    weights = [np.float32(generator.normal(0, 0.2, shape)) for shape in ((len(Feature), HIDDEN), HIDDEN, HIDDEN)]
     moments, steps = [[0, 0] for _ in weights], EPOCHS * len(samples) // BATCH
     for step in range(steps):
         batch = [samples[index] for index in generator.integers(len(samples), size=BATCH)]
         x, picked = (np.concatenate(part) for part in zip(*batch, strict=True))
-        x, place = np.float32((x - mean) * scale), np.repeat(np.arange(BATCH), [len(clues) for clues, _ in batch])
+        x, place = np.float32((x - mean) * scale), np.repeat(np.arange(BATCH), [len(features) for features, _ in batch])
         hidden = np.maximum(x @ weights[0] + weights[1], 0)
         odds = np.exp(np.minimum(hidden @ weights[2], 30))
         error = np.float32(odds / (1 + np.bincount(place, odds))[place] - picked) / BATCH
@@ -193,7 +193,7 @@ def fit_judge(samples):
             moment[:] = 0.9 * moment[0] + 0.1 * slope, 0.99 * moment[1] + 0.01 * slope**2
             weight -= 2 * STEP * (1 - step / steps) * (moment[0] / (np.sqrt(moment[1]) + 1e-8) + DECAY * weight)
     inner = np.float32(weights[0] * scale[:, None])
-    return Weights(inner, np.float32(weights[1] - mean @ inner), weights[2])
+    return ScorerWeights(inner, np.float32(weights[1] - mean @ inner), weights[2])
 
 
 def load(path):
@@ -201,29 +201,31 @@ def load(path):
 
 
 def fit(args):
-    """The present judges choose the places, so a second run refines the first."""
-    samples = {"alone": [], "with_companion": []}
+    """The present scorers choose the places, so a second run refines the first."""
+    samples = {"alone": [], "with_draft_model": []}
     random.seed(0)
     for path in args.records:
         for reply in (reply for index, reply in enumerate(load(path)) if index % 4 != 3):
             Replay(reply, "wide", False, samples["alone"]).run()
             if reply.small:
-                Replay(reply, "wide", True, samples["with_companion"]).run()
-    arrays = {f"{name}_{part}": array for name in samples for part, array in fit_judge(samples[name])._asdict().items()}
+                Replay(reply, "wide", True, samples["with_draft_model"]).run()
+    arrays = {
+        f"{name}_{part}": array for name in samples for part, array in fit_scorer(samples[name])._asdict().items()
+    }
     np.savez(HERE.parent / "assets" / "scorers.npz", **arrays)
     shipped.cache_clear()
     replay(args)
 
 
 def replay(args):
-    print("| Records | CPU | Companion | Tokens a pass | Over plain |\n|---|---|---|---|---|")
+    print("| Records | CPU | Draft model | Tokens a pass | Over plain |\n|---|---|---|---|---|")
     for path in args.records:
         replies = load(path)[3::4]
         for cpu in args.cpus:
-            for with_companion in (False, True) if replies[0].small else (False,):
-                tokens, passes, time = np.sum([Replay(reply, cpu, with_companion).run() for reply in replies], axis=0)
+            for with_draft_model in (False, True) if replies[0].small else (False,):
+                tokens, passes, time = np.sum([Replay(reply, cpu, with_draft_model).run() for reply in replies], axis=0)
                 print(
-                    f"| {Path(path).stem} | {cpu} | {with_companion} | {tokens / passes:.2f} | {tokens / time:.2f}x |"
+                    f"| {Path(path).stem} | {cpu} | {with_draft_model} | {tokens / passes:.2f} | {tokens / time:.2f}x |"
                 )
 
 
@@ -233,7 +235,7 @@ def main():
     recording = commands.add_parser("record")
     recording.add_argument("model")
     recording.add_argument("records")
-    recording.add_argument("--companion")
+    recording.add_argument("--draft-model")
     recording.add_argument("--count", type=int, default=24)
     recording.add_argument("--tokens", type=int, default=256)
     recording.add_argument("--think", nargs="*", help="values that the replies take in turn")

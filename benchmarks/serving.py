@@ -89,7 +89,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--threads", default="2")
-    parser.add_argument("--draft-model", default="none", help="llmchat's companion (default: none)")
+    parser.add_argument("--draft-model", default="none", help="llmchat's draft model (default: none)")
     args = parser.parse_args()
     common = ["-m", args.model, "-t", args.threads]
     commands = {

@@ -163,9 +163,9 @@ class ScriptedModel(LocalModel):
         self._scripts.setdefault(prompt, self._last)
         return self._interrupted(events, signals.cancel)
 
-    def inspect(self, request, cancel):
+    def logprobs(self, request, cancel):
         self._scripts.setdefault(tuple(self.prompt(request).ids), self._last)
-        return super().inspect(request, cancel)
+        return super().logprobs(request, cancel)
 
     def _row(self, tokens):
         """The script's byte is all but certain; the next byte in ASCII comes second."""

@@ -122,7 +122,7 @@ class ChatApp(App[None]):
         for module in NEEDED_SOON:
             self.session.attaching.worker.submit(partial(import_module, module), nothing, nothing)
         self.main.redraw()
-        if self.session.host.empty:
+        if self.session.loader.empty:
             setup.model(self.main, "")
         self.run_worker(self.keyboard.serve())
 
@@ -176,6 +176,6 @@ def run(
             app.close()
     if app.return_code:
         sys.exit(app.return_code)
-    host = app.session.host
-    if host.problem and not host.ever_loaded:
-        raise host.problem
+    loader = app.session.loader
+    if loader.problem and not loader.ever_loaded:
+        raise loader.problem

@@ -21,7 +21,7 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Setup
 from llmchat.core.text import check_unicode
 from llmchat.core.values.events import Progress
-from llmchat.core.values.messages import Message, with_system
+from llmchat.core.values.messages import Message, with_system_prompt
 from llmchat.core.values.openai_shape import read_messages
 from llmchat.core.values.request import Request
 
@@ -80,4 +80,4 @@ def _messages(line: str | LlmchatError, system: str | None) -> tuple[Message, ..
             raise LlmchatError(f"It holds no prompt. Give {BATCH_LINE}.")
     if isinstance(entry, dict) and (options := sorted(entry.keys() & {"system", *ReplyOptions.spellings()})):
         raise LlmchatError(f"A line cannot set {options[0]}. Give that on the command line, for all lines.")
-    return with_system(system, read_messages(given))
+    return with_system_prompt(system, read_messages(given))

@@ -18,7 +18,7 @@ from llmchat.core.config.settings import load_settings
 from llmchat.core.errors import UsageError
 from llmchat.core.history.conversation import Setup
 from llmchat.core.text import EncodingError, read_text
-from llmchat.core.values.messages import File, Image, Message, with_system
+from llmchat.core.values.messages import File, Image, Message, with_system_prompt
 from llmchat.core.values.request import RawText, Request
 
 
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyO
             if raw:
                 request = Request(options=options, raw=RawText(question.text, args.suffix))
             else:
-                request = Request(with_system(setup.system, [question]), options)
+                request = Request(with_system_prompt(setup.system, [question]), options)
             turn = Turn(request, toolbox=toolbox)
             events = turn.run(backend)
         with closing(events), _cancel_on_interrupt(turn.signals.cancel) as interrupted:

@@ -9,7 +9,7 @@ from llmchat.core.catalog.info import metadata_rows, summary_rows
 from llmchat.core.catalog.listing import Offer, sort_out, suggested_models
 from llmchat.core.catalog.names import parse_repository
 from llmchat.core.catalog.remove import remove as remove_model
-from llmchat.core.catalog.resolve import fetch_companion, find_here, locate, not_found
+from llmchat.core.catalog.resolve import fetch_draft_model, find_here, locate, not_found
 from llmchat.core.catalog.stores import find_models
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import check_unicode, one_line
@@ -58,8 +58,8 @@ def pull(args: Namespace) -> None:
             name = check_unicode(args.name, "The name")
             if (here := find_here(name)) and (repository := parse_repository(name)):
                 fetch_encoder(repository, here, report)
-                fetch_companion(repository, report)
-            path = locate(name, report, with_companion=True)
+                fetch_draft_model(repository, report)
+            path = locate(name, report, with_draft_model=True)
         read_checkpoint(path)
     except DamagedFileError as error:  # "Download it again" alone would lead back here
         raise LlmchatError(*error.args, f" This copy must go first: `llmchat models remove {args.name}`.") from None

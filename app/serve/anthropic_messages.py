@@ -35,7 +35,7 @@ _TOOL_CHOICES: dict[str, ToolChoice] = {"auto": "auto", "any": "required", "tool
 _TEXT = {"type": "text"}
 
 
-class Messages(Exchange):
+class AnthropicMessages(Exchange):
     prefix = "msg_"
     answers = True  # or only counts the prompt
 

@@ -8,13 +8,13 @@ from llmchat.core.config.options import ReplyOptions
 from llmchat.core.formats.raw import encode_with_markers
 from llmchat.core.values.openai_shape import read_messages
 from llmchat.core.values.request import Request
-from llmchat.serve.anthropic_messages import Messages
+from llmchat.serve.anthropic_messages import AnthropicMessages
 from llmchat.serve.exchange import Exchange, Json, Update
 from llmchat.serve.fields import Fields
 from llmchat.serve.openai_common import openai_error, take_tools
 
 
-class CountMessages(Messages):
+class CountMessages(AnthropicMessages):
     answers = False
 
     def read(self, body: Fields, defaults: ReplyOptions) -> list[Request]:
@@ -43,7 +43,7 @@ class CountTokens(Exchange):
     def prepare(self, model: LocalModel) -> None:
         request = prompt_request(self.requests.pop())
         ids = model.prompt(request).ids if self._text is None else encode_with_markers(self._text, model.tokenizer)
-        abilities = ["completion", "multimodal"] if "see" in model.abilities else ["completion"]
+        abilities = ["completion", "multimodal"] if "vision" in model.abilities else ["completion"]
         self._answer = {"count": len(ids), "tokens": ids, "max_model_len": model.context, "capabilities": abilities}
 
     def chunks(self, number: int, update: Update) -> Iterator[Json]:

@@ -14,7 +14,7 @@ from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.config.options import ReplyOptions
 from llmchat.core.errors import UsageError
 from llmchat.core.formats.prompt_format import LEVELS
-from llmchat.core.values.events import Finished, TokenOdds
+from llmchat.core.values.events import Finished, TokenLogprobs
 from llmchat.core.values.messages import ToolCall
 from llmchat.core.values.request import Request
 from llmchat.serve.fields import Fields, Refusal
@@ -30,7 +30,7 @@ class Delta:
     reasoning: bool
 
 
-Update = Delta | ToolCall | TokenOdds | Finished
+Update = Delta | ToolCall | TokenLogprobs | Finished
 
 
 class Exchange(ABC):

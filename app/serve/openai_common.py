@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from llmchat.core.config.options import SEEDS
-from llmchat.core.values.events import Alternative, Finished, TokenOdds
+from llmchat.core.values.events import Alternative, Finished, TokenLogprobs
 from llmchat.core.values.openai_shape import read_tool
 from llmchat.core.values.request import Request, Tools
 from llmchat.serve.exchange import Exchange, Json
 from llmchat.serve.fields import Fields, Refusal
 
 MAX_CHOICES = 16
-MAX_ALTERNATIVES = 20
+MAX_TOP_LOGPROBS = 20
 UNLIKELY = -9999.0  # OpenAI's logprob for a token with no chance at all
 HARMLESS = (
     *("user", "metadata", "client_metadata", "safety_identifier", "service_tier", "prediction", "cache_prompt"),
@@ -44,12 +44,12 @@ def logprob(probability: float) -> float:
     return math.log(probability) if probability > 0 else UNLIKELY
 
 
-def token_logprobs(odds: TokenOdds) -> Json:
-    def entry(token: TokenOdds | Alternative) -> Json:
+def logprobs_json(logprobs: TokenLogprobs) -> Json:
+    def entry(token: TokenLogprobs | Alternative) -> Json:
         text = token.data.decode(errors="replace")
         return {"token": text, "logprob": logprob(token.probability), "bytes": list(token.data)}
 
-    return entry(odds) | {"top_logprobs": list(map(entry, odds.alternatives))}
+    return entry(logprobs) | {"top_logprobs": list(map(entry, logprobs.alternatives))}
 
 
 def finish_reason(finished: Finished) -> str:
@@ -58,7 +58,7 @@ def finish_reason(finished: Finished) -> str:
     return "tool_calls" if finished.tool_calls else "stop"
 
 
-class Choices(Exchange):
+class ChoicesExchange(Exchange):
     """The two APIs that answer with a list of choices."""
 
     named_events = False

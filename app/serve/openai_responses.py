@@ -7,7 +7,7 @@ from itertools import count
 
 from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.config.options import ReplyOptions
-from llmchat.core.values.events import TokenOdds
+from llmchat.core.values.events import TokenLogprobs
 from llmchat.core.values.messages import Message, Part, Reasoning, Text, ToolCall, join_runs
 from llmchat.core.values.openai_shape import (
     ROLES,
@@ -23,11 +23,11 @@ from llmchat.serve.exchange import Delta, Exchange, Json, Update
 from llmchat.serve.fields import Fields, Refusal
 from llmchat.serve.openai_common import (
     HARMLESS,
-    MAX_ALTERNATIVES,
+    MAX_TOP_LOGPROBS,
     finish_reason,
+    logprobs_json,
     openai_error,
     take_tools,
-    token_logprobs,
 )
 from llmchat.serve.reply_options import EFFORTS, schema_option, take_options, take_think
 
@@ -44,8 +44,8 @@ class Response(Exchange):
         self._output: list[Json] = []  # the items that are done
         self._open: Json | None = None  # the item that grows, without its content
         self._texts: list[str] = []
-        self._odds: list[Json] = []
-        self._odds_sent = 0
+        self._logprobs: list[Json] = []
+        self._logprobs_sent = 0
 
         instructions, reasoning, text = body.take("instructions", str), body.inner("reasoning"), body.inner("text")
         effort, format = reasoning.choice("effort", *EFFORTS), text.take("format", dict) or {"type": "text"}
@@ -58,11 +58,11 @@ class Response(Exchange):
         )
         messages = _input(body)
         system = [Message.of("system", instructions)] if instructions else []
-        included, rivals = body.take("include", list) or [], body.number("top_logprobs", 0, MAX_ALTERNATIVES) or 0
+        included, top_logprobs = body.take("include", list) or [], body.number("top_logprobs", 0, MAX_TOP_LOGPROBS) or 0
         if any(name not in INCLUDES for name in included):
             raise body.wrong("include", f"may hold only {' and '.join(INCLUDES)}")
-        scored = rivals if rivals or LOGPROBS in included else None
-        request = Request(read_messages([*system, *messages]), options, take_tools(body), alternatives=scored)
+        scored = top_logprobs if top_logprobs or LOGPROBS in included else None
+        request = Request(read_messages([*system, *messages]), options, take_tools(body), top_logprobs=scored)
         self._given = {
             "instructions": instructions,
             "metadata": body.take("metadata", dict) or {},
@@ -87,18 +87,18 @@ class Response(Exchange):
         yield self._event("in_progress", response=self._response("in_progress"))
 
     def chunks(self, number: int, update: Update) -> Iterator[Json]:
-        if isinstance(update, TokenOdds):
+        if isinstance(update, TokenLogprobs):
             if update.in_answer:
-                self._odds.append(token_logprobs(update))
+                self._logprobs.append(logprobs_json(update))
         elif isinstance(update, Delta):
             kind = "reasoning" if update.reasoning else "message"
             if not self._open or self._open["type"] != kind:
                 yield from self._close_item("completed")
                 yield from self._open_item(kind)
             self._texts.append(update.text)
-            odds = {} if update.reasoning else {"logprobs": self._odds[self._odds_sent :]}
-            self._odds_sent = len(self._odds)
-            yield self._event(f"{self._part()['type']}.delta", **self._place(), delta=update.text, **odds)
+            logprobs = {} if update.reasoning else {"logprobs": self._logprobs[self._logprobs_sent :]}
+            self._logprobs_sent = len(self._logprobs)
+            yield self._event(f"{self._part()['type']}.delta", **self._place(), delta=update.text, **logprobs)
         elif isinstance(update, ToolCall):
             yield from self._close_item("completed")
             yield from self._call(update)
@@ -141,12 +141,12 @@ class Response(Exchange):
     def _close_item(self, status: str) -> Iterator[Json]:
         if not self._open:
             return
-        part, odds = self._part() | {"text": "".join(self._texts)}, {}
+        part, logprobs = self._part() | {"text": "".join(self._texts)}, {}
         if "logprobs" in part:
-            odds, self._odds, self._odds_sent = {"logprobs": self._odds}, [], 0
-        yield self._event(f"{part['type']}.done", **self._place(), text=part["text"], **odds)
-        yield self._event("content_part.done", **self._place(), part=part | odds)
-        item, self._open = self._open | {"status": status, "content": [part | odds]}, None
+            logprobs, self._logprobs, self._logprobs_sent = {"logprobs": self._logprobs}, [], 0
+        yield self._event(f"{part['type']}.done", **self._place(), text=part["text"], **logprobs)
+        yield self._event("content_part.done", **self._place(), part=part | logprobs)
+        item, self._open = self._open | {"status": status, "content": [part | logprobs]}, None
         yield self._done(item)
 
     def _call(self, call: ToolCall) -> Iterator[Json]:
@@ -196,7 +196,7 @@ class Response(Exchange):
             "top_p": options.top_p,
             "presence_penalty": options.presence_penalty,
             "frequency_penalty": options.frequency_penalty,
-            "top_logprobs": request.alternatives or 0,
+            "top_logprobs": request.top_logprobs or 0,
             "truncation": "disabled",
             "service_tier": "default",
             "store": False,

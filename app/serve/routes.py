@@ -24,7 +24,7 @@ from llmchat.core.config.options import ReplyOptions
 from llmchat.core.errors import BusyError, LlmchatError, PromptTooLongError
 from llmchat.core.text import check_unicode
 from llmchat.core.values.events import Finished
-from llmchat.serve.anthropic_messages import Messages
+from llmchat.serve.anthropic_messages import AnthropicMessages
 from llmchat.serve.counting import CountMessages, CountTokens
 from llmchat.serve.exchange import Exchange, Json
 from llmchat.serve.fields import Fields, Refusal
@@ -32,10 +32,10 @@ from llmchat.serve.guard import LOCAL_ORIGIN, check_sender
 from llmchat.serve.models import Models
 from llmchat.serve.openai_chat import ChatCompletion
 from llmchat.serve.openai_common import openai_error
-from llmchat.serve.openai_completions import Completion
+from llmchat.serve.openai_completions import TextCompletion
 from llmchat.serve.openai_responses import Response
 from llmchat.serve.reply_options import wire_name
-from llmchat.serve.turn_runner import Job
+from llmchat.serve.turn_runner import TurnRunner
 
 MAX_BODY = 32 * 2**20  # bytes
 MAX_REPLIES = 64  # that run or wait
@@ -44,9 +44,9 @@ KEEP_ALIVE = 2.0  # seconds of silence after which a stream gets a comment, so t
 
 EXCHANGES: dict[str, type[Exchange]] = {
     "/v1/chat/completions": ChatCompletion,
-    "/v1/completions": Completion,
+    "/v1/completions": TextCompletion,
     "/v1/responses": Response,
-    "/v1/messages": Messages,
+    "/v1/messages": AnthropicMessages,
     "/v1/messages/count_tokens": CountMessages,
     "/tokenize": CountTokens,
 }
@@ -56,7 +56,7 @@ class Service:
     """An ASGI app. It stores and logs nothing of what it serves."""
 
     def __init__(self, models: Models, defaults: ReplyOptions, *, key: str = "", loopback: bool = True) -> None:
-        self.jobs: dict[Job, asyncio.Task[None]] = {}  # each with the task that watches its client
+        self.jobs: dict[TurnRunner, asyncio.Task[None]] = {}  # each with the task that watches its client
         self._models, self._defaults = models, defaults
         self._check_sender = partial(check_sender, key=key, loopback=loopback)
         self._arriving = 0  # requests whose bodies are on their way
@@ -103,7 +103,7 @@ class Service:
         finally:
             self._arriving -= 1
         self._admit(len(exchange.requests))
-        job = Job(exchange, self._models)
+        job = TurnRunner(exchange, self._models)
         self.jobs[job] = asyncio.create_task(_cancel_on_leaving(http, job))
         job.done.add_done_callback(lambda _: self.jobs.pop(job).cancel())
         if not exchange.stream:
@@ -149,20 +149,20 @@ def _parse(body: bytes) -> object:
     return value
 
 
-async def _cancel_on_leaving(http: HttpRequest, job: Job) -> None:
+async def _cancel_on_leaving(http: HttpRequest, job: TurnRunner) -> None:
     while (await http.receive())["type"] != "http.disconnect":
         pass
     job.cancel.set()
 
 
-def _check(job: Job) -> None:
+def _check(job: TurnRunner) -> None:
     if job.failure:
         raise _as_refusal(job.failure) from None
     if job.cancel.is_set():  # if the client is still there to hear it
         raise Refusal("The server is stopping.", status=503)
 
 
-def _events(job: Job) -> list[Json]:
+def _events(job: TurnRunner) -> list[Json]:
     exchange, events = job.exchange, list[Json]()
     for number, update in job.take():
         if isinstance(update, Finished):
@@ -173,7 +173,7 @@ def _events(job: Job) -> list[Json]:
     return events
 
 
-async def _stream(job: Job) -> AsyncIterator[str]:
+async def _stream(job: TurnRunner) -> AsyncIterator[str]:
     exchange = job.exchange
 
     def framed(events: Iterable[Json | str]) -> str:
@@ -211,7 +211,7 @@ def _as_refusal(error: BaseException) -> Refusal:
 def _failed(http: HttpRequest, error: Exception) -> HttpResponse:
     refusal = _as_refusal(error)
     anthropic = http.scope["path"].startswith("/v1/messages") or "anthropic-version" in http.headers
-    response = _json(Messages.error(refusal) if anthropic else openai_error(refusal), refusal.status)
+    response = _json(AnthropicMessages.error(refusal) if anthropic else openai_error(refusal), refusal.status)
     if refusal.status == 429:
         response.headers["Retry-After"] = "1"
     return response

@@ -8,15 +8,15 @@ from contextlib import closing, suppress
 from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.chat.turn import Turn
 from llmchat.core.errors import IncompleteError, LlmchatError
-from llmchat.core.values.events import Finished, Piece, Progress, TokenOdds
-from llmchat.core.values.message_builder import GrowingMessage
+from llmchat.core.values.events import Finished, Piece, Progress, TokenLogprobs
+from llmchat.core.values.message_builder import MessageBuilder
 from llmchat.core.values.messages import ToolCall
 from llmchat.core.values.request import Signals
 from llmchat.serve.exchange import Delta, Exchange, Update
 from llmchat.serve.models import Models
 
 
-class Job:
+class TurnRunner:
     """Made on the event loop. Threads that read replies at the same time share the engine's passes."""
 
     def __init__(self, exchange: Exchange, models: Models) -> None:
@@ -69,18 +69,18 @@ class Job:
 
     def _answer(self, model: LocalModel, number: int) -> None:
         turn = Turn(self.exchange.requests[number], whole=True, signals=Signals(self.cancel))
-        growing = GrowingMessage()
+        builder = MessageBuilder()
         try:
             with closing(turn.run(model, self.exchange.fit)) as events:
                 for event in events:
                     if isinstance(event, Piece):
-                        if text := growing.add(event):
+                        if text := builder.add(event):
                             self._updates.append((number, Delta(text, event.reasoning)))
                     elif isinstance(event, Finished) and event.invalid:
                         raise LlmchatError(event.invalid)
                     elif isinstance(event, Finished) and event.incomplete and event.stop_reason == "stop":
                         raise IncompleteError(event.stop_reason)  # no API has a finish reason that would tell
-                    elif isinstance(event, ToolCall | TokenOdds | Finished):
+                    elif isinstance(event, ToolCall | TokenLogprobs | Finished):
                         self._updates.append((number, event))
                     elif not isinstance(event, Progress):
                         continue

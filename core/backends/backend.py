@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from llmchat.core.config.options import ReplyOptions
-from llmchat.core.values.events import Event, Progress, TokenOdds
+from llmchat.core.values.events import Event, Progress, TokenLogprobs
 from llmchat.core.values.request import Request, Signals
 
 if TYPE_CHECKING:  # they bring in numpy, which the app does not wait for
@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # they bring in numpy, which the app does not wait for
     from llmchat.core.tokenizers.tokenizer import Tokenizer
     from llmchat.core.weights.spec import Floats
 
-Ability = Literal["continue", "inspect", "see"]
+Ability = Literal["continue", "logprobs", "vision"]
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ class Backend(Protocol):
         What is refused is raised by this call. The work begins when the generator is read, and ends when it is closed.
         """
 
-    def read_ahead(self, request: Request, cancel: threading.Event) -> None:
+    def prefill(self, request: Request, cancel: threading.Event) -> None:
         """Cache the prompt of a request that may come soon. What was read stays after a cancel."""
 
-    def inspect(self, request: Request, cancel: threading.Event) -> Iterator[Progress | TokenOdds]:
-        """The odds of each token of the reply in `request.start`."""
+    def logprobs(self, request: Request, cancel: threading.Event) -> Iterator[Progress | TokenLogprobs]:
+        """The logprobs of each token of the reply in `request.start`."""
 
     def logits(self, ids: Sequence[int]) -> "Floats": ...
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from llmchat.core.tokenizers.tokenizer import Tokenizer
     from llmchat.core.weights.spec import Network
 
-NO_COMPANION = "none"
+NO_DRAFT_MODEL = "none"
 
 
 def open_backend(
@@ -59,7 +59,7 @@ def open_model(
 
     name = options.model or DEFAULT_MODEL
     format = load_format(options.format) if options.format else None
-    path = locate(name, report, with_companion=options.draft_model is None)
+    path = locate(name, report, with_draft_model=options.draft_model is None)
     network = load_network(path, quant=options.quant, context=options.context, report=report)
     if options.tokenizer:
         tokenizer = load_tokenizer(Path(os.path.expanduser(options.tokenizer)), model=path)
@@ -82,11 +82,11 @@ def open_model(
         cpu = Cpu(options.threads)
         engine, drafter = _start_engine(options, path, network, tokenizer, cpu, report)
         format = choosing.result() if choosing else format
-    eyes = None
+    image_processor = None
     if encoder := find_vision(path, network.embedding.columns, own.projector):
-        from llmchat.core.backends.local.image_processor import open_eyes
+        from llmchat.core.backends.local.image_processor import open_image_processor
 
-        eyes = open_eyes(encoder, network, tokenizer, cpu.pool, quantised=options.quant != "none")
+        image_processor = open_image_processor(encoder, network, tokenizer, cpu.pool, quantised=options.quant != "none")
     return LocalModel(
         Path(os.path.abspath(name)).name if os.path.exists(name) else name,
         engine,
@@ -96,14 +96,14 @@ def open_model(
         system=own.system,
         batch=cpu.prefill_chunk,
         drafter=drafter,
-        eyes=eyes,
+        image_processor=image_processor,
         resume_cache_gb=resume_cache_gb,
     )
 
 
 def open_to_measure(options: ModelOptions, context: int, report: Report) -> "LocalModel":
-    """Without a companion, since nothing is drafted."""
-    return open_model(replace(options, draft_model=NO_COMPANION, context=context), report)
+    """Without a draft model, since nothing is drafted."""
+    return open_model(replace(options, draft_model=NO_DRAFT_MODEL, context=context), report)
 
 
 def open_tokenizer(name: str, report: Report = ignore) -> "Tokenizer":
@@ -127,9 +127,9 @@ def _start_engine(
 
     drafter = Drafter(tokenizer)
     if options.draft_model is None:
-        drafter.search(partial(draft_model.find_companion, path, network, tokenizer, device))
-    elif options.draft_model != NO_COMPANION:
-        drafter.adopt(draft_model.named_companion(options.draft_model, network, tokenizer, device, report))
+        drafter.search(partial(draft_model.find_draft_model, path, network, tokenizer, device))
+    elif options.draft_model != NO_DRAFT_MODEL:
+        drafter.adopt(draft_model.named_draft_model(options.draft_model, network, tokenizer, device, report))
     return Engine(network, context=options.context or network.context, device=device, report=report), drafter
 
 

@@ -133,13 +133,13 @@ class _Version:
         self.fetch([*self.picture_encoder(), *files] if with_encoder else files)
         return self.snapshot / first
 
-    def picture_encoder(self) -> list[transfer.Remote]:
+    def picture_encoder(self) -> list[transfer.RemoteFile]:
         """The one that goes with a GGUF model, if it is of a kind that llmchat runs."""
         names = [name for name in self.files if is_encoder(name) and re.fullmatch(r"[^/]*\.gguf", name)]
         files = self.missing(by_speed(names)[:1])
         return [file for file in files if leading_projector(transfer.first_bytes(file, ENCODER_HEADER)) in FAMILIES]
 
-    def missing(self, names: list[str]) -> list[transfer.Remote]:
+    def missing(self, names: list[str]) -> list[transfer.RemoteFile]:
         for name in names:
             if re.search(r"(^|/)\.*(/|$)|[\\:\0]", name):
                 raise LlmchatError(f"{self.repository.id} names files outside its own folder. Choose another model.")
@@ -148,7 +148,7 @@ class _Version:
         absent = [name for name in names if not (self.snapshot / name).exists()]
         return [transfer.look_up(self.repository.id, self.commit, name) for name in absent]
 
-    def fetch(self, files: list[transfer.Remote], *, announce: bool = True) -> None:
+    def fetch(self, files: list[transfer.RemoteFile], *, announce: bool = True) -> None:
         total = sum(file.size for file in files)
 
         def here() -> int:

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from llmchat.core.catalog.stores import Found, find_models
+from llmchat.core.catalog.stores import FoundModel, find_models
 from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.assemble import assemble
 from llmchat.core.weights.convert import weights_per_token
 from llmchat.core.weights.load import read_checkpoint, size_on_disk
 from llmchat.core.weights.spec import PADDING, Network
 
-LARGEST_SHARE = 1 / 4  # of the weights that the model reads for a token; a larger companion costs more than it saves
+LARGEST_SHARE = 1 / 4  # of the weights that the model reads for a token; a larger draft model costs more than it saves
 
 
-def companions(path: Path, network: Network) -> Iterator[Found]:
+def draft_models(path: Path, network: Network) -> Iterator[FoundModel]:
     """Those that may have the same tokens as the model at `path`, the smallest first. The caller compares tokenizers.
 
     A header is read only when its turn comes, and only if the file is smaller than the model's.

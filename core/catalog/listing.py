@@ -12,9 +12,9 @@ from gguf import LlamaFileType
 from llmchat.core.catalog.hub_cache import cached
 from llmchat.core.catalog.names import Repository, Suggestion, parse_repository, shown_name, suggestions
 from llmchat.core.catalog.ollama import modelfile
-from llmchat.core.catalog.resolve import missing_companion
+from llmchat.core.catalog.resolve import missing_draft_model
 from llmchat.core.catalog.speed import expected_speed
-from llmchat.core.catalog.stores import Found, find_models
+from llmchat.core.catalog.stores import FoundModel, find_models
 from llmchat.core.errors import LlmchatError
 from llmchat.core.system.limits import container_memory
 from llmchat.core.weights.assemble import assemble
@@ -67,7 +67,7 @@ def found_models() -> list[Offer]:
     return sort_out(find_models())[0]
 
 
-def sort_out(found: list[Found]) -> tuple[list[Offer], list[Found]]:
+def sort_out(found: list[FoundModel]) -> tuple[list[Offer], list[FoundModel]]:
     """What llmchat can run; and the embedding, image, damaged and other models that share those folders."""
     names = Counter(model.name.lower() for model in found)
     offers, others = [], []
@@ -89,8 +89,8 @@ def suggested_models() -> list[Offer]:
 
 def _suggested(model: Suggestion, repository: Repository) -> Offer:
     note, memory = model.note, model.memory or model.size
-    if companion := missing_companion(repository):
-        note += f"; with {companion.name} ({size_text(companion.size)})"
+    if draft_model := missing_draft_model(repository):
+        note += f"; with {draft_model.name} ({size_text(draft_model.size)})"
 
     def offer(quant: str | None) -> Offer:
         share = QUANT_SHARES[quant] if quant else 1
@@ -100,7 +100,7 @@ def _suggested(model: Suggestion, repository: Repository) -> Offer:
     return offer(None) if repository.quant else _for_each_quant(offer)
 
 
-def describe(found: Found, model: str) -> Offer:
+def describe(found: FoundModel, model: str) -> Offer:
     path = found.path
     network = assemble(read_checkpoint(path), context=None)
     name = shown_name(found.name) if found.source == "Hugging Face" else found.name
@@ -117,7 +117,7 @@ def describe(found: Found, model: str) -> Offer:
     return _for_each_quant(offer) if path.is_dir() else offer(None)
 
 
-def _encoder(found: Found, network: Network) -> StoredVision | None:
+def _encoder(found: FoundModel, network: Network) -> StoredVision | None:
     """Of pictures. A damaged one is never loaded, and the model still writes text."""
     width = network.embedding.columns
     with suppress(LlmchatError):

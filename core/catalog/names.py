@@ -45,7 +45,7 @@ class Suggestion:
     note: str
     memory: int | None = None
     read: int | None = None
-    companion: str | None = None
+    draft_model: str | None = None
 
 
 @cache

@@ -22,8 +22,8 @@ from llmchat.core.weights.safetensors_file import shards
 FILE_ENDINGS = (".gguf", ".safetensors", ".bin", ".json", ".model")
 
 
-def locate(name: str, report: Report = ignore, *, with_companion: bool = False) -> Path:
-    """Downloads only a repository of which no complete copy is here; and only then its companion, if it names one."""
+def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False) -> Path:
+    """Downloads only a repository of which no complete copy is here; and only then its draft model, if it names one."""
     if path := find_here(name):
         return path
     repository = parse_repository(name)
@@ -31,34 +31,36 @@ def locate(name: str, report: Report = ignore, *, with_companion: bool = False) 
         raise not_found(name)
     from llmchat.core.catalog.download import download
 
-    model, companion = suggestion_for(repository), missing_companion(repository)
-    if with_companion and model and companion:
-        both = f"{model.name} ({size_text(model.size)}) comes with {companion.name} ({size_text(companion.size)})"
+    model, draft_model = suggestion_for(repository), missing_draft_model(repository)
+    if with_draft_model and model and draft_model:
+        both = f"{model.name} ({size_text(model.size)}) comes with {draft_model.name} ({size_text(draft_model.size)})"
         report(Notice(f"{both}, a companion that makes its replies faster."))
     path = download(repository, report)
-    if with_companion:
-        fetch_companion(repository, report)
+    if with_draft_model:
+        fetch_draft_model(repository, report)
     return path
 
 
-def missing_companion(repository: Repository) -> Suggestion | None:
+def missing_draft_model(repository: Repository) -> Suggestion | None:
     """The one that a suggested model names, unless it is here already."""
     model = suggestion_for(repository)
-    if model and model.companion and (its := parse_repository(model.companion)) and not cached(its):
-        return suggestions()[model.companion]
+    if model and model.draft_model and (its := parse_repository(model.draft_model)) and not cached(its):
+        return suggestions()[model.draft_model]
     return None
 
 
-def fetch_companion(repository: Repository, report: Report) -> None:
+def fetch_draft_model(repository: Repository, report: Report) -> None:
     """The model runs without it, so a failure is only told."""
-    if (companion := missing_companion(repository)) and (its := parse_repository(companion.repository)):
+    if (draft_model := missing_draft_model(repository)) and (its := parse_repository(draft_model.repository)):
         from llmchat.core.catalog.download import download
 
         try:
             download(its, report, with_encoder=False)  # drafting never shows it a picture
         except LlmchatError as error:
             report(
-                Notice(*error.args, f" The model runs without it; `llmchat models pull {companion.name}` tries again.")
+                Notice(
+                    *error.args, f" The model runs without it; `llmchat models pull {draft_model.name}` tries again."
+                )
             )
 
 

@@ -20,33 +20,33 @@ MAX_FOLDERS = 20_000  # looked into below each place
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundModel:
     name: str
     path: Path
     source: str
 
 
-def find_models() -> list[Found]:
+def find_models() -> list[FoundModel]:
     """Judged by file names alone. A model that is linked from several places is given once."""
-    found = [*_hugging_face(), *(Found(name, layers["model"], "ollama") for name, layers in ollama.models())]
+    found = [*_hugging_face(), *(FoundModel(name, layers["model"], "ollama") for name, layers in ollama.models())]
     for folder in _lm_studio_folders():
         found += _below(folder, "LM Studio")
     for folder in load_settings().model_folders:
         found += _below(folder, "settings")
-    unique: dict[tuple[str, str], Found] = {}
+    unique: dict[tuple[str, str], FoundModel] = {}
     for model in found:  # ollama gives one file several names, and people use them all
         unique.setdefault((os.path.realpath(model.path), model.name if model.source == "ollama" else ""), model)
     return list(unique.values())
 
 
-def _hugging_face() -> Iterator[Found]:
+def _hugging_face() -> Iterator[FoundModel]:
     names = set()
     for folder in sorted(hub_folder().glob("models--*--*")):
         with suppress(LlmchatError, OSError):
             for repository, path in cached_models(folder):
                 if repository not in names:
                     names.add(repository)
-                    yield Found(str(repository), path, "Hugging Face")
+                    yield FoundModel(str(repository), path, "Hugging Face")
 
 
 def _lm_studio_folders() -> Iterator[Path]:
@@ -61,7 +61,7 @@ def _lm_studio_folders() -> Iterator[Path]:
                 yield Path(moved)
 
 
-def _below(root: Path, source: str) -> Iterator[Found]:
+def _below(root: Path, source: str) -> Iterator[FoundModel]:
     seen = set()
     for folder, children, files in islice(os.walk(root, followlinks=True), MAX_FOLDERS):
         if (real := os.path.realpath(folder)) in seen:  # links may form a loop
@@ -70,6 +70,6 @@ def _below(root: Path, source: str) -> Iterator[Found]:
         seen.add(real)
         children[:] = sorted(child for child in children if not child.startswith("."))
         if "config.json" in files and (SINGLE in files or INDEX in files):
-            yield Found(Path(folder).name, Path(folder), source)
+            yield FoundModel(Path(folder).name, Path(folder), source)
         for file in gguf_models([file for file in files if not file.startswith(".")]).values():
-            yield Found(stem(file), Path(folder, file), source)
+            yield FoundModel(stem(file), Path(folder, file), source)

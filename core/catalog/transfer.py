@@ -22,23 +22,23 @@ SHA256_DIGITS = 64
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteFile:
     name: str
     url: str
     size: int
     etag: str  # for a large file, its SHA-256
 
 
-def look_up(repository_id: str, commit: str, name: str) -> Remote:
+def look_up(repository_id: str, commit: str, name: str) -> RemoteFile:
     url = hub.hf_hub_url(repository_id, name, revision=commit)
     metadata = hub.get_hf_file_metadata(url, timeout=TIMEOUT)
     if metadata.size is None:
         raise LlmchatError(f"{constants.ENDPOINT} gives no size for {name}. Check HF_ENDPOINT and your proxy.")
-    return Remote(name, url, metadata.size, metadata.etag or "")
+    return RemoteFile(name, url, metadata.size, metadata.etag or "")
 
 
 @contextmanager
-def _get(file: Remote, span: str | None) -> Iterator[httpx.Response]:
+def _get(file: RemoteFile, span: str | None) -> Iterator[httpx.Response]:
     """The client drops the token when it is sent on to another host."""
     headers = build_hf_headers() | {"Accept-Encoding": "identity"} | ({"Range": f"bytes={span}"} if span else {})
     with hub.get_session().stream("GET", file.url, headers=headers, timeout=TIMEOUT, follow_redirects=True) as response:
@@ -46,12 +46,12 @@ def _get(file: Remote, span: str | None) -> Iterator[httpx.Response]:
         yield response
 
 
-def first_bytes(file: Remote, count: int) -> bytes:
+def first_bytes(file: RemoteFile, count: int) -> bytes:
     with _get(file, f"0-{count - 1}") as response:
         return next(response.iter_bytes(count), b"")
 
 
-def fetch(file: Remote, part: Path, show: Callable[[int], None]) -> None:
+def fetch(file: RemoteFile, part: Path, show: Callable[[int], None]) -> None:
     """Complete `part`, which may hold the start of the file already."""
     part.parent.mkdir(parents=True, exist_ok=True)
     part.touch()
@@ -73,7 +73,7 @@ def fetch(file: Remote, part: Path, show: Callable[[int], None]) -> None:
     show(file.size)
 
 
-def _receive(file: Remote, part: Path, show: Callable[[int], None]) -> None:
+def _receive(file: RemoteFile, part: Path, show: Callable[[int], None]) -> None:
     """A server may ignore the range, and send the whole file again."""
     shown = size_now(part)
     show(shown)

@@ -14,7 +14,7 @@ from llmchat.core.chat.turn import Turn, TurnEvent
 from llmchat.core.history.conversation import ReplyRecord
 from llmchat.core.tools.toolbox import Toolbox
 from llmchat.core.values.events import Finished, Piece, Sources
-from llmchat.core.values.message_builder import GrowingMessage
+from llmchat.core.values.message_builder import MessageBuilder
 from llmchat.core.values.messages import Message, ToolCall, ToolResult
 from llmchat.core.values.request import ReplyStart
 
@@ -34,7 +34,7 @@ class Recorder:
         self.ended = False
         self._message, self._begun = begun, begun
         self._record: ReplyRecord | None = _new_record(turn, model)  # None while tools' results come in
-        self._growing = GrowingMessage()
+        self._builder = MessageBuilder()
         self._grown = False  # past what it began with
         self._unsaved, self._saved_at = False, time.monotonic()
         # Messages that go if the turn comes to nothing, each with the sibling that was shown before it.
@@ -82,13 +82,13 @@ class Recorder:
             elif isinstance(event, Sources) and self._record:
                 self._record = replace(self._record, sources=list(event.labels))
             elif isinstance(event, Piece | ToolCall):
-                self._growing.add(event)
+                self._builder.add(event)
             elif isinstance(event, Finished):
                 self._finish_reply(event)
             elif isinstance(event, ToolResult):
                 self._add_result(event)
         # A reply that goes on first repeats its start, and the old text stays until that is done.
-        grown = self._growing.message
+        grown = self._builder.message
         if grown != self._message and _length(grown) > _length(self._begun):
             self._message, self._grown, self._unsaved = grown, True, True
         self.chat.show(self.node, self._message, self._record)
@@ -152,7 +152,7 @@ class Recorder:
         self._record = replace(self._record, model=self.model, dropped=fit.dropped)
 
     def _finish_reply(self, event: Finished) -> None:
-        self._growing = GrowingMessage()
+        self._builder = MessageBuilder()
         grew = _length(event.message) > _length(self._begun)
         if self._record and (grew or event.stop_reason != "cancelled"):
             self._message, self._record, self._grown = event.message, self._record.finished(event), True

@@ -16,9 +16,9 @@ from llmchat.core.backends.truncation import kept
 from llmchat.core.catalog.names import parse_repository, shown_name
 from llmchat.core.documents.long import count_tokens, explain, shorten
 from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
-from llmchat.core.grammar.reply_validator import Validity
+from llmchat.core.grammar.reply_validator import ReplyValidator
 from llmchat.core.tools.toolbox import Toolbox, cut
-from llmchat.core.values.events import Event, Finished, Progress, Sources, TokenOdds
+from llmchat.core.values.events import Event, Finished, Progress, Sources, TokenLogprobs
 from llmchat.core.values.messages import File, Image, Message, ToolResult
 from llmchat.core.values.request import Request, Signals
 
@@ -43,7 +43,7 @@ class Turn:
         """A bad request raises before the first event. `fit` is from `measure`, if the caller has done that."""
         request, dropped = self._with_tools(), self.dropped
         _check_pictures(backend, request)
-        validity = Validity(request)
+        validator = ReplyValidator(request)
         if request.options.long:
             self.check(backend)  # before minutes of reading
             request, fit = (yield from shorten(backend, request, self.signals)), None
@@ -52,7 +52,7 @@ class Turn:
                 fit = self._fit(backend, request, dropped)
             with closing(backend.reply(prompt_request(request, fit.dropped), self.signals, fit.prompt)) as events:
                 yield fit
-                for event in validity.judged(events, partial(self._goes_on, request)):
+                for event in validator.validated(events, partial(self._goes_on, request)):
                     yield event
             assert isinstance(event, Finished)
             if event.invalid or not (self.toolbox and self._goes_on(request, event)):
@@ -86,15 +86,15 @@ class Turn:
                 return Fit(self.dropped, None)  # what is read of the files is chosen when it is sent
             raise
 
-    def read_ahead(self, backend: Backend, fit: Fit) -> None:
+    def prefill(self, backend: Backend, fit: Fit) -> None:
         """Have the prompt cached by the time that it is sent. `fit` is from `measure`."""
         if fit.tokens is not None:
-            backend.read_ahead(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
+            backend.prefill(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
 
-    def inspect(self, backend: Backend) -> Iterator[Progress | TokenOdds]:
-        """The odds of each token of the reply in `request.start`."""
+    def logprobs(self, backend: Backend) -> Iterator[Progress | TokenLogprobs]:
+        """The logprobs of each token of the reply in `request.start`."""
         fit = self.measure(backend)
-        return backend.inspect(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
+        return backend.logprobs(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
 
     def _goes_on(self, request: Request, reply: Finished) -> bool:
         """Whether the toolbox answers this reply's calls."""
@@ -150,9 +150,9 @@ def _within(backend: Backend, result: ToolResult, room: int) -> ToolResult:
 
 
 def _check_pictures(backend: Backend, request: Request) -> None:
-    if "see" not in backend.abilities and any(message.all(Image) for message in request.messages):
+    if "vision" not in backend.abilities and any(message.all(Image) for message in request.messages):
         problem = f"{shown_name(backend.name)} cannot see pictures. Leave them out, or choose another "
-        runs_here = "inspect" in backend.abilities
+        runs_here = "logprobs" in backend.abilities
         raise LlmchatError(problem, OptionName("model"), ".", _mmproj_hint(backend.name) if runs_here else "")
 
 

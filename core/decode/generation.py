@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 
 from llmchat.core.decode.jobs import Job
-from llmchat.core.decode.logprobs import token_odds
+from llmchat.core.decode.logprobs import token_logprobs
 from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.sampling.sampler import Sampler
-from llmchat.core.decode.speculative.proposer import Guesser
-from llmchat.core.decode.speculative.tree import Tree
+from llmchat.core.decode.speculative.proposer import Proposer
+from llmchat.core.decode.speculative.tree import DraftTree
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Finished, Progress, StopReason
 from llmchat.core.values.request import Request
@@ -31,7 +31,7 @@ class Generation(Job):
         super().__init__([*prompt, *reply.start_ids], cancel)
         self.reply, self.sampler = reply, sampler
         self.speculates = not request.options.no_speculate
-        self.guesser: Guesser | None = None  # from its first draft on
+        self.proposer: Proposer | None = None  # from its first draft on
         self._request, self._tokenizer = request, tokenizer
         self._prompt_length, self._given = len(prompt), len(self.tokens)
         self._limit = min(context, self._given + (request.options.max_tokens or context))
@@ -69,9 +69,9 @@ class Generation(Job):
                 self.events += self.reply.add(self.sampler.pick(row, self.tokens[self.next_row]))
                 self.done = self.next_row + 1 == self._given and self._stop_reason() is not None
             elif not self.done:
-                self.verify(Tree.bare(self.tokens[-1]), row[None])
+                self.verify(DraftTree.bare(self.tokens[-1]), row[None])
 
-    def verify(self, draft: Tree, rows: Floats) -> list[int]:
+    def verify(self, draft: DraftTree, rows: Floats) -> list[int]:
         """Pick tokens for as long as the draft has guessed them. Returns the nodes that belong to the reply.
 
         A guess's row is used only if the sampler picked that very token from its parent's, so no draft changes a
@@ -84,8 +84,8 @@ class Generation(Job):
             if node is None or self.done:
                 break
             path.append(node)
-        if self.guesser:
-            self.guesser.learn(draft, rows, path)
+        if self.proposer:
+            self.proposer.learn(draft, rows, path)
         return path
 
     def cut_short(self) -> None:
@@ -119,8 +119,8 @@ class Generation(Job):
     def _pick(self, row: Floats) -> None:
         token = self.sampler.pick(row)
         events = self.reply.add(token)
-        if self._request.alternatives is not None:
-            self.events.append(token_odds(token, row, self._request.alternatives, self.reply, self._tokenizer))
+        if self._request.top_logprobs is not None:
+            self.events.append(token_logprobs(token, row, self._request.top_logprobs, self.reply, self._tokenizer))
         self.events += events
         if call := self.reply.open_call:
             self.events.append(Progress("call", len(call), 0))

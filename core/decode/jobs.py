@@ -12,9 +12,9 @@ from llmchat.core.weights.spec import Floats
 class Job:
     """By itself it only gets its tokens into the cache."""
 
-    def __init__(self, tokens: Sequence[int], cancel: threading.Event, *, longest_slice: int | None = None) -> None:
+    def __init__(self, tokens: Sequence[int], cancel: threading.Event, *, max_chunk: int | None = None) -> None:
         self.tokens, self.cancel = list(tokens), cancel
-        self.longest_slice = longest_slice  # tokens in one pass, and so between two looks at `cancel`
+        self.max_chunk = max_chunk  # tokens in one pass, and so between two looks at `cancel`
         self.next_row = len(tokens)  # the place of the first token that it still needs the logits after
         self.events: list[Any] = []  # for its reader; the scheduler takes them away
         self.done = False
@@ -39,7 +39,7 @@ class Job:
             self.events.append(progress)
         return progress is None
 
-    def slice_end(self, stop: int) -> int:
+    def chunk_end(self, stop: int) -> int:
         """The first place from `stop` on where a pass may end: not between tokens that see each other."""
         return stop + ahead_of(self.with_pictures[stop - 1]) if stop <= len(self.with_pictures) else stop
 

@@ -1,15 +1,15 @@
-"""How likely the model found a token, and its rivals."""
+"""Logprobs: how likely the model found a token, and the likeliest tokens in its place."""
 
 from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.sampling.filters import softmax, top_k
 from llmchat.core.tokenizers.tokenizer import Tokenizer
-from llmchat.core.values.events import Alternative, TokenOdds
+from llmchat.core.values.events import Alternative, TokenLogprobs
 from llmchat.core.weights.spec import Floats
 
 
-def token_odds(token: int, row: Floats, rivals: int, reply: Reply, tokenizer: Tokenizer) -> TokenOdds:
+def token_logprobs(token: int, row: Floats, top_logprobs: int, reply: Reply, tokenizer: Tokenizer) -> TokenLogprobs:
     """Of the token that was last added to the reply, from the logits that it was picked from."""
     row = row[: tokenizer.size]
-    chances, best = softmax(row), top_k(row, rivals).tolist() if rivals else []
+    chances, best = softmax(row), top_k(row, top_logprobs).tolist() if top_logprobs else []
     others = [Alternative(one, tokenizer.label(one), tokenizer.piece(one), float(chances[one])) for one in best]
-    return TokenOdds(token, reply.spelled, float(chances[token]), others, reply.in_answer)
+    return TokenLogprobs(token, reply.spelled, float(chances[token]), others, reply.in_answer)

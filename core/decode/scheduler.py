@@ -16,7 +16,7 @@ from llmchat.core.decode.generation import Generation
 from llmchat.core.decode.jobs import Job
 from llmchat.core.decode.mailbox import Mailbox
 from llmchat.core.decode.speculative.drafter import Drafter
-from llmchat.core.decode.speculative.tree import Tree
+from llmchat.core.decode.speculative.tree import DraftTree
 from llmchat.core.engine.sequences import CLOSED, Span, TokenSequence
 from llmchat.core.errors import BusyError, LlmchatError
 from llmchat.core.weights.spec import Floats
@@ -25,7 +25,9 @@ if TYPE_CHECKING:  # it brings in numba
     from llmchat.core.engine.engine import Engine
 
 AHEAD = 4  # passes that a job may run ahead of its reader; then it pauses
-SHARED_SLICE = 32  # prompt tokens in a pass that also writes replies, which wait that much longer for each token
+SHARED_PREFILL_CHUNK = (
+    32  # prompt tokens in a pass that also writes replies, which wait that much longer for each token
+)
 MOST_ROWS = 32  # of logits, for one job in one pass: a row can be a megabyte
 # A reply whose tokens take this long to pick, as under an ambiguous grammar, leaves the others so many times as long.
 SLOW_PICK_SECONDS, OTHERS_SHARE = 0.05, 9
@@ -60,8 +62,8 @@ class Task:
 class Scheduler:
     """Any thread may call `run` and `close`."""
 
-    def __init__(self, engine: "Engine", drafter: Drafter, longest_slice: int) -> None:
-        self._engine, self._drafter, self._longest_slice = engine, drafter, longest_slice
+    def __init__(self, engine: "Engine", drafter: Drafter, max_chunk: int) -> None:
+        self._engine, self._drafter, self._max_chunk = engine, drafter, max_chunk
         self.lead = 1  # passes that a reply is written ahead, so that the engine need not wait for a reader to wake
         self._mailbox = Mailbox("llmchat-scheduler")
         self._tasks: list[Task] = []  # the oldest first
@@ -148,14 +150,14 @@ class Scheduler:
             for task, sequence in ready.items()
             if isinstance(task.job, Generation) and task.job.made and len(sequence.tokens) == task.job.next_row
         }
-        budget = SHARED_SLICE if writing else self._longest_slice
+        budget = SHARED_PREFILL_CHUNK if writing else self._max_chunk
         slices = self._slices({task: ready[task] for task in ready if task not in writing}, budget)
         if not (writing or slices):
             return
 
         # A prompt's slice uses up all the arithmetic that guesses would get for free.
         replies = list(writing.values())
-        drafts = [Tree.bare(reply.tokens[-1]) for reply in replies] if slices else self._drafter.draft(replies)
+        drafts = [DraftTree.bare(reply.tokens[-1]) for reply in replies] if slices else self._drafter.draft(replies)
         trees = {task: _within_memory(ready[task], draft) for task, draft in zip(writing, drafts, strict=True)}
         spans = {task: _span(ready[task], tree) for task, tree in trees.items()} | slices
         with self._failing(*spans):
@@ -190,14 +192,14 @@ class Scheduler:
                 break
             job, sequence = task.job, readers[task]
             start = sequence.rewind(job.inputs[: job.next_row + 1])  # others may have read more of it meanwhile
-            stop = min(len(job.tokens), start + min(budget, job.longest_slice or budget), job.next_row + MOST_ROWS)
+            stop = min(len(job.tokens), start + min(budget, job.max_chunk or budget), job.next_row + MOST_ROWS)
             if start < job.next_row and job.inputs[: start + 1] in started:
                 continue  # it gets these tokens from the other's cache
             with self._failing(task):
                 if not job.prepare(start):
                     self._deliver(task)
                     break  # one picture at a time, or all would be late, and hold their memory together
-                stop = job.slice_end(stop)
+                stop = job.chunk_end(stop)
                 started.append(job.inputs[: start + 1])
                 slices[task] = Span(sequence, job.inputs[start:stop], rows=max(0, stop - job.next_row))
                 budget -= stop - start
@@ -285,7 +287,7 @@ class _Failing:
         return True
 
 
-def _verify(task: Task, reply: Generation, draft: Tree, rows: Floats) -> list[int]:
+def _verify(task: Task, reply: Generation, draft: DraftTree, rows: Floats) -> list[int]:
     began = time.thread_time()
     path = reply.verify(draft, rows)
     if (seconds := time.thread_time() - began) > SLOW_PICK_SECONDS:
@@ -293,15 +295,15 @@ def _verify(task: Task, reply: Generation, draft: Tree, rows: Floats) -> list[in
     return path
 
 
-def _within_memory(sequence: TokenSequence, draft: Tree) -> Tree:
+def _within_memory(sequence: TokenSequence, draft: DraftTree) -> DraftTree:
     try:
         sequence.reserve(len(sequence.tokens) + draft.depth)
     except BusyError:
-        return Tree.bare(draft.tokens[0])
+        return DraftTree.bare(draft.tokens[0])
     return draft
 
 
-def _span(sequence: TokenSequence, draft: Tree) -> Span:
+def _span(sequence: TokenSequence, draft: DraftTree) -> Span:
     return Span(sequence, draft.tokens, draft.parents if len(draft.tokens) > 1 else None, rows=len(draft.tokens))
 
 

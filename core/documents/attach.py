@@ -10,7 +10,7 @@ from pathlib import Path
 from llmchat.core.documents.converter import Converter
 from llmchat.core.documents.folders import EVERYTHING, files_in, split_glob
 from llmchat.core.documents.kinds import NotTextError, read_file
-from llmchat.core.documents.ranges import Span, listed, split_range
+from llmchat.core.documents.ranges import FileRange, listed, split_range
 from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.text import MAX_TEXT_BYTES, EncodingError, one_line
 from llmchat.core.values.events import Notice, Progress, Report, ignore
@@ -37,7 +37,7 @@ def read_attachments(
 class _Attachments:
     def __init__(self, converter: Converter, encoding: str | None, report: Report) -> None:
         self._converter, self._encoding, self._report = converter, encoding, report
-        self._parts: dict[tuple[str, Span], tuple[Path, File | Image]] = {}  # by real path, with the path as given
+        self._parts: dict[tuple[str, FileRange], tuple[Path, File | Image]] = {}  # by real path, with the path as given
         self._size = 0
         self._left_out: list[tuple[str, Path, LeftOut]] = []  # of each folder or glob: its name and its folder
 
@@ -79,8 +79,8 @@ class _Attachments:
             if unsent:
                 self._report(Notice(f"Left out of {one_line(name)}, as {_causes(unsent)}.", *_offer(unsent)))
 
-    def _add_all(self, name: str, folder: Path, pattern: str, span: Span) -> None:
-        if span != Span():
+    def _add_all(self, name: str, folder: Path, pattern: str, span: FileRange) -> None:
+        if span != FileRange():
             raise LlmchatError(f"A range is for one file, but {one_line(name)} is a folder or a glob. Leave it out.")
         left_out: LeftOut = defaultdict(list)
         files = list(files_in(folder, pattern, lambda cause, label: left_out[cause].append(label)))
@@ -108,12 +108,12 @@ class _Attachments:
             raise LlmchatError(f"{one_line(name)} has no file to attach. ", *why)
         self._left_out.append((name, folder, left_out))
 
-    def _read(self, path: Path, name: str, span: Span, *, in_folder: bool = False) -> File | Image:
+    def _read(self, path: Path, name: str, span: FileRange, *, in_folder: bool = False) -> File | Image:
         if known := self._parts.get(_key(path, span)):
             return known[1]
         return read_file(path, one_line(name), span, self._converter, encoding=self._encoding, in_folder=in_folder)
 
-    def _keep(self, path: Path, span: Span, part: File | Image, name: str) -> None:
+    def _keep(self, path: Path, span: FileRange, part: File | Image, name: str) -> None:
         if (key := _key(path, span)) in self._parts:
             return
         self._parts[key] = Path(os.path.abspath(path)), replace(part, name=name)
@@ -130,7 +130,7 @@ def _offer(left_out: LeftOut) -> list[str]:
     return [" Name it with ", OptionName("encoding"), "."] if "in another encoding" in left_out else []
 
 
-def _key(path: Path, span: Span) -> tuple[str, Span]:
+def _key(path: Path, span: FileRange) -> tuple[str, FileRange]:
     try:
         return os.path.normcase(os.path.realpath(path)), span
     except ValueError:  # a NUL in the name, which reading will report

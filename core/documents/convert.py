@@ -1,6 +1,6 @@
 """PDF, Word, spreadsheets, web pages and notebooks as text. This runs in the process that `converter.py` starts.
 
-Each request on stdin is a pickled `Job`. Each line on stdout is a JSON list: a word, then what goes with it.
+Each request on stdin is a pickled `ConversionJob`. Each line on stdout is a JSON list: a word, then what goes with it.
 """
 
 import csv
@@ -17,7 +17,7 @@ from contextlib import closing, suppress
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Any
 
-from llmchat.core.documents.converter import MAX_SECONDS, Job
+from llmchat.core.documents.converter import MAX_SECONDS, ConversionJob
 from llmchat.core.documents.ranges import counted, listed
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import printable
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 MAX_UNPACKED = 512 * 2**20
 
-Found = Iterator[Page | Progress | Notice]
+Converted = Iterator[Page | Progress | Notice]
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # holds Office's old formats, and the new ones when they are locked
 _ODS_MANIFEST = "META-INF/manifest.xml"
@@ -44,11 +44,11 @@ _BARE_OBJECT = re.compile(r"<[\w.]+ (object|at 0x)[^<>\n]*>")  # what Python pri
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def _locked(job: Job) -> LlmchatError:
+def _locked(job: ConversionJob) -> LlmchatError:
     return LlmchatError(f"{job.name} is locked with a password. Save a copy without one.")
 
 
-def _pdf(job: Job) -> Found:
+def _pdf(job: ConversionJob) -> Converted:
     from llmchat.core.documents import pdf
 
     if (document := pdf.opened(job.data)) is None:
@@ -72,7 +72,7 @@ def _pdf(job: Job) -> Found:
         )
 
 
-def _check_office_file(job: Job) -> None:
+def _check_office_file(job: ConversionJob) -> None:
     if job.data.startswith(_COMPOUND_FILE):
         if "EncryptedPackage".encode("utf-16-le") in job.data:
             raise _locked(job)
@@ -84,7 +84,7 @@ def _check_office_file(job: Job) -> None:
         raise _locked(job)
 
 
-def _word(job: Job) -> Found:
+def _word(job: ConversionJob) -> Converted:
     from llmchat.core.documents.word.text import Document
 
     _check_office_file(job)
@@ -100,7 +100,7 @@ def _word(job: Job) -> Found:
     yield page
 
 
-def _spreadsheet(job: Job) -> Found:
+def _spreadsheet(job: ConversionJob) -> Converted:
     import python_calamine as calamine
 
     from llmchat.core.documents.hidden_cells import hidden_cells
@@ -199,20 +199,20 @@ def _cell(value: object) -> str:
     return str(getattr(value, "value", value))  # an error has its text there, such as #DIV/0!
 
 
-def _web_page(job: Job) -> Found:
+def _web_page(job: ConversionJob) -> Converted:
     from llmchat.core.documents.web import page_text
 
     yield Page(page_text(job.data.decode()))
 
 
-def _web_archive(job: Job) -> Found:
+def _web_archive(job: ConversionJob) -> Converted:
     from llmchat.core.documents import web
 
     html = web.from_web_archive(job.data) if job.data.startswith(b"bplist") else web.from_mhtml(job.data)
     yield job.span.lines_of(web.page_text(html), job.name)
 
 
-def _notebook(job: Job) -> Found:
+def _notebook(job: ConversionJob) -> Converted:
     book = json.loads(job.data)
     cells = book["cells"] if "cells" in book else [cell for sheet in book["worksheets"] for cell in sheet["cells"]]
     for number in job.span.within(len(cells), "cell", job.name):
@@ -244,7 +244,7 @@ def _html_output(html: str) -> str:
     return page_text(html)
 
 
-_READERS: dict[str, Callable[[Job], Found]] = {
+_READERS: dict[str, Callable[[ConversionJob], Converted]] = {
     "PDF": _pdf,
     "Word document": _word,
     "spreadsheet": _spreadsheet,
@@ -254,7 +254,7 @@ _READERS: dict[str, Callable[[Job], Found]] = {
 }
 
 
-def _answers(job: Job) -> Iterator[list[object]]:
+def _answers(job: ConversionJob) -> Iterator[list[object]]:
     try:
         for found in _READERS[job.kind](job):
             if isinstance(found, Progress):
@@ -272,7 +272,7 @@ def _answers(job: Job) -> Iterator[list[object]]:
         yield ["error", f"{job.name} is damaged, or is no {job.kind}. Open it and save it again."]
 
 
-def _serve(job: Job) -> None:
+def _serve(job: ConversionJob) -> None:
     faulthandler.dump_traceback_later(MAX_SECONDS, exit=True)
     for answer in _answers(job):
         print(json.dumps(answer), flush=True)

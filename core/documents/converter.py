@@ -8,7 +8,7 @@ import json
 import pickle
 from dataclasses import dataclass
 
-from llmchat.core.documents.ranges import Span
+from llmchat.core.documents.ranges import FileRange
 from llmchat.core.errors import LlmchatError
 from llmchat.core.system.child import Child
 from llmchat.core.text import MAX_TEXT_BYTES, reason
@@ -20,11 +20,11 @@ MAX_SECONDS = 120  # for one page or sheet
 
 
 @dataclass(frozen=True)
-class Job:
+class ConversionJob:
     kind: str  # as a user would call it, such as "Word document"
     name: str
     data: bytes
-    span: Span
+    span: FileRange
 
 
 class Converter:
@@ -34,7 +34,7 @@ class Converter:
         self._report = report
         self._child: Child | None = None
 
-    def pages(self, job: Job) -> tuple[Page, ...]:
+    def pages(self, job: ConversionJob) -> tuple[Page, ...]:
         try:
             # -P: no module from the user's folder
             self._child = self._child or Child("-P", "-m", f"{__package__}.convert")
@@ -49,7 +49,7 @@ class Converter:
             raise LlmchatError(answer)
         return answer
 
-    def _exchange(self, child: Child, job: Job) -> tuple[Page, ...] | str:
+    def _exchange(self, child: Child, job: ConversionJob) -> tuple[Page, ...] | str:
         """The pages, or why there are none."""
         pages, size, progress = [], 0, Progress("document", 0, 1)
 

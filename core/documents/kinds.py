@@ -2,8 +2,8 @@
 
 from pathlib import Path, PurePath
 
-from llmchat.core.documents.converter import Converter, Job
-from llmchat.core.documents.ranges import Span
+from llmchat.core.documents.converter import ConversionJob, Converter
+from llmchat.core.documents.ranges import FileRange
 from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.text import MAX_TEXT_BYTES, decode, reason
 from llmchat.core.values.messages import File, Image
@@ -35,14 +35,14 @@ class NotTextError(LlmchatError):
 
 
 def read_file(
-    path: Path, name: str, span: Span, converter: Converter, *, encoding: str | None, in_folder: bool
+    path: Path, name: str, span: FileRange, converter: Converter, *, encoding: str | None, in_folder: bool
 ) -> File | Image:
     """A folder is most likely a project, so its pictures stay out and its HTML is source code."""
     try:
         with open(path, "rb") as file:
             head = file.read(_HEAD)
             kind = _kind_to_read(head, path.suffix.lower(), name, encoding=encoding, in_folder=in_folder)
-            if kind == "web page" and (in_folder or span != Span()):
+            if kind == "web page" and (in_folder or span != FileRange()):
                 kind = "text"
             data = head + file.read(_limit(kind))
     except (OSError, ValueError) as error:  # the latter: a NUL in the name
@@ -53,7 +53,7 @@ def read_file(
 def read_upload(converter: Converter, name: str, data: bytes) -> File | Image:
     """A file that comes with an imported conversation."""
     kind = _kind_to_read(data[:_HEAD], PurePath(name).suffix.lower(), name, encoding=None, in_folder=False)
-    return _part(kind, name, data, Span(), converter, None)
+    return _part(kind, name, data, FileRange(), converter, None)
 
 
 def _kind_to_read(head: bytes, suffix: str, name: str, *, encoding: str | None, in_folder: bool) -> str:
@@ -72,20 +72,22 @@ def _limit(kind: str) -> int:
     return MAX_TEXT_BYTES if kind in ("text", "web page", "picture") else MAX_DOCUMENT_BYTES
 
 
-def _part(kind: str, name: str, data: bytes, span: Span, converter: Converter, encoding: str | None) -> File | Image:
+def _part(
+    kind: str, name: str, data: bytes, span: FileRange, converter: Converter, encoding: str | None
+) -> File | Image:
     if len(data) > _limit(kind):
         raise LlmchatError(f"{name} is larger than the limit of {_limit(kind) >> 20} MiB. Use a part of it.")
     if kind == "text":
         return File(name, (span.lines_of(decode(data, name, encoding=encoding), name),))
     if kind == "picture":
-        if span != Span():
+        if span != FileRange():
             raise LlmchatError(f"{name} is a picture, so it has no lines or pages. Leave the range out.")
         return checked_picture(name, data)
     if kind == "web page":
         from llmchat.core.documents.web import declared_encoding
 
         data = decode(data, name, encoding=encoding or declared_encoding(data)).encode()
-    if not (pages := converter.pages(Job(kind, name, data, span))):
+    if not (pages := converter.pages(ConversionJob(kind, name, data, span))):
         raise LlmchatError(f"{name} holds no text. If a program shows some, copy it into a text file.")
     return File(name, pages)
 

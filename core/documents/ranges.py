@@ -15,7 +15,7 @@ _WITH_RANGE = re.compile(r"(.+):([0-9]{1,9})(-([0-9]{1,9})?)?", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Span:
+class FileRange:
     first: int | None = None  # None for the whole file
     last: int | None = None  # None for up to its end
 
@@ -37,15 +37,15 @@ class Span:
         return Page("\n".join(lines[numbers[0] - 1 : numbers[-1]]), lines_label(numbers[0], numbers[-1]))
 
 
-def split_range(name: str) -> tuple[str, Span]:
+def split_range(name: str) -> tuple[str, FileRange]:
     """A file that really has such a name comes first."""
     found = _WITH_RANGE.fullmatch(name)
     if not found or os.path.lexists(os.path.expanduser(name)):
-        return name, Span()
+        return name, FileRange()
     path, first, dash, last = found.groups()
     if not dash:
         last = first
-    return path, Span(int(first), int(last) if last else None)
+    return path, FileRange(int(first), int(last) if last else None)
 
 
 def lines_label(first: int, last: int) -> str:

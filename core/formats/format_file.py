@@ -8,7 +8,7 @@ from typing import Any
 from llmchat.core.config.options import nearest
 from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.thoughts import CONTENT, Thought, built_in_thoughts
-from llmchat.core.formats.toml_format import Layout
+from llmchat.core.formats.toml_format import TomlFormat
 from llmchat.core.text import one_line, read_text
 
 MAX_FILE_BYTES = 2**20
@@ -35,7 +35,7 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(prompts.__file__).parent.glob("*.toml"))}
 
 
-def read_format(path: Path) -> Layout:
+def read_format(path: Path) -> TomlFormat:
     text = read_text(path, MAX_FILE_BYTES)
     try:
         values = tomllib.loads(text)
@@ -61,7 +61,7 @@ def read_format(path: Path) -> Layout:
         values["otherwise"] = read_format(built_in()[values["otherwise"]])
     if "thought" in values:
         values["thought"] = built_in_thoughts().get(values["thought"]) or Thought(values["thought"])
-    return Layout(name=path.stem, places=places, **values)
+    return TomlFormat(name=path.stem, places=places, **values)
 
 
 def _is_a(kind: type, value: object) -> bool:

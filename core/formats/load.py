@@ -10,7 +10,7 @@ from llmchat.core.formats.format_file import built_in, read_format
 from llmchat.core.formats.prompt_format import PromptFormat
 from llmchat.core.formats.sandbox import Sandbox, TemplateRefusal
 from llmchat.core.formats.template import Template
-from llmchat.core.formats.toml_format import Layout
+from llmchat.core.formats.toml_format import TomlFormat
 from llmchat.core.text import one_line
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.messages import Message
@@ -62,7 +62,7 @@ def choose_format(tokenizer: Tokenizer) -> PromptFormat:
     return own
 
 
-def _by_end_token(layouts: list[Layout], tokenizer: Tokenizer) -> Layout:
+def _by_end_token(layouts: list[TomlFormat], tokenizer: Tokenizer) -> TomlFormat:
     """A model that is set to stop at one format's end of turn was tuned on it. Any model may stop at `</s>`."""
     for layout in layouts:
         if layout.stop[0] != "</s>" and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:

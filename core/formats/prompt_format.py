@@ -11,7 +11,7 @@ from llmchat.core.config.options import ReplyOptions
 from llmchat.core.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.formats.calls import CallSyntax
 from llmchat.core.formats.pictures import PictureMarkup, with_pictures
-from llmchat.core.formats.thoughts import Place, Thought, thought_of_vocabulary, usual_thought
+from llmchat.core.formats.thoughts import ReplyPlace, Thought, thought_of_vocabulary, usual_thought
 from llmchat.core.text import check_unicode
 from llmchat.core.tokenizers.tokenizer import Tokenizer, check_length
 from llmchat.core.values.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
@@ -30,7 +30,7 @@ class Prompt:
     continues: bool = False  # the reply goes on with the prompt's text, so that a first space is a real one
     thought: Thought | None = None  # None for raw text, in which nothing is marked
     thinks: bool = False  # the model is known to
-    place: Place = "answer"  # where the reply begins
+    place: ReplyPlace = "answer"  # where the reply begins
     thought_closed: bool = False  # the prompt ends with the reply's thought
     must_think: bool = False  # the reply opens a thought, whether the model would or not
     calls: CallSyntax | None = None  # if there are tools
@@ -127,7 +127,7 @@ class PromptFormat(ABC):
         if own and closed and think in ("on", *LEVELS):
             problem = "This model's prompt switches thinking off. Remove any /no_think from the system prompt, or "
             raise UsageError(problem, "leave out ", OptionName("think"), ".")
-        place: Place = "thought" if opened else "start"
+        place: ReplyPlace = "thought" if opened else "start"
         reasoning = last.reasoning if own and not closed else ""
         begun = thought.write(place, reasoning, last.text)
         if last.text:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from llmchat.core.errors import LlmchatError, OptionName
-from llmchat.core.system.child import Worker
+from llmchat.core.system.child import ScriptWorker
 from llmchat.core.text import one_line, reason
 from llmchat.core.tokenizers.tokenizer import MAX_TEXT
 
@@ -30,7 +30,7 @@ class Sandbox:
             raise TemplateError(f"it is longer than the limit of {MAX_TEMPLATE:,} characters")
         self._source = source
         limits = map(str, (MAX_SECONDS, MAX_MEMORY, 2 * MAX_TEXT))
-        self._worker = Worker(Path(__file__).with_name("sandbox_worker.py"), *limits)
+        self._worker = ScriptWorker(Path(__file__).with_name("sandbox_worker.py"), *limits)
 
     def render(self, variables: Mapping[str, object]) -> str:
         try:

@@ -49,9 +49,9 @@ class Template(PromptFormat):
         bos, eos = ("" if token is None else names.get(token, "") for token in (tokenizer.bos, tokenizer.eos))
         self._variables = {"bos_token": bos, "eos_token": eos, "add_generation_prompt": True, "tools": None}
         without = self._run(PromptContent([_QUESTION], (), None, datetime.date.today()))
-        with_system = self._trial([Message.of("system", _SYSTEM), _QUESTION])
+        with_system_prompt = self._trial([Message.of("system", _SYSTEM), _QUESTION])
         # Some templates refuse a system prompt, and some leave it out without a word.
-        before, found, after = with_system.partition(_SYSTEM)
+        before, found, after = with_system_prompt.partition(_SYSTEM)
         self._takes_system = bool(found)
         has_default = found and without.startswith(before) and without[len(before) :].endswith(after)
         self.default_system = without[len(before) :].removesuffix(after) if has_default else None

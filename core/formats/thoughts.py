@@ -11,7 +11,7 @@ from llmchat.core.tokenizers.tokenizer import Tokenizer
 CONTENT = "{content}"
 
 # Where a reply stands. At the "start" of a message, a thought, a call or the answer may begin.
-Place = Literal["start", "thought", "answer", "call"]
+ReplyPlace = Literal["start", "thought", "answer", "call"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Thought:
     def after_close(self) -> str:
         return self.closing.partition(self.close)[2]
 
-    def write(self, place: Place, reasoning: str, text: str, calls: str = "") -> str:
+    def write(self, place: ReplyPlace, reasoning: str, text: str, calls: str = "") -> str:
         """What a model writes to go on from `place` with these. A thought stays open if nothing follows it."""
         written = ""
         if place == "start" and reasoning:

@@ -22,7 +22,7 @@ _LIKE_A_MARKER = re.compile(r"<+[^<>\s]+>+|\[/?[A-Z_]+\]")
 
 
 @dataclass
-class Layout(PromptFormat):
+class TomlFormat(PromptFormat):
     """The keys of a format file; docs/formats.md describes them."""
 
     name: str
@@ -36,7 +36,7 @@ class Layout(PromptFormat):
     strip: list[str] = field(default_factory=list)
     strip_after_joining: bool = False
     plain: list[str] = field(default_factory=list)
-    otherwise: "Layout | None" = None
+    otherwise: "TomlFormat | None" = None
     thought: Thought | None = None
     think_on: str = ""
     template: Template | None = None  # the model's own, if this stands in for it: only that knows its tools
@@ -55,7 +55,7 @@ class Layout(PromptFormat):
         wrong = lacking if lacking == self.stop else [name for name in lacking if name not in END_NAMES]
         return ("stop", wrong[0]) if wrong else None
 
-    def suited_to(self, tokenizer: Tokenizer) -> "Layout":
+    def suited_to(self, tokenizer: Tokenizer) -> "TomlFormat":
         missing = self.missing_marker(tokenizer)
         if missing is None:
             return self

@@ -20,7 +20,7 @@ def call_fault(call: ToolCall, offered: Iterable[Tool]) -> str | None:
     return fault and f"The call of {name} does not satisfy its schema: {fault}."
 
 
-class Validity:
+class ReplyValidator:
     """For the replies of one turn. A call that is not valid goes on only to a toolbox, which tells the model so."""
 
     def __init__(self, request: Request) -> None:
@@ -32,7 +32,7 @@ class Validity:
             self._schema = read_schema(schema)  # now, since its file may change during the reply
         self._said_before = ""  # a server may write text beside its calls too, and a pipe gets all of it
 
-    def judged(self, events: Iterable[Event], goes_on: Callable[[Finished], bool]) -> Iterator[Event]:
+    def validated(self, events: Iterable[Event], goes_on: Callable[[Finished], bool]) -> Iterator[Event]:
         """One reply's events. The turn `goes_on` after it if a toolbox is going to answer its calls."""
         withheld: list[ToolCall] = []
         problem = None

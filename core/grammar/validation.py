@@ -7,7 +7,7 @@ from pathlib import Path
 from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.notations import to_strict_json
 from llmchat.core.grammar.references import standalone
-from llmchat.core.system.child import Worker
+from llmchat.core.system.child import ScriptWorker
 from llmchat.core.text import one_line, reason
 from llmchat.core.values.request import Tool
 
@@ -16,7 +16,7 @@ MAX_MEMORY = 2**30
 KEPT_SCHEMAS = 256  # a client sends the same tools with every request
 
 _TOO_HARD = f"checking it takes more than {MAX_SECONDS:g} s or {MAX_MEMORY >> 20:,} MiB"
-_worker = Worker(Path(__file__).with_name("validation_worker.py"), str(MAX_SECONDS))
+_worker = ScriptWorker(Path(__file__).with_name("validation_worker.py"), str(MAX_SECONDS))
 
 
 class SchemaMistake(LlmchatError):

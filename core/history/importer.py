@@ -13,9 +13,9 @@ from typing import Any
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import MAX_TITLE, Archive
 from llmchat.core.history.readers import chatgpt, claude, lists, open_webui, own
-from llmchat.core.history.readers.fields import MAX_UPLOADS, Context, Fields, ReadUpload, get, get_object
+from llmchat.core.history.readers.fields import MAX_UPLOADS, Context, JsonObject, ReadUpload, get, get_object
 from llmchat.core.history.readers.json_stream import JsonStream
-from llmchat.core.history.readers.sources import Place, Source, UnreadableError, open_source
+from llmchat.core.history.readers.sources import ImportSource, Location, UnreadableError, open_source
 from llmchat.core.history.store import Store
 from llmchat.core.text import one_line
 from llmchat.core.values.events import Report, ignore
@@ -26,7 +26,7 @@ MAX_REFUSED = 1000
 MAX_ERROR = 300  # characters, since an error may quote the file
 
 # A field that only one program's conversations have, and the reader of those. The first that fits is taken.
-READERS: list[tuple[str, type | UnionType, Callable[[Fields, Context], Archive]]] = [
+READERS: list[tuple[str, type | UnionType, Callable[[JsonObject, Context], Archive]]] = [
     ("mapping", dict, chatgpt.read),
     ("chat_messages", list, claude.read),
     ("chat", dict, open_webui.read),
@@ -58,7 +58,9 @@ class _Extras:
     system_prompts: dict[str, str]
 
 
-def import_file(store: Store, place: Place, report: Report = ignore, read_upload: ReadUpload | None = None) -> Summary:
+def import_file(
+    store: Store, place: Location, report: Report = ignore, read_upload: ReadUpload | None = None
+) -> Summary:
     """Each conversation is stored whole or not at all. If none can be, that is an error.
 
     Without `read_upload`, the documents that an export holds beside its conversations are left out.
@@ -81,7 +83,7 @@ def import_file(store: Store, place: Place, report: Report = ignore, read_upload
 
 
 def _read(
-    place: Place, summary: Summary, report: Report, read_upload: ReadUpload | None
+    place: Location, summary: Summary, report: Report, read_upload: ReadUpload | None
 ) -> Iterator[Archive | _Extras]:
     """Errors go to `summary`, the one that ended the reading first."""
     is_empty, number = True, 0
@@ -108,7 +110,7 @@ def _read(
         summary.errors.append("it holds no messages.")
 
 
-def _values(source: Source, context: Context, report: Report) -> Iterator[Any]:
+def _values(source: ImportSource, context: Context, report: Report) -> Iterator[Any]:
     """JSON Lines have a conversation on each line, or a message on each; those are gathered into a list."""
     for chunks in source.documents(report):
         stream, messages = JsonStream(chunks, _is_conversation), list[object]()
@@ -159,7 +161,7 @@ def _read_value(values: Any, context: Context) -> Archive | _Extras | None:
     return archive if archive.origin else replace(archive, origin=_digest(fields))
 
 
-def _digest(values: Fields) -> str:
+def _digest(values: JsonObject) -> str:
     """A conversation without an id is known by all that it holds."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 

@@ -15,7 +15,7 @@ def is_web_link(url: str) -> bool:
     return url.lower().startswith(("http://", "https://", "mailto:"))
 
 
-class ReplyParser(MarkdownIt):
+class MarkdownParser(MarkdownIt):
     def __init__(self) -> None:
         super().__init__("js-default", {"html": False, "breaks": True, "maxNesting": MAX_NESTING})
         self.disable(["entity", "reference", "image", "lheading", "table"])

@@ -73,7 +73,7 @@ class Child:
             return 0
 
 
-class Worker:
+class ScriptWorker:
     """A script that answers each line of JSON with one. It starts on demand, also after a failure, for any thread."""
 
     def __init__(self, script: Path, *arguments: str) -> None:

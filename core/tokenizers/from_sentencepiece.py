@@ -2,7 +2,7 @@
 
 import struct
 
-from llmchat.core.tokenizers.protobuf import BPE, Model, Normalizer, Piece, Trainer, read_fields
+from llmchat.core.tokenizers.protobuf import BPE, ModelField, NormalizerField, PieceField, TrainerField, read_fields
 from llmchat.core.tokenizers.vocabulary import (
     NORMAL,
     DamagedError,
@@ -25,26 +25,29 @@ def read_sentencepiece(data: bytes) -> Vocabulary:
     settings: dict[int, int | bytes] = {}
     for index, (number, value) in enumerate(read_fields(data)):
         check_count(index)
-        if number != Model.PIECE:
+        if number != ModelField.PIECE:
             settings[number] = value
             continue
         piece = dict(read_fields(value))
-        score = expect(piece.get(Piece.SCORE, bytes(4)), bytes, "score")
+        score = expect(piece.get(PieceField.SCORE, bytes(4)), bytes, "score")
         if len(score) != 4:
             raise DamagedError("its score is of the wrong type")
-        tokens.append(expect(piece.get(Piece.TEXT), bytes, "token text").decode(errors="replace"))
+        tokens.append(expect(piece.get(PieceField.TEXT), bytes, "token text").decode(errors="replace"))
         scores.append(struct.unpack("<f", score)[0])
-        kinds.append(expect(piece.get(Piece.TYPE, NORMAL), int, "token type"))
-    if Model.TRAINER not in settings or Model.NORMALIZER not in settings:
+        kinds.append(expect(piece.get(PieceField.TYPE, NORMAL), int, "token type"))
+    if ModelField.TRAINER not in settings or ModelField.NORMALIZER not in settings:
         raise DamagedError("it ends before its settings")
-    trainer, normalizer = dict(read_fields(settings[Model.TRAINER])), dict(read_fields(settings[Model.NORMALIZER]))
-    if trainer.get(Trainer.MODEL_TYPE) != BPE:
+    trainer, normalizer = (
+        dict(read_fields(settings[ModelField.TRAINER])),
+        dict(read_fields(settings[ModelField.NORMALIZER])),
+    )
+    if trainer.get(TrainerField.MODEL_TYPE) != BPE:
         raise UnsupportedError("a SentencePiece model type other than BPE, such as Unigram")
     if (
-        normalizer.get(Normalizer.CHARACTER_MAP)
-        or normalizer.get(Normalizer.REMOVE_EXTRA_WHITESPACE, True)
-        or not normalizer.get(Normalizer.ESCAPE_WHITESPACE, True)
-        or trainer.get(Trainer.WHITESPACE_AS_SUFFIX)
+        normalizer.get(NormalizerField.CHARACTER_MAP)
+        or normalizer.get(NormalizerField.REMOVE_EXTRA_WHITESPACE, True)
+        or not normalizer.get(NormalizerField.ESCAPE_WHITESPACE, True)
+        or trainer.get(TrainerField.WHITESPACE_AS_SUFFIX)
     ):
         raise UnsupportedError("a SentencePiece normalizer that rewrites the text")
 
@@ -56,8 +59,8 @@ def read_sentencepiece(data: bytes) -> Vocabulary:
         tokens,
         kinds,
         scores=scores,
-        bos=token_id(Trainer.BOS, 1),
-        eos=token_id(Trainer.EOS, 2),
+        bos=token_id(TrainerField.BOS, 1),
+        eos=token_id(TrainerField.EOS, 2),
         add_bos=True,
-        add_space_prefix=bool(normalizer.get(Normalizer.ADD_DUMMY_PREFIX, True)),
+        add_space_prefix=bool(normalizer.get(NormalizerField.ADD_DUMMY_PREFIX, True)),
     )

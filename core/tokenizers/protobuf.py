@@ -8,22 +8,22 @@ from llmchat.core.tokenizers.vocabulary import CUT_SHORT, DamagedError, expect
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5  # how a field's value is written
 MAX_VARINT_BYTES = 10
-BPE = 2  # a value of `Trainer.MODEL_TYPE`
+BPE = 2  # a value of `TrainerField.MODEL_TYPE`
 
 
-class Model(IntEnum):
+class ModelField(IntEnum):
     PIECE = 1
     TRAINER = 2
     NORMALIZER = 3
 
 
-class Piece(IntEnum):
+class PieceField(IntEnum):
     TEXT = 1
     SCORE = 2
     TYPE = 3
 
 
-class Trainer(IntEnum):
+class TrainerField(IntEnum):
     MODEL_TYPE = 3
     WHITESPACE_AS_SUFFIX = 24
     BYTE_FALLBACK = 35
@@ -31,7 +31,7 @@ class Trainer(IntEnum):
     EOS = 42
 
 
-class Normalizer(IntEnum):
+class NormalizerField(IntEnum):
     NAME = 1
     CHARACTER_MAP = 2
     ADD_DUMMY_PREFIX = 3
@@ -40,8 +40,8 @@ class Normalizer(IntEnum):
 
 
 _PIECE_START, _PIECE_END = struct.Struct("<6B"), struct.Struct("<BfBB")
-_PIECE_KEY, _TEXT_KEY = Model.PIECE * 8 + BYTES, Piece.TEXT * 8 + BYTES
-_SCORE_KEY, _TYPE_KEY = Piece.SCORE * 8 + FIXED32, Piece.TYPE * 8 + VARINT
+_PIECE_KEY, _TEXT_KEY = ModelField.PIECE * 8 + BYTES, PieceField.TEXT * 8 + BYTES
+_SCORE_KEY, _TYPE_KEY = PieceField.SCORE * 8 + FIXED32, PieceField.TYPE * 8 + VARINT
 
 
 def _read_varint(data: bytes, position: int) -> tuple[int, int]:

@@ -6,9 +6,9 @@ from sentencepiece import SentencePieceProcessor
 
 from llmchat.core.tokenizers.protobuf import (
     BPE,
-    Model,
-    Normalizer,
-    Trainer,
+    ModelField,
+    NormalizerField,
+    TrainerField,
     bytes_field,
     number_field,
     piece_field,
@@ -16,12 +16,12 @@ from llmchat.core.tokenizers.protobuf import (
 from llmchat.core.tokenizers.vocabulary import BYTE, BYTE_NAMES, CONTROL, SPACE, UNKNOWN, DamagedError
 
 _SETTINGS = bytes_field(
-    Model.TRAINER, number_field(Trainer.MODEL_TYPE, BPE) + number_field(Trainer.BYTE_FALLBACK, True)
+    ModelField.TRAINER, number_field(TrainerField.MODEL_TYPE, BPE) + number_field(TrainerField.BYTE_FALLBACK, True)
 ) + bytes_field(
-    Model.NORMALIZER,
-    bytes_field(Normalizer.NAME, b"identity")
-    + number_field(Normalizer.ADD_DUMMY_PREFIX, False)  # `Tokenizer` adds that space where it belongs
-    + number_field(Normalizer.REMOVE_EXTRA_WHITESPACE, False),
+    ModelField.NORMALIZER,
+    bytes_field(NormalizerField.NAME, b"identity")
+    + number_field(NormalizerField.ADD_DUMMY_PREFIX, False)  # `Tokenizer` adds that space where it belongs
+    + number_field(NormalizerField.REMOVE_EXTRA_WHITESPACE, False),
 )
 
 

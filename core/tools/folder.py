@@ -9,7 +9,7 @@ from llmchat.core.documents.converter import Converter
 from llmchat.core.documents.folders import walk
 from llmchat.core.documents.gate import Gate
 from llmchat.core.documents.kinds import read_file
-from llmchat.core.documents.ranges import Span
+from llmchat.core.documents.ranges import FileRange
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import one_line, read_text
 from llmchat.core.values.events import ignore
@@ -56,7 +56,7 @@ class Folder:
         if not file.is_file():
             raise LlmchatError(f"{path} is not a file. Use list_files.")
         with closing(Converter(ignore)) as converter:
-            part = read_file(file, self._name(file), Span(), converter, encoding=None, in_folder=True)
+            part = read_file(file, self._name(file), FileRange(), converter, encoding=None, in_folder=True)
         assert isinstance(part, File)  # in a folder, a picture is refused
         lines, start = part.text.split("\n"), max(first_line, 1) - 1
         if start >= len(lines):

@@ -69,7 +69,7 @@ class Alternative:
 
 
 @dataclass(frozen=True)
-class TokenOdds:
+class TokenLogprobs:
     """One token of a reply. Probabilities are the model's own, before any sampler or grammar."""
 
     id: int
@@ -123,4 +123,4 @@ class Sources:
         return Notice(f"Not all of it fits the context. The answer is from: {'; '.join(self.labels)}.")
 
 
-Event = Progress | Notice | Piece | ToolCall | TokenOdds | Finished
+Event = Progress | Notice | Piece | ToolCall | TokenLogprobs | Finished

@@ -5,7 +5,7 @@ from llmchat.core.values.messages import Message, Part, Reasoning, Text, ToolCal
 from llmchat.core.values.utf8 import Utf8Stream
 
 
-class GrowingMessage:
+class MessageBuilder:
     def __init__(self) -> None:
         self._closed: list[Part] = []
         self._open: list[str] = []  # the text of the last part, which the next piece may add to

@@ -110,7 +110,7 @@ class Message:
         return "\n\n".join([*files, self.text] if self.text else files)
 
 
-def with_system(system: str | None, messages: Sequence[Message]) -> tuple[Message, ...]:
+def with_system_prompt(system: str | None, messages: Sequence[Message]) -> tuple[Message, ...]:
     """The messages after that system prompt, unless they have their own."""
     if system and not any(message.role == "system" for message in messages):
         return (Message.of("system", system), *messages)

@@ -57,7 +57,7 @@ class Request:
     raw: RawText | None = None  # in place of messages
     start: ReplyStart | None = None
     date: datetime.date = field(default_factory=datetime.date.today)  # what a chat template takes for today
-    alternatives: int | None = None  # also report each token's odds, with those of this many rivals
+    top_logprobs: int | None = None  # also report each token's logprob, and this many of the likeliest in its place
     conversation: int | None = None  # the saved one whose cache is kept in a resume file
     spare_seed: int = field(default_factory=lambda: secrets.randbits(31))  # some servers take no more bits
 

@@ -30,7 +30,7 @@ class Checkpoint:
     spellings: dict[str, str]  # what the files call a tensor, for messages
     version: str  # changes with the tensor files
     from_gguf: bool  # its converters reorder some rows, and add the norms' offset
-    prediction: dict[str, Matrix] = field(default_factory=dict)  # a multi-token prediction block's, as layer 0
+    mtp: dict[str, Matrix] = field(default_factory=dict)  # a multi-token prediction block's, as layer 0
 
 
 class Tensors:

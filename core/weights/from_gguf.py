@@ -12,7 +12,7 @@ from llmchat.core.weights.architectures import COMMON, GGUF_NAMES, Architecture,
 from llmchat.core.weights.checkpoint import MAX_HEAD_SIZE, MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import ROTATED, damaged, digest, unsupported
-from llmchat.core.weights.from_safetensors import PREDICTION, prediction_name
+from llmchat.core.weights.from_safetensors import MTP_PREFIX, mtp_name
 from llmchat.core.weights.gguf_file import parts, read_header
 from llmchat.core.weights.gguf_fixups import COMPLETIONS
 from llmchat.core.weights.layer_kinds import FULL, SLIDING
@@ -128,7 +128,7 @@ def read_gguf(path: Path) -> Checkpoint:
     metadata = read_header(files[0]).metadata
     options, name = _checked_architecture(metadata, path), metadata["general.architecture"]
     tensors, version = _stored_tensors(files)
-    early_block = _take_early_prediction_block(tensors, options)
+    early_block = _take_early_mtp_block(tensors, options)
 
     def renamed(keys: dict[str, str]) -> dict[str, Any]:
         return {ours: metadata[f"{name}.{key}"] for key, ours in keys.items() if f"{name}.{key}" in metadata}
@@ -150,13 +150,11 @@ def read_gguf(path: Path) -> Checkpoint:
     if len(spellings) < len(tensors):
         raise damaged(path, "it has a tensor under two names")
     tensors = {usual: tensors[own] for usual, own in spellings.items()}
-    config, prediction = _take_prediction_block(config, tensors)
+    config, mtp = _take_mtp_block(config, tensors)
     config = _with_layer_types(config, options)
     if complete := COMPLETIONS.get(GGUF_NAMES.get(name, name)):
         config = complete(config, tensors.keys())
-    return Checkpoint(
-        files[0], options, config, tensors, spellings, version, from_gguf=True, prediction=prediction or early_block
-    )
+    return Checkpoint(files[0], options, config, tensors, spellings, version, from_gguf=True, mtp=mtp or early_block)
 
 
 def _usual_name(name: str, options: Architecture) -> str:
@@ -168,7 +166,7 @@ def _usual_name(name: str, options: Architecture) -> str:
     return prefix + ENDINGS.get(ending, ending)
 
 
-def _take_prediction_block(config: Config, tensors: dict[str, Matrix]) -> tuple[Config, dict[str, Matrix]]:
+def _take_mtp_block(config: Config, tensors: dict[str, Matrix]) -> tuple[Config, dict[str, Matrix]]:
     """Such blocks are counted among the layers, at the end. All leave `tensors`, and the first is returned."""
     total = config.count("num_hidden_layers", high=MAX_LAYERS)
     layers = total - config.count("mtp_num_hidden_layers", 0, low=0, high=total - 1)
@@ -179,11 +177,11 @@ def _take_prediction_block(config: Config, tensors: dict[str, Matrix]) -> tuple[
     return config.updated({**lists, "num_hidden_layers": layers}), first
 
 
-def _take_early_prediction_block(tensors: dict[str, Matrix], options: Architecture) -> dict[str, Matrix]:
+def _take_early_mtp_block(tensors: dict[str, Matrix], options: Architecture) -> dict[str, Matrix]:
     """ollama's first converter kept the block apart, half renamed, and did not add the offset to its norms."""
     block = {}
-    for own in [name for name in tensors if name.startswith(PREDICTION)]:
-        name = prediction_name(own.removeprefix(PREDICTION)).replace("layers.", "blk.")
+    for own in [name for name in tensors if name.startswith(MTP_PREFIX)]:
+        name = mtp_name(own.removeprefix(MTP_PREFIX)).replace("layers.", "blk.")
         matrix = tensors.pop(own)
         block[_usual_name(name, options)] = (
             plus(matrix, options.norm_offset) if name.endswith("norm.weight") else matrix

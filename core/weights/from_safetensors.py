@@ -25,8 +25,8 @@ NAMES = {
     "per_layer_model_projection.weight": "per_layer_model_proj.weight",
     "per_layer_projection_norm.weight": "per_layer_proj_norm.weight",
 }
-PREDICTION = "mtp."  # the prefix of Qwen's multi-token prediction block, which has one layer and these
-PREDICTION_NAMES = {
+MTP_PREFIX = "mtp."  # the prefix of Qwen's multi-token prediction block, which has one layer and these
+MTP_NAMES = {
     "fc.weight": "blk.0.nextn.eh_proj.weight",
     "pre_fc_norm_embedding.weight": "blk.0.nextn.enorm.weight",
     "pre_fc_norm_hidden.weight": "blk.0.nextn.hnorm.weight",
@@ -153,9 +153,9 @@ def _gguf_name(name: str, layer_names: dict[str, str]) -> str:
     return f"blk.{index}.{layer_names[rest]}" if rest in layer_names else name
 
 
-def prediction_name(name: str) -> str:
+def mtp_name(name: str) -> str:
     """Of a tensor of the prediction block, given without the block's prefix."""
-    return PREDICTION_NAMES.get(name) or _gguf_name(name, _layer_names(post_norms=False))
+    return MTP_NAMES.get(name) or _gguf_name(name, _layer_names(post_norms=False))
 
 
 def _usual_spellings(layers: int, layer_names: dict[str, str]) -> dict[str, str]:
@@ -198,16 +198,14 @@ def read_safetensors(folder: Path) -> Checkpoint:
     layer_names = _layer_names(post_norms=options.post_norms)
     spellings = _usual_spellings(config.count("num_hidden_layers", high=MAX_LAYERS), layer_names)
     tensors: dict[str, Matrix] = {}
-    prediction: dict[str, Matrix] = {}
+    mtp: dict[str, Matrix] = {}
     stored, version = _stored_tensors(folder, stated)
     for name, matrix in stored.items():
-        if (inner := TEXT_MODEL.sub("", name)).startswith(PREDICTION):
-            prediction[prediction_name(inner.removeprefix(PREDICTION))] = matrix
+        if (inner := TEXT_MODEL.sub("", name)).startswith(MTP_PREFIX):
+            mtp[mtp_name(inner.removeprefix(MTP_PREFIX))] = matrix
         elif (ours := _gguf_name(name, layer_names)) in tensors:
             raise damaged(folder, f"it has the tensor {name[:200]!r} under two names")
         else:
             tensors[ours], spellings[ours] = matrix, name
-    checkpoint = Checkpoint(
-        folder, options, config, tensors, spellings, version, from_gguf=False, prediction=prediction
-    )
+    checkpoint = Checkpoint(folder, options, config, tensors, spellings, version, from_gguf=False, mtp=mtp)
     return rearranged(checkpoint) if stated.get("model_type") == "gpt_oss" else checkpoint

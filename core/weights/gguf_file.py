@@ -70,7 +70,7 @@ class Metadata(Mapping[str, Any]):
 
 
 @dataclass(frozen=True)
-class Entry:
+class TensorEntry:
     """What a header claims of one tensor."""
 
     name: str
@@ -83,7 +83,7 @@ class Entry:
 @dataclass(frozen=True)
 class Header:
     metadata: Metadata
-    entries: tuple[Entry, ...]
+    entries: tuple[TensorEntry, ...]
 
 
 class _Parser:
@@ -102,7 +102,7 @@ class _Parser:
         self.limit(tensors, MAX_TENSORS, "tensors")
         self.limit(keys, MAX_KEYS, "metadata keys")
         values = {self.string(): self.value() for _ in range(keys)}
-        table = [Entry(self.string(), self.shape(), *self.numbers("IQ")) for _ in range(tensors)]
+        table = [TensorEntry(self.string(), self.shape(), *self.numbers("IQ")) for _ in range(tensors)]
         if len(values) < keys:
             raise damaged(self.path, "a metadata key appears twice")
         alignment = values.get("general.alignment", USUAL_ALIGNMENT)

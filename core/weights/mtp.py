@@ -21,7 +21,7 @@ SCORED = 2**15
 
 
 @dataclass(frozen=True)
-class PredictionBlock:
+class MtpBlock:
     network: Network  # of the one layer
     norms: Floats  # two rows: for the token's embedding, and for the state
 
@@ -34,12 +34,12 @@ class PredictionBlock:
         return joined
 
 
-def prediction_block(path: Path, model: Network) -> PredictionBlock | None:
+def mtp_block(path: Path, model: Network) -> MtpBlock | None:
     """That of the model which was loaded from `path`, if it has one."""
     checkpoint, width = read_checkpoint(path), model.embedding.columns
-    if not checkpoint.prediction:
+    if not checkpoint.mtp:
         return None
-    tensors = Tensors(replace(checkpoint, tensors=checkpoint.prediction))
+    tensors = Tensors(replace(checkpoint, tensors=checkpoint.mtp))
     tensors.prefix = "blk.0.nextn."
     norms = np.stack([tensors.norm_weight(name, width) for name in ("enorm.weight", "hnorm.weight")])
     projection = tensors.matrix("eh_proj.weight", width, 2 * width)
@@ -57,4 +57,4 @@ def prediction_block(path: Path, model: Network) -> PredictionBlock | None:
     network = assemble(replace(checkpoint, config=checkpoint.config.updated(layer), tensors=tensors.left | outer), None)
     output = slice_rows(network.output, 0, min(SCORED, network.output.rows))
     network = replace(network, output=output, input_projection=Linear(projection))
-    return PredictionBlock(substitute(network, conversions(network, applied_quant(path))), norms)
+    return MtpBlock(substitute(network, conversions(network, applied_quant(path))), norms)

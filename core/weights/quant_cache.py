@@ -23,7 +23,7 @@ from llmchat.core.text import reason
 from llmchat.core.values.events import Notice, Progress, Report
 from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.files import digest, size_text
-from llmchat.core.weights.gguf_file import Entry
+from llmchat.core.weights.gguf_file import TensorEntry
 from llmchat.core.weights.lock import locked, size_now
 from llmchat.core.weights.spec import Bytes, Matrix
 from llmchat.core.weights.tensors import TensorFile, size_of
@@ -71,7 +71,7 @@ def cached_copies(targets: list[Matrix], checkpoint: Checkpoint, quant: str, rep
             what = f"the quantised model ({size_text(total)}) in {cache_folder()}"
             report(Notice(f"Cannot keep {what}: {reason(error)}. Each start will convert it again."))
             return targets
-    entries = [Entry(str(i), (rows, columns), kind, offsets[i]) for i, (kind, rows, columns) in enumerate(layout)]
+    entries = [TensorEntry(str(i), (rows, columns), kind, offsets[i]) for i, (kind, rows, columns) in enumerate(layout)]
     return list(TensorFile(path).matrices(entries).values())
 
 

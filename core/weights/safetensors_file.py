@@ -18,7 +18,7 @@ from llmchat.core.weights.files import (
     parse_object,
     read_object,
 )
-from llmchat.core.weights.gguf_file import Entry
+from llmchat.core.weights.gguf_file import TensorEntry
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 FLOATS = {"F32": GGMLQuantizationType.F32, "F16": GGMLQuantizationType.F16, "BF16": GGMLQuantizationType.BF16}
@@ -28,7 +28,7 @@ MAX_RANK = 8
 LENGTH_BYTES = 8
 
 
-def read_entries(path: Path, ignored: re.Pattern[str] | None = None, *, fp8: bool = False) -> list[Entry]:
+def read_entries(path: Path, ignored: re.Pattern[str] | None = None, *, fp8: bool = False) -> list[TensorEntry]:
     """The file is a 64-bit length, that much JSON, and the tensors. Ignored ones may be of any type."""
     with opened(path) as data:
         start = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES], "little")
@@ -50,7 +50,7 @@ def read_entries(path: Path, ignored: re.Pattern[str] | None = None, *, fp8: boo
     ]
 
 
-def _entry(name: str, claim: Any, types: dict[str, GGMLQuantizationType], start: int, path: Path) -> Entry:
+def _entry(name: str, claim: Any, types: dict[str, GGMLQuantizationType], start: int, path: Path) -> TensorEntry:
     match claim:
         case {"dtype": str(kind)} if kind not in types:
             raise LlmchatError(
@@ -60,7 +60,7 @@ def _entry(name: str, claim: Any, types: dict[str, GGMLQuantizationType], start:
             _, size = GGML_QUANT_SIZES[types[kind]]
             sound = all(type(value) is int and 0 <= value < 2**63 for value in (*shape, begin, end))
             if sound and end - begin == math.prod(shape) * size:
-                return Entry(name, tuple(shape), types[kind], start + begin, raw=types[kind] == RAW)
+                return TensorEntry(name, tuple(shape), types[kind], start + begin, raw=types[kind] == RAW)
     raise damaged(path, f"the shape and the offsets of the tensor {name[:200]!r} do not agree")
 
 

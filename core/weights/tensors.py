@@ -13,7 +13,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.files import cut_short, damaged, unreadable, unsupported
-from llmchat.core.weights.gguf_file import Entry
+from llmchat.core.weights.gguf_file import TensorEntry
 from llmchat.core.weights.spec import Bytes, Matrix
 
 MAX_READ = 2**30  # bytes in one call; macOS refuses 2 GiB
@@ -58,7 +58,7 @@ class TensorFile:
         stat = os.fstat(self._file.fileno())
         return stat.st_size, stat.st_mtime_ns
 
-    def matrices(self, entries: Iterable[Entry]) -> dict[str, Matrix]:
+    def matrices(self, entries: Iterable[TensorEntry]) -> dict[str, Matrix]:
         """A vector is one row. Tensors may not overlap, so together they are never larger than the file."""
         found: dict[str, Matrix] = {}
         end = 0
@@ -71,7 +71,7 @@ class TensorFile:
                 raise cut_short(self.path)
         return found
 
-    def _matrix(self, entry: Entry) -> Matrix:
+    def _matrix(self, entry: TensorEntry) -> Matrix:
         if entry.kind not in GGML_QUANT_SIZES:
             raise unsupported(self.path, f"tensor type {entry.kind}")
         kind = GGMLQuantizationType(entry.kind)

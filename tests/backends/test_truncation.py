@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from llmchat.core.backends.truncation import fit, kept
+from llmchat.core.backends.truncation import kept, truncate
 from llmchat.core.errors import PromptTooLongError
 from llmchat.core.values.messages import Image, Message, Reasoning, ToolCall, ToolResult
 
@@ -22,9 +22,9 @@ def conversation(*sizes, system=10):
 def test_nothing_leaves_while_a_reply_has_room():
     messages = conversation(30, 30, 7)
     assert count(messages) == 96
-    assert (fit(messages, count, context=128).dropped, fit(messages, count, context=128).tokens) == (0, 96)
-    assert fit(conversation(30, 30, 8), count, context=128).dropped == 2
-    assert fit(conversation(30, 30, 8), count, context=128, max_tokens=8).dropped == 0
+    assert (truncate(messages, count, context=128).dropped, truncate(messages, count, context=128).tokens) == (0, 96)
+    assert truncate(conversation(30, 30, 8), count, context=128).dropped == 2
+    assert truncate(conversation(30, 30, 8), count, context=128, max_tokens=8).dropped == 0
 
 
 def test_the_system_prompt_and_the_newest_turn_stay_and_only_whole_turns_leave():
@@ -34,7 +34,7 @@ def test_the_system_prompt_and_the_newest_turn_stay_and_only_whole_turns_leave()
             *(dice.randrange(1, 40) for _ in range(dice.randrange(1, 60))), system=dice.choice([0, 9])
         )
         context, earlier = dice.randrange(128, 600), dice.choice([0, dice.randrange(70)])
-        found = fit(messages, count, context=context, max_tokens=dice.choice([None, 1, 50, 9999]), dropped=earlier)
+        found = truncate(messages, count, context=context, max_tokens=dice.choice([None, 1, 50, 9999]), dropped=earlier)
         stay = kept(messages, found.dropped)
         turns = [message for message in stay if message.role != "system"]
         assert found.tokens == count(stay) < context
@@ -46,7 +46,7 @@ def test_the_system_prompt_and_the_newest_turn_stay_and_only_whole_turns_leave()
 def test_so_much_leaves_at_once_that_the_next_turns_reuse_the_cache():
     drops = [0]
     for turns in range(200):
-        drops.append(fit(conversation(*[21] * (2 * turns + 1)), count, context=2048, dropped=drops[-1]).dropped)
+        drops.append(truncate(conversation(*[21] * (2 * turns + 1)), count, context=2048, dropped=drops[-1]).dropped)
     changes = [turn for turn, (before, after) in enumerate(pairwise(drops)) if before != after]
     assert len(changes) > 5 and min(later - earlier for earlier, later in pairwise(changes)) >= 14
 
@@ -56,22 +56,22 @@ def test_a_caller_that_remembers_nothing_gets_the_same_cuts():
     for _ in range(20):
         sizes, dropped = [dice.randrange(1, dice.choice([20, 150])) for _ in range(81)], 0
         for end in range(1, len(sizes), 2):
-            dropped = fit(conversation(*sizes[:end]), count, context=900, dropped=dropped).dropped
-            assert fit(conversation(*sizes[:end]), count, context=900).dropped == dropped
+            dropped = truncate(conversation(*sizes[:end]), count, context=900, dropped=dropped).dropped
+            assert truncate(conversation(*sizes[:end]), count, context=900).dropped == dropped
 
 
 def test_a_long_history_is_not_counted_whole():
     counted = []
-    fit(conversation(*[21] * 20_001), lambda some: counted.append(len(some)) or count(some), context=2048)
+    truncate(conversation(*[21] * 20_001), lambda some: counted.append(len(some)) or count(some), context=2048)
     assert sum(counted) < 1000
 
 
 def test_a_message_that_cannot_fit_is_refused_with_both_counts():
     with pytest.raises(PromptTooLongError, match=r"needs 321 tokens.*holds 96"):
-        fit(conversation(5, 5, 300), count, context=96)
-    assert fit(conversation(5, 5, 59), count, context=96).tokens == 80
+        truncate(conversation(5, 5, 300), count, context=96)
+    assert truncate(conversation(5, 5, 59), count, context=96).tokens == 80
     with pytest.raises(PromptTooLongError):
-        fit(conversation(5, 5, 60), count, context=96)
+        truncate(conversation(5, 5, 60), count, context=96)
 
 
 def test_a_tools_picture_belongs_to_the_turn_of_its_call():
@@ -80,4 +80,4 @@ def test_a_tools_picture_belongs_to_the_turn_of_its_call():
     messages = [*conversation(80), calling, result, Message("user", (Image("", "image/png", b""),))]
     assert kept(messages, 0) == messages
     with pytest.raises(PromptTooLongError):
-        fit(messages, count, context=96)
+        truncate(messages, count, context=96)

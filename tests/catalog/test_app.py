@@ -25,5 +25,5 @@ async def test_mishaps_and_then_a_download(hub, home):
             await user.say(f"/model {model}")
             assert line in user.session.notice
         await user.say("/model maker/tiny")
-        await user.until(lambda: user.session.host.backend)
-        assert user.session.host.name == "maker/tiny"
+        await user.until(lambda: user.session.loader.backend)
+        assert user.session.loader.name == "maker/tiny"

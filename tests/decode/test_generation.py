@@ -8,9 +8,9 @@ import pytest
 
 from llmchat.core.config.options import ReplyOptions
 from llmchat.core.decode.reply.stops import Stops
-from llmchat.core.decode.speculative.tree import Tree
+from llmchat.core.decode.speculative.tree import DraftTree
 from llmchat.core.errors import LlmchatError, PromptTooLongError, UsageError
-from llmchat.core.values.events import Piece, Progress, TokenOdds
+from llmchat.core.values.events import Piece, Progress, TokenLogprobs
 from llmchat.core.values.messages import Message
 from llmchat.core.values.request import ReplyStart, Request, Signals
 from tests.decode.babbling import HI, SAMPLING, babble, finish, reply
@@ -26,7 +26,7 @@ def test_drafting_never_changes_a_token(options, monkeypatch):
     assert reply(model_over(babble), **options).ids == plain.ids
 
     def draft(replies):
-        tokens, tree = replies[0].tokens, Tree.bare(replies[0].tokens[-1])
+        tokens, tree = replies[0].tokens, DraftTree.bare(replies[0].tokens[-1])
         parent = 0
         for token in [*plain.prompt_ids, *plain.ids, *b"and more"][len(tokens) :][: random.randint(0, 7)]:
             guesses = list({token if random.random() < 0.8 else END, *random.sample(b"abc", random.randint(0, 2))})
@@ -130,18 +130,18 @@ def test_the_next_turn_reads_only_what_is_new():
     model = ScriptedModel()
     first = reply(model, temp=0, no_speculate=True)
     request = Request((*HI, first.message, Message.of("user", "More")), ReplyOptions(max_tokens=1))
-    model.read_ahead(request, threading.Event())
+    model.prefill(request, threading.Event())
     assert model.engine.fed == len(model.prompt(request).ids)
     list(model.reply(request, Signals()))
     assert model.engine.fed == len(model.prompt(request).ids) + 1
 
 
 def test_inspect_gives_the_models_own_probabilities():
-    model, request = model_over(babble), Request(HI, ReplyOptions(seed=0, max_tokens=40), alternatives=8)
+    model, request = model_over(babble), Request(HI, ReplyOptions(seed=0, max_tokens=40), top_logprobs=8)
     *events, finished = model.reply(request, Signals())
-    inspected = model.inspect(Request(HI, start=ReplyStart(tuple(finished.ids))), threading.Event())
+    inspected = model.logprobs(Request(HI, start=ReplyStart(tuple(finished.ids))), threading.Event())
     views = [view for view in inspected if not isinstance(view, Progress)]
-    assert views == [event for event in events if isinstance(event, TokenOdds)]
+    assert views == [event for event in events if isinstance(event, TokenLogprobs)]
     assert b"".join(view.data for view in views).decode() == finished.text
     for at, view in enumerate(views):
         weights = np.exp(babble(finished.prompt_ids + finished.ids[:at]))

@@ -19,7 +19,7 @@ from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.decode import scheduler
 from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.sampling.sampler import Sampler
-from llmchat.core.decode.scheduler import AHEAD, SHARED_SLICE
+from llmchat.core.decode.scheduler import AHEAD, SHARED_PREFILL_CHUNK
 from llmchat.core.engine.kernels.tables import PAGE
 from llmchat.core.errors import BusyError, LlmchatError
 from llmchat.core.system.folders import data_folder
@@ -100,13 +100,13 @@ def test_any_mix_of_threads_cancels_and_shortages_gives_the_same_replies(most_pa
     assert open_sequences(model) == 0
 
 
-def test_so_does_the_real_engine_with_a_companion(tmp_path):
+def test_so_does_the_real_engine_with_a_draft_model(tmp_path):
     path = str(write_gguf(tmp_path / "tiny.gguf"))
     options = ModelOptions(model=path, format="chatml", context=512, threads=2, draft_model=path)
     model, reference = open_model(options), open_model(replace(options, threads=1, draft_model="none"))
     # So small a model is not worth drafting for, unless guesses are said to be free.
     model.drafter.note_pass = lambda tokens, seconds, note=model.drafter.note_pass: note(tokens, 1000)
-    model.drafter.companion.share = 0
+    model.drafter.draft_model.share = 0
     forward, spans = model.engine.forward, []
     model.engine.forward = lambda some: spans.extend(some) or forward(some)
     for seed in range(5):
@@ -159,7 +159,7 @@ def test_a_long_prompt_is_read_in_slices_and_a_short_one_overtakes_it():
     model.engine.run = lambda spans: sizes.append([len(span.tokens) for span in spans]) or run(spans)
     long, short = asking("abcde" * 300, max_tokens=1, **PLAIN), asking("b", max_tokens=AHEAD, **PLAIN)
     together(model, [long, short])
-    assert sizes[1:AHEAD] == [[1, SHARED_SLICE]] * (AHEAD - 1)
+    assert sizes[1:AHEAD] == [[1, SHARED_PREFILL_CHUNK]] * (AHEAD - 1)
 
 
 @pytest.mark.parametrize("during", [Progress, Piece])

@@ -11,15 +11,15 @@ import pytest
 import xlwt
 
 from llmchat.core.documents.convert import _READERS
-from llmchat.core.documents.converter import Job
-from llmchat.core.documents.ranges import Span
+from llmchat.core.documents.converter import ConversionJob
+from llmchat.core.documents.ranges import FileRange
 from llmchat.core.values.events import Notice
 from tests.documents.samples import docx, paragraph, run, zipped
 
 
 def read(kind, data):
     """The text of all pages, and the notices."""
-    found = list(_READERS[kind](Job(kind, "a", data, Span())))
+    found = list(_READERS[kind](ConversionJob(kind, "a", data, FileRange())))
     notices = [one.text for one in found if isinstance(one, Notice)]
     return "\n".join(one.text for one in found if hasattr(one, "label")), notices
 

@@ -35,7 +35,9 @@ class Quoter:
         return len(text.encode()) // 4
 
     def fit(self, request):
-        return truncation.fit(request.messages, lambda kept: self.count(prompt_of(kept)), context=self.context or 10**9)
+        return truncation.truncate(
+            request.messages, lambda kept: self.count(prompt_of(kept)), context=self.context or 10**9
+        )
 
     def check(self, request):
         pass

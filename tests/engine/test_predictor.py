@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
-from llmchat.core.backends.local.draft_model import find_companion
+from llmchat.core.backends.local.draft_model import find_draft_model
 from llmchat.core.backends.open import open_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.decode.speculative import mtp_head
 from llmchat.core.decode.speculative.drafter import Drafter
-from llmchat.core.decode.speculative.proposer import Guess
+from llmchat.core.decode.speculative.proposer import DraftNode
 from llmchat.core.engine.cpu.device import Cpu
 from llmchat.core.values.events import ignore
 from llmchat.core.values.request import RawText, Request, Signals
@@ -86,7 +86,7 @@ def reference(name, model, tmp_path):
 
 
 class Writer:
-    """Stands in for a reply's `Guesser`."""
+    """Stands in for a reply's `Proposer`."""
 
     def __init__(self):
         self.tokens, self.root, self.pairs = [], None, []
@@ -95,7 +95,7 @@ class Writer:
         states = RANDOM.normal(size=(len(tokens), WIDTH)).astype(np.float32)
         self.tokens += tokens
         self.pairs += zip(tokens, states, strict=True)
-        self.root = Guess(self, None, tokens[-1:])
+        self.root = DraftNode(self, None, tokens[-1:])
         block.note_hidden(self, states)
 
 
@@ -108,12 +108,12 @@ def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeyp
     monkeypatch.setattr(mtp, "applied_quant", lambda path: "none")
     model = load_network(path := write(tmp_path / "model", name), quant="none")
     after, writer = reference(name, model, tmp_path), Writer()
-    with closing(find_companion(path, model, None, Cpu(1), ignore)) as block:
-        assert block.predict([Guess(writer, None, [5])]) == {}
+    with closing(find_draft_model(path, model, None, Cpu(1), ignore)) as block:
+        assert block.predict([DraftNode(writer, None, [5])]) == {}
         for tokens in ([5, 250, 7], [9], [11, 13]):
             writer.go_on(block, tokens)
-            child, other = (Guess(writer, writer.root, [token]) for token in (20, 30))
-            grandchild = Guess(writer, child, [40])
+            child, other = (DraftNode(writer, writer.root, [token]) for token in (20, 30))
+            grandchild = DraftNode(writer, child, [40])
             found = block.predict([writer.root]) | block.predict([grandchild, other])  # the child was never asked for
             state, expected = after(writer.pairs)
             down_to_child = [*writer.pairs, (20, state)]
@@ -129,21 +129,21 @@ def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeyp
 def test_it_starts_afresh_when_its_context_is_full(tmp_path, monkeypatch):
     monkeypatch.setattr(mtp_head, "CONTEXT", 128)
     model, writer = load_network(path := as_gguf(tmp_path / "model", "qwen3.5")), Writer()
-    with closing(find_companion(path, model, None, Cpu(1), ignore)) as block:
+    with closing(find_draft_model(path, model, None, Cpu(1), ignore)) as block:
         for _ in range(9):
             writer.go_on(block, list(range(40)))
             assert block.predict([writer.root])
 
 
 def test_a_reply_gives_it_the_states_that_its_tokens_came_from_and_stays_the_same(tmp_path, monkeypatch):
-    path, noted, note = as_gguf(tmp_path / "model.gguf", "qwen3.5"), [], mtp_head.Predictor.note_hidden
+    path, noted, note = as_gguf(tmp_path / "model.gguf", "qwen3.5"), [], mtp_head.MtpHead.note_hidden
 
-    def spy(block, guesser, states):
-        noted.extend(zip(guesser.tokens[-len(states) :], states, strict=True))
-        note(block, guesser, states)
-        assert not guesser.root or block.predict([guesser.root])
+    def spy(block, proposer, states):
+        noted.extend(zip(proposer.tokens[-len(states) :], states, strict=True))
+        note(block, proposer, states)
+        assert not proposer.root or block.predict([proposer.root])
 
-    monkeypatch.setattr(mtp_head.Predictor, "note_hidden", spy)
+    monkeypatch.setattr(mtp_head.MtpHead, "note_hidden", spy)
     monkeypatch.setattr(Drafter, "search", lambda drafter, find: drafter.adopt(find(ignore)))
     with closing(open_model(ModelOptions(model=str(path), threads=1))) as model:
         options = (ReplyOptions(temp=0, max_tokens=80, no_speculate=off) for off in (True, False))

@@ -43,7 +43,7 @@ def test_each_turn_reads_little_but_what_is_new(family, tmp_path):
         assert ask(model, *chat, "R" * 200).cached_tokens >= second.prompt_tokens - MARGIN  # a retry
         assert ask(model, *chat, "S" * 100).cached_tokens >= before - NEAR  # an edit
         for typed in range(20, 200, 20):
-            model.read_ahead(request((*chat, "T" * typed)), threading.Event())
+            model.prefill(request((*chat, "T" * typed)), threading.Event())
         third = ask(model, *chat, "T" * 185)
         assert third.cached_tokens >= before + 180 - NEAR - MARGIN
     with opened() as model:

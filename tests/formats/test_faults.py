@@ -117,8 +117,8 @@ def ask(request, command):
         of_model, of_reply = apart(options)
         model = ModelOptions.parse({"model": path, **of_model})
         async with running(model=model, system=system, options=of_reply, size=(200, 150)) as user:
-            if user.session.host.problem:  # the app ends, and `run` reports this
-                raise user.session.host.problem
+            if user.session.loader.problem:  # the app ends, and `run` reports this
+                raise user.session.loader.problem
             for text in texts:
                 if not user.session.failed:
                     await user.say(text)

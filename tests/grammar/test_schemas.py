@@ -14,7 +14,7 @@ from llmchat.core.grammar import validation
 from llmchat.core.grammar.schema import DATE
 from llmchat.core.grammar.source import read_schema
 from llmchat.core.grammar.validation import first_fault
-from llmchat.core.system.child import Worker
+from llmchat.core.system.child import ScriptWorker
 from tests.formats.families import family
 
 
@@ -137,7 +137,7 @@ def test_the_check_at_the_end_needs_no_mask_and_names_the_place(schema, text, pr
 
 def test_a_check_that_would_never_end_fails_and_the_next_one_works(monkeypatch):
     script = Path(validation.__file__).with_name("validation_worker.py")
-    monkeypatch.setattr(validation, "_worker", Worker(script, "0.3"))
+    monkeypatch.setattr(validation, "_worker", ScriptWorker(script, "0.3"))
     doubling = {str(level): {"anyOf": [{"$ref": f"#/$defs/{level + 1}"}] * 2} for level in range(50)}
     schema = json.dumps({"$ref": "#/$defs/0", "$defs": doubling | {"50": {"type": "integer"}}})
     assert "takes more than" in first_fault(schema, "null")

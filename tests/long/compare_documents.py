@@ -23,7 +23,7 @@ import xlrd
 
 from llmchat.core.documents.converter import Converter
 from llmchat.core.documents.kinds import read_file
-from llmchat.core.documents.ranges import Span
+from llmchat.core.documents.ranges import FileRange
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import ignore
 
@@ -105,7 +105,7 @@ def main(folder):
                 print(f"{name}: the other reader refuses it ({type(error).__name__})")
                 theirs = Counter()
             try:
-                ours = words(read_file(path, name, Span(), converter, encoding=None, in_folder=False).text)
+                ours = words(read_file(path, name, FileRange(), converter, encoding=None, in_folder=False).text)
             except LlmchatError as error:
                 print(f"{error} The other reader finds {theirs.total()} words.")
                 total["refused"] += 1

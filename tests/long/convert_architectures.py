@@ -66,7 +66,7 @@ def differences(scratch):
 
 def predicted(path):
     with patch.object(mtp, "applied_quant", return_value="none"):
-        block = mtp.prediction_block(path, load_network(path, quant="none"))
+        block = mtp.mtp_block(path, load_network(path, quant="none"))
     projected = times(block.input(7, np.arange(128, dtype=np.float32)), block.network.input_projection)
     return np.append(projected, reference_logits(block.network, [1, 2, 3]))
 

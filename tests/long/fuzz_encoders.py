@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["llmchat"]):
     from llmchat.core.errors import LlmchatError
     from llmchat.core.weights.gguf_file import _parse, read_header
     from llmchat.core.weights.vision.families import FAMILIES
-    from llmchat.core.weights.vision.find import Source, find_vision
+    from llmchat.core.weights.vision.find import EncoderSource, find_vision
     from llmchat.core.weights.vision.load import StoredVision
     from tests.pictures import files
     from tests.pictures.families import CASES, preprocessing, write_family_folder
@@ -48,7 +48,7 @@ def runs(data, folder):
         (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + DATA)
     with warnings.catch_warnings(action="error"):
         try:
-            net = StoredVision(Source(path, family), WIDTH).runnable(quantised=False)
+            net = StoredVision(EncoderSource(path, family), WIDTH).runnable(quantised=False)
             width, height = tiling.tile_size(net, *NARROW)
             tokens = (width // net.token_side) * (height // net.token_side)
             assert encode(net, np.zeros((height, width, 3), np.uint8)).shape == (tokens, WIDTH)
@@ -76,7 +76,7 @@ def mutate(data, size, seed):
 def seeds(folder):
     sources = [
         find_vision(write_seeing_folder(folder / "smol"), WIDTH),
-        Source(write_mmproj(folder / "smol.gguf"), NAMES[0]),
+        EncoderSource(write_mmproj(folder / "smol.gguf"), NAMES[0]),
     ]
     for name in (name for name in CASES if "moe" not in name):
         for write in (write_family_folder, files.write_with_mmproj, files.write_as_ollama):

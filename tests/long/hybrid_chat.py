@@ -61,7 +61,7 @@ class Steps:
     def type(self, messages):
         turn = self.turn(messages)
         fit = turn.measure(self.model)
-        turn.read_ahead(self.model, fit)
+        turn.prefill(self.model, fit)
         self.known = fit.prompt.ids
 
     def ask(self, step, messages, bound):

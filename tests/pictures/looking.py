@@ -31,10 +31,10 @@ def opened(path, resume_cache_gb=0, **options):
 
 def events(model, *messages, conversation=None, **options):
     options = ReplyOptions(**{"temp": 0, "max_tokens": 4} | options)
-    return list(model.reply(Request(messages, options, alternatives=0, conversation=conversation), Signals()))
+    return list(model.reply(Request(messages, options, top_logprobs=0, conversation=conversation), Signals()))
 
 
-def odds(happened):
+def logprobs(happened):
     return [event.probability for event in happened if hasattr(event, "probability")]
 
 

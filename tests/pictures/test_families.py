@@ -10,7 +10,7 @@ import pytest
 
 from llmchat.core.backends.local import tiling
 from llmchat.core.catalog.listing import describe
-from llmchat.core.catalog.stores import Found
+from llmchat.core.catalog.stores import FoundModel
 from llmchat.core.config.options import ReplyOptions
 from llmchat.core.engine.cpu.kernels.matmul import BATCH
 from llmchat.core.engine.sequences import Span
@@ -20,7 +20,7 @@ from llmchat.core.values.messages import Message
 from llmchat.core.values.request import Request, Signals
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.vision.assemble import GEMMA_TOKENS
-from llmchat.core.weights.vision.find import Source, find_vision
+from llmchat.core.weights.vision.find import EncoderSource, find_vision
 from llmchat.core.weights.vision.load import StoredVision
 from llmchat.core.weights.vision.spec import Bounded, Filling
 from tests.decode.test_scheduler import alone, together
@@ -34,7 +34,7 @@ from tests.pictures.looking import (
     encode,
     events,
     last_logits,
-    odds,
+    logprobs,
     opened,
 )
 from tests.support import vectors
@@ -81,16 +81,16 @@ def test_turns_retries_edits_and_resuming_give_the_same_bits_and_encode_nothing_
     folder = write_family_folder(tmp_path, name)
     edited = (*MESSAGES[:2], Message.of("user", "And this?", PICTURES[1]))
     with opened(folder, threads=2) as model:
-        fresh = odds(events(model, *MESSAGES, no_speculate=True))
+        fresh = logprobs(events(model, *MESSAGES, no_speculate=True))
     encoded.clear()
     with opened(folder, resume_cache_gb=1) as model:
         events(model, MESSAGES[0], conversation=1)
         events(model, *edited, conversation=1)
-        assert odds(events(model, *MESSAGES, conversation=1)) == fresh
+        assert logprobs(events(model, *MESSAGES, conversation=1)) == fresh
         retried = events(model, *MESSAGES, conversation=1)
-        assert odds(retried) == fresh and retried[-1].cached_tokens > retried[-1].prompt_tokens - 10
+        assert logprobs(retried) == fresh and retried[-1].cached_tokens > retried[-1].prompt_tokens - 10
     with opened(folder, resume_cache_gb=1) as model:
-        assert odds(events(model, *MESSAGES, conversation=1)) == fresh
+        assert logprobs(events(model, *MESSAGES, conversation=1)) == fresh
     assert len(encoded) == 2
 
 
@@ -110,8 +110,8 @@ def test_drafts_and_company_change_no_reply(tmp_path, name):
 def test_a_tree_of_guesses_after_a_picture_gives_the_bits_of_plain_tokens(tmp_path, name):
     with opened(write_family_folder(tmp_path, name)) as model:
         ids, expected = last_logits(model, [QUESTION])
-        inputs, pictures = model._eyes.inputs(ids, [QUESTION])
-        assert model._eyes.encode(pictures, 0) is None
+        inputs, pictures = model._image_processor.inputs(ids, [QUESTION])
+        assert model._image_processor.encode(pictures, 0) is None
         model.engine._sequences.clear()
         sequence = model.engine.sequence()
         model.engine.run([Span(model.engine.sequence(), [1] * 100), Span(sequence, inputs[:-3])])
@@ -128,7 +128,7 @@ def test_encoding_shows_progress_and_goes_on_after_a_cancel(tmp_path, encoded):
             if len(first) == 2:
                 signals.cancel.set()
         assert first[-1].stop_reason == "cancelled"
-        model.read_ahead(Request((Message.of("user", "Hi"),)), threading.Event())
+        model.prefill(Request((Message.of("user", "Hi"),)), threading.Event())
         both = [*first, *model.reply(request, Signals())]
     stages = [(event.done, event.total) for event in both if isinstance(event, Progress) and event.stage == "picture"]
     assert stages == [(done, 4) for done in range(1, 5)] and len(encoded) == 1
@@ -161,21 +161,21 @@ def test_ollamas_projector_layer_is_used(tmp_path, monkeypatch):
     for tag, listed in (("sees", layers), ("blind", layers[:1])):
         (manifests / tag).write_text(json.dumps({"layers": listed}))
         with opened(f"qwen:{tag}") as model:
-            assert ("see" in model.abilities) == (tag == "sees")
+            assert ("vision" in model.abilities) == (tag == "sees")
 
 
 @pytest.mark.parametrize("kind", [Type.F16, Type.Q8_0])
 def test_an_mmproj_file_runs_as_q8_0_throughout_and_counts_in_the_memory(tmp_path, kind):
     model = files.write_text_model(tmp_path / "model.gguf", "qwen3.5")
-    blind = describe(Found("model", model, ""), "model").memory
-    exact = StoredVision(Source(files.write_mmproj(tmp_path / "exact", "qwen3.5"), "qwen3vl_merger"), 128).net
+    blind = describe(FoundModel("model", model, ""), "model").memory
+    exact = StoredVision(EncoderSource(files.write_mmproj(tmp_path / "exact", "qwen3.5"), "qwen3vl_merger"), 128).net
     files.write_mmproj(tmp_path / "mmproj-model.gguf", "qwen3.5", kind)
     net = StoredVision(find_vision(model, 128), 128).runnable(quantised=True)
     assert {matrix.kind for matrix in matrices(net.layers)} == {Type.Q8_0}
     ours, expected = (encode(each, *tiling.tiles(each, PICTURES[0])) for each in (net, exact))
     assert 0 < np.linalg.norm(ours - expected) < 0.03 * np.linalg.norm(expected)
     as_q8 = 2 * 6 * 96 * 96 + 384 * 384 + 128 * 384  # the inner width of 72 is padded to 96
-    assert describe(Found("model", model, ""), "model").memory - blind == as_q8 * 34 // 32 + 96 * 768 * 4
+    assert describe(FoundModel("model", model, ""), "model").memory - blind == as_q8 * 34 // 32 + 96 * 768 * 4
 
 
 def changed(name, ending, value):
@@ -207,4 +207,4 @@ def test_a_bad_encoder_is_refused_and_text_still_works(tmp_path, name, changes, 
     with opened(write_family_folder(tmp_path, name, **changes)) as model:
         with pytest.raises(LlmchatError, match=words):
             events(model, QUESTION)
-        assert odds(events(model, Message.of("user", "Hi")))
+        assert logprobs(events(model, Message.of("user", "Hi")))

@@ -18,12 +18,12 @@ from llmchat.core.values.messages import Image, Message
 from llmchat.core.values.pictures import checked_picture
 from llmchat.core.values.request import Request
 from llmchat.core.weights import quant_cache
-from llmchat.core.weights.vision.find import Source, find_vision
+from llmchat.core.weights.vision.find import EncoderSource, find_vision
 from llmchat.core.weights.vision.load import StoredVision
 from llmchat.core.weights.vision.spec import Tiled
 from tests.decode.test_scheduler import alone, together
 from tests.documents.samples import saved, square
-from tests.pictures.looking import encode, events, odds, opened
+from tests.pictures.looking import encode, events, logprobs, opened
 from tests.pictures.tiny_vision import PREFIX, WIDTH, reference, vision_weights, write_mmproj, write_seeing_folder
 from tests.tiny_models import write_gguf
 
@@ -37,7 +37,7 @@ def folder(tmp_path_factory):
 
 
 def embeddings(path, threads=1, quantised=False):
-    return encode(StoredVision(Source(path, "idefics3"), WIDTH).runnable(quantised=quantised), TILE, threads)
+    return encode(StoredVision(EncoderSource(path, "idefics3"), WIDTH).runnable(quantised=quantised), TILE, threads)
 
 
 def test_the_encoder_matches_numpy_with_any_threads_and_from_either_file(folder, tmp_path):
@@ -65,7 +65,7 @@ def test_the_prompt_has_a_place_for_every_token_and_typed_markers_stay_text(fold
         ids = model.prompt(Request((Message.of("user", "<image>", upright),))).ids
         names = model.tokenizer.marker_names
         text = "".join(names.get(token) or model.tokenizer.piece(token).decode() for token in ids)
-        assert "see" in model.abilities and ids.count(model.tokenizer.markers["<image>"]) == 3 * 16
+        assert "vision" in model.abilities and ids.count(model.tokenizer.markers["<image>"]) == 3 * 16
     edge, places = "<fake_token_around_image>", "<image>" * 16
     assert (
         f"{edge}<row_1_col_1>{places}\n{edge}<row_2_col_1>{places}\n\n{edge}<global-img>{places}{edge}<image>" in text
@@ -77,15 +77,15 @@ def test_a_picture_is_encoded_once_and_never_taken_for_another(folder, encoded):
     with opened(folder) as model:
         first = events(model, asked)
         assert len(encoded) == 3 and isinstance(first[0], Progress)
-        assert odds(events(model, asked)) == odds(first)
+        assert logprobs(events(model, asked)) == logprobs(first)
         later = events(model, asked, first[-1].message, Message.of("user", "And?"))
         assert later[-1].cached_tokens >= first[-1].prompt_tokens
         events(model, Message.of("system", "Changed."), asked)
         assert len(encoded) == 3
         other = events(model, Message.of("user", "What?", BLUE))
-        assert len(encoded) == 6 and odds(other) != odds(first)
+        assert len(encoded) == 6 and logprobs(other) != logprobs(first)
     with opened(folder) as model:
-        assert odds(events(model, Message.of("user", "What?", BLUE))) == odds(other)
+        assert logprobs(events(model, Message.of("user", "What?", BLUE))) == logprobs(other)
 
 
 def test_a_damaged_picture_fails_only_its_own_reply(folder):
@@ -122,13 +122,13 @@ def test_the_first_conversion_shows_its_progress_and_its_troubles(tmp_path, monk
             events(model, question)
         failure = OSError(errno.ENOSPC, "No space left")
         again = events(model, question)
-    assert again[0].text.startswith("Cannot keep") and odds(again) == odds(happened)
+    assert again[0].text.startswith("Cannot keep") and logprobs(again) == logprobs(happened)
 
 
 def test_closing_lets_go_of_the_encoder(folder):
     with opened(folder) as model:
         events(model, Message.of("user", "What?", RED), conversation=1)
-        encoder = weakref.ref(model._eyes._encoder)
+        encoder = weakref.ref(model._image_processor._encoder)
     gc.collect()
     assert encoder() is None
 
@@ -137,7 +137,7 @@ def test_resuming_encodes_nothing(folder, encoded):
     replies = []
     for _ in range(2):
         with opened(folder, resume_cache_gb=1) as model:
-            replies.append(odds(events(model, Message.of("user", "What? " * 100, RED), conversation=1)))
+            replies.append(logprobs(events(model, Message.of("user", "What? " * 100, RED), conversation=1)))
     assert len(encoded) == 3 and replies[0] == replies[1]
 
 
@@ -173,7 +173,7 @@ def test_a_format_that_knows_no_pictures_gets_them_before_the_text(folder):
 )
 def test_a_bad_encoder_is_refused(tmp_path, changes, words):
     with pytest.raises(LlmchatError, match=words):
-        StoredVision(Source(write_seeing_folder(tmp_path, **changes), "idefics3"), WIDTH)
+        StoredVision(EncoderSource(write_seeing_folder(tmp_path, **changes), "idefics3"), WIDTH)
 
 
 @pytest.mark.parametrize(

@@ -163,8 +163,10 @@ def test_completions(openai, scripted):
     found = openai.completions.create(model="scripted", prompt=["One", "Two"], suffix="", echo=True)
     assert [one.text for one in found.choices] == [f"{start}é{'a' * 14}" for start in ("One", "Two")]
     assert (found.choices[0].finish_reason, found.usage.prompt_tokens) == ("length", 6)
-    odds = openai.completions.create(model="scripted", prompt="One", logprobs=1, max_tokens=4).choices[0].logprobs
-    assert (odds.tokens[2:], odds.text_offset[2:]) == (["a", "a"], [4, 5]) and list(odds.top_logprobs[3]) == ["a"]
+    logprobs = openai.completions.create(model="scripted", prompt="One", logprobs=1, max_tokens=4).choices[0].logprobs
+    assert (logprobs.tokens[2:], logprobs.text_offset[2:]) == (["a", "a"], [4, 5]) and list(
+        logprobs.top_logprobs[3]
+    ) == ["a"]
     lenient = OpenAI(base_url=openai.base_url, api_key="none")  # its type lacks a null reason
     chunks = list(lenient.completions.create(model="scripted", prompt="One", stream=True, max_tokens=99))
     assert "".join(chunk.choices[0].text for chunk in chunks) == "é" + "a" * 30

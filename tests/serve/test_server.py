@@ -12,7 +12,7 @@ import httpx2
 import pytest
 
 import llmchat
-from llmchat.core.catalog.stores import Found
+from llmchat.core.catalog.stores import FoundModel
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.errors import BusyError, LlmchatError
 from llmchat.core.system.folders import data_folder
@@ -154,7 +154,7 @@ def test_llmchat_works_against_it(service, scripted, tmp_path):
 
 def test_clients_together_get_what_they_get_alone_from_any_listed_model(tmp_path, monkeypatch):
     paths = [write_gguf(tmp_path / f"{n}.gguf", TINY | {"num_hidden_layers": n}) for n in (1, 2, 3)]
-    monkeypatch.setattr("llmchat.serve.models.find_models", lambda: [Found(path.stem, path, "") for path in paths])
+    monkeypatch.setattr("llmchat.serve.models.find_models", lambda: [FoundModel(path.stem, path, "") for path in paths])
 
     def messages(number):
         return [{"role": "user", "content": "Shared start. " * 20 + str(number)}]

@@ -110,7 +110,7 @@ async def test_an_error_in_reading_ahead_is_reported():
         raise LlmchatError("Too little memory.")
 
     async with running() as user:
-        user.model.read_ahead = fail
+        user.model.prefill = fail
         await user.paste("hi")
         await user.sees("✗ Too little memory.")
 

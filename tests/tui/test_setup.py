@@ -29,7 +29,7 @@ async def test_each_conversation_keeps_its_model_prompt_and_settings():
         assert user.session.chat.options.top_k is None and user.session.chat.setup.system is None
         await user.press("ctrl+o", "down", "enter")
         await user.say("four")
-        prompt, options = user.session.host.backend.asked[-1]
+        prompt, options = user.session.loader.backend.asked[-1]
         assert user.saved[1::2] == ["I am scripted.", "I am other.", "I am other."]
         assert "Be brief." in prompt and options.top_k == 7
 
@@ -135,7 +135,7 @@ async def test_the_first_start_offers_models(monkeypatch):
         await user.sees("● small")
         await user.press("ctrl+l")
         await user.sees("small ✓", "q4_0")
-        assert user.session.host.options == ModelOptions("small", quant="q4_0")
+        assert user.session.loader.options == ModelOptions("small", quant="q4_0")
 
 
 async def test_switching_frees_the_old_model_first_and_a_failure_goes_back():

@@ -124,7 +124,7 @@ async def running(*replies, size=(80, 24), context=4096, system=None, options=No
             async with app.run_test(size=size) as pilot:
                 user = User(pilot, scripted)
                 if wait:
-                    await user.until(lambda: user.idle or user.session.host.problem)  # which may end the app
+                    await user.until(lambda: user.idle or user.session.loader.problem)  # which may end the app
                 yield user
         finally:
             app.close()

@@ -12,7 +12,7 @@ from llmchat.core.engine.sequences import Span
 from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.load import generation_defaults, load_network
-from llmchat.core.weights.mtp import prediction_block
+from llmchat.core.weights.mtp import mtp_block
 from tests.tiny_models import MODELS
 from tests.weights.families import FAMILIES
 
@@ -43,7 +43,7 @@ def probe(path):
             assert sum(matrix.rows * matrix.columns for matrix in matrices(network)) <= 8 * size
             with closing(Engine(network, context=network.context, threads=1)) as engine:
                 assert np.isfinite(engine.run([Span(engine.sequence(), [0, network.output.rows - 1, 0])])).all()
-            if block := prediction_block(path, network):
+            if block := mtp_block(path, network):
                 guess(block)
         except LlmchatError as error:
             assert "\n" not in str(error) and len(str(error)) < 2000

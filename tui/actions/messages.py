@@ -37,14 +37,14 @@ def stop(main: Main, _: str) -> None:
 
 
 def is_thinking(main: Main) -> bool:
-    live = main.session.replies.live
-    return live is not None and live.activity == "thinking"
+    streaming = main.session.replies.streaming
+    return streaming is not None and streaming.activity == "thinking"
 
 
 def answer_now(main: Main, _: str) -> None:
-    if not (live := main.session.replies.live):
+    if not (streaming := main.session.replies.streaming):
         raise LlmchatError("The model is not thinking now. /think off keeps it from starting.")
-    live.signals.answer_now.set()
+    streaming.signals.answer_now.set()
 
 
 def can_extend(main: Main) -> bool:
@@ -74,7 +74,7 @@ def retry(main: Main, _: str) -> None:
 def compare(main: Main, name: str) -> None:
     """Another model answers the message that the last reply answered."""
     session, branch = main.session, main.session.chat.branch
-    if session.replies.live:
+    if session.replies.streaming:
         raise LlmchatError(STILL_COMING)
     asked = [index for index in range(len(branch) - 1) if branch[index].role == "user"]
     if not asked:
@@ -156,7 +156,7 @@ def tokens(main: Main, _: str) -> None:
     session, index = main.session, _target(main, "assistant")
     if index == SYSTEM or session.chat.branch[index].role != "assistant":
         raise LlmchatError("Select a reply to see its tokens.")
-    if session.replies.live:
+    if session.replies.streaming:
         raise LlmchatError(STILL_COMING)
 
     def branch(start: list[int]) -> None:

@@ -8,8 +8,8 @@ from llmchat.core.errors import LlmchatError
 from llmchat.tui.screens.main import Main
 from llmchat.tui.screens.models import ModelPicker
 from llmchat.tui.screens.options import OptionsForm
-from llmchat.tui.screens.system_prompt import SystemPrompt
-from llmchat.tui.screens.tools import ToolList
+from llmchat.tui.screens.system_prompt import SystemPromptEditor
+from llmchat.tui.screens.tools import ToolPicker
 from llmchat.tui.session.options import EDITABLE, spelling, with_typed
 
 
@@ -40,7 +40,7 @@ def tools(main: Main, name: str) -> None:
     if name:
         session.say(f"{name} is now {'on' if session.switch_tool(name) else 'off'}.")
     else:
-        main.app.push_screen(ToolList(session))
+        main.app.push_screen(ToolPicker(session))
 
 
 def tool_names(main: Main, typed: str) -> list[str]:
@@ -57,7 +57,7 @@ def system(main: Main, name: str) -> None:
     if name:
         use(session.store.system_prompts().get(name, name))
     else:
-        main.app.push_screen(SystemPrompt(session.chat.setup.system or "", session.store, use))
+        main.app.push_screen(SystemPromptEditor(session.chat.setup.system or "", session.store, use))
 
 
 def system_names(main: Main, typed: str) -> list[str]:

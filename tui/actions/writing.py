@@ -21,7 +21,7 @@ def send(main: Main, _: str) -> None:
     session, unsent, model = main.session, main.session.unsent, main.session.chat.setup.model
     if unsent.empty and not session.attaching.tasks:
         return
-    if session.replies.live:
+    if session.replies.streaming:
         return session.say(STILL_COMING)
     if not (model.model or model.server):
         return setup.model(main, "")
@@ -114,7 +114,7 @@ def interrupt(main: Main, _: str) -> None:
     session = main.session
     if main.composer.selected_text:
         main.copy(main.composer.selected_text, "the selection")
-    elif session.replies.live or session.attaching.tasks:
+    elif session.replies.streaming or session.attaching.tasks:
         session.stop()
     elif main.composer.text and main.place == "writing":
         main.composer.set_text("")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from llmchat.core.backends.backend import Ability
-from llmchat.tui.screens.main import Main, Place
+from llmchat.tui.screens.main import Focus, Main
 
 UNAVAILABLE = "unavailable on a server"
 _KEY_NAMES = {"escape": "Esc", "up": "↑", "down": "↓", "left": "←", "right": "→", "pageup": "PgUp", "pagedown": "PgDn"}
@@ -30,7 +30,7 @@ class Command:
     def all_keys(self) -> list[str]:
         return list(dict.fromkeys(f"{self.keys} {self.writing} {self.reading} {self.chats}".split()))
 
-    def keys_in(self, place: Place) -> list[str]:
+    def keys_in(self, place: Focus) -> list[str]:
         return [*getattr(self, place).split(), *self.keys.split()]
 
     def available(self, main: Main) -> bool:

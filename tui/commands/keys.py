@@ -7,12 +7,12 @@ from textual import events
 from llmchat.tui.actions import writing
 from llmchat.tui.commands.command import Command, key_label
 from llmchat.tui.commands.table import COMMANDS
-from llmchat.tui.screens.main import Main, Place
+from llmchat.tui.screens.main import Focus, Main
 from llmchat.tui.terminal.keyboard import Stroke
 
 
 @cache
-def _keymap(place: Place) -> dict[str, list[Command]]:
+def _keymap(place: Focus) -> dict[str, list[Command]]:
     keymap: dict[str, list[Command]] = {}
     for command in COMMANDS:
         for key in command.keys_in(place):

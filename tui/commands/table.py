@@ -54,7 +54,7 @@ GROUPS: dict[str, list[Command]] = {
                 argument="[N]"),
         Command("save", "Write a code block to a file", messages.save_code, argument="N PATH"),
         Command("tokens", "See each token's odds, and branch at one", messages.tokens, reading="t",
-                hint="tokens", needs="inspect"),
+                hint="tokens", needs="logprobs"),
         Command("fold", "Open or fold a thought, call or file", messages.fold, reading="space"),
         Command("raw", "Switch between Markdown and raw text", messages.raw, reading="v"),
         Command("", "Scroll a line up", lambda main, _: main.transcript.scroll_lines(-1), reading="k"),

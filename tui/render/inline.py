@@ -9,7 +9,7 @@ from rich.style import Style
 
 from llmchat.core.markup import latex
 from llmchat.core.markup.formulas import Formula
-from llmchat.core.markup.parser import ReplyParser
+from llmchat.core.markup.parser import MarkdownParser
 from llmchat.core.markup.spans import IN_CELL
 from llmchat.core.text import printable
 from llmchat.tui.render import maths
@@ -20,7 +20,7 @@ _FORMULA_INDENT = "    "
 _EMPHASIS = {"em": Style(italic=True), "strong": Style(bold=True), "s": Style(strike=True)}
 
 
-class _Parser(ReplyParser):
+class _Parser(MarkdownParser):
     """Addresses are only shown, never opened, so they stay as written."""
 
     def normalizeLink(self, url: str) -> str:

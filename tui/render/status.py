@@ -131,19 +131,19 @@ def _mentions(session: Session, width: int, palette: Palette) -> list[Line]:
 
 
 def status(session: Session, width: int, palette: Palette) -> Line:
-    host, live, own = session.host, session.replies.live, session.chat.setup.model
-    name, right = host.name, [*_meter(session, palette), Segment("  ")]
-    if host.loading:
-        dot, state = Segment("◌ ", palette.accent), _progress(host.loading.progress, _STAGES["load"], palette)
-    elif live and live.progress:
-        dot, state = Segment("◌ ", palette.accent), _progress(live.progress, _FILES, palette)
-    elif own != host.options and not live:
+    loader, streaming, own = session.loader, session.replies.streaming, session.chat.setup.model
+    name, right = loader.name, [*_meter(session, palette), Segment("  ")]
+    if loader.loading:
+        dot, state = Segment("◌ ", palette.accent), _progress(loader.loading.progress, _STAGES["load"], palette)
+    elif streaming and streaming.progress:
+        dot, state = Segment("◌ ", palette.accent), _progress(streaming.progress, _FILES, palette)
+    elif own != loader.options and not streaming:
         name = own.model or own.server or ""
         dot, state = Segment("○ ", palette.muted), [Segment("loads when you write", palette.muted)]
-    elif host.backend is None:
+    elif loader.backend is None:
         dot, state = Segment("○ ", palette.error), [Segment("not loaded", palette.muted)]
     else:
-        speed = f"{live.speed:.1f} tok/s" if live and live.speed else ""
+        speed = f"{streaming.speed:.1f} tok/s" if streaming and streaming.speed else ""
         tools = "tools: " + ", ".join(names) if (names := session.chat.options.tool) else ""
         facts = shortened(printable(" · ".join(filter(None, (speed, tools)))), width // 2 - MARGINS)
         dot, state = Segment("● ", palette.success), [Segment(facts, palette.muted)]

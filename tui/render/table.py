@@ -35,7 +35,7 @@ class _Cell:
         return self._lines if self.width <= width else [(line, width_of(line)) for line in wrap(self.segments, width)]
 
 
-Row = list[_Cell]
+TableRow = list[_Cell]
 
 
 class Table:
@@ -43,7 +43,7 @@ class Table:
         self._width, self._palette = width, palette
         self._alignments = [alignment(each) for each in cells(rule)]
         self._header = [_Cell(each, palette, palette.bold) for each in cells(header, len(self._alignments))]
-        self._rows: list[Row] = []  # all but the last, which may still grow
+        self._rows: list[TableRow] = []  # all but the last, which may still grow
         self._widest = [_EMPTY]  # of each column, over those rows
         _widen(self._widest, self._header)
         self._widths: list[int] | None = None  # for which `_drawn` is; none at all stands for lists of cells
@@ -63,7 +63,7 @@ class Table:
         if widths != self._widths:
             self._widths, self._drawn = widths, []
 
-        def draw(row: Row) -> list[Line]:
+        def draw(row: TableRow) -> list[Line]:
             return self._in_columns(row) if widths else self._as_list(row, is_first=not self._drawn)
 
         for row in self._rows[len(self._drawn) :]:
@@ -91,7 +91,7 @@ class Table:
             cap -= 1
         return [] if sum(widths) > room and cap < _NARROWEST else [min(each, cap) for each in widths]
 
-    def _in_columns(self, row: Row) -> list[Line]:
+    def _in_columns(self, row: TableRow) -> list[Line]:
         widths, rule, lines = self._widths or [], self._palette.rule, []
         wrapped = [each.lines(width) for each, width in zip(row, widths, strict=False)]
         for number in range(max(map(len, wrapped), default=1)):
@@ -105,7 +105,7 @@ class Table:
             lines.append(line)
         return lines
 
-    def _as_list(self, row: Row, is_first: bool) -> list[Line]:
+    def _as_list(self, row: TableRow, is_first: bool) -> list[Line]:
         """Only the first has all of the header, or a long one would be repeated for each row."""
         lines = [[Segment("─" * self._width, self._palette.rule)]]
         for name, value in zip_longest(self._header if is_first else self._header[: len(row)], row):
@@ -114,7 +114,7 @@ class Table:
         return lines
 
 
-def _widen(widths: list[int], row: Row) -> None:
+def _widen(widths: list[int], row: TableRow) -> None:
     widths += [_EMPTY] * (len(row) - len(widths))
     for column, each in enumerate(row):
         widths[column] = max(widths[column], each.width)

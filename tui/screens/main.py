@@ -31,7 +31,7 @@ ROOMY = 120  # from this width on, the sidebar stays open beside a conversation
 SIDEBAR_SHARE, NARROW_SIDEBAR_SHARE = 1 / 3, 3 / 5  # of the width
 COMPOSER_SHARE, COMPOSER_ROWS = 2 / 5, 3  # the most of the height that it takes; one line with its border
 
-Place = Literal["writing", "reading", "chats"]  # where the focus is
+Focus = Literal["writing", "reading", "chats"]  # where the focus is
 
 
 class Main(Screen[None]):
@@ -75,7 +75,7 @@ class Main(Screen[None]):
         self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Focus:
         focused = self.focused
         return "reading" if focused is self.transcript else "chats" if focused is self.sidebar.field else "writing"
 
@@ -152,7 +152,7 @@ class Main(Screen[None]):
         session, text = self.session, self.composer.text
         if text != self._shown or self.composer.typed_signs.offsets != self._shown_signs:
             self._shown = session.unsent.text = text
-            if session.notice and not session.host.loading:
+            if session.notice and not session.loader.loading:
                 session.say("")
             session.writing()
             self._text_changed()
@@ -197,7 +197,7 @@ class Main(Screen[None]):
         chat, replies = self.session.chat, self.session.replies
         system = [Node(0, None, Message.of("system", chat.setup.system), 0, True, None)] if chat.setup.system else []
         dropped = range(self.branch_start, self.branch_start + chat.dropped)
-        activity = replies.live.activity if replies.live else None
+        activity = replies.streaming.activity if replies.streaming else None
         self.transcript.update(system + chat.branch, dropped, activity, replies.compared)
 
     def _draw_bars(self) -> None:

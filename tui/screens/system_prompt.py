@@ -13,7 +13,7 @@ from llmchat.tui.widgets.composer import Editor
 from llmchat.tui.widgets.picker import Picker
 
 
-class SystemPrompt(Dialog[None]):
+class SystemPromptEditor(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "accept", priority=True),
         Binding("ctrl+j,shift+enter", "new_line"),

@@ -8,7 +8,7 @@ from textual import events
 from textual.app import ComposeResult
 
 from llmchat.core.text import CONTROL, printable
-from llmchat.core.values.events import Progress, TokenOdds
+from llmchat.core.values.events import Progress, TokenLogprobs
 from llmchat.core.values.utf8 import Utf8Stream
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, shortened, wrap
@@ -39,7 +39,7 @@ class TokenView(Dialog[list[int]]):
 
     def __init__(self, session: Session, index: int) -> None:
         super().__init__("Tokens", "←→ token · Tab next unsure · ↑↓ alternative · Enter branch · Esc")
-        self.tokens: list[TokenOdds] = []
+        self.tokens: list[TokenLogprobs] = []
         self.cursor = self._pick = 0
         self._texts: list[str] = []  # of each token; empty for one that ends inside a character
         self._rows: list[int] = [0]  # the first token of each paragraph
@@ -63,13 +63,13 @@ class TokenView(Dialog[list[int]]):
 
     def _inspect(self) -> None:
         """On the worker."""
-        for event in self._turn.inspect(self._session.host.loaded()):
+        for event in self._turn.logprobs(self._session.loader.loaded()):
             if isinstance(event, Progress):
                 self.call_later(self.note, f"Reading… {event.done / event.total:.0%}")
             else:
                 self.call_later(self._add, event)
 
-    def _add(self, token: TokenOdds) -> None:
+    def _add(self, token: TokenLogprobs) -> None:
         self.tokens.append(token)
         self._texts.append(printable(self._stream.feed(token.data)).replace("\n", "↵\n") if token.data else "∎")
         if self._texts[-1].endswith("\n"):

@@ -5,7 +5,7 @@ from llmchat.tui.session.session import Session
 from llmchat.tui.widgets.choices import Choice
 
 
-class ToolList(Choose):
+class ToolPicker(Choose):
     KEYS = "↑↓ move · Enter switch · Esc close"
 
     def __init__(self, session: Session) -> None:

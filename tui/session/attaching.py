@@ -7,7 +7,7 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Notice, Progress, Report
 from llmchat.core.values.messages import File, Image
 from llmchat.tui.session.state import State
-from llmchat.tui.session.worker import Task, Worker, nothing
+from llmchat.tui.session.worker import Worker, WorkerTask, nothing
 
 
 def _read_files(names: Sequence[str], encoding: str | None, report: Report) -> list[File | Image]:
@@ -18,7 +18,7 @@ def _read_files(names: Sequence[str], encoding: str | None, report: Report) -> l
 
 class Attaching:
     def __init__(self, state: State, added: Callable[[], object]) -> None:
-        self.tasks: list[Task] = []  # the first is running
+        self.tasks: list[WorkerTask] = []  # the first is running
         self.worker = Worker(state.post)
         self._state, self._added = state, added
         self._afterwards: Callable[[], object] = nothing
@@ -55,14 +55,14 @@ class Attaching:
             task.cancel.set()
         self.tasks, self._afterwards = [], nothing
 
-    def _read(self, task: Task, parts: list[File | Image]) -> None:
+    def _read(self, task: WorkerTask, parts: list[File | Image]) -> None:
         if task in self.tasks:
             self.tasks.remove(task)
             self.add(parts)
             work, self._afterwards = self._afterwards, nothing
             self.when_done(work)
 
-    def _failed(self, task: Task, failed: Callable[[], object], problem: LlmchatError) -> None:
+    def _failed(self, task: WorkerTask, failed: Callable[[], object], problem: LlmchatError) -> None:
         if task in self.tasks:
             self.tasks.remove(task)
             self._afterwards = nothing

@@ -44,7 +44,7 @@ def offer(state: State, error: DocumentTooLongError, request: Request, again: Ca
 
     problem = f"With its files the message has {error.needed:,} tokens, but the context holds {error.context:,}."
     state.ask(question := Question(problem, answers({})))
-    state.worker.submit(lambda: _seconds(state.host.loaded(), request, trial, last), timed, nothing)
+    state.worker.submit(lambda: _seconds(state.loader.loaded(), request, trial, last), timed, nothing)
 
 
 def _seconds(backend: Backend, request: Request, trial: Turn, last: ReplyRecord | None) -> dict[str, float]:

@@ -7,7 +7,7 @@ from llmchat.core.backends.backend import Backend
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Report
-from llmchat.tui.session.worker import Failed, Task, Worker, nothing
+from llmchat.tui.session.worker import Failed, Worker, WorkerTask, nothing
 
 Opener = Callable[[ModelOptions, Report, bool], Backend]  # the last: whether it may download
 
@@ -15,13 +15,13 @@ Opener = Callable[[ModelOptions, Report, bool], Backend]  # the last: whether it
 TO_SAVE, TO_STOP = 30, 2
 
 
-class Host:
+class ModelLoader:
     """It belongs to the app's thread, but `loaded` is for jobs on the worker."""
 
-    def __init__(self, worker: Worker, opener: Opener, new_task: Callable[[], Task]) -> None:
+    def __init__(self, worker: Worker, opener: Opener, new_task: Callable[[], WorkerTask]) -> None:
         self.options = ModelOptions()
         self.backend: Backend | None = None
-        self.loading: Task | None = None
+        self.loading: WorkerTask | None = None
         self.ever_loaded = False
         self.problem: LlmchatError | None = None  # why the last load failed
         self._worker, self._opener, self._new_task = worker, opener, new_task
@@ -78,7 +78,7 @@ class Host:
         if not isinstance(old, LlmchatError):
             old.close()
 
-    def _open(self, options: ModelOptions, download: bool, task: Task) -> Backend:
+    def _open(self, options: ModelOptions, download: bool, task: WorkerTask) -> Backend:
         self._free()
         task.check()
         try:

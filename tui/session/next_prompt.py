@@ -61,7 +61,7 @@ class NextPrompt:
         cancel = turn.signals.cancel
         if cancel.is_set():
             return
-        backend = self._state.host.loaded()
+        backend = self._state.loader.loaded()
         messages, in_parts = turn.request.messages, turn.request.options.long
         files = [file for message in (messages if in_parts else messages[-1:]) for file in message.all(File)]
         costs = {file: self._cost(backend, file) for file in files}
@@ -76,7 +76,7 @@ class NextPrompt:
             return
         self._state.post(partial(counted, fit.tokens, overflows=False))
         if read:
-            turn.read_ahead(backend, fit)
+            turn.prefill(backend, fit)
 
     def _cost(self, backend: Backend, file: File) -> int | None:
         return self.costs.get(file) or backend.count(Message("user", (file,)).text_with_files)

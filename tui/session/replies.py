@@ -16,7 +16,7 @@ from llmchat.tui.session import long_files
 from llmchat.tui.session.next_prompt import NextPrompt
 from llmchat.tui.session.permission import Permission
 from llmchat.tui.session.state import State
-from llmchat.tui.session.streaming_reply import Live
+from llmchat.tui.session.streaming_reply import StreamingReply
 from llmchat.tui.session.worker import Abandoned, nothing
 
 STILL_COMING = "The reply is still coming. Esc stops it."
@@ -31,7 +31,7 @@ class Replies:
     """A reply that is stopped or fails before its first word leaves no trace: its message returns to the composer."""
 
     def __init__(self, state: State, next_prompt: NextPrompt) -> None:
-        self.live: Live | None = None  # always the last message of the open conversation's branch
+        self.streaming: StreamingReply | None = None  # always the last message of the open conversation's branch
         self.compared: list[Node] = []  # two models' replies to one message, to show side by side
         self._state, self._next_prompt = state, next_prompt
         self._permission = Permission(state)
@@ -41,7 +41,7 @@ class Replies:
 
     def send(self) -> None:
         chat, unsent = self._state.chat, self._state.unsent
-        if self.live:
+        if self.streaming:
             return self._state.say(STILL_COMING)
         message = unsent.outgoing
         if unsent.editing is not None and chat.branch[unsent.editing].role != "user":
@@ -72,9 +72,9 @@ class Replies:
 
     def stop(self, *, take_back: bool = True) -> None:
         """At once, without waiting for the worker."""
-        if live := self.live:
-            live.signals.cancel.set()
-            self._end(live, stopped=True, take_back=take_back)
+        if streaming := self.streaming:
+            streaming.signals.cancel.set()
+            self._end(streaming, stopped=True, take_back=take_back)
 
     def _rewrite(self, index: int, message: Message) -> None:
         """An edited reply asks nothing of the model. If the old one was cut short, Enter goes on with the new."""
@@ -88,30 +88,32 @@ class Replies:
         self._next_prompt.prepare()
 
     def _begin(self, record: Callable[..., Recorder], other_model: ModelOptions | None = None) -> None:
-        state, chat, host = self._state, self._state.chat, self._state.host
+        state, chat, loader = self._state, self._state.chat, self._state.loader
         self._permission = Permission(state)
         toolbox = state.toolbox(self._permission.approve)
         chat.configure(chat.setup)  # one that was only read so far has not stored this run's options
         self._next_prompt.cancel()
-        host.load(other_model or chat.setup.model, download=bool(other_model), ready=state.changed, failed=nothing)
-        self.live = live = Live(record(host.name, toolbox=toolbox), state.post, self._frame)
+        loader.load(other_model or chat.setup.model, download=bool(other_model), ready=state.changed, failed=nothing)
+        self.streaming = streaming = StreamingReply(record(loader.name, toolbox=toolbox), state.post, self._frame)
         self._next_prompt.hold()
         self._give_back, self._status_drawn = nothing, 0.0
-        state.worker.submit(partial(self._run, live), partial(self._finished, live), partial(self._failed, live))
+        state.worker.submit(
+            partial(self._run, streaming), partial(self._finished, streaming), partial(self._failed, streaming)
+        )
         state.ask(None)
 
-    def _run(self, live: Live) -> Finished | None:
+    def _run(self, streaming: StreamingReply) -> Finished | None:
         """On the worker."""
-        if live.signals.cancel.is_set():
+        if streaming.signals.cancel.is_set():
             raise Abandoned
-        return live.produce(self._state.host.loaded())
+        return streaming.produce(self._state.loader.loaded())
 
-    def _frame(self, live: Live) -> bool:
-        if live is not self.live:
+    def _frame(self, streaming: StreamingReply) -> bool:
+        if streaming is not self.streaming:
             return False
-        state, news = self._state, self._take(live)
+        state, news = self._state, self._take(streaming)
         try:
-            live.recorder.save(now=not news)
+            streaming.recorder.save(now=not news)
         except LlmchatError as error:  # the reply goes on, and the next save may work
             state.complain(error)
         if time.monotonic() > self._status_drawn + STATUS_EVERY:
@@ -121,33 +123,37 @@ class Replies:
             state.grew()
         return news
 
-    def _take(self, live: Live) -> bool:
+    def _take(self, streaming: StreamingReply) -> bool:
         """Hand the new events to the recorder. Returns whether there were any."""
-        state, activity = self._state, live.activity
-        events = live.news()
+        state, activity = self._state, streaming.activity
+        events = streaming.news()
         if not events:
             return False
-        live.recorder.model = state.host.name
-        self._next_prompt.tokens = live.tokens or self._next_prompt.tokens
-        if live.activity != activity or live.progress or not all(isinstance(each, Piece | Progress) for each in events):
+        streaming.recorder.model = state.loader.name
+        self._next_prompt.tokens = streaming.tokens or self._next_prompt.tokens
+        if (
+            streaming.activity != activity
+            or streaming.progress
+            or not all(isinstance(each, Piece | Progress) for each in events)
+        ):
             self._status_drawn = 0.0
         for event in events:
             if isinstance(event, Notice):
                 state.tell(event)
         try:
-            live.recorder.take(*events)
+            streaming.recorder.take(*events)
         except LlmchatError as error:  # a whole reply or a tool's result was not stored, so no more may follow
-            live.signals.cancel.set()
+            streaming.signals.cancel.set()
             state.complain(error)
         return True
 
-    def _end(self, live: Live, *, stopped: bool = False, take_back: bool = True) -> None:
+    def _end(self, streaming: StreamingReply, *, stopped: bool = False, take_back: bool = True) -> None:
         state = self._state
-        self._take(live)
-        self.live, self._next_prompt.held = None, False
+        self._take(streaming)
+        self.streaming, self._next_prompt.held = None, False
         self._permission.end()
         try:
-            if live.recorder.end(stopped=stopped, take_back=take_back):
+            if streaming.recorder.end(stopped=stopped, take_back=take_back):
                 self._give_back()
                 state.unsent.save()
         finally:
@@ -162,21 +168,21 @@ class Replies:
             both_there = any(ids <= set(node.siblings) for node in shown.values())
             self.compared = [shown.get(node.id, node) for node in self.compared] if both_there else []
 
-    def _failed(self, live: Live, problem: LlmchatError) -> None:
-        if live is not self.live:
+    def _failed(self, streaming: StreamingReply, problem: LlmchatError) -> None:
+        if streaming is not self.streaming:
             return
         self._state.complain(problem)
-        self._end(live)
+        self._end(streaming)
         if isinstance(problem, DocumentTooLongError):
             self._state.notice = ""
-            long_files.offer(self._state, problem, live.recorder.turn.request, self._again)
+            long_files.offer(self._state, problem, streaming.recorder.turn.request, self._again)
 
-    def _finished(self, live: Live, finished: Finished | None) -> None:
-        if live is self.live:
+    def _finished(self, streaming: StreamingReply, finished: Finished | None) -> None:
+        if streaming is self.streaming:
             if finished and finished.invalid:
                 self._state.complain(finished.invalid)
-            self._end(live)
-        elif finished and live.recorder.chat is self._state.chat:
+            self._end(streaming)
+        elif finished and streaming.recorder.chat is self._state.chat:
             with suppress(LlmchatError):  # only counts are lost
-                live.recorder.complete_record(finished)
+                streaming.recorder.complete_record(finished)
             self._state.changed()

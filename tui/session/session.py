@@ -42,7 +42,7 @@ class Session(State):
 
     @property
     def busy(self) -> bool:
-        return bool(self.replies.live or self.host.downloading or self.attaching.tasks)
+        return bool(self.replies.streaming or self.loader.downloading or self.attaching.tasks)
 
     def start(self) -> None:
         self.worker.start()
@@ -52,10 +52,10 @@ class Session(State):
         """The first of the things that `busy` stands for."""
         if self.attaching.tasks:
             self.attaching.stop()
-        elif self.replies.live:
+        elif self.replies.streaming:
             self.replies.stop()
         else:
-            self.host.stop()
+            self.loader.stop()
 
     def close(self) -> None:
         self.changed = self.grew = nothing
@@ -64,7 +64,7 @@ class Session(State):
         finally:
             self.next_prompt.cancel()
             self.attaching.worker.close(patience=0)
-            self.host.close()
+            self.loader.close()
             self.tools.close()
 
     # Conversations
@@ -83,8 +83,8 @@ class Session(State):
     def delete(self, conversation: int) -> None:
         if conversation == self.chat.saved_id:
             self.new()
-        if self.host.backend:
-            self.host.backend.forget(conversation)
+        if self.loader.backend:
+            self.loader.backend.forget(conversation)
         self.deleted.append(self.store.delete(conversation))
 
     def select(self, message: int) -> None:
@@ -151,12 +151,12 @@ class Session(State):
         if self.backend and setup.model == before.model and setup.options != before.options:
             self.backend.check(Request(options=options))
         load = chosen or setup.model != before.model
-        if load and setup.model != self.host.options:
+        if load and setup.model != self.loader.options:
             self.replies.stop()
         self.chat.configure(setup)
         if load:
-            instead = before.model if self.host.backend else None
-            self.load(download=chosen or self.host.downloading, instead=instead, failed=failed)
+            instead = before.model if self.loader.backend else None
+            self.load(download=chosen or self.loader.downloading, instead=instead, failed=failed)
         self.next_prompt.after_pause.restart()
 
     def load(
@@ -176,18 +176,18 @@ class Session(State):
             self.complain(problem)
             failed()
 
-        if wanted != self.host.options:
+        if wanted != self.loader.options:
             self.next_prompt.forget()
-        self.host.load(wanted, download, ready, refused)
+        self.loader.load(wanted, download, ready, refused)
         self.changed()
 
     def writing(self) -> None:
         """The user has typed, so it is time for the conversation's model, unless that would end a download."""
-        if not self.replies.live:
+        if not self.replies.streaming:
             self.question = None  # it was about the message as it stood
         elif self.question:
             self.question.marked = None  # the Enter that ends a message must allow no call
-        if self.chat.setup.model != self.host.options and not (self.busy or self.unsent.empty or self.unsent.command):
+        if self.chat.setup.model != self.loader.options and not (self.busy or self.unsent.empty or self.unsent.command):
             self.load(download=False)
 
     def _attached(self) -> None:

@@ -9,10 +9,10 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.tools.sources import ToolSources
 from llmchat.core.tools.toolbox import Approve, Toolbox, only_trusted
 from llmchat.core.values.events import Notice
-from llmchat.tui.session.model_loader import Host, Opener
+from llmchat.tui.session.model_loader import ModelLoader, Opener
 from llmchat.tui.session.unsent import Unsent
 from llmchat.tui.session.wording import worded
-from llmchat.tui.session.worker import Post, Task, Worker, nothing
+from llmchat.tui.session.worker import Post, Worker, WorkerTask, nothing
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ class State:
         self.changed: Callable[[], object] = nothing  # there is something new to draw
         self.grew: Callable[[], object] = nothing  # the same, for the reply's text alone
         self.worker = Worker(post)
-        self.host = Host(self.worker, opener, self.new_task)
+        self.loader = ModelLoader(self.worker, opener, self.new_task)
         self.tools = ToolSources(self.settings, lambda: self.chat.saved_id)
 
     @property
     def backend(self) -> Backend | None:
         """The conversation's model, if that is the one that is loaded."""
-        return self.host.backend if self.host.options == self.chat.setup.model else None
+        return self.loader.backend if self.loader.options == self.chat.setup.model else None
 
     def can(self, ability: Ability) -> bool:
         """Until the model has loaded, nothing is ruled out."""
@@ -58,8 +58,8 @@ class State:
         """The tools that are on in this conversation."""
         return self.tools.toolbox(self.chat.options.tool, approve)
 
-    def new_task(self) -> Task:
-        return Task(self.post, self.tell)
+    def new_task(self) -> WorkerTask:
+        return WorkerTask(self.post, self.tell)
 
     def say(self, text: str, *, failed: bool = False) -> None:
         self.notice, self.failed = text, failed

@@ -21,8 +21,8 @@ UNTIMED_PIECES = 2  # the first may be a reply's given start, which came before 
 Activity = Literal["thinking", "answering", "calling"]  # the last: writing a tool call
 
 
-class Live:
-    def __init__(self, recorder: Recorder, post: Post, frame: Callable[["Live"], bool]) -> None:
+class StreamingReply:
+    def __init__(self, recorder: Recorder, post: Post, frame: Callable[["StreamingReply"], bool]) -> None:
         """`frame` takes the news and shows them, and returns whether there were any."""
         self.recorder, self.signals = recorder, recorder.turn.signals
         self.progress: Progress | None = None

@@ -48,7 +48,7 @@ class Later:
         self._work()
 
 
-class Task:
+class WorkerTask:
     """A job's progress, and the way to abandon it."""
 
     def __init__(self, post: Post, tell: Callable[[Notice | None], object]) -> None:

@@ -25,7 +25,7 @@ SCROLL_MARK_ROWS = 2
 _BETWEEN = " │ "
 _SPACE = Segment(" ")
 
-Place = tuple[int, int]  # a message, and a line of it
+Position = tuple[int, int]  # a message, and a line of it
 
 
 class Transcript(Lines, can_focus=True):
@@ -44,14 +44,14 @@ class Transcript(Lines, can_focus=True):
         self.selected: int | None = None
         self.raw = False
         self.unfolded: set[int] = set()
-        self.places: list[Place] = []  # of each row in view
+        self.places: list[Position] = []  # of each row in view
         self._welcome, self._moved, self._clicked, self._copy = welcome, moved, clicked, copy
         self._drag: tuple[Point, Point] | None = None
         self._still: list[Line] = []  # the rows without the scroll mark; they do not move under a drag
         self._dropped = range(0)
         self._activity: Activity | None = None  # of the model, while the last message grows
         self._compared: list[Node] = []
-        self._top: Place | None = None  # None follows the end
+        self._top: Position | None = None  # None follows the end
         self._drawn = lru_cache(maxsize=KEPT_MESSAGES)(lambda node_id, look: MessageLines(look))
 
     def allow_focus(self) -> bool:
@@ -96,7 +96,7 @@ class Transcript(Lines, can_focus=True):
         self.unfolded ^= {self.nodes[index].id}
         self._move(min(self.places[0], (index, 0)) if self.places else None)
 
-    def _move(self, top: Place | None) -> None:
+    def _move(self, top: Position | None) -> None:
         self._top = top
         self.draw()
         if self.selected is not None and self.places:
@@ -177,7 +177,7 @@ class Transcript(Lines, can_focus=True):
         for y in range(top, min(top + SCROLL_MARK_ROWS, len(rows))):
             rows[y] = [*filled(rows[y], self.size.width - 1, self.palette.page), Segment("▐", self.palette.muted)]
 
-    def _in_view(self, height: int) -> list[Place]:
+    def _in_view(self, height: int) -> list[Position]:
         """A view that reaches the end follows it from then on."""
         if self._top is not None:
             places = self._from(self._walk(self._top, 0), height + 1)
@@ -186,15 +186,15 @@ class Transcript(Lines, can_focus=True):
         self._top, last = None, len(self.nodes) - 1
         return self._from(self._walk((last, self._height(last) - 1), 1 - height), height)
 
-    def _from(self, top: Place, count: int) -> list[Place]:
-        places: list[Place] = []
+    def _from(self, top: Position, count: int) -> list[Position]:
+        places: list[Position] = []
         index, first = top
         while index < len(self.nodes) and len(places) < count:
             places += [(index, line) for line in range(first, self._height(index))[: count - len(places)]]
             index, first = index + 1, 0
         return places
 
-    def _walk(self, start: Place, count: int) -> Place:
+    def _walk(self, start: Position, count: int) -> Position:
         """The place that is `count` lines further down, or the first or last of all."""
         index, line = start[0], min(start[1], self._height(start[0]) - 1) + count
         while line < 0 and index > 0:

@@ -6,10 +6,10 @@ It runs on the model's device: its passes are so short that a pool of its own wo
 from contextlib import suppress
 from pathlib import Path
 
-from llmchat.core.catalog.draft_models import companions
+from llmchat.core.catalog.draft_models import draft_models
 from llmchat.core.catalog.resolve import find_here
 from llmchat.core.decode.speculative import mtp_head
-from llmchat.core.decode.speculative.draft_model import CONTEXT, Companion
+from llmchat.core.decode.speculative.draft_model import CONTEXT, DraftModel
 from llmchat.core.engine.device import Device
 from llmchat.core.engine.engine import Engine
 from llmchat.core.errors import LlmchatError
@@ -19,14 +19,14 @@ from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Report
 from llmchat.core.weights.convert import weights_per_token
 from llmchat.core.weights.load import load_network, size_on_disk
-from llmchat.core.weights.mtp import prediction_block
+from llmchat.core.weights.mtp import mtp_block
 from llmchat.core.weights.spec import PADDING, Network
 
-SPARE_MEMORY = 10**9  # bytes that a companion nobody asked for leaves free, for the model's own cache
+SPARE_MEMORY = 10**9  # bytes that a draft model nobody asked for leaves free, for the model's own cache
 OTHER_TOKENS = 1 / 100  # the share in which two models of a family may differ, such as in their markers
 
 
-def named_companion(name: str, network: Network, tokenizer: Tokenizer, device: Device, report: Report) -> Companion:
+def named_draft_model(name: str, network: Network, tokenizer: Tokenizer, device: Device, report: Report) -> DraftModel:
     """It is never downloaded here, since a conversation or the settings file may name it."""
     if not (path := find_here(name)):
         raise LlmchatError(f"The draft model {name} is not on this computer. Get it with `llmchat models pull`.")
@@ -35,18 +35,18 @@ def named_companion(name: str, network: Network, tokenizer: Tokenizer, device: D
     return _open(path, network, device, report)
 
 
-def find_companion(
+def find_draft_model(
     path: Path, network: Network, tokenizer: Tokenizer, device: Device, report: Report
-) -> Companion | mtp_head.Predictor | None:
+) -> DraftModel | mtp_head.MtpHead | None:
     """The model's own prediction block; else the smallest model here that has the same tokens and fits the memory.
 
     A damaged one is passed over.
     """
     with suppress(LlmchatError):
-        if block := prediction_block(path, network):
+        if block := mtp_block(path, network):
             engine = Engine(block.network, context=mtp_head.CONTEXT, device=device, report=report)
-            return mtp_head.Predictor(engine, block)
-    for found in companions(path, network):
+            return mtp_head.MtpHead(engine, block)
+    for found in draft_models(path, network):
         with suppress(LlmchatError):
             fits = size_on_disk(found.path) + SPARE_MEMORY <= memory.free()
             if fits and _same_tokens(load_tokenizer(found.path), tokenizer, network):
@@ -54,10 +54,10 @@ def find_companion(
     return None
 
 
-def _open(path: Path, network: Network, device: Device, report: Report) -> Companion:
+def _open(path: Path, network: Network, device: Device, report: Report) -> DraftModel:
     small = load_network(path, report=report)
     share = weights_per_token(small) / weights_per_token(network)
-    return Companion(Engine(small, context=CONTEXT, device=device, report=report), share)
+    return DraftModel(Engine(small, context=CONTEXT, device=device, report=report), share)
 
 
 def _same_tokens(theirs: Tokenizer, ours: Tokenizer, network: Network) -> bool:

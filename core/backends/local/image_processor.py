@@ -1,4 +1,4 @@
-"""Pictures in a prompt, for a model that runs here: the markers around them, their tokens, and encoding each once."""
+"""The image processor: the markers around a prompt's pictures, their tokens, and encoding each once."""
 
 import hashlib
 import threading
@@ -16,7 +16,7 @@ from llmchat.core.values.messages import Image, Message
 from llmchat.core.values.pictures import upright_size
 from llmchat.core.weights.spec import Attention, Floats, Network
 from llmchat.core.weights.vision.families import GEMMA3, GEMMA4, GEMMA4_UNIFIED, QWEN, SMOLVLM
-from llmchat.core.weights.vision.find import Source
+from llmchat.core.weights.vision.find import EncoderSource
 from llmchat.core.weights.vision.load import StoredVision
 from llmchat.core.weights.vision.spec import Vision
 
@@ -29,7 +29,7 @@ KEPT_SIZES = 1024
 
 
 @dataclass(frozen=True)
-class Markers:
+class ImageMarkers:
     in_template: str  # what the model's chat template writes for a picture; it becomes the rest
     opening: str
     place: str  # one for each of the picture's tokens
@@ -37,30 +37,32 @@ class Markers:
     padding: str = ""  # on both sides
 
 
-_GEMMA4 = Markers("<|image|>", "<|image>", "<|image|>", "<image|>")
+_GEMMA4 = ImageMarkers("<|image|>", "<|image>", "<|image|>", "<image|>")
 MARKERS = {
-    SMOLVLM: Markers("<image>", "<fake_token_around_image>", "<image>", "<fake_token_around_image>"),
-    GEMMA3: Markers("<start_of_image>", "<start_of_image>", "<image_soft_token>", "<end_of_image>", "\n\n"),
+    SMOLVLM: ImageMarkers("<image>", "<fake_token_around_image>", "<image>", "<fake_token_around_image>"),
+    GEMMA3: ImageMarkers("<start_of_image>", "<start_of_image>", "<image_soft_token>", "<end_of_image>", "\n\n"),
     GEMMA4: _GEMMA4,
     GEMMA4_UNIFIED: _GEMMA4,
-    QWEN: Markers("<|vision_start|><|image_pad|><|vision_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"),
+    QWEN: ImageMarkers(
+        "<|vision_start|><|image_pad|><|vision_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
+    ),
 }
 SPARE_PLACE = "<pad>"  # GGUF files of Gemma 3 lack its own. Any marker will do, since the engine never reads it.
 
 
-def open_eyes(
-    source: Source, network: Network, tokenizer: Tokenizer, pool: "ThreadPool", *, quantised: bool
-) -> "Eyes | None":
+def open_image_processor(
+    source: EncoderSource, network: Network, tokenizer: Tokenizer, pool: "ThreadPool", *, quantised: bool
+) -> "ImageProcessor | None":
     """None if the vocabulary has no markers for such an encoder."""
     markers = MARKERS[source.family]
     known = {name for name, token in tokenizer.markers.items() if token < network.output.rows}
     place = markers.place if markers.place in known else SPARE_PLACE
     if not {markers.opening, markers.closing, place} <= known:
         return None
-    return Eyes(source, network, place, tokenizer.markers[place], pool, quantised=quantised)
+    return ImageProcessor(source, network, place, tokenizer.markers[place], pool, quantised=quantised)
 
 
-class Conversion:
+class EncoderConversion:
     """Getting an encoder's matrices into their running types. It has a thread, since the first time takes seconds."""
 
     def __init__(self, stored: StoredVision, *, quantised: bool) -> None:
@@ -84,7 +86,7 @@ class Conversion:
         return news
 
 
-class Encoding:
+class ImageEncoding:
     """The work on one picture, which all the prompts that have it share. It goes on where a cancel has left it."""
 
     def __init__(self, work: Generator[None, None, list[Floats]], stages: int) -> None:
@@ -112,13 +114,13 @@ class Encoding:
 
 
 @dataclass(eq=False)
-class Shown:
+class PromptImage:
     """A picture in one prompt."""
 
     picture: Image
     key: str
     end: int = 0  # the index after its last token
-    encoding: Encoding | None = None  # from when a pass is about to need it
+    encoding: ImageEncoding | None = None  # from when a pass is about to need it
 
     def vector(self, tile: int, row: int) -> Floats:
         assert self.encoding
@@ -126,11 +128,11 @@ class Shown:
         return vector
 
 
-class Eyes:
+class ImageProcessor:
     """The encoder's sizes are read with the first picture, and its weights with the first that has to be encoded."""
 
     def __init__(
-        self, source: Source, network: Network, place: str, place_id: int, pool: "ThreadPool", *, quantised: bool
+        self, source: EncoderSource, network: Network, place: str, place_id: int, pool: "ThreadPool", *, quantised: bool
     ) -> None:
         self._source, self._pool, self._quantised = source, pool, quantised
         self._markers, self._place, self._place_id = MARKERS[source.family], place, place_id
@@ -141,8 +143,8 @@ class Eyes:
         self._on_axes = any(layer.rope and layer.rope.axes for layer in attentions)
         self._sizes: dict[str, tiling.Size] = {}  # a prompt is made often, and finding a PNG's EXIF decodes all of it
         # These belong to the thread that has the engine.
-        self._encodings: dict[str, Encoding] = {}  # the last used comes last
-        self._conversion: Conversion | None = None
+        self._encodings: dict[str, ImageEncoding] = {}  # the last used comes last
+        self._conversion: EncoderConversion | None = None
 
     def markup(self, picture: Image) -> str:
         """What stands for it in a prompt."""
@@ -157,16 +159,16 @@ class Eyes:
             opening = "".join(lines) + ("\n" if down else "") + f"{opening}<global-img>"
         return f"{markers.padding}{opening}{places}{markers.closing}{markers.padding}"
 
-    def inputs(self, ids: Sequence[int], messages: Sequence[Message]) -> tuple[list[int], list[Shown]]:
+    def inputs(self, ids: Sequence[int], messages: Sequence[Message]) -> tuple[list[int], list[PromptImage]]:
         """A prompt as the engine reads it, and its pictures."""
         inputs, places = list(ids), (index for index, token in enumerate(ids) if token == self._place_id)
-        pictures = [Shown(picture, _key(picture)) for message in messages for picture in message.all(Image)]
+        pictures = [PromptImage(picture, _key(picture)) for message in messages for picture in message.all(Image)]
         for shown in pictures:
             for token, index in zip(self._tokens(shown), places, strict=False):
                 inputs[index], shown.end = token, index + 1
         return inputs, pictures
 
-    def encode(self, pictures: Sequence[Shown], start: int) -> Progress | Notice | None:
+    def encode(self, pictures: Sequence[PromptImage], start: int) -> Progress | Notice | None:
         """Do one stage of encoding the pictures that are still to be read from `start` on. None if all are ready."""
         needed = [shown for shown in pictures if shown.end > start]
         for shown in needed:
@@ -174,7 +176,7 @@ class Eyes:
         encodings = list(dict.fromkeys(shown.encoding for shown in needed if shown.encoding))
         if not (unfinished := [encoding for encoding in encodings if not encoding.tiles]):
             return None
-        self._conversion = self._conversion or Conversion(self._stored, quantised=self._quantised)
+        self._conversion = self._conversion or EncoderConversion(self._stored, quantised=self._quantised)
         news = self._conversion.wait()
         if isinstance(news, Exception):
             self._conversion = None  # the next picture tries again
@@ -185,7 +187,7 @@ class Eyes:
         self._make_room(encodings)
         return Progress("picture", sum(each.done for each in encodings), sum(each.stages for each in encodings))
 
-    def _tokens(self, shown: Shown) -> Iterator[Embedded]:
+    def _tokens(self, shown: PromptImage) -> Iterator[Embedded]:
         size = self._size(shown.picture, shown.key)
         columns, rows = self._tokens_of_tile(size)
         count, identity = rows * columns, f"{self._stored.version} {self._quantised} {shown.key}"
@@ -218,13 +220,13 @@ class Eyes:
         across, down = tiling.grid(self._stored.net, *size)
         return across * down + 1
 
-    def _encoding(self, shown: Shown) -> Encoding:
+    def _encoding(self, shown: PromptImage) -> ImageEncoding:
         from llmchat.core.engine.cpu.encoder import stages
 
         encoding = self._encodings.pop(shown.key, None)
         if encoding is None or encoding.failed:
             tile_count = self._tile_count(self._size(shown.picture, shown.key))
-            encoding = Encoding(self._work(shown.picture), 1 + tile_count * stages(self._stored.net))
+            encoding = ImageEncoding(self._work(shown.picture), 1 + tile_count * stages(self._stored.net))
         self._encodings[shown.key] = encoding
         return encoding
 
@@ -238,7 +240,7 @@ class Eyes:
             embeddings.append(encoded / self._embedding_scale)  # the pass scales all, but only text is meant
         return embeddings
 
-    def _make_room(self, in_use: Sequence[Encoding]) -> None:
+    def _make_room(self, in_use: Sequence[ImageEncoding]) -> None:
         """An unfinished encoding holds far more than a finished one, so only those of the last prompt stay."""
         size = 0
         for key, encoding in reversed(list(self._encodings.items())):

@@ -15,7 +15,7 @@ from llmchat.core.backends.local.resuming import Resumer
 from llmchat.core.config.options import ReplyOptions
 from llmchat.core.decode.generation import Generation
 from llmchat.core.decode.jobs import Job, Scoring
-from llmchat.core.decode.logprobs import token_odds
+from llmchat.core.decode.logprobs import token_logprobs
 from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.reply.start import start_ids
 from llmchat.core.decode.sampling.sampler import Sampler
@@ -27,17 +27,17 @@ from llmchat.core.formats.load import choose_format
 from llmchat.core.formats.prompt_format import Prompt, PromptFormat
 from llmchat.core.formats.raw import infill_prompt, raw_prompt
 from llmchat.core.tokenizers.tokenizer import Tokenizer
-from llmchat.core.values.events import Event, Notice, Progress, TokenOdds
-from llmchat.core.values.messages import Image, Message, with_system
+from llmchat.core.values.events import Event, Notice, Progress, TokenLogprobs
+from llmchat.core.values.messages import Image, Message, with_system_prompt
 from llmchat.core.values.request import Request, Signals
 from llmchat.core.weights.spec import Floats
 
 if TYPE_CHECKING:  # one is only for models that see, and the other brings in numba
-    from llmchat.core.backends.local.image_processor import Eyes
+    from llmchat.core.backends.local.image_processor import ImageProcessor
     from llmchat.core.engine.engine import Engine
 
-READ_AHEAD_SLICE = 32  # tokens in a pass: it has to give way at once
-RIVALS = 8  # that `inspect` reports, unless the request says
+PREFILL_CHUNK = 32  # tokens in a pass: it has to give way at once
+TOP_LOGPROBS = 8  # that `logprobs` reports, unless the request says
 
 
 class LocalModel:
@@ -54,17 +54,17 @@ class LocalModel:
         batch: int,
         system: str | None = None,
         drafter: Drafter | None = None,
-        eyes: "Eyes | None" = None,
+        image_processor: "ImageProcessor | None" = None,
         resume_cache_gb: float = 0,
     ) -> None:
         self.name, self.engine, self.tokenizer = name, engine, tokenizer
         self.context = engine.context
         self.defaults = defaults  # the model's own sampling settings
         self.drafter = drafter or Drafter(tokenizer)
-        self.abilities: frozenset[Ability] = frozenset({"continue", "inspect"})
-        if eyes:
-            self.abilities |= {"see"}
-        self._format, self._eyes = format, eyes
+        self.abilities: frozenset[Ability] = frozenset({"continue", "logprobs"})
+        if image_processor:
+            self.abilities |= {"vision"}
+        self._format, self._image_processor = format, image_processor
         self._system = system  # the model's own, for conversations that have none
         self._size = min(tokenizer.size, engine.vocabulary)  # of the ids that both know
         self.scheduler = Scheduler(engine, self.drafter, batch)
@@ -78,9 +78,9 @@ class LocalModel:
     def prompt(self, request: Request) -> Prompt:
         if request.raw is None:
             tools, think = request.tools.offered, request.options.think
-            messages = with_system(self._system, request.messages)
+            messages = with_system_prompt(self._system, request.messages)
             return self.format.encode(
-                messages, self.tokenizer, tools=tools, think=think, date=request.date, pictures=self._eyes
+                messages, self.tokenizer, tools=tools, think=think, date=request.date, pictures=self._image_processor
             )
         if request.raw.suffix is None:
             return raw_prompt(request.raw.text, self.tokenizer, markup=request.raw.markup)
@@ -104,7 +104,7 @@ class LocalModel:
             begun = len(start_ids(request.start, prompt_of(truncation.shortest(request.messages)), self.tokenizer))
         room, max_tokens = self.engine.capacity(), request.options.max_tokens
         try:
-            fit = truncation.fit(
+            fit = truncation.truncate(
                 request.messages, count, context=room, max_tokens=max_tokens, dropped=dropped, begun=begun
             )
         except PromptTooLongError as error:
@@ -129,12 +129,12 @@ class LocalModel:
         )
         return self._run(job, request)
 
-    def read_ahead(self, request: Request, cancel: threading.Event) -> None:
-        job = Job(self._within_context(self.prompt(request)).ids, cancel, longest_slice=READ_AHEAD_SLICE)
+    def prefill(self, request: Request, cancel: threading.Event) -> None:
+        job = Job(self._within_context(self.prompt(request)).ids, cancel, max_chunk=PREFILL_CHUNK)
         for _ in self._run(job, request):
             pass
 
-    def inspect(self, request: Request, cancel: threading.Event) -> Iterator[Progress | TokenOdds]:
+    def logprobs(self, request: Request, cancel: threading.Event) -> Iterator[Progress | TokenLogprobs]:
         """Logits are reproducible to the bit, so none are stored."""
         prompt = self.prompt(request)
         ids = start_ids(request.start, prompt, self.tokenizer, with_end=True) if request.start else []
@@ -144,7 +144,7 @@ class LocalModel:
             return
         unconstrained = replace(request, options=ReplyOptions(think=request.options.think), start=None)
         reply, coming = Reply(unconstrained, prompt, self.tokenizer, Signals()), iter(ids)
-        rivals = RIVALS if request.alternatives is None else request.alternatives
+        top_logprobs = TOP_LOGPROBS if request.top_logprobs is None else request.top_logprobs
         job = Scoring([*prompt.ids, *ids[:-1]], len(prompt.ids) - 1, cancel)
         with closing(self._run(job, request)) as events:
             for event in events:
@@ -154,7 +154,7 @@ class LocalModel:
                     continue
                 for row, token in zip(event, coming, strict=False):
                     reply.add(token)
-                    yield token_odds(token, row, rivals, reply, self.tokenizer)
+                    yield token_logprobs(token, row, top_logprobs, reply, self.tokenizer)
 
     def logits(self, ids: Sequence[int]) -> Floats:
         if len(ids) > self.context:
@@ -171,14 +171,14 @@ class LocalModel:
 
     def close(self) -> None:
         self.scheduler.close(self._resumer.leave)
-        self._eyes = None  # with the weights of its encoder
+        self._image_processor = None  # with the weights of its encoder
 
     def _run(self, job: Job, request: Request) -> Generator[Any]:
         """The ids are checked here, since in a pass one that is wrong would fail the other jobs too."""
         check_ids(job.tokens, self.engine.vocabulary)
-        if self._eyes and any(message.all(Image) for message in request.messages):
-            job.with_pictures, pictures = self._eyes.inputs(job.tokens, request.messages)
-            job.encode = partial(self._eyes.encode, pictures)
+        if self._image_processor and any(message.all(Image) for message in request.messages):
+            job.with_pictures, pictures = self._image_processor.inputs(job.tokens, request.messages)
+            job.encode = partial(self._image_processor.encode, pictures)
         return self.scheduler.run(job, first=partial(self._resumer.enter, request.conversation, lambda: job.inputs))
 
     def _within_context(self, prompt: Prompt) -> Prompt:

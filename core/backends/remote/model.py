@@ -50,7 +50,7 @@ class RemoteModel:
             raise UsageError(OptionName("context"), problem)
         self.name = one_line(served.id or address.netloc, LONGEST_NAME)
         self.context = options.context or served.context
-        self.abilities = frozenset[Ability](["see"] if served.sees else [])
+        self.abilities = frozenset[Ability](["vision"] if served.sees else [])
         self.defaults = served.defaults
         self._id, self._dialect = served.id, served.dialect
         self._renamed: dict[str, str | None] = {}  # fields that this server refused, and what it takes instead
@@ -68,7 +68,7 @@ class RemoteModel:
         if not (size := self.context):
             return Fit(dropped, None)
         fit = partial(
-            truncation.fit, request.messages, context=size, max_tokens=request.options.max_tokens, dropped=dropped
+            truncation.truncate, request.messages, context=size, max_tokens=request.options.max_tokens, dropped=dropped
         )
         at_most = partial(_at_most, request)
         if (
@@ -89,10 +89,10 @@ class RemoteModel:
         fields, matcher = self._fields(request)
         return self._events(request, fields, ReplyStream(request, matcher), signals)
 
-    def read_ahead(self, request: Request, cancel: threading.Event) -> None:
+    def prefill(self, request: Request, cancel: threading.Event) -> None:
         """What is not sent yet stays on this machine."""
 
-    def inspect(self, request: Request, cancel: threading.Event) -> NoReturn:
+    def logprobs(self, request: Request, cancel: threading.Event) -> NoReturn:
         _refuse("The token view")
 
     def logits(self, ids: Sequence[int]) -> NoReturn:

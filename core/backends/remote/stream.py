@@ -9,7 +9,7 @@ from llmchat.core.backends.remote.deltas import Deltas
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import one_line
 from llmchat.core.values.events import Finished, Piece, Progress, StopReason
-from llmchat.core.values.message_builder import GrowingMessage
+from llmchat.core.values.message_builder import MessageBuilder
 from llmchat.core.values.messages import Message, ToolCall
 from llmchat.core.values.request import Request
 
@@ -24,7 +24,7 @@ class ReplyStream:
         self.thinking = False  # the last piece was of a thought
         self.thought_pieces = 0  # about its tokens, since servers send them one by one
         self._options, self._seed, self._matcher = request.options, request.seed, matcher
-        self._deltas, self._growing, self._pieces = Deltas(), GrowingMessage(), 0
+        self._deltas, self._builder, self._pieces = Deltas(), MessageBuilder(), 0
         self._choice: dict[str, Any] = {}  # the one with the finish reason
         self._counts: dict[str, Any] = {}  # `usage`, and llama-server's `timings`
         self._cut_tokens = 0  # of a response that was broken off, which the last one's counts lack
@@ -36,7 +36,7 @@ class ReplyStream:
 
     @property
     def message(self) -> Message:
-        return self._growing.message
+        return self._builder.message
 
     def feed(self, chunk: dict[str, Any] | None) -> list[Piece | Progress | ToolCall]:
         """None is the stream's `[DONE]`, which some servers send without a finish reason."""
@@ -90,7 +90,7 @@ class ReplyStream:
             if isinstance(event, Piece) and not event.reasoning:
                 self._follow(event.data)
             if not isinstance(event, Progress):
-                self._growing.add(event)
+                self._builder.add(event)
             self._last = time.perf_counter()
             if not self._pieces:
                 self._first = self._last

@@ -1,6 +1,6 @@
 """Which tokens may come next in a reply: the close of a thought, an answer under a grammar, a valid call.
 
-The guide follows the parser, and holds the ways on which the reply may go on. A token is allowed if one of them
+`ReplyConstraints` follows the parser, and holds the constraints that are active. A token is allowed if one of them
 allows it. Mostly there are none, and then every token is.
 """
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # llguidance is slow to import
 Mask = NDArray[np.bool_]
 
 
-class Way(Protocol):
+class TokenConstraint(Protocol):
     def allows(self, token: int) -> bool: ...
     def allowed(self) -> Mask: ...
     def accept(self, token: int) -> None: ...
@@ -66,7 +66,7 @@ class AnyBut:
 
 
 @dataclass(frozen=True)
-class Rules:
+class ReplyRules:
     """What a reply may hold. The matchers stand at their start."""
 
     thought: bool
@@ -83,8 +83,8 @@ class Rules:
         return self.answer is not None or self.must_call
 
 
-class Guide:
-    def __init__(self, parser: ReplyParser, prompt: Prompt, tokenizer: Tokenizer, rules: Rules) -> None:
+class ReplyConstraints:
+    def __init__(self, parser: ReplyParser, prompt: Prompt, tokenizer: Tokenizer, rules: ReplyRules) -> None:
         self._parser, self._prompt, self._tokenizer, self._rules = parser, prompt, tokenizer, rules
         # A message may begin only in certain ways: under a grammar, or where each has a header, as gpt-oss's do.
         self._limits_beginning = rules.strict or bool(prompt.thought and prompt.thought.answer)
@@ -92,7 +92,7 @@ class Guide:
         self._answer: Matcher | None = None
         self._call: Matcher | None = None
         self._place, self._thoughts_closed = parser.place, parser.thoughts_closed
-        self.ways: list[Way] = []
+        self.active: list[TokenConstraint] = []
         if prompt.must_think and prompt.thought:
             self._force(prompt.thought.opening)
         elif parser.place == "start":
@@ -100,7 +100,7 @@ class Guide:
         elif parser.place == "answer" and rules.must_call:
             assert rules.calls
             self._call = rules.calls.copy()
-            self.ways = [self._call]
+            self.active = [self._call]
         elif parser.place == "answer":
             self._follow_answer(b"")
         else:
@@ -114,14 +114,14 @@ class Guide:
     def satisfied(self) -> bool:
         if self._parser.calls_made or not self._rules.strict:
             return True
-        return self._answer is not None and self._answer in self.ways and self._answer.satisfied
+        return self._answer is not None and self._answer in self.active and self._answer.satisfied
 
     def next_tokens(self) -> list[int]:
         """Those that are sure to come, or the usual spelling of text that is."""
         if self._forced:
             return list(self._forced.ids)
-        matcher = self._call if self._call in self.ways else self._answer
-        if matcher is None or self.ways != [matcher]:
+        matcher = self._call if self._call in self.active else self._answer
+        if matcher is None or self.active != [matcher]:
             return []
         whole_characters = matcher.fixed_text().decode(errors="replace").partition("\ufffd")[0]
         return self._tokenizer.encode(whole_characters, space_prefix=False) if whole_characters else []
@@ -134,12 +134,12 @@ class Guide:
     def follow(self, token: int, answer: bytes) -> None:
         """After the parser has had the token. `answer` is what that added to the answer."""
         parser, before = self._parser, self._place
-        self.ways = [way for way in self.ways if way.allows(token)]
-        for way in self.ways:
-            way.accept(token)
+        self.active = [constraint for constraint in self.active if constraint.allows(token)]
+        for constraint in self.active:
+            constraint.accept(token)
         left_thought = parser.thoughts_closed > self._thoughts_closed
         self._place, self._thoughts_closed = parser.place, parser.thoughts_closed
-        if self._forced and self._forced.ids and self.ways:
+        if self._forced and self._forced.ids and self.active:
             return
         was_forced, self._forced = self.forcing, None
 
@@ -148,7 +148,7 @@ class Guide:
         elif parser.place == "call":
             self._follow_call(is_new=before != "call")
         elif parser.calls_made:  # the same matcher goes on to the next call, or the end
-            self.ways = [way for way in self.ways if way is self._call]
+            self.active = [constraint for constraint in self.active if constraint is self._call]
         elif parser.place == "answer":
             self._follow_answer(answer, is_new=before != "answer")
         elif left_thought and not was_forced and self._limits_beginning and (padding := self._missing_padding()):
@@ -160,7 +160,7 @@ class Guide:
 
     def _force(self, markup: str) -> None:
         self._forced = self._exactly(markup)
-        self.ways = [self._forced]
+        self.active = [self._forced]
 
     def _exactly(self, markup: str) -> Exactly:
         return Exactly(encode_markup(markup, self._tokenizer), self._tokenizer.size)
@@ -182,17 +182,17 @@ class Guide:
             headers.append(thought.answer)
         if rules.calls and not rules.strict:
             headers.append(thought.preamble)
-        self.ways = [self._exactly(header) for header in headers if header]
+        self.active = [self._exactly(header) for header in headers if header]
         self._call = rules.calls.copy() if rules.calls else None
         self._answer = rules.answer.copy() if rules.answer and not (rules.must_call or thought.answer) else None
-        self.ways += [matcher for matcher in (self._call, self._answer) if matcher]
+        self.active += [matcher for matcher in (self._call, self._answer) if matcher]
 
     def _follow_thought(self) -> None:
         """Where the answer is prescribed, the reply must not end before it, nor begin it within a plain-text marker."""
-        self.ways = []
+        self.active = []
         if self._rules.strict:
             fails = self._runs_past_close if self._parser.held.strip(SPACE) else None
-            self.ways = [AnyBut(self._prompt.stop_ids, self._tokenizer.size, fails)]
+            self.active = [AnyBut(self._prompt.stop_ids, self._tokenizer.size, fails)]
 
     def _runs_past_close(self, token: int) -> bool:
         assert self._prompt.thought
@@ -203,26 +203,26 @@ class Guide:
         rules = self._rules
         if rules.answer is None:
             banned = rules.banned | rules.banned_first if self._parser.place == "start" else rules.banned
-            self.ways = [AnyBut(banned, self._tokenizer.size)] if banned else []
+            self.active = [AnyBut(banned, self._tokenizer.size)] if banned else []
             return
-        if self._answer is None or self._answer not in self.ways:
+        if self._answer is None or self._answer not in self.active:
             self._answer = rules.answer.copy()
             if not is_new or not self._answer.catch_up([answer]):
                 raise self._answer.refusal()
-        self.ways = [self._answer]
+        self.active = [self._answer]
 
     def _follow_call(self, *, is_new: bool) -> None:
-        if self._answer in self.ways:  # a call without a marker looks like an answer in JSON, until they part
-            if self._call not in self.ways:
+        if self._answer in self.active:  # a call without a marker looks like an answer in JSON, until they part
+            if self._call not in self.active:
                 self._refuse_call()
             return
-        if is_new and self._call not in self.ways and self._rules.calls:
+        if is_new and self._call not in self.active and self._rules.calls:
             self._call = self._rules.calls.copy()
-            self.ways = [self._call]
+            self.active = [self._call]
             if not self._call.catch_up(self._parser.symbols.parts(self._parser.call_so_far)):
-                self.ways = []
+                self.active = []
                 self._refuse_call()
-        self.ways = [way for way in self.ways if way is self._call]
+        self.active = [constraint for constraint in self.active if constraint is self._call]
 
     def _refuse_call(self) -> None:
         self._parser.refuse_call()

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from llmchat.core.formats.notations import Cursor
 from llmchat.core.formats.prompt_format import Prompt
-from llmchat.core.formats.thoughts import Place
+from llmchat.core.formats.thoughts import ReplyPlace
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Piece
 from llmchat.core.values.messages import ToolCall
@@ -51,7 +51,7 @@ class Symbols:
 class ReplyParser:
     def __init__(self, prompt: Prompt, tokenizer: Tokenizer, *, thoughts: bool = True, exact: bool = False) -> None:
         """An `exact` answer is one that a grammar judges: it keeps all its whitespace, and holds no call."""
-        self.place: Place = prompt.place
+        self.place: ReplyPlace = prompt.place
         self.held = ""  # symbols whose meaning is not yet known
         self.thoughts_closed = int(prompt.thought_closed)
         self.calls_made = 0
@@ -66,7 +66,7 @@ class ReplyParser:
         self.close = symbols.of_markup(thought.close) if thought else ""
         self._after_close = symbols.of_markup(thought.after_close) if thought else ""
         self._has_messages = bool(thought and thought.next_message)
-        headers: dict[str, Place] = {}
+        headers: dict[str, ReplyPlace] = {}
         if thought:
             headers = {thought.next_message: "start", thought.answer: "answer", thought.preamble: "answer"}
             headers |= {thought.open: "thought"} if thoughts else {}

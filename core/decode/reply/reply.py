@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from llmchat.core.decode.reply.constraints import Guide, Mask, Rules
+from llmchat.core.decode.reply.constraints import Mask, ReplyConstraints, ReplyRules
 from llmchat.core.decode.reply.parser import SPACE, ReplyParser
 from llmchat.core.decode.reply.start import has_room_for_thought, start_ids
 from llmchat.core.decode.reply.stops import Stops
@@ -16,7 +16,7 @@ from llmchat.core.grammar.lark import Grammar
 from llmchat.core.grammar.source import load_grammar
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Piece
-from llmchat.core.values.message_builder import GrowingMessage
+from llmchat.core.values.message_builder import MessageBuilder
 from llmchat.core.values.messages import Message, ToolCall
 from llmchat.core.values.request import Request, Signals
 from llmchat.core.values.utf8 import Utf8Stream
@@ -51,9 +51,9 @@ class Reply:
             thoughts=rules.thought or not rules.strict,
             exact=rules.strict,
         )
-        self._guide = Guide(self._parser, prompt, tokenizer, rules)
+        self._constraints = ReplyConstraints(self._parser, prompt, tokenizer, rules)
         self._stops = Stops(request.options.stop or ())
-        self._growing = GrowingMessage()
+        self._builder = MessageBuilder()
         self._added = self._thought_tokens = self._overrun = 0
         self._last_bytes = b""
         self._ended = False
@@ -65,18 +65,18 @@ class Reply:
 
     @property
     def constrains(self) -> bool:
-        return bool(self._guide.ways)
+        return bool(self._constraints.active)
 
     def allows(self, token: int) -> bool:
-        return not self.constrains or any(way.allows(token) for way in self._guide.ways)
+        return not self.constrains or any(constraint.allows(token) for constraint in self._constraints.active)
 
     def allowed(self) -> Mask:
         """Only while it `constrains`."""
-        return reduce(np.logical_or, (way.allowed() for way in self._guide.ways))
+        return reduce(np.logical_or, (constraint.allowed() for constraint in self._constraints.active))
 
     def forced(self) -> list[int]:
         """The next tokens, where the model has no choice of text. It may yet spell that text otherwise."""
-        return self._guide.next_tokens()
+        return self._constraints.next_tokens()
 
     def add(self, token: int) -> list[Piece | ToolCall]:
         """Every token of the reply, once and in order."""
@@ -85,11 +85,11 @@ class Reply:
         if token in self._prompt.stop_ids:
             self._ended, self.spelled, self.in_answer = True, b"", False
             return []
-        before, forced = parser.place, self._guide.forcing
+        before, forced = parser.place, self._constraints.forcing
         self.spelled = parser.add(token)
         events = parser.take_events()
         answer = b"".join(event.data for event in events if isinstance(event, Piece) and not event.reasoning)
-        self._guide.follow(token, answer)
+        self._constraints.follow(token, answer)
 
         expects_marker = self._prompt.thinks or parser.thoughts_closed or parser.calls_made
         may_be_answer = parser.place == "start" and not expects_marker
@@ -116,7 +116,7 @@ class Reply:
 
     @property
     def message(self) -> Message:
-        return self._growing.message
+        return self._builder.message
 
     @property
     def open_call(self) -> str:
@@ -130,18 +130,18 @@ class Reply:
     @property
     def incomplete(self) -> bool:
         """It has not satisfied its grammar or schema, or lacks a call that was required."""
-        return self._strict and (self._stops.found is not None or not self._guide.satisfied)
+        return self._strict and (self._stops.found is not None or not self._constraints.satisfied)
 
     def _limit_thought(self) -> None:
         """Have the thought closed once its budget is spent, or the user has asked for the answer."""
-        if self._parser.place != "thought" or self._guide.forcing or self._added < len(self.start_ids):
+        if self._parser.place != "thought" or self._constraints.forcing or self._added < len(self.start_ids):
             return
         spent = self._budget is not None and self._thought_tokens >= self._budget
         if spent or self._signals.answer_now.is_set():
             self._overrun += 1
             unfinished = self._parser.held.strip(SPACE) or _ends_inside_character(self._last_bytes)
             if not unfinished or self._overrun > MAX_OVERRUN:
-                self._guide.close_thought()
+                self._constraints.close_thought()
 
     def _emit(self, events: list[Piece | ToolCall]) -> list[Piece | ToolCall]:
         """Stop strings apply to the answer alone, and not to the start that was given."""
@@ -155,13 +155,13 @@ class Reply:
                 emitted += self._record(event.data if was_given else self._stops.feed(event.data))
             else:
                 emitted += [*self._record(self._stops.flush()), event]
-                self._growing.add(event)
+                self._builder.add(event)
         return emitted
 
     def _record(self, answer: bytes) -> list[Piece | ToolCall]:
         if not answer:
             return []
-        self._growing.add(piece := Piece(answer))
+        self._builder.add(piece := Piece(answer))
         return [piece]
 
 
@@ -177,7 +177,7 @@ def _matcher(grammar: Grammar, prompt: Prompt, tokenizer: Tokenizer) -> "Matcher
     return masks_of(tokenizer).matcher(grammar, prompt.stop_ids)
 
 
-def _rules(request: Request, grammar: Grammar | None, prompt: Prompt, tokenizer: Tokenizer) -> Rules:
+def _rules(request: Request, grammar: Grammar | None, prompt: Prompt, tokenizer: Tokenizer) -> ReplyRules:
     tools, syntax = request.tools, prompt.calls
     must_call = tools.choice == "required" or (tools.choice == "auto" and tools.only is not None)
     if must_call and syntax is None:
@@ -192,7 +192,7 @@ def _rules(request: Request, grammar: Grammar | None, prompt: Prompt, tokenizer:
         calls = _matcher(call_grammar(syntax, tools), prompt, tokenizer)
     forbidden = syntax.open if syntax and not may_call else ()
     first_tokens = frozenset(encode_markup(opener, tokenizer)[0] for opener in forbidden if opener)
-    return Rules(
+    return ReplyRules(
         thought=prompt.thinks and request.options.think != "off" and not prompt.thought_closed,
         answer=answer,
         calls=calls,

@@ -7,10 +7,10 @@ from itertools import takewhile
 from llmchat.core.decode.reply.parser import ReplyParser
 from llmchat.core.formats.calls import generic_calls
 from llmchat.core.formats.prompt_format import Prompt, encode_markup, quote_message
-from llmchat.core.formats.thoughts import Place, usual_thought
+from llmchat.core.formats.thoughts import ReplyPlace, usual_thought
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Piece
-from llmchat.core.values.message_builder import GrowingMessage
+from llmchat.core.values.message_builder import MessageBuilder
 from llmchat.core.values.messages import Message, Part, Reasoning, Text, ToolCall
 from llmchat.core.values.request import ReplyStart
 from llmchat.core.values.utf8 import CONTINUATION_BYTES
@@ -62,22 +62,22 @@ def _can_stand(token: int, prompt: Prompt, tokenizer: Tokenizer) -> bool:
 
 
 def _spells(ids: Sequence[int], message: Message, prompt: Prompt, tokenizer: Tokenizer) -> bool:
-    parser, growing = ReplyParser(prompt, tokenizer), GrowingMessage()
+    parser, builder = ReplyParser(prompt, tokenizer), MessageBuilder()
     for token in ids:
         parser.add(token)
     parser.finish()
     for event in parser.take_events():
-        growing.add(event)
+        builder.add(event)
 
     def content(one: Message) -> object:
         return one.reasoning, one.text, [(call.name, call.arguments) for call in one.all(ToolCall)]
 
-    return content(growing.message) == content(message) and parser.thoughts_closed <= 1
+    return content(builder.message) == content(message) and parser.thoughts_closed <= 1
 
 
 def _agreeing_start(
     ids: Sequence[int], message: Message, prompt: Prompt, tokenizer: Tokenizer
-) -> tuple[int, Place, Message]:
+) -> tuple[int, ReplyPlace, Message]:
     """How many of the ids spell the start of its thought and text, where they leave the reply, and what is left."""
     parser = ReplyParser(prompt, tokenizer)
     reasoning, text = message.reasoning.encode(), message.text.encode()

@@ -1,1 +1,1 @@
-"""Guessing tokens ahead, so that one pass can yield several."""
+"""Speculative decoding: guessing tokens ahead, so that one pass can yield several."""

@@ -1,12 +1,12 @@
-"""A much smaller model with the same tokens, which tells what it would write after the leaves of a draft."""
+"""A draft model: a much smaller one with the same tokens, which predicts what follows the leaves of a draft."""
 
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from llmchat.core.decode.speculative.proposer import Guess, Guesser
-from llmchat.core.decode.speculative.tree import Tree
+from llmchat.core.decode.speculative.proposer import DraftNode, Proposer
+from llmchat.core.decode.speculative.tree import DraftTree
 from llmchat.core.engine.sequences import MAX_TREE, Span, TokenSequence
 from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.spec import Floats
@@ -32,29 +32,29 @@ def running_seconds(mean: float, taken: float) -> float:
 
 
 class _Reader:
-    """The companion's side of one reply. The last tokens and the draft are a pending tree in its sequence."""
+    """The draft model's side of one reply. The last tokens and the draft are a pending tree in its sequence."""
 
     def __init__(self, sequence: TokenSequence) -> None:
         self.sequence = sequence
-        self.root: Guess | None = None  # of the draft that is growing
+        self.root: DraftNode | None = None  # of the draft that is growing
         self.has_guessed = False  # until then, what it reads is the prompt
         self._unread: list[int] = []  # the reply's last tokens, down to that root
         self._nodes: dict[tuple[int, ...], int] = {}  # by its path, the number in the tree of each guess that it read
 
-    def follow(self, guesser: Guesser, share: float) -> Span | None:
+    def follow(self, proposer: Proposer, share: float) -> Span | None:
         """Begin a new draft. Returns what has to be read first, if it is far behind."""
         sequence = self.sequence
-        text = guesser.tokens[max(0, len(guesser.tokens) - LEAST_WINDOW) // STRIDE * STRIDE :]
-        sequence.keep(Tree(sequence.pending, sequence.parents).path(text[len(sequence.tokens) :]))
-        self.root, self._nodes = guesser.root, {}
+        text = proposer.tokens[max(0, len(proposer.tokens) - LEAST_WINDOW) // STRIDE * STRIDE :]
+        sequence.keep(DraftTree(sequence.pending, sequence.parents).path(text[len(sequence.tokens) :]))
+        self.root, self._nodes = proposer.root, {}
         self._unread = unread = text[sequence.rewind(text) :]
-        if len(unread) <= MOST_BEHIND or len(unread) * share * READING_COST > guesser.made * TOKEN_GAIN:
+        if len(unread) <= MOST_BEHIND or len(unread) * share * READING_COST > proposer.made * TOKEN_GAIN:
             return None
         count = min(len(unread) - 1, MOST_CATCH_UP)
         self._unread = unread[count:]
         return Span(sequence, unread[:count], rows=0)
 
-    def span(self, leaves: list[Guess]) -> Span | None:
+    def span(self, leaves: list[DraftNode]) -> Span | None:
         """The leaves come last, after whatever leads to them. None if it is still too far behind."""
         if len(self._unread) > MOST_BEHIND:
             return None
@@ -71,36 +71,36 @@ class _Reader:
         return Span(self.sequence, tokens, parents, rows=len(leaves))
 
 
-class Companion:
+class DraftModel:
     def __init__(self, engine: "Engine", share: float) -> None:
         self.seconds = 0.0  # for a pass
         self.share = share  # its weights, over those of the model
         self.reading_seconds = 0.0  # in all, for prompts
         self._engine = engine
-        self._readers: dict[Guesser, _Reader] = {}
+        self._readers: dict[Proposer, _Reader] = {}
 
-    def predict(self, leaves: Sequence[Guess]) -> dict[Guess, Floats]:
+    def predict(self, leaves: Sequence[DraftNode]) -> dict[DraftNode, Floats]:
         """The logits after each leaf, from one pass. Those of a reply that it has not caught up with are missing."""
         with suppress(LlmchatError):  # no memory, or a token that it lacks: the reply goes on without its guesses
             return self._predict(leaves)
         for leaf in leaves:
-            self.release(leaf.guesser)
+            self.release(leaf.proposer)
         return {}
 
-    def release(self, guesser: Guesser) -> None:
-        if reader := self._readers.pop(guesser, None):
+    def release(self, proposer: Proposer) -> None:
+        if reader := self._readers.pop(proposer, None):
             reader.sequence.close()
 
     def close(self) -> None:
         self._engine.close()
 
-    def _predict(self, leaves: Sequence[Guess]) -> dict[Guess, Floats]:
+    def _predict(self, leaves: Sequence[DraftNode]) -> dict[DraftNode, Floats]:
         spans, answered = [], []
-        for guesser in dict.fromkeys(leaf.guesser for leaf in leaves):
-            if guesser not in self._readers:
-                self._readers[guesser] = _Reader(self._engine.sequence())
-            reader, own = self._readers[guesser], [leaf for leaf in leaves if leaf.guesser is guesser]
-            if reader.root is not guesser.root and (behind := reader.follow(guesser, self.share)):
+        for proposer in dict.fromkeys(leaf.proposer for leaf in leaves):
+            if proposer not in self._readers:
+                self._readers[proposer] = _Reader(self._engine.sequence())
+            reader, own = self._readers[proposer], [leaf for leaf in leaves if leaf.proposer is proposer]
+            if reader.root is not proposer.root and (behind := reader.follow(proposer, self.share)):
                 began = time.perf_counter()
                 self._engine.run([behind])
                 if not reader.has_guessed:  # catching up after drafts that it sat out is a cost of asking it again

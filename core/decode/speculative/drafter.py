@@ -13,14 +13,14 @@ from typing import Protocol
 from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.speculative.costs import MOST_TOKENS, Costs, least_from_each
-from llmchat.core.decode.speculative.draft_model import Companion
-from llmchat.core.decode.speculative.draft_model_search import CompanionSearch
-from llmchat.core.decode.speculative.mtp_head import Predictor
+from llmchat.core.decode.speculative.draft_model import DraftModel
+from llmchat.core.decode.speculative.draft_model_search import DraftModelSearch
+from llmchat.core.decode.speculative.mtp_head import MtpHead
 from llmchat.core.decode.speculative.phrases import Phrases
-from llmchat.core.decode.speculative.prompt_lookup import Predictions
-from llmchat.core.decode.speculative.proposer import Guess, Guesser, Knowledge
-from llmchat.core.decode.speculative.scorer import Judge, shipped
-from llmchat.core.decode.speculative.tree import Tree
+from llmchat.core.decode.speculative.prompt_lookup import NgramCache
+from llmchat.core.decode.speculative.proposer import DraftNode, Proposer, SharedSources
+from llmchat.core.decode.speculative.scorer import Scorer, shipped
+from llmchat.core.decode.speculative.tree import DraftTree
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Report
 from llmchat.core.weights.spec import Floats
@@ -34,22 +34,22 @@ LONGEST_GUESSING = 3  # plain passes that are put down to guessing; more is anot
 
 PROBE = 3  # one draft in this many may be halved, to measure what a smaller pass costs
 HOPE = 0.5  # the chance that we expect of the best guess after a leaf, unless the leaf itself was surer
-SURE = 0.8  # a guess this likely needs no second opinion from the companion
+SURE = 0.8  # a guess this likely needs no second opinion from the draft model
 FOLLOW_UP = 1.6  # what a right guess is worth, in tokens, with the guesses that can then follow it
-RUNNER_UP = 0.4  # how often a companion's second guess is right when its first is wrong
-LEAF_SHARE = 0.2  # of the likeliest leaf's chance; a leaf with less is not worth its place in the companion's pass
-COMPANION_HOPE = 0.7  # how often a companion is right, until that has been measured
-FORGIVENESS = 0.003  # of what speaks against the companion, with each draft that it sits out
+RUNNER_UP = 0.4  # how often a draft model's second guess is right when its first is wrong
+LEAF_SHARE = 0.2  # of the likeliest leaf's chance; a leaf with less is not worth its place in the draft model's pass
+DRAFT_MODEL_HOPE = 0.7  # how often a draft model is right, until that has been measured
+FORGIVENESS = 0.003  # of what speaks against the draft model, with each draft that it sits out
 
 
-class Writing(Protocol):
+class DraftedReply(Protocol):
     """What the drafter needs of a reply that is being written."""
 
     tokens: list[int]
     reply: Reply
     sampler: Sampler
     speculates: bool
-    guesser: Guesser | None
+    proposer: Proposer | None
 
     @property
     def room(self) -> int: ...
@@ -59,39 +59,39 @@ class Drafter:
     """For the scheduler's thread, once the model is open."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.companion: Companion | Predictor | None = None
+        self.draft_model: DraftModel | MtpHead | None = None
         self._tokenizer = tokenizer
-        self._search: CompanionSearch | None = None
+        self._search: DraftModelSearch | None = None
         self._costs = Costs()
         self._speedup = 1.0  # over plain decoding, in recent passes
         self._drafts = 0
         self._credit: float = FIRST_CREDIT  # tokens
-        self._guess_seconds = 0.0  # for one leaf, without the companion
-        self._companion_chance = COMPANION_HOPE
+        self._guess_seconds = 0.0  # for one leaf, without the draft model
+        self._draft_model_chance = DRAFT_MODEL_HOPE
 
     @cached_property
-    def knowledge(self) -> Knowledge:
+    def sources(self) -> SharedSources:
         """Loaded for the first draft, so it does not delay the first token."""
-        judges = Judge(shipped("alone")), Judge(shipped("with_companion"))
-        return Knowledge(Phrases(self._tokenizer.pieces), Predictions(), *judges)
+        scorers = Scorer(shipped("alone")), Scorer(shipped("with_draft_model"))
+        return SharedSources(Phrases(self._tokenizer.pieces), NgramCache(), *scorers)
 
-    def adopt(self, companion: Companion | Predictor) -> None:
-        self.companion, self._search = companion, None
+    def adopt(self, draft_model: DraftModel | MtpHead) -> None:
+        self.draft_model, self._search = draft_model, None
 
-    def search(self, find: Callable[[Report], Companion | Predictor | None]) -> None:
-        """Look for a companion once replies are being written."""
-        self._search = CompanionSearch(find)
+    def search(self, find: Callable[[Report], DraftModel | MtpHead | None]) -> None:
+        """Look for a draft model once replies are being written."""
+        self._search = DraftModelSearch(find)
 
-    def draft(self, replies: Sequence[Writing]) -> list[Tree]:
+    def draft(self, replies: Sequence[DraftedReply]) -> list[DraftTree]:
         """One for each of the replies that share the next pass."""
-        drafts = [Tree.bare(reply.tokens[-1]) for reply in replies]
+        drafts = [DraftTree.bare(reply.tokens[-1]) for reply in replies]
         if len(replies) >= MOST_TOKENS or not self._costs.measured or not any(reply.speculates for reply in replies):
             return drafts
         if self._search and (found := self._search.poll()):
             self.adopt(found)
         for reply in replies:
-            if reply.speculates and not reply.guesser:
-                reply.guesser = Guesser(reply.tokens, reply.reply, reply.sampler, self.knowledge)
+            if reply.speculates and not reply.proposer:
+                reply.proposer = Proposer(reply.tokens, reply.reply, reply.sampler, self.sources)
                 self._credit += REPLY_CREDIT
         self._credit = min(self._credit + TOKEN_CREDIT * len(replies), MOST_CREDIT)
         if self._credit < 0:
@@ -101,9 +101,9 @@ class Drafter:
         seconds = self._costs.seconds()[len(replies) - 1 :]  # of the pass, by its number of guesses
         rate = max(self._speedup, 1) * len(replies) / seconds[0]  # tokens a second
         prices = [rate * (longer - seconds[0]) for longer in seconds]  # in tokens
-        if self.companion and not self.companion.seconds:
-            self.companion.seconds = self.companion.share * seconds[0]  # until it has been timed
-        roots = [reply.guesser.start(reply.room) if reply.guesser else None for reply in replies]
+        if self.draft_model and not self.draft_model.seconds:
+            self.draft_model.seconds = self.draft_model.share * seconds[0]  # until it has been timed
+        roots = [reply.proposer.start(reply.room) if reply.proposer else None for reply in replies]
         guesses = self._grow([root for root in roots if root and root.open], prices, rate)
         profits = _profits([guess.chance for guess in guesses], prices)
         chosen = guesses[: profits.index(max(profits))]
@@ -122,41 +122,41 @@ class Drafter:
     def note_pass(self, tokens: int, seconds: float) -> None:
         self._costs.note(tokens, seconds)
 
-    def note_path(self, reply: Writing, hidden: Floats) -> None:
+    def note_path(self, reply: DraftedReply, hidden: Floats) -> None:
         """Take note of a pass, in which the reply got a token from each of these hidden states."""
         self._credit += len(hidden) - 1
-        if isinstance(self.companion, Predictor) and reply.guesser:
-            self.companion.note_hidden(reply.guesser, hidden)
+        if isinstance(self.draft_model, MtpHead) and reply.proposer:
+            self.draft_model.note_hidden(reply.proposer, hidden)
 
-    def release(self, reply: Writing) -> None:
-        if reply.guesser:
-            reply.guesser.drop_draft()
-            if self.companion:
-                self.companion.release(reply.guesser)
+    def release(self, reply: DraftedReply) -> None:
+        if reply.proposer:
+            reply.proposer.drop_draft()
+            if self.draft_model:
+                self.draft_model.release(reply.proposer)
 
     def close(self) -> None:
-        vars(self).pop("knowledge", None)  # which frees it, if it was ever loaded
+        vars(self).pop("sources", None)  # which frees it, if it was ever loaded
         if self._search:
             self._search.close()
-        if self.companion:
-            self.companion.close()
+        if self.draft_model:
+            self.draft_model.close()
 
     def _clock(self) -> float:
-        """It stands still while a companion reads a prompt, which says nothing about what the next draft will cost."""
-        return time.perf_counter() - (self.companion.reading_seconds if self.companion else 0)
+        """The time, without the draft model's prefill, which says nothing about what the next draft will cost."""
+        return time.perf_counter() - (self.draft_model.reading_seconds if self.draft_model else 0)
 
-    def _grow(self, roots: list[Guess], prices: list[float], rate: float) -> list[Guess]:
+    def _grow(self, roots: list[DraftNode], prices: list[float], rate: float) -> list[DraftNode]:
         """The likeliest guesses first, so that each comes after its parent."""
         # What a guess costs at the least, on average, in a draft that has more than so many.
         averages = least_from_each([price / count for count, price in enumerate(prices[1:], 1)])
         guessing = rate * self._guess_seconds
-        leaves, guesses = roots, list[Guess]()
+        leaves, guesses = roots, list[DraftNode]()
         while leaves:
-            # Those that the companion has read already come first, so that its next pass reaches further.
-            leaves = [leaf for leaf in leaves if leaf.companion_row is not None] or leaves
+            # Those that the draft model has read already come first, so that its next pass reaches further.
+            leaves = [leaf for leaf in leaves if leaf.draft_model_row is not None] or leaves
             began = time.perf_counter()
             for leaf in leaves:
-                leaf.guesser.expand(leaf, leaf.companion_row)
+                leaf.proposer.expand(leaf, leaf.draft_model_row)
             self._guess_seconds += MEMORY * ((time.perf_counter() - began) / len(leaves) - self._guess_seconds)
             self._consult(leaves, guesses, prices, rate)
             guesses += (child for leaf in leaves for child in leaf.children)
@@ -168,12 +168,12 @@ class Drafter:
             ]
         return guesses
 
-    def _consult(self, leaves: list[Guess], guesses: list[Guess], prices: list[float], rate: float) -> None:
-        """Have the companion guess again after these leaves, if the draft should gain more than its pass costs."""
-        if not self.companion:
+    def _consult(self, leaves: list[DraftNode], guesses: list[DraftNode], prices: list[float], rate: float) -> None:
+        """Have the draft model guess again after these leaves, if the draft should gain more than its pass costs."""
+        if not self.draft_model:
             return
-        usual = min(SURE, self._companion_chance)
-        unsure = [leaf for leaf in leaves if leaf.best_step < usual and leaf.companion_row is None]
+        usual = min(SURE, self._draft_model_chance)
+        unsure = [leaf for leaf in leaves if leaf.best_step < usual and leaf.draft_model_row is None]
         if not unsure:
             return
         now = [guess.chance for guess in guesses] + [child.chance for leaf in leaves for child in leaf.children]
@@ -182,16 +182,16 @@ class Drafter:
             steps = [usual, (1 - usual) * RUNNER_UP] if leaf in unsure else [child.step for child in leaf.children]
             hoped += [leaf.chance * step for step in steps]
         gain = FOLLOW_UP * (max(_profits(hoped, prices)) - max(_profits(now, prices)))
-        most_gain = usual * len({leaf.guesser for leaf in unsure})  # if a pass costs that much, its sequels do too
-        if min(gain, most_gain) > rate * self.companion.seconds:
+        most_gain = usual * len({leaf.proposer for leaf in unsure})  # if a pass costs that much, its sequels do too
+        if min(gain, most_gain) > rate * self.draft_model.seconds:
             likeliest = max(leaf.chance for leaf in unsure)
             asked = [leaf for leaf in unsure if leaf.chance >= LEAF_SHARE * likeliest]
-            for leaf, row in self.companion.predict(asked).items():
-                leaf.guesser.expand(leaf, row)
-                self._companion_chance += LONG_MEMORY * (leaf.best_step - self._companion_chance)
+            for leaf, row in self.draft_model.predict(asked).items():
+                leaf.proposer.expand(leaf, row)
+                self._draft_model_chance += LONG_MEMORY * (leaf.best_step - self._draft_model_chance)
         elif leaves[0].parent is None:  # it sits this draft out, but a bad spell must not end its use
-            self.companion.seconds *= 1 - FORGIVENESS
-            self._companion_chance += FORGIVENESS * (COMPANION_HOPE - self._companion_chance)
+            self.draft_model.seconds *= 1 - FORGIVENESS
+            self._draft_model_chance += FORGIVENESS * (DRAFT_MODEL_HOPE - self._draft_model_chance)
 
 
 def _profits(chances: Sequence[float], prices: list[float]) -> list[float]:
@@ -200,6 +200,8 @@ def _profits(chances: Sequence[float], prices: list[float]) -> list[float]:
     return [worth - price for worth, price in zip(worths, prices, strict=False)]
 
 
-def _tree(root: Guess, chosen: Sequence[Guess]) -> Tree:
-    nodes = [root, *(guess for guess in chosen if guess.guesser is root.guesser)]
-    return Tree([node.token for node in nodes], [nodes.index(node.parent) if node.parent else -1 for node in nodes])
+def _tree(root: DraftNode, chosen: Sequence[DraftNode]) -> DraftTree:
+    nodes = [root, *(guess for guess in chosen if guess.proposer is root.proposer)]
+    return DraftTree(
+        [node.token for node in nodes], [nodes.index(node.parent) if node.parent else -1 for node in nodes]
+    )

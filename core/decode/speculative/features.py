@@ -1,11 +1,11 @@
-"""What speaks for each token that may come next. Every source of guesses fills in its own columns."""
+"""The candidates for the next token, and their features. Every source of guesses fills in its own columns."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import IntEnum
 
 
-class Clue(IntEnum):
+class Feature(IntEnum):
     """A column. Zero always means that a source knows nothing."""
 
     # The text so far, where it ended as it does now
@@ -25,8 +25,8 @@ class Clue(IntEnum):
     # Logits
     LAST_LOGIT = 11  # in the row that gave the last token; it already leans to the one after
     SIBLING_LOGIT = 12  # after a wrong guess that stood in the last token's place
-    COMPANION_LOGIT = 13
-    COMPANION_LEAD = 14  # the same with the noise added, against the companion's own pick
+    DRAFT_MODEL_LOGIT = 13
+    DRAFT_MODEL_LEAD = 14  # the same with the noise added, against the draft model's own pick
     NOISE = 15  # that the sampler will add
     # The same for all tokens
     DEPTH = 16
@@ -39,11 +39,11 @@ class Clue(IntEnum):
     PHRASE_COUNT_3 = 23
 
 
-_NOTHING = [0.0] * len(Clue)
+_NOTHING = [0.0] * len(Feature)
 
 
-class Evidence:
-    """A row of clues for each token in question, and one that applies to them all."""
+class Candidates:
+    """A row of features for each token in question, and one that applies to them all."""
 
     def __init__(self) -> None:
         self.tokens: defaultdict[int, list[float]] = defaultdict(_NOTHING.copy)

@@ -15,20 +15,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llmchat.core.decode.speculative.features import Clue, Evidence
+from llmchat.core.decode.speculative.features import Candidates, Feature
 
 WORD_BITS = 16  # in a key, which holds up to three words' numbers, the last one lowest
 UNKNOWN = 0  # the number of any word that the table lacks
 ABSENT = -1  # the token of a word that the model lacks
 FULL = 255  # the largest byte
 ORDERS = (
-    (Clue.PHRASE_1, Clue.PHRASE_COUNT_1),
-    (Clue.PHRASE_2, Clue.PHRASE_COUNT_2),
-    (Clue.PHRASE_3, Clue.PHRASE_COUNT_3),
+    (Feature.PHRASE_1, Feature.PHRASE_COUNT_1),
+    (Feature.PHRASE_2, Feature.PHRASE_COUNT_2),
+    (Feature.PHRASE_3, Feature.PHRASE_COUNT_3),
 )
 
 
-class Table(NamedTuple):
+class PhraseTable(NamedTuple):
     words: NDArray[np.uint8]  # each ends with a zero byte
     frequencies: NDArray[Any]  # of the words, as logarithms
     keys: NDArray[np.int64]  # of the contexts, sorted
@@ -39,9 +39,9 @@ class Table(NamedTuple):
 
 
 @cache
-def _shipped() -> Table:
+def _shipped() -> PhraseTable:
     with (resources.files("llmchat.assets") / "phrases.npz").open("rb") as file, np.load(file) as arrays:
-        return Table(**arrays)
+        return PhraseTable(**arrays)
 
 
 class Phrases:
@@ -59,16 +59,16 @@ class Phrases:
         self._keys, self._counts, self._starts = table.keys.data, table.counts.data, table.starts.data
         self._followers, self._roots = table.followers.data, table.roots.data
 
-    def suggest(self, tail: Sequence[int], evidence: Evidence) -> None:
+    def suggest(self, tail: Sequence[int], candidates: Candidates) -> None:
         key = 0
-        for back, (last, (clue, count)) in enumerate(zip(reversed(tail), ORDERS, strict=False)):
+        for back, (last, (feature, count)) in enumerate(zip(reversed(tail), ORDERS, strict=False)):
             word = self._word_of[last]
             key |= word << WORD_BITS * back
             place = bisect_left(self._keys, key)
             if word == UNKNOWN or place == len(self._keys) or self._keys[place] != key:
                 return
-            evidence.shared[count] = math.log1p(self._counts[place])
+            candidates.shared[count] = math.log1p(self._counts[place])
             entries = slice(self._starts[place], self._starts[place + 1])
             for follower, root in zip(self._followers[entries], self._roots[entries], strict=True):
                 if (token := self._token_of[follower]) != ABSENT:
-                    evidence.tokens[token][clue] = root / FULL
+                    candidates.tokens[token][feature] = root / FULL

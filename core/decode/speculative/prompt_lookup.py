@@ -1,11 +1,11 @@
-"""Guesses from what has been seen in this process. None of it is ever written to the disk."""
+"""Prompt lookup and an n-gram cache: guesses from what this process has seen. Neither is written to the disk."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from llmchat.core.decode.speculative.features import Clue, Evidence
+from llmchat.core.decode.speculative.features import Candidates, Feature
 
 LONGEST_MATCH = 16  # tokens; a longer one is no surer
 REACH = 16384  # tokens that are searched
@@ -15,7 +15,7 @@ MOST_CONTEXTS = 50_000  # tokens and pairs; about 30 MB
 FADING = 0.7  # what is left of earlier predictions with each new one
 
 
-class Text:
+class PromptLookup:
     """A prompt and its reply. Each earlier place that ended as the text does now votes for what followed it."""
 
     def __init__(self, tokens: Sequence[int]) -> None:
@@ -30,7 +30,7 @@ class Text:
         self._array = np.concatenate([self._array, new], dtype=np.int32)[-REACH:]
         self._last_seen.update(zip(new, range(first, self.length), strict=True))
 
-    def suggest(self, tail: Sequence[int], evidence: Evidence) -> None:
+    def suggest(self, tail: Sequence[int], candidates: Candidates) -> None:
         text = self._array
         places = np.flatnonzero(text[:-1] == tail[-1])
         if not len(places):
@@ -42,19 +42,19 @@ class Text:
         places, lengths = places[best], lengths[best]
         votes = lengths**2 / (lengths @ lengths)
         for place, length, vote in zip(places.tolist(), lengths.tolist(), votes.tolist(), strict=True):
-            clues = evidence.tokens[text.item(place + 1)]  # the best place comes last, and has the last word
-            clues[Clue.MATCH_LENGTH] = evidence.shared[Clue.LONGEST_MATCH] = math.log1p(length)
-            clues[Clue.MATCH_NEARNESS] = _nearness(len(text) - place)
-            clues[Clue.MATCH_SHARE] += vote
+            features = candidates.tokens[text.item(place + 1)]  # the best place comes last, and has the last word
+            features[Feature.MATCH_LENGTH] = candidates.shared[Feature.LONGEST_MATCH] = math.log1p(length)
+            features[Feature.MATCH_NEARNESS] = _nearness(len(text) - place)
+            features[Feature.MATCH_SHARE] += vote
 
-    def comment(self, evidence: Evidence) -> None:
+    def comment(self, candidates: Candidates) -> None:
         """On the tokens that any source has suggested."""
-        for token, clues in evidence.tokens.items():
+        for token, features in candidates.tokens.items():
             if token in self._last_seen:
-                clues[Clue.SEEN] = _nearness(self.length - self._last_seen[token])
+                features[Feature.SEEN] = _nearness(self.length - self._last_seen[token])
 
 
-class Predictions:
+class NgramCache:
     """The model's likeliest tokens after each token and each pair, also after guesses that were wrong."""
 
     def __init__(self) -> None:
@@ -67,10 +67,10 @@ class Predictions:
         if len(self._followers) > MOST_CONTEXTS:
             self._followers = dict(list(self._followers.items())[MOST_CONTEXTS // 4 :])
 
-    def suggest(self, tail: Sequence[int], evidence: Evidence) -> None:
-        for clue, length in ((Clue.PREDICTED_1, 1), (Clue.PREDICTED_2, 2)):
+    def suggest(self, tail: Sequence[int], candidates: Candidates) -> None:
+        for feature, length in ((Feature.PREDICTED_1, 1), (Feature.PREDICTED_2, 2)):
             for token, weight in self._followers.get(tuple(tail[-length:]), {}).items():
-                evidence.tokens[token][clue] = math.sqrt(weight)
+                candidates.tokens[token][feature] = math.sqrt(weight)
 
 
 def blend(old: dict[int, float], new: dict[int, float], fading: float, most: int) -> dict[int, float]:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Tree:
+class DraftTree:
     """Node 0 is the last token, and the others are guesses. A parent comes before its children."""
 
     tokens: list[int]
     parents: list[int]
 
     @classmethod
-    def bare(cls, token: int) -> "Tree":
+    def bare(cls, token: int) -> "DraftTree":
         """Without guesses: plain decoding."""
         return cls([token], [-1])
 

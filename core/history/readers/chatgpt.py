@@ -5,7 +5,7 @@ import re
 from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.readers.fields import (
     Context,
-    Fields,
+    JsonObject,
     get,
     get_list,
     get_object,
@@ -13,7 +13,7 @@ from llmchat.core.history.readers.fields import (
     get_time,
     tool_call,
 )
-from llmchat.core.history.readers.tree import Post, to_archive
+from llmchat.core.history.readers.tree import ForeignMessage, to_archive
 from llmchat.core.values.messages import File, Image, Part, Reasoning, Role, Text, ToolResult
 
 # A citation or a widget, between private characters; or one such character around a cited sentence.
@@ -24,7 +24,7 @@ _SHOWN_NAME = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"')
 _BOOKKEEPING = ("reasoning_recap", "model_editable_context")  # "Thought for 5 seconds", and a copy of the memory
 
 
-def read(values: Fields, context: Context) -> Archive:
+def read(values: JsonObject, context: Context) -> Archive:
     created = get_time(values, "create_time")
     mapping, posts = get_object(values, "mapping"), []
     instructions: dict[str, None] = {}
@@ -39,7 +39,7 @@ def read(values: Fields, context: Context) -> Archive:
             parts, instructions[given] = [], None
         model = get(get_object(message, "metadata"), "model_slug", "") or get(values, "default_model_slug", "")
         moment = get_time(message, "create_time", created)
-        posts.append(Post(id, get(node, "parent", "") or None, role, parts, moment, model))
+        posts.append(ForeignMessage(id, get(node, "parent", "") or None, role, parts, moment, model))
     pinned = bool(values.get("pinned_time") or values.get("is_starred"))
     head = Conversation(0, get(values, "title", ""), created, get_time(values, "update_time", created), pinned)
     id = get(values, "conversation_id", "") or get(values, "id", "")
@@ -47,7 +47,7 @@ def read(values: Fields, context: Context) -> Archive:
     return to_archive(head, posts, context, origin=f"chatgpt:{id}" if id else None, system=system, shown=shown)
 
 
-def _instructions(message: Fields, role: Role) -> str | None:
+def _instructions(message: JsonObject, role: Role) -> str | None:
     """The user's custom instructions, in either of their shapes. None for a message of the talk itself."""
     content = get_object(message, "content")
     if content.get("content_type") == "user_editable_context":
@@ -60,7 +60,7 @@ def _instructions(message: Fields, role: Role) -> str | None:
     return "\n\n".join(filter(None, texts))
 
 
-def _parts(message: Fields, role: Role, context: Context) -> list[Part]:
+def _parts(message: JsonObject, role: Role, context: Context) -> list[Part]:
     author, content, details = (get_object(message, name) for name in ("author", "content", "metadata"))
     kind, text = get(content, "content_type", "text"), _text(content)
     if kind in _BOOKKEEPING:
@@ -81,7 +81,7 @@ def _parts(message: Fields, role: Role, context: Context) -> list[Part]:
     return [*attachments, Text(_with_links(_with_old_links(text, details), details, context))]
 
 
-def _text(content: Fields) -> str:
+def _text(content: JsonObject) -> str:
     """Each content type keeps it under another name. Speech comes as its transcription."""
     pieces: list[object] = get(content, "parts", [])
     texts = [get(piece, "text", "") if isinstance(piece, dict) else piece for piece in pieces]
@@ -89,7 +89,7 @@ def _text(content: Fields) -> str:
     return joined or get(content, "text", "") or get(content, "result", "") or get(content, "output_str", "")
 
 
-def _attachments(content: Fields, details: Fields, from_user: bool, context: Context) -> list[File | Image]:
+def _attachments(content: JsonObject, details: JsonObject, from_user: bool, context: Context) -> list[File | Image]:
     names = {get(file, "id", ""): get(file, "name", "") for file in get_list(details, "attachments", dict)}
     pieces: list[object] = get(content, "parts", [])
     found: list[File | Image] = []
@@ -110,7 +110,7 @@ def _attachments(content: Fields, details: Fields, from_user: bool, context: Con
     return found + [part for id, name in names.items() for part in context.uploaded_file(name, id)]
 
 
-def _with_old_links(text: str, details: Fields) -> str:
+def _with_old_links(text: str, details: JsonObject) -> str:
     """Until 2025 a citation was visible text, and its address was listed with its place. One without stays."""
     if "†" not in text:
         return text
@@ -119,7 +119,7 @@ def _with_old_links(text: str, details: Fields) -> str:
     return _OLD_CITATION.sub(lambda mark: f" (<{url}>)" if (url := urls.get(mark.start())) else mark[0], text)
 
 
-def _with_links(text: str, details: Fields, context: Context) -> str:
+def _with_links(text: str, details: JsonObject, context: Context) -> str:
     """Each mark gives way to the Markdown that the export has for it."""
     if not _MARK.search(text):
         return text

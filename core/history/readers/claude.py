@@ -3,7 +3,7 @@
 from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.readers.fields import (
     Context,
-    Fields,
+    JsonObject,
     get,
     get_list,
     get_object,
@@ -11,31 +11,31 @@ from llmchat.core.history.readers.fields import (
     get_time,
     tool_call,
 )
-from llmchat.core.history.readers.tree import Post, to_archive
+from llmchat.core.history.readers.tree import ForeignMessage, to_archive
 from llmchat.core.values.messages import File, Part, Reasoning, Role, Text, ToolResult
 
 
-def read(values: Fields, context: Context) -> Archive:
+def read(values: JsonObject, context: Context) -> Archive:
     created, model = get_time(values, "created_at"), get(values, "model", "") or "Claude"
-    posts: list[Post] = []
+    posts: list[ForeignMessage] = []
     for number, message in enumerate(get_list(values, "chat_messages", dict)):
         role: Role = "user" if get_role(message, "sender") == "user" else "assistant"
         parent = get(message, "parent_message_uuid", "") or (posts[-1].id if posts else None)
         moment = get_time(message, "created_at", created)
         id = get(message, "uuid", "") or str(number)
-        posts.append(Post(id, parent, role, _parts(message, role, context), moment, model, _cited(message)))
+        posts.append(ForeignMessage(id, parent, role, _parts(message, role, context), moment, model, _cited(message)))
     updated, pinned = get_time(values, "updated_at", created), bool(values.get("is_starred"))
     head = Conversation(0, get(values, "name", ""), created, updated, pinned)
     id, shown = get(values, "uuid", ""), get(values, "current_leaf_message_uuid", "")
     return to_archive(head, posts, context, origin=f"claude:{id}" if id else None, shown=shown)
 
 
-def _cited(message: Fields) -> list[str]:
+def _cited(message: JsonObject) -> list[str]:
     citations = [one for block in get_list(message, "content", dict) for one in get_list(block, "citations", dict)]
     return [get(get_object(one, "details") or one, "url", "") for one in citations]
 
 
-def _parts(message: Fields, role: Role, context: Context) -> list[Part]:
+def _parts(message: JsonObject, role: Role, context: Context) -> list[Part]:
     """The export has an attachment's text, but of a picture or a scanned file only the name."""
     attached = get_list(message, "attachments", dict) if role == "user" else []
     files = [File.of(get(one, "file_name", "") or "pasted text", get(one, "extracted_content", "")) for one in attached]
@@ -46,7 +46,7 @@ def _parts(message: Fields, role: Role, context: Context) -> list[Part]:
     return [*files, *(part for block in blocks for part in read_block(block, role, context))]
 
 
-def read_block(block: Fields, role: Role, context: Context) -> list[Part]:
+def read_block(block: JsonObject, role: Role, context: Context) -> list[Part]:
     """Anthropic's API has the same blocks."""
     match get(block, "type", "text"), role:
         case "text" | "voice_note", _:
@@ -67,7 +67,7 @@ def read_block(block: Fields, role: Role, context: Context) -> list[Part]:
     return []
 
 
-def _result(block: Fields, context: Context) -> str:
+def _result(block: JsonObject, context: Context) -> str:
     if isinstance(block.get("content"), str):
         return get(block, "content", "")
     texts = []

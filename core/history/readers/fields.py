@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.parts import shallow
-from llmchat.core.history.readers.sources import Source
+from llmchat.core.history.readers.sources import ImportSource
 from llmchat.core.values.messages import File, Image, Role, ToolCall
 from llmchat.core.values.openai_shape import ROLES, read_call
 from llmchat.core.values.pictures import GIF_MARK, media_type
@@ -23,7 +23,7 @@ EARLIEST = 86_400.0  # a day into 1970, so that it is a date in every time zone
 MILLISECONDS = 1e11  # as seconds, a larger time would lie past the year 5000
 
 T = TypeVar("T")
-Fields = dict[str, Any]
+JsonObject = dict[str, Any]
 ReadUpload = Callable[[str, bytes], File | Image]  # from a file's name and content; raises LlmchatError
 
 _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
@@ -39,7 +39,7 @@ _ROLES: dict[str, Role] = {
 class Context:
     """What the readers of one import share."""
 
-    source: Source
+    source: ImportSource
     read_upload: ReadUpload | None = None
     left_out: Counter[str] = field(default_factory=Counter)  # by a plural noun, such as "voice recordings"
     models: dict[str, bool] = field(default_factory=dict)  # whether each is on this machine
@@ -74,7 +74,7 @@ class Context:
         self.left_out[f"parts of the type {kind[:40]!r}"] += 1
 
 
-def get(values: Fields, name: str, usual: T) -> T:
+def get(values: JsonObject, name: str, usual: T) -> T:
     """The value, which must be of the same kind as `usual`; that stands in for a missing one."""
     value: Any = values.get(name)
     if value is None:
@@ -88,21 +88,21 @@ def get(values: Fields, name: str, usual: T) -> T:
     return value  # type: ignore[no-any-return]
 
 
-def get_object(values: Fields, *names: str) -> Fields:
+def get_object(values: JsonObject, *names: str) -> JsonObject:
     """The object at the end of a path of names, or an empty one."""
     for name in names:
         values = get(values, name, {})
     return values
 
 
-def get_list(values: Fields, name: str, kind: type[T]) -> list[T]:
+def get_list(values: JsonObject, name: str, kind: type[T]) -> list[T]:
     items: list[Any] = get(values, name, [])
     if not all(type(item) is kind for item in items):
         raise LlmchatError(f'each item of "{name}" must be {_KINDS[kind]}.')
     return items
 
 
-def get_role(values: Fields, name: str = "role") -> Role:
+def get_role(values: JsonObject, name: str = "role") -> Role:
     """By any program's word for it."""
     speaker = get(values, name, "")
     if (role := _ROLES.get(speaker.strip().lower())) is None:
@@ -110,7 +110,7 @@ def get_role(values: Fields, name: str = "role") -> Role:
     return role
 
 
-def get_time(values: Fields, name: str, usual: float | None = None) -> float:
+def get_time(values: JsonObject, name: str, usual: float | None = None) -> float:
     """From ISO 8601, seconds or milliseconds. Never in the future, or its conversation would stay the newest."""
     value = values.get(name)
     if not value:

@@ -25,7 +25,7 @@ _LONGEST_ESCAPE = 12
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _LONG_NUMBER = (ValueError, ArithmeticError, SystemError)  # as the parser passes on Python's refusal of one
 
-Event = tuple[str, Any]
+JsonEvent = tuple[str, Any]
 
 
 class JsonStream:
@@ -118,7 +118,7 @@ class JsonStream:
             yield "".join([*pieces, held[done:cut]])
             held = held[cut:]
 
-    def _parse(self, texts: Iterable[str]) -> Iterator[list[Event]]:
+    def _parse(self, texts: Iterable[str]) -> Iterator[list[JsonEvent]]:
         """The events of each text. Those before a mistake come before its error."""
         events = ijson.sendable_list()
         parser = ijson.basic_parse_coro(events, multiple_values=True)

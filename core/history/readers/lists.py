@@ -11,7 +11,7 @@ from llmchat.core.history.parts import is_plain
 from llmchat.core.history.readers.claude import read_block
 from llmchat.core.history.readers.fields import (
     Context,
-    Fields,
+    JsonObject,
     check_count,
     from_base64,
     get,
@@ -21,7 +21,7 @@ from llmchat.core.history.readers.fields import (
     in_message,
     tool_call,
 )
-from llmchat.core.history.readers.tree import Post, to_archive
+from llmchat.core.history.readers.tree import ForeignMessage, to_archive
 from llmchat.core.text import check_unicode
 from llmchat.core.values.messages import Message, Part, Reasoning, Role, ToolCall
 from llmchat.core.values.openai_shape import read_message
@@ -31,16 +31,16 @@ NAMES = ("messages", "conversations", "conversation", "items")  # under which su
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
 
 
-def read(values: Fields, context: Context) -> Archive:
+def read(values: JsonObject, context: Context) -> Archive:
     entries: list[object] = get(values, next(name for name in NAMES if isinstance(values.get(name), list)), [])
     check_count(len(entries))
-    created, posts = time.time(), list[Post]()
+    created, posts = time.time(), list[ForeignMessage]()
     system = [_message({"role": "system", "content": values.get("system") or ""}, context).text]
     for number, entry in enumerate(entries, 1):
         with in_message(number):
             message = _message(entry, context)
             if message.role != "system":
-                posts.append(Post(str(number), str(number - 1), message.role, message.parts, created))
+                posts.append(ForeignMessage(str(number), str(number - 1), message.role, message.parts, created))
             elif posts:
                 raise LlmchatError("a system message must come before the others. Move it to the start.")
             else:
@@ -48,7 +48,7 @@ def read(values: Fields, context: Context) -> Archive:
     for name in ("rejected", "chosen"):  # two last replies, of which the later is shown
         if isinstance(entry := values.get(name), dict):
             message = _message(entry, context)
-            posts.append(Post(name, str(len(entries)), message.role, message.parts, created))
+            posts.append(ForeignMessage(name, str(len(entries)), message.role, message.parts, created))
     context.left_out["recordings"] += bool(values.get("audios") or values.get("videos"))
     context.left_out["lists of the tools on offer"] += bool(values.get("tools"))
     context.left_out["pictures that are only named"] += bool(values.get("image") or values.get("images"))
@@ -85,7 +85,7 @@ def _message(entry: object, context: Context) -> Message:
     return Message(role, (*before, *message.parts, *after, *map(_call, calls if role == "assistant" else [])))
 
 
-def _pieces(pieces: list[Fields], role: Role, pictures: list[str], context: Context) -> tuple[str, list[Part]]:
+def _pieces(pieces: list[JsonObject], role: Role, pictures: list[str], context: Context) -> tuple[str, list[Part]]:
     """The joined text, and the thoughts, calls and results. The pictures are added to `pictures`."""
     texts, others = [], list[Part]()
     for piece in pieces:
@@ -108,16 +108,16 @@ def _pieces(pieces: list[Fields], role: Role, pictures: list[str], context: Cont
     return "\n".join(texts), others
 
 
-def _text(piece: Fields) -> str:
+def _text(piece: JsonObject) -> str:
     return get(piece, "text", "") or get(piece, "value", "") or get(piece, "refusal", "")
 
 
-def _call(values: Fields) -> Part:
+def _call(values: JsonObject) -> Part:
     function = get_object(values, "function") or values
     return tool_call(get(function, "name", ""), function.get("arguments"), get(values, "id", ""))
 
 
-def _written_calls(content: object) -> list[Fields]:
+def _written_calls(content: object) -> list[JsonObject]:
     """Those of training data, which are JSON in a text. What is not stays text."""
     with suppress(ValueError, RecursionError, LlmchatError):
         found = json.loads(str(content))

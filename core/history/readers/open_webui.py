@@ -10,7 +10,7 @@ from llmchat.core.history.conversation import Archive, Conversation
 from llmchat.core.history.flat_text import with_thought
 from llmchat.core.history.readers.fields import (
     Context,
-    Fields,
+    JsonObject,
     from_base64,
     get,
     get_list,
@@ -19,7 +19,7 @@ from llmchat.core.history.readers.fields import (
     get_time,
     tool_call,
 )
-from llmchat.core.history.readers.tree import Post, to_archive
+from llmchat.core.history.readers.tree import ForeignMessage, to_archive
 from llmchat.core.text import check_unicode
 from llmchat.core.values.messages import File, Part, Reasoning, Role, Text, ToolResult
 
@@ -30,7 +30,7 @@ _DETAILS = re.compile(
 _ATTRIBUTE = re.compile(r' (\w+)="([^"]*)"')
 
 
-def read(values: Fields, context: Context) -> Archive:
+def read(values: JsonObject, context: Context) -> Archive:
     chat = get_object(values, "chat") or values
     created = get_time(values, "created_at", get_time(chat, "timestamp"))
     messages, posts = get_object(chat, "history", "messages") or _chained(get_list(chat, "messages", dict)), []
@@ -46,7 +46,7 @@ def read(values: Fields, context: Context) -> Archive:
             parts = _asked(message, context) if role == "user" else _answered(message, context)
         moment = get_time(message, "timestamp", created)
         parent, model = get(message, "parentId", "") or None, get(message, "model", "")
-        posts.append(Post(id, parent, role, parts, moment, model, _cited(message)))
+        posts.append(ForeignMessage(id, parent, role, parts, moment, model, _cited(message)))
     title = get(values, "title", "") or get(chat, "title", "")
     head = Conversation(0, title, created, get_time(values, "updated_at", created), bool(values.get("pinned")))
     id, shown = get(values, "id", ""), get(get_object(chat, "history"), "currentId", "")
@@ -54,12 +54,12 @@ def read(values: Fields, context: Context) -> Archive:
     return to_archive(head, posts, context, origin=f"open-webui:{id}" if id else None, system=prompt, shown=shown)
 
 
-def _chained(branch: list[Fields]) -> Fields:
+def _chained(branch: list[JsonObject]) -> JsonObject:
     """A chat that was made through its API may have only this list."""
     return {str(number): message | {"parentId": str(number - 1)} for number, message in enumerate(branch)}
 
 
-def _cited(message: Fields) -> list[str]:
+def _cited(message: JsonObject) -> list[str]:
     """Each source holds passages, and what it knows of each. Older versions call them citations."""
     names = []
     for source in get_list(message, "sources", dict) or get_list(message, "citations", dict):
@@ -69,7 +69,7 @@ def _cited(message: Fields) -> list[str]:
     return names
 
 
-def _asked(message: Fields, context: Context) -> list[Part]:
+def _asked(message: JsonObject, context: Context) -> list[Part]:
     parts: list[Part] = []
     for file in get_list(message, "files", dict):
         name = get(file, "name", "")
@@ -82,7 +82,7 @@ def _asked(message: Fields, context: Context) -> list[Part]:
     return [*parts, Text(get(message, "content", ""))]
 
 
-def _answered(message: Fields, context: Context) -> list[Part]:
+def _answered(message: JsonObject, context: Context) -> list[Part]:
     context.left_out["pictures that a model made"] += len(get_list(message, "files", dict))
     if output := get_list(message, "output", dict):
         return [part for item in output for part in _output(item, context)]
@@ -93,7 +93,7 @@ def _answered(message: Fields, context: Context) -> list[Part]:
     return [*parts, Text(text[at:].strip())] if parts else list(with_thought(text).parts)
 
 
-def _output(item: Fields, context: Context) -> list[Part]:
+def _output(item: JsonObject, context: Context) -> list[Part]:
     match kind := get(item, "type", ""):
         case "message":
             return [Text(_texts(item, "content"))]
@@ -107,7 +107,7 @@ def _output(item: Fields, context: Context) -> list[Part]:
     return []
 
 
-def _texts(item: Fields, name: str) -> str:
+def _texts(item: JsonObject, name: str) -> str:
     if isinstance(item.get(name), str):
         return get(item, name, "")
     return "".join(get(piece, "text", "") for piece in get_list(item, name, dict))

@@ -23,7 +23,7 @@ from llmchat.core.history.conversation import (
 from llmchat.core.history.flat_text import recover
 from llmchat.core.history.readers.fields import (
     Context,
-    Fields,
+    JsonObject,
     from_base64,
     get,
     get_list,
@@ -39,7 +39,7 @@ from llmchat.core.values.events import StopReason
 from llmchat.core.values.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolResult
 
 
-def read(values: Fields, context: Context) -> Archive:
+def read(values: JsonObject, context: Context) -> Archive:
     system, nodes = _messages(values, version(values), context)
     times = get_time(values, "created"), get_time(values, "updated")
     head = titled(Conversation(0, get(values, "title", ""), *times, get(values, "pinned", False)), nodes)
@@ -49,13 +49,13 @@ def read(values: Fields, context: Context) -> Archive:
     return Archive(head, setup_to_json(_harmless(given, context)), nodes, unsent(values), setup_to_json(given), origin)
 
 
-def version(values: Fields) -> int:
+def version(values: JsonObject) -> int:
     if (found := get(values, "version", 1)) > VERSION:
         raise LlmchatError("it was exported by a newer llmchat. Update llmchat.")
     return found
 
 
-def unsent(values: Fields) -> list[Message]:
+def unsent(values: JsonObject) -> list[Message]:
     contents: list[object] = get(values, "drafts", [])
     return [_content("user", {"content": content}) for content in contents if content]
 
@@ -98,14 +98,14 @@ def _is_here(model: str) -> bool:
     return any(model in (found.name, str(found.path)) for found in find_models())
 
 
-def _options(kind: type[Options], values: Fields, context: Context) -> Options:
+def _options(kind: type[Options], values: JsonObject, context: Context) -> Options:
     options = known_options(kind, values)
     given = sum(value is not None for value in values.values())
     context.left_out["options that this version does not take"] += given - len(options.given())
     return options
 
 
-def _messages(values: Fields, version: int, context: Context) -> tuple[str | None, list[Node]]:
+def _messages(values: JsonObject, version: int, context: Context) -> tuple[str | None, list[Node]]:
     """The order of "messages" is the active branch, so that some can be cut from it in an editor."""
     shown, others = get_list(values, "messages", dict), get_list(values, "other_branches", dict)
     system: list[str] = []
@@ -126,7 +126,7 @@ def _messages(values: Fields, version: int, context: Context) -> tuple[str | Non
     return "\n\n".join(system) or None, with_one_active(_parents_first(nodes), nodes[: len(shown) - len(system)])
 
 
-def _node(message: Message, entry: Fields, context: Context) -> Node:
+def _node(message: Message, entry: JsonObject, context: Context) -> Node:
     if not (id := get(entry, "id", 0)):
         raise LlmchatError('it has no "id". Give it a number that no other message has.')
     record = None if entry.get("reply") is None else _reply(get_object(entry, "reply"), context).to_json()
@@ -146,7 +146,7 @@ def _parents_first(nodes: list[Node]) -> list[Node]:
     return ordered
 
 
-def _content(role: Role, entry: Fields) -> Message:
+def _content(role: Role, entry: JsonObject) -> Message:
     if isinstance(entry.get("content"), list):
         return Message(role, tuple(_part(role, values) for values in get_list(entry, "content", dict)))
     if entry.get("content") is None or (role == "tool" and entry["content"]):
@@ -154,7 +154,7 @@ def _content(role: Role, entry: Fields) -> Message:
     return Message.of(role, get(entry, "content", ""))
 
 
-def _part(role: Role, values: Fields) -> Part:
+def _part(role: Role, values: JsonObject) -> Part:
     name, text = get(values, "name", ""), get(values, "text", "")
     match role, get(values, "type", "text"):
         case "system" | "user" | "assistant", "text":
@@ -175,7 +175,7 @@ def _part(role: Role, values: Fields) -> Part:
     raise LlmchatError(f"a {role} message cannot hold a part of the type {get(values, 'type', 'text')[:40]!r}.")
 
 
-def _reply(values: Fields, context: Context) -> ReplyRecord:
+def _reply(values: JsonObject, context: Context) -> ReplyRecord:
     reply: dict[str, Any] = {
         name: get(values, name, usual) for name, usual in vars(ReplyRecord()).items() if usual is not None
     }

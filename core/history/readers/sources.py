@@ -31,7 +31,7 @@ _FOLDER_LEVELS = 3
 _UPLOAD = re.compile(r"file[-_][A-Za-z0-9]+")  # the id with which ChatGPT begins a file's name
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError)
 
-Place = str | Path | IO[bytes]
+Location = str | Path | IO[bytes]
 
 
 class UnreadableError(LlmchatError):
@@ -44,7 +44,7 @@ class _Entry(NamedTuple):
     is_packed: bool = False
 
 
-class Source:
+class ImportSource:
     """Named files, of which some hold conversations and others the uploads that those mention."""
 
     def __init__(self, stack: ExitStack) -> None:
@@ -150,9 +150,9 @@ class Source:
 
 
 @contextmanager
-def open_source(place: Place) -> Iterator[Source]:
+def open_source(place: Location) -> Iterator[ImportSource]:
     with ExitStack() as stack:
-        source = Source(stack)
+        source = ImportSource(stack)
         with _explained():
             if not isinstance(place, str | Path):
                 source.add_stream(place)

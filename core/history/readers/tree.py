@@ -25,7 +25,7 @@ MAX_PAIRINGS = 1_000_000  # calls looked at in one conversation; each branch aft
 
 
 @dataclass(frozen=True)
-class Post:
+class ForeignMessage:
     """A message as the other program has it. It may be empty, or hold a whole loop of calls and results."""
 
     id: str
@@ -39,7 +39,7 @@ class Post:
 
 def to_archive(
     head: Conversation,
-    posts: list[Post],
+    posts: list[ForeignMessage],
     context: Context,
     *,
     origin: str | None = None,
@@ -66,18 +66,20 @@ def with_one_active(nodes: list[Node], preferred: Iterable[Node] = ()) -> list[N
     return [node._replace(active=active[node.parent] == node.id) for node in nodes]
 
 
-def _nodes(posts: list[Post], shown: str, context: Context) -> list[Node]:
+def _nodes(posts: list[ForeignMessage], shown: str, context: Context) -> list[Node]:
     """Only the links to parents are used: newer ChatGPT exports have none to children."""
     posts = sorted(posts, key=lambda post: post.created)
     parents = {post.id: post.parent for post in posts}
-    children: dict[str | None, list[Post]] = {}
+    children: dict[str | None, list[ForeignMessage]] = {}
     for post in posts:
         children.setdefault(post.parent if post.parent in parents else None, []).append(post)
 
     path = _path_to(shown if shown in parents or not posts else posts[-1].id, parents)
     tree, reached = _Tree(), 0
     # Each with the node that it follows, and whether it is alone in that, so that it may join it.
-    waiting: list[tuple[Post, int | None, bool]] = [(post, None, False) for post in reversed(children.pop(None, []))]
+    waiting: list[tuple[ForeignMessage, int | None, bool]] = [
+        (post, None, False) for post in reversed(children.pop(None, []))
+    ]
     while waiting:
         post, last, may_join = waiting.pop()
         reached += 1
@@ -106,7 +108,7 @@ class _Tree:
         self.nodes: list[Node] = []
         self._pairings = 0
 
-    def add(self, last: int | None, message: Message, post: Post, active: bool, may_join: bool) -> int:
+    def add(self, last: int | None, message: Message, post: ForeignMessage, active: bool, may_join: bool) -> int:
         """Returns the new end of the branch. `may_join` says that no other branch shares `last`."""
 
         def put(message: Message) -> int:
@@ -147,7 +149,7 @@ class _Tree:
         return [call for call in calls if call.id not in answered]
 
 
-def _record(post: Post, message: Message) -> str | None:
+def _record(post: ForeignMessage, message: Message) -> str | None:
     if message.role != "assistant" or not (post.model or post.sources):
         return None
     sources = [] if message.all(ToolCall) else list(dict.fromkeys(filter(None, post.sources)))  # for the answer only

@@ -13,10 +13,10 @@ from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
 from llmchat.core.history.writers.markdown_export import MAX_MARKDOWN
-from llmchat.core.history.writers.printout import Block, Printout, Section, picture_heading
+from llmchat.core.history.writers.printout import PrintedPart, Printout, Section, picture_heading
 from llmchat.core.markup import latex
 from llmchat.core.markup.blocks import alignment, cells
-from llmchat.core.markup.parser import MAX_NESTING, ReplyParser
+from llmchat.core.markup.parser import MAX_NESTING, MarkdownParser
 from llmchat.core.markup.spans import IN_CELL
 from llmchat.core.values.messages import Image, Role, Text
 from llmchat.core.values.openai_shape import data_url
@@ -69,8 +69,8 @@ def _list_item(token: Token) -> str:
     return f"<li style=\"list-style-type: '{marker} '\">" if marker else "<li>"
 
 
-def _parser() -> ReplyParser:
-    parser = ReplyParser()
+def _parser() -> MarkdownParser:
+    parser = MarkdownParser()
     for kind, show in (("fence", _fence), ("formula", _formula), ("table", _table), ("list_item_open", _list_item)):
         parser.add_render_rule(kind, lambda renderer, tokens, index, options, env, show=show: show(tokens[index]))
     return parser
@@ -90,7 +90,7 @@ def _section(section: Section) -> str:
     return f'<article class="{section.role}"><header>{section.label}</header>\n{body}{note}</article>'
 
 
-def _block(block: Block, role: Role) -> str:
+def _block(block: PrintedPart, role: Role) -> str:
     if isinstance(block, Text):
         return reply_html(block.text) if role == "assistant" else _plain(block.text)
     if isinstance(block, Image):

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block.table import escapedSplit
 from markdown_it.token import Token
 
-from llmchat.core.history.writers.printout import Block, Printout, picture_heading
+from llmchat.core.history.writers.printout import PrintedPart, Printout, picture_heading
 from llmchat.core.markup.parser import MAX_NESTING, is_web_link
 from llmchat.core.text import fenced
 from llmchat.core.values.messages import Image, Text
@@ -41,7 +41,7 @@ def render(page: Printout) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _block(block: Block) -> str:
+def _block(block: PrintedPart) -> str:
     if isinstance(block, Text):
         return _contained(block.text)
     if isinstance(block, Image):

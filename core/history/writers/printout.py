@@ -25,7 +25,7 @@ class Aside:
     is_prose: bool = False
 
 
-Block = Text | Aside | Image
+PrintedPart = Text | Aside | Image
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Section:
     """One message, without anything that a terminal would obey."""
 
     role: Role
-    blocks: list[Block]
+    blocks: list[PrintedPart]
     note: str = ""  # the model, its speed, why the reply was cut, and the passages that it read
 
     @property
@@ -70,7 +70,7 @@ def _heading(kind: str, name: str) -> str:
     return f"{kind}: {one_line(name)}" if one_line(name) else kind
 
 
-def _block(part: Part) -> Block:
+def _block(part: Part) -> PrintedPart:
     match part:
         case Text():
             return Text(printable(part.text))

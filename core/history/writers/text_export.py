@@ -2,7 +2,7 @@
 
 from textwrap import indent
 
-from llmchat.core.history.writers.printout import Block, Printout, Section, picture_heading
+from llmchat.core.history.writers.printout import PrintedPart, Printout, Section, picture_heading
 from llmchat.core.values.messages import Image, Text
 
 
@@ -15,7 +15,7 @@ def _section(section: Section) -> str:
     return f"{text}\n({section.note})" if section.note else text
 
 
-def _block(block: Block) -> str:
+def _block(block: PrintedPart) -> str:
     if isinstance(block, Text):
         return block.text
     if isinstance(block, Image):

@@ -16,35 +16,35 @@ _NOT_A_NAME = re.compile(r"mmproj|model|ud|b?f(16|32)|[it]?q\d\w*|mxfp4\w*|\d{5}
 
 
 @dataclass(frozen=True)
-class Source:
+class EncoderSource:
     path: Path  # a model's folder, an mmproj file, or a GGUF model with the encoder inside
     family: str
 
 
-def find_vision(model: Path, width: int, projector: Path | None = None) -> Source | None:
+def find_vision(model: Path, width: int, projector: Path | None = None) -> EncoderSource | None:
     """If the model has one that we can run. `width` is that of its embeddings; `projector` is ollama's mmproj file."""
     if os.path.isdir(model):
         config = read_object(model / "config.json")
         family = family_of_folder(config.get("model_type"))
-        return Source(model, family) if family and config.get("vision_config") is not None else None
+        return EncoderSource(model, family) if family and config.get("vision_config") is not None else None
     header = read_header(model)
     families = families_of_gguf(header.metadata.get("general.architecture"))
     if not families:
         return None
     if inside := {entry.name for entry in header.entries if entry.name.startswith("v.")}:
         has_layers = any(name.startswith("v.blk.") for name in inside)
-        return Source(model, GEMMA4_UNIFIED if GEMMA4_UNIFIED in families and not has_layers else families[0])
+        return EncoderSource(model, GEMMA4_UNIFIED if GEMMA4_UNIFIED in families and not has_layers else families[0])
     unreadable = None
     for path in [projector] if projector else encoders_near(model):
         try:
             metadata = read_header(path).metadata
         except LlmchatError:
-            unreadable = unreadable or Source(path, families[0])
+            unreadable = unreadable or EncoderSource(path, families[0])
             continue
         family = next((metadata[key] for key in PROJECTOR_KEYS if key in metadata), None)
         fits = family in families and metadata.get("clip.vision.projection_dim", width) == width
         if fits and (projector or not _is_in_doubt(path, model)):
-            return Source(path, str(family))
+            return EncoderSource(path, str(family))
     return unreadable  # text still works, and the first picture gets its error
 
 

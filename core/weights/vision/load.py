@@ -9,7 +9,7 @@ from llmchat.core.weights.quant_cache import cached_copies
 from llmchat.core.weights.spec import Matrix
 from llmchat.core.weights.tensors import size_of
 from llmchat.core.weights.vision.assemble import assemble_vision
-from llmchat.core.weights.vision.find import Source
+from llmchat.core.weights.vision.find import EncoderSource
 from llmchat.core.weights.vision.read import read_encoder
 from llmchat.core.weights.vision.spec import Vision
 
@@ -19,7 +19,7 @@ COPY = "pictures"  # what the cache calls the converted matrices
 class StoredVision:
     """An encoder whose sizes have been checked. Its matrices are still on the disk."""
 
-    def __init__(self, source: Source, text_width: int) -> None:
+    def __init__(self, source: EncoderSource, text_width: int) -> None:
         self._checkpoint = read_encoder(source)
         self.net = assemble_vision(self._checkpoint, source.family, text_width)
         self.version = digest(self._checkpoint.version, sorted(self._checkpoint.config.values.items()))

@@ -10,11 +10,11 @@ from llmchat.core.weights.architectures import architecture
 from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import damaged, digest, read_object
-from llmchat.core.weights.gguf_file import Entry, read_header
+from llmchat.core.weights.gguf_file import TensorEntry, read_header
 from llmchat.core.weights.safetensors_file import read_entries, shards
 from llmchat.core.weights.tensors import TensorFile
 from llmchat.core.weights.vision.families import FAMILIES
-from llmchat.core.weights.vision.find import Source
+from llmchat.core.weights.vision.find import EncoderSource
 
 SYNONYMS = {  # in config.json -> the name that is used here
     "depth": "num_hidden_layers",
@@ -83,7 +83,7 @@ _NOT_THE_ENCODERS = re.compile(rf"(?!(model\.)?({'|'.join(STARTS)}))")
 _UNUSED = ("mm.a.", "v.head.", "v.clamp_data")
 
 
-def read_encoder(source: Source) -> Checkpoint:
+def read_encoder(source: EncoderSource) -> Checkpoint:
     path, family, is_folder = source.path, FAMILIES[source.family], os.path.isdir(source.path)
     stated = _folder_config(path) if is_folder else _gguf_config(path)
     given = {key: value for key, value in stated.values.items() if value is not None}
@@ -91,7 +91,9 @@ def read_encoder(source: Source) -> Checkpoint:
 
     tensors, spellings, versions = {}, {}, []
     for part in shards(path) if is_folder else [path]:
-        entries: Iterable[Entry] = read_entries(part, _NOT_THE_ENCODERS) if is_folder else read_header(part).entries
+        entries: Iterable[TensorEntry] = (
+            read_entries(part, _NOT_THE_ENCODERS) if is_folder else read_header(part).entries
+        )
         names = {entry.name: _usual_name(entry.name) for entry in entries}
         wanted = {
             own for own, usual in names.items() if usual.startswith(("v.", "mm.")) and not usual.startswith(_UNUSED)

@@ -11,7 +11,7 @@ import numpy as np
 from llmchat.core.decode.reply.parser import ReplyParser
 from llmchat.core.decode.reply.start import start_ids
 from llmchat.core.grammar.reply_validator import call_fault
-from llmchat.core.values.message_builder import GrowingMessage
+from llmchat.core.values.message_builder import MessageBuilder
 from llmchat.core.values.messages import Text, ToolCall
 from llmchat.core.values.openai_shape import read_tool
 from llmchat.core.values.request import ReplyStart
@@ -125,13 +125,13 @@ def check_any_tokens_are_read(seed):
     marks = [prompt.thought.open, prompt.thought.closing, prompt.thought.answer]
 
     def read(ids):
-        parser, growing = ReplyParser(prompt, speaker.tokenizer), GrowingMessage()
+        parser, builder = ReplyParser(prompt, speaker.tokenizer), MessageBuilder()
         for token in ids:
             parser.add(token)
         parser.finish()
         for event in parser.take_events():
-            growing.add(event)
-        return growing.message
+            builder.add(event)
+        return builder.message
 
     def content(message):
         return message.reasoning, message.text, [(call.name, call.arguments) for call in message.all(ToolCall)]
