@@ -16,7 +16,7 @@ NOT_RUN = "The call was stopped, so there is no result."
 MARKER_BYTES = 16  # what the markers around a message are worth
 MOST_BYTES_IN_A_TOKEN = 5  # of usual text. A history with more than that for each free token is unlikely to fit
 
-CountTokens = Callable[[Sequence[Message]], int]
+TokenCounter = Callable[[Sequence[Message]], int]
 
 
 def _system_count(messages: Sequence[Message]) -> int:
@@ -77,7 +77,7 @@ def _not_run(call: ToolCall) -> ToolResult:
 
 def truncate(
     messages: Sequence[Message],
-    count: CountTokens,
+    count: TokenCounter,
     *,
     context: int,
     max_tokens: int | None = None,
@@ -144,7 +144,7 @@ def _turn_starts(turns: Sequence[Message]) -> list[int]:
     return starts
 
 
-def _resting_places(messages: Sequence[Message], starts: list[int], count: CountTokens, budget: int) -> set[int]:
+def _resting_places(messages: Sequence[Message], starts: list[int], count: TokenCounter, budget: int) -> set[int]:
     """Some of the turns' starts, about half a budget apart.
 
     Dropping a turn changes the start of the prompt, so all of it is read again. Cutting only at these places frees
