@@ -74,7 +74,7 @@ def test_a_fact_in_300_pages_is_found_with_its_page(put):
     assert any(page.label == "page 217" and "7341" in page.text for page in messages[0].all(File)[0].pages)
 
 
-def test_a_later_question_searches_again_and_a_vague_one_leans_on_the_one_before():
+def test_a_later_question_searches_again_and_a_vague_one_uses_the_one_before():
     start = Message.of("user", "", report()), Message.of("assistant", "A report.")
     asked = *start, Message.of("user", QUESTION)
     for conversation in (asked, (*asked, Message.of("assistant", "Yes."), Message.of("user", "Really?"))):
@@ -100,7 +100,7 @@ def test_files_that_fit_stay_whole_until_the_conversation_pushes_them_out():
     assert FACT in messages[-1].text_with_files
 
 
-def test_a_server_that_tells_nothing():
+def test_search_works_with_a_server_that_reports_neither_context_nor_tokens():
     backend = Quoter(context=None)
     backend.count = lambda text: None
     backend.fit = lambda request: None
@@ -181,9 +181,14 @@ def test_words_match_across_scripts_accents_and_plurals(text, question):
     assert best_matches(passages([File.of("a", "other 别的"), File.of("b", text)], 100), [question], 5) == [[1]]
 
 
-def test_rows_keep_their_heading():
-    found = passages([File.of("a.csv", "id,name\n" + "1,someone\n" * 50)], 100)
-    assert len(found) > 5 and all(passage.text.startswith("id,name\n1,") for passage in found)
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize("title", ["", "Sales report,,,\n", "Sales report\n\nAccount:,123\nPeriod,May\n,,,\n"])
+@pytest.mark.parametrize(("name", "label"), [("a.csv", ""), ("a.xlsx", "sheet Costs")])
+def test_each_passage_of_a_table_starts_with_the_column_names(name, label, title, delimiter):
+    text = (title + "id,name,out,in\n" + "1,someone,,5\n" * 50).replace(",", delimiter)
+    first, *later = passages([File(name, (Page(text, label),))], 100)
+    assert text.startswith(first.text) and len(later) > 5
+    assert all(passage.text.startswith("id,name,out,in\n1,".replace(",", delimiter)) for passage in later)
 
 
 @pytest.mark.parametrize("seed", range(20))
