@@ -143,6 +143,20 @@ class Value:
     def lane(self, index: int) -> "Value":
         return self._new(self.builder.extract_element(self.ir, I32(index)))
 
+    def all_lanes(self) -> list["Value"]:
+        """Return each lane as a scalar. A scalar is its own only lane."""
+        return [self.lane(index) for index in range(self.lanes)] or [self]
+
+    @staticmethod
+    def of_lanes(scalars: list["Value"]) -> "Value":
+        """Undo `all_lanes`."""
+        if len(scalars) == 1:
+            return scalars[0]
+        vector = shaped(scalars[0].element, len(scalars))(ir.Undefined)
+        for index, scalar in enumerate(scalars):
+            vector = scalar.builder.insert_element(vector, scalar.ir, I32(index))
+        return scalars[0]._new(vector)
+
     def splat(self, lanes: int) -> "Value":
         empty = shaped(self.element, 1)(ir.Undefined)
         return self._new(self.builder.insert_element(empty, self.ir, I32(0))).pick([0] * lanes)
