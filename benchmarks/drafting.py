@@ -14,7 +14,6 @@ from llmchat.core.catalog.resolve import locate
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.decode.speculative.draft_model import DraftModel
 from llmchat.core.decode.speculative.drafter import Drafter
-from llmchat.core.engine.cpu.device import Cpu
 from llmchat.core.values.events import Finished, ignore
 from llmchat.core.values.messages import Message
 from llmchat.core.values.request import Request, Signals
@@ -27,7 +26,7 @@ def afresh(model: LocalModel, draft_model: DraftModel | None = None) -> LocalMod
     if draft_model:
         draft_model.seconds = 0
         drafter.adopt(draft_model)
-    parts = {"format": model.format, "defaults": model.defaults, "batch": Cpu.prefill_chunk, "drafter": drafter}
+    parts = {"format": model.format, "defaults": model.defaults, "drafter": drafter}
     return LocalModel(model.name, model.engine, model.tokenizer, **parts)
 
 

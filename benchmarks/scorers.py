@@ -132,7 +132,7 @@ class Replay:
                 self.drafter.note_pass(len(draft.tokens), seconds := PASS * self.cost(len(draft.tokens)))
                 self.now, self.passes = self.now + seconds, self.passes + 1
                 path = draft.path(text[length - 1 :])
-                self.drafter.note_path(job, np.empty((len(path), 0), np.float32))
+                self.drafter.note_path(job, path, None)
                 job.tokens += text[length : length + len(path)]
                 # Of the wrong guesses, only the recorded one has logits.
                 tokens, parents = text[length - 1 : length - 1 + len(path)], list(range(-1, len(path) - 1))

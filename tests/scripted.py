@@ -5,6 +5,7 @@ import threading
 import weakref
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -72,6 +73,7 @@ class ScriptedEngine:
     """`row(tokens)` gives the logits that follow those tokens. The book-keeping is the real engine's."""
 
     fingerprint = "scripted"
+    device = SimpleNamespace(prefill_chunk=64)
     vocabulary = 256 + len(MARKERS)
 
     def __init__(self, row, context, most_pages=None):
@@ -112,12 +114,10 @@ class ScriptedEngine:
         self.closed = True
 
 
-def model_over(row, *, context=4096, name="scripted", defaults=None, most_pages=None, lead=0):
-    """A LocalModel whose logits are any function of the tokens. Without a `lead`, passes can be counted exactly."""
+def model_over(row, *, context=4096, name="scripted", defaults=None, most_pages=None):
+    """A LocalModel whose logits are any function of the tokens."""
     engine, format = ScriptedEngine(row, context, most_pages), load_format("chatml")
-    model = LocalModel(name, engine, ByteTokenizer(), format=format, defaults=defaults or ReplyOptions(), batch=64)
-    model.scheduler.lead = lead
-    return model
+    return LocalModel(name, engine, ByteTokenizer(), format=format, defaults=defaults or ReplyOptions())
 
 
 class ScriptedModel(LocalModel):
@@ -140,7 +140,6 @@ class ScriptedModel(LocalModel):
             tokenizer,
             format=format,
             defaults=ReplyOptions(),
-            batch=64,
             resume_cache_gb=resume_cache_gb,
         )
         self.scheduler.lead = 0  # so that a held reply has no token that its reader lacks

@@ -94,7 +94,6 @@ def open_model(
         format=format,
         defaults=defaults,
         system=own.system,
-        batch=cpu.prefill_chunk,
         drafter=drafter,
         image_processor=image_processor,
         resume_cache_gb=resume_cache_gb,

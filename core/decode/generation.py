@@ -10,6 +10,7 @@ from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.speculative.proposer import Proposer
 from llmchat.core.decode.speculative.tree import DraftTree
+from llmchat.core.engine.sequences import TokenSequence
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Finished, Progress, StopReason
 from llmchat.core.values.request import Request
@@ -17,6 +18,8 @@ from llmchat.core.weights.spec import Floats
 
 
 class Generation(Job):
+    """A job that prefills a prompt and then decodes a reply."""
+
     def __init__(
         self,
         request: Request,
@@ -32,10 +35,11 @@ class Generation(Job):
         self.reply, self.sampler = reply, sampler
         self.speculates = not request.options.no_speculate
         self.proposer: Proposer | None = None  # from its first draft on
+        self.sampling_seconds = 0.0  # of CPU time, for the tokens of its last pass
         self._request, self._tokenizer = request, tokenizer
         self._prompt_length, self._given = len(prompt), len(self.tokens)
         self._limit = min(context, self._given + (request.options.max_tokens or context))
-        self._read = 0  # of the given tokens; the others were cached
+        self._prefilled = 0  # of the given tokens; the others were cached
         self._began = self._first_token_at = self._last_token_at = 0.0
         if sampler.learns:
             self.next_row = len(prompt) - 1
@@ -48,19 +52,24 @@ class Generation(Job):
 
     @property
     def made(self) -> int:
+        """The number of tokens that have been sampled."""
         return len(self.tokens) - self._given
 
     @property
     def room(self) -> int:
-        """The tokens that may still come."""
+        """The number of tokens that may still be sampled."""
         return self._limit - len(self.tokens)
+
+    def decodes(self, sequence: TokenSequence) -> bool:
+        """Return whether its prefill is over: the sequence holds all but the token that was sampled last."""
+        return self.made > 0 and len(sequence.tokens) == self.next_row
 
     def begin(self) -> None:
         self._began = time.perf_counter()
 
     def read(self, start: int, stop: int, rows: Floats) -> None:
         if not self.made:
-            self._read += stop - start
+            self._prefilled += stop - start
             if stop < len(self.tokens):
                 super().read(start, stop, rows)
         for row in rows:
@@ -72,24 +81,25 @@ class Generation(Job):
                 self.verify(DraftTree.bare(self.tokens[-1]), row[None])
 
     def verify(self, draft: DraftTree, rows: Floats) -> list[int]:
-        """Pick tokens for as long as the draft has guessed them. Returns the nodes that belong to the reply.
+        """Sample tokens for as long as the draft has them, and return the nodes that were accepted.
 
-        A guess's row is used only if the sampler picked that very token from its parent's, so no draft changes a
-        reply, and a draft without guesses is plain decoding.
+        A draft token's logits are used only if the sampler picked that very token from its parent's, so no draft
+        changes a reply.
         """
-        path = [0]
+        path, began = [0], time.thread_time()
         while True:
             self._pick(rows[path[-1]])
             node = draft.child(path[-1], self.tokens[-1])
             if node is None or self.done:
                 break
             path.append(node)
+        self.sampling_seconds = time.thread_time() - began
         if self.proposer:
             self.proposer.learn(draft, rows, path)
         return path
 
     def cut_short(self) -> None:
-        """There is no memory for more of the cache, which ends a reply as a full context does."""
+        """End the reply as a full context would, since there is no memory for a longer KV cache."""
         self._limit, self.done = len(self.tokens), True
 
     def end(self) -> None:
@@ -106,11 +116,11 @@ class Generation(Job):
             seed=self.sampler.seed,
             prompt_tokens=self._prompt_length,
             reply_tokens=len(self.tokens) - self._prompt_length,
-            prompt_tps=self._read / (self._first_token_at - self._began) if made else 0.0,
+            prompt_tps=self._prefilled / (self._first_token_at - self._began) if made else 0.0,
             # The first token came with the prompt.
             generate_tps=(made - 1) / (self._last_token_at - self._first_token_at) if made > 1 else 0.0,
             incomplete=reply.incomplete,
-            cached_tokens=min(max(self._given - self._read, 0), self._prompt_length) if made else 0,
+            cached_tokens=min(max(self._given - self._prefilled, 0), self._prompt_length) if made else 0,
             reasoning_tokens=reply.reasoning_tokens,
             stop_text=reply.stop_text,
         )

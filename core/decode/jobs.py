@@ -10,17 +10,24 @@ from llmchat.core.weights.spec import Floats
 
 
 class Job:
-    """By itself it only gets its tokens into the cache."""
+    """A plain job only prefills: it gets its tokens into the KV cache."""
 
     def __init__(self, tokens: Sequence[int], cancel: threading.Event, *, max_chunk: int | None = None) -> None:
         self.tokens, self.cancel = list(tokens), cancel
-        self.max_chunk = max_chunk  # tokens in one pass, and so between two looks at `cancel`
-        self.next_row = len(tokens)  # the place of the first token that it still needs the logits after
-        self.events: list[Any] = []  # for its reader; the scheduler takes them away
+        self.max_chunk = max_chunk  # the most tokens in one pass, and so between two checks of `cancel`
+        self.next_row = len(tokens)  # the position of the first token whose logits it still needs
+        self.events: list[Any] = []  # those that its reader has not been sent yet
         self.done = False
+        self.error: BaseException | None = None
         self.with_pictures: list[int] = []  # the first tokens again, with `Embedded` ones where pictures stand
-        # Does one stage of encoding the pictures from this token on, and tells how far that is; None if they are ready.
+        # Runs one stage of encoding the pictures from this position on, and returns its progress, or None when done.
         self.encode: Callable[[int], Progress | Notice | None] = lambda start: None
+
+        # Its state in the scheduler:
+        self.paused = False  # its reader is far behind
+        self.waits_for_memory = False
+        self.was_preempted = False  # it is a reply that had to give its KV cache up, and has one again
+        self.deadline: int | None = None  # of its prefill; the earliest goes first
 
     @property
     def inputs(self) -> list[int]:
@@ -28,10 +35,10 @@ class Job:
         return self.with_pictures + self.tokens[len(self.with_pictures) :] if self.with_pictures else self.tokens
 
     def begin(self) -> None:
-        """Called once, when the scheduler gets it."""
+        """Start the job. This is called once, when the scheduler gets it."""
 
     def prepare(self, start: int) -> bool:
-        """Whether its tokens from `start` on can be read. If not, it has come one stage closer to that.
+        """Return whether its tokens from `start` on can be read. If not, run one stage of encoding its pictures.
 
         Pictures are encoded between passes: within one, a damaged picture would fail the other jobs too.
         """
@@ -40,22 +47,25 @@ class Job:
         return progress is None
 
     def chunk_end(self, stop: int) -> int:
-        """The first place from `stop` on where a pass may end: not between tokens that see each other."""
+        """Return the first position from `stop` on that does not split tokens which attend to each other."""
         return stop + ahead_of(self.with_pictures[stop - 1]) if stop <= len(self.with_pictures) else stop
 
     def read(self, start: int, stop: int, rows: Floats) -> None:
-        """A pass has read `tokens[start:stop]`. The rows are the logits after those from `next_row` on."""
+        """Take the result of a pass over `tokens[start:stop]`: the logits after those from `next_row` on."""
         if stop < len(self.tokens):
             self.events.append(Progress("prompt", stop, len(self.tokens)))
         else:
             self.done = True
 
     def end(self) -> None:
-        """Called once, when it is done or cancelled."""
+        """Add the last events. This is called once, when the job is done or cancelled, but not if it failed."""
+
+    def fail(self, error: BaseException) -> None:
+        self.error, self.done = self.error or error, True
 
 
 class Scoring(Job):
-    """Its events are the rows of logits after each token from `first_row` on, an array for each pass."""
+    """A job whose events are the logits after each token from `first_row` on, one array for each pass."""
 
     def __init__(self, tokens: Sequence[int], first_row: int, cancel: threading.Event) -> None:
         super().__init__(tokens, cancel)
@@ -67,3 +77,19 @@ class Scoring(Job):
             self.next_row, self.done = stop, stop == len(self.tokens)
         else:
             super().read(start, stop, rows)
+
+
+class FailOnError:
+    """A context in which an error fails these jobs instead of being raised, so that the other jobs go on."""
+
+    def __init__(self, *jobs: Job) -> None:
+        self._jobs = jobs
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is not None:
+            for job in self._jobs:
+                job.fail(error)
+        return True

@@ -119,8 +119,10 @@ def test_a_cancel_keeps_what_was_made_and_a_valid_cache(during):
     for event in model.reply(request, signals):
         if isinstance(event, during):
             signals.cancel.set()
-    assert (event.stop_reason, event.ids) == ("cancelled", fresh.ids[: during is Piece])
-    assert model.engine.fed == (64 if during is Progress else len(fresh.prompt_ids))
+    made = len(event.ids)  # the scheduler may have been a pass ahead
+    assert (event.stop_reason, event.ids) == ("cancelled", fresh.ids[:made])
+    assert made == 0 if during is Progress else 1 <= made <= 2
+    assert model.engine.fed == (64 if during is Progress else len(fresh.prompt_ids) + made - 1)
     *_, again = model.reply(request, Signals())
     assert again.ids == fresh.ids
     assert (fresh.cached_tokens, again.cached_tokens) == (0, 64 if during is Progress else len(fresh.prompt_ids) - 1)

@@ -6,6 +6,7 @@ import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 from random import Random
@@ -16,10 +17,11 @@ import pytest
 
 from llmchat.core.backends.open import open_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
-from llmchat.core.decode import scheduler
+from llmchat.core.decode import generation, scheduler_thread
 from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.sampling.sampler import Sampler
-from llmchat.core.decode.scheduler import AHEAD, SHARED_PREFILL_CHUNK
+from llmchat.core.decode.scheduler import Scheduler
+from llmchat.core.decode.scheduler_thread import MAX_UNREAD_PASSES
 from llmchat.core.engine.kernels.tables import PAGE
 from llmchat.core.errors import BusyError, LlmchatError
 from llmchat.core.system.folders import data_folder
@@ -39,19 +41,27 @@ def alone(request, model=None):
 
 
 def together(model, requests):
-    """A thread for each. No pass runs before all are waiting, so what they share does not depend on luck."""
-    begun = threading.Semaphore(0)
-    gate = threading.Event()
-    model.scheduler._mailbox.start()
-    model.scheduler._mailbox.post(gate.wait)
-    post = model.scheduler._mailbox.post
-    model.scheduler._mailbox.post = lambda task: (post(task), task == model.scheduler._wake and begun.release())
-    with ThreadPoolExecutor(len(requests)) as pool:
-        futures = [pool.submit(finish, model.reply(request, Signals())) for request in requests]
-        for _ in requests:
-            begun.acquire()
-        gate.set()
-    return [future.exception() or future.result() for future in futures]
+    """Step a scheduler on this thread, with all the requests there from the start. Return each result or error."""
+    unscheduled = copy(model)
+    unscheduled.scheduler = SimpleNamespace(run=lambda job, first: job)
+    jobs = [unscheduled.reply(request, Signals()) for request in requests]
+    scheduler, running = Scheduler(model.engine, model.drafter), list(jobs)
+    for job in jobs:
+        scheduler.add(job)
+    while running:
+        scheduler.step(running)
+        for job in [job for job in running if job.done]:
+            job.end()
+            scheduler.remove(job)
+            running.remove(job)
+    return [job.error or finish(job.events) for job in jobs]
+
+
+def in_turns(model, requests):
+    """Yield the last event of each reply, again and again, while one thread reads them in turns."""
+    streams, lasts = [model.reply(request, Signals()) for request in requests], [None] * len(requests)
+    while not all(isinstance(last, Finished) for last in lasts):
+        yield (lasts := [next(stream, last) for stream, last in zip(streams, lasts, strict=True)])
 
 
 def open_sequences(model):
@@ -94,17 +104,17 @@ def check_random_mix(model, reference, seed, longest):
 
 @pytest.mark.parametrize("most_pages", [None, -(-400 // PAGE)])
 def test_any_mix_of_threads_cancels_and_shortages_gives_the_same_replies(most_pages):
-    model, reference = model_over(babble, most_pages=most_pages, lead=1), model_over(babble)
+    model, reference = model_over(babble, most_pages=most_pages), model_over(babble)
     for seed in range(8):
         check_random_mix(model, reference, seed, 200)
     assert open_sequences(model) == 0
 
 
-def test_so_does_the_real_engine_with_a_draft_model(tmp_path):
+def test_any_mix_gives_the_same_replies_on_the_real_engine_with_a_draft_model(tmp_path):
     path = str(write_gguf(tmp_path / "tiny.gguf"))
     options = ModelOptions(model=path, format="chatml", context=512, threads=2, draft_model=path)
     model, reference = open_model(options), open_model(replace(options, threads=1, draft_model="none"))
-    # So small a model is not worth drafting for, unless guesses are said to be free.
+    # So small a model is not worth drafting for, unless draft tokens are said to be free.
     model.drafter.note_pass = lambda tokens, seconds, note=model.drafter.note_pass: note(tokens, 1000)
     model.drafter.draft_model.share = 0
     forward, spans = model.engine.forward, []
@@ -114,23 +124,21 @@ def test_so_does_the_real_engine_with_a_draft_model(tmp_path):
     assert any(span.parents and len(set(span.parents)) < len(span.parents) for span in spans)
 
 
-def test_threads_share_passes_and_a_common_start_is_read_once():
+def test_replies_share_passes_and_a_common_prefix_is_prefilled_once():
     model = model_over(babble)
-    requests = [asking("abc, " * 100 + ending, max_tokens=AHEAD, **PLAIN) for ending in "abcdefgh"]
+    requests = [asking("abc, " * 100 + ending, max_tokens=4, **PLAIN) for ending in "abcdefgh"]
     replies = together(model, requests)
     assert [one.ids for one in replies] == [alone(request).ids for request in requests]
     shared = len("<user\n" + "abc, " * 100)
-    assert model.engine.fed == shared + sum(one.prompt_tokens - shared + AHEAD - 1 for one in replies)
-    assert sum(one.prompt_tokens - one.cached_tokens for one in replies) == model.engine.fed - 8 * (AHEAD - 1)
-    assert model.engine.passes < shared / 64 + 8 * AHEAD / 2
+    assert model.engine.fed == shared + sum(one.prompt_tokens - shared + 3 for one in replies)
+    assert sum(one.prompt_tokens - one.cached_tokens for one in replies) == model.engine.fed - 8 * 3
+    assert model.engine.passes < shared / 64 + 16
 
 
 def test_replies_that_are_read_in_turns_cost_only_their_own_tokens():
     model = model_over(babble)
     requests = [asking(letter * 100, max_tokens=50, **PLAIN) for letter in "ab"]
-    streams, lasts = [model.reply(request, Signals()) for request in requests], [None, None]
-    while not all(isinstance(last, Finished) for last in lasts):
-        lasts = [next(stream, last) for stream, last in zip(streams, lasts, strict=True)]
+    *_, lasts = in_turns(model, requests)
     assert [last.ids for last in lasts] == [alone(request).ids for request in requests]
     assert model.engine.fed <= sum(last.prompt_tokens + last.reply_tokens for last in lasts)
 
@@ -138,14 +146,15 @@ def test_replies_that_are_read_in_turns_cost_only_their_own_tokens():
 def test_a_reply_that_nobody_reads_stops_and_can_go_on():
     model, request = model_over(babble), asking("a", max_tokens=100, **PLAIN)
     unread = model.reply(request, Signals())
-    first, before = next(unread), model.engine.fed
+    first = next(unread)
     other = finish(model.reply(asking("b", max_tokens=100, **PLAIN), Signals()))
-    assert model.engine.fed - before == other.prompt_tokens - other.cached_tokens + 99 + AHEAD
+    unread_fed = model.engine.fed - (other.prompt_tokens - other.cached_tokens + 99)
+    assert unread_fed == len(model.prompt(request).ids) + MAX_UNREAD_PASSES
     assert finish([first, *unread]).ids == alone(request).ids
 
 
 def test_the_next_pass_does_not_wait_for_the_reader():
-    model, third = model_over(babble, lead=1), threading.Event()
+    model, third = model_over(babble), threading.Event()
     run, events = model.engine.run, model.reply(asking("a", **PLAIN), Signals())
     model.engine.run = lambda spans: (model.engine.passes == 2 and third.set()) or run(spans)
     list(islice(events, 2))
@@ -153,13 +162,15 @@ def test_the_next_pass_does_not_wait_for_the_reader():
     assert open_sequences(model) == 1 and model.engine.passes == 3 + 1  # the last is that function's own
 
 
-def test_a_long_prompt_is_read_in_slices_and_a_short_one_overtakes_it():
+@pytest.mark.parametrize(("chunk", "beside_a_reply"), [(192, 32), (512, 85)])
+def test_a_long_prompt_is_prefilled_in_the_devices_chunks_and_a_short_one_overtakes_it(chunk, beside_a_reply):
     model, sizes = model_over(babble), []
+    model.engine.device = SimpleNamespace(prefill_chunk=chunk)
     run = model.engine.run
     model.engine.run = lambda spans: sizes.append([len(span.tokens) for span in spans]) or run(spans)
-    long, short = asking("abcde" * 300, max_tokens=1, **PLAIN), asking("b", max_tokens=AHEAD, **PLAIN)
+    long, short = asking("abcde" * 300, max_tokens=1, **PLAIN), asking("b", max_tokens=4, **PLAIN)
     together(model, [long, short])
-    assert sizes[1:AHEAD] == [[1, SHARED_PREFILL_CHUNK]] * (AHEAD - 1)
+    assert sizes[1:5] == [[1, beside_a_reply]] * 3 + [[chunk]]
 
 
 @pytest.mark.parametrize("during", [Progress, Piece])
@@ -193,12 +204,24 @@ def test_ctrl_c_in_one_reader_leaves_the_others_whole():
 
 
 def test_one_requests_error_is_its_own():
-    banned = [f"{token}-inf" for token in range(259)]
-    good, bad = together(model_over(babble), [asking("a", max_tokens=9, seed=0), asking("b", logit_bias=banned)])
-    assert good.ids == alone(asking("a", max_tokens=9, seed=0)).ids and "No token is left" in str(bad)
+    model, request = model_over(babble), asking("a", max_tokens=20, seed=0)
+    good = model.reply(request, Signals())
+    first = next(good)
+    with pytest.raises(LlmchatError, match="No token is left"):
+        finish(model.reply(asking("b", logit_bias=[f"{token}-inf" for token in range(259)]), Signals()))
+    assert finish([first, *good]).ids == alone(request).ids
 
 
-def test_so_is_an_error_at_the_end_of_one_that_was_cancelled(monkeypatch):
+def test_a_pass_that_fails_ends_its_replies_and_the_next_reply_works():
+    model, request = model_over(babble), asking("a", max_tokens=9, seed=0)
+    run, model.engine.run = model.engine.run, lambda spans: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        finish(model.reply(request, Signals()))
+    model.engine.run = run
+    assert finish(model.reply(request, Signals())).ids == alone(request).ids and open_sequences(model) == 0
+
+
+def test_an_error_at_the_end_of_a_cancelled_reply_is_its_own(monkeypatch):
     model, request, signals = model_over(babble), asking("a", max_tokens=20, seed=0), Signals()
     other = model.reply(request, Signals())
     first = next(other)
@@ -245,18 +268,16 @@ def test_a_paused_reply_gives_its_memory_up_and_still_goes_on():
 def test_two_long_prompts_that_do_not_fit_together_are_read_at_most_twice_when_read_in_turns():
     model = model_over(babble, most_pages=-(-1000 // PAGE))
     requests = [asking(letter * 700, max_tokens=20, **PLAIN) for letter in "ab"]
-    streams, lasts = [model.reply(request, Signals()) for request in requests], [None, None]
-    while not all(isinstance(last, Finished) for last in lasts):
-        lasts = [next(stream, last) for stream, last in zip(streams, lasts, strict=True)]
+    for lasts in in_turns(model, requests):  # noqa: B007
         assert model.engine.fed < 2 * 2 * 750
     assert [last.ids for last in lasts] == [alone(request).ids for request in requests]
 
 
 def test_a_reply_whose_tokens_are_slow_to_pick_leaves_most_of_the_time_to_the_others(monkeypatch):
     clock, picked, pick = SimpleNamespace(now=0.0), [], Sampler.pick
-    monkeypatch.setattr(
-        scheduler, "time", SimpleNamespace(perf_counter=lambda: clock.now, thread_time=lambda: clock.now)
-    )
+    fake_time = SimpleNamespace(perf_counter=lambda: clock.now, thread_time=lambda: clock.now)
+    for module in (generation, scheduler_thread):
+        monkeypatch.setattr(module, "time", fake_time)
 
     def slow_with_seed_1(sampler, row):
         clock.now += 0.2 if sampler.seed == 1 else 0.02
@@ -264,11 +285,14 @@ def test_a_reply_whose_tokens_are_slow_to_pick_leaves_most_of_the_time_to_the_ot
         return pick(sampler, row)
 
     monkeypatch.setattr(Sampler, "pick", slow_with_seed_1)
-    monkeypatch.setattr(scheduler.Task, "wanted", lambda *_: True)  # as if its reader were never late
-    monkeypatch.setattr(scheduler, "AHEAD", 10**6)
-    requests = [asking("a", max_tokens=length, seed=seed, no_speculate=True) for seed, length in ((0, 200), (1, 20))]
-    assert [one.reply_tokens for one in together(model_over(babble), requests)] == [200, 20]
-    assert 2 <= picked[:200].count(1) <= 4
+    monkeypatch.setattr(scheduler_thread, "MAX_UNREAD_PASSES", 10**6)  # the slow reply is read last, but never pauses
+    model = model_over(babble)
+    slow = model.reply(asking("a", max_tokens=20, seed=1, no_speculate=True), Signals())
+    first = next(slow)
+    assert finish(model.reply(asking("a", max_tokens=200, **PLAIN), Signals())).reply_tokens == 200
+    assert finish([first, *slow]).reply_tokens == 20
+    beside_the_quick_one = picked[picked.index(0) : len(picked) - picked[::-1].index(0)]
+    assert 1 <= beside_the_quick_one.count(1) <= 4
 
 
 def test_a_request_that_waits_for_memory_can_be_cancelled():
@@ -310,9 +334,9 @@ def test_closing_the_model_ends_its_replies():
 
 
 def test_a_model_that_is_dropped_is_freed_and_its_thread_ends():
-    model = model_over(babble)
+    model, before = model_over(babble), set(threading.enumerate())
     finish(model.reply(asking("a", max_tokens=9), Signals()))
-    thread, engine = model.scheduler._mailbox._thread, weakref.ref(model.engine)
+    [thread], engine = set(threading.enumerate()) - before, weakref.ref(model.engine)
     del model
     while thread.is_alive():
         gc.collect()

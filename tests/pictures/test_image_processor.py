@@ -11,7 +11,6 @@ import pytest
 
 from llmchat.core.backends.local.tiling import grid
 from llmchat.core.config.options import ReplyOptions
-from llmchat.core.decode.scheduler import AHEAD
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Progress
 from llmchat.core.values.messages import Image, Message
@@ -92,7 +91,7 @@ def test_a_damaged_picture_fails_only_its_own_reply(folder):
     """A client's picture is first decoded when it is read, which may be in a pass with other clients' replies."""
     whole = saved(PIL.Image.fromarray(TILE), "JPEG")
     cut = Image("cut.jpg", "image/jpeg", whole[: len(whole) // 2])
-    options = ReplyOptions(temp=0, max_tokens=AHEAD, no_speculate=True)
+    options = ReplyOptions(temp=0, max_tokens=4, no_speculate=True)
     good, bad = (Request((Message.of("user", *parts),), options) for parts in (["Hi"], ["What?", cut]))
     with opened(folder) as model:
         finished, error = together(model, [good, bad])

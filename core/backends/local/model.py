@@ -19,7 +19,7 @@ from llmchat.core.decode.logprobs import token_logprobs
 from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.reply.start import start_ids
 from llmchat.core.decode.sampling.sampler import Sampler
-from llmchat.core.decode.scheduler import Scheduler
+from llmchat.core.decode.scheduler_thread import SchedulerThread
 from llmchat.core.decode.speculative.drafter import Drafter
 from llmchat.core.engine.sequences import check_ids
 from llmchat.core.errors import BusyError, LlmchatError, OptionName, PromptTooLongError, UsageError
@@ -51,7 +51,6 @@ class LocalModel:
         *,
         format: PromptFormat | None,
         defaults: ReplyOptions,
-        batch: int,
         system: str | None = None,
         drafter: Drafter | None = None,
         image_processor: "ImageProcessor | None" = None,
@@ -67,7 +66,7 @@ class LocalModel:
         self._format, self._image_processor = format, image_processor
         self._system = system  # the model's own, for conversations that have none
         self._size = min(tokenizer.size, engine.vocabulary)  # of the ids that both know
-        self.scheduler = Scheduler(engine, self.drafter, batch)
+        self.scheduler = SchedulerThread(engine, self.drafter)
         self._resumer = Resumer(engine, resume_cache_gb)
 
     @cached_property

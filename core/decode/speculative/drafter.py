@@ -122,11 +122,11 @@ class Drafter:
     def note_pass(self, tokens: int, seconds: float) -> None:
         self._costs.note(tokens, seconds)
 
-    def note_path(self, reply: DraftedReply, hidden: Floats) -> None:
+    def note_path(self, reply: DraftedReply, path: list[int], hidden: Floats) -> None:
         """Take note of a pass, in which the reply got a token from each of these hidden states."""
-        self._credit += len(hidden) - 1
+        self._credit += len(path) - 1
         if isinstance(self.draft_model, MtpHead) and reply.proposer:
-            self.draft_model.note_hidden(reply.proposer, hidden)
+            self.draft_model.note_hidden(reply.proposer, hidden[path])
 
     def release(self, reply: DraftedReply) -> None:
         if reply.proposer:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from llmchat.core.engine.sequences import Span, TokenSequence
+
 
 @dataclass(frozen=True)
 class DraftTree:
@@ -23,6 +25,10 @@ class DraftTree:
         for node, parent in enumerate(self.parents):
             depths[node] = depths[parent] + 1
         return max(depths.values())
+
+    def span(self, sequence: TokenSequence) -> Span:
+        """Return the work of verifying it. A tree of one token is an ordinary span."""
+        return Span(sequence, self.tokens, self.parents if len(self.tokens) > 1 else None, rows=len(self.tokens))
 
     def children(self, node: int) -> list[int]:
         return [child for child, parent in enumerate(self.parents) if parent == node]
