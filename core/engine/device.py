@@ -45,6 +45,7 @@ class Device(Protocol):
     def prefill_chunk(self) -> int:
         """The tokens of a prompt for one pass. Only a picture that has to stay whole makes a pass longer."""
 
-    def load(self, net: Network, context: int, report: Report) -> Runner: ...
+    def load(self, net: Network, context: int, kv_bits: int, report: Report) -> Runner:
+        """Put a network on the device, with a KV cache of 16 or 8 bits a number."""
 
     def close(self) -> None: ...

@@ -25,6 +25,7 @@ class Engine:
         network: Network,
         *,
         context: int,
+        kv_bits: int = 16,
         threads: int | None = None,
         device: Device | None = None,
         report: Report = ignore,
@@ -32,9 +33,11 @@ class Engine:
         """Load the network on the `device`, or else on the CPU with that many `threads`."""
         self.context, self.vocabulary = context, network.output.rows
         self.device = device or Cpu(threads)
-        self.fingerprint = hashlib.sha256(f"{network.identity} {self.device.fingerprint}".encode()).hexdigest()
+        self.fingerprint = hashlib.sha256(
+            f"{network.identity} {kv_bits} {self.device.fingerprint}".encode()
+        ).hexdigest()
         try:
-            runner = self.device.load(network, context, report)
+            runner = self.device.load(network, context, kv_bits, report)
         except BaseException:
             if device is None:
                 self.device.close()

@@ -78,9 +78,19 @@ def test_a_saved_state_continues_with_the_same_bits(extras):
             np.testing.assert_array_equal(other.run([Span(sequence, TOKENS[count:])])[0], expected)
 
 
+def test_8_bits_halve_a_saved_state_and_change_the_fingerprint():
+    net, sizes, fingerprints = random_network(size=128), [], set()
+    for kv_bits in (16, 8):
+        with closing(Engine(net, context=200, kv_bits=kv_bits, threads=1)) as engine:
+            sizes.append(len(saved(engine, holding(engine, TOKENS))))
+            fingerprints.add(engine.fingerprint)
+    assert 0.5 <= sizes[1] / sizes[0] < 0.51 and len(fingerprints) == 2
+
+
+@pytest.mark.parametrize("kv_bits", [16, 8])
 @pytest.mark.parametrize("extras", [False, True])
-def test_a_saved_state_holds_nothing_of_another_conversation(extras):
-    with closing(Engine(random_network(extras=extras), context=200, threads=1)) as engine:
+def test_a_saved_state_holds_nothing_of_another_conversation(extras, kv_bits):
+    with closing(Engine(random_network(extras=extras), context=200, kv_bits=kv_bits, threads=1)) as engine:
         clean = saved(engine, holding(engine, TOKENS[:9]))
         longer, sequence = holding(engine, TOKENS), engine.sequence()
         whole = saved(engine, longer)
@@ -165,7 +175,7 @@ def test_weights_that_are_no_numbers_are_an_error(kind, norm, value):
 
 def test_the_cache_grows_with_use_and_says_when_it_cannot(engine, monkeypatch):
     full, other = holding(engine, TOKENS[:128]), holding(engine, [1])
-    page = 128 * 3 * 2 * 2 * 32 * 2  # positions, layers, heads, key and value, padded size, F16
+    page = 128 * 3 * 2 * 2 * (32 * 2 + 4)  # positions, layers, heads, key and value, padded size in shorts and a scale
     assert engine.state_size(full) == page + 8
     free_memory(monkeypatch, 1000)
     with pytest.raises(BusyError, match=r"129 tokens needs .* MB .* context"):

@@ -19,15 +19,15 @@ SHAPES = {
 }
 
 
-def logits(net, tokens, *, threads=1):
-    with closing(Engine(net, context=len(tokens), threads=threads)) as engine:
+def logits(net, tokens, *, threads=1, kv_bits=16):
+    with closing(Engine(net, context=len(tokens), kv_bits=kv_bits, threads=threads)) as engine:
         return read(engine, tokens, rows=len(tokens))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_logits_match_numpy_over_several_pages(shape):
     net, tokens = random_network(**SHAPES[shape]), np.random.default_rng(0).integers(101, size=300).tolist()
-    np.testing.assert_allclose(logits(net, tokens), reference_logits(net, tokens), atol=0.01)  # the cache is F16
+    np.testing.assert_allclose(logits(net, tokens), reference_logits(net, tokens), atol=0.01)  # the cache has 16 bits
 
 
 @pytest.mark.parametrize("extras", [False, True])
@@ -48,3 +48,16 @@ def test_logits_are_the_same_bits_for_any_batches_threads_and_cache_state(extras
                 np.testing.assert_array_equal(found, expected[done + count - rows : done + count])
                 left_behind = rng.integers(101, size=rng.integers(40)).tolist()
                 engine.run([Span(sequence, left_behind, rows=0)])
+
+
+@pytest.mark.parametrize("kv_bits", [16, 8])
+def test_a_tree_across_the_edge_of_a_page_gives_the_bits_of_its_paths(kv_bits):
+    rng = np.random.default_rng(2)
+    net, parents = random_network(extras=True, size=24), [-1, 0, 0, 1, 2, 3, 5, 4, 6]
+    start, nodes, path = rng.integers(101, size=125).tolist(), rng.integers(101, size=9).tolist(), [0, 1, 3, 5, 6, 8]
+    expected = logits(net, [*start, *(nodes[node] for node in path), 7], kv_bits=kv_bits)
+    with closing(Engine(net, context=200, kv_bits=kv_bits, threads=1)) as engine:
+        engine.run([Span(sequence := engine.sequence(), start, rows=0)])
+        np.testing.assert_array_equal(engine.run([Span(sequence, nodes, parents, rows=9)])[0][path], expected[125:-1])
+        sequence.keep(path)
+        np.testing.assert_array_equal(engine.run([Span(sequence, [7])])[0], expected[-1:])

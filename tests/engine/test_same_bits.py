@@ -96,14 +96,14 @@ def interrupt_the_next_pass(patch):
     patch.setattr(ThreadPool, "run", interrupted)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("threads", "kv_bits"), [(1, 16), (3, 16), (1, 8), (3, 8)])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_any_mix_gives_the_bits_of_a_sequence_alone(name, threads, monkeypatch):
+def test_any_mix_gives_the_bits_of_a_sequence_alone(name, threads, kv_bits, monkeypatch):
     monkeypatch.setattr(checkpoints, "STEP", 64)  # so that short sequences have to give some up
     net, rng = NETWORKS[name](), random.Random(f"{name} {threads}")
     with (
-        closing(Engine(net, context=CONTEXT, threads=threads)) as engine,
-        closing(Engine(net, context=CONTEXT, threads=1)) as alone,
+        closing(Engine(net, context=CONTEXT, kv_bits=kv_bits, threads=threads)) as engine,
+        closing(Engine(net, context=CONTEXT, kv_bits=kv_bits, threads=1)) as alone,
     ):
         users, compared = [User(engine, rng) for _ in range(4)], 0
         for _ in range(40):

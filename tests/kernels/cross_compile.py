@@ -23,7 +23,7 @@ from llmchat.core.engine.kernels import value as vector
 target.ISA = ISA = next(isa for isa in target.BEST_FIRST if isa.__name__ == sys.argv[1])()
 
 from llmchat.core.engine.cpu import kernels  # noqa: E402  they read the instruction set as they are imported
-from llmchat.core.engine.cpu.kernels import jit, rounding  # noqa: E402
+from llmchat.core.engine.cpu.kernels import jit, kv_format, rounding  # noqa: E402
 from llmchat.core.engine.kernels import formats  # noqa: E402
 
 # Arm is compiled for macOS, where LLVM calls more library functions than on Linux.
@@ -39,6 +39,8 @@ def examples(annotation):
         return TYPES
     if annotation is rounding.Rounding:
         return list(dict.fromkeys(rounding.Rounding.of(formats.FORMATS[kind]) for kind in TYPES))
+    if annotation is kv_format.KvFormat:
+        return [kv_format.KvFormat(16), kv_format.KvFormat(8)]
     if annotation is bool:
         return [False, True]
     if typing.get_origin(annotation) is typing.Literal:

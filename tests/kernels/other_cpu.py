@@ -31,8 +31,6 @@ class Host(host):
         return total
 
 
-facts = {
-    name: getattr(real, name)
-    for name in ("rows", "tokens", "direct_tokens", "multiplies_bytes", "unsigned_weights", "partial", "spread_words")
-}
+KEPT = "rows tokens direct_tokens multiplies_bytes multiplies_shorts unsigned_weights partial spread_words"
+facts = {name: getattr(real, name) for name in KEPT.split()}
 target.ISA = type(f"Pretended{real.__name__}", (Host,), facts)()

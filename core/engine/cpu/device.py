@@ -34,19 +34,19 @@ class Cpu:
         self.pool = ThreadPool(threads or default_threads())  # between passes, it may run a vision encoder's plans
         self.fingerprint = cache.fingerprint(__package__, machine_facts())
 
-    def load(self, net: Network, context: int, report: Report) -> Runner:
-        return CpuRunner(net, context, self.pool, report)
+    def load(self, net: Network, context: int, kv_bits: int, report: Report) -> Runner:
+        return CpuRunner(net, context, kv_bits, self.pool, report)
 
     def close(self) -> None:
         self.pool.close()
 
 
 class CpuRunner:
-    def __init__(self, net: Network, context: int, pool: ThreadPool, report: Report) -> None:
+    def __init__(self, net: Network, context: int, kv_bits: int, pool: ThreadPool, report: Report) -> None:
         matrices, layout = checked_matrices(net), CacheLayout(net)
         weights = Weights(matrices)
         self._pool, self._buffers, self._inputs, self._vocabulary = pool, Buffers(), Inputs(), net.output.rows
-        self.memory = HostMemory(layout)
+        self.memory = HostMemory(layout, kv_bits)
         widest = max((heads_together(layer, pool.threads) for layer in layout.owners), default=1)
         self.batch = Batch(matmul.BATCH, context, block_tokens=attention.QUERIES // widest)
 

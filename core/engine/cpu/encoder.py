@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from llmchat.core.engine import vision
 from llmchat.core.engine.batch import Batch
 from llmchat.core.engine.cpu.buffers import Buffers
-from llmchat.core.engine.cpu.cache_memory import PagePlace, halves_in_page
+from llmchat.core.engine.cpu.cache_memory import PagePlace
 from llmchat.core.engine.cpu.kernels import attention
 from llmchat.core.engine.cpu.kernels.matmul import BATCH
 from llmchat.core.engine.cpu.plan import Plan
@@ -78,7 +78,7 @@ class Encoder:
         del inputs
 
         if net.layers:
-            page_bytes = 2 * halves_in_page(net.layers[0].attention)
+            page_bytes = PagePlace(FULL, 0).size(net.layers[0].attention)
             pages = memory.allocate(pages_for(len(x)) * page_bytes, np.uint8, huge=True).reshape(-1, page_bytes)
             q, angles = np.empty_like(x), self._rope_table(rows, columns)
             for store, attend in self._layers:

@@ -12,6 +12,7 @@ from llmchat.core.engine.cpu.cache_memory import PagePlace
 from llmchat.core.engine.cpu.experts import ExpertCalls
 from llmchat.core.engine.cpu.kernels import attention, experts, ops, vision
 from llmchat.core.engine.cpu.kernels.jit import Kernel
+from llmchat.core.engine.cpu.kernels.kv_store import settle_kernel, store_kernel
 from llmchat.core.engine.cpu.kernels.matmul import product_kernel
 from llmchat.core.engine.cpu.kernels.rounding import Rounding, rounding_kernel
 from llmchat.core.engine.cpu.plan import Count, Plan
@@ -106,7 +107,8 @@ class CpuSteps(Steps):
             self._each_head(ops.rotate, layer, x, count, layer.head_size, table, table.stride, *pairs)
 
     def store(self, k: Rows, v: Rows, layer: Attention) -> None:
-        self._each_head(attention.store, layer, k, v, layer.head_size, padded(layer.head_size), *self._cache_of(layer))
+        kernel = store_kernel(self._pages[layer].format)
+        self._each_head(kernel, layer, k, v, layer.head_size, padded(layer.head_size), *self._cache_of(layer))
 
     def attend(self, q: Rows, layer: Attention, *, out: Rows) -> None:
         together, size = heads_together(layer, self._threads), layer.head_size
@@ -115,7 +117,8 @@ class CpuSteps(Steps):
         window, horizon = min(layer.window or EVERYTHING, EVERYTHING), LAST_SEEN if layer.two_way else POSITION
         reach = (window, horizon, self._batch.blocks, self._blocks, self._batch.paths)
         arguments = (*self._arrays(q, out), *shape, layer.scale, sinks, *reach, *self._cache_of(layer))
-        self.plan.add(attention.attend, self._blocks * (layer.heads // together), *arguments)
+        kernel = attention.attend_kernel(self._pages[layer].format)
+        self.plan.add(kernel, self._blocks * (layer.heads // together), *arguments)
 
     def recur(self, mixer: Recurrent, inputs: list[Rows], *, out: Rows) -> None:
         kernel, units, shape = recurrent.call(mixer)
@@ -142,7 +145,8 @@ class CpuSteps(Steps):
 
     def settle(self, layer: Attention) -> None:
         """Copy the keys and values of a tree's accepted path to their positions."""
-        self.plan.add(attention.settle, layer.kv_heads, TOKENS, padded(layer.head_size), *self._cache_of(layer))
+        kernel = settle_kernel(self._pages[layer].format)
+        self.plan.add(kernel, layer.kv_heads, TOKENS, padded(layer.head_size), *self._cache_of(layer))
 
     def _arrays(self, *arguments: Any) -> list[Any]:
         return [self._buffers[each] if isinstance(each, Rows) else each for each in arguments]
@@ -164,4 +168,5 @@ class CpuSteps(Steps):
                 self.plan.add(product_kernel(matrix.kind), strips(matrix), self._weights[matrix], *arguments)
 
     def _cache_of(self, layer: Attention) -> tuple[object, ...]:
-        return self._batch.tokens, self._batch.pages, *self._pages[layer]
+        kind, start, format = self._pages[layer]
+        return self._batch.tokens, self._batch.pages, kind, start, format.head_bytes(padded(layer.head_size))

@@ -96,7 +96,7 @@ class Rounding:
         return block + (self.size - 4)
 
 
-def _nearest(x: Value) -> Value:
+def nearest(x: Value) -> Value:
     return (x + ROUNDER).view(I32) - x.like(ROUNDER).view(I32)
 
 
@@ -112,7 +112,7 @@ def _round_plainly(form: Rounding, source: Address, target: Address) -> None:
     scale, inverse = rounding_scales(peak, largest)
     form.scale(target).store(scale)
     for group in loop(source.integer(form.columns // form.group)):
-        quants = _nearest(form.load(source + group * (4 * form.group), form.group) * inverse)
+        quants = nearest(form.load(source + group * (4 * form.group), form.group) * inverse)
         # Weights become shorts as a word's even bytes, then its odd ones.
         order = (start + i for start in range(0, form.group, 4) for i in (0, 2, 1, 3))
         form.quants(target, group).store(quants.to(I8) if form.bytes == 1 else quants.to(I16).pick(order))
@@ -145,8 +145,8 @@ def _round_in_steps(form: Rounding, source: Address, target: Address) -> None:
     inverse = peak.like(largest) / peak.at_least(TINY)
     for group in loop(source.integer(form.columns // form.group)):
         x = form.load(source + group * (4 * form.group), form.group) * inverse
-        steps = _nearest(_quad_sizes(x) + 0.5).at_least(1).at_most(largest)
-        quants = _nearest(x * QUAD_SUM / steps.to(F32))
+        steps = nearest(_quad_sizes(x) + 0.5).at_least(1).at_most(largest)
+        quants = nearest(x * QUAD_SUM / steps.to(F32))
         form.quants(target, group).store(quants.to(I8))
         form.steps(target, group).store(steps.pick(i for i in range(form.group) if i % 8 in (0, 2)).to(I16))
         form.sums(target, group).store((quants * steps).fold(operator.add) * -form.zero)

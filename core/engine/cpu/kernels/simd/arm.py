@@ -13,6 +13,7 @@ class Neon(Modern):
     needs = frozenset({"neon", "dotprod"})
     registers, rows = 32, 16
     register, multiplies_bytes = "w", True
+    multiplies_shorts = False
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
