@@ -99,6 +99,12 @@ def test_a_mistake_is_raised_by_the_call_itself(model, call, message):
         call(model)
 
 
+def test_an_8_bit_cache_gives_other_logits_that_are_close(path, model):
+    with llmchat.load(path, threads=1, kv_bits=8) as coarse:
+        found, expected = (each.logits(list(range(40))) for each in (coarse, model))
+    assert 0 < abs(found - expected).max() < 0.05 * abs(expected).max()
+
+
 def test_a_closed_model_says_so(path):
     with llmchat.load(path, threads=2) as model:
         next(reply := model.chat(HI, seed=0))

@@ -106,7 +106,7 @@ def _grammar(parser: ArgumentParser) -> None:
 
 
 def _bench(parser: ArgumentParser) -> None:
-    add_options(parser, ModelOptions, ["model", "quant", "threads"])
+    add_options(parser, ModelOptions, ["model", "quant", "threads", "kv_bits"])
     for name, count in BENCH_COUNTS.items():
         _add_number(parser, name, count)
     parser.add_argument("--json", action="store_true", help="print prompt_tps and generate_tps as an object")
@@ -117,7 +117,7 @@ def _perplexity(parser: ArgumentParser) -> None:
         f"The text is cut into chunks of --context tokens ({PERPLEXITY_CHUNK}), and the second half of each is scored."
     )
     parser.add_argument("text", metavar="TEXT_FILE", help="at least one chunk long")
-    add_options(parser, ModelOptions, ["model", "tokenizer", "quant", "context", "threads"])
+    add_options(parser, ModelOptions, ["model", "tokenizer", "quant", "context", "threads", "kv_bits"])
 
 
 def _completion(parser: ArgumentParser) -> None:

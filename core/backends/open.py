@@ -129,7 +129,8 @@ def _start_engine(
         drafter.search(partial(draft_model.find_draft_model, path, network, tokenizer, device))
     elif options.draft_model != NO_DRAFT_MODEL:
         drafter.adopt(draft_model.named_draft_model(options.draft_model, network, tokenizer, device, report))
-    return Engine(network, context=options.context or network.context, device=device, report=report), drafter
+    context, kv_bits = options.context or network.context, options.kv_bits or 16
+    return Engine(network, context=context, kv_bits=kv_bits, device=device, report=report), drafter
 
 
 def _check_sizes(tokenizer: "Tokenizer", rows: int, replaces: Path | None) -> None:

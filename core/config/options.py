@@ -28,7 +28,7 @@ class Option:
     help: str
     low: float = -math.inf
     high: float = math.inf
-    choices: tuple[str, ...] = ()  # beside a number's range, words that it takes as well
+    choices: tuple[str, ...] = ()  # the words that it takes beside a range of numbers; without a range, all it takes
     repeatable: bool = False
     default: Any = None  # what applies when nobody gives a value, not even the model
     short: str = ""
@@ -53,9 +53,9 @@ class Option:
             value = os.fspath(value)
         if isinstance(value, bool) and "on" in self.choices:
             value = "on" if value else "off"
-        if isinstance(value, str) and value in self.choices:
-            return value
-        if self.kind in (int, float):
+        if (word := str(value)) in self.choices:
+            return int(word) if word.isdigit() else word
+        if self.kind in (int, float) and not self._only_choices:
             try:
                 number = self.kind(str(value))
             except ValueError:
@@ -66,10 +66,14 @@ class Option:
             return value
         raise UsageError(OptionName(name), f" takes {self._wanted()}, not {value!r}.")
 
+    @property
+    def _only_choices(self) -> bool:
+        return bool(self.choices) and self.low == -math.inf
+
     def _wanted(self) -> str:
         if self.kind is bool:
             return "true or false"
-        if self.kind is str:
+        if self.kind is str or self._only_choices:
             return " or ".join(self.choices) or "text"
         number = "a whole number" if self.kind is int else "a number"
         if self.low > -math.inf:
@@ -189,6 +193,10 @@ class ModelOptions(OptionSet):
     threads: int | None = option(
         int, "default: the physical cores that are ours", low=1, high=256, short="-t", local=True, imported=False
     )
+    kv_bits: int | None = option(
+        int, "the KV cache's precision; 8 halves its memory and is faster on long prompts (default: 16)",
+        choices=("16", "8"), local=True, imported=False,
+    )  # fmt: skip
     draft_model: str | None = option(
         str, "a much smaller model that guesses ahead, or none (default: one that is here and pays)",
         placeholder="MODEL", file=True, of_model=True, local=True, imported=False,

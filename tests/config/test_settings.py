@@ -46,6 +46,7 @@ def test_a_servers_model_is_no_file_but_its_grammar_is():
         ("temperature = 1", "the nearest is 'temp'"),
         ('sytem = "x"', "the nearest is 'system'"),
         ("top_p = 90", "top_p takes a number from 0 to 1"),
+        ("kv_bits = 12", "kv_bits takes 16 or 8, not 12"),
         ("temp = nan", "temp takes a number"),
         ("\ntemp = 0,7", "not valid TOML.*line 2"),
         ('model = "C:\\Users\\me"', "single quotes"),
