@@ -8,8 +8,8 @@ from llmchat.core.weights.spec import Floats
 
 
 def token_logprobs(token: int, row: Floats, top_logprobs: int, reply: Reply, tokenizer: Tokenizer) -> TokenLogprobs:
-    """Of the token that was last added to the reply, from the logits that it was picked from."""
+    """Return the logprobs of the token that was last added to the reply, from the logits that it was sampled from."""
     row = row[: tokenizer.size]
-    chances, best = softmax(row), top_k(row, top_logprobs).tolist() if top_logprobs else []
-    others = [Alternative(one, tokenizer.label(one), tokenizer.piece(one), float(chances[one])) for one in best]
-    return TokenLogprobs(token, reply.spelled, float(chances[token]), others, reply.in_answer)
+    probabilities, best = softmax(row), top_k(row, top_logprobs).tolist() if top_logprobs else []
+    others = [Alternative(id, tokenizer.label(id), tokenizer.piece(id), float(probabilities[id])) for id in best]
+    return TokenLogprobs(token, reply.spelled, float(probabilities[token]), others, reply.in_answer)

@@ -51,17 +51,17 @@ class LarkRules:
         return self._names[body]
 
     def literal(self, text: str) -> str:
-        """A marker in it must come as its token."""
+        """Return a rule's body for exactly this text. A special token's name in it must come as that token."""
         parts = self._finder.split(text)
         return " ".join(f"<[{part}]>" if isinstance(part, int) else to_json(part) for part in parts) or '""'
 
 
-def either(ways: Iterable[str]) -> str:
-    return "(" + " | ".join(dict.fromkeys(ways)) + ")"
+def either(branches: Iterable[str]) -> str:
+    return "(" + " | ".join(dict.fromkeys(branches)) + ")"
 
 
 class ArgumentRules:
-    """For one tool. Each method gives a piece of a rule's body."""
+    """Writes the rules for one tool's arguments. Each method returns a piece of a rule's body."""
 
     def __init__(self, rules: LarkRules, notation: str, root: Schema) -> None:
         self._rules, self._notation, self._root = rules, notation, root
@@ -69,21 +69,21 @@ class ArgumentRules:
         self._comma = '"," WS?'
 
     def arguments(self) -> str:
-        ways = []
+        branches = []
         for choice in choices(self._root, self._root):
             if "object" not in types_of(choice):
                 continue
             if choice.get("properties") == {} and "patternProperties" not in choice:  # a tool without arguments
                 choice = {"additionalProperties": False} | choice
             if self._notation == "json" and not properties_of(choice):
-                ways.append(self._json(choice | {"type": "object"}))
+                branches.append(self._json(choice | {"type": "object"}))
             elif self._notation in ("json", "gemma"):
-                ways.append(self._object(choice))
+                branches.append(self._object(choice))
             else:
-                ways.append(self._members(choice, outermost=True))
-        if not ways:
+                branches.append(self._members(choice, outermost=True))
+        if not branches:
             raise LlmchatError("its parameters must be an object")
-        return either(ways)
+        return either(branches)
 
     def _json(self, schema: Any) -> str:
         return self._rules.rule(json_rule(standalone(schema, self._root)))
@@ -92,7 +92,7 @@ class ArgumentRules:
         return f'"{{" WS? {self._members(choice, outermost=False)} WS? "}}"'
 
     def _members(self, choice: Schema, *, outermost: bool) -> str:
-        """Each at most once, and all that are required."""
+        """Match an object's members in any order: each at most once, and all that are required."""
         required = list(dict.fromkeys(required_of(choice)))
         if len(required) > MAX_FLAGS:
             raise LlmchatError(f"an object requires more than {MAX_FLAGS} keys")
@@ -116,21 +116,21 @@ class ArgumentRules:
         comma = "" if self._notation == "tags" else self._comma
         ends = f'"" %if is_ones([0:{len(required)}])' if required else '""'
         for name, before in ((first, ""), (rest, comma)):
-            ways = [
+            branches = [
                 f"{before} {member} {rest}::set_bit({bit}) %if bit_clear({bit})"
                 for bit, member in enumerate(members[:MAX_FLAGS])
             ]
-            ways += [f"{before} {member} {rest}::_" for member in members[MAX_FLAGS:] + others]
-            if not ways:
+            branches += [f"{before} {member} {rest}::_" for member in members[MAX_FLAGS:] + others]
+            if not branches:
                 return '""'
-            self._rules.lines.append(f"{name}::_ : " + "\n | ".join([ends, *ways]))
+            self._rules.lines.append(f"{name}::_ : " + "\n | ".join([ends, *branches]))
         return f"{first}::0x0"
 
     def _spelled_key(self, key: str) -> str:
         return to_json(key)[1:-1] if self._notation == "json" else key
 
     def _member(self, key: str, schema: Any, outermost: bool) -> str:
-        """The key and the sign after it are one terminal, since the lexer never goes back from a longer key."""
+        """Match one member. Its key and the next sign are one terminal, since the lexer never backtracks."""
         if self._notation == "tags":
             head, value = f'"<parameter=" {key} ">\\n"', f"{self._tag_value(schema)} WS?"
         elif self._notation == "json":
@@ -144,42 +144,42 @@ class ArgumentRules:
         return self._rules.rule(f"{self._rules.rule(head, terminal=True)} {value}")
 
     def _tag_value(self, schema: Any) -> str:
-        """With the tag that ends it. A string stands there as it is, and anything else as JSON."""
-        ways, end = [], to_json(TAG_END)
+        """Match a value and its closing tag. A string stands there as it is, and anything else as JSON."""
+        branches, end = [], to_json(TAG_END)
         for choice in choices(schema, self._root):
             if (values := listed_values(choice)) is not None:
-                ways += [
+                branches += [
                     to_json(word + TAG_END) for value in values for word in (tag_value(value), *_python_word(value))
                 ]
                 continue
             for kind in types_of(choice):
                 if kind == "string":
-                    ways += self._tag_string(choice)
+                    branches += self._tag_string(choice)
                 elif kind in ("boolean", "null"):
-                    ways.append(self._tag_value({"enum": [None] if kind == "null" else [True, False]}))
+                    branches.append(self._tag_value({"enum": [None] if kind == "null" else [True, False]}))
                 else:
-                    ways.append(f"{self._json(choice | {'type': kind})} {end}")
-        return _any_of(ways)
+                    branches.append(f"{self._json(choice | {'type': kind})} {end}")
+        return _any_of(branches)
 
     def _tag_string(self, choice: Schema) -> list[str]:
-        """An empty string may have one line break, not two. So no other may begin with the closing tag."""
+        """Match a string. An empty one may have a single line break, so no other may begin with the closing tag."""
         bare_end = to_json(TAG_END.lstrip())
         text = f"{_raw_text(choice, TAG_END)} & ~({bare_end} {_ANY_TEXT})"
-        ways = [self._rules.rule(f"({text}) {to_json(TAG_END)}", terminal=True)]
-        return ways if _STRING_LIMITS & choice.keys() else [*ways, bare_end]
+        branches = [self._rules.rule(f"({text}) {to_json(TAG_END)}", terminal=True)]
+        return branches if _STRING_LIMITS & choice.keys() else [*branches, bare_end]
 
     def _value(self, schema: Any) -> str:
-        """In Gemma's notation or Python's. It has its name before its body, which may refer to it."""
+        """Match a value in Gemma's notation or Python's. The rule is named first, since it may refer to itself."""
         key = json.dumps(schema)
         if key not in self._values:
             name = self._values[key] = self._rules.new_name()
-            ways: list[str] = []
+            branches: list[str] = []
             for choice in choices(schema, self._root):
                 if (values := listed_values(choice)) is not None:
-                    ways += map(self._constant, values)
+                    branches += map(self._constant, values)
                 else:
-                    ways += [self._typed(choice, kind) for kind in types_of(choice)]
-            self._rules.lines.append(f"{name}: {_any_of(ways)}")
+                    branches += [self._typed(choice, kind) for kind in types_of(choice)]
+            self._rules.lines.append(f"{name}: {_any_of(branches)}")
         return self._values[key]
 
     def _constant(self, value: object) -> str:
@@ -221,19 +221,19 @@ class ArgumentRules:
         return f'"[" {items} "]"'
 
 
-def _any_of(ways: list[str]) -> str:
-    if not ways:
+def _any_of(branches: list[str]) -> str:
+    if not branches:
         raise LlmchatError(_NO_VALUE)
-    return either(ways)
+    return either(branches)
 
 
 def _python_word(value: object) -> list[str]:
-    """Qwen's template writes True, False and None."""
+    """Return True, False or None as Qwen's template spells it, or nothing for another value."""
     return [word for word, meaning in PYTHON_WORDS.items() if meaning is value]
 
 
 def _raw_text(choice: Schema, end: str) -> str:
-    """A string without escapes, which therefore cannot hold what ends it."""
+    """Match a string that has no escapes, and therefore cannot contain the text that ends it."""
     limits = [f"/(?s:.){{{int(choice.get('minLength', 0))},{choice.get('maxLength', '')}}}/"]
     limits.append(f"~({_ANY_TEXT} {to_json(end)} {_ANY_TEXT})")
     if isinstance(choice.get("pattern"), str) and (pattern := _pattern(choice["pattern"])):
@@ -242,7 +242,7 @@ def _raw_text(choice: Schema, end: str) -> str:
 
 
 def _pattern(pattern: str) -> str | None:
-    """A schema's pattern, which may match anywhere, as a terminal. None if llguidance cannot take it."""
+    """Return a schema's pattern, which may match anywhere, as a terminal; or None if llguidance refuses it."""
     at_start, at_end = pattern.startswith("^"), pattern.endswith("$") and not pattern.endswith("\\$")
     inner = pattern.removeprefix("^")
     if at_end:

@@ -9,7 +9,7 @@ from llmchat.core.formats.calls import ARGUMENTS, ID, ID_PATTERN, NAME, CallSynt
 from llmchat.core.grammar.arguments import ArgumentRules, LarkRules, either
 from llmchat.core.grammar.lark import Grammar, Tokens
 from llmchat.core.grammar.schema import enforceable
-from llmchat.core.grammar.validation import sound_parameters
+from llmchat.core.grammar.validation import normalised_parameters
 from llmchat.core.text import one_line
 from llmchat.core.values.request import Tool, Tools
 
@@ -36,7 +36,7 @@ def _write(syntax: CallSyntax, tools: Sequence[Tool], several: bool, tokens: Tok
     calls, size = [], 0
     for tool in tools:
         try:
-            size += len(parameters := sound_parameters(tool))
+            size += len(parameters := normalised_parameters(tool))
             if size > MAX_BYTES:
                 raise LlmchatError(f"with it, the schemas are past the limit of {MAX_BYTES >> 20} MiB")
             arguments = rules.rule(ArgumentRules(rules, syntax.notation, enforceable(parameters)).arguments())

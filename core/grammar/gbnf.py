@@ -18,7 +18,7 @@ Ranges = tuple[tuple[int, int], ...]  # inclusive
 
 @dataclass(frozen=True)
 class Characters:
-    """Any one of them."""
+    """Matches any one character in these ranges."""
 
     ranges: Ranges
 
@@ -56,7 +56,7 @@ _LONGEST_SHOWN = 80  # characters of a name
 
 
 def parse(text: str, name: str) -> list[Rule]:
-    """Rule 0 is `root`. A group becomes a rule of its own. `name` says in an error where the text came from."""
+    """Return the rules, with `root` first and each group as a rule of its own. `name` is the text's, for errors."""
     return _Reader(text, name).grammar()
 
 
@@ -103,7 +103,7 @@ class _Reader:
             rule.append(self.sequence(depth))
 
     def sequence(self, depth: int) -> list[Item]:
-        """Outside parentheses, the end of the line ends it."""
+        """Read items in a row. Outside parentheses, the end of the line ends them."""
         items: list[Item] = []
         space, start = _LINES if depth else _SPACE, self.at
         while (last := self.term(depth)) is not None:
@@ -160,7 +160,7 @@ class _Reader:
         return self.characters(ranges, negated, start)
 
     def characters(self, ranges: list[tuple[int, int]], negated: bool, at: int) -> Characters:
-        """Without surrogates, which UTF-8 cannot spell."""
+        """Return a character class without the surrogates, which UTF-8 cannot spell."""
         given = complement(ranges, sys.maxunicode + 1) if negated else ranges
         both = ((max(low, first), min(high, last)) for low, high in given for first, last in _UNICODE)
         if real := tuple((low, high) for low, high in both if low <= high):
@@ -245,13 +245,13 @@ class _Reader:
 
 
 def references(rule: Rule) -> Iterator[int]:
-    """The rules that it uses, from left to right."""
+    """Yield the numbers of the rules that this one uses, from left to right."""
     inner = (item.rule if isinstance(item, Repeat) else item for items in rule for item in items)
     return (item for item in inner if isinstance(item, int))
 
 
 def complement(ranges: Ranges | list[tuple[int, int]], end: int) -> list[tuple[int, int]]:
-    """The numbers below `end` that are in none of the ranges."""
+    """Return the ranges of the numbers below `end` that are in none of these ranges."""
     gaps, start = [], 0
     for low, high in sorted([*ranges, (end, end)]):
         if start < low <= end:

@@ -1,8 +1,8 @@
 """Write GBNF's rules in the Lark dialect that llguidance takes.
 
 llguidance's lexer is greedy and never goes back, so the terminals that its own converter makes change the language:
-`("a" | "ab") "bc"` refuses `abc`. Two ways are exact. A grammar without recursion is a regular expression, and the
-whole of it becomes one terminal, which is the fastest. In any other, every terminal is one character.
+`("a" | "ab") "bc"` refuses `abc`. Two translations are exact. A grammar without recursion is a regular expression,
+and the whole of it becomes one terminal, which is the fastest. In any other, every terminal is one character.
 """
 
 import math
@@ -24,7 +24,7 @@ class Tokens(Protocol):
 
     @property
     def pieces(self) -> Sequence[bytes]:
-        """Empty for a token that is no text."""
+        """Each token's bytes. They are empty for a token that is not text."""
 
     @property
     def markers(self) -> Mapping[str, int]:
@@ -46,7 +46,7 @@ class Grammar:
 
 
 def write(rules: list[Rule], tokens: Tokens | None, text: str, name: str) -> str:
-    """`text` and `name` are those that the rules were read from, for errors."""
+    """Return the rules as Lark. `text` and `name` are those that the rules were read from, for errors."""
 
     def token_ids(token: Token) -> Sequence[tuple[int, int]]:
         if tokens is None:
@@ -94,7 +94,7 @@ def write(rules: list[Rule], tokens: Tokens | None, text: str, name: str) -> str
 
 
 def _walk(rules: list[Rule], name: str) -> list[int]:
-    """The rules that `root` leads to, depth first as llguidance will go, each after those that it uses."""
+    """Return the rules that `root` leads to, depth first as llguidance will go, each after those that it uses."""
     seen, path, done = {0}, [(0, references(rules[0]))], []
     while path:
         number = next(path[-1][1], None)

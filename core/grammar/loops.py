@@ -24,7 +24,7 @@ def with_loops(rules: list[Rule], reachable: Iterable[int]) -> list[Rule]:
         return len(rules) - 1
 
     def split(number: int, target: int) -> tuple[Rule, Rule]:
-        """The rule as `rounds target | exits`."""
+        """Split the rule into the two parts of `rounds target | exits`."""
         rounds: Rule = []
         exits: Rule = []
         for items in rules[number]:
@@ -55,22 +55,22 @@ def without_loops_in_loops(given: list[Rule], reachable: Iterable[int]) -> list[
     rounds: dict[int, int] = {}
 
     def one_round(number: int) -> int:
-        """A rule that, repeated without limit, matches the same as this one does."""
+        """Return a rule that, repeated without limit, matches the same as this one does."""
         if number not in rounds:
-            rounds[number] = number  # for a way that leads back here
-            ways: Rule = []
+            rounds[number] = number  # for a branch that leads back here
+            branches: Rule = []
             for items in given[number]:
                 match items:
                     case [int(inner)]:
-                        ways.append([one_round(inner)])
+                        branches.append([one_round(inner)])
                     case [Repeat(inner, 0 | 1 as least, most)] if most != 0:
-                        ways += [[one_round(inner)]] if least else [[one_round(inner)], []]
+                        branches += [[one_round(inner)]] if least else [[one_round(inner)], []]
                     case _:
-                        ways.append(items)
-            if ways != given[number]:
+                        branches.append(items)
+            if branches != given[number]:
                 rounds[number] = len(rules)
                 waiting.append(len(rules))
-                rules.append(ways)
+                rules.append(branches)
         return rounds[number]
 
     def rewritten(item: Item) -> Item:
@@ -94,13 +94,13 @@ def with_shared_starts(given: list[Rule]) -> list[Rule]:
         by_start: dict[tuple[Item, ...], Rule] = {}
         for items in dict.fromkeys(map(tuple, rule)):
             by_start.setdefault(items[:1], []).append(list(items))
-        return [ways[0] if len(ways) == 1 else joined(ways, depth) for ways in by_start.values()]
+        return [branches[0] if len(branches) == 1 else joined(branches, depth) for branches in by_start.values()]
 
-    def joined(ways: Rule, depth: int) -> list[Item]:
-        shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*ways, strict=False)))
-        rests = factored([items[shared:] for items in ways], depth + 1)
+    def joined(branches: Rule, depth: int) -> list[Item]:
+        shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*branches, strict=False)))
+        rests = factored([items[shared:] for items in branches], depth + 1)
         rules.append(rests)
-        return [*ways[0][:shared], len(rules) - 1]
+        return [*branches[0][:shared], len(rules) - 1]
 
     for number, rule in enumerate(given):
         rules[number] = factored(rule, 0)

@@ -37,7 +37,7 @@ _STACK = 64 * 2**20  # compiling takes about 3 KB for each level of a schema, th
 SLOW_SECONDS = 0.25
 MAX_SLOW_TOKENS = 4
 MAX_TOKEN_SECONDS = 2.0
-_QUICK_SECONDS = 0.02  # after a slower token, it is not asked for fixed text; nor for longer than this
+_QUICK_SECONDS = 0.02  # the most that is spent on finding fixed text; after a slower token, none is
 MOST_FIXED_BYTES = 64  # about as much as one draft can use
 _KEPT_GRAMMARS, _KEPT_TRIALS = 4, 1024
 _BYTES = [bytes([byte]) for byte in range(256)]
@@ -47,46 +47,46 @@ _STEP = 8  # bytes that are followed in one call: about a long token
 
 
 class Masks:
-    """A vocabulary, arranged for matching. That is slow, so one serves every grammar."""
+    """A vocabulary as llguidance's token trie. Building that is slow, so one serves every grammar."""
 
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = TokenList(tokens.pieces, tokens.markers)
         # A token for each byte follows the model's own, so that any text can be matched, whatever the model lacks.
-        tokenizer = _arrange([*tokens.pieces, *_BYTES])
+        tokenizer = _llguidance_tokenizer([*tokens.pieces, *_BYTES])
         # A client sends the same tools with every request.
         self._compile = lru_cache(_KEPT_GRAMMARS)(lambda lark, name: _compile(lark, name, tokenizer))
 
     def matcher(self, grammar: Grammar, ends: Collection[int]) -> "Matcher":
-        """`ends` are the tokens that end a reply."""
+        """Return a matcher at the grammar's start. `ends` are the tokens that end a reply."""
         state = self._compile(grammar.lark(self._tokens), grammar.name)
         return Matcher(state.deep_copy(), grammar.name, ends, len(self._tokens.pieces))
 
 
-_arranged = WeakKeyDictionary[Tokens, Masks]()
-_arranging = threading.Lock()
-_sizing_stack = threading.Lock()  # the size of new threads' stacks is one setting for the process
+_masks = WeakKeyDictionary[Tokens, Masks]()
+_masks_lock = threading.Lock()
+_stack_size_lock = threading.Lock()  # the size of new threads' stacks is one setting for the process
 
 
 def masks_of(tokens: Tokens) -> Masks:
-    """The same ones for as long as the tokenizer lives."""
-    with _arranging:
-        if tokens not in _arranged:
-            _arranged[tokens] = Masks(tokens)
-        return _arranged[tokens]
+    """Return the tokenizer's `Masks`, which are built once and kept for as long as it lives."""
+    with _masks_lock:
+        if tokens not in _masks:
+            _masks[tokens] = Masks(tokens)
+        return _masks[tokens]
 
 
 def byte_matcher(grammar: Grammar) -> "Matcher":
-    """One whose tokens are the bytes, to follow a text that was made elsewhere."""
+    """Return a matcher whose tokens are the bytes, to follow a text that was made elsewhere."""
     return Masks(TokenList(_BYTES)).matcher(grammar, ends=())
 
 
 class Matcher:
-    """One reply's way through a grammar. No call of llguidance can be interrupted, so the time is checked between."""
+    """One reply's state in a grammar. llguidance cannot be interrupted, so the time is checked between its calls."""
 
     def __init__(self, state: LLMatcher, name: str, ends: Collection[int], size: int) -> None:
         self._state, self._name, self._ends, self._size = state, name, ends, size
         self._seconds = 0.0  # of CPU time, for the token that is being chosen
-        self._was_quick = True  # the last token
+        self._was_quick = True  # whether the last token was
         self._slow_tokens = 0  # in a row
 
     def copy(self) -> "Matcher":
@@ -133,14 +133,14 @@ class Matcher:
         return LlmchatError(f"The reply so far does not follow {self._name}, so it cannot be continued under it.")
 
     def catch_up(self, parts: Iterable[bytes | int]) -> bool:
-        """Move past text and tokens that are already in the reply. False if the grammar refuses them."""
+        """Move past text and tokens that are already in the reply. Return False if the grammar refuses them."""
         tokens: list[int] = []
         for part in parts:
             tokens += [part] if isinstance(part, int) else [self._size + byte for byte in part]
         return _consume(self._state, tokens, self._name) == len(tokens)
 
     def fixed_text(self) -> bytes:
-        """The start of the text that comes next, as far as the grammar leaves no choice of bytes.
+        """Return the start of the text that comes next, as far as the grammar leaves no choice of bytes.
 
         llguidance's own way to ask cannot be told where to stop, and such a text may have no end.
         """
@@ -158,7 +158,7 @@ class Matcher:
 
 
 def _only_byte(state: LLMatcher, first: int) -> int | None:
-    """The one that must come next, if there is no choice. The tokens of single bytes begin at `first`."""
+    """Return the byte that must come next, or None if there is a choice. The bytes' tokens begin at `first`."""
     if _has_common_choice(state, first):
         return None
     bits = int.from_bytes(state.compute_bitmask()[first // 8 :], "little") >> first % 8
@@ -167,7 +167,7 @@ def _only_byte(state: LLMatcher, first: int) -> int | None:
 
 
 def _has_common_choice(state: LLMatcher, first: int) -> bool:
-    """It mostly has, and just then a mask would be slow."""
+    """Return whether the end or two common bytes may follow. That is the usual case, and saves a slow mask."""
     return state.is_accepting() or sum(state.validate_tokens([first + byte]) for byte in _COMMON_BYTES) > 1
 
 
@@ -197,7 +197,7 @@ def check_follows(grammar: Grammar, text: str, name: str) -> None:
 
 
 def _consume(state: LLMatcher, tokens: list[int], name: str) -> int:
-    """Returns how many the grammar allowed."""
+    """Feed tokens to the matcher, and return how many of them the grammar allowed."""
     good = 0
     for start in range(0, len(tokens), _STEP):
         began = time.thread_time()
@@ -221,8 +221,8 @@ def _compile(lark: str, name: str, tokenizer: LLTokenizer) -> LLMatcher:
 
 
 def _built(lark: str, tokenizer: LLTokenizer) -> LLMatcher:
-    """On a thread of its own, for its stack: an overflow would end the process."""
-    with ThreadPoolExecutor(1) as pool, _sizing_stack:
+    """Compile on a thread with a large stack, since an overflow would end the process."""
+    with ThreadPoolExecutor(1) as pool, _stack_size_lock:
         usual = threading.stack_size(_STACK)
         building = pool.submit(LLMatcher, tokenizer, _ANY_SPELLING + lark, log_level=0, limits=_LIMITS)
         threading.stack_size(usual)
@@ -235,7 +235,7 @@ def _raise_error(state: LLMatcher, name: str) -> None:
 
 
 def _error(state: LLMatcher) -> str | None:
-    """Without the place and the excerpt, which are those of our Lark and not of the user's file."""
+    """Return the matcher's error, without the place and excerpt: they are of our Lark, not of the user's file."""
     if not state.is_error():
         return None
     cause = re.sub(r"^at \d+\(\d+\): | at line \d+ column \d+$", "", state.get_error().partition("\n")[0])
@@ -244,11 +244,11 @@ def _error(state: LLMatcher) -> str | None:
 
 @cache
 def _bytes() -> LLTokenizer:
-    """For when there is no model. The last is `lark.TEXTLESS_TOKEN`."""
-    return _arrange([*_BYTES, b""])
+    """Return a tokenizer of single bytes, for when there is no model. Its last token is `lark.TEXTLESS_TOKEN`."""
+    return _llguidance_tokenizer([*_BYTES, b""])
 
 
-def _arrange(pieces: Sequence[bytes]) -> LLTokenizer:
+def _llguidance_tokenizer(pieces: Sequence[bytes]) -> LLTokenizer:
     return LLTokenizer(TokenizerWrapper(_Pieces(pieces)))
 
 

@@ -15,7 +15,7 @@ _ADDRESSES = {"$defs", "definitions", "$id", "id", "$anchor", "$dynamicAnchor"}
 
 
 def with_parts(schema: Schema, change: Callable[[Any], Any]) -> Schema:
-    """A copy, in which each schema directly within it is changed."""
+    """Return a copy in which `change` has been applied to each schema directly within it."""
     changed = dict(schema)
     for key, value in schema.items():
         if key in _HOLDERS:
@@ -26,12 +26,12 @@ def with_parts(schema: Schema, change: Callable[[Any], Any]) -> Schema:
 
 
 def standalone(part: Any, root: Schema) -> Schema:
-    """A part of `root`, with its own copy of what its references point to. Any but a plain pointer is left out."""
+    """Return a part of `root` with its own copy of what it refers to. Only JSON pointers are followed."""
     return _gathered(part, lambda schema: resolve(schema["$ref"], root))
 
 
 def flattened(root: Schema) -> Schema:
-    """With plain pointers in place of references that go by `$id` or `$anchor`."""
+    """Return the schema with JSON pointers in place of references that go by `$id` or `$anchor`."""
     places: dict[str, Schema] = {"": root}
     bases: dict[int, str] = {}  # by the identity of a schema, the address that its reference is relative to
 
@@ -59,7 +59,7 @@ def flattened(root: Schema) -> Schema:
 
 
 def _gathered(part: Any, target: Callable[[Schema], Any]) -> Schema:
-    """`target` tells where a schema's `$ref` leads."""
+    """Return a copy with all that it refers to under `$defs`. `target` tells where a schema's `$ref` leads."""
     names: dict[int, str] = {}  # by the identity of a target
     targets: list[Schema] = []
 

@@ -1,4 +1,4 @@
-"""Holding a whole reply to its JSON Schema, and each call to its tool's, whichever backend wrote them."""
+"""Validating a whole reply against its JSON Schema, and each tool call against its tool's, for any backend."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -10,6 +10,7 @@ from llmchat.core.values.request import Request, Tool
 
 
 def call_fault(call: ToolCall, offered: Iterable[Tool]) -> str | None:
+    """Return why the call is not valid, or None if it is."""
     from llmchat.core.grammar.validation import arguments_fault  # a plain chat does without it
 
     name = one_line(call.name, 80)
@@ -21,7 +22,7 @@ def call_fault(call: ToolCall, offered: Iterable[Tool]) -> str | None:
 
 
 class ReplyValidator:
-    """For the replies of one turn. A call that is not valid goes on only to a toolbox, which tells the model so."""
+    """Validates the replies of one turn. An invalid call is passed on only to a toolbox, which tells the model."""
 
     def __init__(self, request: Request) -> None:
         self._offered, schema = request.tools.offered, request.options.json_schema
@@ -33,7 +34,7 @@ class ReplyValidator:
         self._said_before = ""  # a server may write text beside its calls too, and a pipe gets all of it
 
     def validated(self, events: Iterable[Event], goes_on: Callable[[Finished], bool]) -> Iterator[Event]:
-        """One reply's events. The turn `goes_on` after it if a toolbox is going to answer its calls."""
+        """Yield one reply's events. `goes_on` tells whether a toolbox is going to answer its calls."""
         withheld: list[ToolCall] = []
         problem = None
         for event in events:

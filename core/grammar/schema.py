@@ -1,4 +1,4 @@
-"""A JSON Schema as llguidance can enforce it. What is left out here, `validation.py` checks at the end."""
+"""Rewriting a JSON Schema so that llguidance can enforce it. What is left out, `validation.py` checks at the end."""
 
 import json
 from functools import lru_cache
@@ -13,7 +13,7 @@ from llmchat.core.grammar.validation import KEPT_SCHEMAS
 
 # Left free, a small model can fill its whole reply with spaces between two values.
 WHITESPACE = r"[ \t]{1,2}|\n[ \t]{0,40}"
-# `lenient` reads `oneOf` as `anyOf`. Without the last, a model that writes "\u00fc" would be cut short.
+# `lenient` reads `oneOf` as `anyOf`. Without general escapes, a model that writes "\u00fc" would be cut short.
 _SETTINGS = {"whitespace_pattern": WHITESPACE, "lenient": True, "json_allow_general_unicode_escapes": True}
 
 _YEAR = "(?:[1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
@@ -23,7 +23,8 @@ DATE = f"(?:{_YEAR}-{_DAY}|(?:[0-9]{{2}}{_FOURTH}|{_FOURTH}00)-02-29)"
 _CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
 _TIME = rf"{_CLOCK}:[0-5][0-9](?:\.[0-9]+)?(?:[Zz]|[+-]{_CLOCK})"
 _HEX = "[0-9a-fA-F]"
-# llguidance's own have a 29 February each year and a leap second each minute, and lack pydantic's `uuid4` and its like.
+# llguidance's formats apply only in JSON, and not to the unescaped strings of Qwen's and Gemma's calls. They also allow
+# a 29 February each year and a leap second each minute, and lack pydantic's `uuid4` and its like.
 _FORMATS = {
     "date": DATE,
     "time": _TIME,
@@ -49,20 +50,20 @@ _MAY_NAME_MORE_KEYS = {"additionalProperties", "if", "dependentSchemas", "$dynam
 
 
 def json_rule(schema: Schema) -> str:
-    """The body of a Lark rule."""
+    """Return the body of a Lark rule that matches JSON under this schema."""
     return "%json " + json.dumps(schema | {"x-guidance": _SETTINGS})
 
 
 @lru_cache(KEPT_SCHEMAS)
-def enforceable(sound: str) -> Schema:
-    """As much of a sound schema as compiles: all that llguidance knows, or its structure alone, or nothing."""
-    root = json.loads(sound)
+def enforceable(normalised: str) -> Schema:
+    """Return as much of a normalised schema as compiles: all that llguidance knows, only its structure, or nothing."""
+    root = json.loads(normalised)
     if isinstance(root, bool):
         root = {} if root else {"not": {}}
     for keywords in (_STRUCTURE | _LIMITS, _STRUCTURE):
         try:
             schema = _Rewriter(flattened(root), keywords).whole()
-        except (LlmchatError, RecursionError, TypeError):  # the last, from a keyword that the schema's draft ignores
+        except (LlmchatError, RecursionError, TypeError):  # a keyword that the draft ignores may have any type
             continue
         error = compile_error("start: " + json_rule(schema))
         if not error:
@@ -73,7 +74,7 @@ def enforceable(sound: str) -> Schema:
 
 
 class _Rewriter:
-    """It keeps only these keywords. It closes objects, or a small model invents keys until it is cut."""
+    """Keeps only the given keywords, and closes objects, since a small model would invent keys without end."""
 
     def __init__(self, root: Schema, keywords: set[str]) -> None:
         self._root, self._keywords = root, keywords
@@ -93,39 +94,39 @@ class _Rewriter:
             return False
         schema = _with_required_tag(schema)
         if self._combines(schema):
-            ways = choices(schema, self._root)
-            if self._keywords == _STRUCTURE or any(map(properties_of, ways)):
-                return self._merge(schema, ways)
+            branches = choices(schema, self._root)
+            if self._keywords == _STRUCTURE or any(map(properties_of, branches)):
+                return self._merge(schema, branches)
         schema = _with_listed_sets(_with_key_names(schema, self._root), self._root)
-        schema = _within_reach(_closed(schema))
-        if "patternProperties" in schema and not self._takes_patterns(schema["patternProperties"]):
+        schema = _without_unsupported(_closed(schema))
+        if "patternProperties" in schema and not self._supports_patterns(schema["patternProperties"]):
             schema = schema | {"patternProperties": {}, "additionalProperties": True}
         return with_parts({key: value for key, value in schema.items() if key in self._keywords}, self._rewrite)
 
     def _combines(self, schema: Schema) -> bool:
-        """Whether several schemas describe one value, so that none of them knows all its keys."""
+        """Return whether several schemas describe one value, so that none of them knows all its keys."""
         beside = len((_STRUCTURE | {"unevaluatedProperties"}) & schema.keys()) > 1
         return len(schema.get("allOf", ())) > 1 or (beside and bool(_COMBINERS & schema.keys()))
 
-    def _merge(self, schema: Schema, ways: list[Schema]) -> Any:
-        """It has its name before its body, which may refer to it."""
-        if not ways:
+    def _merge(self, schema: Schema, branches: list[Schema]) -> Any:
+        """Return a reference to the merged choices. It is named first, since it may refer to itself."""
+        if not branches:
             return False
         key = json.dumps(schema)
         if key not in self._merged:
             if len(self._merged) == _MAX_MERGED:
                 raise LlmchatError("it combines too many schemas")
             name = self._merged[key] = f"merged{len(self._merged)}"
-            self._definitions[name] = {"anyOf": list(map(self._rewrite, ways))}
+            self._definitions[name] = {"anyOf": list(map(self._rewrite, branches))}
         return {"$ref": f"#/$defs/{self._merged[key]}"}
 
-    def _takes_patterns(self, patterns: Schema) -> bool:
-        """llguidance refuses patterns of keys that overlap."""
-        return "patternProperties" in self._keywords and _takes({"patternProperties": dict.fromkeys(patterns, True)})
+    def _supports_patterns(self, patterns: Schema) -> bool:
+        """Return whether these patterns of keys can be kept. llguidance refuses those that overlap."""
+        return "patternProperties" in self._keywords and _compiles({"patternProperties": dict.fromkeys(patterns, True)})
 
 
 def _closed(schema: Schema) -> Schema:
-    """With no keys beyond its `properties` and those that it requires, unless it asks for more."""
+    """Return the schema with no keys allowed beyond its `properties` and `required`, unless it asks for more."""
     if not properties_of(schema) or listed_values(schema) is not None:
         return schema
     if "unevaluatedProperties" in schema and not _MAY_NAME_MORE_KEYS & schema.keys():
@@ -137,7 +138,7 @@ def _closed(schema: Schema) -> Schema:
 
 
 def _with_required_tag(schema: Schema) -> Schema:
-    """pydantic reads a tagged union only with its tag, though the schema makes one that has a default optional."""
+    """Make a tagged union's tag required: pydantic needs it, though its schema calls one with a default optional."""
     match schema:
         case {"discriminator": {"propertyName": str(tag)}, "oneOf": _}:
             rest = {key: value for key, value in schema.items() if key != "discriminator"}
@@ -146,24 +147,24 @@ def _with_required_tag(schema: Schema) -> Schema:
 
 
 def _with_key_names(schema: Schema, root: Schema) -> Schema:
-    """`propertyNames`, as zod and pydantic write it for a record, in keywords that can be enforced."""
+    """Rewrite `propertyNames`, as zod and pydantic write it for a record, into keywords that can be enforced."""
     if "propertyNames" not in schema or {"properties", "patternProperties"} & schema.keys():
         return schema
-    ways, values = choices(schema["propertyNames"], root), schema.get("additionalProperties", {})
-    names = ways[0] if len(ways) == 1 else {}
+    branches, values = choices(schema["propertyNames"], root), schema.get("additionalProperties", {})
+    names = branches[0] if len(branches) == 1 else {}
     if (listed := listed_values(names)) is not None:
         return schema | {"properties": {str(name): values for name in listed}, "additionalProperties": False}
-    if pattern := _within_reach(names).get("pattern"):
+    if pattern := _without_unsupported(names).get("pattern"):
         return schema | {"patternProperties": {pattern: values}, "additionalProperties": False}
     return schema
 
 
 def _with_listed_sets(schema: Schema, root: Schema) -> Schema:
-    """A set of listed values, in which a small model would repeat one until it is cut. A small one is spelled out."""
+    """Bound a set of listed values, in which a small model would repeat one without end. Spell a small set out."""
     if not schema.get("uniqueItems") or schema.get("type") != "array" or {"prefixItems", "enum"} & schema.keys():
         return schema
-    ways = choices(schema.get("items", {}), root)
-    values = listed_values(ways[0]) if len(ways) == 1 else None
+    branches = choices(schema.get("items", {}), root)
+    values = listed_values(branches[0]) if len(branches) == 1 else None
     if values is None:
         return schema
     most = int(min(len(values), schema.get("maxItems", len(values))))
@@ -173,8 +174,8 @@ def _with_listed_sets(schema: Schema, root: Schema) -> Schema:
     return {"enum": [list(order) for size in sizes for order in permutations(values, size)]}
 
 
-def _within_reach(schema: Schema) -> Schema:
-    """Without the values that llguidance refuses, such as a pattern that looks ahead."""
+def _without_unsupported(schema: Schema) -> Schema:
+    """Return the schema without the values that llguidance refuses, such as a pattern that looks ahead."""
     kept: Schema = {}
     for key, value in schema.items():
         if key in _COUNTS:
@@ -183,7 +184,7 @@ def _within_reach(schema: Schema) -> Schema:
         elif key in (*_BOUNDS, "enum", "const"):
             if _has_only_small_numbers(value):
                 kept[key] = value
-        elif key not in ("pattern", "multipleOf") or _takes({key: value}):
+        elif key not in ("pattern", "multipleOf") or _compiles({key: value}):
             kept[key] = value
     if kept.get("format") in _FORMATS:
         kept.setdefault("pattern", f"^{_FORMATS[kept['format']]}$")
@@ -196,5 +197,5 @@ def _has_only_small_numbers(value: Any) -> bool:
     return not isinstance(value, int | float) or abs(value) <= _LARGEST_NUMBER
 
 
-def _takes(schema: Schema) -> bool:
+def _compiles(schema: Schema) -> bool:
     return not compile_error("start: " + json_rule(schema))

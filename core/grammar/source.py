@@ -8,6 +8,7 @@ from llmchat.core.config.options import ReplyOptions
 from llmchat.core.errors import LlmchatError, PlacedError
 from llmchat.core.grammar import gbnf, lark
 from llmchat.core.grammar.lark import Grammar
+from llmchat.core.nesting import json_levels
 from llmchat.core.text import one_line, read_once
 
 MAX_BYTES = 2**20
@@ -44,7 +45,7 @@ def from_gbnf(text: str, name: str) -> Grammar:
 
 
 def load_schema(given: str) -> Grammar:
-    """`given` is a file's path, or the JSON itself."""
+    """Return the grammar of a JSON Schema. `given` is a file's path, or the JSON itself."""
     from llmchat.core.grammar.schema import enforceable, json_rule  # llguidance is slow to import
 
     name, schema = _schema_name(given), read_schema(given)
@@ -56,8 +57,8 @@ def load_schema(given: str) -> Grammar:
 
 
 def read_schema(given: str) -> str:
-    """The text of a sound schema, which `first_fault` takes."""
-    from llmchat.core.grammar.validation import SchemaMistake, sound_schema  # a plain chat does without it
+    """Return the text of the normalised schema, which `first_fault` takes."""
+    from llmchat.core.grammar.validation import SchemaMistake, normalised_schema  # a plain chat does without it
 
     name, text = _schema_name(given), given if _inline(given) else read_once(given, MAX_BYTES)
     try:
@@ -71,7 +72,7 @@ def read_schema(given: str) -> str:
         raise LlmchatError(f'{name} is not a JSON Schema, which is an object with a type, as in {{"type": "string"}}.')
     _check_size(schema, name)
     try:
-        return sound_schema(text)
+        return normalised_schema(text)
     except SchemaMistake as mistake:
         raise LlmchatError(f"Cannot use {name}: {mistake}.") from None
 
@@ -88,14 +89,11 @@ def _looks_like_schema(found: Any) -> bool:
 
 
 def _check_size(schema: Any, name: str) -> None:
-    level, keys, depth = [schema], 0, 0
-    while level := [part for part in level if isinstance(part, dict | list)]:
-        keys += sum(len(part) for part in level if isinstance(part, dict))
-        depth += 1
-        level = [inner for part in level for inner in (part.values() if isinstance(part, dict) else part)]
+    levels = list(json_levels(schema))
+    keys = sum(len(part) for level in levels for part in level if isinstance(part, dict))
     if keys > MAX_KEYS:
         raise LlmchatError(f"{name} has {keys:,} keys, and the limit is {MAX_KEYS:,}. Use a part of it.")
-    if depth > MAX_NESTING:
+    if len(levels) > MAX_NESTING:
         raise LlmchatError(f"{name} nests deeper than the limit of {MAX_NESTING}. Move some of it into $defs.")
 
 

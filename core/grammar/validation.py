@@ -20,12 +20,12 @@ _worker = ScriptWorker(Path(__file__).with_name("validation_worker.py"), str(MAX
 
 
 class SchemaMistake(LlmchatError):
-    """Its message is only the cause, for a line that names the schema."""
+    """A schema cannot be used. The message is only the cause, to go into a line that names the schema."""
 
 
 @lru_cache(KEPT_SCHEMAS)
-def sound_schema(text: str, *, forgiving: bool = False) -> str:
-    """The schema as `first_fault` takes it, with the spellings of older drafts and other dialects put right.
+def normalised_schema(text: str, *, forgiving: bool = False) -> str:
+    """Return the schema as `first_fault` takes it, with the spellings of older drafts and other dialects put right.
 
     `forgiving` leaves out what is mistaken, rather than raise, for a schema that is not the user's to correct.
     """
@@ -35,19 +35,19 @@ def sound_schema(text: str, *, forgiving: bool = False) -> str:
     return answer["schema"]
 
 
-def sound_parameters(tool: Tool) -> str:
-    """`sound_schema` for a tool, which may have mistakes such as `"type": "any"` or a reference to nowhere."""
+def normalised_parameters(tool: Tool) -> str:
+    """Normalise a tool's schema, which may have mistakes such as `"type": "any"` or a reference to nowhere."""
     try:
         try:
-            return sound_schema(to_strict_json(tool.parameters).decode(), forgiving=True)
+            return normalised_schema(to_strict_json(tool.parameters).decode(), forgiving=True)
         except SchemaMistake:
-            return sound_schema(json.dumps(standalone(tool.parameters, tool.parameters)), forgiving=True)
+            return normalised_schema(json.dumps(standalone(tool.parameters, tool.parameters)), forgiving=True)
     except (RecursionError, TypeError, ValueError):
         raise SchemaMistake("its parameters are no JSON Schema, or nest too deeply") from None
 
 
 def first_fault(schema: str, text: str) -> str | None:
-    """What is wrong with the text, and where. The schema is a sound one."""
+    """Return what is wrong with the text under a normalised schema, and where; or None if it is valid."""
     answer = _ask({"schema": schema, "text": text})
     if answer is None:
         return _TOO_HARD
@@ -56,7 +56,7 @@ def first_fault(schema: str, text: str) -> str | None:
 
 def arguments_fault(tool: Tool, arguments: dict[str, object]) -> str | None:
     try:
-        return first_fault(sound_parameters(tool), json.dumps(arguments))
+        return first_fault(normalised_parameters(tool), json.dumps(arguments))
     except SchemaMistake as mistake:
         return f"it cannot be checked: {mistake}"
 

@@ -35,8 +35,8 @@ def _validator(schema: str) -> Any:
     return JsonTextValidator(schema, formats=formats, validate_formats=True, offline=True)
 
 
-def _sound(text: str, forgiving: bool) -> dict[str, str]:
-    """The schema in a form that the validator takes, or its mistake. With `forgiving`, mistakes are left out."""
+def _normalise(text: str, forgiving: bool) -> dict[str, str]:
+    """Return the schema in a form that the validator takes, or its mistake. `forgiving` drops mistakes instead."""
     from jsonschema_rs import ValidationError
 
     schema = json.loads(text, object_hook=_without_empty_enum if forgiving else None)
@@ -49,7 +49,7 @@ def _sound(text: str, forgiving: bool) -> dict[str, str]:
             _validator(text)
             return {"schema": text}
         except ValidationError as error:
-            if not _mend(schema, error.instance_path, forgiving):
+            if not _repair(schema, error.instance_path, forgiving):
                 return {"mistake": _mistake(error)}
             text = json.dumps(schema)
 
@@ -63,12 +63,12 @@ def _mistake(error: Any) -> str:
 
 
 def _without_empty_enum(found: dict[str, Any]) -> dict[str, Any]:
-    """A server writes one where it has no values to suggest."""
+    """Drop an empty `enum`, which a tool's server writes where it has no values to suggest."""
     return {key: value for key, value in found.items() if (key, value) != ("enum", [])}
 
 
-def _mend(schema: Any, path: list[Any], forgiving: bool) -> bool:
-    """Change the place that the validator refused. False if that would take a guess."""
+def _repair(schema: Any, path: list[Any], forgiving: bool) -> bool:
+    """Rewrite or drop the keyword that the validator refused. Return False if its meaning is not clear."""
     try:
         holder, key = reduce(getitem, path[:-1], schema), path[-1]
         value = holder[key]
@@ -76,7 +76,7 @@ def _mend(schema: Any, path: list[Any], forgiving: bool) -> bool:
         return False
     is_tuple = key == "items" and isinstance(value, list) and all(isinstance(item, dict | bool) for item in value)
     if is_tuple and "2020" in schema.get("$schema", "2020"):
-        holder["prefixItems"] = holder.pop("items")  # a tuple, before 2020
+        holder["prefixItems"] = holder.pop("items")  # a tuple before 2020, and as zod writes one for OpenAPI
         if "additionalItems" in holder:
             holder["items"] = holder.pop("additionalItems")
     elif key in _EXCLUSIVE and isinstance(value, bool):  # a flag beside the bound, in draft 4 and OpenAPI 3.0
@@ -117,7 +117,7 @@ def _check(schema: str, text: str) -> dict[str, str]:
 
 
 def _most_telling(error: Any) -> Any:
-    """Of a union, the fault in the one member that the value was meant to be."""
+    """Return the error to show. For a union, that is the fault in the one member that the value was meant to be."""
     if error.kind.name in ("anyOf", "oneOf"):
         members = [faults for faults in error.kind.context if not any(map(_rules_out, faults))]
         if len(members) == 1 and members[0]:
@@ -130,7 +130,7 @@ def _rules_out(error: Any) -> bool:
 
 
 def _described(error: Any) -> str:
-    """A message begins with the value, which must not crowd out the rest."""
+    """Return the error's place and message. A long value is left out, or it would crowd out the rest."""
     message, value = error.message, _value(error)
     if len(value) > LONGEST_SHOWN:
         message = message.replace(value, "the value")
@@ -149,7 +149,7 @@ def _answer(request: dict[str, Any]) -> dict[str, str]:
     if "text" in request:
         return _check(request["schema"], request["text"])
     try:
-        return _sound(request["schema"], request["forgiving"])
+        return _normalise(request["schema"], request["forgiving"])
     except (ValueError, RecursionError) as error:
         return {"mistake": str(error)}
 

@@ -12,7 +12,7 @@ LETTERS = "aabbé\n🍇x"
 
 
 def random_grammar(random):
-    """It may be ambiguous, and recursive on either side."""
+    """Return a grammar that may be ambiguous, and recursive on either side."""
     names = ["root", "x", "y"][: random.randint(1, 3)]
 
     def term(depth):
@@ -31,7 +31,7 @@ def random_grammar(random):
 
 
 def sentences(rules, random, count):
-    """Those that the rules make, each followed by one with a character added, changed or lost."""
+    """Yield texts that the rules make, each followed by one with a character added, changed or lost."""
 
     def spell(item, depth):
         if depth > 30:

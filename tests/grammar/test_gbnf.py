@@ -91,7 +91,7 @@ def test_a_grammar_under_which_nothing_can_begin_is_refused():
         (500, lambda n: "root ::= r2\n" + "".join(f"r{i} ::= r{i + 1}\n" for i in range(2, n)) + f'r{n} ::= "a"'),
     ],
 )
-def test_each_limit(limit, make):
+def test_a_grammar_past_each_limit_is_refused(limit, make):
     assert accepts(from_gbnf(make(limit), "g"), "a")
     with pytest.raises(LlmchatError, match=f" {limit:,}"):
         from_gbnf(make(limit + 1), "g")

@@ -38,7 +38,7 @@ def fault(schema, text):
     return first_fault(read_schema(json.dumps(schema)), text)
 
 
-def verdict(schema, text):
+def outcome(schema, text):
     try:
         family("plain").say(text, json_schema=json.dumps(schema))
     except AssertionError as error:
@@ -97,7 +97,7 @@ UUID = '"12345678-1234-4234-9234-123456789012"'
     ],
 )
 def test_an_invalid_reply_is_never_written_or_else_caught(schema, good, bad, how):
-    assert (verdict(schema, good), verdict(schema, bad)) == ("valid", how)
+    assert (outcome(schema, good), outcome(schema, bad)) == ("valid", how)
 
 
 def test_the_pattern_of_dates_is_the_calendar():

@@ -1,7 +1,7 @@
 """Which tokens may come next in a reply: the close of a thought, an answer under a grammar, a valid call.
 
 `ReplyConstraints` follows the parser, and holds the constraints that are active. A token is allowed if one of them
-allows it. Mostly there are none, and then every token is.
+allows it. Usually none is active, and then every token is allowed.
 """
 
 from collections.abc import Callable, Collection
@@ -28,7 +28,7 @@ class TokenConstraint(Protocol):
 
 
 class Exactly:
-    """These tokens, one after the other."""
+    """Allows only these tokens, one after the other."""
 
     def __init__(self, ids: list[int], size: int) -> None:
         self.ids, self._size = ids, size
@@ -46,7 +46,7 @@ class Exactly:
 
 
 class AnyBut:
-    """Every token but those `banned`, and those that `fails` finds fault with."""
+    """Allows every token except the `banned` ones, and those for which `fails` is true."""
 
     def __init__(self, banned: Collection[int], size: int, fails: Callable[[int], bool] | None = None) -> None:
         self._banned, self._size, self._fails = banned, size, fails
@@ -67,7 +67,7 @@ class AnyBut:
 
 @dataclass(frozen=True)
 class ReplyRules:
-    """What a reply may hold. The matchers stand at their start."""
+    """What a reply may hold. The matchers are at their grammar's start, and are copied before use."""
 
     thought: bool
     answer: "Matcher | None"
@@ -79,7 +79,7 @@ class ReplyRules:
 
     @property
     def strict(self) -> bool:
-        """What follows the thought is prescribed."""
+        """Whether a grammar or a required call prescribes what follows the thought."""
         return self.answer is not None or self.must_call
 
 
@@ -117,7 +117,7 @@ class ReplyConstraints:
         return self._answer is not None and self._answer in self.active and self._answer.satisfied
 
     def next_tokens(self) -> list[int]:
-        """Those that are sure to come, or the usual spelling of text that is."""
+        """Return the tokens that are sure to come next, or the usual tokens for text that is."""
         if self._forced:
             return list(self._forced.ids)
         matcher = self._call if self._call in self.active else self._answer
@@ -132,7 +132,7 @@ class ReplyConstraints:
         self._force(closing.lstrip(SPACE) if self._parser.held.endswith("\n") else closing)
 
     def follow(self, token: int, answer: bytes) -> None:
-        """After the parser has had the token. `answer` is what that added to the answer."""
+        """Move past a token that the parser has just read. `answer` is the text that it added to the answer."""
         parser, before = self._parser, self._place
         self.active = [constraint for constraint in self.active if constraint.allows(token)]
         for constraint in self.active:
@@ -166,7 +166,7 @@ class ReplyConstraints:
         return Exactly(encode_markup(markup, self._tokenizer), self._tokenizer.size)
 
     def _missing_padding(self) -> str:
-        """What has not come yet of the whitespace that follows a thought."""
+        """Return the part of the whitespace after a thought that has not come yet."""
         assert self._prompt.thought
         padding, held = self._prompt.thought.after_close, self._parser.held
         return padding.removeprefix(held) if padding.startswith(held) else ""
@@ -188,7 +188,7 @@ class ReplyConstraints:
         self.active += [matcher for matcher in (self._call, self._answer) if matcher]
 
     def _follow_thought(self) -> None:
-        """Where the answer is prescribed, the reply must not end before it, nor begin it within a plain-text marker."""
+        """Keep a reply from ending before a prescribed answer, and from starting it in the thought's last token."""
         self.active = []
         if self._rules.strict:
             fails = self._runs_past_close if self._parser.held.strip(SPACE) else None

@@ -23,6 +23,8 @@ _BLANK_LINES = re.compile(r"[ \t\r\n]*\n|[ \t]*")
 
 
 class Symbols:
+    """Converts between tokens, markup and the parser's strings of symbols."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
 
@@ -38,19 +40,19 @@ class Symbols:
             yield ord(part) - _FIRST_MARKER if index % 2 else part.encode("latin-1")
 
     def shown(self, symbols: str) -> bytes:
-        """As text of the reply, in which control tokens are nothing."""
+        """Return the symbols as text of the reply, which leaves control tokens out."""
         pieces = self._tokenizer.pieces
         return b"".join(pieces[part] if isinstance(part, int) else part for part in self.parts(symbols))
 
     def named(self, symbols: str) -> bytes:
-        """With the name of each marker."""
+        """Return the symbols as text, with the name of each marker."""
         names = self._tokenizer.marker_names
         return b"".join(names[part].encode() if isinstance(part, int) else part for part in self.parts(symbols))
 
 
 class ReplyParser:
     def __init__(self, prompt: Prompt, tokenizer: Tokenizer, *, thoughts: bool = True, exact: bool = False) -> None:
-        """An `exact` answer is one that a grammar judges: it keeps all its whitespace, and holds no call."""
+        """An `exact` answer is one under a grammar: it keeps all its whitespace, and holds no call."""
         self.place: ReplyPlace = prompt.place
         self.held = ""  # symbols whose meaning is not yet known
         self.thoughts_closed = int(prompt.thought_closed)
@@ -87,21 +89,21 @@ class ReplyParser:
         self._call_text = bytearray()
 
     def add(self, token: int) -> bytes:
-        """Returns the text that the token spells."""
+        """Read a token, and return the text that it spells."""
         data = self._spell(token)
         self.held += self.symbols.of_token(token, data)
         self._sort()
         return data
 
     def finish(self) -> None:
-        """What is still held is no marker and no call, since nothing more will come."""
+        """Emit what is still held as text: nothing more will come, so it is no marker and no call."""
         if self.place == "call":  # all of it is text, also any call that its arguments quote
             self.place = "answer"
         if self.place == "thought" or (self.place == "start" and self.calls_made):
             self.held = self.held.rstrip(SPACE)
         if self.place == "start":
             self._begin_answer()
-        self._give(len(self.held))
+        self._emit_text(len(self.held))
 
     def take_events(self) -> list[Piece | ToolCall]:
         events, self._events = self._events, []
@@ -112,7 +114,7 @@ class ReplyParser:
         return self.held[self._call_start :]
 
     def refuse_call(self) -> None:
-        """What looked like the start of a call is text."""
+        """Treat what looked like the start of a call as text."""
         self._drop_call()
         self._sort()
 
@@ -121,7 +123,7 @@ class ReplyParser:
             pass
 
     def _step(self) -> bool:
-        """Returns whether the place has changed, so that there may be more to do."""
+        """Sort what is held, and return whether the place has changed, so that there may be more to do."""
         match self.place:
             case "answer":
                 return self._in_answer()
@@ -168,7 +170,7 @@ class ReplyParser:
         if self._thought_is_empty:
             self.held = self.held.lstrip(SPACE)
         end, found = _find(self.held, [self.close])
-        self._give(len(self.held[:end].rstrip(SPACE)))
+        self._emit_text(len(self.held[:end].rstrip(SPACE)))
         if found:
             self.held = self.held.partition(found)[2]
             self.place, self._padding = "start", self._after_close
@@ -178,16 +180,16 @@ class ReplyParser:
     def _in_answer(self) -> bool:
         markers = [] if self._exact else self._ends_of_text
         if not markers:
-            self._give(len(self.held))
+            self._emit_text(len(self.held))
             return False
         end, found = _find(self.held, markers)
         if found and found == self.close:
-            self._give(end)
+            self._emit_text(end)
             self.held, self.place = self.held[len(found) :], "start"
             return True
         # The whitespace before a call is no part of the answer.
         given = len(self.held[:end].rstrip(SPACE)) if self._openers else end
-        self._give(given)
+        self._emit_text(given)
         if found:
             self._begin_call(end - given, found if found in self._openers else "")
         return bool(found)
@@ -198,9 +200,9 @@ class ReplyParser:
         self._call_body = self._call_read = start + len(opener)
 
     def _drop_call(self) -> None:
-        """Its opener is given as text, or without one its first symbol, so that it is not found again."""
+        """Emit the call's opener as text, or else its first symbol, so that the call is not found again."""
         self.place = "answer"
-        self._give(max(self._call_body, self._call_start + 1))
+        self._emit_text(max(self._call_body, self._call_start + 1))
 
     def _in_call(self) -> bool:
         assert self._syntax
@@ -225,14 +227,14 @@ class ReplyParser:
         return False
 
     def _is_head(self, symbols: str) -> bool | None:
-        """Whether these begin a call of one of the tools. None if it is too early to tell."""
+        """Return whether these symbols begin a call of one of the tools, or None if it is too early to tell."""
         symbols = symbols.translate(_WITHOUT_SPACE)
         if any(symbols.startswith(head) for head in self._heads):
             return True
         return None if any(head.startswith(symbols) for head in self._heads) else False
 
-    def _give(self, count: int) -> None:
-        """The first of the held symbols are text of the thought, or of the answer."""
+    def _emit_text(self, count: int) -> None:
+        """Emit the first `count` held symbols as text of the thought or the answer."""
         data, self.held = self.symbols.shown(self.held[:count]), self.held[count:]
         if data:
             self._events.append(Piece(data, reasoning=self.place == "thought"))
@@ -240,7 +242,7 @@ class ReplyParser:
 
 
 def _find(symbols: str, markers: Iterable[str]) -> tuple[int, str]:
-    """The first marker and its place. Without one, the place from which one may yet begin, and ""."""
+    """Return the first marker's position and the marker. Without one, return where one may yet begin, and ""."""
     found = [(symbols.find(marker), marker) for marker in markers if marker in symbols]
     if found:
         return min(found)

@@ -29,14 +29,14 @@ LONGEST_CHARACTER = 4  # bytes of UTF-8
 
 
 class Reply:
-    """It takes each token and gives events, and it is the sampler's `Constraint`."""
+    """Turns each token into events, and is the sampler's `Constraint`."""
 
     def __init__(self, request: Request, prompt: Prompt, tokenizer: Tokenizer, signals: Signals) -> None:
-        """Raises if the grammar, the schema or a tool cannot be used."""
+        """Raise if the grammar, the schema or a tool cannot be used."""
         think = request.options.think
         self.start_ids = start_ids(request.start, prompt, tokenizer)  # to be added before any other token
-        self.spelled = b""  # by the last token
-        self.in_answer = False  # the last token was text of the answer
+        self.spelled = b""  # the text of the last token
+        self.in_answer = False  # whether the last token was text of the answer
         self._prompt, self._signals = prompt, signals
         self._budget = think if isinstance(think, int) else None  # of the thought, in tokens
         if think == "off":
@@ -71,15 +71,15 @@ class Reply:
         return not self.constrains or any(constraint.allows(token) for constraint in self._constraints.active)
 
     def allowed(self) -> Mask:
-        """Only while it `constrains`."""
+        """Return the mask of allowed tokens. Call this only while `constrains` is true."""
         return reduce(np.logical_or, (constraint.allowed() for constraint in self._constraints.active))
 
     def forced(self) -> list[int]:
-        """The next tokens, where the model has no choice of text. It may yet spell that text otherwise."""
+        """Return the next tokens where the model has no choice of text. It may still spell that text otherwise."""
         return self._constraints.next_tokens()
 
     def add(self, token: int) -> list[Piece | ToolCall]:
-        """Every token of the reply, once and in order."""
+        """Take the reply's next token, and return its events."""
         parser = self._parser
         self._added += 1
         if token in self._prompt.stop_ids:
@@ -101,7 +101,7 @@ class Reply:
         return self._emit(events + parser.take_events())
 
     def finish(self) -> list[Piece | ToolCall]:
-        """What was held back. For the end of the reply, whatever ended it."""
+        """Return the events that were held back. Call this when the reply ends, whatever ended it."""
         self._parser.finish()
         events = self._emit(self._parser.take_events())
         return events + self._record(self._stops.flush())
@@ -120,7 +120,7 @@ class Reply:
 
     @property
     def open_call(self) -> str:
-        """As much as there is of a tool call that is being written."""
+        """The text so far of a tool call that is being written, or ""."""
         return self._parser.call_so_far if self._parser.place == "call" else ""
 
     @property
@@ -129,7 +129,7 @@ class Reply:
 
     @property
     def incomplete(self) -> bool:
-        """It has not satisfied its grammar or schema, or lacks a call that was required."""
+        """Whether it has not satisfied its grammar or schema, or lacks a call that was required."""
         return self._strict and (self._stops.found is not None or not self._constraints.satisfied)
 
     def _limit_thought(self) -> None:
@@ -144,7 +144,7 @@ class Reply:
                 self._constraints.close_thought()
 
     def _emit(self, events: list[Piece | ToolCall]) -> list[Piece | ToolCall]:
-        """Stop strings apply to the answer alone, and not to the start that was given."""
+        """Add events to the message and return them. Stop strings apply only to the newly sampled answer."""
         events, self._waiting = self._waiting + events, []
         emitted: list[Piece | ToolCall] = []
         for event in events:

@@ -1,4 +1,4 @@
-"""The tokens with which a reply begins, when it goes on from one that was stopped or is looked at again."""
+"""The tokens with which a reply begins, when a stopped one is continued or its logprobs are computed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ def has_room_for_thought(prompt: Prompt) -> bool:
 
 
 def start_ids(start: ReplyStart | None, prompt: Prompt, tokenizer: Tokenizer, *, with_end: bool = False) -> list[int]:
-    """The recorded ids, as far as they spell the message, and then the rest of the message encoded.
+    """Return the recorded ids, as far as they spell the message, and then the rest of the message encoded.
 
     The record may be another model's, come from an imported file, or be missing after a crash. `with_end` keeps the
     token that ended the reply.
@@ -31,12 +31,12 @@ def start_ids(start: ReplyStart | None, prompt: Prompt, tokenizer: Tokenizer, *,
     message = start.message
     if not has_room_for_thought(prompt):
         message = replace(message, parts=tuple(part for part in message.parts if not isinstance(part, Reasoning)))
-    recorded = list(takewhile(lambda token: _can_stand(token, prompt, tokenizer), start.ids))
+    recorded = list(takewhile(lambda token: _may_be_in_reply(token, prompt, tokenizer), start.ids))
     if _spells(recorded, message, prompt, tokenizer):
         rest = start.ids[len(recorded) :]
         return [*recorded, *rest] if with_end and len(rest) == 1 and rest[0] in prompt.stop_ids else recorded
 
-    kept, place, left = _agreeing_start(recorded, message, prompt, tokenizer)
+    kept, place, left = _matching_prefix(recorded, message, prompt, tokenizer)
     left = quote_message(left, tokenizer)
     syntax = prompt.calls or generic_calls()
     calls = syntax.write(left.all(ToolCall))
@@ -47,8 +47,8 @@ def start_ids(start: ReplyStart | None, prompt: Prompt, tokenizer: Tokenizer, *,
     return recorded[:kept] + encode_markup(written, tokenizer)
 
 
-def _can_stand(token: int, prompt: Prompt, tokenizer: Tokenizer) -> bool:
-    """Whether it may be within a reply of this model: text, or a marker of its thoughts and calls."""
+def _may_be_in_reply(token: int, prompt: Prompt, tokenizer: Tokenizer) -> bool:
+    """Return whether a reply of this model may hold the token: text, or a marker of its thoughts and calls."""
     if not 0 <= token < tokenizer.size or token in prompt.stop_ids:
         return False
     if tokenizer.pieces[token]:
@@ -75,10 +75,10 @@ def _spells(ids: Sequence[int], message: Message, prompt: Prompt, tokenizer: Tok
     return content(builder.message) == content(message) and parser.thoughts_closed <= 1
 
 
-def _agreeing_start(
+def _matching_prefix(
     ids: Sequence[int], message: Message, prompt: Prompt, tokenizer: Tokenizer
 ) -> tuple[int, ReplyPlace, Message]:
-    """How many of the ids spell the start of its thought and text, where they leave the reply, and what is left."""
+    """Return how many ids spell the start of the message, the parser's place after them, and the message's rest."""
     parser = ReplyParser(prompt, tokenizer)
     reasoning, text = message.reasoning.encode(), message.text.encode()
     thought_at = text_at = 0

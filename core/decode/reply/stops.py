@@ -6,11 +6,11 @@ from collections.abc import Iterable
 class Stops:
     def __init__(self, texts: Iterable[str]) -> None:
         self._stops = [text.encode() for text in texts if text]
-        self.held = b""  # what may yet turn out to begin one; it belongs to the reply if none comes
+        self.held = b""  # text that may be the start of a stop string
         self.found: str | None = None
 
     def feed(self, data: bytes) -> bytes:
-        """The bytes that are now sure to be in the reply."""
+        """Take more text, and return the bytes that are now sure to be in the reply."""
         if not self._stops:
             return data
         data = self.held + data
@@ -24,6 +24,6 @@ class Stops:
         return data[:sure]
 
     def flush(self) -> bytes:
-        """What was held back, once the text has ended."""
+        """Return what was held back, once the text has ended."""
         held, self.held = self.held, b""
         return held

@@ -35,7 +35,7 @@ def entropy(probabilities: Scores) -> float:
 
 
 def top_k(scores: Scores, k: int) -> Indices:
-    """Likeliest first; of equals, the lowest index. This one also takes, and drops, minus infinity."""
+    """Return the k likeliest, in order, and of equals the lowest index. Unlike the others, it takes minus infinity."""
     floor = -math.inf
     if 4 * k <= _LANES <= len(scores):
         # The k-th best of some maxima is a floor for the best k, and several times quicker to find than they are.
@@ -49,7 +49,7 @@ def top_k(scores: Scores, k: int) -> Indices:
 
 
 def top_p(scores: Scores, p: float) -> Indices:
-    """The fewest likeliest tokens whose probabilities reach p."""
+    """Keep the fewest likeliest tokens whose probabilities reach p."""
     return _first_to(p, scores, softmax(scores), "left")
 
 
@@ -59,7 +59,7 @@ def min_p(scores: Scores, p: float) -> Indices:
 
 
 def typical(scores: Scores, p: float) -> Indices:
-    """The tokens whose surprise is nearest to the entropy, until their probabilities pass p."""
+    """Keep the tokens whose surprise is nearest to the entropy, until their probabilities pass p."""
     probabilities = softmax(scores)
     with np.errstate(divide="ignore"):
         nearness = -np.abs(np.log(probabilities) + entropy(probabilities))
@@ -67,7 +67,7 @@ def typical(scores: Scores, p: float) -> Indices:
 
 
 def _first_to(p: float, ranks: Scores, probabilities: Scores, side: Literal["left", "right"]) -> Indices:
-    """The tokens of the highest ranks, until their probabilities reach p, or with "right" pass it."""
+    """Keep the tokens of the highest ranks, until their probabilities reach p, or with "right" pass it."""
     k = _FIRST_SORTED
     while True:  # they are usually few, and sorting a whole vocabulary is slow
         order = top_k(ranks, k)
@@ -88,7 +88,7 @@ def tail_free(scores: Scores, z: float) -> Indices:
 
 
 def dynamic_temperature(scores: Scores, temp: float, spread: float, exponent: float) -> float:
-    """From temp - spread when the model is sure, to temp + spread when every token is as likely as the next."""
+    """Return from temp - spread, when the model is sure, to temp + spread, when all tokens are equally likely."""
     if len(scores) == 1:
         return temp
     low = max(0.0, temp - spread)
@@ -107,6 +107,6 @@ def mirostat_1(scores: Scores, temp: float, mu: float, vocabulary: int) -> Indic
 
 
 def mirostat_2(scores: Scores, temp: float, mu: float) -> Indices:
-    """The tokens whose surprise is at most mu bits, or else the likeliest."""
+    """Keep the tokens whose surprise is at most mu bits, or else the likeliest."""
     probabilities = softmax(scores, temp)
     return np.flatnonzero(probabilities >= min(2 ** -max(mu, 0), probabilities.max()))

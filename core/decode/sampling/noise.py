@@ -29,7 +29,7 @@ def gumbel(seed: int, position: int, tokens: NDArray[np.intp]) -> NDArray[np.flo
 
 
 def _splitmix(seed: int, index: Words) -> Words:
-    """The number at that place in the seed's sequence."""
+    """Return the number at this index in the seed's sequence."""
     word = (index * _STEP + (seed + _STEP) % 2**64) & _WORD
     word = (word ^ (word >> 30)) * _FIRST_FACTOR & _WORD
     word = (word ^ (word >> 27)) * _SECOND_FACTOR & _WORD
@@ -38,5 +38,5 @@ def _splitmix(seed: int, index: Words) -> Words:
 
 
 def _fraction(word: Words) -> Any:
-    """Uniform between 0 and 1, and never either."""
+    """Return a uniform number strictly between 0 and 1."""
     return ((word >> (64 - _FRACTION_BITS)) + 0.5) / 2**_FRACTION_BITS

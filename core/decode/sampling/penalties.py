@@ -11,7 +11,7 @@ LARGEST_PENALTY = 1e30  # far above any logit, and far below the largest float32
 
 
 def last(tokens: list[int], count: int) -> list[int]:
-    """-1 is all of them."""
+    """Return the last `count` tokens, or all of them for -1."""
     return tokens if count < 0 else tokens[max(0, len(tokens) - count) :]
 
 
@@ -48,7 +48,7 @@ class Dry:
                 logits[token] -= min(penalty, LARGEST_PENALTY)
 
     def _since_breaker(self, recent: list[int]) -> int:
-        """How many tokens follow the last breaker, which may itself span several."""
+        """Count the tokens after the last sequence breaker, which may itself span several."""
         text = b"".join(map(self._piece, recent))
         end = max((text.rfind(breaker) + len(breaker) for breaker in self._breakers if breaker in text), default=0)
         start = len(text)
@@ -60,7 +60,7 @@ class Dry:
 
 
 def _overlaps(items: list[int]) -> list[int]:
-    """For each shift but 0, how long `items[shift:]` agrees with `items`: the Z algorithm, in linear time."""
+    """Return, for each shift but 0, how far `items[shift:]` agrees with `items`. This is the Z algorithm."""
     lengths, left, right = [0] * len(items), 0, 0
     for shift in range(1, len(items)):
         length = min(right - shift, lengths[shift - left]) if shift < right else 0

@@ -30,7 +30,7 @@ class Constraint(Protocol):
 
 
 class Sampler:
-    """For one reply. It only ever sees the tokens that stay, so drafting never has to roll it back."""
+    """Samples one reply. It sees only accepted tokens, so speculative decoding never has to roll it back."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Sampler:
         self._keeps_the_top = o.mirostat == 2 or (not o.mirostat and o.tfs == 1 and o.typical == 1)
 
     def pick(self, logits: Scores, given: int | None = None) -> int:
-        """With a `given` token, go on as if that one had been drawn."""
+        """Sample the next token. With a `given` token, go on as if that one had been drawn."""
         ids, probabilities = self.distribution(logits)
         token = ids.item(self._draw(ids, probabilities)) if given is None else given
         if self.learns and (probability := probabilities[ids == token].sum()):
@@ -76,7 +76,7 @@ class Sampler:
         self._tokens.append(token)
 
     def distribution(self, logits: Scores) -> tuple[Indices, Scores]:
-        """The tokens that may come next, and their probabilities."""
+        """Return the tokens that may come next, and their probabilities."""
         constraint = self.constraint if self.constraint and self.constraint.constrains else None
         logits = logits[: self.size]
         if constraint or self._penalises or self._biases or self._options.dry_multiplier:
@@ -94,7 +94,7 @@ class Sampler:
         return ids, filters.softmax(scores, temp)
 
     def _kept(self, logits: Scores) -> Indices:
-        """The tokens that the filters leave. None, if all are banned."""
+        """Return the tokens that the filters leave, which is none if all are banned."""
         o = self._options
         if self._greedy:
             best: Indices = logits.argmax(0, keepdims=True)
@@ -119,12 +119,12 @@ class Sampler:
         return ids
 
     def _leaves_only_the_first(self, ranked: Scores) -> bool:
-        """Whether min-p is sure to. That holds for every other token, and saves most of the work."""
+        """Return whether min-p is sure to keep only the likeliest token, which is common and saves most of the work."""
         o = self._options
         return len(ranked) > 1 and o.min_p > 0 and o.typical == 1 and ranked[1] < ranked[0] + math.log(o.min_p)
 
     def _kept_under(self, constraint: Constraint, logits: Scores) -> Indices:
-        """The same as if all that the constraint refuses were banned first. It changes the logits.
+        """Do as `_kept` does, as if all that the constraint refuses were banned first. This changes the logits.
 
         A whole mask is slowest where nearly everything is allowed, as inside a string. There, asking about the
         likeliest tokens one by one gives the same choice much sooner.
@@ -155,7 +155,7 @@ class Sampler:
             return int((np.log(probabilities) + gumbel(self.seed, len(self._tokens), ids)).argmax())
 
     def _adjusted(self, logits: Scores) -> Scores:
-        """A copy, with the biases and the penalties."""
+        """Return a copy of the logits with the biases and penalties applied."""
         o, logits = self._options, logits.copy()
         for token, bias in self._biases.items():
             logits[token] += bias
@@ -168,7 +168,7 @@ class Sampler:
 
 
 def _likeliest_allowed(logits: Scores, constraint: Constraint, count: int) -> list[int]:
-    """So many, or none if too many others are refused on the way. Those are banned."""
+    """Return the `count` likeliest allowed tokens, or none if too many are refused first. Ban the refused ones."""
     allowed: list[int] = []
     refusals = min(count + SPARE_REFUSALS, MOST_REFUSALS)
     for token in filters.top_k(logits, count + refusals).tolist():

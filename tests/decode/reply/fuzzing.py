@@ -60,7 +60,7 @@ def random_object(dice, depth=0):
 
 
 def check_calls_are_valid(seed):
-    """Whatever is drawn, also when the drafter asks for fixed text on the way, which must change nothing."""
+    """Any sampled call is valid, also when the drafter asks for fixed text on the way."""
     dice = Random(seed)
     speaker = family(dice.choice(list(FAMILIES)))
     schemas = {name: random_object(dice) for name in ("f", "fg")}
@@ -117,7 +117,7 @@ def random_script(dice, prompt):
 
 
 def check_any_tokens_are_read(seed):
-    """Without a constraint to help: in the same way however they fall, and again from their message alone."""
+    """Unconstrained tokens parse alike however they are split, and again from their message alone."""
     dice = Random(seed)
     speaker = family(dice.choice(list(FAMILIES)))
     prompt = speaker.prompt(tools=TOOLS)

@@ -34,12 +34,12 @@ class Speaker:
         return self.format.encode(messages or chat("Hi"), self.tokenizer, **settings)
 
     def text(self, ids):
-        """With the names of its markers."""
+        """Return the text with the names of its markers."""
         names, pieces = self.tokenizer.marker_names, self.tokenizer.pieces
         return b"".join(names[id].encode() if id in names else pieces[id] for id in ids).decode(errors="replace")
 
     def tokens(self, script, dice=None):
-        """Single bytes, or with `dice` any tokens that spell it."""
+        """Spell the text in single bytes, or with `dice` in any tokens."""
         ids = []
         for part in self.tokenizer.markup.split(script):
             data = b"" if isinstance(part, int) else part.encode()
@@ -83,7 +83,7 @@ class Said:
         return self
 
     def think(self, words):
-        """Until the thought is closed for it."""
+        """Think until the thought is forced to close."""
         for token in self.speaker.tokens(words):
             if self.reply.forced():
                 break
@@ -94,7 +94,7 @@ class Said:
         return self
 
     def babble(self, seed, most=3000, each=lambda: None):
-        """Any tokens that are allowed, with a liking for those that close something."""
+        """Draw any tokens that are allowed, with a liking for those that close something."""
         dice, tokenizer = Random(seed), self.speaker.tokenizer
         closes = [piece[:1] in b"\"'}])" or id in tokenizer.marker_names for id, piece in enumerate(tokenizer.pieces)]
         wish = []

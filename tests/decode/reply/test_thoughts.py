@@ -67,7 +67,7 @@ def test_thought_and_answer_come_apart_however_the_tokens_fall(name):
         ("Say <think>a</think>", (Text("Say <think>a</think>"),)),
     ],
 )
-def test_edges(name, script, parts):
+def test_unusual_replies_are_split_into_thought_and_answer(name, script, parts):
     reply = family(name).say(script).reply
     assert reply.message.parts == parts and bool(reply.reasoning_tokens) == isinstance(parts[0], Reasoning)
 
@@ -108,7 +108,7 @@ def test_a_model_with_a_switch_cannot_skip_a_thought_that_was_asked_for():
     assert speaker.say("!", think="on", start=ReplyStart(message=Message.of("assistant", "Hi"))).parts == ("", "Hi!")
 
 
-def test_answer_now():
+def test_asking_for_the_answer_closes_the_thought():
     signals = Signals()
     said = family("qwen3").begin(signals=signals).write("<think>one")
     assert not said.reply.constrains

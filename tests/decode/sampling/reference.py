@@ -12,7 +12,7 @@ def recorded_logits(seed):
 
 
 def softmax(logits, temp=1):
-    """Likeliest first."""
+    """Return the tokens with the likeliest first."""
     best = max(logits.values())
     weights = {token: math.exp((logit - best) / temp) for token, logit in logits.items()}
     total = sum(weights.values())
