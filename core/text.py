@@ -68,8 +68,13 @@ class EncodingError(LlmchatError):
 
 
 def decode(data: bytes, name: str, *, encoding: str | None = None) -> str:
-    """A byte order mark decides; else `encoding`, or UTF-8. `name` says in an error where the bytes came from."""
+    """Return the text by its byte order mark, or else as UTF-8 if it is that, or else in `encoding`.
+
+    `name` says in an error where the bytes came from.
+    """
     name = one_line(name)
+    if encoding and codec(encoding) and _is_utf8(data):
+        encoding = None
     try:
         text: str = webencodings.decode(data, codec(encoding), errors="strict")[0]
     except UnicodeDecodeError as error:
@@ -80,6 +85,15 @@ def decode(data: bytes, name: str, *, encoding: str | None = None) -> str:
     if "\0" in text:
         raise EncodingError(f"{name} holds NUL bytes, so it is binary or in an unmarked encoding. Use UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _is_utf8(data: bytes) -> bool:
+    """Return whether the bytes are UTF-8. UTF-16 and ISO 2022 may be valid as that too, but have NULs or ESC $."""
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return b"\0" not in data and b"\x1b$" not in data
 
 
 def codec(encoding: str | None) -> "webencodings.Encoding":

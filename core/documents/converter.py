@@ -31,7 +31,7 @@ class Converter:
     """The process starts with the first document, and serves until `close`."""
 
     def __init__(self, report: Report) -> None:
-        self._report = report
+        self.report = report
         self._child: Child | None = None
 
     def pages(self, job: ConversionJob) -> tuple[Page, ...]:
@@ -55,7 +55,7 @@ class Converter:
 
         def report_progress() -> None:
             """Also while a page takes long, since a report is the caller's chance to cancel."""
-            self._report(progress)
+            self.report(progress)
 
         child.send(pickle.dumps(job))
         while size <= MAX_TEXT_BYTES and (line := child.next_line(MAX_MEMORY, report_progress)):
@@ -64,7 +64,7 @@ class Converter:
                     progress = Progress("document", done, total)
                     report_progress()
                 case ["notice", text]:
-                    self._report(Notice(text))
+                    self.report(Notice(text))
                 case ["page", text, label]:
                     pages.append(Page(text, label))
                     size += len(text)

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from statistics import median_high
@@ -34,6 +34,12 @@ def is_table(file_name: str, page: Page) -> bool:
 def rows_of(text: str, delimiter: str) -> Iterator[list[str]]:
     """Yield the cells of each row. Raise `csv.Error` at a cell of more than 128 KiB, as after an unclosed quote."""
     return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+
+
+def as_csv(rows: Iterable[Iterable[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().removesuffix("\n")
 
 
 def layout_of(text: str) -> Layout:

@@ -1,48 +1,32 @@
 """Reading one file as what it is: text, a document or a picture."""
 
 from pathlib import Path, PurePath
+from typing import BinaryIO
 
 from llmchat.core.documents.converter import ConversionJob, Converter
 from llmchat.core.documents.ranges import FileRange
+from llmchat.core.documents.signatures import HEAD, OFFICE_FILE, SAVE_AS, TEXT_KINDS, kind_of
 from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.text import MAX_TEXT_BYTES, decode, reason
+from llmchat.core.values.events import Notice
 from llmchat.core.values.messages import File, Image
-from llmchat.core.values.pictures import checked_picture, media_type
+from llmchat.core.values.pictures import checked_picture, frame_count, one_frame
 
 MAX_DOCUMENT_BYTES = 512 * 2**20  # its pictures may be most of that
 
-_HEAD = 8000  # bytes in which to look for a NUL, as git does
-_BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
-_PICTURES = (".png", ".jpg", ".jpeg", ".webp")
-_DOCUMENTS = {
-    ".pdf": "PDF",
-    **dict.fromkeys((".docx", ".docm"), "Word document"),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "spreadsheet"),
-    **dict.fromkeys((".html", ".htm", ".xhtml"), "web page"),
-    **dict.fromkeys((".mhtml", ".mht", ".webarchive"), "web archive"),
-    ".ipynb": "notebook",
-}
-_SAVE_AS = {
-    **dict.fromkeys((".doc", ".odt", ".pages"), "DOCX or PDF"),
-    **dict.fromkeys((".ppt", ".pptx", ".odp", ".epub"), "PDF"),
-    **dict.fromkeys((".heic", ".avif", ".gif", ".bmp", ".tif", ".tiff"), "PNG or JPEG"),
-    ".numbers": "XLSX",
-}
-
 
 class NotTextError(LlmchatError):
-    """It is of no kind that can be attached."""
+    """The file is of no kind that can be attached."""
 
 
 def read_file(
     path: Path, name: str, span: FileRange, converter: Converter, *, encoding: str | None, in_folder: bool
 ) -> File | Image:
-    """A folder is most likely a project, so its pictures stay out and its HTML is source code."""
+    """Return a file as a part of a message. A folder is likely a project, so HTML in one is read as source code."""
     try:
         with open(path, "rb") as file:
-            head = file.read(_HEAD)
-            kind = _kind_to_read(head, path.suffix.lower(), name, encoding=encoding, in_folder=in_folder)
-            if kind == "web page" and (in_folder or span != FileRange()):
+            kind = _kind_to_read(head := file.read(HEAD), path.name, name, encoding=encoding, in_folder=in_folder)
+            if kind == "web page" and path.suffix.lower() != ".doc" and (in_folder or span != FileRange()):
                 kind = "text"
             data = head + file.read(_limit(kind))
     except (OSError, ValueError) as error:  # the latter: a NUL in the name
@@ -50,26 +34,37 @@ def read_file(
     return _part(kind, name, data, span, converter, encoding)
 
 
+def read_pipe(pipe: BinaryIO, name: str, span: FileRange, converter: Converter, encoding: str | None) -> File | Image:
+    """Return piped input as a file. Only its bytes tell its kind."""
+    kind = _kind_to_read(head := pipe.read(HEAD), "", name, encoding=encoding, in_folder=False)
+    if not head:
+        raise LlmchatError("Nothing was piped in for the file -. Pipe a file into llmchat, or name one.")
+    return _part(kind, name, head + pipe.read(_limit(kind)), span, converter, encoding)
+
+
 def read_upload(converter: Converter, name: str, data: bytes) -> File | Image:
-    """A file that comes with an imported conversation."""
-    kind = _kind_to_read(data[:_HEAD], PurePath(name).suffix.lower(), name, encoding=None, in_folder=False)
-    return _part(kind, name, data, FileRange(), converter, None)
+    """Return a file that comes with an imported conversation."""
+    return _part(
+        _kind_to_read(data, name, name, encoding=None, in_folder=False), name, data, FileRange(), converter, None
+    )
 
 
-def _kind_to_read(head: bytes, suffix: str, name: str, *, encoding: str | None, in_folder: bool) -> str:
-    kind = _kind(head, suffix)
-    if suffix in _SAVE_AS and kind in ("binary", "text"):
-        raise NotTextError(f"{name} is in a format that cannot be read. Save it as {_SAVE_AS[suffix]}.")
+def _kind_to_read(head: bytes, file_name: str, name: str, *, encoding: str | None, in_folder: bool) -> str:
+    """Return the file's kind, or raise `NotTextError`. A folder's pictures and nameless archives stay out."""
+    kind = kind_of(head, file_name)
+    if kind == "unsupported":
+        other_formats = SAVE_AS[PurePath(file_name).suffix.lower()]
+        raise NotTextError(f"{name} is in a format that cannot be read. Save it as {other_formats}.")
     if kind == "binary" and encoding and not in_folder:
         return "text"  # such as UTF-16 without a mark
-    if kind == "binary" or (kind == "picture" and in_folder):
+    if kind == "binary" or (kind in ("picture", OFFICE_FILE) and in_folder):
         problem = f"{name} holds NUL bytes, so it is binary or in an unmarked encoding."
         raise NotTextError(f"{problem} Use UTF-8 text, or give ", OptionName("encoding"), ".")
     return kind
 
 
 def _limit(kind: str) -> int:
-    return MAX_TEXT_BYTES if kind in ("text", "web page", "picture") else MAX_DOCUMENT_BYTES
+    return MAX_TEXT_BYTES if kind in (*TEXT_KINDS, "picture") else MAX_DOCUMENT_BYTES
 
 
 def _part(
@@ -80,10 +75,8 @@ def _part(
     if kind == "text":
         return File(name, (span.lines_of(decode(data, name, encoding=encoding), name),))
     if kind == "picture":
-        if span != FileRange():
-            raise LlmchatError(f"{name} is a picture, so it has no lines or pages. Leave the range out.")
-        return checked_picture(name, data)
-    if kind == "web page":
+        return _picture(name, data, span, converter)
+    if kind in TEXT_KINDS:
         from llmchat.core.documents.web import declared_encoding
 
         data = decode(data, name, encoding=encoding or declared_encoding(data)).encode()
@@ -92,12 +85,18 @@ def _part(
     return File(name, pages)
 
 
-def _kind(head: bytes, suffix: str) -> str:
-    """The first bytes count for more than the name, which a pipe does not have."""
-    if head.startswith(b"%PDF-"):
-        return "PDF"
-    if media_type(head) or suffix in _PICTURES:
-        return "picture"
-    if suffix in _DOCUMENTS:
-        return _DOCUMENTS[suffix]
-    return "binary" if b"\0" in head and not head.startswith(_BYTE_ORDER_MARKS) else "text"
+def _picture(name: str, data: bytes, span: FileRange, converter: Converter) -> Image:
+    """Return the picture. Of a TIFF's pages or an animation's frames, a range chooses one."""
+    picture = checked_picture(name, data)
+    count = frame_count(picture)
+    if span == FileRange():
+        if count > 1:
+            converter.report(
+                Notice(f"Only the first of the {count:,} pictures in {name} is sent. {name}:2 is the next.")
+            )
+        return picture
+    if count == 1:
+        raise LlmchatError(f"{name} is a picture, so it has no lines or pages. Leave the range out.")
+    if len(numbers := span.within(count, "picture", name)) > 1:
+        raise LlmchatError(f"Name the pictures in {name} one by one, as in {name}:{numbers[0]}.")
+    return one_frame(picture, numbers[0] - 1)

@@ -3,8 +3,7 @@
 import email
 import plistlib
 import re
-from collections.abc import Callable
-from textwrap import indent
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import webencodings
@@ -13,22 +12,40 @@ from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
 from llmchat.core.documents import markdown
-from llmchat.core.text import decode
+from llmchat.core.documents.cell_numbers import repeated
+from llmchat.core.documents.delimited import as_csv
+from llmchat.core.documents.web_styles import apply_styles
+from llmchat.core.text import codec, decode, one_line
 
 MAX_SPAN = 1000  # columns of one cell, as in HTML's standard
 
-_UNSEEN = ("script", "style", "template", "svg", "nav", "iframe", "annotation", "annotation-xml")
-_HIDING = re.compile(r"display\s*:\s*none")
+_MACHINERY = ("script", "style", "template", "svg", "nav", "iframe", "annotation", "annotation-xml", "datalist")
+_LONGEST_LABEL = 200  # characters of a merged cell that is repeated in each row
+_LARGEST_ICON = 32  # pixels
+_INPUTS_WITHOUT_TEXT = ("hidden", "password", "file", "image", "submit", "reset", "button")
+_BLOCK_START = re.compile(r"(?m)^( *(?:#+|-|[0-9]+\.) +)?(?!\|)(\S.*)")  # a line, after its heading's or item's mark
 
 
 class _Converter(MarkdownConverter):
-    """Addresses are left out: they cost many tokens, and a picture's may hold the whole picture."""
+    """Writes Markdown without addresses: they cost many tokens, and a picture's may hold the whole picture."""
 
     def convert_img(self, el: Tag, text: str, parent_tags: Any) -> str:
-        return markdown.picture(str(el.get("alt", "")))
+        """Name a picture, unless it is an icon or says with an empty `alt` that it is decoration."""
+        description = str(el.get("alt", "")).strip()
+        is_icon = min(_number(el, side, _LARGEST_ICON + 1) for side in ("width", "height")) <= _LARGEST_ICON
+        return markdown.picture(description) if description or not (is_icon or el.has_attr("alt")) else ""
 
     def convert_input(self, el: Tag, text: str, parent_tags: Any) -> str:
-        return markdown.checkbox(el.has_attr("checked")) if el.get("type") == "checkbox" else ""
+        if (kind := str(el.get("type", "")).lower()) in ("checkbox", "radio"):
+            return markdown.checkbox(el.has_attr("checked"))
+        return "" if kind in _INPUTS_WITHOUT_TEXT else one_line(str(el.get("value", "")))
+
+    def convert_select(self, el: Tag, text: str, parent_tags: Any) -> str:
+        """Return what is chosen. If nothing is, a drop-down list shows its first entry."""
+        options = el.find_all("option")
+        chosen = [option for option in options if option.has_attr("selected")]
+        shown = chosen if el.has_attr("multiple") else chosen[-1:] or options[:1]
+        return ", ".join(one_line(str(option.get("label") or option.get_text())) for option in shown)
 
     def convert_math(self, el: Tag, text: str, parent_tags: Any) -> str:
         return f"${el['alttext']}$" if el.get("alttext") else text
@@ -40,15 +57,20 @@ class _Converter(MarkdownConverter):
         return f"{text.strip()}\n\n"
 
     def convert_li(self, el: Tag, text: str, parent_tags: Any) -> str:
-        """The library would count all the items before each one."""
-        marker = f"{el['value']}. " if el.has_attr("value") else "- "
-        return marker + indent(text.strip(), " " * len(marker)).lstrip() + "\n" if text.strip() else "\n"
+        """Use the number that `page_text` has set. The library would count all earlier items for each one."""
+        return markdown.list_item(f"{el['value']}." if el.has_attr("value") else "-", text)
 
     def process_tag(self, node: Tag, parent_tags: Any = None) -> str:
-        """The library's tables move the cells that stand beside a merged one, and put a page's layout on one line."""
         convert: Any = super().process_tag  # type: ignore[misc]
-        if node.name != "table":
-            return str(convert(node, parent_tags))
+        is_struck = node.name in ("s", "del", "strike") or node.has_attr("data-struck")
+        if node.name in ("s", "del"):
+            node.name = "span"  # or the library would mark it as well
+        text = self._table(node, parent_tags) if node.name == "table" else str(convert(node, parent_tags))
+        return _struck(text) if is_struck else text
+
+    def _table(self, node: Tag, parent_tags: Any) -> str:
+        """Write a table ourselves. The library moves the cells beside a merged one, and puts a layout on one line."""
+        convert = self.process_tag
         rows, beside = list[list[Tag]](), list[str]()
         for child in node.find_all(recursive=False):
             for row in child.find_all(recursive=False) if child.name in ("thead", "tbody", "tfoot") else [child]:
@@ -59,25 +81,42 @@ class _Converter(MarkdownConverter):
 
         def cell_text(cell: Tag) -> str:
             cell.name = "div"
-            return str(convert(cell, parent_tags))
+            text = convert(cell, parent_tags)
+            return _struck(text) if cell.parent and cell.parent.has_attr("data-struck") else text
 
-        return "\n\n".join(["", *beside, markdown.table(_grid(rows, cell_text))])
+        grid = _grid(rows, cell_text)
+        if self.options["tables_as_csv"]:  # type: ignore[attr-defined]
+            is_layout = node.find("table") is not None
+            lines = ([cell.strip() if is_layout else one_line(cell) for cell in row] for row in grid if any(row))
+            text = "\n".join(cell for line in lines for cell in line) if is_layout else as_csv(lines)
+            return "\n".join(["", *beside, text, ""])
+        return "\n\n".join(["", *beside, markdown.table(grid)])
+
+
+def _struck(text: str) -> str:
+    """Mark each line as struck, once, and leave the marks of headings and lists outside."""
+    return _BLOCK_START.sub(
+        lambda line: (line[1] or "") + markdown.marked(markdown.STRUCK, line[2].replace(markdown.STRUCK, "")), text
+    )
 
 
 def _grid(rows: list[list[Tag]], text_of: Callable[[Tag], str]) -> list[list[str]]:
-    """With an empty cell in each place that a merged one covers."""
+    """Return the texts by row and column. A merged cell stands in each of its rows, in its first column."""
     grid: list[list[str]] = []
-    covered_until: dict[int, int] = {}  # for each column, the first row in which it is free again
+    covered: dict[int, tuple[int, str]] = {}  # for each column, the first row in which it is free again, and its text
     for number, cells in enumerate(rows):
         line: list[str] = []
         grid.append(line)
-        for cell in cells:
-            while covered_until.get(len(line), 0) > number:
-                line.append("")
-            columns = max(1, min(_number(cell, "colspan", 1), MAX_SPAN))
-            for column in range(len(line), len(line) + columns):
-                covered_until[column] = number + _number(cell, "rowspan", 1)
-            line += [text_of(cell)] + [""] * (columns - 1)
+        for cell in [*cells, None]:
+            while (above := covered.get(len(line), (0, "")))[0] > number:
+                line.append(above[1])
+            if cell is None:
+                break
+            texts = [text_of(cell)] + [""] * (min(_number(cell, "colspan", 1), MAX_SPAN) - 1)
+            for column, text in enumerate(texts, len(line)):
+                is_label = len(text) <= _LONGEST_LABEL  # a longer one is a column of a page's layout
+                covered[column] = number + _number(cell, "rowspan", 1), repeated(text) if is_label else ""
+            line += texts
     return grid
 
 
@@ -86,12 +125,18 @@ def _number(tag: Tag, attribute: str, usual: int) -> int:
     return int(text) if re.fullmatch("[0-9]{1,9}", text) else usual
 
 
-def page_text(html: str) -> str:
+def page_text(
+    html: str, *, linked_styles: Sequence[str] | None = None, tables_as_csv: bool = False
+) -> tuple[str, bool]:
+    """Return the page's text, and whether it has hidden words, which are left out."""
     soup = BeautifulSoup(html, "lxml")  # unlike Python's parser, it knows the end tags that HTML lets one leave out
     for formula in soup.find_all("math"):
         if source := formula.find("annotation", encoding="application/x-tex"):
             formula["alttext"] = source.get_text()
-    for tag in soup.find_all(_is_unseen):
+    for tag in soup.find_all(lambda tag: _is_machinery(tag) and tag.name != "style"):
+        tag.clear()  # it keeps its place, by which a selector may count
+    has_hidden_text = apply_styles(soup, linked_styles)
+    for tag in soup.find_all(_is_machinery):
         tag.extract()
     for numbered in soup.find_all("ol"):
         number = _number(numbered, "start", 1)
@@ -99,37 +144,44 @@ def page_text(html: str) -> str:
             number = _number(item, "value", number)
             item["value"] = str(number)
             number += 1
-    converter = _Converter(heading_style="atx", strip=["a", "video"], escape_asterisks=False, escape_underscores=False)
-    return markdown.tidied(converter.convert_soup(soup))
+    converter = _Converter(
+        heading_style="atx",
+        strip=["a", "video", *(("b", "strong", "i", "em") if tables_as_csv else ())],
+        escape_asterisks=False,
+        escape_underscores=False,
+        tables_as_csv=tables_as_csv,
+    )
+    return markdown.tidied(converter.convert_soup(soup)), has_hidden_text
 
 
 def from_mhtml(data: bytes) -> str:
-    """The page in what Chrome, Edge and Word save as a single file."""
+    """Return the HTML of a page that Chrome, Edge or Word saved as a single file."""
     page = next(part for part in email.message_from_bytes(data).walk() if part.get_content_type() == "text/html")
     content = page.get_payload(decode=True)
     assert isinstance(content, bytes)
-    return _decoded(content, page.get_content_charset())
+    return decoded(content, "The saved page", page.get_content_charset())
 
 
 def from_web_archive(data: bytes) -> str:
-    """The page in what Safari saves."""
+    """Return the HTML of a page that Safari saved."""
     page = plistlib.loads(data)["WebMainResource"]
-    return _decoded(page["WebResourceData"], page.get("WebResourceTextEncodingName"))
+    return decoded(page["WebResourceData"], "The saved page", page.get("WebResourceTextEncodingName"))
 
 
-def _decoded(page: bytes, label: str | None) -> str:
-    return decode(page, "The saved page", encoding=declared_encoding(page, label))
+def decoded(page: bytes, name: str, label: str | None = None, *, lenient: bool = False) -> str:
+    """Return the text in the encoding that `label` or the page declares. If `lenient`, bad bytes become U+FFFD."""
+    encoding = declared_encoding(page, label)
+    if lenient:  # as a mail program shows it, since the user cannot ask the sender to save it again
+        return str(webencodings.decode(page, codec(encoding))[0]).replace("\r\n", "\n")
+    return decode(page, name, encoding=encoding)
 
 
 def declared_encoding(page: bytes, label: str | None = None) -> str | None:
-    """As a browser takes it, for which "iso-8859-1" is Windows-1252 and a declared UTF-16 is a mistake."""
+    """Return the encoding as a browser takes it: "iso-8859-1" is Windows-1252, and a declared UTF-16 is a mistake."""
     declared = webencodings.lookup(label or EncodingDetector.find_declared_encoding(page, is_html=True) or "utf-8")
     return None if not declared or declared.name.startswith("utf-") else str(declared.codec_info.name)
 
 
-def _is_unseen(tag: Tag) -> bool:
-    if tag.name in _UNSEEN or "katex-html" in tag.get_attribute_list("class"):  # the formula again, in pieces
-        return True
-    # Some pages hide all of themselves until a script has run, and formulas are hidden behind pictures of them.
-    hidden = tag.has_attr("hidden") or _HIDING.search(str(tag.get("style", "")))
-    return bool(hidden) and tag.name not in ("html", "body") and not tag.find("math")
+def _is_machinery(tag: Tag) -> bool:
+    """Return whether the element is code or a menu, which is dropped without a notice."""
+    return tag.name in _MACHINERY or "katex-html" in tag.get_attribute_list("class")  # the formula again, in pieces

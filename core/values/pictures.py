@@ -1,12 +1,13 @@
 """Pictures as people have them: turned by a camera, transparent, or far too large."""
 
 import io
+import re
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import one_line
@@ -17,8 +18,16 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 80_000_000
 MAX_PICTURE_BYTES = 64 * 2**20
-GIF_MARK = b"GIF8"  # an imported conversation may hold a GIF
 
+_SIGNATURES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/tiff": re.compile(rb"II[*+]\0|MM\0[*+]"),
+    "image/bmp": re.compile(rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0", re.DOTALL),  # by its header's size
+    "image/heif": re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1(?!.{0,20}avi[fs]))", re.DOTALL),
+}
 _ORIENTATION = 0x0112  # in EXIF
 # What sets a picture upright, by its orientation. Pillow's own function also rewrites the EXIF, and fails on odd ones.
 _TURNS = {
@@ -34,18 +43,12 @@ _ON_ITS_SIDE = (5, 6, 7, 8)
 
 
 def media_type(data: bytes) -> str | None:
-    """By the first bytes, since browsers save WebP under any name."""
-    if data.startswith(b"\x89PNG\r\n\x1a\n"):
-        return "image/png"
-    if data.startswith(b"\xff\xd8\xff"):
-        return "image/jpeg"
-    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
-        return "image/webp"
-    return None
+    """Return the picture's type by its first bytes, since browsers save WebP under any name, or None if it is none."""
+    return next((kind for kind, signature in _SIGNATURES.items() if signature.match(data)), None)
 
 
 def checked_picture(name: str, data: bytes) -> Image:
-    """Decodes all of it once, so that a damaged file is refused before it joins a conversation."""
+    """Return the file as a part of a message. It is decoded once, so that damage shows before it is stored."""
     kind = _known_type(name, data)
     if len(data) > MAX_PICTURE_BYTES:
         raise LlmchatError(f"{_called(name)} is larger than the limit of {MAX_PICTURE_BYTES >> 20} MiB. Scale it down.")
@@ -56,17 +59,33 @@ def checked_picture(name: str, data: bytes) -> Image:
     return image
 
 
-def upright_rgb(image: Image, longest_side: int | None = None) -> "PIL.Image.Image":
-    """As a viewer shows it: turned as its EXIF says, on white, and scaled down if a side is longer than asked for."""
+def frame_count(image: Image) -> int:
+    """Return how many pages or frames the file has. A JPEG's further pictures are only previews and depth maps."""
+    with _opened(image) as picture:
+        return 1 if image.media_type == "image/jpeg" else int(getattr(picture, "n_frames", 1))
+
+
+def one_frame(image: Image, index: int) -> Image:
+    """Return a page or a frame, counted from 0, as a PNG file."""
+    file = io.BytesIO()
+    upright_rgb(image, frame=index).save(file, "png")
+    return Image(image.name, "image/png", file.getvalue())
+
+
+def upright_rgb(image: Image, longest_side: int | None = None, frame: int = 0) -> "PIL.Image.Image":
+    """Return the pixels as a viewer shows them: turned as the EXIF says, on white, and within `longest_side`."""
     import PIL.Image
 
-    with _opened(image) as opened:
+    with _opened(image, frame) as opened:
         if longest_side:
             opened.draft(None, (longest_side, longest_side))
         turn = _TURNS.get(_orientation(opened))
         picture = opened.transpose(PIL.Image.Transpose[turn]) if turn else opened
-        if picture.mode == "I;16":  # converting would clip 16-bit greys to white
-            picture = picture.point(lambda grey: grey / 256)
+        if picture.mode.startswith("I;16"):  # converting would clip 16-bit greys to white
+            picture = picture.convert("I").point(lambda grey: grey / 256)
+        elif picture.mode in ("I", "F"):  # a measurement, whose values have no fixed range
+            darkest, lightest = cast(tuple[float, float], picture.getextrema())
+            picture = picture.point(lambda grey: (grey - darkest) * (255 / (lightest - darkest or 1)))
         if picture.has_transparency_data:
             white = PIL.Image.new("RGBA", picture.size, "white")
             picture = PIL.Image.alpha_composite(white, picture.convert("RGBA"))
@@ -79,14 +98,14 @@ def upright_rgb(image: Image, longest_side: int | None = None) -> "PIL.Image.Ima
 
 @lru_cache(maxsize=32)  # a server is sent every picture again with each message
 def prepared(image: Image) -> Image:
-    """The picture as it may leave llmchat: a new file of the pixels of `upright_rgb`, so without any metadata."""
+    """Return the picture as it may leave llmchat: a new file of the pixels of `upright_rgb`, without metadata."""
     file, encoding = io.BytesIO(), _encoding(image)
     upright_rgb(image).save(file, **encoding)
     return Image(image.name, f"image/{encoding['format']}", file.getvalue())
 
 
 def prepared_for_export(image: Image) -> Image:
-    """A picture that cannot be decoded keeps only its name, since nobody can tell what its bytes hold."""
+    """Return the prepared picture. One that cannot be decoded keeps only its name, as its bytes may hold anything."""
     try:
         return prepared(image)
     except LlmchatError:
@@ -94,38 +113,40 @@ def prepared_for_export(image: Image) -> Image:
 
 
 def _encoding(image: Image) -> dict[str, Any]:
-    """Pillow's options for saving the picture as PNG or JPEG, which every server reads."""
+    """Return Pillow's options for saving the picture as PNG or JPEG, which every server reads."""
     from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 
     with _opened(image) as picture:
         if isinstance(picture, JpegImageFile):  # with its own tables, it keeps about its size and quality
             tables = list(picture.quantization.values()) or None
             return {"format": "jpeg", "qtables": tables, "subsampling": get_sampling(picture)}
-        if picture.format == "WEBP":
+        if picture.format in ("WEBP", "HEIF"):  # mostly photos, which PNG would make many times larger
             return {"format": "jpeg", "quality": 90, "subsampling": "4:4:4"}
         return {"format": "png"}
 
 
 def upright_size(image: Image) -> tuple[int, int]:
-    """The width and height that `upright_rgb` gives."""
+    """Return the width and height that `upright_rgb` gives."""
     with _opened(image) as picture:
         width, height = picture.size
         return (height, width) if _orientation(picture) in _ON_ITS_SIDE else (width, height)
 
 
 def _called(name: str) -> str:
-    """One that a client sent has no name."""
+    """Return what an error calls the picture. One that a client sent has no name."""
     return one_line(name) or "A picture"
 
 
 def _known_type(name: str, data: bytes) -> str:
     if not (kind := media_type(data)):
-        raise LlmchatError(f"{_called(name)} is not a PNG, JPEG or WebP file. Save it as one of those.")
+        raise LlmchatError(f"{_called(name)} is not a PNG, JPEG, WebP, GIF, TIFF, BMP or HEIC file. Save it as PNG.")
     return kind
 
 
 def _orientation(picture: "PIL.Image.Image") -> int:
-    """Viewers show a picture with damaged EXIF as it is stored."""
+    """Return the orientation from the EXIF. If that is damaged, return 1, since viewers then do not turn it."""
+    if picture.format == "TIFF":  # Pillow turns it as it decodes it
+        return 1
     if picture.format == "PNG":
         picture.load()  # its EXIF may come last; damage to the pixels must not pass for damage to that
     with suppress(SyntaxError, ValueError, TypeError, OverflowError, struct.error):
@@ -134,20 +155,26 @@ def _orientation(picture: "PIL.Image.Image") -> int:
 
 
 @contextmanager
-def _opened(image: Image) -> Iterator["PIL.Image.Image"]:
+def _opened(image: Image, frame: int = 0) -> Iterator["PIL.Image.Image"]:
+    """Open the picture without decoding it. Damage that shows within the block is raised as `LlmchatError` too."""
     import PIL.Image
 
     name = _called(image.name)
-    if not image.data.startswith(GIF_MARK):
-        _known_type(image.name, image.data)
+    decoder = _known_type(image.name, image.data).removeprefix("image/").upper()
+    if decoder == "HEIF":
+        import pi_heif  # the decoder alone, whose libraries are under the LGPL; pillow-heif's wheels are under the GPL
+
+        pi_heif.register_heif_opener(thumbnails=False)
     too_large = LlmchatError(f"{name} has more than the limit of {MAX_PIXELS // 10**6} million pixels. Scale it down.")
     try:
         with warnings.catch_warnings(action="ignore"):  # of sizes past our limit, and of odd EXIF
-            picture = PIL.Image.open(io.BytesIO(image.data), formats=("PNG", "JPEG", "WEBP", "GIF"))
+            picture = PIL.Image.open(io.BytesIO(image.data), formats=[decoder])
+            if frame:
+                picture.seek(frame)
             if picture.width * picture.height > MAX_PIXELS:
                 raise too_large
             yield picture
     except PIL.Image.DecompressionBombError:
         raise too_large from None
-    except (OSError, SyntaxError, ValueError, EOFError):
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError, IndexError, RuntimeError, struct.error):
         raise LlmchatError(f"{name} is damaged, or was cut short. Save the picture again.") from None

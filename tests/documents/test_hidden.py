@@ -128,7 +128,7 @@ def test_hidden_rows_columns_and_sheets_are_left_out_and_named(write, seed):
     text, notices = read("spreadsheet", write(cells, [*no_rows, 8], [*no_columns, 8]))  # the last ones are empty
     shown = [",".join(cells[row, at] for at in columns if at not in no_columns) for row in rows if row not in no_rows]
     named = f"hidden column {ascii_uppercase[no_columns[0]]}; hidden rows {no_rows[0] + 1}, {no_rows[1] + 1}"
-    assert text.split("\n") == [*shown, f"[left out: {named}; 1 hidden sheet]"]
+    assert text.split("\n") == [*shown, "[left out: 1 hidden sheet]", f"[left out: {named}]"]
     assert notices == ["The hidden sheets of a are left out: Pay.", f"Left out of a, sheet Costs: {named}."]
 
 
@@ -137,7 +137,7 @@ def test_a_row_without_height_and_a_column_without_width_are_hidden():
     members, sheet = {name: written.read(name) for name in written.namelist()}, "xl/worksheets/sheet2.xml"
     members[sheet] = members[sheet].replace(b' width="13"', b' width="0"').replace(b'hidden="1"', b'ht="0"')
     text, _ = read("spreadsheet", zipped(members))
-    assert text == "a\n[left out: hidden column AA; hidden row 2; 1 hidden sheet]"
+    assert text == "a\n[left out: 1 hidden sheet]\n[left out: hidden column AA; hidden row 2]"
 
 
 VANISH, SHOW = "<w:vanish/>", '<w:vanish w:val="0"/>'
@@ -193,4 +193,4 @@ def styled(paragraph_style="", run_style="", look=""):
 def test_hidden_text_in_word(body, styles, hidden):
     text, notices = read("Word document", docx(f"<w:p>{run('Plain', SHOW)}</w:p>{body}", styles=styles))
     assert text.startswith("Plain") and ("secret" not in text) == text.endswith("[left out: hidden text]") == hidden
-    assert notices == ["The hidden text of a is left out."] * hidden
+    assert notices == ["Left out of a: hidden text."] * hidden

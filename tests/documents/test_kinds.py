@@ -87,8 +87,8 @@ def test_hebrew_in_a_pdf_is_read_from_the_right(read, drawn):
 def test_word(read):
     data = docx(paragraph("Plan", "Heading1") + paragraph("x &lt;y&gt;") + "<w:p><w:r><OLEObject/></w:r></w:p>")
     pages, notices = read("A.DOCX", data)
-    assert pages == [Page("# Plan\n\nx <y>")]
-    assert "A.DOCX embeds 1 object" in notices[0]
+    assert pages == [Page("# Plan\n\nx <y>\n\n[embedded object]\n\n[left out: 1 embedded object]")]
+    assert notices == ["Left out of A.DOCX: 1 embedded object."]
 
 
 def test_spreadsheet(read):
@@ -131,7 +131,7 @@ def test_formulas_that_were_never_computed_are_left_out_and_named(read, values, 
     if not asks_to_compute:
         members["xl/workbook.xml"] = members["xl/workbook.xml"].replace(b'fullCalcOnLoad="1"', b"")
     pages, notices = read("a.xlsx", zipped(members))
-    assert pages[0].text == row and ("formulas without saved values" in str(notices)) == (",," in row)
+    assert pages[0].text.split("\n")[0] == row and ("without a saved value" in str(notices)) == (",," in row)
 
 
 def test_a_pdf_whose_font_does_not_name_its_letters_is_refused(read):
@@ -149,6 +149,7 @@ def test_web_page(read):
         '<img src="data:image/png;base64,AAAA" alt="A cat"><pre>if x:\n  y</pre><!-- no -->'
     )
     text = "T\n\n## “Café”\n\n10^3 m\n\n- a\n- b\n\n[picture: A cat]\n\n```\nif x:\n  y\n```"
+    text += "\n\n[left out: hidden text]"
     assert read("a.htm", page.encode("cp1252"))[0] == read("a.html", page.encode("utf-16"))[0] == [Page(text)]
     assert read("a.html:2", "<p>\n<b>source</b>")[0] == [Page("<b>source</b>", "line 2")]
 
@@ -159,7 +160,7 @@ def test_web_page(read):
         (
             "<table><caption>Fees</caption><tr><th>Who<th>Year<th>Fee<tr><td rowspan=2>Ana<td>1<td>a|b<tr><td>2<td>9"
             "<tr><td colspan=2>Sum<td>14</table>",
-            "Fees\n\n| Who | Year | Fee |\n| --- | --- | --- |\n| Ana | 1 | a\\|b |\n|  | 2 | 9 |\n| Sum |  | 14 |",
+            "Fees\n\n| Who | Year | Fee |\n| --- | --- | --- |\n| Ana | 1 | a\\|b |\n| Ana | 2 | 9 |\n| Sum |  | 14 |",
         ),
         (
             "<table><tr><td><h1>A</h1><pre>b\n c</pre><td><table><tr><td>1<td>2</table></table>",
@@ -204,7 +205,7 @@ def test_notebook(read):
     assert read("a.ipynb", "\ufeff" + json.dumps({"cells": cells}))[0] == [
         Page("# é", "cell 1, markdown"),
         Page("a\nb", "cell 2, code"),
-        Page("100%\n<Figure>\nE: v", "cell 2, output"),
+        Page("100%\n<Figure> [picture]\nE: v", "cell 2, output"),
     ]
 
 
@@ -221,10 +222,13 @@ def test_notebook(read):
         ("a.docx", docx("<w:p>"), "is damaged"),
         ("a.xlsx", b"", "is damaged"),
         ("a.ipynb", b"[1]", "is damaged"),
-        ("a.doc", b"\xd0\xcf\x11\xe0\0", "Save it as DOCX or PDF"),
-        ("a.heic", b"\0\0\0\x18ftypheic", "Save it as PNG or JPEG"),
+        ("a.ppt", b"\xd0\xcf\x11\xe0\0", "Save it as PPTX or PDF"),
+        ("a.doc", b"\xd0\xcf\x11\xe0\0", "is damaged"),
+        *((name, zipped({"a": "b"}), "is damaged") for name in ("a.pptx", "a.odt", "a.epub")),
+        ("download", zipped({"a": "b"}), "is an archive"),
+        ("a.heic", b"\0\0\0\x18ftypheic", "is damaged"),
         ("a.png", saved(PIL.Image.effect_noise((64, 64), 50))[:999], "is damaged"),
-        ("a.jpg", b"<html>", "is not a PNG, JPEG or WebP"),
+        ("a.jpg", b"<html>", "is not a PNG, JPEG, WebP"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

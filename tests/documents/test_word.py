@@ -56,7 +56,7 @@ def test_merged_cells_keep_their_columns():
         )
 
     rows = row(("a", val("gridSpan", 2)), ("b", "")) + row(("", "<w:vMerge/>"), ("2*3_4", ""), ("5", ""))
-    assert text(f"<w:tbl>{rows}</w:tbl>") == "| a |  | b |\n| --- | --- | --- |\n|  | 2*3_4 | 5 |"
+    assert text(f"<w:tbl>{rows}</w:tbl>") == "| a |  | b |\n| --- | --- | --- |\n| a | 2*3_4 | 5 |"
 
 
 def test_clauses_have_the_numbers_that_word_counts():

@@ -2,14 +2,19 @@
 
     python -m tests.long.compare_documents FOLDER
 
-The readers are poppler's `pdftotext` and `pdfinfo`, `pandoc` (Word, HTML), `openpyxl`, `xlrd` and `nbformat`. It lists
-each file that one side refuses, or of whose words we lack more than 1%, and then sums up by the program that saved it.
+The readers are poppler's `pdftotext` and `pdfinfo`, `pandoc` (DOCX, HTML, EPUB), LibreOffice (DOC, ODT, RTF),
+`python-pptx`, `openpyxl`, `xlrd`, `nbformat` and Python's `email`. It lists each file that one side refuses, or of
+whose words we lack more than 1%, and then sums up by the program that saved it.
 """
 
+import csv
 import datetime
+import email.policy
+import io
 import re
 import subprocess
 import sys
+import tempfile
 import unicodedata
 import warnings
 import zipfile
@@ -19,8 +24,10 @@ from pathlib import Path
 
 import nbformat
 import openpyxl
+import pptx
 import xlrd
 
+from llmchat.core.documents.cell_numbers import read_number
 from llmchat.core.documents.converter import Converter
 from llmchat.core.documents.kinds import read_file
 from llmchat.core.documents.ranges import FileRange
@@ -65,7 +72,40 @@ def notebook(path):
     return " ".join([each.source for each in cells] + printed)
 
 
+def slides(path):
+    deck = pptx.Presentation(path)
+    shown = [slide for slide in deck.slides if slide.element.get("show") != "0"]
+    notes = [slide.notes_slide.notes_text_frame for slide in shown if slide.has_notes_slide]
+    lines = ["".join(line.xpath("a:r/a:t/text()")) for slide in shown for line in slide.element.xpath(".//a:p")]
+    return " ".join(lines + [frame.text for frame in notes if frame])
+
+
+def mail(path):
+    message = email.message_from_bytes(path.read_bytes(), policy=email.policy.default)
+    body = message.get_body(["plain"])
+    return f"{message['From'] or ''} {message['Subject'] or ''} {body.get_content() if body else ''}"
+
+
+def libreoffice(folder, suffix):
+    """Return a reader for the files of one kind. They are converted together, since LibreOffice is slow to start."""
+    with tempfile.TemporaryDirectory() as out:
+        options = [f"-env:UserInstallation={Path(out, 'profile').as_uri()}", "--convert-to", "txt:Text (encoded):UTF8"]
+        if paths := sorted(folder.rglob(f"*{suffix}")):
+            subprocess.run(["soffice", *options, "--outdir", out, *paths], capture_output=True, check=False)
+        texts = {path.stem: path.read_text(encoding="utf-8-sig") for path in Path(out).glob("*.txt")}
+    return lambda path: texts[path.stem]
+
+
+def as_stored(sheets):
+    """Return our text, and the number of each cell as the other readers write it: 0.15 for 15%."""
+    amounts = [read_number(one) for row in csv.reader(io.StringIO(sheets)) for one in row]
+    return " ".join([sheets, *(cell(float(amount.value)) for amount in amounts if amount)])
+
+
 READERS = {
+    ".epub": pandoc,
+    ".pptx": slides,
+    ".eml": mail,
     ".pdf": lambda path: output("pdftotext", path, "-"),
     ".docx": pandoc,
     ".html": pandoc,
@@ -78,7 +118,7 @@ READERS = {
 
 
 def program(path):
-    """As the file's own metadata names it, without the version."""
+    """Return the program that saved the file, as its metadata names it, without the version."""
     found = None
     with suppress(subprocess.SubprocessError, zipfile.BadZipFile, KeyError):
         if path.suffix == ".pdf":
@@ -95,22 +135,23 @@ def words(text):
 def main(folder):
     warnings.simplefilter("ignore")
     totals = defaultdict(Counter)
+    readers = READERS | {suffix: libreoffice(folder, suffix) for suffix in (".doc", ".odt", ".rtf")}
     with closing(Converter(ignore)) as converter:
-        for path in sorted(path for path in folder.rglob("*") if path.suffix in READERS):
+        for path in sorted(path for path in folder.rglob("*") if path.suffix in readers):
             total, name = totals[path.suffix, program(path)], str(path.relative_to(folder))
             total["files"] += 1
             try:
-                theirs = words(READERS[path.suffix](path))
+                theirs = words(readers[path.suffix](path))
             except Exception as error:
                 print(f"{name}: the other reader refuses it ({type(error).__name__})")
                 theirs = Counter()
             try:
-                ours = words(read_file(path, name, FileRange(), converter, encoding=None, in_folder=False).text)
+                text = read_file(path, name, FileRange(), converter, encoding=None, in_folder=False).text
             except LlmchatError as error:
                 print(f"{error} The other reader finds {theirs.total()} words.")
                 total["refused"] += 1
                 continue
-            missing = theirs - ours
+            missing = theirs - words(as_stored(text) if path.suffix.startswith(".xls") else text)
             total.update(words=theirs.total(), missing=missing.total())
             if missing.total() > TOLERATED * theirs.total():
                 print(f"{name}: lacks {missing.total()} of {theirs.total()} words: {' '.join(list(missing)[:12])}")

@@ -48,7 +48,7 @@ def test_a_picture_with_damaged_exif_that_was_attached_can_be_shown(format):
 
 
 @pytest.mark.parametrize(
-    ("data", "words"), [(saved(NOISE, "BMP"), "A picture is not a PNG"), (saved(NOISE)[:60], "A picture is damaged")]
+    ("data", "words"), [(saved(NOISE, "PPM"), "A picture is not a PNG"), (saved(NOISE)[:60], "A picture is damaged")]
 )
 def test_a_clients_bad_picture_is_refused_with_its_cause(data, words):
     with pytest.raises(LlmchatError, match=f"^{words}"):

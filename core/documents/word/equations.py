@@ -2,7 +2,7 @@
 
 import re
 
-from llmchat.core.documents.word.package import Element, find, find_all, is_on, name, value
+from llmchat.core.documents.office_xml import Element, find, find_all, is_on, name, value
 
 # Each name in angle brackets stands for the child of that name.
 _LAYOUTS = {

@@ -6,13 +6,12 @@ The file does not hold those numbers. Word counts them as it draws, and people r
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from string import ascii_lowercase
 
-from llmchat.core.documents.word.package import Element, Package, attribute, find, find_all, is_on, value
+from llmchat.core.documents.office_xml import Element, Package, attribute, find, find_all, is_on, name, value
+from llmchat.core.documents.word.number_styles import spelled
 
-_ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
-_ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
-_LAST_SPELLED = 3999  # larger numbers stay digits
+_WHITE, _BLACK = "FFFFFF", "000000"
+_HIGHLIGHTS = {"none": "", "white": _WHITE, "black": _BLACK}
 _HEADING = re.compile(r"title|heading ?([1-9]?)", re.IGNORECASE)
 
 
@@ -31,13 +30,58 @@ class Styles:
             is_on(find(root, "docDefaults/rPrDefault/rPr/vanish")) for root in package.parts("styles")
         )
         self._hiding = {style for style in self._styles if self._hides(style)}
+        self._styled_properties = {name(one) for style in self._styles.values() for one in find_all(style, "rPr/*")}
+        # White text may lie on a coloured page, or on a drawing that floats on it.
+        self._has_plain_paper = not any(
+            name(one) != "shape" or "absolute" in one.get("style", "")
+            for root in (package.document, *package.parts("header"))
+            for one in root.iter("{*}background", "{*}anchor", "{*}rect", "{*}shape")
+        )
         self._lists = by_id("numbering", "num", "numId")
         self._definitions = by_id("numbering", "abstractNum", "abstractNumId")
         self._counts: dict[str, dict[int, int]] = defaultdict(dict)  # by definition, then by level
         self._begun: set[tuple[str, int]] = set()  # lists, with a level
 
     def is_hidden(self, run: Element) -> bool:
-        """By ECMA-376, 17.7.3: the run's own switch decides, or else the defaults, or else each style toggles it."""
+        """Return whether the run is formatted as hidden, or has the colour of its background."""
+        return self._vanishes(run) or self._blends_in(run)
+
+    def is_set(self, run: Element, switch: str) -> bool:
+        """Return whether a switch such as "strike" is on, in the run or in its styles."""
+        return is_on(self.run_property(run, switch))
+
+    def run_property(self, run: Element, key: str) -> Element:
+        """Return a property such as "color" from the run, or else its character style, or else its paragraph's."""
+        if (own := find(run, f"rPr/{key}")) is not None:
+            return own
+        if key not in self._styled_properties:
+            return None
+        paragraph = next(run.iterancestors("{*}p"), None)
+        styles = [*self._lineage(value(run, "rPr/rStyle")), *self._lineage(value(paragraph, "pPr/pStyle"))]
+        return next((found for style in styles for found in find_all(style, f"rPr/{key}")), None)
+
+    def _blends_in(self, run: Element) -> bool:
+        colour = attribute(self.run_property(run, "color"), "val", "auto").upper()
+        if highlight := _HIGHLIGHTS.get(attribute(self.run_property(run, "highlight"), "val", "none"), "other"):
+            return highlight == colour.replace("AUTO", _BLACK)  # on shading, an automatic colour stays readable
+        return colour != "AUTO" and colour == self._background(run)
+
+    def _background(self, run: Element) -> str | None:
+        """Return the colour behind a run, or None if a drawing or a table's style may paint it."""
+        shadings = [self.run_property(run, "shd")]
+        for holder in run.iterancestors("{*}p", "{*}tc", "{*}tbl", "{*}txbxContent"):
+            if name(holder) == "p":
+                styles = self._lineage(value(holder, "pPr/pStyle"))
+                shadings += [find(each, "pPr/shd") for each in (holder, *styles)]
+            else:
+                shadings += find_all(holder, "tcPr/shd") + find_all(holder, "tblPr/shd")
+            styles = self._lineage(value(holder, "tblPr/tblStyle"))
+            if name(holder) == "txbxContent" or any(True for style in styles for _ in style.iter("{*}shd")):
+                return _fill(shadings, None)
+        return _fill(shadings, _WHITE if self._has_plain_paper else None)
+
+    def _vanishes(self, run: Element) -> bool:
+        """Follow ECMA-376, 17.7.3: the run's switch decides, or else the defaults, or else each style toggles it."""
         if (own := find(run, "rPr/vanish")) is not None:
             return is_on(own)
         if self._hides_by_default or not self._hiding:
@@ -54,29 +98,32 @@ class Styles:
         return is_on(next(switches, None))
 
     def heading(self, paragraph: Element) -> str:
+        """Return the Markdown that starts a heading of the paragraph's level, or nothing if it is none."""
         style = value(paragraph, "pPr/pStyle")
         found = _HEADING.fullmatch(value(self._styles.get(style), "name", style))
         return "#" * int(found[1] or 1) + " " if found else ""
 
     def label(self, paragraph: Element) -> str:
-        """Indented by its level. Asking counts the paragraph."""
+        """Count the paragraph in its list, and return its bullet or number, indented by its level."""
         number, level = self._place(paragraph)
-        if (shape := self._shape(number, level)) is None:
+        if (level_format := self._level_format(number, level)) is None:
             return ""
         counts = self._count(number, level)
-        if value(shape, "numFmt") == "bullet":
+        if value(level_format, "numFmt") == "bullet":
             return "  " * level + "- "
 
-        def spelled(field: re.Match[str]) -> str:
+        def numbered(field: re.Match[str]) -> str:
             of_level = int(field[1]) - 1
-            style = "decimal" if is_on(find(shape, "isLgl")) else value(self._shape(number, of_level), "numFmt")
-            return _spelled(counts[of_level], style) if of_level in counts else ""
+            if of_level not in counts:
+                return ""
+            is_all_digits = is_on(find(level_format, "isLgl"))
+            return _label_of(counts[of_level], None if is_all_digits else self._level_format(number, of_level))
 
-        text = re.sub("%([1-9])", spelled, value(shape, "lvlText"))
+        text = re.sub("%([1-9])", numbered, value(level_format, "lvlText"))
         return f"{'  ' * level}{text} " if text else ""
 
     def _place(self, paragraph: Element) -> tuple[str, int]:
-        """Its list and its level, which it may have from its style."""
+        """Return the paragraph's list and its level, which it may have from its style."""
         number = level = ""
         for holder in (paragraph, *self._lineage(value(paragraph, "pPr/pStyle"))):
             number = number or value(holder, "pPr/numPr/numId")
@@ -84,6 +131,7 @@ class Styles:
         return number, int(level) if re.fullmatch("[0-8]", level) else 0
 
     def _lineage(self, style: str) -> Iterator[Element]:
+        """Yield the style, then the one that it is based on, and so on."""
         seen = set()
         while style in self._styles and style not in seen:
             seen.add(style)
@@ -91,7 +139,7 @@ class Styles:
             style = value(self._styles[style], "basedOn")
 
     def _count(self, number: str, level: int) -> dict[int, int]:
-        """Lists of one definition go on from each other, unless one says where it starts."""
+        """Count one item, and return the count of each level. Lists of one definition share their counts."""
         counts = self._counts[self._definition(number)]
         restart = value(self._override(number, level), "startOverride")
         if restart and (number, level) not in self._begun:
@@ -101,13 +149,13 @@ class Styles:
         for above in range(level):
             counts.setdefault(above, self._start(number, above))
         for below in [deeper for deeper in counts if deeper > level]:
-            if level < int(value(self._shape(number, below), "lvlRestart", str(below))):
+            if level < int(value(self._level_format(number, below), "lvlRestart", str(below))):
                 del counts[below]
         return counts
 
     def _start(self, number: str, level: int) -> int:
         override = value(self._override(number, level), "startOverride")
-        return int(override or value(self._shape(number, level), "start", "0"))
+        return int(override or value(self._level_format(number, level), "start", "0"))
 
     def _definition(self, number: str) -> str:
         definition = value(self._lists.get(number), "abstractNumId")
@@ -118,28 +166,30 @@ class Styles:
     def _override(self, number: str, level: int) -> Element:
         return _of_level(find_all(self._lists.get(number), "lvlOverride"), level)
 
-    def _shape(self, number: str, level: int) -> Element:
-        """How this level of the list is numbered; None if there is no such list."""
+    def _level_format(self, number: str, level: int) -> Element:
+        """Return the element that says how this level of the list is numbered, or None if there is no such list."""
         if (own := find(self._override(number, level), "lvl")) is not None:
             return own
         return _of_level(find_all(self._definitions.get(self._definition(number)), "lvl"), level)
+
+
+def _fill(shadings: list[Element], otherwise: str | None) -> str | None:
+    """Return the colour of the first shading that paints anything, or None if that has a pattern."""
+    for shading in shadings:
+        if attribute(shading, "val", "clear") not in ("clear", "nil"):
+            return None
+        if (fill := attribute(shading, "fill", "auto").upper()) != "AUTO":
+            return fill
+    return otherwise
 
 
 def _of_level(elements: list[Element], level: int) -> Element:
     return next((element for element in elements if attribute(element, "ilvl") == str(level)), None)
 
 
-def _spelled(count: int, style: str) -> str:
-    if style == "none":
-        return ""
-    if not (style.endswith(("Letter", "Roman")) and 1 <= count <= _LAST_SPELLED):
-        return f"{count:02}" if style == "decimalZero" else str(count)
-    if style.endswith("Letter"):
-        rounds, letter = divmod(count - 1, len(ascii_lowercase))
-        text = ascii_lowercase[letter] * (rounds + 1)  # after z come aa and bb
-    else:
-        text = ""
-        for letters, worth in _ROMAN.items():
-            times, count = divmod(count, worth)
-            text += letters * times
-    return text.upper() if style.startswith("upper") else text
+def _label_of(count: int, level_format: Element) -> str:
+    """Return the count in the level's numbering style. Newer styles stand beside a fallback for older programs."""
+    style = next(iter(() if level_format is None else level_format.iter("{*}numFmt")), None)
+    if padded := re.match("0+1,", attribute(style, "format")):  # such as "001, 002, 003, ..."
+        return str(count).zfill(len(padded[0]) - 1)
+    return spelled(count, attribute(style, "val"))

@@ -1,12 +1,14 @@
 """A Word document as Markdown, with its tracked changes accepted."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import groupby
 
 from llmchat.core.documents import markdown
-from llmchat.core.documents.word.equations import latex
-from llmchat.core.documents.word.package import (
+from llmchat.core.documents.cell_numbers import repeated
+from llmchat.core.documents.office_xml import (
     Element,
     Package,
     attribute,
@@ -15,16 +17,23 @@ from llmchat.core.documents.word.package import (
     is_on,
     name,
     parse,
+    texts,
     value,
 )
+from llmchat.core.documents.reading import HIDDEN_TEXT, counts
+from llmchat.core.documents.word.equations import latex
 from llmchat.core.documents.word.styles import Styles
-from llmchat.core.text import decode, one_line
+from llmchat.core.text import decode
+from llmchat.core.values.pictures import media_type
 
 MAX_COLUMNS = 63  # Word's own limit
+SCAN = "\ue000scan\ue000"  # stands in the text for each of `Document.scans`
 
+_LEAST_SCAN = 45  # square inches; within Word's usual margins, a page has 58
+_FEW_CHARACTERS = 200  # a document of scans has no more of its own, such as page numbers
+_EMU_IN_AN_INCH, _POINTS_IN_AN_INCH = 914_400, 72
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _UNSEEN = {"pPr", "rPr", "sdtPr", "del", "moveFrom", "rt"}  # properties, deleted text, and a word's pronunciation
-_MARKS = {"strike": "~~", "dstrike": "~~", "b": "**", "i": "*"}  # the first that a run has is shown
 # Two old fonts draw these in the places of other characters.
 _SYMBOLS = {
     "Symbol": dict(
@@ -40,8 +49,9 @@ _SYMBOLS = {
 
 class Document:
     def __init__(self, data: bytes) -> None:
-        self.embedded = 0  # objects of other programs, which `text` left out
-        self.has_hidden_text = False  # which `text` left out as well
+        self.scans: list[bytes] = []  # the pictures of whole pages that `text` has met
+        self._objects = Counter[str]()
+        self._has_hidden_text = False
         self._package = Package(data)
         self._styles = Styles(self._package)
         self._notes = {
@@ -58,16 +68,45 @@ class Document:
             blocks.append(f"[^{number}]: {self._inside(note).strip()}")
         return markdown.tidied("\n\n".join([*blocks, *self._margins("footer")]))
 
+    @property
+    def left_out(self) -> list[str]:
+        """The names of what `text` has left out."""
+        return [HIDDEN_TEXT] * self._has_hidden_text + counts(self._objects)
+
     def _margins(self, kind: str) -> list[str]:
-        """Each header or footer once, unless it is only a page's number."""
-        texts = dict.fromkeys(one_line(self._inside(part)) for part in self._package.parts(kind))
-        return [f"[{kind}: {text}]" for text in texts if any(map(str.isalpha, text))]
+        return markdown.margins(kind, map(self._inside, self._package.parts(kind)))
+
+    def _mark(self, element: Element) -> str:
+        if name(element) != "r":
+            return ""
+        if self._styles.is_set(element, "strike") or self._styles.is_set(element, "dstrike"):
+            return markdown.STRUCK
+        if attribute(self._styles.run_property(element, "vertAlign"), "val") == "superscript":
+            return markdown.RAISED
+        return "**" if is_on(find(element, "rPr/b")) else "*" if is_on(find(element, "rPr/i")) else ""
+
+    def _picture(self, picture: Element) -> str:
+        """Name a picture. One that fills most of a page is a scan, whose place in the text is marked."""
+        frame = next(picture.iterancestors("{*}inline", "{*}anchor", "{*}shape"), None)
+        if any(name(holder) in ("hdr", "ftr", "object") for holder in picture.iterancestors()):
+            return ""  # a logo, or how an embedded object looks
+        data = self._package.linked(attribute(find(picture, "blipFill/blip"), "embed") or attribute(picture, "id"))
+        is_backdrop = attribute(frame, "behindDoc") in ("1", "true") and self._has_much_text
+        if _square_inches(frame) >= _LEAST_SCAN and media_type(data) and not is_backdrop:
+            self.scans.append(data)
+            return f"\n\n{SCAN}\n\n"
+        self._objects["picture"] += 1
+        return "" if _description(find(frame, "docPr")) else markdown.picture(attribute(frame, "alt"))
+
+    @cached_property
+    def _has_much_text(self) -> bool:
+        return sum(map(len, texts(self._package.document, "t"))) > _FEW_CHARACTERS
 
     def _inside(self, element: Element) -> str:
-        """Word cuts a sentence into runs at every edit, so neighbours that look alike are joined."""
-        pieces = [(_mark(child), text) for child in element if (text := self._text(child))]
+        """Return the text of the children. Word starts a run at every edit, so runs that look alike are joined."""
+        pieces = [(self._mark(child), text) for child in element if (text := self._text(child))]
         alike = groupby(pieces, key=lambda piece: piece[0])
-        return "".join(_marked(mark, "".join(text for _, text in group)) for mark, group in alike)
+        return "".join(markdown.marked(mark, "".join(text for _, text in group)) for mark, group in alike)
 
     def _text(self, element: Element) -> str:
         kind = name(element)
@@ -81,8 +120,7 @@ class Document:
             case "p":
                 return self._paragraph(element)
             case "tbl":
-                rows = [row for row in _nearest(element, "tr") if find(row, "trPr/del") is None]
-                return markdown.table(list(map(self._cells, rows)))
+                return self._table(element)
             case "txbxContent":  # a text box
                 return f"\n\n{self._inside(element)}"
             case "oMathPara":
@@ -96,7 +134,9 @@ class Document:
             case "AlternateContent":  # the same thing twice, the last for older programs
                 return next(filter(None, map(self._inside, reversed(element))), "")
             case "docPr":
-                return markdown.picture(element.get("descr") or element.get("title") or "")
+                return markdown.picture(description) if (description := _description(element)) else ""
+            case "pic" | "imagedata":  # the latter in files that began as DOC
+                return self._picture(element)
             case "sym":
                 code = int(attribute(element, "char"), 16) & 0xFF  # it may have been moved up to U+F000
                 return _SYMBOLS.get(attribute(element, "font"), {}).get(chr(code), "\ufffd")
@@ -109,13 +149,14 @@ class Document:
             case "altChunk":
                 return self._inserted_file(self._package.linked(attribute(element, "id"))) + "\n\n"
             case "OLEObject":
-                self.embedded += 1
+                self._objects["embedded object"] += 1
+                return "[embedded object]"
         return _CHARACTERS.get(kind) or self._inside(element)
 
     def _leaves_out(self, run: Element) -> bool:
-        """Whether the run is hidden. One without words, such as the field of an index entry, is worth no notice."""
+        """Return whether the run is hidden. One without words, such as an index entry, is worth no notice."""
         if hidden := self._styles.is_hidden(run):
-            self.has_hidden_text |= any(text.strip() for text in _texts(run, "t"))
+            self._has_hidden_text |= any(text.strip() for text in texts(run, "t"))
         return hidden
 
     def _paragraph(self, paragraph: Element) -> str:
@@ -128,14 +169,24 @@ class Document:
             return "\n\n"
         return f"{heading}{label.lstrip() if heading else label}{text}\n\n"
 
-    def _cells(self, row: Element) -> list[str]:
-        cells = [""] * min(int(value(row, "trPr/gridBefore", "0")), MAX_COLUMNS)
-        for cell in _nearest(row, "tc"):
-            columns = min(int(value(cell, "tcPr/gridSpan", "1")), MAX_COLUMNS)
-            cells += [self._inside(cell)] + [""] * (columns - 1)
-        return cells
+    def _table(self, table: Element) -> str:
+        rows = list[list[str]]()
+        origins: dict[int, str] = {}  # by column, the last cell that is not a part of the one above it
+        for row in _nearest(table, "tr"):
+            if find(row, "trPr/del") is not None:
+                continue
+            rows.append(cells := [""] * min(int(value(row, "trPr/gridBefore", "0")), MAX_COLUMNS))
+            for cell in _nearest(row, "tc"):
+                merge, text = find(cell, "tcPr/vMerge"), self._inside(cell)
+                if merge is not None and attribute(merge, "val") != "restart" and not text.strip():
+                    text = repeated(origins.get(len(cells), ""))
+                else:
+                    origins[len(cells)] = text
+                cells += [text] + [""] * (min(int(value(cell, "tcPr/gridSpan", "1")), MAX_COLUMNS) - 1)
+        return markdown.table(rows)
 
     def _reference(self, kind: str, id: str) -> str:
+        """Return a comment, or the mark of a footnote or endnote, whose text then follows the document."""
         if (note := self._notes.pop((kind, id), None)) is None:
             return ""
         if kind == "comment":
@@ -144,21 +195,24 @@ class Document:
         return f"[^{len(self._cited)}]"
 
     def _inserted_file(self, data: bytes) -> str:
-        """Programs that export to Word often wrap a web page or another document, which Word converts."""
+        """Return the text of a web page or another document, which programs that export to Word often just wrap."""
         if data.startswith(b"PK"):
             document = Document(data)
             text = document.text()
-            self.has_hidden_text |= document.has_hidden_text
+            self._has_hidden_text |= document._has_hidden_text
+            self._objects += document._objects
+            self.scans += document.scans
             return text
         from llmchat.core.documents import web
 
-        if re.match(rb"(?i)\s*mime-version:", data):
-            return web.page_text(web.from_mhtml(data))
-        return web.page_text(decode(data, "A file inside the document"))
+        is_archive = re.match(rb"(?i)\s*mime-version:", data)
+        text, hides = web.page_text(web.from_mhtml(data) if is_archive else decode(data, "A file inside the document"))
+        self._has_hidden_text |= hides
+        return text
 
 
 def _nearest(element: Element, wanted: str) -> Iterator[Element]:
-    """Rows and cells may be wrapped, such as in a form's control."""
+    """Yield the outermost descendants of that name. Rows and cells may be wrapped, such as in a form's control."""
     for child in element:
         if name(child) == wanted:
             yield child
@@ -166,22 +220,20 @@ def _nearest(element: Element, wanted: str) -> Iterator[Element]:
             yield from _nearest(child, wanted)
 
 
-def _mark(element: Element) -> str:
-    if name(element) != "r":
-        return ""
-    properties = {name(one): one for one in find_all(element, "rPr/*")}
-    if attribute(properties.get("vertAlign"), "val") == "superscript":
-        return "^"
-    return next((mark for switch, mark in _MARKS.items() if is_on(properties.get(switch))), "")
+def _description(properties: Element) -> str:
+    return attribute(properties, "descr") or attribute(properties, "title")
 
 
-def _marked(mark: str, text: str) -> str:
-    if not mark or not (core := text.strip()) or "\n" in core:
-        return text
-    return text.replace(core, markdown.raised(core) if mark == "^" else f"{mark}{core}{mark}", 1)
+def _square_inches(frame: Element) -> float:
+    if (extent := find(frame, "extent")) is not None:
+        return int(extent.get("cx", 0)) * int(extent.get("cy", 0)) / _EMU_IN_AN_INCH**2
+    sides = re.findall(r"(?<![\w-])(?:width|height):([0-9]+)[.0-9]*(pt|in)", attribute(frame, "style"))
+    inches = [int(number) / (_POINTS_IN_AN_INCH if unit == "pt" else 1) for number, unit in sides]
+    return inches[0] * inches[1] if len(inches) == 2 else 0
 
 
 def _form_field(field: Element) -> str:
+    """Return a check box, or the entry that is chosen in a list."""
     if (box := find(field, "checkBox")) is not None:
         checked = find(box, "checked")
         return markdown.checkbox(is_on(find(box, "default") if checked is None else checked))
@@ -191,24 +243,20 @@ def _form_field(field: Element) -> str:
 
 
 def _chart(data: bytes) -> str:
-    """Its titles, and the values that it draws."""
+    """Return a chart's titles, and a table of the values that it draws."""
     if not data:
         return ""
     chart, rows = parse(data), list[list[str]]()
     for series in chart.iter("{*}ser"):
-        title = " ".join(_texts(find(series, "tx"), "v"))
-        places = ["", *_texts(find(series, "cat"), "v"), *_texts(find(series, "xVal"), "v")]
+        title = " ".join(texts(find(series, "tx"), "v"))
+        places = ["", *texts(find(series, "cat"), "v"), *texts(find(series, "xVal"), "v")]
         if places not in rows:
             rows.append(places)
-        rows.append([title, *_texts(find(series, "val"), "v"), *_texts(find(series, "yVal"), "v")])
-    return f"[chart: {' '.join(_texts(chart, 't'))}]{markdown.table(rows)}"
+        rows.append([title, *texts(find(series, "val"), "v"), *texts(find(series, "yVal"), "v")])
+    return f"[chart: {' '.join(texts(chart, 't'))}]{markdown.table(rows)}"
 
 
 def _diagram(data: bytes) -> str:
-    """The words in SmartArt."""
-    boxes = ["".join(_texts(box, "t")) for box in parse(data).iter("{*}p")] if data else []
+    """Return the words in a SmartArt diagram."""
+    boxes = ["".join(texts(box, "t")) for box in parse(data).iter("{*}p")] if data else []
     return f"[diagram: {'; '.join(filter(None, boxes))}]"
-
-
-def _texts(element: Element, wanted: str) -> list[str]:
-    return [] if element is None else [one.text or "" for one in element.iter(f"{{*}}{wanted}")]

@@ -14,7 +14,7 @@ from llmchat.core.history.parts import shallow
 from llmchat.core.history.readers.sources import ImportSource
 from llmchat.core.values.messages import File, Image, Role, ToolCall
 from llmchat.core.values.openai_shape import ROLES, read_call
-from llmchat.core.values.pictures import GIF_MARK, media_type
+from llmchat.core.values.pictures import media_type
 
 MAX_MESSAGES = 100_000
 MAX_UPLOADS = 128 * 2**20  # in one conversation, which is held in memory whole
@@ -65,7 +65,7 @@ class Context:
 
     def picture(self, name: str, data: bytes | None) -> list[Image]:
         """A list of it, or an empty one if it is missing or of an unknown kind."""
-        if data and (kind := "image/gif" if data.startswith(GIF_MARK) else media_type(data)):
+        if data and (kind := media_type(data)):
             return [Image(name, kind, data)]
         self.left_out["pictures that are not in the file, too large, or of an unknown kind"] += 1
         return []

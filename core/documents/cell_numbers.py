@@ -1,0 +1,67 @@
+"""Numbers as the cells of a table show them, such as "€1,200.50", "15%" or "(300)".
+
+A sheet's text is all that a conversation keeps of it. So where a cell shows less than it stores, the stored number
+follows in brackets: "20.09 [20.0912]". Reading the cell back gives the number that the spreadsheet calculates with.
+"""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+
+MERGED = " [merged]"  # follows a number in the further rows that its cell covers, since it counts only once
+
+_CODES = "USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|INR|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|SGD|HKD|KRW|TRY"
+_UNIT = rf"(?:[A-Z]{{0,2}}[$¢-¥₠-⃀฿￥]|{_CODES}|kr\.?|zł|Kč|Ft|Fr\.|元|円)"
+_SIGN = "[-+−(]"
+_NUMBER = re.compile(
+    rf"(?P<before>{_SIGN}?\s?(?P<prefix>{_UNIT})?\s*{_SIGN}?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,'’\s]{0,40}[0-9])?)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
+    rf"(?P<after>\)?\s?(?P<suffix>%|{_UNIT})?[-)]?)"
+)
+_STORED = re.compile(r"(.*) \[(-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]{1,3})?)\]", re.DOTALL)
+# By the decimal mark. Groups have three digits, or two in India.
+_DIGITS = {
+    mark: re.compile(rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}})(?:[{mark}][0-9]+)?")
+    for mark, group in ((".", r"[,'’\s]"), (",", r"[.'’\s]"))
+}
+
+
+@dataclass(frozen=True)
+class Amount:
+    value: Decimal
+    unit: str  # a currency, "%" or nothing
+
+
+def read_number(cell: str, decimal_mark: str = ".") -> Amount | None:
+    """Return the number in a cell, or None if it holds none. 15% is 0.15, and (300) is -300."""
+    if stored := _STORED.fullmatch(cell):
+        unit = re.search(f"%|{_UNIT}", stored[1])
+        return Amount(Decimal(stored[2]), unit[0] if unit else "")
+    found = _NUMBER.fullmatch(cell.strip())
+    if not found or not _DIGITS[decimal_mark].fullmatch(found["digits"]):
+        return None
+    around = found["before"] + found["after"]
+    signs = re.findall("[-−(]", around)
+    if len(signs) > 1 or around.count("(") != around.count(")"):
+        return None
+    digits = re.sub(f"[^0-9{decimal_mark}]", "", found["digits"]).replace(",", ".")
+    value = Decimal(("-" if signs else "") + digits + (found["exponent"] or ""))
+    return Amount(value / 100 if found["suffix"] == "%" else value, found["prefix"] or found["suffix"] or "")
+
+
+def plain(number: float) -> str:
+    """Return a whole number with all its digits, and any other with a spreadsheet's 15, so that 0.1 + 0.2 is 0.3."""
+    return str(int(number)) if abs(number) < 1e17 and number == int(number) else f"{number:.15g}"
+
+
+def with_stored(shown: str, number: float) -> str:
+    """Return the cell as it is shown, followed by its stored number unless that can be read from it."""
+    stored, read = plain(number), read_number(shown)
+    if read and read.value == Decimal(stored):
+        return shown
+    return f"{shown} [{stored}]" if shown else stored
+
+
+def repeated(cell: str) -> str:
+    """Return what stands in the further rows that a merged cell covers."""
+    return cell.strip() + MERGED if read_number(cell.strip()) else cell
