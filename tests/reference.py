@@ -51,12 +51,15 @@ def attention(part, h, caches, index):
         q = q * (1 + rope.query_growth * np.log1p(positions // rope.growth_period))[:, None, None]
     caches[index] = (k, v) if part.cache_layer is None else caches[part.cache_layer]
     k, v = (np.repeat(array, part.heads // part.kv_heads, axis=1) for array in caches[index])
-    behind = positions[:, None] - positions
-    visible = (behind >= 0) & (behind < (part.window or len(h)))
-    scores = np.where(visible, q.transpose(1, 0, 2) @ k.transpose(1, 2, 0) * part.scale, -np.inf)
-    sinks = np.full(part.heads, -np.inf) if part.sinks is None else part.sinks
-    weights = softmax(np.dstack([scores, np.repeat(sinks[:, None], len(h), axis=1)]))[..., :-1]
-    mixed = (weights @ v.transpose(1, 0, 2)).transpose(1, 0, 2).reshape(len(h), -1)
+    sinks, mixed = np.full(part.heads, -np.inf) if part.sinks is None else part.sinks, np.empty_like(q)
+    for rows in np.array_split(positions, -(-len(h) // 64)):  # all the scores of a long text would take gigabytes
+        seen = slice(rows[-1] + 1)
+        behind = rows[:, None] - positions[seen]
+        visible = (behind >= 0) & (behind < (part.window or len(h)))
+        scores = np.where(visible, q[rows].transpose(1, 0, 2) @ k[seen].transpose(1, 2, 0) * part.scale, -np.inf)
+        weights = softmax(np.dstack([scores, np.repeat(sinks[:, None], len(rows), axis=1)]))[..., :-1]
+        mixed[rows] = (weights @ v[seen].transpose(1, 0, 2)).transpose(1, 0, 2)
+    mixed = mixed.reshape(len(h), -1)
     return times(mixed * sigmoid(times(h, part.gate)) if part.gate else mixed, part.output)
 
 
