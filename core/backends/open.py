@@ -52,6 +52,7 @@ def open_model(
     """The weights load last, so that other mistakes are told before that. Only with `chat` is a format chosen now."""
     from llmchat.core.catalog.ollama import modelfile
     from llmchat.core.catalog.resolve import locate
+    from llmchat.core.engine.cpu.device import Cpu
     from llmchat.core.formats.load import choose_format, load_format
     from llmchat.core.tokenizers.load import load_tokenizer
     from llmchat.core.weights.load import generation_defaults, load_network
@@ -61,6 +62,8 @@ def open_model(
     format = load_format(options.format) if options.format else None
     path = locate(name, report, with_draft_model=options.draft_model is None)
     network = load_network(path, quant=options.quant, context=options.context, report=report)
+    cpu = Cpu(options.threads)
+    cpu.prepare(network)  # its memory is paged in while the tokenizer loads
     if options.tokenizer:
         tokenizer = load_tokenizer(Path(os.path.expanduser(options.tokenizer)), model=path)
     else:
@@ -77,9 +80,7 @@ def open_model(
     with ThreadPoolExecutor(1) as pool:
         choosing = pool.submit(choose_format, tokenizer) if chat and not format else None
         from llmchat.core.backends.local.model import LocalModel
-        from llmchat.core.engine.cpu.device import Cpu
 
-        cpu = Cpu(options.threads)
         engine, drafter = _start_engine(options, path, network, tokenizer, cpu, report)
         format = choosing.result() if choosing else format
     image_processor = None

@@ -33,18 +33,27 @@ class Cpu:
     def __init__(self, threads: int | None = None) -> None:
         self.pool = ThreadPool(threads or default_threads())  # between passes, it may run a vision encoder's plans
         self.fingerprint = cache.fingerprint(__package__, machine_facts())
+        self._prepared: dict[Network, Weights] = {}
+
+    def prepare(self, net: Network) -> None:
+        """Let the other cores begin on a network that `load` will be called for, while this one has other work."""
+        if self.pool.threads > 1:
+            self._prepared[net] = Weights(checked_matrices(net))
+            self._prepared[net].touch(self.pool.threads - 1)
 
     def load(self, net: Network, context: int, kv_bits: int, report: Report) -> Runner:
-        return CpuRunner(net, context, kv_bits, self.pool, report)
+        weights = self._prepared.pop(net, None) or Weights(checked_matrices(net))
+        return CpuRunner(net, weights, context, kv_bits, self.pool, report)
 
     def close(self) -> None:
         self.pool.close()
 
 
 class CpuRunner:
-    def __init__(self, net: Network, context: int, kv_bits: int, pool: ThreadPool, report: Report) -> None:
-        matrices, layout = checked_matrices(net), CacheLayout(net)
-        weights = Weights(matrices)
+    def __init__(
+        self, net: Network, weights: Weights, context: int, kv_bits: int, pool: ThreadPool, report: Report
+    ) -> None:
+        layout = CacheLayout(net)
         self._pool, self._buffers, self._inputs, self._vocabulary = pool, Buffers(), Inputs(), net.output.rows
         self.memory = HostMemory(layout, kv_bits)
         widest = max((heads_together(layer, pool.threads) for layer in layout.owners), default=1)
@@ -61,7 +70,7 @@ class CpuRunner:
                 a_path.recur(mixer, recurrent_inputs(mixer), out=Rows.named("mixed", mixer.output.columns))
         self._forward, self._settle = a_pass.plan, a_path.plan
 
-        loaders = [matmul.interleaving_kernel(matrix.kind) for matrix in matrices]
+        loaders = weights.kernels
         _compile([*loaders, *self._forward.kernels, *self._settle.kernels, schedule.work], report)
         weights.fill(pool.threads, report)
 

@@ -1,11 +1,13 @@
 """Reading a network's matrices into the arrangement that the kernels use. They stay quantised."""
 
 import math
+import mmap
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from llmchat.core.engine.cpu.kernels.jit import Kernel
 from llmchat.core.engine.cpu.kernels.matmul import ROWS, interleaving_kernel
 from llmchat.core.engine.cpu.thread_pool import call
 from llmchat.core.engine.kernels.formats import FORMATS
@@ -17,6 +19,8 @@ from llmchat.core.weights.spec import Bytes, Matrix
 from llmchat.core.weights.tensors import row_bytes
 
 PIECE = 1 << 18  # bytes read at once: few enough to be in the CPU's cache when they are rearranged
+TOUCHED = 1 << 30  # the most bytes that `touch` takes from the system; a tokenizer has loaded by then
+TOUCH_PIECE = 1 << 26  # bytes between two waits for the GIL
 
 
 def strips(matrix: Matrix) -> int:
@@ -28,14 +32,24 @@ def _whole_lines(size: int) -> int:
     return math.ceil(size / CACHE_LINE) * CACHE_LINE
 
 
+def _require(size: int) -> None:
+    memory.require(size, "The model", "Close other programs, or use a smaller model or quantisation.")
+
+
+def _touch(piece: Bytes) -> int:
+    piece[:: mmap.PAGESIZE] = 0
+    return piece.size
+
+
 class Weights:
     """Room for all the matrices, one after the other in the order of their use."""
 
     def __init__(self, matrices: Iterable[Matrix]) -> None:
         sizes = {matrix: strips(matrix) * ROWS * row_bytes(matrix.kind, matrix.columns) for matrix in matrices}
         self.size = sum(map(_whole_lines, sizes.values()))
-        memory.require(self.size, "The model", "Close other programs, or use a smaller model or quantisation.")
-        room = memory.allocate(self.size, np.uint8, huge=True)
+        _require(self.size)
+        self._room = room = memory.allocate(self.size, np.uint8, huge=True)
+        self._touches: list[Future[int]] = []
         self._places: dict[Matrix, Bytes] = {}
         for matrix, size in sizes.items():
             self._places[matrix], room = room[:size], room[_whole_lines(size) :]
@@ -43,7 +57,25 @@ class Weights:
     def __getitem__(self, matrix: Matrix) -> Bytes:
         return self._places[matrix]
 
+    @property
+    def kernels(self) -> list[Kernel]:
+        """The kernels that `fill` calls."""
+        return [interleaving_kernel(matrix.kind) for matrix in self._places]
+
+    def touch(self, threads: int) -> None:
+        """Have other threads take the memory from the system, until `fill` is called.
+
+        Page faults are half of the loading or more, and the only part that can go on while Python holds the GIL.
+        """
+        pool, starts = ThreadPoolExecutor(threads), range(0, min(self.size, TOUCHED), TOUCH_PIECE)
+        self._touches = [pool.submit(_touch, self._room[start : start + TOUCH_PIECE]) for start in starts]
+        pool.shutdown(wait=False)
+
     def fill(self, threads: int, report: Report) -> None:
+        """Read the matrices from their files."""
+        if self._touches:
+            begun = [touch for touch in self._touches if not touch.cancel()]
+            _require(self.size - sum(touch.result() for touch in begun))  # a draft model may have loaded since
         done, total = 0, sum(place.size for place in self._places.values())
         pool = ThreadPoolExecutor(threads)
         try:
