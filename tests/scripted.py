@@ -73,7 +73,7 @@ class ScriptedEngine:
     """`row(tokens)` gives the logits that follow those tokens. The book-keeping is the real engine's."""
 
     fingerprint = "scripted"
-    device = SimpleNamespace(prefill_chunk=64)
+    device = SimpleNamespace(name="CPU", prefill_chunk=64)
     vocabulary = 256 + len(MARKERS)
 
     def __init__(self, row, context, most_pages=None):

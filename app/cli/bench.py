@@ -23,6 +23,8 @@ def run(args: argparse.Namespace) -> None:
     with Status() as status, closing(open_to_measure(options, context, status)) as model:
         prompt_tps, generate_tps = speed(model.engine, **counts, report=status)
     if args.json:
-        print(json.dumps({"prompt_tps": round(prompt_tps, 2), "generate_tps": round(generate_tps, 2)}))
+        speeds = {"prompt_tps": round(prompt_tps, 2), "generate_tps": round(generate_tps, 2)}
+        print(json.dumps(speeds | {"device": model.engine.device.name}))
     else:
+        print(f"Device    {model.engine.device.name}")
         print(f"Prompt    {prompt_tps:9,.1f} tokens a second\nDecoding  {generate_tps:9,.1f} tokens a second")

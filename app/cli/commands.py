@@ -106,7 +106,7 @@ def _grammar(parser: ArgumentParser) -> None:
 
 
 def _bench(parser: ArgumentParser) -> None:
-    add_options(parser, ModelOptions, ["model", "quant", "threads", "kv_bits"])
+    add_options(parser, ModelOptions, ["model", "quant", "device", "threads", "kv_bits"])
     for name, count in BENCH_COUNTS.items():
         _add_number(parser, name, count)
     parser.add_argument("--json", action="store_true", help="print prompt_tps and generate_tps as an object")
@@ -117,7 +117,7 @@ def _perplexity(parser: ArgumentParser) -> None:
         f"The text is cut into chunks of --context tokens ({PERPLEXITY_CHUNK}), and the second half of each is scored."
     )
     parser.add_argument("text", metavar="TEXT_FILE", help="at least one chunk long")
-    add_options(parser, ModelOptions, ["model", "tokenizer", "quant", "context", "threads", "kv_bits"])
+    add_options(parser, ModelOptions, ["model", "tokenizer", "quant", "context", "device", "threads", "kv_bits"])
 
 
 def _completion(parser: ArgumentParser) -> None:
@@ -135,6 +135,7 @@ COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None]]] = {
     "import": ("importing.run", "add conversations from a backup, or from another program's export", _import),
     "delete": ("history.delete", "delete a conversation for good", _delete),
     "models": ("models.show", "list, download, describe or remove models", _models),
+    "devices": ("devices.run", "check the graphics cards, and show which device is used", _list),
     "tokenize": ("tokenize.run", "show the tokens of a text, or decode ids", _tokenize),
     "grammar": ("grammar.run", "check a grammar, and a text against it", _grammar),
     "bench": ("bench.run", "measure the speed of reading a prompt and of decoding", _bench),

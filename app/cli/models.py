@@ -1,10 +1,10 @@
 """`llmchat models`: list, pull, info and remove."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
 
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.status import Status
+from llmchat.cli.table import print_table
 from llmchat.core.catalog.info import metadata_rows, summary_rows
 from llmchat.core.catalog.listing import Offer, sort_out, suggested_models
 from llmchat.core.catalog.names import parse_repository
@@ -15,13 +15,6 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.text import check_unicode, one_line
 from llmchat.core.weights.files import DamagedFileError, size_text
 from llmchat.core.weights.load import read_checkpoint
-
-
-def _table(rows: Iterable[Sequence[str]]) -> None:
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def show(args: Namespace) -> None:
@@ -38,7 +31,7 @@ def show(args: Namespace) -> None:
 
     found, others = sort_out(find_models())
     if found:
-        _table([["ON THIS MACHINE", "SIZE", "TYPE", "MEMORY", "SPEED", "FROM"], *map(row, found)])
+        print_table([["ON THIS MACHINE", "SIZE", "TYPE", "MEMORY", "SPEED", "FROM"], *map(row, found)])
     else:
         print("No model is on this machine yet.")
     if others:
@@ -46,7 +39,7 @@ def show(args: Namespace) -> None:
         print(f"\nFound, but cannot run (`llmchat models info NAME` says why): {names}")
     if suggested := suggested_models():
         print()
-        _table([["TO DOWNLOAD", "SIZE", "TYPE", "MEMORY", "SPEED", ""], *map(row, suggested)])
+        print_table([["TO DOWNLOAD", "SIZE", "TYPE", "MEMORY", "SPEED", ""], *map(row, suggested)])
     print("\nChat with one: llmchat -m NAME")
 
 
@@ -70,9 +63,9 @@ def info(args: Namespace) -> None:
     path = find_here(args.name)
     if path is None:
         raise not_found(args.name)
-    _table(metadata_rows(path))  # first, since it is what explains a model that cannot run
+    print_table(metadata_rows(path))  # first, since it is what explains a model that cannot run
     print()
-    _table(summary_rows(args.name, path, as_flag))
+    print_table(summary_rows(args.name, path, as_flag))
 
 
 def remove(args: Namespace) -> None:

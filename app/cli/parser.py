@@ -48,7 +48,7 @@ def build_parser(commands: Collection[str] = tuple(COMMANDS)) -> Parser:
     parser = Parser(
         "llmchat",
         _USAGE,
-        "Chat with a language model on your own CPU.",
+        "Chat with a language model on your own computer.",
         _EXAMPLES,
         formatter_class=layout,
         allow_abbrev=False,

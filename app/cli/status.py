@@ -14,7 +14,8 @@ from llmchat.core.values.events import Notice, Progress
 _DOING = {
     "download": "Downloading",
     "convert": "Quantising, once",
-    "compile": "Compiling for this CPU, once",
+    "card": "Checking the graphics card",
+    "compile": "Compiling for this computer, once",
     "load": "Loading",
     "picture": "Looking at the picture",
     "prompt": "Reading the prompt",
@@ -86,7 +87,7 @@ class Status:
 
 def _describe(event: Progress) -> str:
     if not event.total:
-        return f"{_DOING[event.stage]}: {event.done:,}"
+        return f"{_DOING[event.stage]}: {event.done:,}" if event.done else f"{_DOING[event.stage]}..."
     filled = min(_BAR, _BAR * event.done // event.total)
     if event.stage not in ("download", "convert", "load", "import"):
         amount = f"{event.done:,} of {event.total:,}"

@@ -30,6 +30,7 @@ class Backend(Protocol):
     """Any number of threads may use it at once. What it cannot do raises a `UsageError` that says so."""
 
     name: str
+    on_card: bool  # whether it runs on a graphics card of this computer
     abilities: frozenset[Ability]  # so that a front end need not offer what would be refused
     defaults: ReplyOptions  # the sampling that the model recommends
 

@@ -50,6 +50,7 @@ def open_model(
     options: ModelOptions, report: Report = ignore, *, chat: bool = False, resume_cache_gb: float = 0
 ) -> "LocalModel":
     """The weights load last, so that other mistakes are told before that. Only with `chat` is a format chosen now."""
+    from llmchat.core.backends.local.devices import open_card
     from llmchat.core.catalog.ollama import modelfile
     from llmchat.core.catalog.resolve import locate
     from llmchat.core.engine.cpu.device import Cpu
@@ -62,8 +63,10 @@ def open_model(
     format = load_format(options.format) if options.format else None
     path = locate(name, report, with_draft_model=options.draft_model is None)
     network = load_network(path, quant=options.quant, context=options.context, report=report)
-    cpu = Cpu(options.threads)
-    cpu.prepare(network)  # its memory is paged in while the tokenizer loads
+    card = open_card(options.device, network, options.context or network.context, options.kv_bits or 16, report)
+    cpu = Cpu(options.threads)  # a vision encoder runs there in any case
+    if not card:
+        cpu.prepare(network)  # its memory is paged in while the tokenizer loads
     if options.tokenizer:
         tokenizer = load_tokenizer(Path(os.path.expanduser(options.tokenizer)), model=path)
     else:
@@ -81,7 +84,7 @@ def open_model(
         choosing = pool.submit(choose_format, tokenizer) if chat and not format else None
         from llmchat.core.backends.local.model import LocalModel
 
-        engine, drafter = _start_engine(options, path, network, tokenizer, cpu, report)
+        engine, drafter = _start_engine(options, path, network, tokenizer, card or cpu, report)
         format = choosing.result() if choosing else format
     image_processor = None
     if encoder := find_vision(path, network.embedding.columns, own.projector):

@@ -13,7 +13,7 @@ from llmchat.core.catalog.hub_cache import cached
 from llmchat.core.catalog.names import Repository, Suggestion, parse_repository, shown_name, suggestions
 from llmchat.core.catalog.ollama import modelfile
 from llmchat.core.catalog.resolve import missing_draft_model
-from llmchat.core.catalog.speed import expected_speed
+from llmchat.core.catalog.speed import expected_speed, fits_card
 from llmchat.core.catalog.stores import FoundModel, find_models
 from llmchat.core.errors import LlmchatError
 from llmchat.core.system.limits import container_memory
@@ -48,7 +48,7 @@ class Offer:
     @property
     def speed(self) -> float | None:
         """Tokens a second, without drafting. The first use measures the memory, for a fraction of a second."""
-        return expected_speed(self.read) if self.read else None
+        return expected_speed(self.read, self.memory) if self.read else None
 
     @property
     def speed_text(self) -> str:
@@ -56,11 +56,11 @@ class Offer:
         if not speed or not self.fits:
             return ""
         two_digits = float(f"{speed:.2g}")
-        return f"~{two_digits:g} tok/s"
+        return f"~{two_digits:g} tok/s{' on GPU' if fits_card(self.memory) else ''}"
 
     @property
     def fits(self) -> bool:
-        return self.memory <= min(USABLE * psutil.virtual_memory().total, container_memory())
+        return fits_card(self.memory) or self.memory <= min(USABLE * psutil.virtual_memory().total, container_memory())
 
 
 def found_models() -> list[Offer]:

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from llmchat.core.engine.gpu.cards import hardware_signs
 from llmchat.core.system import memory
 from llmchat.core.system.limits import default_threads
 
@@ -31,7 +32,22 @@ def _own_bandwidth() -> float | None:
     return bandwidth(default_threads()) if memory.free() > 2 * PROBE else None
 
 
-def expected_speed(bytes_per_token: int) -> float | None:
-    """Tokens a second; None if there is no memory to spare for measuring."""
+@cache
+def _best_card() -> tuple[int, float]:
+    """Return the memory and the decoding speed of the card that `auto` takes, if one has been checked."""
+    from llmchat.core.engine.gpu.choice import Survey
+
+    card, verdict = (hardware_signs() and Survey().best_known()) or (None, None)
+    return (card.memory, verdict.speed.decoding) if card and verdict and verdict.speed else (0, 0.0)
+
+
+def fits_card(size: int) -> bool:
+    return size <= _best_card()[0]
+
+
+def expected_speed(bytes_per_token: int, size: int) -> float | None:
+    """Return tokens a second for a model of this size, or None if there is no memory to spare for measuring."""
+    if fits_card(size):
+        return _best_card()[1] / bytes_per_token
     own = _own_bandwidth()
     return SHARE * own / bytes_per_token if own else None

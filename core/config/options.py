@@ -190,6 +190,10 @@ class ModelOptions(OptionSet):
         short="-c",
         aliases=("ctx_size",),
     )
+    device: str | None = option(
+        str, "auto, cpu, gpu, or part of a name that `llmchat devices` lists (default: auto)",
+        placeholder="DEVICE", local=True, imported=False,
+    )  # fmt: skip
     threads: int | None = option(
         int, "default: the physical cores that are ours", low=1, high=256, short="-t", local=True, imported=False
     )

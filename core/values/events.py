@@ -7,7 +7,9 @@ from typing import Literal
 from llmchat.core.errors import OptionName, Spelling, spelled
 from llmchat.core.values.messages import Message, ToolCall
 
-Stage = Literal["download", "convert", "compile", "load", "picture", "prompt", "call", "document", "answer", "import"]
+Stage = Literal[
+    "download", "convert", "card", "compile", "load", "picture", "prompt", "call", "document", "answer", "import"
+]
 StopReason = Literal["eos", "stop", "length", "context", "cancelled"]  # "stop" is a stop string
 
 

@@ -34,7 +34,7 @@ def test_perplexity_scores_the_second_half_of_each_whole_chunk(model, tmp_path, 
 
 def test_bench_prints_both_rates(model, capsys):
     assert main(["bench", "-m", model, "--prompt", "9", "--tokens", "3", "--depth", "5", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out).keys() == {"prompt_tps", "generate_tps"}
+    assert json.loads(capsys.readouterr().out).keys() == {"prompt_tps", "generate_tps", "device"}
     assert main(["bench", "-m", model, "--tokens", "0"]) == 2
 
 
@@ -43,4 +43,4 @@ def test_bench_adds_up_parallel_sequences_and_passes_over_a_server_in_the_settin
     settings_path().write_text('server = "http://127.0.0.1:1"')
     monkeypatch.setattr("llmchat.core.backends.local.measure.time", SimpleNamespace(perf_counter=count().__next__))
     assert main(["bench", "-m", model, "--prompt", "9", "--tokens", "3", "--parallel", "5", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out) == {"prompt_tps": 9, "generate_tps": 15}
+    assert json.loads(capsys.readouterr().out) == {"prompt_tps": 9, "generate_tps": 15, "device": "CPU"}

@@ -28,6 +28,7 @@ _LOGO = (
 _STAGES = {
     "download": "downloading",
     "convert": "converting, once",
+    "card": "checking the graphics card, once",
     "compile": "compiling, once",
     "load": "loading",
     "picture": "looking",
@@ -145,7 +146,9 @@ def status(session: Session, width: int, palette: Palette) -> Line:
     else:
         speed = f"{streaming.speed:.1f} tok/s" if streaming and streaming.speed else ""
         tools = "tools: " + ", ".join(names) if (names := session.chat.options.tool) else ""
-        facts = shortened(printable(" · ".join(filter(None, (speed, tools)))), width // 2 - MARGINS)
+        facts = shortened(
+            printable(" · ".join(filter(None, (speed, "GPU" * loader.backend.on_card, tools)))), width // 2 - MARGINS
+        )
         dot, state = Segment("● ", palette.success), [Segment(facts, palette.muted)]
     room = width - width_of([dot, *state, *right]) - MARGINS - len(MARGIN)
     name = shortened(model_label(name) or "No model", max(room, SHORTEST_NAME))

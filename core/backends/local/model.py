@@ -57,7 +57,7 @@ class LocalModel:
         resume_cache_gb: float = 0,
     ) -> None:
         self.name, self.engine, self.tokenizer = name, engine, tokenizer
-        self.context = engine.context
+        self.context, self.on_card = engine.context, engine.device.name != "CPU"
         self.defaults = defaults  # the model's own sampling settings
         self.drafter = drafter or Drafter(tokenizer)
         self.abilities: frozenset[Ability] = frozenset({"continue", "logprobs"})

@@ -51,7 +51,7 @@ class RemoteModel:
         self.name = one_line(served.id or address.netloc, LONGEST_NAME)
         self.context = options.context or served.context
         self.abilities = frozenset[Ability](["vision"] if served.sees else [])
-        self.defaults = served.defaults
+        self.defaults, self.on_card = served.defaults, False
         self._id, self._dialect = served.id, served.dialect
         self._renamed: dict[str, str | None] = {}  # fields that this server refused, and what it takes instead
 

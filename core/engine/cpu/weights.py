@@ -12,11 +12,10 @@ from llmchat.core.engine.cpu.kernels.matmul import ROWS, interleaving_kernel
 from llmchat.core.engine.cpu.thread_pool import call
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.value import CACHE_LINE
-from llmchat.core.errors import LlmchatError
+from llmchat.core.engine.strips import load_all, read_strips, size_in_strips
 from llmchat.core.system import memory
-from llmchat.core.values.events import Progress, Report
+from llmchat.core.values.events import Report
 from llmchat.core.weights.spec import Bytes, Matrix
-from llmchat.core.weights.tensors import row_bytes
 
 PIECE = 1 << 18  # bytes read at once: few enough to be in the CPU's cache when they are rearranged
 TOUCHED = 1 << 30  # the most bytes that `touch` takes from the system; a tokenizer has loaded by then
@@ -45,7 +44,7 @@ class Weights:
     """Room for all the matrices, one after the other in the order of their use."""
 
     def __init__(self, matrices: Iterable[Matrix]) -> None:
-        sizes = {matrix: strips(matrix) * ROWS * row_bytes(matrix.kind, matrix.columns) for matrix in matrices}
+        sizes = {matrix: size_in_strips(matrix, ROWS) for matrix in matrices}
         self.size = sum(map(_whole_lines, sizes.values()))
         _require(self.size)
         self._room = room = memory.allocate(self.size, np.uint8, huge=True)
@@ -76,25 +75,9 @@ class Weights:
         if self._touches:
             begun = [touch for touch in self._touches if not touch.cancel()]
             _require(self.size - sum(touch.result() for touch in begun))  # a draft model may have loaded since
-        done, total = 0, sum(place.size for place in self._places.values())
-        pool = ThreadPoolExecutor(threads)
-        try:
-            for size in pool.map(self._fill, self._places):
-                done += size
-                report(Progress("load", done, total))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        load_all(self._places, self._fill, threads, report)
 
-    def _fill(self, matrix: Matrix) -> int:
-        place, width = self._places[matrix], row_bytes(matrix.kind, matrix.columns)
-        kernel, blocks = interleaving_kernel(matrix.kind), width // FORMATS[matrix.kind].size
-        step = max(1, PIECE // (ROWS * width)) * ROWS
-        for start in range(0, matrix.rows, step):
-            count = min(step, matrix.rows - start)
-            rows = np.ascontiguousarray(matrix.read(start, start + count))
-            if rows.nbytes != count * width:
-                raise LlmchatError("The model file is damaged: a tensor is cut short. Download it again.")
-            if count % ROWS:
-                rows = np.pad(rows, ((0, -count % ROWS), (0, 0)))
-            call(kernel, rows, len(rows) // ROWS, blocks, place[start * width :])
-        return place.size
+    def _fill(self, matrix: Matrix) -> None:
+        kernel, blocks = interleaving_kernel(matrix.kind), matrix.columns // FORMATS[matrix.kind].columns
+        for start, rows in read_strips(matrix, ROWS, PIECE):
+            call(kernel, rows, len(rows) // ROWS, blocks, self._places[matrix][start:])

@@ -1,0 +1,1 @@
+"""A graphics card as a device, through NVIDIA's driver or through wgpu."""
