@@ -23,11 +23,11 @@ class Fit:
 
     dropped: int  # the oldest messages, after the system prompt, that stay out
     tokens: int | None  # the prompt's exact length; a server does not tell it beforehand
-    prompt: "Prompt | None" = field(default=None, compare=False, repr=False)  # what was counted, for the reply
+    prompt: "Prompt | None" = field(default=None, compare=False, repr=False)  # kept, so that it is made only once
 
 
 class Backend(Protocol):
-    """Any number of threads may use it at once. What it cannot do raises a `UsageError` that says so."""
+    """A model that any number of threads may use at once. What it cannot do raises a `UsageError` that says so."""
 
     name: str
     on_card: bool  # whether it runs on a graphics card of this computer
@@ -41,16 +41,17 @@ class Backend(Protocol):
     def tokenizer(self) -> "Tokenizer": ...
 
     def count(self, text: str) -> int | None:
-        """Its tokens, if that can be known without the network."""
+        """Count the text's tokens, or return None if that would need the network."""
 
     def fit(self, request: Request, *, dropped: int = 0, asking: bool = True) -> Fit:
-        """Leave out at least `dropped` messages, as the last turn did, so that its cache still serves.
+        """Return how much of the conversation fits the context.
 
+        At least `dropped` messages stay out, as in the last turn, so that its KV cache still serves.
         Raises `PromptTooLongError`. Without `asking`, nothing goes over the network: the text may never be sent.
         """
 
     def check(self, request: Request) -> None:
-        """Raise what a reply with these options and tools would."""
+        """Raise the error that a reply with these options and tools would raise."""
 
     def reply(self, request: Request, signals: Signals, prompt: "Prompt | None" = None) -> Generator[Event]:
         """Answer exactly these messages; `fit` says which to pass, and may have made their `prompt` already.
@@ -59,14 +60,14 @@ class Backend(Protocol):
         """
 
     def prefill(self, request: Request, cancel: threading.Event) -> None:
-        """Cache the prompt of a request that may come soon. What was read stays after a cancel."""
+        """Put the prompt of a request that may come soon in the KV cache. What was read stays after a cancel."""
 
     def logprobs(self, request: Request, cancel: threading.Event) -> Iterator[Progress | TokenLogprobs]:
-        """The logprobs of each token of the reply in `request.start`."""
+        """Yield the logprobs of each token of the reply in `request.start`."""
 
     def logits(self, ids: Sequence[int]) -> "Floats": ...
 
     def forget(self, conversation: int) -> None:
-        """It was deleted, so no resume file of it may be written."""
+        """Write no resume file for this conversation, which has been deleted."""
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""From options to a backend. It is light to import: numpy and the engine come in only when a model is opened."""
+"""Opening the backend that the options name. numpy and the engine are imported only when a model is opened."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +33,7 @@ def open_backend(
     download: bool = True,
     resume_cache_gb: float = 0,
 ) -> Backend:
-    """With `chat`, a model that has no chat format is refused before its weights load."""
+    """Open a server or a local model. With `chat`, a model without a chat format is refused before it loads."""
     if options.server:
         from llmchat.core.backends.remote.model import RemoteModel
 
@@ -49,7 +49,7 @@ def open_backend(
 def open_model(
     options: ModelOptions, report: Report = ignore, *, chat: bool = False, resume_cache_gb: float = 0
 ) -> "LocalModel":
-    """The weights load last, so that other mistakes are told before that. Only with `chat` is a format chosen now."""
+    """Open a local model. The weights load last, so that any other mistake is reported without that wait."""
     from llmchat.core.backends.local.devices import open_card
     from llmchat.core.catalog.ollama import modelfile
     from llmchat.core.catalog.resolve import locate
@@ -105,12 +105,12 @@ def open_model(
 
 
 def open_to_measure(options: ModelOptions, context: int, report: Report) -> "LocalModel":
-    """Without a draft model, since nothing is drafted."""
+    """Open a model for `bench` or `perplexity`, which need no draft model."""
     return open_model(replace(options, draft_model=NO_DRAFT_MODEL, context=context), report)
 
 
 def open_tokenizer(name: str, report: Report = ignore) -> "Tokenizer":
-    """Of anything that -z or -m takes."""
+    """Open the tokenizer of anything that -z or -m takes."""
     from llmchat.core.catalog.resolve import locate
     from llmchat.core.tokenizers.from_folder import TOKENIZER_NAMES
     from llmchat.core.tokenizers.load import load_tokenizer
@@ -138,7 +138,7 @@ def _start_engine(
 
 
 def _check_sizes(tokenizer: "Tokenizer", rows: int, replaces: Path | None) -> None:
-    """Only the model's own tokenizer, or one of the same size, may differ a little from its rows of logits."""
+    """Raise unless the tokenizer suits the rows of logits. Only the model's own size may differ a little from them."""
     from llmchat.core.tokenizers.load import load_tokenizer
     from llmchat.core.weights.spec import PADDING
 

@@ -24,7 +24,7 @@ def _system_count(messages: Sequence[Message]) -> int:
 
 
 def kept(messages: Sequence[Message], dropped: int) -> list[Message]:
-    """What the model gets to read: the system prompt, and the messages that follow the `dropped` oldest.
+    """Return what the model reads: the system prompt, and the messages that follow the `dropped` oldest.
 
     Earlier thoughts stay out, and what a stop or a crash left half done is made well-formed.
     """
@@ -43,7 +43,10 @@ def kept(messages: Sequence[Message], dropped: int) -> list[Message]:
 
 
 def _without_old_thoughts(turns: Sequence[Message]) -> list[Message]:
-    """A reply with nothing else goes, and the questions around it become one: most formats need roles to alternate."""
+    """Drop the thoughts of earlier turns.
+
+    If that empties a reply, the questions around it are joined, since most formats need the roles to alternate.
+    """
     question = _turn_starts(turns)[-1]
     left: list[tuple[Role, list[Part]]] = []
     unanswered = False
@@ -113,8 +116,8 @@ def truncate(
         raise PromptTooLongError(tokens(0), context)
 
     # From the shortest prompt up, so that a long history costs little more than what fits of it.
-    resting = _resting_places(messages, starts, count, budget)
-    preferred = [choice for choice in range(longest) if cuts[choice] in resting] + [longest]
+    stable = _stable_cuts(messages, starts, count, budget)
+    preferred = [choice for choice in range(longest) if cuts[choice] in stable] + [longest]
     if fitting := list(takewhile(fits, preferred)):
         choice = fitting[-1]
     else:
@@ -124,18 +127,18 @@ def truncate(
 
 
 def shortest(messages: Sequence[Message]) -> tuple[Message, ...]:
-    """What `kept` gives when only the newest turn stays."""
+    """Return the system prompt and the newest turn."""
     return tuple(kept(messages, _turn_starts(messages[_system_count(messages) :])[-1]))
 
 
 def without_oldest_turn(messages: Sequence[Message]) -> tuple[Message, ...] | None:
-    """None if there is only one."""
+    """Return the messages without their oldest turn, or None if there is only one turn."""
     starts = _turn_starts(messages[_system_count(messages) :])
     return tuple(kept(messages, starts[1])) if len(starts) > 1 else None
 
 
 def _turn_starts(turns: Sequence[Message]) -> list[int]:
-    """The places of the user's messages. One that only carries the pictures of a tool's result is part of its turn."""
+    """Return the indices of the user's messages, but for those that only carry the pictures of a tool's result."""
     starts = [0]
     for index, (before, message) in enumerate(pairwise(turns), 1):
         of_a_tool = before.role == "tool" and message.all(Image) and not message.text_with_files
@@ -144,8 +147,8 @@ def _turn_starts(turns: Sequence[Message]) -> list[int]:
     return starts
 
 
-def _resting_places(messages: Sequence[Message], starts: list[int], count: TokenCounter, budget: int) -> set[int]:
-    """Some of the turns' starts, about half a budget apart.
+def _stable_cuts(messages: Sequence[Message], starts: list[int], count: TokenCounter, budget: int) -> set[int]:
+    """Return the turns' starts at which to cut by preference. They are about half a budget apart.
 
     Dropping a turn changes the start of the prompt, so all of it is read again. Cutting only at these places frees
     much at once, and the turns that follow reuse the cache. They depend only on what came before them, so a caller
@@ -168,6 +171,6 @@ def _resting_places(messages: Sequence[Message], starts: list[int], count: Token
 
 
 def _size(message: Message) -> int:
-    """About its bytes in a prompt."""
+    """Estimate the bytes that a message takes in a prompt."""
     texts = [message.text, *(part.text for part in message.parts if isinstance(part, File | ToolResult))]
     return MARKER_BYTES + sum(len(text.encode(errors="replace")) for text in texts)

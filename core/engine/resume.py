@@ -42,7 +42,7 @@ class Stateful(Protocol):
 
 
 class Snapshots:
-    """Call it on the engine's thread. It never raises over a file: without one, the prompt is simply read again."""
+    """The resume files, for the engine's thread. A file's failure is never raised: the prompt is just read again."""
 
     def __init__(self, cap_gb: float) -> None:
         self._folder = data_folder() / "resume"
@@ -158,7 +158,7 @@ def _load(file: BinaryIO, engine: Stateful, tokens: Sequence[int]) -> bool:
 
 
 def _read_head(file: BinaryIO, engine: Stateful) -> Sequence[int]:
-    """The file's tokens, or none if it is damaged or another engine's."""
+    """Return the file's tokens, or none if it is damaged or another engine's."""
     head = file.read(_HEAD.size)
     if len(head) < _HEAD.size:
         return ()

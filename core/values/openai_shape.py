@@ -38,7 +38,7 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 
 def read_messages(entries: Iterable[object]) -> tuple[Message, ...]:
-    """From a caller, checked. The results that follow one reply become one message, and learn their tools' names.
+    """Check and convert a caller's messages. The results of one reply become one message, with their tools' names.
 
     Prompts have a place for pictures only in a user's message, so those of results go into one that follows them.
     """
@@ -81,13 +81,24 @@ def read_message(entry: object) -> Message:
         raise LlmchatError('"tool_calls" must be a list.')
     thought = _text(fields, "reasoning_content") or _text(fields, "reasoning")
     before = [Reasoning(thought)] if thought else []
-    return Message(role, (*before, *parts, *map(read_call, calls)))
+    return Message(role, (*before, *parts, *map(read_past_call, calls)))
 
 
 def result_message(call_id: str, name: str, content: Iterable[Part]) -> Message:
-    """For `read_messages`, which finds a place for its pictures."""
+    """Return a tool's result with its pictures, which `read_messages` then moves to a user's message."""
     given = Message("tool", tuple(content))
     return Message("tool", (ToolResult(call_id, name, given.text), *given.all(Image)))
+
+
+def read_past_call(entry: object) -> ToolCall:
+    """Convert a call of an earlier turn. Broken arguments are kept as text, or the conversation could never go on."""
+    try:
+        return read_call(entry)
+    except LlmchatError:
+        match entry:
+            case {"function": {"name": str(name), "arguments": str(text)}}:
+                return read_call({**entry, "function": {"name": name, "arguments": {"input": text}}})
+        raise
 
 
 def read_call(entry: object) -> ToolCall:
@@ -109,7 +120,7 @@ def read_call(entry: object) -> ToolCall:
 
 
 def read_image(url: str) -> Image:
-    """Only the picture itself is taken: a message never makes us open a file or an address."""
+    """Decode a data: URL. Any other is refused, so that a message never makes us open a file or an address."""
     head = _DATA_URL.match(url)
     if not head:
         raise LlmchatError("A picture must be given as a data: URL in base64. llmchat fetches nothing.")
@@ -120,7 +131,7 @@ def read_image(url: str) -> Image:
 
 
 def read_tool(entry: object) -> Tool:
-    """With or without the wrapper `{"type": "function", "function": ...}`."""
+    """Convert a tool, given with or without the wrapper `{"type": "function", "function": ...}`."""
     function = entry.get("function", entry) if isinstance(entry, Mapping) else None
     if not isinstance(entry, Mapping) or not isinstance(function, Mapping):
         raise LlmchatError('Each tool must be an object with a "name", a "description" and "parameters".')
@@ -160,7 +171,7 @@ def _text(fields: Mapping[str, object], name: str) -> str:
 
 
 def write_messages(messages: Iterable[Message]) -> list[dict[str, Any]]:
-    """Each result is a message of its own there."""
+    """Convert messages to OpenAI's shape, in which each tool result is a message of its own."""
     entries: list[dict[str, Any]] = []
     for message in messages:
         if message.role == "tool":

@@ -12,13 +12,13 @@ from llmchat.core.engine.sequences import Span
 from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.values.events import Progress, Report
 
-STRIDE = 32  # rows of logits at a time, since they are large
+ROWS_AT_ONCE = 32  # of logits, since they are large
 
 
 def speed(
     engine: Engine, *, prompt: int, tokens: int, depth: int, parallel: int, repeats: int, report: Report
 ) -> tuple[float, float]:
-    """Tokens a second, each after `depth` tokens: of one prompt, and of `parallel` sequences that decode together."""
+    """Return the tokens a second of prefill, and of decoding `parallel` sequences, both after `depth` tokens."""
     random = np.random.default_rng(0)
     done, total = 0, parallel * depth + repeats * (prompt + parallel * tokens)
 
@@ -49,23 +49,23 @@ def speed(
 
 
 def perplexity(engine: Engine, ids: Sequence[int], start: Sequence[int], report: Report) -> tuple[float, int]:
-    """With the number of tokens scored: those in the second half of each whole context, which begins with `start`."""
+    """Return the perplexity and the number of tokens scored: the second half of each context, begun with `start`."""
     size = engine.context
     total = len(ids) // size * size
     if not total:
         problem = f"The text has {len(ids):,} tokens, but a chunk is {size:,}."
         raise LlmchatError(f"{problem} Give more, or lower ", OptionName("context"), ".")
-    surprises: list[float] = []
+    losses: list[float] = []
     with closing(engine.sequence()) as sequence:
         for first in range(0, total, size):
             chunk = [*start, *ids[first + len(start) : first + size]]
             sequence.rewind(chunk[: size // 2 + 1])
-            for position in range(size // 2, size - 1, STRIDE):
+            for position in range(size // 2, size - 1, ROWS_AT_ONCE):
                 report(Progress("prompt", first + position, total))
-                wanted = chunk[position + 1 : position + 1 + STRIDE]
+                wanted = chunk[position + 1 : position + 1 + ROWS_AT_ONCE]
                 unread = chunk[len(sequence.tokens) : position + len(wanted)]
                 [rows] = engine.run([Span(sequence, unread, rows=len(wanted))])
                 rows -= rows.max(axis=1, keepdims=True)
-                surprises.extend(np.log(np.exp(rows).sum(axis=1, dtype=float)) - rows[np.arange(len(rows)), wanted])
+                losses.extend(np.log(np.exp(rows).sum(axis=1, dtype=float)) - rows[np.arange(len(rows)), wanted])
     with np.errstate(over="ignore"):
-        return float(np.exp(np.mean(surprises))), len(surprises)
+        return float(np.exp(np.mean(losses))), len(losses)

@@ -32,16 +32,16 @@ from llmchat.core.values.messages import Image, Message, with_system_prompt
 from llmchat.core.values.request import Request, Signals
 from llmchat.core.weights.spec import Floats
 
-if TYPE_CHECKING:  # one is only for models that see, and the other brings in numba
+if TYPE_CHECKING:  # the first is only for vision models, and the second imports numba
     from llmchat.core.backends.local.image_processor import ImageProcessor
     from llmchat.core.engine.engine import Engine
 
-PREFILL_CHUNK = 32  # tokens in a pass: it has to give way at once
+PREFILL_CHUNK = 32  # tokens in a pass while the user types: few, so that a cancel takes effect at once
 TOP_LOGPROBS = 8  # that `logprobs` reports, unless the request says
 
 
 class LocalModel:
-    """A `Backend`. Replies that several threads are reading share their passes."""
+    """The `Backend` of the built-in engine. Replies that several threads read at once share each forward pass."""
 
     def __init__(
         self,
@@ -65,13 +65,13 @@ class LocalModel:
             self.abilities |= {"vision"}
         self._format, self._image_processor = format, image_processor
         self._system = system  # the model's own, for conversations that have none
-        self._size = min(tokenizer.size, engine.vocabulary)  # of the ids that both know
+        self._size = min(tokenizer.size, engine.vocabulary)  # the number of ids that both know
         self.scheduler = SchedulerThread(engine, self.drafter)
         self._resumer = Resumer(engine, resume_cache_gb)
 
     @cached_property
     def format(self) -> PromptFormat:
-        """Chosen at first use, because a base model has none and can still continue text."""
+        """The chat format. It is chosen at first use, because a base model has none and can still continue text."""
         return self._format or choose_format(self.tokenizer)
 
     def prompt(self, request: Request) -> Prompt:
@@ -89,7 +89,7 @@ class LocalModel:
         return len(self.tokenizer.encode(text, tags=False))
 
     def fit(self, request: Request, *, dropped: int = 0, asking: bool = True) -> Fit:
-        """Memory that holds less than the context limits the prompt in the same way."""
+        """Truncate the conversation to the context, or to what the free memory holds if that is less."""
 
         @cache
         def prompt_of(messages: tuple[Message, ...]) -> Prompt:
@@ -134,7 +134,7 @@ class LocalModel:
             pass
 
     def logprobs(self, request: Request, cancel: threading.Event) -> Iterator[Progress | TokenLogprobs]:
-        """Logits are reproducible to the bit, so none are stored."""
+        """Compute a finished reply's logprobs again. Logits are reproducible to the bit, so none are stored."""
         prompt = self.prompt(request)
         ids = start_ids(request.start, prompt, self.tokenizer, with_end=True) if request.start else []
         if len(prompt.ids) + len(ids) > self.context:
@@ -173,7 +173,7 @@ class LocalModel:
         self._image_processor = None  # with the weights of its encoder
 
     def _run(self, job: Job, request: Request) -> Generator[Any]:
-        """The ids are checked here, since in a pass one that is wrong would fail the other jobs too."""
+        """Hand a job to the scheduler. Its ids are checked first, since a wrong one would fail a whole pass."""
         check_ids(job.tokens, self.engine.vocabulary)
         if self._image_processor and any(message.all(Image) for message in request.messages):
             job.with_pictures, pictures = self._image_processor.inputs(job.tokens, request.messages)

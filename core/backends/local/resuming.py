@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # it brings in numba
 
 
 class Resumer:
-    """For the scheduler's thread. A file gets only its own conversation's tokens, whatever else is cached."""
+    """Saves and restores resume files on the scheduler's thread. A file gets only its own conversation's tokens."""
 
     def __init__(self, engine: "Engine", cap_gb: float) -> None:
         self._engine, self._snapshots = engine, Snapshots(cap_gb)
@@ -18,7 +18,7 @@ class Resumer:
         self._tokens: Callable[[], Sequence[int]] = list
 
     def enter(self, conversation: int | None, tokens: Callable[[], Sequence[int]]) -> None:
-        """Put the last conversation's cache away, and fetch this one's. `tokens` grow as the reply does."""
+        """Save the last conversation's KV cache, and restore this one's. `tokens` grow as the reply does."""
         if conversation != self._conversation:
             self.leave()
             if conversation is not None:
@@ -33,6 +33,6 @@ class Resumer:
             self._snapshots.save(conversation, self._engine, tokens())
 
     def forget(self, conversation: int) -> None:
-        """Any thread may call this one."""
+        """Never save this conversation. Unlike the other methods, any thread may call this."""
         if self._conversation == conversation:
             self._conversation = None

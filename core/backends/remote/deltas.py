@@ -12,7 +12,7 @@ OPEN, CLOSE = "<think>", "</think>"  # as some servers leave them in the content
 
 
 class Deltas:
-    """For one response."""
+    """Parses the deltas of one response."""
 
     def __init__(self) -> None:
         self._calls: list[dict[str, str]] = []
@@ -33,7 +33,7 @@ class Deltas:
             yield Progress("call", len(self._calls[-1]["arguments"]), 0)
 
     def finish(self) -> Iterator[Piece | ToolCall]:
-        """A call that was cut or is malformed is given back as text."""
+        """Yield what was held back, and the calls. A call that was cut or is malformed comes as text."""
         yield from _piece(self._held, reasoning=self._state == "thought")
         for call in self._calls:
             try:
@@ -76,7 +76,7 @@ class Deltas:
 
 
 def _undecided_end(thought: str) -> str:
-    """What may turn out to be the closing marker, with the space before it."""
+    """Return the end of a thought that may turn out to be the closing marker, with the space before it."""
     begun = next(CLOSE[:size] for size in reversed(range(len(CLOSE))) if thought.endswith(CLOSE[:size]))
     return thought.removeprefix(thought.removesuffix(begun).rstrip())
 

@@ -10,7 +10,7 @@ from llmchat.core.errors import OptionName, UsageError
 
 Body = dict[str, Any]  # of a request, or a part of one
 
-# Options that need no field of their own: we see to them here, or they never change a reply.
+# Options that need no field of their own: llmchat applies them itself, or they never change a reply.
 _OURS = frozenset({"no_speculate", "tool", "long", "think"})
 LARGEST_BIAS = 100  # in OpenAI's API, where its negative is a ban
 RANDOM_SEED = 2**32 - 1  # as llama-server reads it
@@ -58,7 +58,7 @@ class Dialect:
         return fields
 
     def _bias(self, amount: float) -> float | bool:
-        """JSON has no infinity."""
+        """Return a bias as this server takes it. A ban needs a spelling of its own, since JSON has no infinity."""
         if amount == float("-inf"):
             return False if self.any_bias else -LARGEST_BIAS
         if not self.any_bias and abs(amount) > LARGEST_BIAS:

@@ -18,12 +18,12 @@ class Served:
     dialect: Dialect
     id: str | None
     context: int | None
-    sees: bool  # pictures; also if the server does not say, since it will then refuse them itself
+    vision: bool  # also true if the server does not say, since it then refuses pictures itself
     defaults: ReplyOptions = field(default_factory=ReplyOptions)  # that it would not apply by itself
 
 
 def discover(client: Client, name: str | None) -> Served:
-    with client.understood():
+    with client.expecting_shape():
         listing = _listing(client)
         cards = list(listing.get("data") or [])
         dialect = _dialect(client, cards)
@@ -31,14 +31,14 @@ def discover(client: Client, name: str | None) -> Served:
         id = card.get("id") and str(card["id"])
         if dialect is OLLAMA:
             details = ollama.details(client, str(id))
-            sees = _may_have(details, "vision")
-            return Served(dialect, id, ollama.context_size(client, str(id)), sees, ollama.sampling(details))
+            vision = _may_have(details, "vision")
+            return Served(dialect, id, ollama.context_size(client, str(id)), vision, ollama.sampling(details))
         if dialect is LLMCHAT:  # it knows the size only of a model that it has loaded
             card = client.ask("/tokenize", {"model": id, "prompt": ""}, slow=True)
         elif dialect is LLAMA_SERVER and len(listing.get("models") or ()) == 1:
             card = listing["models"][0] | card
         context = int(card.get("max_model_len") or (card.get("meta") or {}).get("n_ctx") or 0) or None
-        return Served(dialect, id, context, sees=dialect is PLAIN or _may_have(card, "multimodal"))
+        return Served(dialect, id, context, vision=dialect is PLAIN or _may_have(card, "multimodal"))
 
 
 def _may_have(card: Card, capability: str) -> bool:

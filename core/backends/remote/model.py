@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from llmchat.core.backends import truncation
 from llmchat.core.backends.backend import Ability, Fit
 from llmchat.core.backends.remote import ollama
-from llmchat.core.backends.remote.client import Client, ServerError
-from llmchat.core.backends.remote.connection import Cancelled
+from llmchat.core.backends.remote.client import Cancelled, Client, ServerError
 from llmchat.core.backends.remote.dialects import OLLAMA, Body
 from llmchat.core.backends.remote.discovery import discover
 from llmchat.core.backends.remote.stream import ReplyStream
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 
 TEMPLATE_TOKENS, TURN_TOKENS = 200, 16  # more than a chat template adds to a prompt, and to each message
 BYTES_IN_A_TOKEN = 3  # about right for code and for Chinese, and on the safe side for English
-PICTURE_TOKENS = 1000 * BYTES_IN_A_TOKEN  # on the scale of `_at_most`
+PICTURE_TOKENS = 1000 * BYTES_IN_A_TOKEN  # on the scale of `_token_bound`
 LONGEST_NAME = 200  # characters
 BUDGET_SLACK = 8  # pieces that a server which takes a budget may go past it, as it closes the thought
 ANSWER_NOW = "\n\nYou have thought this far:\n\n{thought}\n\nThink no further, and answer now."
@@ -50,7 +49,7 @@ class RemoteModel:
             raise UsageError(OptionName("context"), problem)
         self.name = one_line(served.id or address.netloc, LONGEST_NAME)
         self.context = options.context or served.context
-        self.abilities = frozenset[Ability](["vision"] if served.sees else [])
+        self.abilities = frozenset[Ability](["vision"] if served.vision else [])
         self.defaults, self.on_card = served.defaults, False
         self._id, self._dialect = served.id, served.dialect
         self._renamed: dict[str, str | None] = {}  # fields that this server refused, and what it takes instead
@@ -63,22 +62,20 @@ class RemoteModel:
         return None
 
     def fit(self, request: Request, *, dropped: int = 0, asking: bool = True) -> Fit:
-        """Near a full context this asks the server to count, so it waits on the network and sends the messages."""
+        """Truncate the conversation. Near a full context, this sends the messages to the server to be counted."""
         self._dialect.check(request.options)
         if not (size := self.context):
             return Fit(dropped, None)
         fit = partial(
             truncation.truncate, request.messages, context=size, max_tokens=request.options.max_tokens, dropped=dropped
         )
-        at_most = partial(_at_most, request)
-        if (
-            at_most(truncation.kept(request.messages, dropped)) <= size // 2
-        ):  # then it surely fits, with any reply's room
+        at_most = partial(_token_bound, request)
+        if at_most(truncation.kept(request.messages, dropped)) <= size // 2:  # it fits, with room for any reply
             return replace(fit(at_most), tokens=None)
         if asking and (count := self._dialect.count):
-            with suppress(ServerError), self._client.understood():  # a gateway may pass on only /v1
+            with suppress(ServerError), self._client.expecting_shape():  # a gateway may pass on only /v1
                 return fit(lambda messages: count(self._client, self._chat(request, messages)))
-        # A guess is no ground for refusing a message, so the server has the last word.
+        # An estimate is no ground for refusing a message, so the server has the last word.
         most = size - min(truncation.LEAST_ROOM, size // 4)
         return replace(fit(lambda messages: min(at_most(messages) // BYTES_IN_A_TOKEN, most)), tokens=None)
 
@@ -90,7 +87,7 @@ class RemoteModel:
         return self._events(request, fields, ReplyStream(request, matcher), signals)
 
     def prefill(self, request: Request, cancel: threading.Event) -> None:
-        """What is not sent yet stays on this machine."""
+        """Do nothing, since a message that is not sent yet must stay on this machine."""
 
     def logprobs(self, request: Request, cancel: threading.Event) -> NoReturn:
         _refuse("The token view")
@@ -99,13 +96,13 @@ class RemoteModel:
         _refuse("logits")
 
     def forget(self, conversation: int) -> None:
-        """A server's cache is its own."""
+        """Do nothing, since a server has no resume files."""
 
     def close(self) -> None:
-        """Each request has its own connection, so nothing is held."""
+        """Do nothing, since each request has its own connection."""
 
     def _fields(self, request: Request) -> tuple[Body, "Matcher | None"]:
-        """The options as the server takes them, and what checks the reply against their grammar."""
+        """Return the options as the server takes them, and a matcher that checks the reply against their grammar."""
         if request.raw:
             _refuse("Raw text")
         # Some servers would go on with a last message of the assistant's, and others start anew.
@@ -128,7 +125,7 @@ class RemoteModel:
 
         with suppress(Cancelled):
             if self._dialect is OLLAMA and self.context:
-                messages = self._what_ollama_holds(request, self.context, cancel)
+                messages = self._fitted_to_ollama(request, self.context, cancel)
             if more := len(request.messages) - len(messages):
                 yield Notice(f"The prompt is longer than estimated, so {more} more old messages are left out of it.")
             with closing(self._response(request, self._chat(request, messages) | fields, stream, cancel)) as events:
@@ -147,7 +144,7 @@ class RemoteModel:
                 yield from self._response(request, chat | fields | self._dialect.thinking("off"), stream, cancel)
         if not stream.ended and not cancel.is_set():
             raise self._client.hung_up()
-        with self._client.understood():
+        with self._client.expecting_shape():
             last = [*stream.flush(), stream.finished()]
         yield from last
 
@@ -158,7 +155,7 @@ class RemoteModel:
             try:
                 with closing(self._client.stream("chat/completions", sent, cancel)) as chunks:
                     for chunk in chunks:
-                        with self._client.understood():
+                        with self._client.expecting_shape():
                             events = stream.feed(chunk)
                         yield from events
                 return
@@ -167,7 +164,7 @@ class RemoteModel:
                     raise
 
     def _adapt(self, error: ServerError, sent: Body, options: ReplyOptions) -> bool:
-        """Some hosted APIs refuse a field that we can do without, or want another name for it."""
+        """Drop or rename a field that a hosted API has refused, and return whether to try again."""
         others: dict[str, str | None] = {"stream_options": None, "parallel_tool_calls": None}
         if "max_completion_tokens" in str(error):
             others["max_tokens"] = "max_completion_tokens"
@@ -179,10 +176,10 @@ class RemoteModel:
         self._renamed |= refused
         return True
 
-    def _what_ollama_holds(self, request: Request, context: int, cancel: threading.Event) -> tuple[Message, ...]:
-        """The messages, without the old turns that it would drop by itself."""
+    def _fitted_to_ollama(self, request: Request, context: int, cancel: threading.Event) -> tuple[Message, ...]:
+        """Return the messages without the old turns that ollama would drop by itself."""
         messages, chat = request.messages, self._chat(request, ())
-        while _at_most(request, messages) >= context and not ollama.fits(self._client, chat, messages, cancel):
+        while _token_bound(request, messages) >= context and not ollama.fits(self._client, chat, messages, cancel):
             if not (fewer := truncation.without_oldest_turn(messages)):
                 raise LlmchatError(
                     f"The message does not fit ollama's context of {context:,} tokens. "
@@ -232,8 +229,8 @@ def _all_text(message: Message) -> str:
     return message.reasoning + message.text_with_files + calls + results
 
 
-def _at_most(request: Request, messages: Sequence[Message]) -> int:
-    """No token is shorter than a byte."""
+def _token_bound(request: Request, messages: Sequence[Message]) -> int:
+    """Return an upper bound of the prompt's tokens: its bytes, since no token is shorter than a byte."""
     tools = sum(len(json.dumps(write_tool(tool))) for tool in request.tools.offered)
     texts = sum(TURN_TOKENS + len(_all_text(message).encode(errors="replace")) for message in messages)
     return TEMPLATE_TOKENS + tools + texts + PICTURE_TOKENS * sum(len(message.all(Image)) for message in messages)

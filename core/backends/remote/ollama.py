@@ -26,7 +26,7 @@ def is_ollama(client: Client) -> bool:
 
 
 def context_size(client: Client, model: str) -> int | None:
-    """It is chosen when the model loads, so the model is loaded first."""
+    """Return the size of the context. ollama chooses it when the model loads, so this loads the model."""
     with suppress(ServerError):  # a gateway may pass on only /v1
         client.ask("/api/generate", {"model": model}, slow=True)
         for loaded in client.ask("/api/ps").get("models") or ():
@@ -42,7 +42,7 @@ def details(client: Client, model: str) -> dict[str, Any]:
 
 
 def sampling(details: dict[str, Any]) -> ReplyOptions:
-    """The model's own temperature and top-p. `parameters` has a name and a value on each line."""
+    """Return the model's own temperature and top-p. `parameters` has a name and a value on each line."""
     values = dict(USUAL_SAMPLING)
     for line in details.get("parameters", "").splitlines():
         name, _, value = line.partition(" ")
@@ -52,7 +52,7 @@ def sampling(details: dict[str, Any]) -> ReplyOptions:
 
 
 def fits(client: Client, chat: Body, messages: Sequence[Message], cancel: threading.Event) -> bool:
-    """It cannot count tokens, but it can be asked for one token of a reply to the uncut prompt, which it caches."""
+    """Return whether the prompt fits. ollama cannot count, so this asks for one token after the uncut prompt."""
     request = chat | {"messages": _entries(messages), "truncate": False, "stream": False, "options": {"num_predict": 1}}
     try:
         client.ask("/api/chat", request, slow=True, cancel=cancel)

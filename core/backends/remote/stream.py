@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class ReplyStream:
-    """`matcher` follows the answer byte by byte: llama-server generates freely under a grammar that it cannot use."""
+    """Collects a reply. `matcher` checks it byte by byte, since llama-server ignores a grammar that it cannot use."""
 
     def __init__(self, request: Request, matcher: "Matcher | None") -> None:
         self.thinking = False  # the last piece was of a thought
@@ -39,7 +39,7 @@ class ReplyStream:
         return self._builder.message
 
     def feed(self, chunk: dict[str, Any] | None) -> list[Piece | Progress | ToolCall]:
-        """None is the stream's `[DONE]`, which some servers send without a finish reason."""
+        """Return a chunk's events. None stands for `[DONE]`, which some servers send without a finish reason."""
         if chunk is None:
             self._choice = self._choice or {"finish_reason": "stop"}
             return []
@@ -50,14 +50,14 @@ class ReplyStream:
         return self._take(self._deltas.feed(choice.get("delta") or {}))
 
     def restart(self) -> None:
-        """The thought was broken off, and a second response brings the answer."""
+        """Get ready for a second response, which brings the answer after the thought was broken off."""
         self._deltas, self._choice, self._counts, self._cut_tokens = Deltas(), {}, {}, self._pieces
 
     def flush(self) -> list[Piece | Progress | ToolCall]:
         return self._take(self._deltas.finish())
 
     def finished(self) -> Finished:
-        """A reply that has not `ended` was cancelled."""
+        """Return the last event. A reply that has not `ended` counts as cancelled."""
         counts, message = self._counts, self.message
         prompt_tokens = int(counts.get("prompt_tokens") or 0)
         reply_tokens = int(counts.get("completion_tokens") or self._pieces - self._cut_tokens) + self._cut_tokens
