@@ -39,6 +39,9 @@ def _add_number(parser: ArgumentParser, name: str, option: Option) -> None:
 def _serve(parser: ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="any other needs LLMCHAT_API_KEY (default: %(default)s)")
     _add_number(parser, "port", PORT)
+    parser.add_argument(
+        "--allow-host", action="append", default=[], metavar="NAME", help="also answer to this name of the machine"
+    )
     local = [name for name in ModelOptions.table() if name != "server"]
     add_options(parser.add_argument_group("model"), ModelOptions, local)
     defaults = ["max_tokens", "seed", "stop", "think", "no_speculate", *ReplyOptions.having("sampler")]
@@ -127,7 +130,7 @@ def _completion(parser: ArgumentParser) -> None:
 
 # For each: the function in this package that runs it, its help, and what adds its arguments.
 COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None]]] = {
-    "serve": ("serve.run", "serve the APIs of OpenAI and Anthropic", _serve),
+    "serve": ("serve.run", "serve the APIs of OpenAI, Anthropic, ollama and llama-server", _serve),
     "batch": ("batch.run", "answer many prompts together", _batch),
     "list": ("history.show", "list the saved conversations, newest first", _list),
     "search": ("history.search", "find conversations by words in their titles and messages", _search),

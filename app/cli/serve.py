@@ -11,7 +11,7 @@ from llmchat.core.config.model_choice import choose_local_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.config.settings import load_settings
 from llmchat.core.values.request import Request
-from llmchat.serve.models import OWN, Models
+from llmchat.serve.models import Models
 from llmchat.serve.routes import Service
 from llmchat.serve.server import Server, listen
 
@@ -26,8 +26,9 @@ def run(args: argparse.Namespace) -> None:
         with Status() as status:
             models = Models(options, status)
         with closing(models):
-            with models.using(OWN) as model:
+            with models.using("default") as model:
                 model.check(Request(options=defaults))
             host = f"[{args.host}]" if ":" in args.host else args.host
             say(f"Serving {model.name} at http://{host}:{listener.getsockname()[1]}/v1. Ctrl-C stops it.")
-            Server(Service(models, defaults, key=api_key(), loopback=is_loopback(args.host))).serve_on(listener)
+            service = Service(models, defaults, key=api_key(), loopback=is_loopback(args.host), hosts=args.allow_host)
+            Server(service).serve_on(listener)

@@ -4,19 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from llmchat.core.backends.backend import Fit
 from llmchat.core.backends.local.model import LocalModel
-from llmchat.core.chat.turn import prompt_request
 from llmchat.core.config.options import ReplyOptions
+from llmchat.core.errors import PromptTooLongError
 from llmchat.core.values.events import Finished
 from llmchat.core.values.messages import File, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult, join_texts
 from llmchat.core.values.openai_shape import read_call, read_image, read_messages, read_tool, write_call
 from llmchat.core.values.request import Request, ToolChoice, Tools
-from llmchat.serve.exchange import Delta, Exchange, Json, Update
-from llmchat.serve.fields import Fields, Refusal
-from llmchat.serve.reply_options import EFFORTS, MAX_BUDGET, schema_option, take_options
-
-HARMLESS = ("metadata", "service_tier", "cache_control", "inference_geo", "speed")
+from llmchat.serve.exchange import Delta, Exchange, Shared
+from llmchat.serve.fields import Fields, Json, Refusal
+from llmchat.serve.models import Models
+from llmchat.serve.reply_options import EFFORTS, MAX_COUNT, schema_option
 
 _ERRORS = {
     401: "authentication_error",
@@ -32,22 +30,21 @@ _STOPS = {"stop": "stop_sequence", "length": "max_tokens", "context": "model_con
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:.*")
 _UNUSED_USAGE = ("cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier")
 _TOOL_CHOICES: dict[str, ToolChoice] = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
+_HOSTED_TOOLS = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor")  # which the vendor would run
 _TEXT = {"type": "text"}
 
 
 class AnthropicMessages(Exchange):
-    prefix = "msg_"
-    answers = True  # or only counts the prompt
+    id_prefix = "msg_"
 
-    def read(self, body: Fields, defaults: ReplyOptions) -> list[Request]:
+    def read(self, body: Fields) -> list[Request]:
         self._open: str | None = None  # the type of the block that grows
-        self._index = self.prompt_tokens = 0
+        self._index = 0
         output = body.inner("output_config")
-        options = take_options(
+        options = self.read_options(
             body,
-            defaults,
             stop=body.take("stop_sequences", list),
-            think=_think(body.inner("thinking"), output.choice("effort", *EFFORTS), defaults),
+            think=_think(body.inner("thinking"), output.choice("effort", *EFFORTS), self.shared.defaults),
             json_schema=schema_option(output.inner("format")),
         )
         blocks = [block.need("text", str) for block in body.each("system", text_as=_TEXT)]
@@ -61,23 +58,20 @@ class AnthropicMessages(Exchange):
             if not edit.need("type", str).startswith("clear_thinking"):
                 raise edit.wrong("type", "is not supported by this server, which cuts nothing")
         output.finish()
-        body.finish(*HARMLESS)
         return [request]
 
     def prepare(self, model: LocalModel) -> None:
-        super().prepare(model)
-        prompt = model.prompt(prompt_request(self.requests[0]))
-        self.prompt_tokens = len(prompt.ids)  # a stream opens with it
-        self.fit = Fit(0, self.prompt_tokens, prompt)
-        if self.answers and self.prompt_tokens >= model.context:  # clients shorten a conversation at these very words
-            raise Refusal(f"prompt is too long: {self.prompt_tokens} tokens > {model.context - 1} maximum")
+        try:
+            super().prepare(model)
+        except PromptTooLongError as error:  # clients shorten a conversation at these very words
+            raise Refusal(f"prompt is too long: {error.needed} tokens > {error.context - 1} maximum") from None
 
     def opening(self) -> Iterator[Json]:
-        usage = {"input_tokens": self.prompt_tokens, "output_tokens": 0}
+        usage = {"input_tokens": self.fits[0].tokens, "output_tokens": 0}
         message = self._message([]) | {"stop_reason": None, "stop_sequence": None, "usage": usage}
         yield {"type": "message_start", "message": message}
 
-    def chunks(self, number: int, update: Update) -> Iterator[Json]:
+    def chunks(self, number: int, update: Delta | ToolCall | Finished) -> Iterator[Json]:
         if isinstance(update, Delta):
             block = _block(Reasoning("") if update.reasoning else Text(""))
             if self._open != block["type"]:
@@ -86,13 +80,13 @@ class AnthropicMessages(Exchange):
         elif isinstance(update, ToolCall):
             yield from self._start(_block(replace(update, arguments={})))
             yield self._delta({"type": "input_json_delta", "partial_json": write_call(update)["function"]["arguments"]})
-        elif isinstance(update, Finished):
+        else:
             yield from self._stop()
             yield {"type": "message_delta", "delta": _ending(update), "usage": _usage(update)}
             yield {"type": "message_stop"}
 
     def whole(self) -> Json:
-        finished = self.finished[0]
+        finished = self.finished()
         content = list(map(_block, finished.message.parts))
         return self._message(content) | _ending(finished) | {"usage": _usage(finished)}
 
@@ -119,6 +113,14 @@ class AnthropicMessages(Exchange):
             self._open, self._index = None, self._index + 1
 
 
+def count_tokens(body: Fields, models: Models, shared: Shared) -> Json:
+    """Answer POST /v1/messages/count_tokens, also for a prompt that is too long to run."""
+    exchange = AnthropicMessages(body, shared)
+    with models.using(exchange.model) as model:
+        exchange.make_prompts(model)
+    return {"input_tokens": exchange.fits[0].tokens}
+
+
 def _block(part: Part) -> Json:
     if isinstance(part, ToolCall):
         return {
@@ -140,7 +142,7 @@ def _ending(finished: Finished) -> Json:
 
 
 def _usage(finished: Finished) -> Json:
-    """Its input tokens are those that were not cached."""
+    """Count the tokens. In this API, the input tokens are those that were not cached."""
     return {
         "input_tokens": finished.prompt_tokens - finished.cached_tokens,
         "cache_read_input_tokens": finished.cached_tokens,
@@ -151,9 +153,9 @@ def _usage(finished: Finished) -> Json:
 
 
 def _think(thinking: Fields, effort: str | None, defaults: ReplyOptions) -> int | str | None:
-    """In this API a model thinks only when asked, unless the server was started with a choice."""
+    """Return how much to think. In this API a model thinks only when asked, or with `--think`."""
     kind = thinking.choice("type", "enabled", "adaptive", "disabled")
-    budget = thinking.number("budget_tokens", 0, MAX_BUDGET)
+    budget = thinking.number("budget_tokens", 0, MAX_COUNT)
     thinking.finish("display")
     if kind == "enabled":
         return "on" if budget is None else budget
@@ -167,6 +169,8 @@ def _think(thinking: Fields, effort: str | None, defaults: ReplyOptions) -> int 
 def _tools(body: Fields) -> Tools:
     offered = []
     for tool in body.each("tools"):
+        if str(tool.rest().get("type")).startswith(_HOSTED_TOOLS):
+            continue
         tool.choice("type", "custom")
         about = {"name": tool.need("name", str), "description": tool.take("description", str)}
         offered.append(read_tool(about | {"parameters": tool.need("input_schema", dict)}))
@@ -183,7 +187,7 @@ def _tools(body: Fields) -> Tools:
 
 
 def _messages(entry: Fields) -> list[Message]:
-    """Results are blocks of a user's message there, and a message of their own here."""
+    """Convert a message. Results are blocks of a user's message there, and a message of their own here."""
     role = entry.choice("role", "user", "assistant", "system")
     if role is None:
         raise entry.wrong("role", "is missing")
@@ -217,7 +221,7 @@ def _parts(block: Fields, role: str) -> list[Part]:
 
 
 def _result(block: Fields) -> list[Part]:
-    """Its pictures follow it, since only a user's message can hold them."""
+    """Convert a tool's result. Its pictures follow it, since only a user's message can hold them."""
     texts, images = [], []
     for inner in block.each("content", text_as=_TEXT):
         if inner.choice("type", "text", "image") == "image":

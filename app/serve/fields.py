@@ -7,6 +7,25 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.text import one_line
 
 T = TypeVar("T")
+Json = dict[str, Any]
+
+# Fields that never change a reply here, and that any API therefore accepts.
+HARMLESS = frozenset(
+    {
+        # They name a user, or tune a vendor's billing, records, caches and hosted tools.
+        *("user", "metadata", "client_metadata", "safety_identifier", "service_tier", "inference_geo", "speed"),
+        *("store", "prediction", "cache_control", "prompt_cache_key", "prompt_cache_retention"),
+        *("prompt_cache_options", "max_tool_calls"),
+        # No local model has such a switch, and the sampler that this tunes is off.
+        *("verbosity", "xtc_threshold"),
+        # They choose what is reported beside a reply.
+        *("stream_options", "timings_per_token", "return_progress", "sse_ping_interval", "response_fields"),
+        # They tune how ollama or llama-server load, cache and run a model. We never shift a context.
+        *("cache_prompt", "id_slot", "n_cache_reuse", "t_max_prompt_ms", "n_keep", "n_discard", "shift", "keep_alive"),
+        *("num_ctx", "num_keep", "num_batch", "num_gpu", "main_gpu", "num_thread", "numa", "low_vram", "f16_kv"),
+        *("use_mmap", "use_mlock", "draft_num_predict", "penalize_newline"),
+    }
+)
 
 _KINDS: dict[type, str] = {
     str: "a string",
@@ -28,11 +47,12 @@ class Refusal(LlmchatError):
 class Fields:
     """One JSON object. A field that is null counts as absent."""
 
-    def __init__(self, values: object, place: str = "") -> None:
+    def __init__(self, values: object, place: str = "", *, size: int = 0) -> None:
         if not isinstance(values, dict):
             raise Refusal(f"{place or 'The body'} must be a JSON object.", param=place or None)
         self._values = {name: value for name, value in values.items() if value is not None}
         self._prefix = f"{place}." if place else ""
+        self.size = size  # bytes, if it is a whole body
 
     def take_any(self, name: str) -> Any:
         return self._values.pop(name, None)
@@ -56,7 +76,7 @@ class Fields:
         return value
 
     def choice(self, name: str, *allowed: object) -> Any:
-        """For a field of which only some values can be honoured."""
+        """Take a field of which only some values can be honoured."""
         value = self.take_any(name)
         if value is not None and value not in allowed:
             raise self.wrong(name, f"cannot be {one_line(repr(value), 60)} on this server")
@@ -65,16 +85,25 @@ class Fields:
     def inner(self, name: str) -> "Fields":
         return Fields(self.take(name, dict) or {}, self._prefix + name)
 
+    def flatten(self, name: str) -> None:
+        """Move the fields of an inner object up into this one."""
+        self._values |= self.inner(name).rest()
+
+    def rest(self) -> Json:
+        """Return the fields that have not been taken."""
+        return self._values
+
     def each(self, name: str, *, text_as: dict[str, str] | None = None, text_in: str = "text") -> Iterator["Fields"]:
-        """The objects of an array. With `text_as`, a string is short for one such object, with itself in `text_in`."""
+        """Yield the objects of an array. With `text_as`, a string stands for that object with itself in `text_in`."""
         if text_as is not None and isinstance(self._values.get(name), str):
             self._values[name] = [{**text_as, text_in: self._values[name]}]
         for index, entry in enumerate(self.take(name, list) or ()):
             yield Fields(entry, f"{self._prefix}{name}[{index}]")
 
     def finish(self, *harmless: str) -> None:
-        """`harmless` fields never change a reply: they name a user, or tune a vendor's billing and caches."""
-        if left := [name for name in self._values if name not in harmless]:
+        """Refuse any field that is left, unless it is empty or cannot change a reply."""
+        given = (name for name, value in self._values.items() if value not in ("", []))
+        if left := [name for name in given if name not in harmless and name not in HARMLESS]:
             raise self.wrong(one_line(left[0], 60), "is not supported by this server. Leave it out")
 
     def wrong(self, name: str, problem: str) -> Refusal:

@@ -2,22 +2,26 @@
 
 import re
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
 from llmchat.core.config.address import KEY_VARIABLE, is_loopback
+from llmchat.core.text import one_line
 from llmchat.serve.fields import Refusal
 
 # Pages of this machine, and editors that are built on a browser. No website can have such an origin.
 LOCAL_ORIGIN = r"https?://(localhost|127\.0\.0\.1|\[::1\]|tauri\.localhost)(:\d+)?|(vscode-webview|vscode-file|app|tauri)://[\w.-]*"
 
 
-def check_sender(headers: Headers, *, key: str, loopback: bool, preflight: bool = False) -> None:
-    """On another address the machine has names that we cannot know, and the key guards it."""
-    if loopback and not _is_local(headers.get("host", "")):
-        raise Refusal("This server answers only to localhost.", status=403)
+def check_sender(headers: Headers, *, key: str, loopback: bool, hosts: Iterable[str], preflight: bool) -> None:
+    """Raise unless the sender may ask. Off loopback, the key guards the server, since any Host may be its name."""
+    host = _host_name(headers.get("host", ""))
+    if loopback and not is_loopback(host) and not (host and host in map(_host_name, hosts)):
+        fix = f"If {one_line(host, 100) or 'that'} is a name of this machine, start it with --allow-host and that name"
+        raise Refusal(f"This server answers only to localhost. {fix}.", status=403)
     if "origin" in headers and not re.fullmatch(LOCAL_ORIGIN, headers["origin"]):
         raise Refusal("This server does not answer web pages of other hosts.", status=403)
     scheme, _, token = headers.get("authorization", "").partition(" ")
@@ -26,7 +30,8 @@ def check_sender(headers: Headers, *, key: str, loopback: bool, preflight: bool 
         raise Refusal(f"Send the key that the server has in {KEY_VARIABLE}.", status=401, code="invalid_api_key")
 
 
-def _is_local(host: str) -> bool:
+def _host_name(host: str) -> str:
+    """Return the name without its port and in lower case, or nothing if it is malformed."""
     with suppress(ValueError):
-        return "@" not in host and is_loopback(urlsplit(f"//{host}").hostname or "")
-    return False
+        return "" if "@" in host else urlsplit(f"//{host}").hostname or ""
+    return ""

@@ -1,108 +1,184 @@
 """The models that requests may name, and those that are loaded."""
 
+import math
+import re
 import threading
-from collections import Counter
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.backends.open import open_model
-from llmchat.core.catalog.listing import sort_out
 from llmchat.core.catalog.names import DEFAULT_MODEL, shown_name
 from llmchat.core.catalog.resolve import find_here
-from llmchat.core.catalog.stores import find_models
+from llmchat.core.catalog.stores import FoundModel, find_models
 from llmchat.core.config.model_choice import switched
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.errors import OutOfMemoryError
 from llmchat.core.text import one_line
-from llmchat.core.values.events import Report
+from llmchat.core.values.events import Report, ignore
 from llmchat.serve.fields import Refusal
+from llmchat.serve.model_info import ModelInfo, capabilities_of_file, capabilities_of_loaded, read_info
 
 MOST_LOADED = 2  # an editor often has one model for chat and one for completion
-OWN = ""  # stands for the model that the server started with
+# Agents ask for their vendor's hosted models, also for side tasks that no setting reaches. These can never be here.
+_VENDOR_NAME = re.compile(r"claude-|gpt-(?!oss)|chatgpt-|codex-|gemini-|o\d(-|$)")
+
+
+@dataclass
+class _Loaded:
+    model: LocalModel
+    users: int = 0
+    expires: float = math.inf  # when it is unloaded, unless it is used again
+    timer: threading.Timer | None = None
 
 
 class Models:
     """Any thread may use it. A model that nobody uses gives way when another needs its place or its memory."""
 
     def __init__(self, options: ModelOptions, report: Report) -> None:
-        """The model of `options` loads now, and answers the requests that name none."""
-        self._options, first = options, open_model(options, report)
-        self._default, self._own_path = shown_name(first.name), find_here(options.model or DEFAULT_MODEL)
-        names = ("", "default", first.name, self._default, options.model or "")
-        self._own_names = {name.lower() for name in names}
-        self._loaded: dict[str, LocalModel] = {OWN: first}  # the one used longest ago first
-        self._found: dict[str, str] = {}  # the names that requests have used, with what they stand for
-        self._users = Counter[str]()
+        """Load the model of `options`, which answers the requests that name none."""
+        self._options = options
+        first = self._open(options, report)
+        self._default = FoundModel(shown_name(first.name), find_here(options.model or DEFAULT_MODEL) or Path(), "")
+        self._default_names = {_key(name) for name in (first.name, self._default.name, options.model or first.name)}
+        self._default_facts = ModelInfo(self._default.name, first.context, "vision" in first.abilities)
+        self._loaded = {self._default: _Loaded(first)}  # the one used longest ago first
+        self._found: dict[str, FoundModel] = {}  # by the names that requests have used
         self._lock, self._loading = threading.Lock(), threading.Lock()
 
-    def names(self) -> list[str]:
-        """The default first."""
-        return list(dict.fromkeys([self._default, *(offer.name for offer in sort_out(find_models())[0])]))
+    def listed(self) -> list[ModelInfo]:
+        """Describe every model on the machine that can run, the default first."""
+        unique: dict[str, ModelInfo] = {}
+        for info in filter(None, map(self._info, [self._default, *find_models()])):
+            unique.setdefault(_key(info.name), info)
+        return list(unique.values())
 
-    @contextmanager
-    def using(self, name: str) -> Iterator[LocalModel]:
-        model_id = self.find(name)
-        model = self._claim(model_id)
-        if model is None:
-            with self._loading:
-                model = self._claim(model_id) or self._load(model_id)
-        try:
-            yield model
-        finally:
-            with self._lock:
-                self._users[model_id] -= 1
+    def loaded(self) -> list[tuple[ModelInfo, float]]:
+        """Describe the models that are loaded, each with the time at which it will be unloaded."""
+        return [(info, one.expires) for found, one in self._loaded.copy().items() if (info := self._info(found))]
 
-    def find(self, name: str) -> str:
-        """What to open for a name that we list. A request never names a file, and never starts a download."""
-        name = name.lower()
-        if name in self._own_names:
-            return OWN
-        if self._found.get(name) not in self._loaded:  # looking through the disk would delay each request
-            self._found[name] = self._find_on_disk(name)
-        return self._found[name]
+    def info(self, name: str) -> ModelInfo:
+        if info := self._info(self.find(name)):
+            return info
+        raise Refusal(f"{one_line(name, 100)} cannot run here. `llmchat models info` says why.")
 
-    def close(self) -> None:
-        while self._loaded:
-            self._loaded.popitem()[1].close()
+    def capabilities(self, name: str) -> list[str]:
+        """Return what a model can do, in ollama's words."""
+        found, info = self.find(name), self.info(name)
+        loaded = self._loaded.get(found)
+        text = capabilities_of_loaded(loaded.model) if loaded else capabilities_of_file(found.path, info.modified)
+        return [*text, "vision"] if info.vision else text
 
-    def _find_on_disk(self, name: str) -> str:
+    def reply_name(self, name: str) -> str:
+        """Return the name for a reply to show: the one that was asked for, unless it only stands for the default."""
+        stands_in = self.find(name) is self._default and _key(name) not in self._default_names
+        return self._default.name if stands_in else name
+
+    def find(self, name: str) -> FoundModel:
+        """Look up a name that we list. A request never names a file, and never starts a download."""
+        key = _key(name)
+        if key in ("", "default", *self._default_names):
+            return self._default
+        if self._found.get(key) in self._loaded:  # looking through the disk would delay each request
+            return self._found[key]
         for found in find_models():
-            if {found.name.lower(), shown_name(found.name).lower()} & {name, f"{name}:latest"}:
-                if found.source == "ollama":  # its names bring settings of their own, also for one file
-                    return found.name
-                return OWN if found.path == self._own_path else str(found.path)
+            if key in (_key(found.name), _key(shown_name(found.name))):
+                # ollama's names bring settings of their own, also for one file.
+                is_default = found.path == self._default.path and found.source != "ollama"
+                self._found[key] = self._default if is_default else found
+                return self._found[key]
+        if _VENDOR_NAME.match(key):
+            return self._default
         problem = f"There is no model {one_line(name, 100)!r} on this machine. GET /v1/models lists those that are."
         raise Refusal(problem, status=404, param="model", code="model_not_found")
 
-    def _claim(self, model_id: str) -> LocalModel | None:
-        with self._lock:
-            if model := self._loaded.pop(model_id, None):
-                self._loaded[model_id] = model
-                self._users[model_id] += 1
-            return model
+    @contextmanager
+    def using(self, name: str, keep_alive: float = math.inf) -> Iterator[LocalModel]:
+        """Load a model if need be, and keep it for this block and for `keep_alive` seconds after it."""
+        found = self.find(name)
+        loaded = self._claim(found)
+        if loaded is None:
+            with self._loading:
+                loaded = self._claim(found) or self._load(found)
+        try:
+            yield loaded.model
+        finally:
+            with self._lock:
+                loaded.users -= 1
+            self.unload_after(found, keep_alive)
 
-    def _load(self, model_id: str) -> LocalModel:
-        other = switched(ModelOptions(model=model_id or None), replace(self._options, quant=None))
-        if len(self._loaded) >= MOST_LOADED and not self._unload_one():
+    def unload_after(self, found: FoundModel, seconds: float) -> None:
+        """Have a model unloaded once it has been idle for so long."""
+        with self._lock:
+            if not (loaded := self._loaded.get(found)):
+                return
+            if loaded.timer:
+                loaded.timer.cancel()
+            loaded.expires, loaded.timer = time.time() + seconds, None
+            if 0 < seconds < math.inf:
+                loaded.timer = threading.Timer(seconds, self._unload_idle, [[found]])
+                loaded.timer.daemon = True
+                loaded.timer.start()
+        if not seconds:
+            self._unload_idle([found])
+
+    def close(self) -> None:
+        while self._loaded:
+            self._loaded.popitem()[1].model.close()
+
+    def _info(self, found: FoundModel) -> ModelInfo | None:
+        info = read_info(found)
+        if found is self._default:
+            facts = self._default_facts
+            return replace(info or facts, name=facts.name, context=facts.context, vision=facts.vision)
+        return info and replace(info, context=self._options_for(found).context or info.context)
+
+    def _options_for(self, found: FoundModel) -> ModelOptions:
+        if found is self._default:
+            return self._options
+        model = found.name if found.source == "ollama" else str(found.path)
+        return switched(ModelOptions(model=model), replace(self._options, quant=None))
+
+    def _open(self, options: ModelOptions, report: Report = ignore) -> LocalModel:
+        return open_model(options, report)
+
+    def _claim(self, found: FoundModel) -> _Loaded | None:
+        with self._lock:
+            if loaded := self._loaded.pop(found, None):
+                self._loaded[found] = loaded
+                loaded.users += 1
+            return loaded
+
+    def _load(self, found: FoundModel) -> _Loaded:
+        if len(self._loaded) >= MOST_LOADED and not self._unload_idle(list(self._loaded)):
             raise Refusal("Other models are busy, and no more can be loaded. Try again shortly.", status=429)
         while True:
             try:
-                model = open_model(self._options if model_id == OWN else other)
+                loaded = _Loaded(self._open(self._options_for(found)), users=1)
                 break
             except OutOfMemoryError as error:
-                if not self._unload_one():
+                if not self._unload_idle(list(self._loaded)):
                     raise Refusal(*error.args, status=429 if self._loaded else 400) from None
         with self._lock:
-            self._loaded[model_id] = model
-            self._users[model_id] += 1
-        return model
+            self._loaded[found] = loaded
+        return loaded
 
-    def _unload_one(self) -> bool:
+    def _unload_idle(self, candidates: list[FoundModel]) -> bool:
+        """Unload the first of these models that nobody uses, and return whether there was one."""
         with self._lock:
-            idle = [model_id for model_id in self._loaded if not self._users[model_id]]
-            model = self._loaded.pop(idle[0]) if idle else None
-        if model:
-            model.close()
-        return model is not None
+            idle = [found for found in candidates if found in self._loaded and not self._loaded[found].users]
+            if not idle:
+                return False
+            loaded = self._loaded.pop(idle[0])
+        if loaded.timer:
+            loaded.timer.cancel()
+        loaded.model.close()
+        return True
+
+
+def _key(name: str) -> str:
+    """Return what two spellings of one name have in common. ollama's clients add `:latest`, or leave it out."""
+    return name.lower().removesuffix(":latest")

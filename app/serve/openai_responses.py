@@ -1,115 +1,168 @@
-"""POST /v1/responses, without state: each request brings the whole conversation."""
+"""POST /v1/responses. Each part of the reply is one item of the output."""
 
-import secrets
 import time
 from collections.abc import Iterator
 from itertools import count
 
 from llmchat.core.backends.local.model import LocalModel
-from llmchat.core.config.options import ReplyOptions
-from llmchat.core.values.events import TokenLogprobs
-from llmchat.core.values.messages import Message, Part, Reasoning, Text, ToolCall, join_runs
-from llmchat.core.values.openai_shape import (
-    ROLES,
-    read_call,
-    read_image,
-    read_messages,
-    result_message,
-    write_call,
-    write_tool,
-)
+from llmchat.core.values.events import Finished
+from llmchat.core.values.messages import Message, Part, Reasoning, Text, ToolCall
+from llmchat.core.values.openai_shape import read_messages, write_call, write_tool
 from llmchat.core.values.request import Request
-from llmchat.serve.exchange import Delta, Exchange, Json, Update
-from llmchat.serve.fields import Fields, Refusal
-from llmchat.serve.openai_common import (
-    HARMLESS,
-    MAX_TOP_LOGPROBS,
-    finish_reason,
-    logprobs_json,
-    openai_error,
-    take_tools,
-)
-from llmchat.serve.reply_options import EFFORTS, schema_option, take_options, take_think
+from llmchat.serve.exchange import Delta, Exchange, Update
+from llmchat.serve.fields import Fields, Json, Refusal
+from llmchat.serve.openai_common import finish_reason, logprobs_json, openai_error
+from llmchat.serve.reply_options import EFFORTS, MAX_TOP_LOGPROBS, schema_option, take_think
+from llmchat.serve.responses_input import CUSTOM_INPUT, item_id, take_messages, take_tools
+from llmchat.serve.stored_responses import StoredResponse
 
 LOGPROBS = "message.output_text.logprobs"
-INCLUDES = (LOGPROBS, "reasoning.encrypted_content")  # a thought comes back in the clear, which serves the same end
 
 
 class Response(Exchange):
-    prefix = "resp_"
+    id_prefix = "resp_"
     error = staticmethod(openai_error)
 
-    def read(self, body: Fields, defaults: ReplyOptions) -> list[Request]:
+    def read(self, body: Fields) -> list[Request]:
         self._sequence = count()
-        self._output: list[Json] = []  # the items that are done
-        self._open: Json | None = None  # the item that grows, without its content
-        self._texts: list[str] = []
-        self._logprobs: list[Json] = []
-        self._logprobs_sent = 0
+        self._output: list[Json] = []  # the items that a stream has finished
+        self._open: list[Delta] = []  # the text of the item that grows
+        self._open_logprobs: list[Json] = []
 
         instructions, reasoning, text = body.take("instructions", str), body.inner("reasoning"), body.inner("text")
         effort, format = reasoning.choice("effort", *EFFORTS), text.take("format", dict) or {"type": "text"}
-        options = take_options(
-            body,
-            defaults,
-            max_tokens=body.take("max_output_tokens", int),
-            think=take_think(body, effort),
-            json_schema=schema_option(Fields(format, "text.format")),
-        )
-        messages = _input(body)
-        system = [Message.of("system", instructions)] if instructions else []
-        included, top_logprobs = body.take("include", list) or [], body.number("top_logprobs", 0, MAX_TOP_LOGPROBS) or 0
-        if any(name not in INCLUDES for name in included):
-            raise body.wrong("include", f"may hold only {' and '.join(INCLUDES)}")
-        scored = top_logprobs if top_logprobs or LOGPROBS in included else None
-        request = Request(read_messages([*system, *messages]), options, take_tools(body), top_logprobs=scored)
-        self._given = {
+        schema = schema_option(Fields(format, "text.format"))
+        options = self.read_options(body, think=take_think(body, effort), json_schema=schema)
+        previous_id = body.take("previous_response_id", str)
+        previous = self.shared.responses.get(previous_id) if previous_id else StoredResponse((), 0)
+        messages = (*previous.messages, *take_messages(body, self.shared.responses))
+        if not messages:
+            raise body.wrong("input", "is missing")
+        self._input = StoredResponse(messages, previous.size + body.size)
+        self.truncates = body.choice("truncation", "auto", "disabled") == "auto"
+        self._echoed = {
             "instructions": instructions,
             "metadata": body.take("metadata", dict) or {},
+            "previous_response_id": previous_id,
             "reasoning": {"effort": effort, "summary": None},
+            "store": body.take("store", bool) is not False,
             "text": {"format": format},
+            "truncation": "auto" if self.truncates else "disabled",
         }
-        text.choice("verbosity", "medium")
-        body.choice("store", False)
+        # What else can be included is about hosted tools, or is the thought, which comes whole and in the clear.
+        included, top_logprobs = body.take("include", list) or [], body.number("top_logprobs", 0, MAX_TOP_LOGPROBS) or 0
+        scored = top_logprobs if top_logprobs or LOGPROBS in included else None
+        tools, self._client_tools = take_tools(body)
         body.choice("background", False)
-        body.choice("truncation", "disabled")
-        reasoning.finish("summary", "generate_summary")  # the whole thought comes in any case
+        reasoning.finish("summary", "generate_summary")
         text.finish()
-        body.finish(*HARMLESS, "stream_options", "max_tool_calls")  # the last is for a vendor's own tools
-        return [request]
+        system = [Message.of("system", instructions)] if instructions else []
+        return [Request(read_messages([*system, *messages]), options, tools, top_logprobs=scored)]
 
     def prepare(self, model: LocalModel) -> None:
         super().prepare(model)
         self._options = self.requests[0].options.over(model.defaults).filled()  # a response tells those that apply
 
+    def add(self, number: int, update: Update) -> list[Json]:
+        if isinstance(update, Finished) and self._echoed["store"]:
+            size = self._input.size + len(str(update.message))
+            self.shared.responses.add(self.id, StoredResponse((*self._input.messages, update.message), size))
+        return super().add(number, update)
+
     def opening(self) -> Iterator[Json]:
         yield self._event("created", response=self._response("in_progress"))
         yield self._event("in_progress", response=self._response("in_progress"))
 
-    def chunks(self, number: int, update: Update) -> Iterator[Json]:
-        if isinstance(update, TokenLogprobs):
-            if update.in_answer:
-                self._logprobs.append(logprobs_json(update))
-        elif isinstance(update, Delta):
-            kind = "reasoning" if update.reasoning else "message"
-            if not self._open or self._open["type"] != kind:
-                yield from self._close_item("completed")
-                yield from self._open_item(kind)
-            self._texts.append(update.text)
-            logprobs = {} if update.reasoning else {"logprobs": self._logprobs[self._logprobs_sent :]}
-            self._logprobs_sent = len(self._logprobs)
-            yield self._event(f"{self._part()['type']}.delta", **self._place(), delta=update.text, **logprobs)
+    def chunks(self, number: int, update: Delta | ToolCall | Finished) -> Iterator[Json]:
+        if self._open and not (isinstance(update, Delta) and update.reasoning == self._open[0].reasoning):
+            yield from self._close_text(self._status() if isinstance(update, Finished) else "completed")
+        if isinstance(update, Delta):
+            yield from self._add_text(update)
         elif isinstance(update, ToolCall):
-            yield from self._close_item("completed")
-            yield from self._call(update)
-        else:
-            yield from self._close_item(self._status())
+            yield from self._add_call(update)
 
     def closing(self) -> Iterator[Json]:
-        yield self._event(self._status(), response=self.whole())
+        yield self._event(self._status(), response=self._ended(self._output))
 
     def whole(self) -> Json:
-        finished, status = self.finished[0], self._status()
+        parts, logprobs = self.finished().message.parts, logprobs_json(self.records[0].logprobs)
+        output = []
+        for index, part in enumerate(parts):
+            is_cut = index == len(parts) - 1 and not isinstance(part, ToolCall)
+            output.append(self._item(part, index, self._status() if is_cut else "completed", logprobs))
+            if isinstance(part, Text):  # the first text has them all
+                logprobs = []
+        return self._ended(output)
+
+    def error_event(self, refusal: Refusal) -> Json:
+        error = {"code": "rate_limit_exceeded" if refusal.status == 429 else "server_error", "message": str(refusal)}
+        return self._event("failed", response=self._response("failed") | {"error": error})
+
+    def _status(self) -> str:
+        return "incomplete" if finish_reason(self.finished()) == "length" else "completed"
+
+    def _item(self, part: Part, index: int, status: str, logprobs: list[Json]) -> Json:
+        item: Json
+        if isinstance(part, ToolCall):
+            tool = self._client_tools[part.name]
+            item = {"call_id": part.id, "name": tool.name, **({"namespace": tool.namespace} if tool.namespace else {})}
+            if tool.custom:
+                prefix, item = "ctc", item | {"type": "custom_tool_call", "input": part.arguments[CUSTOM_INPUT]}
+            else:
+                arguments = write_call(part)["function"]["arguments"]
+                prefix, item = "fc", item | {"type": "function_call", "arguments": arguments}
+        elif isinstance(part, Reasoning):
+            content: Json = {"type": "reasoning_text", "text": part.text}
+            prefix, item = "rs", {"type": "reasoning", "summary": [], "content": [content]}
+        else:
+            assert isinstance(part, Text)
+            content = {"type": "output_text", "text": part.text, "annotations": [], "logprobs": logprobs}
+            prefix, item = "msg", {"type": "message", "role": "assistant", "content": [content]}
+        return {"id": item_id(prefix, self.id, index), "status": status, **item}
+
+    def _add_text(self, delta: Delta) -> Iterator[Json]:
+        item = self._item(Reasoning("") if delta.reasoning else Text(""), len(self._output), "in_progress", [])
+        [content], place = item["content"], self._place(item, content_index=0)
+        if not self._open:
+            yield self._event("output_item.added", output_index=len(self._output), item=item | {"content": []})
+            yield self._event("content_part.added", **place, part=content)
+        self._open.append(delta)
+        if not delta.reasoning:
+            place["logprobs"] = logprobs_json(self.records[0].unsent_logprobs())
+            self._open_logprobs += place["logprobs"]
+        yield self._event(f"{content['type']}.delta", **place, delta=delta.text)
+
+    def _close_text(self, status: str) -> Iterator[Json]:
+        text, reasoning = "".join(delta.text for delta in self._open), self._open[0].reasoning
+        item = self._item(Reasoning(text) if reasoning else Text(text), len(self._output), status, self._open_logprobs)
+        [content], place = item["content"], self._place(item, content_index=0)
+        logprobs = {} if reasoning else {"logprobs": self._open_logprobs}
+        self._open, self._open_logprobs = [], []
+        yield self._event(f"{content['type']}.done", **place, text=text, **logprobs)
+        yield self._event("content_part.done", **place, part=content)
+        yield self._item_done(item)
+
+    def _add_call(self, call: ToolCall) -> Iterator[Json]:
+        item = self._item(call, len(self._output), "completed", [])
+        field, place = "input" if "input" in item else "arguments", self._place(item)
+        begun = item | {field: "", "status": "in_progress"}
+        yield self._event("output_item.added", output_index=len(self._output), item=begun)
+        yield self._event(f"{item['type']}_{field}.delta", **place, delta=item[field])
+        yield self._event(f"{item['type']}_{field}.done", **place, name=item["name"], **{field: item[field]})
+        yield self._item_done(item)
+
+    def _item_done(self, item: Json) -> Json:
+        self._output.append(item)
+        return self._event("output_item.done", output_index=len(self._output) - 1, item=item)
+
+    def _place(self, item: Json, **more: int) -> Json:
+        return {"item_id": item["id"], "output_index": len(self._output), **more}
+
+    def _event(self, name: str, /, **fields: object) -> Json:
+        return {"type": f"response.{name}", "sequence_number": next(self._sequence), **fields}
+
+    def _ended(self, output: list[Json]) -> Json:
+        finished, status = self.finished(), self._status()
         usage = {
             "input_tokens": finished.prompt_tokens,
             "input_tokens_details": {"cached_tokens": finished.cached_tokens, "cache_write_tokens": 0},
@@ -117,71 +170,18 @@ class Response(Exchange):
             "output_tokens_details": {"reasoning_tokens": finished.reasoning_tokens},
             "total_tokens": finished.prompt_tokens + finished.reply_tokens,
         }
+        response = self._response(status) | {"output": output, "usage": usage}
         if status == "incomplete":
-            return self._response(status) | {"usage": usage, "incomplete_details": {"reason": "max_output_tokens"}}
-        return self._response(status) | {"usage": usage, "completed_at": int(time.time())}
-
-    def error_event(self, refusal: Refusal) -> Json:
-        error = {"code": "rate_limit_exceeded" if refusal.status == 429 else "server_error", "message": str(refusal)}
-        return self._event("failed", response=self._response("failed") | {"error": error})
-
-    def _status(self) -> str:
-        return "incomplete" if finish_reason(self.finished[0]) == "length" else "completed"
-
-    def _open_item(self, kind: str) -> Iterator[Json]:
-        if kind == "reasoning":
-            self._open = {"id": _new_id("rs"), "type": kind, "summary": []}
-        else:
-            self._open = {"id": _new_id("msg"), "type": kind, "role": "assistant"}
-        self._texts = []
-        item = self._open | {"status": "in_progress", "content": []}
-        yield self._event("output_item.added", output_index=len(self._output), item=item)
-        yield self._event("content_part.added", **self._place(), part=self._part())
-
-    def _close_item(self, status: str) -> Iterator[Json]:
-        if not self._open:
-            return
-        part, logprobs = self._part() | {"text": "".join(self._texts)}, {}
-        if "logprobs" in part:
-            logprobs, self._logprobs, self._logprobs_sent = {"logprobs": self._logprobs}, [], 0
-        yield self._event(f"{part['type']}.done", **self._place(), text=part["text"], **logprobs)
-        yield self._event("content_part.done", **self._place(), part=part | logprobs)
-        item, self._open = self._open | {"status": status, "content": [part | logprobs]}, None
-        yield self._done(item)
-
-    def _call(self, call: ToolCall) -> Iterator[Json]:
-        arguments = write_call(call)["function"]["arguments"]
-        item = {"id": _new_id("fc"), "type": "function_call", "call_id": call.id, "name": call.name}
-        place = {"item_id": item["id"], "output_index": len(self._output)}
-        begun = item | {"arguments": "", "status": "in_progress"}
-        yield self._event("output_item.added", output_index=len(self._output), item=begun)
-        yield self._event("function_call_arguments.delta", **place, delta=arguments)
-        yield self._event("function_call_arguments.done", **place, name=call.name, arguments=arguments)
-        yield self._done(item | {"arguments": arguments, "status": "completed"})
-
-    def _done(self, item: Json) -> Json:
-        self._output.append(item)
-        return self._event("output_item.done", output_index=len(self._output) - 1, item=item)
-
-    def _part(self) -> Json:
-        """The one part of the open item, while it is empty."""
-        if self._open and self._open["type"] == "reasoning":
-            return {"type": "reasoning_text", "text": ""}
-        return {"type": "output_text", "text": "", "annotations": [], "logprobs": []}
-
-    def _place(self) -> Json:
-        return {"item_id": self._open and self._open["id"], "output_index": len(self._output), "content_index": 0}
-
-    def _event(self, name: str, /, **fields: object) -> Json:
-        return {"type": f"response.{name}", "sequence_number": next(self._sequence), **fields}
+            return response | {"incomplete_details": {"reason": "max_output_tokens"}}
+        return response | {"completed_at": int(time.time())}
 
     def _response(self, status: str) -> Json:
         request = self.requests[0]
         options, tools = self._options, request.tools
-        unused = ("error", "incomplete_details", "usage", "completed_at", "previous_response_id", "max_tool_calls")
+        unused = ("error", "incomplete_details", "usage", "completed_at", "max_tool_calls")
         return {
             **dict.fromkeys((*unused, "safety_identifier", "prompt_cache_key")),
-            **self._given,
+            **self._echoed,
             "id": self.id,
             "object": "response",
             "created_at": self.created,
@@ -197,47 +197,6 @@ class Response(Exchange):
             "presence_penalty": options.presence_penalty,
             "frequency_penalty": options.frequency_penalty,
             "top_logprobs": request.top_logprobs or 0,
-            "truncation": "disabled",
             "service_tier": "default",
-            "store": False,
             "background": False,
         }
-
-
-def _new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(12)}"
-
-
-def _input(body: Fields) -> list[Message]:
-    """A thought, a text and calls are items of their own there, and parts of one message here."""
-    messages = join_runs(map(_item, body.each("input", text_as={"role": "user"}, text_in="content")), "assistant")
-    if not messages:
-        raise body.wrong("input", "is missing")
-    return messages
-
-
-def _item(item: Fields) -> Message:
-    match item.choice("type", "message", "reasoning", "function_call", "function_call_output"):
-        case "reasoning":
-            thought = "".join(part.need("text", str) for part in item.each("content"))
-            return Message("assistant", (Reasoning(thought),) if thought else ())
-        case "function_call":
-            call = {"id": item.need("call_id", str), "name": item.need("name", str)}
-            return Message("assistant", (read_call(call | {"arguments": item.take("arguments", str)}),))
-        case "function_call_output":
-            return result_message(item.need("call_id", str), "", _content(item, "output", pictures=True))
-    role = ROLES.get(item.choice("role", "system", "developer", "user", "assistant"))
-    if role is None:
-        raise item.wrong("role", "is missing")
-    return Message(role, _content(item, "content", pictures=role == "user"))
-
-
-def _content(item: Fields, name: str, *, pictures: bool) -> tuple[Part, ...]:
-    images, texts = [], []
-    for part in item.each(name, text_as={"type": "input_text"}):
-        kind = part.choice("type", "input_text", "output_text", "refusal", *(["input_image"] if pictures else []))
-        if kind == "input_image":
-            images.append(read_image(part.need("image_url", str)))
-        else:
-            texts.append(part.need("refusal" if kind == "refusal" else "text", str))
-    return (*images, Text("\n".join(texts)))

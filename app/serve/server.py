@@ -20,7 +20,7 @@ MAX_CONNECTIONS = 500  # on Windows, `select` fails with more than 512 sockets
 
 
 class _Listener(socket.socket):
-    """Hangs up at once on a connection past the limit."""
+    """A listening socket that hangs up at once on a connection past the limit."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(fileno=descriptor)
@@ -36,7 +36,7 @@ class _Listener(socket.socket):
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Before the model loads, so that a port that is taken is told at once."""
+    """Open the port. This comes before the model loads, so that a port that is taken is reported at once."""
     if not is_loopback(host) and not api_key():
         problem = f"On {one_line(host, 80)!r}, other machines could reach the server."
         raise UsageError(f"{problem} Set a key in {KEY_VARIABLE}, or leave out ", OptionName("host"), ".")
@@ -70,11 +70,11 @@ class Server(uvicorn.Server):
         self.run([listener])
 
     def run(self, sockets: list[socket.socket] | None = None) -> None:
-        """Windows' usual event loop stops listening for good if a client leaves just as it is accepted."""
+        """Use the selector loop, since Windows' usual one stops listening if a client leaves as it is accepted."""
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
             runner.run(self.serve(sockets))
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """uvicorn would wait for every reply to end by itself."""
+        """Cancel the replies, since uvicorn would wait for each to end by itself."""
         self._service.stop()
         super().handle_exit(sig, frame)

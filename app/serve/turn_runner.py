@@ -1,38 +1,38 @@
 """Running one exchange's turns on threads, and handing their events to the event loop."""
 
 import asyncio
-import threading
 from collections import deque
+from concurrent.futures import wait
 from contextlib import closing, suppress
+from functools import partial
 
 from llmchat.core.backends.local.model import LocalModel
-from llmchat.core.chat.turn import Turn
 from llmchat.core.errors import IncompleteError, LlmchatError
+from llmchat.core.system.threads import run_in_thread
 from llmchat.core.values.events import Finished, Piece, Progress, TokenLogprobs
 from llmchat.core.values.message_builder import MessageBuilder
 from llmchat.core.values.messages import ToolCall
-from llmchat.core.values.request import Signals
 from llmchat.serve.exchange import Delta, Exchange, Update
+from llmchat.serve.fields import Json
 from llmchat.serve.models import Models
 
 
 class TurnRunner:
-    """Made on the event loop. Threads that read replies at the same time share the engine's passes."""
+    """It is made on the event loop. Each reply has a thread, and they all share the engine's passes."""
 
     def __init__(self, exchange: Exchange, models: Models) -> None:
-        self.exchange, self.cancel = exchange, threading.Event()
-        self.prepared = False  # its model is loaded
+        self.exchange = exchange
+        self.prepared = False  # its model is loaded, and its prompts fit
         self.begun = False  # the engine has taken it on, so it will hardly be refused any more
-        self.failure: BaseException | None = None
-        self._loop = asyncio.get_running_loop()
-        self.done: asyncio.Future[None] = self._loop.create_future()
-        self._models, self._news = models, asyncio.Event()
-        self._updates: deque[tuple[int, Update]] = deque()
-        self._told = False  # the loop has news that it has not fetched yet, so it need not be woken again
-        threading.Thread(target=self._run, name="llmchat-request", daemon=True).start()
+        self.failure: Exception | None = None
+        self._loop, self._models, self._news = asyncio.get_running_loop(), models, asyncio.Event()
+        self._updates: deque[tuple[int, Update]] = deque()  # each with the number of its request
+        self._notified = False  # the loop has news that it has not fetched yet, so it need not be woken again
+        self.done = asyncio.wrap_future(run_in_thread(self._run, "llmchat-request"))
+        self.done.add_done_callback(lambda _: self._news.set())
 
     async def wait(self, seconds: float) -> bool:
-        """For news. False if there was none in that time."""
+        """Wait for news, and return False if there was none in that time."""
         try:
             async with asyncio.timeout(seconds):
                 await self._news.wait()
@@ -40,42 +40,39 @@ class TurnRunner:
             return False
         if not self.done.done():
             self._news.clear()
-        self._told = False
+        self._notified = False
         return True
 
-    def take(self) -> list[tuple[int, Update]]:
-        """Each with the number of its request."""
-        return [self._updates.popleft() for _ in range(len(self._updates))]
+    def deliver(self) -> list[Json]:
+        """Hand the new updates to the exchange, and return what a stream sends for them."""
+        return [chunk for _ in range(len(self._updates)) for chunk in self.exchange.add(*self._updates.popleft())]
 
     def _run(self) -> None:
+        exchange, models = self.exchange, self._models
         try:
-            with self._models.using(self.exchange.model) as model:
-                self.exchange.prepare(model)
+            if not exchange.requests and exchange.keep_alive == 0:  # ollama's way to unload a model
+                models.unload_after(models.find(exchange.model), 0)
+                return
+            with models.using(exchange.model, exchange.keep_alive) as model:
+                exchange.model = models.reply_name(exchange.model)
+                exchange.prepare(model)
                 self.prepared = True
-                self._tell()
-                threads = [
-                    threading.Thread(target=self._answer, args=(model, number), name="llmchat-choice", daemon=True)
-                    for number in range(len(self.exchange.requests))
-                ]
-                for thread in threads:
-                    thread.start()
-                for thread in threads:
-                    thread.join()
+                self._notify()
+                numbers = range(len(exchange.requests))
+                wait([run_in_thread(partial(self._answer, model, number), "llmchat-choice") for number in numbers])
         except Exception as error:
             self.failure = error
-        finally:
-            with suppress(RuntimeError):  # the loop has ended
-                self._loop.call_soon_threadsafe(self._finish)
 
     def _answer(self, model: LocalModel, number: int) -> None:
-        turn = Turn(self.exchange.requests[number], whole=True, signals=Signals(self.cancel))
         builder = MessageBuilder()
         try:
-            with closing(turn.run(model, self.exchange.fit)) as events:
+            with closing(self.exchange.events(model, number)) as events:
                 for event in events:
                     if isinstance(event, Piece):
                         if text := builder.add(event):
                             self._updates.append((number, Delta(text, event.reasoning)))
+                    elif isinstance(event, Finished) and event.stop_reason == "cancelled":
+                        return  # it must not look like a reply's proper end
                     elif isinstance(event, Finished) and event.invalid:
                         raise LlmchatError(event.invalid)
                     elif isinstance(event, Finished) and event.incomplete and event.stop_reason == "stop":
@@ -86,17 +83,13 @@ class TurnRunner:
                         continue
                     if self.exchange.stream:
                         self.begun = True
-                        self._tell()
+                        self._notify()
         except Exception as error:
             self.failure = self.failure or error
-            self.cancel.set()
+            self.exchange.cancel.set()
 
-    def _tell(self) -> None:
-        if not self._told:
-            self._told = True
-            with suppress(RuntimeError):
+    def _notify(self) -> None:
+        if not self._notified:
+            self._notified = True
+            with suppress(RuntimeError):  # the loop has ended
                 self._loop.call_soon_threadsafe(self._news.set)
-
-    def _finish(self) -> None:
-        self.done.set_result(None)
-        self._news.set()

@@ -68,7 +68,7 @@ def test_a_prefill_a_document_and_a_schema(anthropic, scripted):
     ("fields", "message"),
     [
         ({"container": "x"}, "container is not supported"),
-        ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, r"tools\[0\].type cannot be"),
+        ({"tools": [{"type": "bash_20250124", "name": "bash"}]}, r"tools\[0\].type cannot be"),
         ({"messages": [{"role": "user", "content": "a" * 5000}]}, "prompt is too long: 5019 tokens > 4095 maximum"),
     ],
 )

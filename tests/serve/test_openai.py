@@ -46,8 +46,8 @@ def respond(openai, streamed, **fields):
 
 def test_models(openai):
     assert [model.id for model in openai.models.list()] == [openai.models.retrieve("scripted").id] == ["scripted"]
-    with pytest.raises(NotFoundError, match="no model 'gpt-9'"):
-        openai.chat.completions.create(model="gpt-9", messages=HI)
+    with pytest.raises(NotFoundError, match="no model 'llama9'"):
+        openai.chat.completions.create(model="llama9", messages=HI)
 
 
 @both_ways
@@ -143,7 +143,8 @@ def test_thinking(openai, scripted, fields, think):
     ("fields", "message"),
     [
         ({"audio": {"voice": "x"}}, "audio is not supported"),
-        ({"store": True}, "store cannot be True"),
+        ({"xtc_probability": 0.5}, "xtc_probability cannot be 0.5"),
+        ({"samplers": ["temperature", "top_k"]}, "in this order"),
         ({"temperature": -1}, "temperature takes a number"),
         ({"n": 0}, "n must be from 1 to 16"),
         ({"logit_bias": {"999": 1}}, "ids run from"),
@@ -189,15 +190,6 @@ def test_responses_with_a_thought_and_a_round_of_tools(openai, scripted, streame
     assert [one.token for one in second.output[0].content[0].logprobs] == ["M", "i", "l"]
     assert "Rules" in scripted.asked[0][0] and scripted.asked[1][0].count("9 degrees") == 2
     assert second.usage.output_tokens == 3
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [{"previous_response_id": "resp_1"}, {"store": True}, {"truncation": "auto"}, {"tools": [{"type": "web_search"}]}],
-)
-def test_responses_keep_no_state_and_cut_nothing(openai, fields):
-    with pytest.raises(BadRequestError):
-        openai.responses.create(model="scripted", input="Hi", **fields)
 
 
 def test_a_raw_prompt_may_hold_the_models_own_markers(service, scripted):

@@ -16,7 +16,7 @@ from llmchat.core.catalog.stores import FoundModel
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.errors import BusyError, LlmchatError
 from llmchat.core.system.folders import data_folder
-from llmchat.serve import routes
+from llmchat.serve import request_body, routes
 from tests.cli.shell import answer, finish, refusal, run, start
 from tests.scripted import call
 from tests.serve.bodies import GOOD, spoiled
@@ -83,12 +83,12 @@ def test_a_request_names_no_file_or_url_and_runs_no_tool_of_ours(service, script
 
 
 def test_the_limit_on_a_body(service, monkeypatch):
-    monkeypatch.setattr(routes, "MAX_BODY", 1000)
+    monkeypatch.setattr(request_body, "MAX_BODY", 1000)
     for content in (b" " * 1001, iter([b" " * 600] * 2)):
         assert service.http.post("/v1/messages", content=content).json()["error"]["type"] == "request_too_large"
     for content in (b"", b"[]", b"\xff", b"[" * 999, b'{"temperature": NaN}'):
         assert service.http.post(CHAT, content=content).status_code == 400
-    assert "/v1/responses" in service.http.post("/v1/embeddings").json()["error"]["message"]
+    assert "/v1/responses" in service.http.post("/v1/moderations").json()["error"]["message"]
 
 
 def leaving(service, body):

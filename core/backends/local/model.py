@@ -139,21 +139,14 @@ class LocalModel:
         ids = start_ids(request.start, prompt, self.tokenizer, with_end=True) if request.start else []
         if len(prompt.ids) + len(ids) > self.context:
             raise LlmchatError("This reply is too long for the context. Raise ", OptionName("context"), ".")
-        if not ids:
-            return
-        unconstrained = replace(request, options=ReplyOptions(think=request.options.think), start=None)
-        reply, coming = Reply(unconstrained, prompt, self.tokenizer, Signals()), iter(ids)
-        top_logprobs = TOP_LOGPROBS if request.top_logprobs is None else request.top_logprobs
-        job = Scoring([*prompt.ids, *ids[:-1]], len(prompt.ids) - 1, cancel)
-        with closing(self._run(job, request)) as events:
-            for event in events:
-                if isinstance(event, Progress):
-                    yield event
-                if isinstance(event, Progress | Notice):
-                    continue
-                for row, token in zip(event, coming, strict=False):
-                    reply.add(token)
-                    yield token_logprobs(token, row, top_logprobs, reply, self.tokenizer)
+        yield from self._score(request, prompt, ids, cancel)
+
+    def prompt_logprobs(
+        self, ids: list[int], top_logprobs: int, cancel: threading.Event
+    ) -> Iterator[Progress | TokenLogprobs]:
+        """Yield the logprobs of each token after the first."""
+        start = Prompt(ids[:1], frozenset(), continues=True)
+        return self._score(Request(top_logprobs=top_logprobs), start, ids[1:], cancel)
 
     def logits(self, ids: Sequence[int]) -> Floats:
         if len(ids) > self.context:
@@ -171,6 +164,25 @@ class LocalModel:
     def close(self) -> None:
         self.scheduler.close(self._resumer.leave)
         self._image_processor = None  # with the weights of its encoder
+
+    def _score(
+        self, request: Request, prompt: Prompt, ids: list[int], cancel: threading.Event
+    ) -> Iterator[Progress | TokenLogprobs]:
+        if not ids:
+            return
+        unconstrained = replace(request, options=ReplyOptions(think=request.options.think), start=None)
+        reply, coming = Reply(unconstrained, prompt, self.tokenizer, Signals()), iter(ids)
+        top_logprobs = TOP_LOGPROBS if request.top_logprobs is None else request.top_logprobs
+        job = Scoring([*prompt.ids, *ids[:-1]], len(prompt.ids) - 1, cancel)
+        with closing(self._run(job, request)) as events:
+            for event in events:
+                if isinstance(event, Progress):
+                    yield event
+                if isinstance(event, Progress | Notice):
+                    continue
+                for row, token in zip(event, coming, strict=False):
+                    reply.add(token)
+                    yield token_logprobs(token, row, top_logprobs, reply, self.tokenizer)
 
     def _run(self, job: Job, request: Request) -> Generator[Any]:
         """Hand a job to the scheduler. Its ids are checked first, since a wrong one would fail a whole pass."""

@@ -1,0 +1,100 @@
+"""What clients are told of a model. It is read from the files' headers, so that no model has to load for it."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache, lru_cache
+from pathlib import Path
+
+from llmchat.core.backends.local.model import LocalModel
+from llmchat.core.catalog.listing import describe
+from llmchat.core.catalog.ollama import modelfile
+from llmchat.core.catalog.stores import FoundModel
+from llmchat.core.errors import LlmchatError
+from llmchat.core.formats.load import choose_format
+from llmchat.core.formats.prompt_format import PromptFormat
+from llmchat.core.formats.raw import infill_prompt
+from llmchat.core.tokenizers.load import load_tokenizer
+from llmchat.core.tokenizers.tokenizer import Tokenizer
+from llmchat.core.weights.assemble import assemble
+from llmchat.core.weights.convert import matrices
+from llmchat.core.weights.gguf_file import read_metadata
+from llmchat.core.weights.load import read_checkpoint
+from llmchat.core.weights.vision.find import find_vision
+
+EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    context: int
+    vision: bool = False
+    format: str = "gguf"  # or "safetensors"
+    family: str = "llama"
+    parameters: int = 0
+    width: int = 0  # of an embedding
+    quantization: str = ""
+    size: int = 0  # bytes on the disk
+    memory: int = 0  # bytes that running it takes
+    modified: datetime = EPOCH
+
+    @property
+    def digest(self) -> str:
+        """A stand-in for the hash of its files, which changes whenever they do."""
+        return hashlib.sha256(f"{self.name} {self.size} {self.modified}".encode()).hexdigest()
+
+
+def read_info(found: FoundModel) -> ModelInfo | None:
+    """Describe a model, or return None if it cannot run."""
+    with suppress(LlmchatError, OSError):
+        return _read_info(found, os.path.getmtime(found.path))
+    return None
+
+
+@cache
+def _read_info(found: FoundModel, modified: float) -> ModelInfo:
+    path, offer, checkpoint = found.path, describe(found, found.name), read_checkpoint(found.path)
+    network = assemble(checkpoint, context=None)
+    width = network.embedding.columns
+    return ModelInfo(
+        offer.name,
+        network.context,
+        vision=find_vision(path, width, modelfile(found.name, path).projector) is not None,
+        format="safetensors" if path.is_dir() else "gguf",
+        family=checkpoint.config.get("model_type") if path.is_dir() else read_metadata(path)["general.architecture"],
+        parameters=sum(matrix.rows * matrix.columns for matrix in matrices(network)),
+        width=width,
+        quantization=offer.type,
+        size=offer.size,
+        memory=offer.memory,
+        modified=datetime.fromtimestamp(modified, UTC),
+    )
+
+
+def capabilities_of_loaded(model: LocalModel) -> list[str]:
+    """Return what a model can do with text, in ollama's words."""
+    with suppress(LlmchatError):  # a base model has no chat format
+        return _capabilities(model.tokenizer, model.format)
+    return _capabilities(model.tokenizer, None)
+
+
+@lru_cache(maxsize=256)
+def capabilities_of_file(path: Path, modified: datetime) -> list[str]:
+    """Return the same for a model that is not loaded. That takes its tokenizer, so the answer is cached."""
+    tokenizer = load_tokenizer(path)
+    with suppress(LlmchatError):
+        return _capabilities(tokenizer, choose_format(tokenizer))
+    return _capabilities(tokenizer, None)
+
+
+def _capabilities(tokenizer: Tokenizer, format: PromptFormat | None) -> list[str]:
+    found = ["completion"]
+    if format:  # one that has no syntax for calls is taught ours
+        found += ["tools", "thinking"] if format.own_thought(tokenizer) else ["tools"]
+    with suppress(LlmchatError):
+        infill_prompt("", "", tokenizer)
+        found.append("insert")
+    return found
