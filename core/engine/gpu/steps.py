@@ -43,10 +43,10 @@ BLOCK_TOKENS = 16  # neighbouring tokens whose queries read the cache together
 ITEMS_AT_ONCE = 48
 # By whether there are tensor cores, and whether a pass has many tokens.
 TILINGS = {
-    (True, False): Tiling(tokens=16, strips=1, chunks=8),
-    (True, True): Tiling(tokens=64, strips=4, chunks=1),
-    (False, False): Tiling(tokens=8, strips=1, chunks=16),
-    (False, True): Tiling(tokens=32, strips=4, chunks=1),
+    (True, False): Tiling(tokens=16, bands=1, chunks=8, height=16),
+    (True, True): Tiling(tokens=64, bands=4, chunks=1),
+    (False, False): Tiling(tokens=8, bands=1, chunks=16),
+    (False, True): Tiling(tokens=32, bands=4, chunks=1),
 }
 QUERY_ROWS = {(True, False): 16, (True, True): 32, (False, False): 8, (False, True): 8}
 MOST_QUERY_FLOATS = 8192  # that a workgroup's shared memory holds

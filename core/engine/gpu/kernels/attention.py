@@ -109,11 +109,11 @@ def _attend_item(
         g.barrier()
         softmax.take(page)
         g.barrier()
-        weighted = tile.weigh()
+        weighted = [each * (1 / BYTE_MAX) for each in tile.weigh()] if cache.bits == 8 else tile.weigh()
         for index, (row, _) in enumerate(tile.cells):
             old, new = (softmax.factors + row * 2).floats(2)
             for at in range(index * tile.cell_width, (index + 1) * tile.cell_width):
-                sums[at].value = g.fma(sums[at].value, old, weighted[at] * new)
+                sums[at].value = _merged(g, sums[at].value, old, weighted[at], new)
         g.barrier()
 
     def part(row: Index) -> Pointer:
@@ -146,6 +146,10 @@ def _merging(g: Target, peak: Value, new_peak: Value) -> tuple[Value, Value, Val
     """Return the higher of two peaks, and the factors of the sums that go with each."""
     higher = peak.at_least(new_peak)
     return higher, _weight(g, peak, higher), _weight(g, new_peak, higher)
+
+
+def _merged(g: Target, total: Value, factor: Value, more: Value, its_factor: Value) -> Value:
+    return g.pin(g.fma(total, g.pin(factor), g.pin(g.pin(more) * g.pin(its_factor))))
 
 
 class _Softmax:
@@ -187,9 +191,9 @@ class _Softmax:
             for index in range(0, len(weights), 4):
                 (own + self.lane * 4 + self._slots[index]).store(*weights[index : index + 4])
             peak.value, old, new = _merging(g, peak.value, page_peak)
-            total.value = g.fma(total.value, old, page_total * new)
+            total.value = _merged(g, total.value, old, page_total, new)
             with g.when(self.lane.compare("==", 0)):
-                (self.factors + row * 2).store(old, new / BYTE_MAX if self._in_bytes else new)
+                (self.factors + row * 2).store(old, new)
 
     def _load(self, by_slot: Pointer) -> list[Value]:
         return [number for first in self._slots[::4] for number in (by_slot + self.lane * 4 + first).floats(4)]
@@ -211,7 +215,7 @@ def finish(row: Row, out: Strided, table: Pointer, cache: LayerCache, queries: Q
             for page, (part_peak, *part_sums) in zip(pages, loaded, strict=True):
                 peak.value, old, new = _merging(g, peak.value, part_peak.where(page.compare("<=", last_page), MASKED))
                 for total, more in zip(sums, part_sums, strict=True):
-                    total.value = g.fma(total.value, old, more * new)
+                    total.value = _merged(g, total.value, old, more, new)
         weights, *values = (total.value for total in sums)
         factor = g.constant(1.0)
         if sinks:

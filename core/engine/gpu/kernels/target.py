@@ -114,6 +114,10 @@ class Target(ABC):
         entries = [entry & 255 for entry in table]
         return reduce(Value.__or__, (self.table(entries, byte(indices, i)) << 8 * i for i in range(4)))
 
+    def pin(self, x: Value) -> Value:
+        """Return a float that is worked out just as it is written. Some drivers otherwise regroup sums as they like."""
+        return x
+
     def prefetch(self, start: Pointer, words: int) -> None:  # noqa: B027 (not every target can)
         """Have the workgroup ask for memory that it will read soon."""
 

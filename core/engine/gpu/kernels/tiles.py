@@ -1,4 +1,4 @@
-"""The inside of a product: how a team of 32 threads multiplies a strip of 32 rows by a few tokens.
+"""The inside of a product: how a team of 32 threads multiplies a strip of 32 rows, or half of one, by a few tokens.
 
 A thread decodes a chunk of columns into its registers once, and then goes through the tokens.
 """
@@ -82,11 +82,12 @@ class DotTile:
 
 
 class TensorTile:
-    """Four threads share four rows, and the tensor cores take eight tokens at a time."""
+    """Four threads share two or four rows, and the tensor cores take eight tokens at a time."""
 
-    rows, tokens = 4, 8
+    tokens = 8
 
-    def __init__(self, g: Ptx, lane: Value) -> None:
+    def __init__(self, g: Ptx, lane: Value, height: int) -> None:
+        self.rows = height // 8
         quad, self._place = divmod(lane, 4)
         self.g, self.first_row = g, quad * self.rows
         self.own_tokens: list[Index] = [self._place * 2, self._place * 2 + 1]
@@ -129,7 +130,7 @@ def quantised_chunk(
                     if per_block > 1:  # the input has sums only for whole blocks
                         sums = tuple(dot.to(F32) for dot in tile.dots([w.like(EACH_BYTE) for w in group.words], inputs))
                     shares = [g.fma(group.offset, total, share) for total, share in zip(sums, shares, strict=True)]
-            totals = [g.fma(*operands) for operands in zip(shares, steps, totals, strict=True)]
+            totals = [g.pin(g.fma(*operands)) for operands in zip(shares, steps, totals, strict=True)]
         return totals
 
     return multiply
@@ -144,7 +145,8 @@ def float_chunk(tile: Tile, format: Format, blocks: list[Block], x: Pointer, col
         start, totals = x + input_number(0) * columns + first, [tile.g.constant(0.0)] * 4
         for column in range(0, len(weights), 4):
             totals = list(map(tile.g.fma, weights[column : column + 4], (start + column).floats(4), totals))
-        return [totals[0] + totals[1] + (totals[2] + totals[3])]
+        a, b, c, d = map(tile.g.pin, totals)
+        return [tile.g.pin(a + b) + tile.g.pin(c + d)]
 
     return multiply
 

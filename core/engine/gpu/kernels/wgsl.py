@@ -170,6 +170,10 @@ class Wgsl(Target):
         name = self._tables.setdefault(tuple(entries), f"table{len(self._tables)}")
         return self._let(I32, f"{name}[{{}}]", index)
 
+    def pin(self, x: Value) -> Value:
+        """The grid's third axis is always 0, but the compiler cannot know that."""
+        return self._let(F32, "bitcast<f32>(bitcast<u32>({}) ^ workgroup.z)", x)
+
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         return self._let(F32, "fma({}, {}, {})", a, b, c)
 
