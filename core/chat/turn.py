@@ -8,7 +8,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 
 from llmchat.core.backends.backend import Backend, Fit
@@ -55,12 +55,12 @@ class Turn:
                 for event in validator.validated(events, partial(self._goes_on, request)):
                     yield event
             assert isinstance(event, Finished)
-            if event.invalid or not (self.toolbox and self._goes_on(request, event)):
+            if event.invalid or not (self._tools and self._goes_on(request, event)):
                 return
             room, another_fits = _room_for_results(backend, request, event)
             calls, results = event.tool_calls, []
             for call in calls:
-                result = self.toolbox.run(call, self.signals.cancel)
+                result = self._tools.run(call, self.signals.cancel)
                 results.append(_within(backend, result, room // len(calls)))
                 yield results[-1]
             messages = (*request.messages, event.message, Message("tool", tuple(results)))
@@ -96,16 +96,21 @@ class Turn:
         fit = self.measure(backend)
         return backend.logprobs(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
 
+    @cached_property
+    def _tools(self) -> Toolbox | None:
+        files = dict.fromkeys(file for message in self.request.messages for file in message.all(File))
+        return self.toolbox and self.toolbox.for_files(list(files))
+
     def _goes_on(self, request: Request, reply: Finished) -> bool:
         """Whether the toolbox answers this reply's calls."""
         may_call = reply.stop_reason == "eos" and request.tools.choice != "none"
-        return may_call and self.toolbox is not None and self.toolbox.runs(reply.tool_calls)
+        return may_call and self._tools is not None and self._tools.runs(reply.tool_calls)
 
     def _with_tools(self) -> Request:
-        if not self.toolbox:
+        if not self._tools:
             return self.request
         # Where a round costs nothing, calls come one at a time, or a small model would guess at the first one's result.
-        tools = replace(self.request.tools, offered=self.toolbox.offered, parallel=not self.toolbox.runs_any)
+        tools = replace(self.request.tools, offered=self._tools.offered, parallel=not self._tools.runs_any)
         return replace(self.request, tools=tools)
 
     def _fit(self, backend: Backend, request: Request, dropped: int, *, asking: bool = True) -> Fit:

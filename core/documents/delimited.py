@@ -11,6 +11,7 @@ from statistics import median_high
 from llmchat.core.values.messages import Page
 
 SHEET = "sheet "  # a sheet's page is labelled with this and its name
+PIPED = "stdin"  # the name of a file that was piped in
 
 _SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = "\t;|,"  # the comma loses a tie, since it also stands within numbers

@@ -1,36 +1,45 @@
-"""Our own tools, as a model is told of them. They only read."""
+"""The built-in tools, as a model is told of them. They only read."""
 
+import datetime
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.errors import LlmchatError
 from llmchat.core.tools.calculator import calculate
 from llmchat.core.tools.conversation_search import search_conversations
 from llmchat.core.tools.folder import Folder
+from llmchat.core.tools.tables import Tables
 from llmchat.core.tools.toolbox import Function
+from llmchat.core.values.messages import File
 from llmchat.core.values.request import Tool
-
-_TYPES = {"string": str, "integer": int}
 
 
 def built_in(name: str, start: Path, open_conversation: Callable[[], int | None]) -> list[Function]:
-    if name == "calculator":
-        about = "Work out an arithmetic expression exactly. Angles are in radians: for 30 degrees, write sin(30 deg)."
-        expression = _text("For example (1200.5 * 15%) / sqrt(2)")
-        return [_function("calculate", about, calculate, expression=expression)]
-    if name == "history":
-        search = partial(search_conversations, leaving_out=open_conversation)
-        about = "Search the user's earlier conversations."
-        return [_function("search_conversations", about, search, words=_text("One to three words that must occur"))]
+    """Return the functions of the tool that a user calls `name`. `start` is the folder that llmchat started in."""
+    match name:
+        case "calculator":
+            about = (
+                "Work out an arithmetic expression exactly. Angles are in radians: for 30 degrees, write sin(30 deg)."
+            )
+            expression = _text("For example (1200.5 * 15%) / sqrt(2)")
+            return [_function("calculate", about, calculate, expression=expression)]
+        case "clock":
+            return [_function("current_time", "Get today's date, the weekday and the user's local time.", _now)]
+        case "history":
+            search = partial(search_conversations, leaving_out=open_conversation)
+            about = "Search the user's earlier conversations."
+            return [_function("search_conversations", about, search, words=_text("One to three words that must occur"))]
+        case "tables":
+            return [_tables(())]
     folder, where = Folder(start), _text("A folder inside the working folder", default=".")
     return [
         _function("list_files", "List the files and folders in a folder.", folder.list_files, path=where),
         _function(
             "search_files", "Find the lines that hold some text, in all files under a folder.", folder.search_files,
-            text=_text("Plain text, in any case"), path=where,
+            stoppable=True, text=_text("Plain text, in any case"), path=where,
         ),
         _function(
             "read_file", "Read a text file or a document.", folder.read_file,
@@ -39,20 +48,34 @@ def built_in(name: str, start: Path, open_conversation: Callable[[], int | None]
     ]  # fmt: skip
 
 
+def _now() -> str:
+    now = datetime.datetime.now().astimezone()
+    return f"{now:%A, %Y-%m-%d %H:%M %Z} (UTC{now.isoformat()[-6:]})"
+
+
+def _tables(files: Sequence[File]) -> Function:
+    tables = Tables(files)
+    about = "Run a SQLite query on the attached spreadsheets and CSV files. Use it for any sum, mean, count or ranking."
+    sql = _text("One SELECT statement")
+    function = _function(
+        "query_tables", f"{about} The tables:\n{tables.describe()}", tables.query, stoppable=True, sql=sql
+    )
+    return replace(function, for_files=_tables)
+
+
 def _text(description: str, **more: object) -> dict[str, Any]:
     return {"type": "string", "description": description, **more}
 
 
-def _function(name: str, description: str, work: Callable[..., str], **parameters: dict[str, Any]) -> Function:
-    required = [key for key, schema in parameters.items() if "default" not in schema]
+def _function(
+    name: str, description: str, work: Callable[..., str], *, stoppable: bool = False, **parameters: dict[str, Any]
+) -> Function:
+    """Return `work` as a tool. If `stoppable`, it also gets the event `unwanted`. The toolbox checks the arguments."""
 
     def run(arguments: dict[str, Any], unwanted: threading.Event) -> str:
-        """Our own models can only write valid calls, but a server's may not."""
         values = {key: arguments.get(key, schema.get("default")) for key, schema in parameters.items()}
-        for key, schema in parameters.items():
-            if type(values[key]) is not _TYPES[schema["type"]]:
-                raise LlmchatError(f"{name} needs {key}, of the type {schema['type']}.")
-        return work(**values)
+        return work(**values, unwanted=unwanted) if stoppable else work(**values)
 
+    required = [key for key, schema in parameters.items() if "default" not in schema]
     schema = {"type": "object", "properties": parameters, "required": required, "additionalProperties": False}
     return Function(Tool(name, description, schema), run)

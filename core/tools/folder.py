@@ -1,24 +1,30 @@
 """The tools that read files. They reach only what passes the gate of one folder."""
 
 import os
-from contextlib import closing, suppress
-from itertools import accumulate
+import threading
+import time
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
 
 from llmchat.core.documents.converter import Converter
 from llmchat.core.documents.folders import walk
 from llmchat.core.documents.gate import Gate
-from llmchat.core.documents.kinds import read_file
-from llmchat.core.documents.ranges import FileRange
+from llmchat.core.documents.kinds import NotTextError, read_file
+from llmchat.core.documents.ranges import FileRange, listed
 from llmchat.core.errors import LlmchatError
-from llmchat.core.text import one_line, read_text
+from llmchat.core.text import EncodingError, one_line
 from llmchat.core.values.events import ignore
 from llmchat.core.values.messages import File
 
 MOST_ENTRIES, MOST_HITS, MOST_LINES = 200, 40, 200
 READ_AT_ONCE = 8000  # characters
 HIT_WIDTH = 200
-LARGEST_SEARCHED = 4 * 2**20  # bytes
+SEARCH_SECONDS = 60  # after which the remaining files are only named
 
 
 class Folder:
@@ -36,29 +42,37 @@ class Folder:
             lines.append(f"[and {len(entries) - MOST_ENTRIES:,} more]")
         return "\n".join(lines) or "The folder holds nothing that may be read."
 
-    def search_files(self, text: str, path: str) -> str:
+    def search_files(self, text: str, path: str, unwanted: threading.Event) -> str:
+        """Return the lines that hold the text, with the numbers that `read_file` takes, and name what was skipped."""
         gate = Gate(self._root)
-        place, wanted, hits = self._admitted(gate, path), text.casefold(), list[str]()
+        place, wanted = self._admitted(gate, path), _comparable(text)
         if not wanted.strip():
             raise LlmchatError("Give some text to search for.")
+        hits, skipped, deadline = list[str](), defaultdict[str, list[str]](list), time.monotonic() + SEARCH_SECONDS
         names = walk(gate, place, lambda cause, name: None) if place.is_dir() else [Path()]
-        for file in (place / name for name in names):
-            with suppress(LlmchatError, OSError):  # it is not text, or is too large
-                content = read_text(file, LARGEST_SEARCHED)
-                if wanted in content.casefold():
-                    hits += self._hits(file, content, wanted)
-            if len(hits) > MOST_HITS:
-                return "\n".join([*hits[:MOST_HITS], "[There are more. Search for something more exact.]"])
-        return "\n".join(hits) or "No text file holds that."
+        with closing(Converter(partial(_stop_if, unwanted))) as converter:
+            for file in (place / name for name in names):
+                if time.monotonic() > deadline or unwanted.is_set():
+                    skipped["out of time, so name a smaller folder"].append(self._name(file))
+                    continue
+                try:
+                    hits += self._hits(file, self._text(file, converter), wanted)
+                except NotTextError:
+                    skipped["not text"].append(self._name(file))
+                except LlmchatError as error:
+                    cause = "not UTF-8" if isinstance(error, EncodingError) else "unreadable"
+                    skipped[cause].append(self._name(file))
+                if len(hits) > MOST_HITS:
+                    return "\n".join([*hits[:MOST_HITS], "[There are more. Search for something more exact.]"])
+        remarks = [f"[Not searched, as {cause}: {listed(files)}]" for cause, files in skipped.items()]
+        return "\n".join([*(hits or ["No file that was searched holds that."]), *remarks])
 
     def read_file(self, path: str, first_line: int) -> str:
         file = self._admitted(Gate(self._root), path)
         if not file.is_file():
             raise LlmchatError(f"{path} is not a file. Use list_files.")
         with closing(Converter(ignore)) as converter:
-            part = read_file(file, self._name(file), FileRange(), converter, encoding=None, in_folder=True)
-        assert isinstance(part, File)  # in a folder, a picture is refused
-        lines, start = part.text.split("\n"), max(first_line, 1) - 1
+            lines, start = self._text(file, converter).split("\n"), max(int(first_line), 1) - 1
         if start >= len(lines):
             raise LlmchatError(f"{path} has only {len(lines):,} lines.")
         sizes = accumulate(len(line) + 1 for line in lines[start : start + MOST_LINES])
@@ -67,7 +81,7 @@ class Folder:
         return "\n".join([*lines[start:end], *more])
 
     def _admitted(self, gate: Gate, path: str) -> Path:
-        """Where the path leads. A model's naming of a file counts for nothing, unlike the user's."""
+        """Return where the path leads, or raise unless it passes the gate. Only a user can name a file past that."""
         place = Path(os.path.abspath(self._root / path))
         if refusal := gate.refusal(place):
             raise LlmchatError(f"{path} is {refusal}, so it is not read. Only the user can attach it.")
@@ -78,10 +92,27 @@ class Folder:
     def _name(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix()
 
-    def _hits(self, file: Path, content: str, wanted: str) -> list[str]:
-        hits = []
-        for number, line in enumerate(content.split("\n"), 1):
-            if (at := line.casefold().find(wanted)) >= 0:
-                start = max(0, at - HIT_WIDTH // 2)
-                hits.append(f"{self._name(file)}:{number}: {one_line(line[start : start + 2 * HIT_WIDTH], HIT_WIDTH)}")
-        return hits
+    def _text(self, file: Path, converter: Converter) -> str:
+        part = read_file(file, self._name(file), FileRange(), converter, encoding=None, in_folder=True)
+        assert isinstance(part, File)  # in a folder, a picture is refused
+        return part.text
+
+    def _hits(self, file: Path, content: str, wanted: str) -> Iterator[str]:
+        """Yield the lines that hold the text, but only one more than a result shows."""
+        if wanted not in (comparable := _comparable(content)):
+            return
+        lines = enumerate(zip(content.split("\n"), comparable.split("\n"), strict=True), 1)
+        matches = ((number, line, folded.find(wanted)) for number, (line, folded) in lines if wanted in folded)
+        for number, line, at in islice(matches, MOST_HITS + 1):
+            start = max(0, at - HIT_WIDTH // 2)
+            yield f"{self._name(file)}:{number}: {one_line(line[start : start + 2 * HIT_WIDTH], HIT_WIDTH)}"
+
+
+def _comparable(text: str) -> str:
+    """Return the text without differences of case, of width, or of how an accent is stored."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _stop_if(unwanted: threading.Event, event: object) -> None:
+    if unwanted.is_set():
+        raise LlmchatError("The search was stopped.")

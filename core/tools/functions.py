@@ -17,6 +17,7 @@ _ANY: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(Any)
 
 
 def from_callable(function: Callable[..., object]) -> Function:
+    """Return the function as a tool. Raise `UsageError` if JSON cannot describe its parameters."""
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)  # a partial has `func`
     try:
         adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(cast(Any, function))

@@ -1,27 +1,31 @@
 """Where tools come from, by the names that users give: our own, and the MCP servers of the settings file."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmchat.core.config.settings import Settings
 from llmchat.core.errors import OptionName, UsageError
 from llmchat.core.text import one_line
-from llmchat.core.tools.toolbox import Approve, Function, Toolbox, only_trusted
+from llmchat.core.tools.toolbox import Approve, Function, Toolbox, only_trusted, tool_name
 
 if TYPE_CHECKING:
     from llmchat.core.tools.mcp_client import McpConnection
 
 BUILT_IN = {
     "calculator": "Do arithmetic",
+    "clock": "Tell today's date and the time",
     "files": "List, search and read the files under the folder that llmchat started in",
     "history": "Search your earlier conversations",
+    "tables": "Query the attached spreadsheets and CSV files with SQL",
 }
 
 
 class ToolSources:
-    """Any thread may use it. A server starts when a turn first needs it, and runs until `close`."""
+    """Finds the tools for their names, on any thread. A server starts when a turn needs it, and runs until `close`."""
 
     def __init__(self, settings: Settings, open_conversation: Callable[[], int | None] = lambda: None) -> None:
         self._servers, self._open_conversation = settings.mcp, open_conversation
@@ -30,7 +34,7 @@ class ToolSources:
         self._lock = threading.Lock()
 
     def describe(self) -> dict[str, str]:
-        """Each name, and what it is."""
+        """Return each name that a user can give, with what it stands for."""
         return BUILT_IN | {name: f"MCP: {server.url or server.command}" for name, server in self._servers.items()}
 
     def toolbox(self, names: Sequence[str] | None, approve: Approve = only_trusted) -> Toolbox | None:
@@ -40,13 +44,20 @@ class ToolSources:
         return Toolbox(lambda: self.functions(names), approve)
 
     def check(self, names: Sequence[str]) -> None:
+        """Raise unless all the names are known."""
         known = self.describe()
         if unknown := [name for name in names if name not in known]:
             problem = f" takes {', '.join(known)} or a server in the settings file, not {one_line(unknown[0], 80)!r}."
             raise UsageError(OptionName("tool"), problem)
 
     def functions(self, names: Sequence[str]) -> list[Function]:
-        return [function for name in dict.fromkeys(names) for function in self._functions(name)]
+        """Return the functions of these tools. A server's gets the server's name in front if another has its name."""
+        found = [(source, function) for source in dict.fromkeys(names) for function in self._functions(source)]
+        uses = Counter(function.tool.name for _, function in found)
+        return [
+            _prefixed(source, function) if source in self._servers and uses[function.tool.name] > 1 else function
+            for source, function in found
+        ]
 
     def close(self) -> None:
         while self._connections:
@@ -60,8 +71,10 @@ class ToolSources:
         from llmchat.core.tools.mcp_client import McpConnection
 
         with self._lock:
-            if name in self._connections and self._connections[name].broken:
-                self._connections.pop(name).close()
             if name not in self._connections:
                 self._connections[name] = McpConnection(name, self._servers[name])
-            return self._connections[name].functions
+            return self._connections[name].functions()
+
+
+def _prefixed(server: str, function: Function) -> Function:
+    return replace(function, tool=replace(function.tool, name=tool_name(f"{server}_{function.tool.name}")))

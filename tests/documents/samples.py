@@ -7,6 +7,7 @@ import zipfile
 import zlib
 
 import PIL.Image
+import xlsxwriter
 
 SCAN = b"BI /W 1 /H 1 /BPC 8 /CS /G ID \x80 EI"  # a page's content: one picture
 FACT = "The access code for the Lisbon warehouse is 7341."
@@ -97,3 +98,33 @@ def saved(picture, format="PNG", **options):
 
 def square(colour="red", mode="RGB", size=(8, 8)):
     return PIL.Image.new(mode, size, colour)
+
+
+def xlsx(fill):
+    """`fill` gets XlsxWriter's workbook and its first sheet."""
+    data = io.BytesIO()
+    with xlsxwriter.Workbook(data) as book:
+        fill(book, book.add_worksheet())
+    return data.getvalue()
+
+
+def opendocument(kind, body, footer="", **styles):
+    """Each style is given by the attributes of its text properties."""
+    names = {one: f"{one}:1.0" for one in ("office", "table", "text", "style")}
+    names |= {"draw": "drawing:1.0", "fo": "xsl-fo-compatible:1.0"}
+    spaces = " ".join(f'xmlns:{one}="urn:oasis:names:tc:opendocument:xmlns:{end}"' for one, end in names.items())
+    spaces += ' xmlns:dc="http://purl.org/dc/elements/1.1/"'
+    style = '<style:style style:name="{}" style:family="text"><style:text-properties {}/></style:style>'
+    automatic = (
+        f"<office:automatic-styles>{''.join(style.format(*one) for one in styles.items())}</office:automatic-styles>"
+    )
+    content = f"{automatic}<office:body><office:{kind}>{body}</office:{kind}></office:body>"
+    footer = f"<style:footer>{footer}</style:footer>"
+    return zipped(
+        {
+            "mimetype": f"application/vnd.oasis.opendocument.{kind}",
+            "META-INF/manifest.xml": "<manifest/>",
+            "content.xml": f"<office:document-content {spaces}>{content}</office:document-content>",
+            "styles.xml": f"<office:document-styles {spaces}>{footer}</office:document-styles>",
+        }
+    )

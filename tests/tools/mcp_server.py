@@ -3,10 +3,11 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from mcp.server.mcpserver import MCPServer
-from mcp.types import ToolAnnotations
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
 server = MCPServer("notes")
 
@@ -25,6 +26,26 @@ def fail(how: str) -> str:
     if how == "hang":
         time.sleep(30)
     raise ValueError("no")
+
+
+@server.tool()
+def orders(summary: str) -> CallToolResult:
+    return CallToolResult(content=[TextContent(type="text", text=summary)], structured_content={"orders": [17, 23]})
+
+
+@server.tool()
+def words() -> list[str]:
+    return ["one", "2"]
+
+
+@server.tool()
+async def grow(context: Context) -> str:
+    """Add a tool, and say so in the ways of both the older protocol and the newer."""
+    server.add_tool(lambda: "Here.", name="grown")
+    await context.notify_tools_changed()
+    with suppress(Exception):
+        await context.session.send_tool_list_changed()
+    return "Done."
 
 
 if __name__ == "__main__":

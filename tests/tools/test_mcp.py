@@ -6,9 +6,11 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
+import mcp
 import pytest
 
 from llmchat.core.config.settings import McpServer, Settings, settings_path
@@ -68,19 +70,59 @@ def test_a_server_that_does_not_start_gets_one_line(server, cause):
         found.functions(["notes"])
 
 
-def test_over_http(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    environment = os.environ | {"NOTES": str(tmp_path / "note")}
+def test_two_servers_with_the_same_tools_both_work(tmp_path):
+    servers = {
+        name: McpServer(command=sys.executable, args=(SERVER,), env={"NOTES": str(tmp_path / name[0])}, trusted=True)
+        for name in ("home", "my work")
+    }
+    with closing(ToolSources(Settings(mcp=servers))) as found:
+        box = found.toolbox(["home", "my work", "calculator"])
+        for name in ("home_write_note", "my_work_write_note"):
+            assert not box.run(ToolCall(name, {"text": name}), threading.Event()).failed
+        assert "calculate" in [tool.name for tool in box.offered]
+    assert [(tmp_path / name).read_text() for name in "hm"] == ["home_write_note", "my_work_write_note"]
+
+
+@pytest.fixture(params=["legacy", "auto"])
+def protocol(request, monkeypatch):
+    """Before 2026-07-28 the protocol had sessions, and sent changes unasked."""
+    monkeypatch.setattr(mcp, "Client", partial(mcp.Client, mode=request.param))
+
+
+def test_structured_content_is_given_once_and_a_changed_list_is_read_again(tmp_path, protocol):
+    with sources(command=sys.executable, args=(SERVER,), env={"NOTES": str(tmp_path / "note")}) as found:
+        assert use(found, "orders", summary="Found 2 orders.").text == 'Found 2 orders.\n{"orders": [17, 23]}'
+        assert use(found, "orders", summary='{"orders":[17,23]}').text == '{"orders":[17,23]}'
+        assert use(found, "write_note", text="a").text == "Kept. Key: None" and use(found, "words").text == "one\n2"
+        assert use(found, "grown").failed and use(found, "grow").text == "Done."
+        for _ in range(1200):  # the notification travels apart from the result
+            if not (result := use(found, "grown")).failed:
+                break
+            time.sleep(0.05)
+        assert result.text == "Here."
+
+
+@contextmanager
+def http_server(port, note):
+    environment = os.environ | {"NOTES": str(note)}
     with subprocess.Popen([sys.executable, SERVER, str(port)], env=environment, stderr=subprocess.DEVNULL) as process:
         try:
             while process.poll() is None and not listens(port):
                 time.sleep(0.05)
-            with sources(url=f"http://127.0.0.1:{port}/mcp") as found:
-                assert use(found, "write_note", text="篇").text.startswith("Kept.")
+            yield
         finally:
             process.kill()
-    assert (tmp_path / "note").read_text(encoding="utf-8") == "篇"
+
+
+def test_a_server_over_http_may_restart_between_two_calls(tmp_path, protocol):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with sources(url=f"http://127.0.0.1:{port}/mcp") as found:
+        box = found.toolbox(["notes"])
+        for name in ("first", "second"):
+            with http_server(port, tmp_path / name):
+                assert box.run(ToolCall("write_note", {"text": "篇"}), threading.Event()).text.startswith("Kept.")
+            assert (tmp_path / name).read_text(encoding="utf-8") == "篇"
     with sources(url=f"http://127.0.0.1:{port}/mcp") as found, pytest.raises(LlmchatError, match="did not start"):
         found.functions(["notes"])
 

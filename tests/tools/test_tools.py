@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 import threading
+import time
 from pathlib import Path
 from typing import Literal
 
@@ -18,13 +19,14 @@ from llmchat.core.tools import toolbox
 from llmchat.core.tools.sources import ToolSources
 from llmchat.core.values.messages import Message, ToolCall
 from tests.cli.shell import answer, run
+from tests.documents.samples import docx, paragraph, pdf
 from tests.scripted import call
 
 HI = [{"role": "user", "content": "Hi"}]
 
 
 def use(name, /, current=None, **arguments):
-    box = ToolSources(Settings(), lambda: current).toolbox(["calculator", "files", "history"])
+    box = ToolSources(Settings(), lambda: current).toolbox(["calculator", "clock", "files", "history"])
     return box.run(ToolCall(name, arguments), threading.Event()).text
 
 
@@ -60,8 +62,41 @@ def test_nothing_outside_or_hidden_is_read(project):
             assert found.startswith("Error:") and "secret" not in found
     for path in ("..", "up", "~", "/", "nul\0", "*"):
         assert use("list_files", path=path).startswith("Error:")
-    assert use("search_files", text="secret") == "No text file holds that."
+    assert use("search_files", text="secret") == "No file that was searched holds that."
     assert "not a file" in use("read_file", path="pipe") and use("read_file", path="inner") == "one\nCafé two"
+
+
+def test_search_looks_into_documents_and_large_files_and_names_what_it_skips(project):
+    Path("big.log").write_text("all is well\n" * 500_000 + "the Needle broke\n")
+    Path("a.docx").write_bytes(docx(paragraph("First") + paragraph("a ＮＥＥＤＬＥ")))
+    Path("b.pdf").write_bytes(pdf(["needle"]))
+    Path("excel.csv").write_bytes("Müller;needle".encode("cp1252"))
+    Path("broken.xlsx").write_bytes(b"PK")
+    Path("program").write_bytes(b"\0needle")
+    assert use("search_files", text="needle").split("\n") == [
+        "a.docx:3: a ＮＥＥＤＬＥ",
+        "b.pdf:2: needle",
+        "big.log:500001: the Needle broke",
+        "[Not searched, as unreadable: broken.xlsx]",
+        "[Not searched, as not UTF-8: excel.csv]",
+        "[Not searched, as not text: program]",
+    ]
+    assert use("read_file", path="a.docx", first_line=3) == "a ＮＥＥＤＬＥ"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sets the time zone")
+def test_the_clock_tells_the_local_time(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "NPT-5:45")
+        time.tzset()
+        told = use("current_time")
+    time.tzset()
+    shown = datetime.datetime.strptime(told, "%A, %Y-%m-%d %H:%M NPT (UTC%z)")
+    assert told.endswith("+05:45)") and told.startswith(f"{shown:%A}") and 0 <= time.time() - shown.timestamp() < 3600
+
+
+def test_an_argument_of_the_wrong_type_is_a_result_that_says_so():
+    assert use("read_file", path=5).startswith("Error:") and "path" in use("read_file")
 
 
 def test_searching_earlier_conversations_leaves_out_the_open_one():

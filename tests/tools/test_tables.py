@@ -1,0 +1,127 @@
+"""SQL over the conversation's sheets and CSV files."""
+
+import random
+import statistics
+import threading
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from llmchat.core.config.settings import Settings
+from llmchat.core.tools import tables
+from llmchat.core.tools.sources import ToolSources
+from llmchat.core.values.messages import File, ToolCall
+from tests.cli.shell import run
+from tests.documents.samples import xlsx
+from tests.scripted import call
+
+SALES = "Region,Unit price\nNorth,5\nSouth,2\nnorth,\n"
+
+
+def toolbox(text):
+    return ToolSources(Settings()).toolbox(["tables"]).for_files([File.of("t.csv", text), File.of("a.txt", "a,b\n1,2")])
+
+
+def query(text, sql):
+    return toolbox(text).run(ToolCall("query_tables", {"sql": sql}), threading.Event()).text
+
+
+def test_the_model_is_told_names_that_need_no_quotes():
+    (tool,) = toolbox('Order,Unit price (€),2025,Tax %,,"a""); --",Order\nx,5,6,7,8,y,z\n').offered
+    columns = "_order TEXT, unit_price REAL, _2025 REAL, tax_percent REAL, column_5 REAL, a TEXT, _order_2 TEXT"
+    assert tool.description.endswith(f"\nt({columns})")
+
+
+def test_numbers_divide_as_numbers_and_text_matches_in_any_case():
+    assert query(SALES, "SELECT unit_price / 2 AS half FROM t WHERE region = 'NORTH';") == "half\n2.5\nNULL"
+    assert query(SALES, "SELECT sum(unit_price) OVER (ROWS 1 PRECEDING) AS s FROM t") == "s\n5\n7\n2"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Item,Price,Day\nTea,1200.5,a\nJam,-0.25,b\n",
+        'Sales report,,\n,,\nItem,Price,Day\nTea,"€1,200.50",a\n\nJam,(€0.25),b\nTotal,"€1,200.25",\nSource: us,,\n',
+        "sep=;\nAccount:;123\nItem;Price;Day\nTea;1.200,50 €;a\nJam;0,25-;b\n",
+        "Item\tPrice\tDay\nTea\t1 200,5\ta\nItem\tPrice\tDay\nJam\t−0,25\tb\n",
+        "Item, Price, Day\nTea, 1200.5, a\nOil, n/a, c\nJam, -25%, b\n",
+        "Item,Price,Day\nTea,1201 [1200.5],a\nOil,1201 [1200.5] [merged],c\nJam,-0.25,b\n[left out: hidden row 9]",
+    ],
+    ids=["plain", "report", "German bank", "pages", "spaces", "sheet"],
+)
+def test_a_table_as_people_save_it_gives_the_same_mean(text):
+    assert query(text, "SELECT avg(price), count(price) FROM t").split("\n")[1] == "600.125,2"
+
+
+@pytest.mark.parametrize(
+    ("text", "sql", "words"),
+    [
+        ("a,b\nx,1\ny,2\nTotal,3", "SELECT sum(b) FROM t", "\n3\n[t leaves out 1 row of totals or notes: Total]"),
+        ("a,b\nx,1\ny,2\nz,<5", "SELECT max(b) FROM t", "\n2\n[b has 1 cell without a number, taken as NULL: <5]"),
+        ("a,b\nx,€1\ny,£2", "SELECT sum(b) FROM t WHERE b_unit = '£'", "\n2\n[b mixes the units £, €]"),
+        ("a;b\nx;1.234\ny;2.500", "SELECT sum(b) FROM t", "1.234 could have a decimal mark or a thousands separator"),
+        ("a,b\nx,37:30", "SELECT sum(b) FROM t", "use hours(column)"),
+        ("a,b\nx,37:30\ny,0:15", "SELECT sum(hours(b)) FROM t", "\n37.75"),
+        ("a,b\n00501,4000123456789012345", "SELECT * FROM t", "\n00501,4000123456789012345"),
+        ("a,b\nx,9007199254740993", "SELECT b FROM t", "\n9007199254740993"),
+        ("a,b\n13/01/2026,1\n02/03/2026,2", "SELECT max(a) FROM t", "\n2026-03-02"),
+        ("a,b\n12/01/2026,1\n02/03/2026,2", "SELECT max(a) FROM t", "day and month cannot be told apart"),
+        ("x,1.5\ny,2", "SELECT sum(column_2) FROM t", "\n3.5"),
+        (",2025,,2026,\nArea,Q1,Q2,Q1,Q2\nx,1,2,3,4", "SELECT q1_2026 FROM t", "\n3"),
+        ("Mass\n1.5\n2", "SELECT sum(mass) FROM t", "\n3.5"),
+        (SALES, "SELECT price FROM t", "no such column: price. Give one SELECT on these tables:\nt(region TEXT"),
+    ],
+)
+def test_what_could_mislead_is_handled_or_said(text, sql, words):
+    assert words in query(text, sql)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "DELETE FROM t",
+        "DROP TABLE t",
+        "ATTACH 'made.db' AS a",
+        "VACUUM INTO 'made.db'",
+        "PRAGMA temp_store = FILE",
+        "SELECT 1; DELETE FROM t",
+        "SELECT length(zeroblob(1e9))",
+        "",
+    ],
+)
+def test_only_a_select_runs(tmp_path, monkeypatch, sql):
+    monkeypatch.chdir(tmp_path)
+    assert query(SALES, sql).startswith("Error:") and not Path("made.db").exists()
+
+
+def test_time_memory_and_rows_are_bounded(monkeypatch):
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
+    assert query(SALES, endless + "SELECT i FROM n").split("\n")[100:] == [
+        "100",
+        "[Only the first 100 rows. Use WHERE, GROUP BY or count().]",
+    ]
+    monkeypatch.setattr(tables, "MAX_MEMORY", 2**24)
+    assert "too much memory" in query(SALES, endless + "SELECT hex(randomblob(999)) FROM n ORDER BY 1")
+    monkeypatch.setattr(tables, "MAX_SECONDS", 0)
+    assert "more than 0 seconds" in query(SALES, endless + "SELECT count(*) FROM n")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mean_is_of_the_stored_numbers_also_after_the_conversation_is_reopened(scripted, seed):
+    rng = random.Random(seed)
+    prices = [Decimal(rng.randrange(-(10**7), 10**7)) / 1000 for _ in range(8)]
+
+    def fill(book, sheet):
+        sheet.merge_range("A1:B1", "Sales report")
+        sheet.write_row("A3", ["Item", "Price"])
+        sheet.write_column("A4", [*"abcdefgh", "Total"])
+        sheet.write_column("B4", map(float, [*prices, sum(prices)]), book.add_format({"num_format": "$#,##0;($#,##0)"}))
+
+    Path("sales.xlsx").write_bytes(xlsx(fill))
+    scripted.replies = ["Noted.", call("query_tables", sql="SELECT avg(price) AS mean FROM sales"), "Done."]
+    assert run("--generate", "Keep this.", "-f", "sales.xlsx", "--save", "--temp", 0).status == 0
+    Path("sales.xlsx").unlink()
+    assert run("--generate", "The mean?", "--resume", "--tool", "tables").out == "Done.\n"
+    result = scripted.asked[-1][0].rpartition("mean\n")[2]
+    assert Decimal(result.split("\n")[0]) == statistics.mean(prices)
