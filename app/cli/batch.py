@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 
@@ -19,11 +20,13 @@ from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.config.settings import load_settings
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Setup
-from llmchat.core.text import check_unicode
+from llmchat.core.text import check_unicode, one_line
 from llmchat.core.values.events import Progress
 from llmchat.core.values.messages import Message, with_system_prompt
 from llmchat.core.values.openai_shape import read_messages
 from llmchat.core.values.request import Request
+
+ECHOED = ("id", "custom_id", "metadata")  # fields of a line that its result repeats
 
 
 def run(args: argparse.Namespace) -> None:
@@ -40,10 +43,15 @@ def run(args: argparse.Namespace) -> None:
         backend, toolbox = open_for_pipe(stack, settings, setup.model, options, status)
         Turn(Request(options=options), toolbox=toolbox).check(backend)
 
+        echoes = deque[dict[str, object]]()  # of the lines that have no result yet
+
         def turns() -> Iterator[Turn | LlmchatError]:
             for number, line in lines:
+                echoes.append(echo := dict[str, object]())
                 try:
-                    yield Turn(Request(_messages(line, setup.system), options), toolbox=toolbox, whole=True)
+                    fields = _fields(line)
+                    echo |= {name: fields[name] for name in ECHOED if name in fields}
+                    yield Turn(Request(_messages(fields, setup.system), options), toolbox=toolbox, whole=True)
                 except LlmchatError as error:
                     yield LlmchatError(f"Line {number}: ", *error.args)
 
@@ -58,26 +66,33 @@ def run(args: argparse.Namespace) -> None:
                 record = summary(result)
             if sys.stdout.isatty():
                 status.clear()
-            print(json.dumps(record, ensure_ascii=sys.stdout.isatty()), flush=True)
+            print(json.dumps(echoes.popleft() | record, ensure_ascii=sys.stdout.isatty()), flush=True)
             status(Progress("answer", done, total))
     if failed:
         raise LlmchatError(f'{failed:,} of {done:,} lines failed. Their results hold the cause, as "error".')
 
 
-def _messages(line: str | LlmchatError, system: str | None) -> tuple[Message, ...]:
+def _fields(line: str | LlmchatError) -> dict[str, object]:
     if isinstance(line, LlmchatError):
         raise line
     try:
         entry = json.loads(line)
     except (ValueError, RecursionError):
         raise LlmchatError(f"It is not JSON. Give {BATCH_LINE}, on one line.") from None
-    match entry:
-        case str(prompt) | {"prompt": str(prompt)} if prompt.strip():
-            given = [{"role": "user", "content": prompt}]
-        case {"messages": [_, *_] as given}:
-            pass
-        case _:
-            raise LlmchatError(f"It holds no prompt. Give {BATCH_LINE}.")
-    if isinstance(entry, dict) and (options := sorted(entry.keys() & {"system", *ReplyOptions.spellings()})):
-        raise LlmchatError(f"A line cannot set {options[0]}. Give that on the command line, for all lines.")
-    return with_system_prompt(system, read_messages(given))
+    return entry if isinstance(entry, dict) else {"prompt": entry}
+
+
+def _messages(fields: dict[str, object], system: str | None) -> tuple[Message, ...]:
+    """Return a line's conversation. Raise if the line has a field that the reply would not follow."""
+    given = {name: value for name, value in fields.items() if value is not None and name not in ECHOED}
+    if unknown := [name for name in given if name not in ("prompt", "messages")]:
+        fix = 'Give options on the command line, for all lines, and put data of your own under "metadata".'
+        raise LlmchatError(f"A line cannot set {one_line(unknown[0], 80)}. It is {BATCH_LINE}. {fix}")
+    match given:
+        case {"prompt": _, "messages": _}:
+            raise LlmchatError("It has both prompt and messages. Give one of them.")
+        case {"prompt": str(prompt)} if prompt.strip():
+            return with_system_prompt(system, read_messages([{"role": "user", "content": prompt}]))
+        case {"messages": [_, *_] as messages}:
+            return with_system_prompt(system, read_messages(messages))
+    raise LlmchatError(f"It holds no prompt. Give {BATCH_LINE}.")

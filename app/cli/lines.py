@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -11,25 +12,28 @@ from typing import Any
 import webencodings
 
 from llmchat.core.errors import LlmchatError
-from llmchat.core.text import MAX_TEXT_BYTES, EncodingError, codec, one_line, reason
+from llmchat.core.text import MAX_TEXT_BYTES, EncodingError, codec, decode, one_line, reason
 
 CHUNK = 2**16  # bytes
-BAD = "\udfff"  # in place of bytes that are no text; no decoder gives it otherwise
+_UNDECODED = re.compile("[\udc00-\udcff]")  # each stands for a byte that was no text
 
 
-def _mark(error: Any) -> tuple[str, int]:
-    return BAD, error.end
+def _escape(error: Any) -> tuple[str, int]:
+    """Keep bad bytes as lone surrogates. Python's "surrogateescape" does that only for some of UTF-16's."""
+    return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
 
 
-codecs.register_error("llmchat-mark", _mark)
+codecs.register_error("llmchat-escape", _escape)
 
 
 class TextLines:
-    """Gives each line that is not blank, with its number."""
+    """Iterating gives each line that is not blank, or what is wrong with it, with its number."""
 
     def __init__(self, path: str, encoding: str | None = None) -> None:
         """The path `-` is standard input."""
-        self._encoding, self._codec = encoding or "UTF-8", codec(encoding)
+        # A line is taken as UTF-8 first. Only UTF-16 and its like must be decoded before their lines can be found.
+        is_wide = codec(encoding).codec_info.encode("\n")[0].strip(codecs.BOM_UTF8) != b"\n"
+        self._encoding, self._codec = encoding, codec(encoding if is_wide else None)
         try:
             # Without a buffer, whose lock a thread that still waits for input would hold when the program ends.
             stdin = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
@@ -39,7 +43,7 @@ class TextLines:
         self._own = path != "-"
 
     def count(self) -> int:
-        """0 if that cannot be known without using the lines up."""
+        """Return the number of lines, or 0 for a pipe, which can be read only once."""
         if not self._file.seekable():
             return 0
         start, count = self._file.tell(), sum(1 for _ in self)
@@ -54,14 +58,20 @@ class TextLines:
         for number, line in enumerate(self._lines(), 1):
             if len(line) > MAX_TEXT_BYTES:
                 yield number, LlmchatError(f"It is longer than the limit of {MAX_TEXT_BYTES:,} characters.")
-            elif BAD in line or "\0" in line:
-                yield number, EncodingError(f"It is not {self._encoding} text. Save it as UTF-8.").with_offer()
             elif line.strip():
-                yield number, line.removeprefix("\ufeff")  # files that were joined keep their marks
+                yield number, self._decoded(line.removeprefix("\ufeff"))  # files that were joined keep their marks
+
+    def _decoded(self, line: str) -> str | LlmchatError:
+        if not _UNDECODED.search(line) and "\0" not in line and "\x1b" not in line:
+            return line
+        try:
+            return decode(line.encode(errors="surrogateescape"), "It", encoding=self._encoding)
+        except (EncodingError, UnicodeEncodeError):
+            return EncodingError(f"It is not {self._encoding or 'UTF-8'} text. Save it as UTF-8.").with_offer()
 
     def _lines(self) -> Iterator[str]:
         chunks = iter(partial(self._file.read, CHUNK), b"")
-        texts = webencodings.iter_decode(chunks, self._codec, errors="llmchat-mark")[0]
+        texts = webencodings.iter_decode(chunks, self._codec, errors="llmchat-escape")[0]
         newlines, begun, length = IncrementalNewlineDecoder(None, translate=True), list[str](), 0
         for text in texts:
             *ends, rest = newlines.decode(text).split("\n")

@@ -40,6 +40,7 @@ def test_each_line_gets_what_generate_gives_and_a_bad_one_costs_only_itself(tiny
         answer(text, "-m", tiny, "-s", system, *HOW)
         for text, system in (("One", "Rules"), ("Two", "Rules"), ("Three", "Own"))
     ]
+    assert found[2].pop("id") == 7
     assert [result for result in found if "error" not in result] == list(map(timeless, alone))
     causes = ["Line 2: It is not JSON", "--encoding", "raise --context", "cannot set temperature", "needs a role"]
     assert all(cause in found[place]["error"] for cause, place in zip(causes, (1, 3, 4, 5, 6), strict=True))
@@ -47,13 +48,28 @@ def test_each_line_gets_what_generate_gives_and_a_bad_one_costs_only_itself(tiny
 
 
 @pytest.mark.parametrize(
-    ("encoding", "named"), [("utf-8-sig", []), ("utf-16", []), ("cp1252", ["--encoding", "cp1252"])]
+    ("encoding", "named"),
+    [("utf-8-sig", ""), ("utf-16", ""), ("cp1252", "cp1252"), ("utf-8", "cp1252"), ("utf-16-be", "utf-16-be")],
 )
 def test_as_windows_saves_it(scripted, encoding, named):
     Path("in.jsonl").write_bytes('"café"\r\n\r\n{"prompt": "thé"}\r\n'.encode(encoding))
-    status, out, _ = run("batch", "in.jsonl", "--temp", 0, "--parallel", 1, *named)
+    status, out, _ = run("batch", "in.jsonl", "--temp", 0, "--parallel", 1, *(["--encoding", named] if named else []))
     assert (status, [result["text"] for result in results(out)]) == (0, ["Hello.", "Hello."])
     assert "user\ncafé<" in scripted.asked[0][0] and "user\nthé<" in scripted.asked[1][0]
+
+
+def test_a_field_that_would_not_be_followed_is_that_lines_error_and_ids_come_back(scripted):
+    refused = ["response_format", "tools", "max_completion_tokens", "model", "file", "system", "body"]
+    lines = [{"custom_id": name, "prompt": "Hi", name: "x"} for name in refused]
+    lines += [{"id": 1, "prompt": "Hi", "messages": [{"role": "user", "content": "Ho"}]}]
+    lines += [{"id": 2, "custom_id": "b", "metadata": {"answer": 4}, "prompt": "Hi", "tools": None}]
+    status, out, _ = run("batch", "-", "--temp", 0, piped="\n".join(map(json.dumps, lines)).encode())
+    *errors, both, answered = results(out)
+    assert [error["custom_id"] for error in errors] == refused and status == 1
+    assert all(f"cannot set {error['custom_id']}." in error["error"] for error in errors)
+    assert both["id"] == 1 and "both prompt and messages" in both["error"]
+    assert answered.items() >= {"id": 2, "custom_id": "b", "metadata": {"answer": 4}, "text": "Hello."}.items()
+    assert len(scripted.asked) == 1
 
 
 def test_mistakes_that_would_spoil_every_line_come_once(scripted):
