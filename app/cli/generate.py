@@ -2,6 +2,7 @@
 
 import argparse
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -67,7 +68,7 @@ def _question(args: argparse.Namespace, raw: bool, status: Status) -> Message:
     typed = args.generate or args.prompt or ""
     try:
         if raw:
-            texts = [read_text(name, encoding=args.encoding) for name in args.file]
+            texts = [read_text(name, encoding=args.encoding) for name in args.file if name != "-"]
             return Message.of("user", "".join([*texts, read_piped(args.encoding), typed]))
         files = _attachments(args, status)
         piped = read_piped(args.encoding).rstrip("\n")
@@ -84,7 +85,8 @@ def _attachments(args: argparse.Namespace, status: Status) -> list[File | Image]
         return []
     from llmchat.core.documents.attach import read_attachments
 
-    return read_attachments(args.file, encoding=args.encoding, report=status)
+    pipe = None if sys.stdin.isatty() else sys.stdin.buffer
+    return read_attachments(args.file, encoding=args.encoding, report=status, pipe=pipe)
 
 
 @contextmanager

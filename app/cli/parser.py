@@ -13,7 +13,7 @@ from llmchat.core.errors import UsageError
 NEWEST = 0  # --resume without an id
 MAX_ID_DIGITS = 18  # SQLite's ids have 63 bits
 
-_FILE = "attach a text, document, picture, folder or glob; FILE:10-40 takes lines or pages; repeatable"
+_FILE = "attach a text, document, picture, folder, glob or - for a pipe; FILE:10-40 takes lines or pages; repeatable"
 _USAGE = """\
 llmchat [options]                    open the full-screen app
        llmchat --generate PROMPT [options]  print one reply

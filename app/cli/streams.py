@@ -7,7 +7,8 @@ import sys
 import threading
 from contextlib import suppress
 
-from llmchat.core.text import printable, read_stream
+from llmchat.core.errors import LlmchatError
+from llmchat.core.text import MAX_TEXT_BYTES, printable, read_stream
 
 PATIENCE = 2.0  # seconds of waiting for piped input, after which a terminal is told why nothing happens
 
@@ -49,10 +50,17 @@ def read_piped(encoding: str | None) -> str:
     """All of standard input, unless that is a terminal."""
     if sys.stdin.isatty():
         return ""
+    from llmchat.core.documents.signatures import HEAD, kind_of  # late, since every command imports this module
+
     hint = threading.Timer(PATIENCE, say, [f"Waiting for piped input to end. If none is meant, add < {os.devnull}."])
     if sys.stderr.isatty():
         hint.start()
     try:
-        return read_stream(sys.stdin.buffer, "Standard input", encoding=encoding)
+        head = sys.stdin.buffer.read(HEAD)
+        if (kind := kind_of(head, "")) not in ("text", "binary"):
+            raise LlmchatError(f"Standard input is a file ({kind}), not plain text. To attach it, add -f -.")
+        return read_stream(
+            io.BytesIO(head + sys.stdin.buffer.read(MAX_TEXT_BYTES)), "Standard input", encoding=encoding
+        )
     finally:
         hint.cancel()

@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from llmchat.core.documents.converter import Converter
+from llmchat.core.documents.delimited import PIPED
 from llmchat.core.documents.folders import EVERYTHING, files_in, split_glob
-from llmchat.core.documents.kinds import NotTextError, read_file
+from llmchat.core.documents.kinds import NotTextError, read_file, read_pipe
 from llmchat.core.documents.ranges import FileRange, listed, split_range
 from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.text import MAX_TEXT_BYTES, EncodingError, one_line
@@ -23,13 +25,16 @@ LeftOut = dict[str, list[str]]  # names within a folder, by their cause
 
 
 def read_attachments(
-    names: Iterable[str | Path], *, encoding: str | None = None, report: Report = ignore
+    names: Iterable[str | Path], *, encoding: str | None = None, report: Report = ignore, pipe: BinaryIO | None = None
 ) -> list[File | Image]:
-    """Files, folders and globs. Each file comes once, in the order given, under a name that no other has."""
+    """Files, folders and globs. Each file comes once, in the order given, under a name that no other has.
+
+    The name `-` stands for the `pipe`, if there is one.
+    """
     with closing(Converter(report)) as converter:
         found = _Attachments(converter, encoding, report)
         for name in names:
-            found.add(os.fspath(name))
+            found.add(os.fspath(name), pipe)
     found.tell_what_is_left_out()
     return found.parts()
 
@@ -41,10 +46,12 @@ class _Attachments:
         self._size = 0
         self._left_out: list[tuple[str, Path, LeftOut]] = []  # of each folder or glob: its name and its folder
 
-    def add(self, name: str) -> None:
+    def add(self, name: str, pipe: BinaryIO | None) -> None:
         name, span = split_range(name)
         path = Path(os.path.expanduser(name))
-        if name and os.path.isdir(path):
+        if name == "-" and pipe:
+            self._keep(path, span, read_pipe(pipe, PIPED, span, self._converter, self._encoding), PIPED)
+        elif name and os.path.isdir(path):
             self._add_all(name, path, EVERYTHING, span)
         elif not os.path.lexists(path) and (glob := split_glob(path)) and os.path.isdir(glob[0]):
             self._add_all(name, *glob, span)

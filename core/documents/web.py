@@ -29,6 +29,8 @@ _BLOCK_START = re.compile(r"(?m)^( *(?:#+|-|[0-9]+\.) +)?(?!\|)(\S.*)")  # a lin
 class _Converter(MarkdownConverter):
     """Writes Markdown without addresses: they cost many tokens, and a picture's may hold the whole picture."""
 
+    tables_as_csv = False
+
     def convert_img(self, el: Tag, text: str, parent_tags: Any) -> str:
         """Name a picture, unless it is an icon or says with an empty `alt` that it is decoration."""
         description = str(el.get("alt", "")).strip()
@@ -85,7 +87,7 @@ class _Converter(MarkdownConverter):
             return _struck(text) if cell.parent and cell.parent.has_attr("data-struck") else text
 
         grid = _grid(rows, cell_text)
-        if self.options["tables_as_csv"]:  # type: ignore[attr-defined]
+        if self.tables_as_csv:
             is_layout = node.find("table") is not None
             lines = ([cell.strip() if is_layout else one_line(cell) for cell in row] for row in grid if any(row))
             text = "\n".join(cell for line in lines for cell in line) if is_layout else as_csv(lines)
@@ -149,8 +151,8 @@ def page_text(
         strip=["a", "video", *(("b", "strong", "i", "em") if tables_as_csv else ())],
         escape_asterisks=False,
         escape_underscores=False,
-        tables_as_csv=tables_as_csv,
     )
+    converter.tables_as_csv = tables_as_csv
     return markdown.tidied(converter.convert_soup(soup)), has_hidden_text
 
 

@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import cssselect2
 import tinycss2
-from bs4 import BeautifulSoup, NavigableString, Tag
+from bs4 import BeautifulSoup, Tag
+from bs4.element import NavigableString
 from tinycss2.color3 import parse_color
 
 Declarations = dict[str, tuple[bool, list[Any]]]  # by property: whether it is !important, and its tokens

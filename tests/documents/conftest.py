@@ -1,4 +1,11 @@
+from contextlib import closing
+
 import pytest
+
+from llmchat.core.documents.converter import Converter
+from llmchat.core.documents.kinds import read_file
+from llmchat.core.documents.ranges import split_range
+from llmchat.core.values.events import Notice
 
 
 @pytest.fixture
@@ -15,3 +22,23 @@ def put(tmp_path, monkeypatch):
         return folder
 
     return write
+
+
+@pytest.fixture(scope="module")
+def shared():
+    events = []
+    with closing(Converter(events.append)) as one:
+        yield one, events
+
+
+@pytest.fixture
+def read(put, shared):
+    """Reads bytes as a file of that name, and gives its pages and the notices."""
+
+    def pages(given, data):
+        name, span = split_range(given)
+        shared[1].clear()
+        file = read_file(put({name: data}) / name, name, span, shared[0], encoding=None, in_folder=False)
+        return list(file.pages), [event.text for event in shared[1] if isinstance(event, Notice)]
+
+    return pages

@@ -160,6 +160,7 @@ STYLES = "".join(
         style("Grid", "table", VANISH),
     ]
 )
+WHITE, NAVY = '<w:color w:val="FFFFFF"/>', '<w:shd w:val="clear" w:fill="000080"/>'
 DEFAULTS = f"<w:docDefaults><w:rPrDefault><w:rPr>{VANISH}</w:rPr></w:rPrDefault></w:docDefaults>"
 TABLE = '<w:tbl><w:tblPr><w:tblStyle w:val="Grid"/></w:tblPr><w:tr><w:tc>{}</w:tc></w:tr></w:tbl>'
 
@@ -181,6 +182,15 @@ def styled(paragraph_style="", run_style="", look=""):
         (paragraph("secret"), style("Normal", look=VANISH, default=1), True),
         (paragraph("secret"), DEFAULTS, True),
         (f"<w:p><m:oMath><m:r><w:rPr>{VANISH}</w:rPr><m:t>secret</m:t></m:r></m:oMath></w:p>", "", True),
+        (styled(look=WHITE), "", True),
+        (styled("Pale"), style("Pale", look=WHITE), True),
+        (styled(look=f'<w:color w:val="000080"/>{NAVY}'), "", True),
+        (styled(look='<w:highlight w:val="black"/>'), "", True),
+        (styled(look=WHITE + NAVY), "", False),
+        (styled(look=WHITE + '<w:highlight w:val="red"/>'), "", False),
+        (TABLE.format(f"<w:tcPr>{NAVY}</w:tcPr>{styled(look=WHITE)}"), "", False),
+        (TABLE.format(styled(look=WHITE)), style("Grid", "table", NAVY), False),
+        (styled(look=WHITE) + "<w:p><w:r><w:drawing><anchor/></w:drawing></w:r></w:p>", "", False),
         (styled(), STYLES, False),
         (styled("Shown"), STYLES, False),
         (styled("Loop"), STYLES, False),

@@ -6,8 +6,8 @@ import json
 import plistlib
 import re
 import zipfile
-from contextlib import closing
 from email.message import EmailMessage
+from pathlib import Path
 
 import openpyxl
 import PIL.Image
@@ -16,36 +16,13 @@ import pytest
 
 from llmchat.core.documents import converter
 from llmchat.core.documents.attach import read_attachments
-from llmchat.core.documents.kinds import read_file
-from llmchat.core.documents.ranges import split_range
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values import pictures
-from llmchat.core.values.events import Notice
 from llmchat.core.values.messages import Image, Page
 from llmchat.core.values.pictures import checked_picture, upright_rgb
 from tests.documents.samples import SCAN, docx, paragraph, pdf, saved, square, zipped
 
 LOCK = b"/ID [<00> <00>] /Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <%s> /U <%s> >>" % (b"1" * 64, b"2" * 64)
-
-
-@pytest.fixture(scope="module")
-def shared():
-    events = []
-    with closing(converter.Converter(events.append)) as one:
-        yield one, events
-
-
-@pytest.fixture
-def read(put, shared):
-    """The pages and the notices."""
-
-    def pages(given, data):
-        name, span = split_range(given)
-        shared[1].clear()
-        file = read_file(put({name: data}) / name, name, span, shared[0], encoding=None, in_folder=False)
-        return list(file.pages), [event.text for event in shared[1] if isinstance(event, Notice)]
-
-    return pages
 
 
 def workbook(fill):
@@ -192,6 +169,14 @@ def test_an_old_notebook_and_an_output_that_is_only_html(read):
     assert read("a.ipynb", json.dumps({"cells": [cell]}))[0] == [Page("**42**", "cell 1, output")]
 
 
+def test_a_picture_within_a_notebooks_text_is_named(read):
+    address = "data:image/png;base64," + "iVBO" * 20_000
+    cell = {"cell_type": "markdown", "source": f'See ![map]({address}) and <img src="{address}">.'}
+    pages, notices = read("a.ipynb", json.dumps({"cells": [cell]}))
+    assert pages[0].text == 'See ![map]([picture]) and <img src="[picture]">.'
+    assert notices == ["Left out of a.ipynb: 2 pictures."]
+
+
 def test_notebook(read):
     outputs = [
         {"output_type": "stream", "text": ["10%\r100%\n"]},
@@ -267,7 +252,7 @@ def test_a_cancel_ends_the_process(put):
     assert psutil.Process().children() == before
 
 
-@pytest.mark.parametrize("format", ["PNG", "JPEG", "WEBP"])
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "WEBP", "TIFF"])
 def test_a_picture_is_kept_as_it_came_and_shown_upright(put, format):
     picture, exif = square("black", size=(32, 16)), PIL.Image.Exif()
     picture.paste("white", (0, 0, 16, 16))
@@ -294,6 +279,38 @@ def test_a_picture_is_kept_as_it_came_and_shown_upright(put, format):
 )
 def test_every_mode_becomes_rgb_on_white(data, colour):
     assert upright_rgb(checked_picture("a", data)).getpixel((0, 0)) == colour
+
+
+@pytest.mark.parametrize("format", ["GIF", "TIFF", "BMP"])
+def test_other_kinds_of_pictures_leave_as_png(put, format):
+    put({"download": saved(square(), format)})
+    (image,) = read_attachments(["download"])
+    sent = PIL.Image.open(io.BytesIO(pictures.prepared(image).data))
+    assert (image.media_type, sent.format, sent.getpixel((0, 0))) == (f"image/{format.lower()}", "PNG", (255, 0, 0))
+
+
+def test_a_phones_heic_leaves_upright_and_without_its_place():
+    (image,) = read_attachments([Path(__file__).with_name("files") / "turned.heic"])
+    sent = PIL.Image.open(io.BytesIO(pictures.prepared(image).data))
+    assert (sent.format, sent.size, pictures.upright_size(image)) == ("JPEG", (32, 64), (32, 64)) and not sent.getexif()
+    assert min(sent.getpixel((16, 8))) > 240 and max(sent.getpixel((16, 56))) < 15
+
+
+@pytest.mark.parametrize("format", ["GIF", "TIFF"])
+def test_further_pages_of_a_picture_are_named_and_a_range_takes_one(put, format):
+    put({"fax": saved(square(), format, save_all=True, append_images=[square("blue")])})
+    events = []
+    first, second = read_attachments(["fax", "fax:2"], report=events.append)
+    assert [upright_rgb(image).getpixel((0, 0)) for image in (first, second)] == [(255, 0, 0), (0, 0, 255)]
+    assert [event.text for event in events] == ["Only the first of the 2 pictures in fax is sent. fax:2 is the next."]
+
+
+def test_the_encoding_is_only_for_files_that_are_not_utf_8(put):
+    put({"d/a.csv": "Müller".encode("cp1252"), "d/b.txt": "Müller", "d/c.txt": "Müller".encode("utf-16")})
+    assert [file.text for file in read_attachments(["d"], encoding="cp1252")] == ["Müller"] * 3
+    put({"jp.txt": "猫".encode("iso2022_jp"), "wide.txt": "cat".encode("utf-16-le")})
+    assert read_attachments(["jp.txt"], encoding="iso2022_jp")[0].text == "猫"
+    assert read_attachments(["wide.txt"], encoding="utf-16-le")[0].text == "cat"
 
 
 def test_too_many_pixels(monkeypatch):

@@ -117,3 +117,44 @@ def test_a_chart_gives_its_values():
     series = "<ser><tx><v>Sales</v></tx><cat><v>May</v><v>June</v></cat><val><v>5</v><v>8</v></val></ser>"
     found = text('<w:p><chart r:id="chart"/></w:p>', chart=f"<title><t>2026</t></title>{series}")
     assert found == "[chart: 2026]\n\n|  | May | June |\n| --- | --- | --- |\n| Sales | 5 | 8 |"
+
+
+@pytest.mark.parametrize(
+    ("style", "labels"),
+    [
+        ("chineseCounting", {2: "二", 10: "十", 11: "十一", 20: "二十", 21: "二十一"}),
+        ("chineseCountingThousand", {1: "一", 12: "十二", 101: "一百〇一", 110: "一百一十", 1010: "一千〇一十"}),
+        ("chineseLegalSimplified", {2: "贰", 12: "壹拾贰"}),
+        ("japaneseCounting", {10: "十", 101: "百一", 234: "二百三十四"}),
+        ("ideographDigital", {10: "一〇"}),
+        ("ideographTraditional", {3: "丙", 11: "11"}),
+        ("decimalEnclosedCircle", {1: "①", 20: "⑳", 21: "21"}),
+        ("decimalFullWidth", {12: "１２"}),
+        ("aiueoFullWidth", {6: "カ"}),
+        ("irohaFullWidth", {3: "ハ"}),
+        ("ganada", {3: "다"}),
+        ("russianLower", {3: "в", 10: "к"}),
+        ("hebrew1", {2: "ב", 11: "יא", 15: "טו"}),
+        ("arabicAbjad", {3: "ج"}),
+        ("thaiNumbers", {10: "๑๐"}),
+        ("ordinal", {1: "1st", 2: "2nd", 11: "11th", 23: "23rd"}),
+        ("cardinalText", {1: "One", 42: "Forty-two", 100: "One hundred"}),
+        ("ordinalText", {1: "First", 12: "Twelfth", 20: "Twentieth", 24: "Twenty-fourth"}),
+        ("chicago", {2: "†", 5: "**"}),
+        ('custom" w:format="001, 002, 003, ...', {7: "007"}),
+    ],
+)
+def test_a_clause_has_words_own_label_in_each_numbering_style(style, labels):
+    for count, label in labels.items():
+        level = f'<w:lvl w:ilvl="0">{val("start", count)}{val("numFmt", style)}{val("lvlText", "第%1条")}</w:lvl>'
+        lists = f'<w:abstractNum w:abstractNumId="0">{level}</w:abstractNum>'
+        lists += f'<w:num w:numId="1">{val("abstractNumId", 0)}</w:num>'
+        clause = f"<w:p><w:pPr><w:numPr>{val('numId', 1)}</w:numPr></w:pPr>{run('x')}</w:p>"
+        assert text(clause, numbering=lists) == f"第{label}条 x"
+
+
+def test_text_is_struck_or_raised_by_its_style_too():
+    looks = {"Old": "<w:strike/>", "Power": val("vertAlign", "superscript")}
+    styles = "".join(f'<w:style w:styleId="{id}"><w:rPr>{look}</w:rPr></w:style>' for id, look in looks.items())
+    body = f"{paragraph('90', 'Old')}<w:p>{run('10')}{run('6', val('rStyle', 'Power'))}</w:p>"
+    assert text(body, styles=styles) == "~~90~~\n\n10^6"

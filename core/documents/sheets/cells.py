@@ -16,6 +16,7 @@ from llmchat.core.documents.sheets.looks import NumberFormat, Place, SheetLook
 from llmchat.core.documents.sheets.number_formats import shown_numbers
 from llmchat.core.text import one_line
 
+_GENERAL = (0, "", "General", "GENERAL", "general")
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].')  # in a number format
 
 
@@ -53,7 +54,9 @@ def sheet_text(values: list[list[Any]], start: Place, look: SheetLook) -> tuple[
 def _shown(cells: dict[Place, Any], look: SheetLook) -> tuple[dict[Place, str], list[Place]]:
     """Return the text of each cell that can be seen, and the places of those that cannot."""
     numbers = {place: value for place, value in cells.items() if type(value) in (int, float) and math.isfinite(value)}
-    formats = {place: style.number_format for place, style in look.styles.items() if style.number_format}
+    formats = {
+        place: style.number_format for place, style in look.styles.items() if style.number_format not in _GENERAL
+    }
     formatted = shown_numbers((formats[place], number) for place, number in numbers.items() if place in formats)
     written = {key: with_stored(text, key[1]) if text or not key[1] else "" for key, text in formatted.items()}
     texts, invisible = {}, []
