@@ -15,7 +15,7 @@ def spell(data: bytes) -> str:
 
 
 def unspell(tokens: Sequence[str]) -> tuple[list[bytes], list[int]]:
-    """The bytes of each token, and the ids of those with letters outside the alphabet, which are plain text."""
+    """Return each token's bytes, and the ids of the tokens that are plain text, with letters outside the alphabet."""
     pieces: list[bytes] = []
     plain = []
     for token in tokens:

@@ -3,12 +3,13 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
+from itertools import pairwise
 
 import tiktoken
 
 from llmchat.core.tokenizers.alphabet import spell
-from llmchat.core.tokenizers.merges import Merger, with_word_cache
+from llmchat.core.tokenizers.merges import MergeListBpe, substrings
 from llmchat.core.tokenizers.splits import IN_ONE_PATTERN, cut
 from llmchat.core.tokenizers.vocabulary import BYTE, Vocabulary
 
@@ -50,17 +51,13 @@ class _Tiktoken:
         return encoding.encode_ordinary(text)
 
     def _cover(self, data: bytes, seen: bytes) -> bytes | None:
-        """Give tiktoken every token that occurs in `data`. Returns all the texts that are covered now, end to end."""
+        """Give tiktoken every token that occurs in `data`, and return all the texts covered so far, end to end."""
         if seen and data in seen:
             return seen
         if len(seen) + len(data) > _SHORT_TEXTS:
             self._index(self._ranks)
             return None
-        parts = (
-            data[start:stop]
-            for start in range(len(data))
-            for stop in range(start + 2, min(start + self._longest, len(data)) + 1)
-        )
+        parts = (data[place] for place in substrings(data, self._longest))
         given = self._given.union(filter(self._ranks.__contains__, parts))
         if not seen or given != self._given:
             self._index({piece: self._ranks[piece] for piece in given})
@@ -72,13 +69,14 @@ class _Tiktoken:
 
 
 class ByteLevelBpe:
-    """tiktoken knows no merges: it joins whichever neighbours make the lowest id.
+    """Byte-level BPE. tiktoken takes no merges: it joins whichever neighbours make the lowest id.
 
-    In a trained vocabulary that comes to the same. Where it does not, as in one extended by hand, `Merger` steps in.
+    In a trained vocabulary that comes to the same. Where it does not, as in one extended by hand, `MergeListBpe` is
+    used.
     """
 
     def __init__(self, vocabulary: Vocabulary, pieces: list[bytes], left_out: Sequence[int]) -> None:
-        """Encodes to any token but those `left_out`; to a byte token among them only where no other has its byte."""
+        """Tokens in `left_out` are never produced, except a byte token whose byte no other token has."""
         self._size, self._splits = len(pieces), vocabulary.splits or ()
         usable = list(pieces)
         for token in left_out:
@@ -90,14 +88,13 @@ class ByteLevelBpe:
             if vocabulary.kinds[token] == BYTE and pieces[token] and ranks.setdefault(pieces[token], token) == token:
                 names[token] = spell(pieces[token])
 
-        self._merger = None
-        if vocabulary.merges is not None:
-            self._names = names
-            ids = {names[token]: token for token in ranks.values()}
-            self._merger = merger = Merger(ids, vocabulary.merges, whole_pieces=vocabulary.whole_pieces)
-            self._agrees = cache(merger.agrees_with_ids)
-            self._merge = with_word_cache(lambda piece: merger.encode(spell(piece.encode())))
-        self._in_order = self._merger is None or self._merger.in_order_of_ids()
+        self._names, self._whole_pieces = names, vocabulary.whole_pieces
+        self._merges = dict.fromkeys(vocabulary.merges or ())
+        self._has_merges = vocabulary.merges is not None
+        self._ids = {names[token]: token for token in ranks.values()} if self._has_merges else {}
+        made = [token for merge in self._merges if (token := self._ids.get(merge.replace(" ", ""))) is not None]
+        self._merges_follow_ids = made == sorted(made)
+        self._is_built_by_merges = cache(self._check_merges_of)
 
         # tiktoken panics on a byte without a rank, so the bytes that have no token get spare ones.
         missing = [bytes([byte]) for byte in range(256) if bytes([byte]) not in ranks]
@@ -108,14 +105,26 @@ class ByteLevelBpe:
         return [token for part in _cut_long_runs(text) for token in self._encode_part(part)]
 
     def _encode_part(self, text: str) -> list[int]:
-        if self._merger is None:
-            return self._by_ids(text)
-        if self._in_order:
+        if self._merges_follow_ids:
             ids = self._by_ids(text)
             # Checking every token at load would take seconds, so each is checked when it first comes up.
-            if all(self._agrees(self._names[token]) for token in set(ids)):
+            if not self._has_merges or all(map(self._is_built_by_merges, set(ids))):
                 return ids
-        return [token for piece in cut(text, self._splits) for token in self._merge(piece)]
+        return self._by_merges.encode([spell(piece.encode()) for piece in cut(text, self._splits)])
+
+    @cached_property
+    def _by_merges(self) -> MergeListBpe:
+        return MergeListBpe(self._ids, list(self._merges), whole_pieces=self._whole_pieces)
+
+    def _check_merges_of(self, token: int) -> bool:
+        """Return whether tiktoken's rule builds this token from its bytes by listed merges alone."""
+        symbols = list(self._names[token])
+        while joins := [(self._ids[a + b], at) for at, (a, b) in enumerate(pairwise(symbols)) if a + b in self._ids]:
+            at = min(joins)[1]
+            if f"{symbols[at]} {symbols[at + 1]}" not in self._merges:
+                return False
+            symbols[at : at + 2] = [symbols[at] + symbols[at + 1]]
+        return len(symbols) == 1 or self._whole_pieces
 
     def _by_ids(self, text: str) -> list[int]:
         encode = cache(self._tiktoken.encode)

@@ -17,7 +17,7 @@ def _optional(folder: Path, name: str) -> Json:
 
 
 def folder_chat_settings(folder: Path) -> tuple[str | None, set[int]]:
-    """The chat template, and the ids that end a reply."""
+    """Return the chat template, and the ids that end a reply."""
     settings = _optional(folder, "tokenizer_config.json") | _optional(folder, "chat_template.json")
     template = settings.get("chat_template")
     if (folder / "chat_template.jinja").is_file():
@@ -33,7 +33,7 @@ def folder_chat_settings(folder: Path) -> tuple[str | None, set[int]]:
 
 
 def add_folder_settings(vocabulary: Vocabulary, folder: Path, *, is_json: bool) -> None:
-    """A tokenizer.json has the last word on the tokens that it lists, and on how text is prepared."""
+    """Apply the folder's settings. A tokenizer.json wins on the tokens that it lists, and on how text is prepared."""
     config = _optional(folder, "tokenizer_config.json")
     _add_tokens(vocabulary, folder, config, replacing=not is_json)
     if not is_json and config.get("add_prefix_space") is False:
@@ -71,6 +71,6 @@ def _add_tokens(vocabulary: Vocabulary, folder: Path, config: Json, *, replacing
         add_token(vocabulary, token, entry)
 
 
-def _token_id(vocabulary: Vocabulary, name: object, usual: int | None) -> int | None:
+def _token_id(vocabulary: Vocabulary, name: object, default: int | None) -> int | None:
     name = name.get("content") if isinstance(name, dict) else name
-    return vocabulary.tokens.index(name) if isinstance(name, str) and name in vocabulary.tokens else usual
+    return vocabulary.tokens.index(name) if isinstance(name, str) and name in vocabulary.tokens else default

@@ -37,13 +37,13 @@ _RANKED: dict[tuple[str, ...], int] = {
 }
 
 
-def _token_id(metadata: Mapping[str, Any], name: str, usual: int | None = None) -> int | None:
-    token = metadata.get(f"{_KEY}{name}_token_id", usual)
+def _token_id(metadata: Mapping[str, Any], name: str, default: int | None = None) -> int | None:
+    token = metadata.get(f"{_KEY}{name}_token_id", default)
     return None if token is None or token in _NO_TOKEN else expect(token, int, f"{name} token id")
 
 
 def gguf_chat_settings(metadata: Mapping[str, Any]) -> tuple[str | None, set[int]]:
-    """The chat template, and the ids that end a reply."""
+    """Return the chat template, and the ids that end a reply."""
     template = expect(metadata.get("tokenizer.chat_template", ""), str, "chat template")
     ends = (_token_id(metadata, name) for name in ("eos", "eot", "eom"))
     listed = expect_list(metadata.get(_KEY + "eos_token_ids", []), int, "list of end tokens")
@@ -68,8 +68,8 @@ def _listed(metadata: Mapping[str, Any], name: str, *kinds: type) -> list[Any]:
     return values
 
 
-def _flag(metadata: Mapping[str, Any], name: str, usual: bool) -> bool:
-    return expect(metadata.get(_KEY + name, usual), bool, _KEY + name)
+def _flag(metadata: Mapping[str, Any], name: str, default: bool) -> bool:
+    return expect(metadata.get(_KEY + name, default), bool, _KEY + name)
 
 
 def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:

@@ -61,7 +61,7 @@ def add_token(vocabulary: Vocabulary, token: int, added: Json) -> None:
 
 
 def _merges(model: Json) -> list[str]:
-    """Written as "left right", or as a pair."""
+    """Return the merges as "left right"; the file may write them as pairs."""
     merges = expect(model.get("merges"), list, "list of merges")
     try:
         return [merge if type(merge) is str else " ".join(merge) for merge in merges]
@@ -70,7 +70,7 @@ def _merges(model: Json) -> list[str]:
 
 
 def _steps(document: Json, part: str, members: str) -> list[Json]:
-    """The steps of one part of the pipeline, which may be a sequence of sequences."""
+    """Return the steps of one part of the pipeline, with nested sequences flattened."""
     steps, waiting = [], [document[part]] if document.get(part) is not None else []
     while waiting:
         step = expect(waiting.pop(), dict, part)
@@ -82,7 +82,7 @@ def _steps(document: Json, part: str, members: str) -> list[Json]:
 
 
 def _read_steps(document: Json, vocabulary: Vocabulary) -> None:
-    """What happens to text before it is merged."""
+    """Read the normalizer and the pre-tokenizer."""
     spaces_replaced = byte_level = False
     for step in _steps(document, "normalizer", "normalizers"):
         if step == {"type": "NFC"}:
@@ -136,7 +136,7 @@ def _pattern(step: Json) -> str:
 
 
 def _read_post_processor(document: Json, vocabulary: Vocabulary) -> None:
-    """The tokens that the post-processor puts around a text."""
+    """Read the BOS and EOS tokens that the post-processor puts around a text."""
     for step in _steps(document, "post_processor", "processors"):
         if step.get("type") == "TemplateProcessing" and step.get("single"):
             items = expect_list(step["single"], dict, "post_processor")

@@ -16,7 +16,7 @@ _NEGATIVE = 2**31  # ids from here on are negative numbers, which stand for none
 
 
 def is_sentencepiece(data: bytes) -> bool:
-    """It opens with a piece, which opens with its text. The key of each is the byte of a line break."""
+    """Recognise the model by its first two protobuf keys, a piece and its text, which are both the byte 0x0A."""
     return data[:1] == data[2:3] == b"\n"
 
 
@@ -51,8 +51,8 @@ def read_sentencepiece(data: bytes) -> Vocabulary:
     ):
         raise UnsupportedError("a SentencePiece normalizer that rewrites the text")
 
-    def token_id(number: int, usual: int) -> int | None:
-        token = expect(trainer.get(number, usual), int, "BOS or EOS id")
+    def token_id(number: int, default: int) -> int | None:
+        token = expect(trainer.get(number, default), int, "BOS or EOS id")
         return token if token < _NEGATIVE else None
 
     return Vocabulary(

@@ -49,7 +49,7 @@ def is_tiktoken(data: bytes) -> bool:
 
 
 def is_bin(data: bytes) -> bool:
-    """It opens with a small 32-bit number: the longest token's length, or the count of tokens."""
+    """Recognise a tokenizer.bin by its small first number: the longest token's length, or the count of tokens."""
     return len(data) >= _BIN_LONG_HEADER.size and 0 < int.from_bytes(data[:4], "little") <= MAX_TOKENS
 
 
@@ -70,7 +70,7 @@ def _llama3(pieces: list[bytes]) -> Vocabulary:
 
 
 def read_tiktoken(data: bytes) -> Vocabulary:
-    """A line for each token: its bytes in base64, and its rank."""
+    """Read a file with a line for each token: its bytes in base64, and its rank."""
     check_count(data.count(b" "))
     words = data.split(maxsplit=2 * MAX_TOKENS)
     if len(words) % 2 or any(rank != b"%d" % line for line, rank in enumerate(words[1::2])):
@@ -99,7 +99,7 @@ def read_tekken(document: dict[str, Any]) -> Vocabulary:
 
 
 def read_bin(data: bytes) -> Vocabulary:
-    """A header, then each token's score, length and bytes.
+    """Read a tokenizer.bin: a header, then each token's score, length and bytes.
 
     In llama2.c and torchchat the header is the longest token's length. ExecuTorch puts the count, BOS and EOS first.
     """

@@ -21,7 +21,7 @@ _JSON_START = re.compile(rb"\s*\{[^\0]")  # a tokenizer.bin may start with that 
 
 
 def load_tokenizer(path: Path, *, model: Path | None = None) -> Tokenizer:
-    """If the tokenizer stands in for that of a `model`, the model still says how to chat and when to stop."""
+    """Load a tokenizer. If it replaces that of `model`, the model still gives the chat template and the end tokens."""
     if path.is_dir():
         found = next((path / name for name in TOKENIZER_NAMES if (path / name).exists()), None)
         if found is None:

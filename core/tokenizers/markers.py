@@ -1,4 +1,4 @@
-"""Which tokens mark up a prompt, so that typed text must never become them."""
+"""Markers: the special tokens that structure a prompt, which typed text must never become."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -41,12 +41,12 @@ _HTML = re.compile(
 
 
 def _is_html(name: str, defined: set[str]) -> bool:
-    """`</s>` is a tag only beside a user-defined `<s>`."""
+    """Return whether a token is an HTML tag. `</s>` is one only beside a user-defined `<s>`."""
     return bool(_HTML.fullmatch(name)) and name.replace("/", "") in defined
 
 
 def settle_kinds(vocabulary: Vocabulary) -> list[int]:
-    """The token types, with the control tokens that a file may have mislabelled."""
+    """Return the token types, with the control tokens that a file mislabels corrected."""
     tokens, kinds = vocabulary.tokens, list(vocabulary.kinds)
     closed = {token: name for token, name in enumerate(tokens) if name[-1:] == ">"}
     defined = {name for token, name in closed.items() if kinds[token] == USER_DEFINED}
@@ -62,7 +62,7 @@ def settle_kinds(vocabulary: Vocabulary) -> list[int]:
 
 
 def find_markers(special: Mapping[int, str], kinds: list[int]) -> set[int]:
-    """Among the tokens that are not normal. User-defined ones may be markers (`<think>`) or text (`ü`, spaces)."""
+    """Return the ids of the markers. A user-defined token may be a marker (`<think>`) or text (`ü`, spaces)."""
     defined = {name for token, name in special.items() if kinds[token] == USER_DEFINED}
     return {
         token
@@ -73,13 +73,13 @@ def find_markers(special: Mapping[int, str], kinds: list[int]) -> set[int]:
 
 
 def find_tags(markers: Mapping[str, int], kinds: list[int]) -> dict[str, int]:
-    """The markers that the vendor's tokenizer finds in ordinary text, such as `<think>` and `[REF]`."""
+    """Return the markers that the vendor's tokenizer finds in ordinary text, such as `<think>` and `[REF]`."""
     defined = {name: token for name, token in markers.items() if kinds[token] == USER_DEFINED}
     return {name: token for name, token in defined.items() if not _MISLABELLED.fullmatch(name)}
 
 
 def find_ends(named: frozenset[int], markers: Mapping[str, int]) -> frozenset[int]:
-    """The end tokens that the model's settings name, and the usual ones that it has."""
+    """Return the end tokens that the model's settings name, and the usual ones that its vocabulary has."""
     ends = named | {markers[name] for name in END_NAMES if name in markers}
     if {"<|end|>", "<|return|>", "<|call|>"} <= markers.keys():  # in Harmony, the first ends only a part of a reply
         ends -= {markers["<|end|>"]}
@@ -87,7 +87,7 @@ def find_ends(named: frozenset[int], markers: Mapping[str, int]) -> frozenset[in
 
 
 def find_infill(named: list[int], markers: Mapping[str, int]) -> list[int] | None:
-    """The tokens before the prefix, the suffix and the middle: those that the file names, or else well-known ones."""
+    """Return the fill-in-the-middle tokens (prefix, suffix, middle) that the file names, or else well-known ones."""
     if len(named) == 3 and set(named) <= set(markers.values()):
         return named
     return next(([markers[name] for name in names] for names in _INFILL_NAMES if set(names) <= markers.keys()), None)
@@ -105,7 +105,7 @@ class Finder:
         self._first = re.compile(f"[{re.escape(''.join(lengths))}]" if lengths else r"\A(?!)")
 
     def split(self, text: str) -> Iterator[str | int]:
-        """The ids of the tokens, and the text between them."""
+        """Yield the ids of the tokens, and the text between them."""
         done = 0
         for match in self._first.finditer(text):
             start = match.start()
@@ -129,7 +129,7 @@ class Finder:
 
 
 def _first_sign(name: str) -> str:
-    """Or its first character, if it has only letters, digits and spaces."""
+    """Return a name's first punctuation mark, or its first character if it has none."""
     sign = re.search(r"[^\w\s]", name)
     return sign[0] if sign else name[0]
 
@@ -161,7 +161,7 @@ class Markup:
         return text
 
     def split(self, text: str) -> Iterator[str | int]:
-        """The ids of the markers, and the text between them with its quoting undone."""
+        """Yield the ids of the markers, and the text between them with its quoting undone."""
         for part in self._finder.split(text):
             if isinstance(part, str):
                 for letter, stand_in in self._stand_ins:

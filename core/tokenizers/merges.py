@@ -1,99 +1,63 @@
-"""BPE that follows a list of merges to the letter, for vocabularies that tiktoken and sentencepiece would get wrong."""
+"""BPE that follows a list of merges, on the `tokenizers` library.
 
-import heapq
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
-from itertools import pairwise
+tiktoken and sentencepiece take no merges, so they would get wrong a vocabulary whose ids or scores do not imply them.
+"""
 
-from llmchat.core.tokenizers.vocabulary import BYTE_NAMES, SPACE
+import threading
+from collections.abc import Iterable, Sequence
 
-_BYTE_NAME = list(BYTE_NAMES)
-CACHED_WORDS, LONGEST_CACHED = 2**15, 64
+from tokenizers.models import BPE
 
+from llmchat.core.tokenizers.vocabulary import BYTE_NAMES
 
-def with_word_cache(encode: Callable[[str], list[int]]) -> Callable[[str], list[int]]:
-    """Merging in Python is slow, and each turn of a chat encodes the earlier ones again. Results are shared."""
-    cached = lru_cache(CACHED_WORDS)(encode)
-    return lambda word: cached(word) if len(word) <= LONGEST_CACHED else encode(word)
+MAX_LOOKUPS = 2_000_000  # substrings to look up in all, which takes about as long as indexing every merge
+_UNKNOWN = " unknown"  # pieces hold no spaces, so no text can spell this name
 
 
-class Merger:
-    def __init__(self, ids: Mapping[str, int], merges: Sequence[str], *, whole_pieces: bool = False) -> None:
+def substrings(text: Sequence[object], longest: int) -> Iterable[slice]:
+    """Return the place of each part of a text that could be a token."""
+    return (slice(at, stop) for at in range(len(text)) for stop in range(at + 1, min(at + longest, len(text)) + 1))
+
+
+class MergeListBpe:
+    """Indexing Gemma's merges takes `tokenizers` most of a second, and the first reply would wait for that.
+
+    So until much text has come, each call gives it only the tokens that occur in the text. The ids are the same.
+    """
+
+    def __init__(
+        self, ids: dict[str, int], merges: Sequence[str], *, whole_pieces: bool, unknown: Sequence[int] = ()
+    ) -> None:
         self._ids, self._whole_pieces = ids, whole_pieces
+        self._unknown = {_UNKNOWN: unknown[0]} if unknown else {}
         self._ranks = dict(zip(merges, range(len(merges)), strict=True))
+        self._longest = max(map(len, ids), default=0)
+        self._lookups = 0
+        self._full_model: BPE | None = None
+        self._lock = threading.Lock()
 
-    def encode(self, piece: str) -> list[int]:
-        """A letter without a token is left out."""
-        symbols = [piece] if self._whole_pieces and piece in self._ids else self.merge(piece)
-        return [self._ids[symbol] for symbol in symbols if symbol in self._ids]
+    def encode(self, pieces: Sequence[str]) -> list[int]:
+        """Merge within each piece. A letter without a token becomes byte tokens, else the unknown one, else nothing."""
+        distinct = set(pieces)
+        model = self._model_for(distinct)
+        encoded = {piece: self._whole(piece) or [token.id for token in model.tokenize(piece)] for piece in distinct}
+        return [token for piece in pieces for token in encoded[piece]]
 
-    def merge(self, start: Iterable[str]) -> list[str]:
-        """Join neighbours, the earliest merge first and the leftmost among equals."""
-        symbols = list(start)
-        end = len(symbols)
-        before, after = list(range(-1, end)), list(range(1, end + 1))
-        queue: list[tuple[int, int]] = []
+    def _whole(self, piece: str) -> list[int]:
+        return [self._ids[piece]] if self._whole_pieces and piece in self._ids and piece not in BYTE_NAMES else []
 
-        def rank_at(left: int) -> int | None:
-            if left < 0 or after[left] == end or symbols[left] + symbols[after[left]] not in self._ids:
-                return None
-            return self._ranks.get(f"{symbols[left]} {symbols[after[left]]}")
+    def _model_for(self, pieces: set[str]) -> BPE:
+        with self._lock:
+            self._lookups += sum(len(piece) * min(len(piece), self._longest) + len(BYTE_NAMES) for piece in pieces)
+            if self._lookups > MAX_LOOKUPS:
+                self._full_model = self._full_model or self._model(self._ids, self._ranks)
+                return self._full_model
+        parts = {piece[place] for piece in pieces for place in substrings(piece, self._longest)}
+        ids = {name: self._ids[name] for name in (*parts, *BYTE_NAMES) if name in self._ids}
+        halves = (f"{name[:at]} {name[at:]}" for name in ids for at in range(1, len(name)))
+        return self._model(ids, filter(self._ranks.__contains__, halves))
 
-        def offer(left: int) -> None:
-            if (rank := rank_at(left)) is not None:
-                heapq.heappush(queue, (rank, left))
-
-        for left in range(end):
-            offer(left)
-        while queue:
-            rank, left = heapq.heappop(queue)
-            if symbols[left] and rank_at(left) == rank:
-                right = after[left]
-                symbols[left], symbols[right] = symbols[left] + symbols[right], ""
-                after[left], before[after[right]] = after[right], left
-                offer(before[left])
-                offer(left)
-        return list(filter(None, symbols))
-
-    def in_order_of_ids(self) -> bool:
-        """Whether a later merge never makes a lower id."""
-        made = [token for merge in self._ranks if (token := self._ids.get(merge.replace(" ", ""))) is not None]
-        return made == sorted(made)
-
-    def agrees_with_ids(self, token: str) -> bool:
-        """Whether always joining the neighbours that make the lowest id builds this token by listed merges alone."""
-        symbols = list(token)
-        while joins := [(self._ids[a + b], at) for at, (a, b) in enumerate(pairwise(symbols)) if a + b in self._ids]:
-            at = min(joins)[1]
-            if f"{symbols[at]} {symbols[at + 1]}" not in self._ranks:
-                return False
-            symbols[at : at + 2] = [symbols[at] + symbols[at + 1]]
-        return len(symbols) == 1 or self._whole_pieces
-
-
-class ByteFallbackBpe:
-    """SentencePiece's spelling with merges instead of scores, as in a tokenizer.json with `byte_fallback`."""
-
-    def __init__(self, ids: Mapping[str, int], merges: Sequence[str], *, whole_pieces: bool, unknown: list[int]):
-        self._ids, self._whole_pieces, self._unknown = ids, whole_pieces, unknown
-        self._merger = Merger(ids, merges)
-        self._encode_word = with_word_cache(self._merge_word)
-        # No merge crosses a space unless some token has that space inside, so words can be merged one by one.
-        inside = "".join(set(re.findall(f"(?s)(.)(?={SPACE})", " ".join(ids))))
-        self._word_start = re.compile(f"(?<=[^ {re.escape(inside)}])(?={SPACE})")
-
-    def encode(self, text: str) -> list[int]:
-        text = text.replace(" ", SPACE)
-        if self._whole_pieces and text in self._ids and text not in BYTE_NAMES:
-            return [self._ids[text]]
-        return [token for word in self._word_start.split(text) for token in self._encode_word(word)]
-
-    def _merge_word(self, word: str) -> list[int]:
-        symbols = []
-        for letter in word:
-            symbols += [letter] if letter in self._ids else [_BYTE_NAME[byte] for byte in letter.encode()]
-        ids = []
-        for symbol in self._merger.merge(symbols):
-            ids += [self._ids[symbol]] if symbol in self._ids else self._unknown
-        return ids
+    def _model(self, ids: dict[str, int], merges: Iterable[str]) -> BPE:
+        pairs = (merge.partition(" ")[::2] for merge in sorted(merges, key=self._ranks.__getitem__))
+        usable = [(left, right) for left, right in pairs if left in ids and right in ids and left + right in ids]
+        return BPE(ids | self._unknown, usable, unk_token=_UNKNOWN if self._unknown else None, byte_fallback=True)

@@ -45,7 +45,7 @@ _SCORE_KEY, _TYPE_KEY = PieceField.SCORE * 8 + FIXED32, PieceField.TYPE * 8 + VA
 
 
 def _read_varint(data: bytes, position: int) -> tuple[int, int]:
-    """Seven bits in each byte, the lowest first; the eighth says that more follow. Also the position after it."""
+    """Return a varint and the position after it. Each byte holds seven bits, the lowest first."""
     value = 0
     for index, byte in enumerate(data[position : position + MAX_VARINT_BYTES]):
         value |= (byte & 0x7F) << 7 * index
@@ -55,7 +55,7 @@ def _read_varint(data: bytes, position: int) -> tuple[int, int]:
 
 
 def read_fields(message: int | bytes) -> Iterator[tuple[int, int | bytes]]:
-    """Each field's number and value."""
+    """Yield each field's number and value."""
     data, position = expect(message, bytes, "SentencePiece model"), 0
     while position < len(data):
         key, position = _read_varint(data, position)
@@ -89,7 +89,7 @@ def bytes_field(number: int, data: bytes) -> bytes:
 
 
 def piece_field(text: bytes, score: float, kind: int) -> bytes:
-    """Written out, since the first token of a reply waits for a quarter of a million of these.
+    """Encode one piece. This is unrolled, since the first reply waits for a quarter of a million of them.
 
     A varint may be longer than it needs to be, so each length has two bytes, which hold that of any token.
     """

@@ -34,7 +34,7 @@ class SentencePieceBpe:
         markers: set[int],
         unknown: list[int],
     ) -> None:
-        """Encodes to any token but the `markers`; to `unknown` where a byte has no token."""
+        """The `markers` are never produced. A byte without a token becomes `unknown`."""
         self._size, self._unknown = len(tokens), unknown
         pieces, seen = [], set()
         for token, (name, score, kind) in enumerate(zip(tokens, scores, kinds, strict=True)):

@@ -36,7 +36,7 @@ def check_length(characters: int) -> None:
 
 
 class Tokenizer:
-    """It never changes once made, so any thread may use it."""
+    """A model's tokenizer. Any thread may use it."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         vocabulary.check()
@@ -71,7 +71,7 @@ class Tokenizer:
         self._encode = self._encoder(vocabulary, marker_ids, left_out)
 
     def _pieces(self, vocabulary: Vocabulary) -> tuple[list[bytes], list[int]]:
-        """Also the tokens that no merging of bytes may make."""
+        """Return each token's bytes, and the tokens that no merging of bytes may make."""
         if vocabulary.splits is None:
             pieces, plain = [name.replace(SPACE, " ").encode() for name in vocabulary.tokens], list[int]()
         else:
@@ -86,19 +86,20 @@ class Tokenizer:
         return pieces, [*plain, *self._names]
 
     def _encoder(self, vocabulary: Vocabulary, marker_ids: set[int], left_out: list[int]) -> Callable[[str], list[int]]:
-        """Each library is imported only for a vocabulary that needs it."""
+        """Return the encoding function for this kind of vocabulary, importing only the library that it needs."""
         unknown = [token for token in self._names if self.kinds[token] == UNKNOWN][:1]
         if vocabulary.splits is not None:
             from llmchat.core.tokenizers.bpe import ByteLevelBpe
 
             encode = ByteLevelBpe(vocabulary, self.pieces, left_out).encode
         elif vocabulary.merges is not None:
-            from llmchat.core.tokenizers.merges import ByteFallbackBpe
+            from llmchat.core.tokenizers.merges import MergeListBpe
 
             ids = {name: token for token, name in enumerate(vocabulary.tokens) if token not in marker_ids}
-            encode = ByteFallbackBpe(
-                ids, vocabulary.merges, whole_pieces=vocabulary.whole_pieces, unknown=unknown
-            ).encode
+            bpe = MergeListBpe(ids, vocabulary.merges, whole_pieces=vocabulary.whole_pieces, unknown=unknown)
+
+            def encode(text: str) -> list[int]:
+                return bpe.encode([text.replace(" ", SPACE)])
         else:
             from llmchat.core.tokenizers.spm import SentencePieceBpe
 
@@ -110,7 +111,7 @@ class Tokenizer:
         return partial(Finder(words).encode, encode_between=encode)
 
     def encode(self, text: str, *, space_prefix: bool = True, tags: bool = True) -> list[int]:
-        """Plain text: no BOS, and never a control token.
+        """Encode plain text, without BOS and never to a control token.
 
         Without `space_prefix`, the pieces spell the text and no more. Without `tags`, `<think>` and its like are
         spelled out too, as a chat message needs.
@@ -134,11 +135,11 @@ class Tokenizer:
         return self.pieces[token]
 
     def label(self, token: int) -> str:
-        """For showing one token: its text, with `\\xNN` for a part of a character, or else its name."""
+        """Return a token for display: its text, with `\\xNN` for a part of a character, or else its name."""
         return self.piece(token).decode(errors="backslashreplace") or self._names.get(token) or f"<unused {token}>"
 
     def decoder(self, *, continues: bool = False) -> Callable[[int], bytes]:
-        """A function to call with each token of one text, in order, for its bytes.
+        """Return a function that gives the bytes of each token of one text, called in order.
 
         The space that `encode` puts before a text is dropped, unless these tokens continue a text: there it is real.
         """

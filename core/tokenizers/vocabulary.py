@@ -87,13 +87,13 @@ class Vocabulary:
 
 
 def check_count(tokens: int) -> None:
-    """For a reader to call as it goes, so that a file past the limit is not read to its end."""
+    """Raise past the limit on tokens. Readers call this as they go, so they need not read such a file to its end."""
     if tokens > MAX_TOKENS:
         raise DamagedError(f"it has more than the limit of {MAX_TOKENS:,} tokens")
 
 
 def expect(value: Any, kind: type[T], what: str) -> T:
-    """A value from a file, once it is known to have the right type."""
+    """Return a value from a file, or raise unless it has the given type."""
     if type(value) is not kind:
         raise DamagedError(f"its {what} is {'missing' if value is None else 'of the wrong type'}")
     return value

@@ -22,6 +22,13 @@ from tests.tokenizers.samples import (
 )
 from tests.tokenizers.vendors import hugging_face, random_texts
 
+
+@pytest.fixture(autouse=True)
+def few_lookups(monkeypatch):
+    """A test's first texts get the model of their own tokens, and the rest get the full one."""
+    monkeypatch.setattr("llmchat.core.tokenizers.merges.MAX_LOOKUPS", 40_000)
+
+
 METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
 
 
