@@ -1,4 +1,8 @@
-"""Time importing a zipped ChatGPT export of 500 MB, and backing it up: python -m benchmarks.importing. POSIX only."""
+"""Time importing a zipped ChatGPT export of 500 MB, and backing it up: python -m benchmarks.importing. POSIX only.
+
+With 10,000 conversations and 518 MB unpacked, one Zen 5 core takes 60 s of CPU time and 52 MB to import, 29 s and 51 MB
+to import again, and 11 s and 26 MB for `export --all`.
+"""
 
 import argparse
 import json

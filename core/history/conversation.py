@@ -23,12 +23,12 @@ Row = TypeVar("Row", bound=Sequence[Any])
 
 @dataclass(frozen=True)
 class Setup:
-    """What the next reply is made with."""
+    """The model, system prompt and options that the next reply is made with."""
 
     model: ModelOptions = field(default_factory=ModelOptions)
     system: str | None = None
     options: ReplyOptions = field(default_factory=ReplyOptions)
-    allowed_tools: tuple[str, ...] = ()  # which may run without asking; an import never brings any
+    allowed_tools: tuple[str, ...] = ()  # tools that run without asking; an import never brings any
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Conversation:
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> Self:
-        """From `CONVERSATION_COLUMNS`. Values that no list could show, as damage leaves them, are an error."""
+        """Build one from `CONVERSATION_COLUMNS`. Raise `ValueError` for values that only damage could leave."""
         id, title, created, updated, pinned = row
         if not isinstance(title, str) or not (0 <= created < LAST_TIME and 0 <= updated < LAST_TIME):
             raise ValueError(f"conversation {id}")
@@ -50,7 +50,7 @@ class Conversation:
 
 @dataclass(frozen=True)
 class ReplyRecord:
-    """How a reply came about. It is a record, perhaps from an imported file, and never a source of options."""
+    """A record of how a reply was generated. It may come from an imported file, so no option is taken from it."""
 
     model: str = ""
     options: dict[str, Any] = field(default_factory=dict)  # as from `ReplyOptions.given`
@@ -76,7 +76,7 @@ class ReplyRecord:
 
 
 class Node(NamedTuple):
-    """One stored message. A tuple with its record left as JSON, because thousands are read at a time."""
+    """One stored message. It is a tuple, with its record left as JSON, because thousands are read at a time."""
 
     id: int
     parent: int | None
@@ -92,7 +92,7 @@ class Node(NamedTuple):
 
     @property
     def reply(self) -> ReplyRecord | None:
-        """A damaged record counts as none, so that the message can still be read and exported."""
+        """The parsed record. A damaged one counts as none, so that the message can still be read and exported."""
         try:
             return None if self.record is None else ReplyRecord(**json.loads(self.record))
         except (ValueError, TypeError):
@@ -104,14 +104,14 @@ _ID, _PARENT, _ACTIVE = map(Node._fields.index, ("id", "parent", "active"))
 
 @dataclass(frozen=True)
 class Archive:
-    """All of one conversation, outside any store: what is exported, imported and brought back by undo."""
+    """A whole conversation outside any store, as it is exported, imported or brought back by undo."""
 
     conversation: Conversation
     setup: dict[str, Any]  # as from `setup_to_json`
     nodes: list[Node]  # parents come before their children
-    unsent: list[Message] = field(default_factory=list)  # one for each window that left one
+    unsent: list[Message] = field(default_factory=list)  # the draft of each window that left one
     imported: dict[str, Any] | None = None  # the setup as an imported file gave it, of which `setup` is the safe part
-    origin: str | None = None  # by which a second import knows it again
+    origin: str | None = None  # the id by which a second import recognises it
     damaged: bool = False  # something in it is not as it was stored, or is missing
 
 
@@ -126,7 +126,7 @@ def setup_from_json(values: dict[str, Any]) -> Setup:
 
 
 def known_options(kind: type[Options], values: dict[str, Any]) -> Options:
-    """Without those that this version does not take, so that renaming an option locks nobody out of a conversation."""
+    """Parse the options that this version takes and drop the rest, so that every old conversation still opens."""
     with suppress(LlmchatError):
         return kind.parse(values)
     options = kind()
@@ -137,12 +137,12 @@ def known_options(kind: type[Options], values: dict[str, Any]) -> Options:
 
 
 def active_branch(nodes: Iterable[Node]) -> list[Node]:
-    """The path from the root along the active children. The nodes come oldest first."""
+    """Return the path from the root along the active children. The nodes must come oldest first."""
     return [node._replace(siblings=siblings) for node, siblings in active_rows(nodes)]
 
 
 def active_rows(rows: Iterable[Row]) -> Iterator[tuple[Row, list[int]]]:
-    """The same for anything in the order of a `Node`'s fields: each row of the path, with its siblings' ids."""
+    """Yield each row of the active branch with its siblings' ids. A row has its fields in a `Node`'s order."""
     children: dict[int | None, list[int]] = {}
     shown = {}
     for row in rows:
@@ -156,12 +156,11 @@ def active_rows(rows: Iterable[Row]) -> Iterator[tuple[Row, list[int]]]:
 
 
 def prompt_messages(system: str | None, branch: Iterable[Node]) -> list[Message]:
-    """The system prompt, then the branch."""
     return ([Message.of("system", system)] if system else []) + [node.message for node in branch]
 
 
 def dropped_before(branch: Sequence[Node]) -> int:
-    """How many old messages the branch's last reply went without."""
+    """Return how many of the oldest messages were left out of the prompt of the branch's last reply."""
     return next((reply.dropped for node in reversed(branch) if (reply := node.reply)), 0)
 
 

@@ -15,8 +15,8 @@ from llmchat.core.system.files import make_private_folder
 from llmchat.core.system.folders import data_folder
 from llmchat.core.text import one_line, reason
 
-PATIENCE = 60.0  # seconds to wait for another instance, which may be importing or scrubbing
-READER_PATIENCE = 2.0  # seconds that wiping waits for a reader; a backup may take long, and wipes when it ends
+LOCK_TIMEOUT = 60.0  # seconds to wait for another instance, which may be importing or scrubbing
+SCRUB_TIMEOUT = 2.0  # seconds that wiping waits for a reader; a backup may take long, and wipes when it ends
 PAUSE = 0.02  # seconds between two tries at a lock that SQLite does not wait for
 UPGRADE_TRIES = 20  # instances that start together are in each other's way for a moment
 LOG_ENDINGS = ("-wal", "-shm", "-journal")  # of the files that SQLite keeps beside the store
@@ -72,7 +72,7 @@ class Database:
         return None
 
     def _open_current(self, path: Path, locking: str = "NORMAL") -> sqlite3.Connection | None:
-        """None if the store is of an older version."""
+        """Open the store for writing, or return None if it is of an older version."""
         connection = _connect(path)
         try:
             connection.execute(f"PRAGMA locking_mode = {locking}")
@@ -87,11 +87,14 @@ class Database:
         except BaseException as error:
             connection.close()
             if locking == "NORMAL" and getattr(error, "sqlite_errorcode", 0) in _NO_ROOM_TO_SHARE:
-                return self._open_current(path, "EXCLUSIVE")  # which writes no file, so that a full disk can be read
+                return self._open_current(path, "EXCLUSIVE")  # this mode writes no file, so a full disk can be read
             raise
 
     def _upgrade(self, path: Path) -> bool:
-        """Only with the file to ourselves: an older llmchat checks the version once, and would write on in its own."""
+        """Migrate the store, and return False if another process has it open.
+
+        An older llmchat checks the version only once, so it would go on writing in the old format.
+        """
         with closing(_connect(path, timeout=0)) as connection:
             try:
                 connection.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -103,7 +106,7 @@ class Database:
         return True
 
     def _open_to_read(self, path: Path) -> sqlite3.Connection:
-        """The file itself, or a copy of it brought to this version."""
+        """Open the store read-only, or a migrated copy of it if it is of an older version."""
         stored = _connect_read_only(path) if path.exists() else _connect(":memory:")
         if self._version(stored) == len(MIGRATIONS):
             return stored
@@ -133,7 +136,7 @@ class Database:
             return self._connection.execute(query, values).fetchall()
 
     def writing(self) -> AbstractContextManager[sqlite3.Connection]:
-        """All or nothing. Inside another `writing`, it is part of that one."""
+        """Begin a write transaction. Inside another one, it becomes part of that."""
         if self.path and self.obstacle:
             with self._explained():
                 if not (connection := self._open_to_write(self.path, tries=1)):
@@ -143,7 +146,7 @@ class Database:
         return self._transaction("BEGIN IMMEDIATE")
 
     def reading(self) -> AbstractContextManager[sqlite3.Connection]:
-        """Several queries that see one state of the store, whatever other instances write meanwhile."""
+        """Begin a read transaction, whose queries see one state of the store whatever others write meanwhile."""
         return self._transaction("BEGIN")
 
     @contextmanager
@@ -158,7 +161,7 @@ class Database:
 
     @contextmanager
     def decoding(self, what: str) -> Iterator[None]:
-        """Around code that takes stored values to be as they were written."""
+        """Report any error in decoding stored values as damage to `what`."""
         try:
             yield
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
@@ -179,11 +182,11 @@ class Database:
             return
         self.rows("INSERT INTO search (search) VALUES ('optimize')")
         self.rows("VACUUM")
-        self.rows(f"PRAGMA busy_timeout = {READER_PATIENCE * 1000:.0f}")
+        self.rows(f"PRAGMA busy_timeout = {SCRUB_TIMEOUT * 1000:.0f}")
         try:
             busy = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
         finally:
-            self.rows(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
+            self.rows(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1000:.0f}")
         if not busy:
             self.rows("DELETE FROM scrub_due WHERE id <= ?", [last])
 
@@ -196,7 +199,7 @@ class Database:
             yield
         except UnicodeEncodeError:
             raise LlmchatError("The text is not valid Unicode, so it was not saved. Give it as UTF-8.") from None
-        except UnicodeDecodeError:  # of SQLite's own complaint, which quotes the damaged bytes
+        except UnicodeDecodeError:  # SQLite's own error message quotes the damaged bytes
             raise self.damaged("unreadable text") from None
         except sqlite3.ProgrammingError:
             raise  # our mistake, not the user's
@@ -224,23 +227,23 @@ class Database:
 
 
 def _code(error: sqlite3.Error) -> int:
-    """Without the detail that SQLite keeps in the higher bytes."""
+    """Return SQLite's primary error code, without the detail in its higher bytes."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _connect(name: str | Path, timeout: float = PATIENCE, uri: bool = False) -> sqlite3.Connection:
+def _connect(name: str | Path, timeout: float = LOCK_TIMEOUT, uri: bool = False) -> sqlite3.Connection:
     return sqlite3.connect(name, timeout=timeout, isolation_level=None, uri=uri)
 
 
 def _configured(connection: sqlite3.Connection) -> sqlite3.Connection:
-    # The last is for macOS, where a plain sync leaves the order of writes to the drive.
+    # checkpoint_fullfsync is for macOS, where a plain sync leaves the order of writes to the drive.
     for pragma in ("foreign_keys = ON", "secure_delete = ON", "synchronous = NORMAL", "checkpoint_fullfsync = ON"):
         connection.execute(f"PRAGMA {pragma}")
     return connection
 
 
 def _connect_read_only(path: Path) -> sqlite3.Connection:
-    """Even to read, SQLite would create the log and its index beside the store."""
+    """Connect without creating the log and its index, which SQLite would otherwise do even to read."""
     path = path.resolve()
     address = f"{path.as_uri()}?mode=ro"
     if not os.path.exists(f"{path}-wal"):
@@ -255,7 +258,7 @@ def _connect_read_only(path: Path) -> sqlite3.Connection:
 
 def _use_log(connection: sqlite3.Connection) -> None:
     """Switch to write-ahead logging. SQLite does not wait for this one lock by itself."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + LOCK_TIMEOUT
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")
@@ -267,7 +270,7 @@ def _use_log(connection: sqlite3.Connection) -> None:
 
 
 def _create_private(path: Path) -> None:
-    """SQLite gives its log files the permissions of the database, so these are set first."""
+    """Create the store, or restrict it, for its owner only. SQLite gives its logs the same permissions."""
     make_private_folder(path.parent)
     # Closing any handle on an open database would drop this process's locks on it.
     if not path.exists():

@@ -21,7 +21,7 @@ class ExistsError(LlmchatError):
 
 @contextmanager
 def opened(path: str | Path, force: bool) -> Iterator[BinaryIO]:
-    """A file that was there stays whole if the writing fails."""
+    """Open the destination for writing. A file that was there stays whole if the writing fails."""
     name = one_line(str(path))
     try:
         with _open(os.path.expanduser(path), name, force) as file:
@@ -46,7 +46,7 @@ def _open(path: str, name: str, force: bool) -> AbstractContextManager[BinaryIO]
 
 
 def _is_store(path: str) -> bool:
-    """By any link. Its logs count also while they are absent, since SQLite would take over a file of that name."""
+    """Return whether a path leads to the store or a log of it, even an absent log, which SQLite would take over."""
     real, store = Path(os.path.realpath(path)), Path(os.path.realpath(store_path()))
     names = [store.name + ending for ending in ("", *LOG_ENDINGS)]
     if real.name.lower() in names and _is_same(real.parent, store.parent):
@@ -62,7 +62,7 @@ def _is_same(one: str | Path, other: Path) -> bool:
 
 
 def _descriptor(path: str) -> int | None:
-    """The open file of this process that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    """Return the file descriptor that a name such as /dev/stdout or /dev/fd/3 stands for, if any."""
     for _ in range(MAX_LINKS):
         folder, name = os.path.split(path)
         if name.isdecimal() and os.path.realpath(folder) == os.path.realpath("/dev/fd") and os.path.exists(path):

@@ -1,4 +1,4 @@
-"""A conversation as a file: Markdown, plain text, JSON or one HTML page. And all of them, as a backup."""
+"""Exporting a conversation as Markdown, text, JSON or HTML, and all conversations as a backup."""
 
 import os
 import re
@@ -31,7 +31,7 @@ class PartlyReadError(LlmchatError):
 
 
 def render(archive: Archive, kind: str) -> str:
-    """JSON holds everything; the others show the active branch."""
+    """Return the export as text. JSON holds every branch; the other formats show the active one."""
     match kind:
         case "json":
             return json_export.render(archive)
@@ -49,7 +49,7 @@ def render(archive: Archive, kind: str) -> str:
 
 
 def format_of(path: str | Path, default: str = "md") -> str:
-    """By the file's ending. `default` is for a name without one."""
+    """Return the format that a file's ending names, or `default` if it has no ending."""
     ending = Path(path).suffix.lower().removeprefix(".") or default
     if (kind := _OTHER_ENDINGS.get(ending, ending)) not in FORMATS:
         endings = ", ".join(f".{known}" for known in FORMATS)
@@ -58,7 +58,7 @@ def format_of(path: str | Path, default: str = "md") -> str:
 
 
 def write(archive: Archive, path: str | Path, kind: str | None = None, *, force: bool = False) -> None:
-    """Without `kind`, the file's ending decides. Without `force`, a file that is there is an `ExistsError`."""
+    """Export to a file, whose ending gives the default `kind`. Raise `ExistsError` if it exists, unless forced."""
     document = _salvaged(archive, kind or format_of(path))
     with destination.opened(path, force) as file:
         file.write(document)
@@ -71,7 +71,7 @@ def send(archive: Archive, stream: BinaryIO, kind: str) -> None:
 
 
 def write_backup(store: Store, path: str | Path, *, force: bool = False) -> None:
-    """What can be read of a damaged store is written before the error, but replaces no earlier backup."""
+    """Back up to a file. What can be read of a damaged store is written, but replaces no earlier backup."""
     replaces = force and os.path.isfile(os.path.expanduser(path))
     with destination.opened(path, force) as file:
         problem = _back_up(store, file)
@@ -87,7 +87,7 @@ def send_backup(store: Store, stream: BinaryIO) -> None:
 
 
 def _back_up(store: Store, stream: BinaryIO) -> PartlyReadError | None:
-    """Everything, as it was at one moment."""
+    """Write a snapshot of the whole store, and return the error to raise if parts of it were damaged."""
     damaged: list[int] = []
 
     def archives() -> Iterator[Archive]:
@@ -95,7 +95,7 @@ def _back_up(store: Store, stream: BinaryIO) -> PartlyReadError | None:
             try:
                 archive = store.archive(conversation)
                 if archive.damaged:
-                    _salvaged(archive, "json")  # which raises if it is past writing
+                    _salvaged(archive, "json")  # raises if it is too damaged to write
                     damaged.append(conversation)
                 yield archive
             except DamageError:
@@ -116,12 +116,12 @@ def _salvaged(archive: Archive, kind: str) -> bytes:
     try:
         return render(archive, kind).encode()
     except Exception:
-        if archive.damaged:  # so any of its values may be of any kind
+        if archive.damaged:  # any of its values may then have the wrong type
             raise DamageError(f"Conversation {archive.conversation.id}", "it cannot be read") from None
         raise
 
 
 def file_name(title: str, kind: str) -> str:
-    """A name that is plain on every system, whatever the title holds."""
+    """Return a file name that is valid on every system, whatever the title holds."""
     stem = "-".join(re.findall(r"\w+", title.lower()))[:50].strip("-") or "conversation"
     return f"{'chat-' if _WINDOWS_DEVICE.fullmatch(stem) else ''}{stem}.{kind}"

@@ -18,7 +18,7 @@ def recover(role: Role, text: str) -> Message:
 
 
 def with_thought(text: str) -> Message:
-    """Some templates open the thought in the prompt, so that the reply only closes it, on a line of its own."""
+    """Split a reply into thought and answer. If the prompt opened the thought, only a `</think>` line ends it."""
     if opened := _OPENED_THOUGHT.match(text):
         thought, answer = opened[1], text[opened.end() :]
     elif (end := _END_OF_THOUGHT.search(text)) and "```" not in text[: end.start()]:
@@ -30,7 +30,7 @@ def with_thought(text: str) -> Message:
 
 
 def _with_files(text: str) -> Message:
-    """The reverse of `Message.text_with_files`."""
+    """Split a user's text into attachments and text, as the reverse of `Message.text_with_files`."""
     files, at = [], 0
     while (head := _ATTACHMENT.match(text, at)) and (end := text.find("\n" + head[2], head.end())) >= 0:
         after = end + 1 + len(head[2])

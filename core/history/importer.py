@@ -24,6 +24,7 @@ from llmchat.core.values.messages import Message
 BATCH_SECONDS = 0.25  # of reading between two transactions, during which other windows can write
 MAX_REFUSED = 1000
 MAX_ERROR = 300  # characters, since an error may quote the file
+KNOWN_FILES = 'It reads the exports of ChatGPT, Claude and Open WebUI, and lists of {"role", "content"} objects.'
 
 # A field that only one program's conversations have, and the reader of those. The first that fits is taken.
 READERS: list[tuple[str, type | UnionType, Callable[[JsonObject, Context], Archive]]] = [
@@ -39,7 +40,7 @@ READERS: list[tuple[str, type | UnionType, Callable[[JsonObject, Context], Archi
 @dataclass
 class Summary:
     added: list[int] = field(default_factory=list)  # ids of conversations
-    extended: list[int] = field(default_factory=list)  # which were here, and got newer messages
+    extended: list[int] = field(default_factory=list)  # those that were already stored, and got newer messages
     unchanged: list[int] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # how many of each kind could not be kept
     unused: dict[str, None] = field(default_factory=dict)  # names of the options that a file may not set
@@ -59,17 +60,17 @@ class _Extras:
 
 
 def import_file(
-    store: Store, place: Location, report: Report = ignore, read_upload: ReadUpload | None = None
+    store: Store, location: Location, report: Report = ignore, read_upload: ReadUpload | None = None
 ) -> Summary:
-    """Each conversation is stored whole or not at all. If none can be, that is an error.
+    """Import a file's conversations, each whole or not at all. Raise if none can be stored.
 
     Without `read_upload`, the documents that an export holds beside its conversations are left out.
     """
     summary = Summary()
-    name = one_line(str(place)) if isinstance(place, str | Path) else "standard input"
+    name = one_line(str(location)) if isinstance(location, str | Path) else "standard input"
     batch: list[Archive | _Extras] = []
     due = time.monotonic() + BATCH_SECONDS
-    for found in _read(place, summary, report, read_upload):
+    for found in _read(location, summary, report, read_upload):
         batch.append(found)
         if time.monotonic() > due:
             _store(store, batch, summary)
@@ -83,12 +84,12 @@ def import_file(
 
 
 def _read(
-    place: Location, summary: Summary, report: Report, read_upload: ReadUpload | None
+    location: Location, summary: Summary, report: Report, read_upload: ReadUpload | None
 ) -> Iterator[Archive | _Extras]:
-    """Errors go to `summary`, the one that ended the reading first."""
+    """Yield what a file holds. Errors go to `summary`, with the one that ended the reading first."""
     is_empty, number = True, 0
     try:
-        with open_source(place) as source:
+        with open_source(location) as source:
             context = Context(source, read_upload, summary.left_out)
             for number, values in enumerate(_values(source, context, report), 1):
                 try:
@@ -111,7 +112,7 @@ def _read(
 
 
 def _values(source: ImportSource, context: Context, report: Report) -> Iterator[Any]:
-    """JSON Lines have a conversation on each line, or a message on each; those are gathered into a list."""
+    """Yield each conversation's JSON. JSON Lines with one message on each line are gathered into a list."""
     for chunks in source.documents(report):
         stream, messages = JsonStream(chunks, _is_conversation), list[object]()
         for value in stream:
@@ -137,7 +138,7 @@ def _is_conversation(value: object) -> bool:
 
 
 def _read_value(values: Any, context: Context) -> Archive | _Extras | None:
-    """By the reader that its fields call for. None if it holds nothing to store."""
+    """Read one value with the reader that its fields call for. Return None if it holds nothing to store."""
     if isinstance(values, list):
         values = {"messages": values}
     fields = values if isinstance(values, dict) else {}
@@ -147,22 +148,24 @@ def _read_value(values: Any, context: Context) -> Archive | _Extras | None:
             prompts = get_object(fields, "system_prompts")
             return _Extras(own.unsent(fields), {name: get(prompts, name, "") for name in prompts})
         archive = own.read(fields, context)
+    elif "mapping" in fields and "inserted_at" in fields:
+        raise LlmchatError(f"it is DeepSeek's export, which llmchat does not read. {KNOWN_FILES}")
     elif reader := next((read for name, kind, read in READERS if isinstance(fields.get(name), kind)), None):
         archive = reader(fields, context)
         if not archive.nodes:
             context.left_out["empty conversations"] += 1
             return None
-    elif "conversations" in fields and fields["conversations"] is None:  # they have come one by one
+    elif "conversations" in fields and fields["conversations"] is None:  # the stream has yielded them one by one
         return None
     elif "data_files" in fields:
         raise LlmchatError("it only lists the zip files of Claude's export. Download those, and import their folder.")
     else:
-        raise LlmchatError('it is neither an export that llmchat knows nor a list of {"role", "content"} objects.')
+        raise LlmchatError(f"it is neither an export that llmchat knows nor a list of messages. {KNOWN_FILES}")
     return archive if archive.origin else replace(archive, origin=_digest(fields))
 
 
 def _digest(values: JsonObject) -> str:
-    """A conversation without an id is known by all that it holds."""
+    """Return an id for a conversation that has none, from its whole content."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
@@ -184,7 +187,7 @@ def _store(store: Store, batch: list[Archive | _Extras], summary: Summary) -> No
 
 
 def _restore_prompts(store: Store, prompts: dict[str, str]) -> None:
-    """One whose name has another text here gets a number."""
+    """Save a backup's system prompts. One whose name is taken by another text gets a number."""
     here = store.system_prompts()
     for name, text in prompts.items():
         name = one_line(name, MAX_TITLE)

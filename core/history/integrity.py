@@ -10,7 +10,7 @@ from llmchat.core.history.conversation import Node
 
 
 def is_whole(db: sqlite3.Connection, conversation: int, nodes: Sequence[Node]) -> bool:
-    """Whether these, as they were just read, are all of its messages, and it and they are unchanged."""
+    """Return whether `nodes` are all of a conversation's messages, and all its checksums hold."""
     (size,) = db.execute("SELECT size FROM conversations WHERE id = ?", [conversation]).fetchone()
     return (
         len(nodes) == size
@@ -21,7 +21,7 @@ def is_whole(db: sqlite3.Connection, conversation: int, nodes: Sequence[Node]) -
 
 
 def is_rest_whole(db: sqlite3.Connection) -> bool:
-    """Whether the tables are sound and shaped as in a new store, and the drafts and prompts unchanged."""
+    """Return whether the tables are sound and shaped as in a new store, and the drafts and prompts unchanged."""
     if not all(_are_unchanged(db, table) for table in ("drafts", "draft_attachments", "system_prompts")):
         return False
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as new:
@@ -32,7 +32,7 @@ def is_rest_whole(db: sqlite3.Connection) -> bool:
 
 
 def is_tree(nodes: Sequence[Node]) -> bool:
-    """Whether each follows an earlier one, and exactly one of a parent's children is active."""
+    """Return whether each node follows an earlier one, and exactly one of each parent's children is active."""
     seen: set[int | None] = {None}
     for node in nodes:
         if node.parent not in seen:

@@ -21,7 +21,7 @@ def read_branch(db: sqlite3.Connection, conversation: int) -> list[Node]:
 
 
 def _rows(db: sqlite3.Connection, conversation: int) -> list[Any]:
-    """Oldest first. To sort them, SQLite would copy every text and picture once more."""
+    """Return a conversation's rows, oldest first. ORDER BY would make SQLite copy every text and picture again."""
     columns = "id, parent, role, created, active, record, content, parts, pictures"
     return sorted(db.execute(f"SELECT {columns} FROM messages WHERE conversation = ?", [conversation]))
 
@@ -32,7 +32,7 @@ def _node(row: Sequence[Any], siblings: Sequence[int] = ()) -> Node:
 
 
 def owner(db: sqlite3.Connection, message: int) -> int:
-    """The conversation that it is in."""
+    """Return the id of the conversation that holds a message."""
     if not (row := db.execute("SELECT conversation FROM messages WHERE id = ?", [message]).fetchone()):
         raise LlmchatError("This conversation was deleted in another window. Start a new one.")
     return int(row[0])
@@ -47,17 +47,17 @@ def insert(db: sqlite3.Connection, conversation: int, node: Node, same_id: bool 
 
 
 def graft(db: sqlite3.Connection, conversation: int, nodes: Sequence[Node], same_ids: bool = False) -> int:
-    """Add those of a tree's nodes that are not there yet, and count them. The branch that is shown only grows."""
+    """Add the nodes that are not stored yet, and return their count. The branch that is shown only grows."""
     here: dict[object, deque[int]] = {}
     parents = set()
     for node in read_all(db, conversation):
-        here.setdefault(_likeness(node), deque()).append(node.id)
+        here.setdefault(_match_key(node), deque()).append(node.id)
         parents.add(node.parent)
     ids: dict[int | None, int] = {}
     added = 0
     for node in nodes:
         node = node._replace(parent=ids.get(node.parent))
-        if here and (same := here.get(_likeness(node))):
+        if here and (same := here.get(_match_key(node))):
             ids[node.id] = same.popleft()
         else:
             shown = node.active and node.parent not in parents
@@ -66,8 +66,8 @@ def graft(db: sqlite3.Connection, conversation: int, nodes: Sequence[Node], same
     return added
 
 
-def _likeness(node: Node) -> object:
-    """Not its attachments, which one copy of an export may hold and another lack."""
+def _match_key(node: Node) -> object:
+    """Return a key for matching messages. It ignores attachments, which one copy of an export may lack."""
     return node.parent, node.role, node.message.text, node.message.reasoning
 
 
@@ -78,7 +78,7 @@ def update(db: sqlite3.Connection, node: int, message: Message, reply: ReplyReco
 
 
 def remove_leaf(db: sqlite3.Connection, conversation: int, message: int) -> bool:
-    """Unless another follows it. Its newest sibling is shown in its place."""
+    """Remove a message unless another follows it, and show its newest sibling. Return whether it was removed."""
     newest_child = "SELECT max(id) FROM messages WHERE conversation = ? AND parent IS ?"
     if db.execute(newest_child, (conversation, message)).fetchone()[0]:
         return False
@@ -91,7 +91,7 @@ def remove_leaf(db: sqlite3.Connection, conversation: int, message: int) -> bool
 
 
 def select(db: sqlite3.Connection, message: int) -> None:
-    """A parent has a lower id than its child, which is checked so that damage cannot lead round in a circle."""
+    """Activate a message and its ancestors. Ids must fall along the path, so that damage cannot cause a loop."""
     forks = db.execute(
         """WITH RECURSIVE path (id, parent, active) AS (
             SELECT id, parent, active FROM messages WHERE id = ?

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from llmchat.core.nesting import is_deeper_than
 from llmchat.core.values.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
 MAX_ARGUMENT_DEPTH = 50
@@ -41,22 +42,14 @@ def part_from_json(values: dict[str, Any], read_picture: Callable[[Any], bytes])
 
 
 def shallow(call: ToolCall) -> ToolCall:
-    """Arguments that are nested too deeply for an import to read become one text."""
-    level: list[Any] = [call.arguments]
-    for _ in range(MAX_ARGUMENT_DEPTH):
-        if not (level := [item for value in level for item in _inside(value)]):
-            return call
+    """Return the call, with its arguments as one JSON text if they are nested too deeply for an import to read."""
+    if not is_deeper_than(call.arguments, MAX_ARGUMENT_DEPTH):
+        return call
     return replace(call, arguments={"input": json.dumps(call.arguments, ensure_ascii=False)})
 
 
-def _inside(value: object) -> list[Any]:
-    if isinstance(value, dict):
-        return list(value.values())
-    return value if isinstance(value, list) else []
-
-
 def is_plain(message: Message) -> bool:
-    """Whether its text is all of it."""
+    """Return whether a message holds nothing but its text."""
     match message.parts:
         case (Text(text),):
             return bool(text)
@@ -64,7 +57,7 @@ def is_plain(message: Message) -> bool:
 
 
 def to_columns(message: Message) -> dict[str, Any]:
-    """Most messages are only text, and need no JSON. A picture's `data` is its length in `pictures`."""
+    """Return a message's columns. Plain text needs no JSON; a picture's `data` is its length in `pictures`."""
     if is_plain(message):
         return {"content": message.text, "parts": None, "pictures": None}
     pictures = io.BytesIO()

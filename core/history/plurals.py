@@ -21,7 +21,7 @@ _NO_PLURALS = ("ss", "news")
 
 
 def other_numbers(word: str) -> list[str]:
-    """Without those that only add letters to the word, since a search finds them anyway."""
+    """Return a word's possible singulars and plurals, except those that a prefix search finds anyway."""
     word = word.lower()
     forms = {_IRREGULAR.get(word, word)}
     for singular, plural in _ENDINGS:

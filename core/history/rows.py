@@ -29,7 +29,7 @@ def checksum(values: Iterable[object]) -> int:
 
 
 def insert(db: sqlite3.Connection, table: str, **columns: Any) -> int:
-    """Returns the new row's id."""
+    """Insert a row with its checksum, and return its id."""
     columns["checksum"] = checksum(map(columns.get, CHECKED[table]))
     query = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
     return db.execute(query, list(columns.values())).lastrowid or 0
@@ -43,7 +43,7 @@ def update(db: sqlite3.Connection, table: str, row: int, **columns: Any) -> None
 
 @cache
 def _statements(table: str, changed: tuple[str, ...]) -> tuple[list[str], str, str]:
-    """The checked columns that stay, the query that reads them, and the one that writes the rest."""
+    """Return the checked columns that an update keeps, the query that reads them, and the update itself."""
     others = [name for name in CHECKED[table] if name not in changed]
     changes = ", ".join(f"{name} = ?" for name in (*changed, "checksum"))
     return (

@@ -16,7 +16,7 @@ APPLICATION_ID = int.from_bytes(b"llmc")
 
 
 def _split_into_parts(db: sqlite3.Connection) -> None:
-    """Version 1 wrote attachments and thoughts into the text of a message or a draft."""
+    """Turn the attachments and thoughts that version 1 wrote into the text of messages and drafts into parts."""
     for row, conversation, message in _recovered(db, "messages", "role"):
         columns = to_columns(message) | {"row": row}
         db.execute("UPDATE messages SET content = :content, parts = :parts WHERE id = :row", columns)
@@ -29,7 +29,7 @@ def _split_into_parts(db: sqlite3.Connection) -> None:
 
 
 def _recovered(db: sqlite3.Connection, table: str, role_column: str) -> Iterator[tuple[int, int, Message]]:
-    """Text is read as bytes, so that one damaged message does not keep the whole store from opening."""
+    """Yield the rows whose text may hold parts. Text is read as bytes, so one damaged row cannot stop the upgrade."""
     marked = db.execute(f"SELECT id FROM {table} WHERE content GLOB 'File: *' OR instr(content, 'think>')").fetchall()
     for (row,) in marked:
         query = f"SELECT conversation, {role_column}, CAST(content AS BLOB) FROM {table} WHERE id = ?"
@@ -87,9 +87,9 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
     ],
     [
         "ALTER TABLE conversations ADD pinned INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE conversations ADD origin TEXT",  # by which a second import knows it again
+        "ALTER TABLE conversations ADD origin TEXT",  # the id by which a second import recognises it
         "UPDATE conversations SET origin = lower(hex(randomblob(16)))",
-        "ALTER TABLE conversations ADD size INTEGER NOT NULL DEFAULT 0",  # messages, so that a lost one is missed
+        "ALTER TABLE conversations ADD size INTEGER NOT NULL DEFAULT 0",  # the count of messages, to notice a lost one
         "UPDATE conversations SET size = (SELECT count(*) FROM messages WHERE conversation = conversations.id)",
         "CREATE INDEX conversations_by_origin ON conversations (origin)",
         "CREATE INDEX conversations_as_listed ON conversations (pinned, updated)",
@@ -114,7 +114,7 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """Take the steps that are missing, all or none."""
+    """Apply the missing migrations in one transaction."""
     with db:
         db.execute("BEGIN IMMEDIATE")
         (version,) = db.execute("PRAGMA user_version").fetchone()  # only now: another instance may have been quicker

@@ -27,7 +27,7 @@ class Hit:
 
 
 def find(database: Database, query: str, limit: int) -> list[Hit]:
-    """The newest conversations that hold every word, or the start of it, anywhere in their title or messages."""
+    """Return the newest conversations in which every word of the query begins a word of the title or a message."""
     if not (terms := _terms(query)):
         return []
     holders = " INTERSECT ".join([f"SELECT rowid >> {MESSAGE_BITS} FROM search(?)"] * len(terms))
@@ -42,7 +42,7 @@ def find(database: Database, query: str, limit: int) -> list[Hit]:
 
 
 def _terms(query: str) -> list[list[str]]:
-    """Each word or phrase as it was typed, followed by a word's singular or plural."""
+    """Return the forms of each word or phrase: as it was typed, and then a word's singular or plural."""
     terms: dict[str, list[str]] = {}
     for number, part in enumerate(one_line(query[:MAX_QUERY]).split('"')):
         is_quoted = number % 2 == 1
@@ -53,13 +53,13 @@ def _terms(query: str) -> list[list[str]]:
 
 
 def _query(forms: list[str]) -> str:
-    """In quotes, nothing that was typed is FTS syntax. Only the typed form may be the start of a longer word."""
+    """Return one term's FTS query. Quoting keeps typed text from being syntax; only the typed form is a prefix."""
     typed, *others = ('"{}"'.format(words(form).replace('"', " ")) for form in forms)
     return " OR ".join([f"{typed} *", *others])
 
 
 def _hit(database: Database, conversation: Conversation, patterns: list[list[re.Pattern[str]]]) -> Hit:
-    """The first message with the most terms. Asking the index would read a prefix's whole list again for each hit."""
+    """Find the first message with the most terms. Asking the index would read a prefix's whole list for each hit."""
     best, best_count = Hit(conversation, None, ""), 0
     query = "SELECT id, role, content, parts FROM messages WHERE conversation = ?"
     for message, role, content, parts in sorted(database.rows(query, [conversation.id])):
@@ -86,7 +86,7 @@ def _first_match(patterns: list[re.Pattern[str]], text: str) -> re.Match[str] | 
 
 
 def _fold(text: str) -> str:
-    """Without case and accents, about as the index sees it."""
+    """Remove case and accents, much as the index does."""
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))).casefold()

@@ -6,7 +6,7 @@ import unicodedata
 
 from llmchat.core.values.messages import File, Image, Message, Part, ToolCall
 
-MESSAGE_BITS = 32  # the lower ones of a rowid
+MESSAGE_BITS = 32  # the low bits of a rowid hold the message's id
 TITLE = 0  # the message id under which a conversation's title is indexed
 
 # Scripts that are written without spaces, Korean with its attached particles, and emoji. Each character is indexed as
@@ -40,7 +40,7 @@ def words(text: str) -> str:
 
 
 def _row(conversation: int, message: int) -> int:
-    """The rowid holds both ids, so that a hit is known without reading its message."""
+    """Return a rowid that holds both ids, so that a hit is known without reading its message."""
     return conversation << MESSAGE_BITS | message
 
 

@@ -33,7 +33,7 @@ QUICK_SCRUB = 16 * 2**20  # a store up to this size is rewritten without a pause
 
 
 class Store:
-    """Used by one thread. Any number of processes may have the same store open."""
+    """The saved conversations, for one thread. Any number of processes may have the same store open."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
@@ -46,12 +46,12 @@ class Store:
 
     @classmethod
     def temporary(cls) -> Self:
-        """A store that writes no file."""
+        """Open a store that writes no file."""
         return cls(None)
 
     def close(self) -> None:
-        """Also finishes wiping what was deleted, here or in an instance that was killed."""
-        with suppress(LlmchatError):  # they are free anyway once this process has ended
+        """Close the store, after wiping what was deleted here or in an instance that was killed."""
+        with suppress(LlmchatError):  # the drafts are free anyway once this process has ended
             self._unsent.release()
         self._wipe()
         self._database.close()
@@ -66,12 +66,12 @@ class Store:
     # Conversations
 
     def create(self, setup: Setup, title: str = "") -> int:
-        """Without a title, the first message gives one."""
+        """Create a conversation and return its id. Without a title, the first message gives one."""
         now = time.time()
         return self.add(Archive(Conversation(0, title, now, now), _portable(setup), [], origin=secrets.token_hex(16)))
 
     def conversation(self, conversation: int | None = None) -> Conversation:
-        """That one, or the newest."""
+        """Return the conversation with this id, or the newest."""
         if conversation is not None:
             return self._heads([self._columns(conversation, CONVERSATION_COLUMNS)])[0]
         query = f"SELECT {CONVERSATION_COLUMNS} FROM conversations ORDER BY updated DESC, id DESC LIMIT 1"
@@ -80,7 +80,7 @@ class Store:
         return self._heads(newest)[0]
 
     def conversations(self, limit: int = -1, offset: int = 0) -> list[Conversation]:
-        """The pinned ones, then the others; newest first."""
+        """Return the pinned conversations and then the others, newest first."""
         query = f"SELECT {CONVERSATION_COLUMNS} FROM conversations ORDER BY pinned DESC, updated DESC, id DESC"
         return self._heads(self._database.rows(f"{query} LIMIT ? OFFSET ?", (limit, offset)))
 
@@ -110,7 +110,7 @@ class Store:
             rows.update(db, "conversations", conversation, pinned=pinned)
 
     def delete(self, conversation: int) -> Archive:
-        """Remove it from the disk. The result is the only copy left, and `undelete` takes it."""
+        """Remove a conversation from the disk, and return the only copy left, which `undelete` takes."""
         with self._database.writing():
             archive = self.archive(conversation)
             self._remove(conversation)
@@ -118,7 +118,7 @@ class Store:
         return archive
 
     def discard_if_empty(self, conversation: int) -> bool:
-        """Remove it unless it has a message or a draft, of any window. Says whether it is gone."""
+        """Remove a conversation that has no message and no draft in any window. Return whether it is gone."""
         with self._database.writing() as db:
             for table in ("messages", "drafts"):
                 if db.execute(f"SELECT 1 FROM {table} WHERE conversation = ?", [conversation]).fetchone():
@@ -127,12 +127,12 @@ class Store:
         return True
 
     def undelete(self, archive: Archive) -> int:
-        """Bring it back with the ids that it had."""
+        """Bring a deleted conversation back with the ids that it had."""
         return self.add(archive, same_ids=True)
 
     def archive(self, conversation: int) -> Archive:
         with self._database.reading() as db, self._database.decoding(f"conversation {conversation}"):
-            self.setup(conversation)  # which raises if it cannot be read
+            self.setup(conversation)  # raises if the setup cannot be read
             setup, imported, origin = self._columns(conversation, "setup, imported, origin")
             head, tree = self.conversation(conversation), nodes.read_all(db, conversation)
             unsent, damaged = self._unsent.of_all_windows(conversation), not integrity.is_whole(db, conversation, tree)
@@ -160,7 +160,7 @@ class Store:
     # Messages
 
     def branch(self, conversation: int) -> list[Node]:
-        """The messages that are shown, first to last."""
+        """Return the messages that are shown, first to last."""
         with self._database.reading() as db, self._database.decoding(f"conversation {conversation}"):
             self._columns(conversation, "id")
             return nodes.read_branch(db, conversation)
@@ -200,15 +200,15 @@ class Store:
     # What the app remembers
 
     def unsent(self, conversation: int | None) -> Message:
-        """This window's, or one that a closed window left. None is the new conversation that has no message yet."""
+        """Return this window's draft, or one that a closed window left. None means the new conversation."""
         return self._unsent.read(conversation or NEW_CONVERSATION)
 
     def save_unsent(self, conversation: int | None, message: Message) -> None:
-        """It replaces the draft that this store last read or wrote. A message without parts removes that."""
+        """Replace the draft that this window last read or wrote. A message without parts removes it."""
         self._unsent.save(conversation or NEW_CONVERSATION, message)
 
     def recent_prompts(self, limit: int = 200) -> list[str]:
-        """What the user typed, newest first, each once and without its attachments."""
+        """Return the texts that the user sent, newest first, each once."""
         query = "SELECT content FROM messages WHERE role = 'user' ORDER BY id DESC LIMIT ?"
         return list(dict.fromkeys(typed for (typed,) in self._database.rows(query, [limit]) if typed))
 
@@ -216,7 +216,7 @@ class Store:
         return dict(self._database.rows("SELECT name, content FROM system_prompts ORDER BY name COLLATE NOCASE"))
 
     def save_system_prompt(self, name: str, text: str) -> None:
-        """An empty text removes the name."""
+        """Save a system prompt under a name. An empty text removes the name."""
         name = one_line(name, MAX_TITLE)
         with self._database.writing() as db:
             db.execute("DELETE FROM system_prompts WHERE name = ?", [name])
@@ -224,7 +224,7 @@ class Store:
                 rows.insert(db, "system_prompts", name=name, content=text)
 
     def preferences(self) -> dict[str, str]:
-        """What was chosen in the app, such as its theme."""
+        """Return what was chosen in the app, such as its theme."""
         return dict(self._database.rows("SELECT name, value FROM preferences"))
 
     def save_preference(self, name: str, value: str) -> None:
@@ -234,18 +234,18 @@ class Store:
     # For backups and imports
 
     def snapshot(self) -> AbstractContextManager[object]:
-        """Inside it, every call sees the store as it was at the first."""
+        """Return a context in which every call sees the same state of the store."""
         return self._database.reading()
 
     def transaction(self) -> AbstractContextManager[object]:
-        """The calls inside it are all saved, or none."""
+        """Return a context whose calls are all saved, or none."""
         return self._database.writing()
 
     def with_origin(self, origin: str | None) -> int | None:
         return self._database.rows("SELECT min(id) FROM conversations WHERE origin = ?", [origin])[0][0] or None
 
     def extend(self, conversation: int, archive: Archive) -> bool:
-        """Add the messages that a later copy of it has. With a file's words in it, its tools must be allowed anew."""
+        """Add the messages that a later copy has. Tools must then be allowed anew, as a file's text is in the chat."""
         with self._database.writing() as db, self._database.decoding(f"conversation {conversation}"):
             if added := nodes.graft(db, conversation, archive.nodes):
                 size, updated = self._columns(conversation, "size, updated")
@@ -259,14 +259,14 @@ class Store:
         return [row for (row,) in self._database.rows("SELECT id FROM conversations NOT INDEXED ORDER BY id")]
 
     def new_unsent(self) -> list[Message]:
-        """Every window's draft of a first message."""
+        """Return every window's draft of a first message."""
         return self._unsent.of_all_windows(NEW_CONVERSATION)
 
     def restore_new_unsent(self, unsent: list[Message]) -> None:
         self._unsent.add_missing(NEW_CONVERSATION, unsent)
 
     def is_intact(self) -> bool:
-        """What `archive` cannot tell: that no conversation is lost, and that drafts and prompts are as stored."""
+        """Check what `archive` cannot: that no conversation is lost, and that drafts and prompts are as stored."""
         with self._database.reading() as db:
             return integrity.is_rest_whole(db)
 
@@ -300,5 +300,5 @@ class Store:
 
 
 def _portable(setup: Setup) -> dict[str, Any]:
-    """So that the conversation finds its files again from another working directory."""
+    """Return a setup's JSON with absolute paths, so that it works from another working directory."""
     return setup_to_json(replace(setup, model=setup.model.anchored(), options=setup.options.anchored()))

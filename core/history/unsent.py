@@ -10,7 +10,7 @@ from llmchat.core.history.database import Database
 from llmchat.core.history.parts import from_columns, to_columns
 from llmchat.core.values.messages import File, Image, Message
 
-NEW_CONVERSATION = 0  # the one that has no message yet
+NEW_CONVERSATION = 0  # stands for the conversation that has no message yet
 CLOCK_SLACK = 2.0  # seconds by which the system may misreport the start of a process
 
 
@@ -30,7 +30,7 @@ class UnsentMessages:
         self._has_written = False
 
     def read(self, conversation: int) -> Message:
-        """This window's own, or else the newest that no running window owns."""
+        """Return this window's draft, or else the newest that no running window owns."""
         query = "SELECT id, owner FROM drafts WHERE conversation = ? ORDER BY owner IS ? DESC, id DESC"
         with self._database.reading():
             for row, owner in self._database.rows(query, (conversation, self._owner)):
@@ -42,7 +42,7 @@ class UnsentMessages:
         return Message("user")
 
     def save(self, conversation: int, message: Message) -> None:
-        """It runs as the user types, so attachments are only written when they change."""
+        """Save this window's draft. This runs as the user types, so attachments are written only when they change."""
         seen = self._seen.get(conversation, _Seen(0, None, []))
         with self._database.writing() as db:
             exists = db.execute("SELECT 1 FROM conversations WHERE id = ?", [conversation]).fetchone()
@@ -88,7 +88,7 @@ class UnsentMessages:
 
 
 def _is_running(owner: str) -> bool:
-    """A process that started after the window opened only has the same id."""
+    """Return whether a draft's window is still open. A process that started later merely reuses its id."""
     import psutil
 
     try:

@@ -5,11 +5,11 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from llmchat.core.errors import LlmchatError, OptionName
+from llmchat.core.nesting import is_deeper_than
 
 MAX_TENSORS = 65_536
 MAX_JSON_BYTES = 16 * 2**20
@@ -111,10 +111,6 @@ def read_object(path: Path) -> dict[str, Any]:
         if len(data) > MAX_JSON_BYTES:
             raise damaged(path, f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
         document = parse_object(data[:], path)
-    level: list[Any] = [document]
-    for _ in range(MAX_JSON_DEPTH):
-        inner = chain.from_iterable(value.values() if isinstance(value, dict) else value for value in level)
-        level = [value for value in inner if isinstance(value, dict | list)]
-    if level:
+    if is_deeper_than(document, MAX_JSON_DEPTH):
         raise damaged(path, f"it is nested more than {MAX_JSON_DEPTH} deep")
     return document

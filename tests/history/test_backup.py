@@ -123,7 +123,7 @@ def test_a_number_that_json_lacks_does_not_spoil_a_backup(run, store, tmp_path):
 
 
 def test_a_backup_shows_one_moment_and_a_deletion_meanwhile_is_wiped_after_it(store, monkeypatch):
-    monkeypatch.setattr(database, "READER_PATIENCE", 0)
+    monkeypatch.setattr(database, "SCRUB_TIMEOUT", 0)
     chat(store, "zqxsecret")
     with Store.open() as other, other.snapshot():
         assert other.ids() == [1]

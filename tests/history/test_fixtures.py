@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -73,3 +74,31 @@ def test_a_backup(version, store):
     assert messages(store, 4) == EVERY_PART
     assert (store.unsent(4), store.unsent(None).text) == (Message.of("user", "And this?", PICTURE), "Not sent")
     assert store.system_prompts() == {"poet": "Rhyme."}
+
+
+@pytest.mark.parametrize("release", sorted(path.name for path in (FIXTURES / "releases").iterdir()))
+def test_what_a_release_wrote_opens_whole(release, tmp_path):
+    """Each folder holds a store that the release wrote, and the release's own JSON export of each conversation."""
+    folder = FIXTURES / "releases" / release
+    with Store(Path(shutil.copy(folder / "history.db", tmp_path))) as store, Store.temporary() as imports:
+        assert store.is_intact() and store.ids() == [int(path.stem) for path in sorted(folder.glob("*.json"))] != []
+        for number in store.ids():
+            exported_then = json.loads((folder / f"{number}.json").read_bytes())
+            (copy,) = importer.import_file(imports, folder / f"{number}.json").added
+            for archive in store.archive(number), imports.archive(copy):
+                assert not archive.damaged
+                assert_holds(
+                    json.loads(export.render(archive, "json")), exported_then | {"version": json_export.VERSION}
+                )
+
+
+def assert_holds(now, then):
+    """Later versions may add fields, but every value must still be there."""
+    if isinstance(then, dict):
+        for name, value in then.items():
+            assert_holds(now[name], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == then

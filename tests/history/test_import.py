@@ -81,6 +81,10 @@ def test_files_as_editors_save_them(store, ours, tmp_path, encoding):
         ("{}\n{}", "neither"),
         ("[]", "no messages"),
         ('{"a": 1}', "neither"),
+        (
+            json.dumps([{"inserted_at": "2026-01-02", "mapping": {"1": {"message": {"fragments": []}}}}] * 2),
+            "DeepSeek's export.* ChatGPT, Claude and Open WebUI",
+        ),
         ("[1]", "message 1: it is not an object"),
         ("[" * 100_000, "nested too deeply"),
         ("9" * 5000, "thousands of digits"),

@@ -19,14 +19,20 @@ from llmchat.core.values.messages import File, Image, Part, Reasoning, Role, Tex
 # A citation or a widget, between private characters; or one such character around a cited sentence.
 _MARK = re.compile("\ue200[^\ue200\ue201]*\ue201|[\ue203\ue204\ue206]")
 _OLD_CITATION = re.compile("【[0-9:]+†[^【】]*】")
-_TEXT_KINDS = ("text", "multimodal_text", "code", "execution_output", "tether_browsing_display")  # which may be empty
+_TEXT_KINDS = (
+    "text",
+    "multimodal_text",
+    "code",
+    "execution_output",
+    "tether_browsing_display",
+)  # their text may be empty
 _SHOWN_NAME = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"')
 _BOOKKEEPING = ("reasoning_recap", "model_editable_context")  # "Thought for 5 seconds", and a copy of the memory
 
 
 def read(values: JsonObject, context: Context) -> Archive:
     created = get_time(values, "create_time")
-    mapping, posts = get_object(values, "mapping"), []
+    mapping, messages = get_object(values, "mapping"), []
     instructions: dict[str, None] = {}
     for id in mapping:
         node = get_object(mapping, id)
@@ -39,16 +45,16 @@ def read(values: JsonObject, context: Context) -> Archive:
             parts, instructions[given] = [], None
         model = get(get_object(message, "metadata"), "model_slug", "") or get(values, "default_model_slug", "")
         moment = get_time(message, "create_time", created)
-        posts.append(ForeignMessage(id, get(node, "parent", "") or None, role, parts, moment, model))
+        messages.append(ForeignMessage(id, get(node, "parent", "") or None, role, parts, moment, model))
     pinned = bool(values.get("pinned_time") or values.get("is_starred"))
     head = Conversation(0, get(values, "title", ""), created, get_time(values, "update_time", created), pinned)
     id = get(values, "conversation_id", "") or get(values, "id", "")
     system, shown = "\n\n".join(filter(None, instructions)), get(values, "current_node", "")
-    return to_archive(head, posts, context, origin=f"chatgpt:{id}" if id else None, system=system, shown=shown)
+    return to_archive(head, messages, context, origin=f"chatgpt:{id}" if id else None, system=system, shown=shown)
 
 
 def _instructions(message: JsonObject, role: Role) -> str | None:
-    """The user's custom instructions, in either of their shapes. None for a message of the talk itself."""
+    """Return the custom instructions that a message holds, in either shape, or None for an ordinary message."""
     content = get_object(message, "content")
     if content.get("content_type") == "user_editable_context":
         texts = [get(content, name, "") for name in ("user_profile", "user_instructions")]
@@ -82,7 +88,7 @@ def _parts(message: JsonObject, role: Role, context: Context) -> list[Part]:
 
 
 def _text(content: JsonObject) -> str:
-    """Each content type keeps it under another name. Speech comes as its transcription."""
+    """Return a message's text, which each content type keeps under another name. Speech comes as its transcription."""
     pieces: list[object] = get(content, "parts", [])
     texts = [get(piece, "text", "") if isinstance(piece, dict) else piece for piece in pieces]
     joined = "\n".join(text for text in texts if text and isinstance(text, str))
@@ -111,7 +117,7 @@ def _attachments(content: JsonObject, details: JsonObject, from_user: bool, cont
 
 
 def _with_old_links(text: str, details: JsonObject) -> str:
-    """Until 2025 a citation was visible text, and its address was listed with its place. One without stays."""
+    """Turn the visible citation marks used until 2025 into links. A mark without an address stays."""
     if "†" not in text:
         return text
     citations = get_list(details, "citations", dict)
@@ -120,7 +126,7 @@ def _with_old_links(text: str, details: JsonObject) -> str:
 
 
 def _with_links(text: str, details: JsonObject, context: Context) -> str:
-    """Each mark gives way to the Markdown that the export has for it."""
+    """Replace each citation mark with the Markdown that the export has for it."""
     if not _MARK.search(text):
         return text
     references = get_list(details, "content_references", dict)

@@ -17,17 +17,19 @@ from llmchat.core.values.messages import File, Part, Reasoning, Role, Text, Tool
 
 def read(values: JsonObject, context: Context) -> Archive:
     created, model = get_time(values, "created_at"), get(values, "model", "") or "Claude"
-    posts: list[ForeignMessage] = []
+    messages: list[ForeignMessage] = []
     for number, message in enumerate(get_list(values, "chat_messages", dict)):
         role: Role = "user" if get_role(message, "sender") == "user" else "assistant"
-        parent = get(message, "parent_message_uuid", "") or (posts[-1].id if posts else None)
+        parent = get(message, "parent_message_uuid", "") or (messages[-1].id if messages else None)
         moment = get_time(message, "created_at", created)
         id = get(message, "uuid", "") or str(number)
-        posts.append(ForeignMessage(id, parent, role, _parts(message, role, context), moment, model, _cited(message)))
+        messages.append(
+            ForeignMessage(id, parent, role, _parts(message, role, context), moment, model, _cited(message))
+        )
     updated, pinned = get_time(values, "updated_at", created), bool(values.get("is_starred"))
     head = Conversation(0, get(values, "name", ""), created, updated, pinned)
     id, shown = get(values, "uuid", ""), get(values, "current_leaf_message_uuid", "")
-    return to_archive(head, posts, context, origin=f"claude:{id}" if id else None, shown=shown)
+    return to_archive(head, messages, context, origin=f"claude:{id}" if id else None, shown=shown)
 
 
 def _cited(message: JsonObject) -> list[str]:
@@ -36,7 +38,7 @@ def _cited(message: JsonObject) -> list[str]:
 
 
 def _parts(message: JsonObject, role: Role, context: Context) -> list[Part]:
-    """The export has an attachment's text, but of a picture or a scanned file only the name."""
+    """Return a message's parts. The export has an attachment's text, but only the name of a picture or a scan."""
     attached = get_list(message, "attachments", dict) if role == "user" else []
     files = [File.of(get(one, "file_name", "") or "pasted text", get(one, "extracted_content", "")) for one in attached]
     kept = {get(one, "file_name", "") for one in attached}
@@ -47,7 +49,7 @@ def _parts(message: JsonObject, role: Role, context: Context) -> list[Part]:
 
 
 def read_block(block: JsonObject, role: Role, context: Context) -> list[Part]:
-    """Anthropic's API has the same blocks."""
+    """Return the parts of one content block, of Claude's export or of Anthropic's API."""
     match get(block, "type", "text"), role:
         case "text" | "voice_note", _:
             return [Text(get(block, "text", ""))]

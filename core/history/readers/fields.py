@@ -18,7 +18,7 @@ from llmchat.core.values.pictures import media_type
 
 MAX_MESSAGES = 100_000
 MAX_UPLOADS = 128 * 2**20  # in one conversation, which is held in memory whole
-MAX_NUMBER = 2**53  # up to which JSON is exact everywhere
+MAX_NUMBER = 2**53  # JSON is exact everywhere up to this
 EARLIEST = 86_400.0  # a day into 1970, so that it is a date in every time zone
 MILLISECONDS = 1e11  # as seconds, a larger time would lie past the year 5000
 
@@ -43,13 +43,13 @@ class Context:
     read_upload: ReadUpload | None = None
     left_out: Counter[str] = field(default_factory=Counter)  # by a plural noun, such as "voice recordings"
     models: dict[str, bool] = field(default_factory=dict)  # whether each is on this machine
-    room: int = MAX_UPLOADS  # what is left of it for the conversation being read
+    room: int = MAX_UPLOADS  # bytes of uploads that the conversation being read may still take
 
     def uploaded_picture(self, name: str, id: str) -> list[Image]:
         return self.picture(name, self._upload(id))
 
     def uploaded_file(self, name: str, id: str) -> list[File | Image]:
-        """A list of it, as if it had been attached here, or an empty one."""
+        """Return an upload as a list of one attachment, or an empty list if it cannot be read."""
         if self.read_upload and (data := self._upload(id)):
             with suppress(LlmchatError):
                 part = self.read_upload(name, data)
@@ -64,7 +64,7 @@ class Context:
         return data
 
     def picture(self, name: str, data: bytes | None) -> list[Image]:
-        """A list of it, or an empty one if it is missing or of an unknown kind."""
+        """Return a list of one picture, or an empty list if it is missing or of an unknown kind."""
         if data and (kind := media_type(data)):
             return [Image(name, kind, data)]
         self.left_out["pictures that are not in the file, too large, or of an unknown kind"] += 1
@@ -74,12 +74,12 @@ class Context:
         self.left_out[f"parts of the type {kind[:40]!r}"] += 1
 
 
-def get(values: JsonObject, name: str, usual: T) -> T:
-    """The value, which must be of the same kind as `usual`; that stands in for a missing one."""
+def get(values: JsonObject, name: str, default: T) -> T:
+    """Return a field, or `default` if it is missing. Raise unless it has the same type as `default`."""
     value: Any = values.get(name)
     if value is None:
-        return usual
-    kind = type(usual)
+        return default
+    kind = type(default)
     if kind in _KINDS:
         if type(value) is not kind:
             raise LlmchatError(f'"{name}" must be {_KINDS[kind]}.')
@@ -89,7 +89,7 @@ def get(values: JsonObject, name: str, usual: T) -> T:
 
 
 def get_object(values: JsonObject, *names: str) -> JsonObject:
-    """The object at the end of a path of names, or an empty one."""
+    """Return the object at the end of a path of names, or an empty one."""
     for name in names:
         values = get(values, name, {})
     return values
@@ -103,18 +103,18 @@ def get_list(values: JsonObject, name: str, kind: type[T]) -> list[T]:
 
 
 def get_role(values: JsonObject, name: str = "role") -> Role:
-    """By any program's word for it."""
+    """Return the role that a field names, in any program's word for it."""
     speaker = get(values, name, "")
     if (role := _ROLES.get(speaker.strip().lower())) is None:
         raise LlmchatError(f"its role is {speaker[:40]!r}; only system, user, assistant and tool can be imported.")
     return role
 
 
-def get_time(values: JsonObject, name: str, usual: float | None = None) -> float:
-    """From ISO 8601, seconds or milliseconds. Never in the future, or its conversation would stay the newest."""
+def get_time(values: JsonObject, name: str, default: float | None = None) -> float:
+    """Read ISO 8601, seconds or milliseconds. A future time becomes now, or its conversation would stay the newest."""
     value = values.get(name)
     if not value:
-        return usual or time.time()
+        return default or time.time()
     try:
         if isinstance(value, str):
             moment = datetime.fromisoformat(value)
@@ -127,7 +127,7 @@ def get_time(values: JsonObject, name: str, usual: float | None = None) -> float
 
 
 def from_base64(text: str) -> bytes | None:
-    """Bare, or as a data: URL. Any other address gives None: nothing is fetched."""
+    """Decode base64, bare or as a data: URL. Any other address gives None, since nothing is fetched."""
     try:
         return base64.b64decode(text.partition(",")[2] if text.startswith("data:") else text, validate=True)
     except ValueError:
@@ -135,7 +135,7 @@ def from_base64(text: str) -> bytes | None:
 
 
 def tool_call(name: str, arguments: object, id: str = "") -> ToolCall:
-    """Arguments that are no JSON object, such as a program's text, are kept as its "input"."""
+    """Build a tool call. Arguments that are no JSON object, such as a program's text, become its "input"."""
     name = name or "tool"
     try:
         call = read_call({"id": id, "name": name, "arguments": arguments})

@@ -12,7 +12,7 @@ import webencodings
 
 from llmchat.core.errors import LlmchatError
 
-# Of one conversation that another program wrote. Our own may be as large as the store let it grow.
+# Limits on one conversation that another program wrote. Our own may be as large as the store let it grow.
 MAX_BYTES = 256 * 2**20
 MAX_VALUES = 20_000_000  # a file of tiny ones takes far more memory than its size
 MEMORY_PER_BYTE = 4  # what storing a conversation takes, beside the values that were read
@@ -37,9 +37,9 @@ class JsonStream:
         self._events = chain.from_iterable(self._parse(self._mended(_decoded(chunks))))
 
     def __iter__(self) -> Iterator[Any]:
-        """Each value of the file. Conversations in a list, alone or as "conversations", are taken out and come singly.
+        """Yield each top-level value, but the items of a list of conversations one by one.
 
-        What held them is then left out, or comes last, with None in their place.
+        An object with such a list as its "conversations" follows them, with None in the list's place.
         """
         for kind, value in self._events:
             if kind == "start_array":
@@ -51,11 +51,11 @@ class JsonStream:
                 yield value
 
     def release(self) -> None:
-        """Say that the values so far are no longer held."""
+        """Tell the stream that the values so far have left memory, so that they no longer count against the limits."""
         self._bytes = self._values = 0
 
     def _list(self) -> Generator[Any, None, list[Any] | None]:
-        """Yields the items if they are conversations, and returns them otherwise."""
+        """Yield the items if they are conversations, and return them otherwise."""
         items = self._items(1)
         first = list(islice(items, 1))
         if not first or not self._is_conversation(first[0]):
@@ -100,7 +100,7 @@ class JsonStream:
         return values
 
     def _mended(self, texts: Iterable[str]) -> Iterator[str]:
-        """With U+FFFD for each half of a character. A text's end waits for the next, since an escape may go on."""
+        """Replace each half of a character with U+FFFD. A text's end waits for the next, since an escape may go on."""
         held = ""
         for text in chain(filter(None, texts), [""]):
             held += text
@@ -119,7 +119,7 @@ class JsonStream:
             held = held[cut:]
 
     def _parse(self, texts: Iterable[str]) -> Iterator[list[JsonEvent]]:
-        """The events of each text. Those before a mistake come before its error."""
+        """Yield the parser's events for each text. Those before a mistake are yielded before its error is raised."""
         events = ijson.sendable_list()
         parser = ijson.basic_parse_coro(events, multiple_values=True)
         start, lines = "", 1
@@ -162,7 +162,7 @@ def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:
 
 
 def _mistake(error: Exception, start: str, lines: int) -> str:
-    """The streaming parser does not say where a mistake is. Python's does, for one near the start."""
+    """Describe a syntax error. ijson does not say where it is, so Python's parser looks for one near the start."""
     if "premature EOF" in str(error):
         return "it ends too early." if start.strip() else "it is empty."
     if len(start) < EXPLAINED and (found := _first_mistake(start)):
@@ -178,7 +178,7 @@ def _mistake(error: Exception, start: str, lines: int) -> str:
 
 
 def _first_mistake(text: str) -> json.JSONDecodeError | None:
-    decoder, at = json.JSONDecoder(parse_constant=int), 0  # which refuses NaN, as the other does
+    decoder, at = json.JSONDecoder(parse_constant=int), 0  # int refuses NaN, as ijson does
     try:
         while value := _NOT_SPACE.search(text, at):
             at = decoder.raw_decode(text, value.start())[1]

@@ -26,7 +26,7 @@ from llmchat.core.text import check_unicode
 from llmchat.core.values.messages import Message, Part, Reasoning, Role, ToolCall
 from llmchat.core.values.openai_shape import read_message
 
-NAMES = ("messages", "conversations", "conversation", "items")  # under which such a list is found
+NAMES = ("messages", "conversations", "conversation", "items")  # the keys under which such a list is found
 
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
 
@@ -34,26 +34,26 @@ _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
 def read(values: JsonObject, context: Context) -> Archive:
     entries: list[object] = get(values, next(name for name in NAMES if isinstance(values.get(name), list)), [])
     check_count(len(entries))
-    created, posts = time.time(), list[ForeignMessage]()
+    created, messages = time.time(), list[ForeignMessage]()
     system = [_message({"role": "system", "content": values.get("system") or ""}, context).text]
     for number, entry in enumerate(entries, 1):
         with in_message(number):
             message = _message(entry, context)
             if message.role != "system":
-                posts.append(ForeignMessage(str(number), str(number - 1), message.role, message.parts, created))
-            elif posts:
+                messages.append(ForeignMessage(str(number), str(number - 1), message.role, message.parts, created))
+            elif messages:
                 raise LlmchatError("a system message must come before the others. Move it to the start.")
             else:
                 system.append(message.text)
     for name in ("rejected", "chosen"):  # two last replies, of which the later is shown
         if isinstance(entry := values.get(name), dict):
             message = _message(entry, context)
-            posts.append(ForeignMessage(name, str(len(entries)), message.role, message.parts, created))
+            messages.append(ForeignMessage(name, str(len(entries)), message.role, message.parts, created))
     context.left_out["recordings"] += bool(values.get("audios") or values.get("videos"))
     context.left_out["lists of the tools on offer"] += bool(values.get("tools"))
     context.left_out["pictures that are only named"] += bool(values.get("image") or values.get("images"))
     head = Conversation(0, get(values, "title", ""), created, created)
-    return to_archive(head, posts, context, system="\n\n".join(filter(None, system)))
+    return to_archive(head, messages, context, system="\n\n".join(filter(None, system)))
 
 
 def _message(entry: object, context: Context) -> Message:
@@ -86,7 +86,7 @@ def _message(entry: object, context: Context) -> Message:
 
 
 def _pieces(pieces: list[JsonObject], role: Role, pictures: list[str], context: Context) -> tuple[str, list[Part]]:
-    """The joined text, and the thoughts, calls and results. The pictures are added to `pictures`."""
+    """Return the joined text, and the thoughts, calls and results. The pictures are added to `pictures`."""
     texts, others = [], list[Part]()
     for piece in pieces:
         kind = get(piece, "type", "text")
@@ -118,7 +118,7 @@ def _call(values: JsonObject) -> Part:
 
 
 def _written_calls(content: object) -> list[JsonObject]:
-    """Those of training data, which are JSON in a text. What is not stays text."""
+    """Return the calls that training data writes as JSON in a text, or none if the text is something else."""
     with suppress(ValueError, RecursionError, LlmchatError):
         found = json.loads(str(content))
         check_unicode(json.dumps(found, ensure_ascii=False))

@@ -33,7 +33,7 @@ _ATTRIBUTE = re.compile(r' (\w+)="([^"]*)"')
 def read(values: JsonObject, context: Context) -> Archive:
     chat = get_object(values, "chat") or values
     created = get_time(values, "created_at", get_time(chat, "timestamp"))
-    messages, posts = get_object(chat, "history", "messages") or _chained(get_list(chat, "messages", dict)), []
+    messages, imported = get_object(chat, "history", "messages") or _chained(get_list(chat, "messages", dict)), []
     system = [get(get_object(chat, "params"), "system", "") or get(chat, "system", "")]
     for id in messages:
         message = get_object(messages, id)
@@ -43,24 +43,24 @@ def read(values: JsonObject, context: Context) -> Archive:
             system.append(get(message, "content", ""))
             parts = []
         else:
-            parts = _asked(message, context) if role == "user" else _answered(message, context)
+            parts = _user_parts(message, context) if role == "user" else _reply_parts(message, context)
         moment = get_time(message, "timestamp", created)
         parent, model = get(message, "parentId", "") or None, get(message, "model", "")
-        posts.append(ForeignMessage(id, parent, role, parts, moment, model, _cited(message)))
+        imported.append(ForeignMessage(id, parent, role, parts, moment, model, _cited(message)))
     title = get(values, "title", "") or get(chat, "title", "")
     head = Conversation(0, title, created, get_time(values, "updated_at", created), bool(values.get("pinned")))
     id, shown = get(values, "id", ""), get(get_object(chat, "history"), "currentId", "")
     prompt = "\n\n".join(filter(None, system))
-    return to_archive(head, posts, context, origin=f"open-webui:{id}" if id else None, system=prompt, shown=shown)
+    return to_archive(head, imported, context, origin=f"open-webui:{id}" if id else None, system=prompt, shown=shown)
 
 
 def _chained(branch: list[JsonObject]) -> JsonObject:
-    """A chat that was made through its API may have only this list."""
+    """Link a plain list of messages into a history. A chat made through the API may have only that list."""
     return {str(number): message | {"parentId": str(number - 1)} for number, message in enumerate(branch)}
 
 
 def _cited(message: JsonObject) -> list[str]:
-    """Each source holds passages, and what it knows of each. Older versions call them citations."""
+    """Return the names of the sources that a reply cites. Older versions call them citations."""
     names = []
     for source in get_list(message, "sources", dict) or get_list(message, "citations", dict):
         for passage in get(source, "metadata", list[object]()) or [source.get("source")]:
@@ -69,7 +69,7 @@ def _cited(message: JsonObject) -> list[str]:
     return names
 
 
-def _asked(message: JsonObject, context: Context) -> list[Part]:
+def _user_parts(message: JsonObject, context: Context) -> list[Part]:
     parts: list[Part] = []
     for file in get_list(message, "files", dict):
         name = get(file, "name", "")
@@ -82,7 +82,7 @@ def _asked(message: JsonObject, context: Context) -> list[Part]:
     return [*parts, Text(get(message, "content", ""))]
 
 
-def _answered(message: JsonObject, context: Context) -> list[Part]:
+def _reply_parts(message: JsonObject, context: Context) -> list[Part]:
     context.left_out["pictures that a model made"] += len(get_list(message, "files", dict))
     if output := get_list(message, "output", dict):
         return [part for item in output for part in _output(item, context)]
@@ -122,7 +122,7 @@ def _details(kind: str, attributes: str, body: str) -> list[Part]:
 
 
 def _unquoted(value: str) -> str:
-    """A text is escaped twice there: as JSON, and then as HTML."""
+    """Undo the two escapings of an attribute: as HTML, and as JSON."""
     text = html.unescape(value)
     with suppress(ValueError, LlmchatError):
         if text.startswith('"'):

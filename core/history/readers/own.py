@@ -61,7 +61,7 @@ def unsent(values: JsonObject) -> list[Message]:
 
 
 def _harmless(setup: Setup, context: Context) -> Setup:
-    """The file's author chooses no server, no tool, no download, and no file to read other than a model."""
+    """Strip an imported setup of any server, tool or download, and of any file to read other than a model."""
     model, options = _without_files(setup.model), _without_files(setup.options)
     if (setup.options.json_schema or "").lstrip().startswith("{"):
         options = replace(options, json_schema=setup.options.json_schema)
@@ -106,7 +106,7 @@ def _options(kind: type[Options], values: JsonObject, context: Context) -> Optio
 
 
 def _messages(values: JsonObject, version: int, context: Context) -> tuple[str | None, list[Node]]:
-    """The order of "messages" is the active branch, so that some can be cut from it in an editor."""
+    """Return the system prompt and the nodes. "messages" is read as the active branch, so an editor may cut some."""
     shown, others = get_list(values, "messages", dict), get_list(values, "other_branches", dict)
     system: list[str] = []
     nodes: list[Node] = []
@@ -177,7 +177,7 @@ def _part(role: Role, values: JsonObject) -> Part:
 
 def _reply(values: JsonObject, context: Context) -> ReplyRecord:
     reply: dict[str, Any] = {
-        name: get(values, name, usual) for name, usual in vars(ReplyRecord()).items() if usual is not None
+        name: get(values, name, default) for name, default in vars(ReplyRecord()).items() if default is not None
     }
     reply["options"] = _options(ReplyOptions, reply["options"], context).given()
     reply["sources"] = get_list(values, "sources", str)

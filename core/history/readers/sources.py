@@ -48,12 +48,12 @@ class ImportSource:
     """Named files, of which some hold conversations and others the uploads that those mention."""
 
     def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack  # which closes what is opened here
+        self._stack = stack  # closes what is opened here
         self._entries: dict[str, _Entry] = {}
         self._packed_size = self._unpacked = 0
 
     def add_folder(self, folder: Path) -> None:
-        """ChatGPT keeps uploads up to two folders down. A link could lead anywhere, so none is followed."""
+        """Add a folder's files, as deep as ChatGPT keeps uploads. Links could lead anywhere, so none is followed."""
         folders = [folder]
         for _ in range(_FOLDER_LEVELS):
             paths = [path for inner in folders for path in inner.iterdir() if not path.is_symlink()]
@@ -81,10 +81,10 @@ class ImportSource:
                 self._entries[prefix + member.filename] = entry
 
     def _add_inner_zips(self) -> None:
-        """Claude sends a large export as several zip files, and OpenAI's privacy portal puts them into another."""
+        """Add the files of nested zips. Claude splits a large export into several, and OpenAI's portal wraps them."""
         for name in self._named(_ZIP):
             entry = self._entries[name]
-            self._spend(entry)
+            self._count_unpacked(entry)
             if entry.is_packed:  # a zip is read by jumping about, and inside another each jump would unpack it again
                 file: IO[bytes] = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                 with entry.open() as inner:
@@ -95,7 +95,7 @@ class ImportSource:
             self._add_zip(file, f"{name}/")
 
     def documents(self, report: Report) -> Iterator[Iterator[bytes]]:
-        """Each JSON file, in chunks."""
+        """Return an iterator of chunks for each JSON file."""
         entries = [self._entries[name] for name in self._document_names()]
         done, total = 0, sum(entry.size for entry in entries)
 
@@ -108,7 +108,7 @@ class ImportSource:
                     yield chunk
 
         for entry in entries:
-            self._spend(entry)
+            self._count_unpacked(entry)
         return map(chunks, entries)
 
     def _document_names(self) -> list[str]:
@@ -125,12 +125,12 @@ class ImportSource:
         return sorted(name for name in self._entries if pattern.fullmatch(PurePosixPath(name).name.lower()))
 
     def upload(self, id: str, room: int) -> bytes | None:
-        """The file that ChatGPT knows by this id, if it is here, whole and not too large."""
+        """Return the file that ChatGPT knows by this id, if it is here, whole and not too large."""
         entry = self._uploads.get(id)
         if entry is None or entry.size > min(MAX_UPLOAD, room):
             return None
         try:
-            self._spend(entry)
+            self._count_unpacked(entry)
             with _explained(), entry.open() as file:
                 return file.read(MAX_UPLOAD)
         except LlmchatError:
@@ -141,7 +141,7 @@ class ImportSource:
         ids = {name: _UPLOAD.match(PurePosixPath(name).name) for name in self._entries}
         return {id[0]: self._entries[name] for name, id in ids.items() if id}
 
-    def _spend(self, entry: _Entry) -> None:
+    def _count_unpacked(self, entry: _Entry) -> None:
         if not entry.is_packed:
             return
         if self._unpacked + entry.size > max(FREE_GROWTH, MAX_GROWTH * self._packed_size):
@@ -150,13 +150,13 @@ class ImportSource:
 
 
 @contextmanager
-def open_source(place: Location) -> Iterator[ImportSource]:
+def open_source(location: Location) -> Iterator[ImportSource]:
     with ExitStack() as stack:
         source = ImportSource(stack)
         with _explained():
-            if not isinstance(place, str | Path):
-                source.add_stream(place)
-            elif os.path.isdir(path := Path(os.path.expanduser(place))):
+            if not isinstance(location, str | Path):
+                source.add_stream(location)
+            elif os.path.isdir(path := Path(os.path.expanduser(location))):
                 source.add_folder(path)
             else:
                 source.add_stream(stack.enter_context(_open(path)))
@@ -171,7 +171,7 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def _unpacking(packed: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
-    """Python holds these two methods to the size that an entry declares, and unpacks them a piece at a time."""
+    """Open a stored or deflated entry. Only for those does Python unpack in pieces, up to the declared size."""
     if entry.flag_bits & _ENCRYPTED or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise LlmchatError("it has a password, or is packed in an unusual way. Unpack it, and import the folder.")
     return packed.open(entry)

@@ -39,16 +39,16 @@ class ForeignMessage:
 
 def to_archive(
     head: Conversation,
-    posts: list[ForeignMessage],
+    imported: list[ForeignMessage],
     context: Context,
     *,
     origin: str | None = None,
     system: str = "",
     shown: str = "",
 ) -> Archive:
-    """`shown` is the id of the last post of the branch that was open; without it, the newest is."""
-    check_count(len(posts))
-    nodes = _nodes(posts, shown, context)
+    """Build a conversation. `shown` is the id of the last message of the open branch; by default, the newest."""
+    check_count(len(imported))
+    nodes = _nodes(imported, shown, context)
     setup = setup_to_json(Setup(system=system or None))
     return Archive(titled(head, nodes), setup, nodes, origin=origin)
 
@@ -59,37 +59,39 @@ def titled(head: Conversation, nodes: list[Node]) -> Conversation:
 
 
 def with_one_active(nodes: list[Node], preferred: Iterable[Node] = ()) -> list[Node]:
-    """Of each parent's children: the preferred, else the last that is marked active, else the last."""
+    """Mark one child of each parent as active: a preferred one, else the last that is marked, else the last."""
     active = {node.parent: node.id for node in nodes}
     active |= {node.parent: node.id for node in nodes if node.active}
     active |= {node.parent: node.id for node in preferred}
     return [node._replace(active=active[node.parent] == node.id) for node in nodes]
 
 
-def _nodes(posts: list[ForeignMessage], shown: str, context: Context) -> list[Node]:
-    """Only the links to parents are used: newer ChatGPT exports have none to children."""
-    posts = sorted(posts, key=lambda post: post.created)
-    parents = {post.id: post.parent for post in posts}
+def _nodes(imported: list[ForeignMessage], shown: str, context: Context) -> list[Node]:
+    """Build the tree from the links to parents alone, since newer ChatGPT exports have none to children."""
+    imported = sorted(imported, key=lambda foreign: foreign.created)
+    parents = {foreign.id: foreign.parent for foreign in imported}
     children: dict[str | None, list[ForeignMessage]] = {}
-    for post in posts:
-        children.setdefault(post.parent if post.parent in parents else None, []).append(post)
+    for foreign in imported:
+        children.setdefault(foreign.parent if foreign.parent in parents else None, []).append(foreign)
 
-    path = _path_to(shown if shown in parents or not posts else posts[-1].id, parents)
+    path = _path_to(shown if shown in parents or not imported else imported[-1].id, parents)
     tree, reached = _Tree(), 0
-    # Each with the node that it follows, and whether it is alone in that, so that it may join it.
+    # Each message waits with the node that it follows, and whether it is the only follower and so may join that node.
     waiting: list[tuple[ForeignMessage, int | None, bool]] = [
-        (post, None, False) for post in reversed(children.pop(None, []))
+        (foreign, None, False) for foreign in reversed(children.pop(None, []))
     ]
     while waiting:
-        post, last, may_join = waiting.pop()
+        foreign, last, may_join = waiting.pop()
         reached += 1
-        for is_result, run in groupby(filter(_says_something, post.parts), lambda part: isinstance(part, ToolResult)):
-            message = Message("tool" if is_result else post.role, _joined(run))
-            last, may_join = tree.add(last, message, post, post.id in path, may_join), True
-        following = children.pop(post.id, [])
+        for is_result, run in groupby(
+            filter(_says_something, foreign.parts), lambda part: isinstance(part, ToolResult)
+        ):
+            message = Message("tool" if is_result else foreign.role, _joined(run))
+            last, may_join = tree.add(last, message, foreign, foreign.id in path, may_join), True
+        following = children.pop(foreign.id, [])
         waiting += [(child, last, may_join and len(following) == 1) for child in reversed(following)]
-    if reached < len(posts):
-        context.left_out["messages that follow each other in a circle"] += len(posts) - reached
+    if reached < len(imported):
+        context.left_out["messages that follow each other in a circle"] += len(imported) - reached
     return with_one_active(tree.nodes)
 
 
@@ -102,21 +104,25 @@ def _path_to(last: str | None, parents: dict[str, str | None]) -> set[str]:
 
 
 class _Tree:
-    """A node's id is its place in the list, counted from 1."""
+    """The nodes built so far. A node's id is its place in the list, counted from 1."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._pairings = 0
 
-    def add(self, last: int | None, message: Message, post: ForeignMessage, active: bool, may_join: bool) -> int:
-        """Returns the new end of the branch. `may_join` says that no other branch shares `last`."""
+    def add(self, last: int | None, message: Message, foreign: ForeignMessage, active: bool, may_join: bool) -> int:
+        """Add a message after `last`, and return the branch's new end. `may_join` says that no other branch shares
+        `last`.
+        """
 
         def put(message: Message) -> int:
             if last and may_join and _belong_together(before := self.nodes[last - 1].message, message):
                 joined = Message(message.role, _joined(before.parts + message.parts))
                 self.nodes[last - 1] = self.nodes[last - 1]._replace(message=joined)
                 return last
-            self.nodes.append(Node(len(self.nodes) + 1, last, message, post.created, active, _record(post, message)))
+            self.nodes.append(
+                Node(len(self.nodes) + 1, last, message, foreign.created, active, _record(foreign, message))
+            )
             check_count(len(self.nodes))
             return len(self.nodes)
 
@@ -129,7 +135,7 @@ class _Tree:
             if not uncalled:
                 return last or 0
             made_up = [ToolCall(result.name or "tool", {}) for result in uncalled]
-            last = self.add(last, Message("assistant", tuple(made_up)), post, active, may_join)
+            last = self.add(last, Message("assistant", tuple(made_up)), foreign, active, may_join)
             return put(Message("tool", tuple(map(_answering, made_up, uncalled))))
         if calls and not (last and may_join and _belong_together(self.nodes[last - 1].message, message)):
             last = put(Message("tool", tuple(ToolResult(call.id, call.name, "") for call in calls)))
@@ -149,15 +155,15 @@ class _Tree:
         return [call for call in calls if call.id not in answered]
 
 
-def _record(post: ForeignMessage, message: Message) -> str | None:
-    if message.role != "assistant" or not (post.model or post.sources):
+def _record(foreign: ForeignMessage, message: Message) -> str | None:
+    if message.role != "assistant" or not (foreign.model or foreign.sources):
         return None
-    sources = [] if message.all(ToolCall) else list(dict.fromkeys(filter(None, post.sources)))  # for the answer only
-    return ReplyRecord(post.model, stop_reason="eos", sources=sources).to_json()
+    sources = [] if message.all(ToolCall) else list(dict.fromkeys(filter(None, foreign.sources)))  # for the answer only
+    return ReplyRecord(foreign.model, stop_reason="eos", sources=sources).to_json()
 
 
 def _paired(results: list[ToolResult], calls: list[ToolCall]) -> tuple[list[ToolResult], list[ToolResult]]:
-    """Those that answer a call, by its id or else in order, and those that are left over."""
+    """Return the results that answer a call, by its id or else in order, and those that are left over."""
     open_calls = {call.id: call for call in calls}
     paired, left = [], []
     for result in results:
@@ -174,7 +180,7 @@ def _answering(call: ToolCall, result: ToolResult) -> ToolResult:
 
 
 def _belong_together(before: Message, after: Message) -> bool:
-    """ChatGPT makes a message of each thought, call and result."""
+    """Return whether two messages are one turn. ChatGPT makes a message of each thought, call and result."""
     if before.role != after.role or before.role == "user" or len(before.parts) >= MAX_JOINED:
         return False
     return not after.text or not (before.text or before.all(ToolCall))
@@ -185,7 +191,7 @@ def _says_something(part: Part) -> bool:
 
 
 def _joined(parts: Iterable[Part]) -> tuple[Part, ...]:
-    """Neighbouring texts become paragraphs of one, and so do thoughts."""
+    """Join neighbouring texts into paragraphs of one, and neighbouring thoughts likewise."""
     joined: list[Part] = []
     for kind, run in groupby(parts, type):
         if kind is Text or kind is Reasoning:

@@ -34,7 +34,7 @@ def _highlighted(code: str, language: str) -> str:
 
 
 def _fence(token: Token) -> str:
-    """As on the screen, its first line is shown, since it may hold a file's name or even the code."""
+    """Render a code block. Its info line is shown, as on the screen, since it may hold a file's name or code."""
     info = token.info.strip()
     caption = f"<small>{escape(info)}</small>" if info else ""
     return f"<pre>{caption}<code>{_highlighted(token.content, info.partition(' ')[0])}</code></pre>\n"
@@ -61,7 +61,7 @@ def _table(token: Token) -> str:
 
 
 def _list_item(token: Token) -> str:
-    """As on the screen, numbers stay as written, and so does a plus, which may be a sum or a diff."""
+    """Open a list item. As on the screen, numbers stay as written, and so does a plus, which may be a sum or a diff."""
     box = token.meta.get("box", "")
     if token.info:
         return f'<li value="{token.info}">{box} '

@@ -30,9 +30,9 @@ def _with_prepared_pictures(message: Message) -> Message:
 
 
 def backup(archives: Iterable[Archive], unsent: list[Message], system_prompts: dict[str, str]) -> Iterator[str]:
-    """Piece by piece, with a conversation on each line.
+    """Yield the backup piece by piece, with a conversation on each line.
 
-    Unlike an export, which is shared, it holds what was unsent, and each picture's file as it came.
+    Unlike an export, which is meant for sharing, it holds the drafts, and each picture's original file.
     """
     head = _HEAD | {"system_prompts": system_prompts, "drafts": list(map(_content, unsent))}
     yield _line(head).removesuffix("}") + ', "conversations": ['
@@ -84,7 +84,7 @@ def iso_time(seconds: float) -> str:
 
 
 def dumps(value: object) -> str:
-    """Indented, with each list of token ids on one line."""
+    """Return indented JSON, with each list of token ids on one line."""
     text = _strict(value, indent=2)
     return _escaped(re.sub(r"\[\n([ \d,\n]+)\]", lambda ids: f"[{' '.join(ids[1].split())}]", text)) + "\n"
 
@@ -94,7 +94,7 @@ def _line(value: object) -> str:
 
 
 def _strict(value: object, indent: int | None = None) -> str:
-    """A model may write NaN in a call's arguments. That is no JSON, and would keep a backup from being read."""
+    """Return valid JSON. A NaN that a model wrote in a call's arguments becomes text, or no import could read it."""
     try:
         return json.dumps(value, ensure_ascii=False, indent=indent, allow_nan=False)
     except ValueError:
@@ -102,5 +102,5 @@ def _strict(value: object, indent: int | None = None) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Readable in any language, and yet safe to print on a terminal."""
+    """Escape control characters, so that the JSON is safe to print on a terminal."""
     return CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -20,7 +20,7 @@ _MAY_MATTER = re.compile(r"[<\[|\t]|```|~~~|^[ >*+\-\d.)]{12}", re.MULTILINE)
 
 
 class _Viewer(MarkdownIt):
-    """Parses as the most trusting viewer would."""
+    """A parser that trusts as much as the most trusting viewer."""
 
     def __init__(self) -> None:
         super().__init__("commonmark", {"inline_definitions": True, "maxNesting": MAX_NESTING})
@@ -50,7 +50,7 @@ def _block(block: PrintedPart) -> str:
 
 
 def _drops_cells(tokens: Iterable[Token], lines: list[str]) -> bool:
-    """A table shows only as many cells as its header has, so a row with `a || b` in it would lose its end."""
+    """Return whether a table has a row with more cells than its header, whose end a viewer would drop."""
     for token in tokens:
         if token.type == "table_open":
             start, end = token.map or (0, 0)
@@ -65,7 +65,7 @@ def _cells(row: str) -> int:
 
 
 def _line(text: str) -> str:
-    """As a code span, if Markdown would read anything into it."""
+    """Return one line of text, as a code span if Markdown would read anything into it."""
     if not re.search(r"[<>\[\]`*\\&~]|\b_|#$", text):
         return text
     ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
@@ -74,7 +74,7 @@ def _line(text: str) -> str:
 
 
 def _contained(text: str) -> str:
-    """With each unsafe block in a fence or, if that is not enough, all of it."""
+    """Put each unsafe block of a text into a code block or, if that is not enough, the whole text."""
     if len(text) > MAX_MARKDOWN:
         return fenced(text)
     if not _MAY_MATTER.search(text) or ("|" not in text and _is_inert(text)):
@@ -93,7 +93,7 @@ def _contained(text: str) -> str:
 
 
 def _blocks(tokens: Iterable[Token]) -> list[list[Token]]:
-    """The tokens of each top-level block."""
+    """Group tokens by top-level block."""
     blocks: list[list[Token]] = []
     for token in tokens:
         if token.level == 0 and token.nesting >= 0:
@@ -113,7 +113,7 @@ def _unsafe(tokens: Iterable[Token]) -> bool:
 
 
 def _is_inert(text: str) -> bool:
-    """Safe, and with nothing left open that would swallow the next heading."""
+    """Return whether a text is safe, and leaves nothing open that would swallow the next heading."""
     viewers = [_WITH_TABLES, _WITHOUT_TABLES] if "|" in text else [_WITHOUT_TABLES]  # they end a code span elsewhere
     parsed = (viewer.parse(f"{text}\n\n## next") for viewer in viewers)
     return all(tokens[-1].type == "heading_close" and not _unsafe(tokens) for tokens in parsed)

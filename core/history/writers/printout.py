@@ -18,7 +18,7 @@ _CUT = {
 
 @dataclass(frozen=True)
 class Aside:
-    """What stands apart from the talk, under a heading: a thought, a file, a tool call or its result."""
+    """A part that stands under its own heading: a thought, a file, a tool call or its result."""
 
     heading: str
     text: str
@@ -30,7 +30,7 @@ PrintedPart = Text | Aside | Image
 
 @dataclass(frozen=True)
 class Section:
-    """One message, without anything that a terminal would obey."""
+    """One message, without control characters."""
 
     role: Role
     blocks: list[PrintedPart]
