@@ -55,7 +55,7 @@ def download(repository: Repository, report: Report, *, with_encoder: bool = Tru
 
 
 def fetch_encoder(repository: Repository, model: Path, report: Report) -> None:
-    """For a GGUF model that came without its mmproj file. It writes text without, so a failure is only told."""
+    """Fetch the mmproj file of a GGUF model that came without it. Text works anyway, so a failure is only a notice."""
     snapshots = repository_folder(repository.id) / "snapshots"
     if not model.is_file() or not model.is_relative_to(snapshots) or encoders_near(model):
         return
@@ -72,7 +72,7 @@ def fetch_encoder(repository: Repository, model: Path, report: Report) -> None:
 
 @contextmanager
 def _connected(repository: Repository) -> Iterator[None]:
-    """Around calls of the Hub: whatever fails becomes one line."""
+    """Turn any failure of the calls to the Hub inside it into one line."""
     constants.HF_HUB_DISABLE_TELEMETRY = True  # or the client makes a call of its own, and tells what runs it
     try:
         get_session()
@@ -134,7 +134,7 @@ class _Version:
         return self.snapshot / first
 
     def picture_encoder(self) -> list[transfer.RemoteFile]:
-        """The one that goes with a GGUF model, if it is of a kind that llmchat runs."""
+        """Return the mmproj file to fetch, if one is missing and llmchat runs its kind."""
         names = [name for name in self.files if is_encoder(name) and re.fullmatch(r"[^/]*\.gguf", name)]
         files = self.missing(by_speed(names)[:1])
         return [file for file in files if leading_projector(transfer.first_bytes(file, ENCODER_HEADER)) in FAMILIES]

@@ -15,7 +15,7 @@ LARGEST_SHARE = 1 / 4  # of the weights that the model reads for a token; a larg
 
 
 def draft_models(path: Path, network: Network) -> Iterator[FoundModel]:
-    """Those that may have the same tokens as the model at `path`, the smallest first. The caller compares tokenizers.
+    """Yield the models that may share the vocabulary, the smallest first. The caller compares tokenizers.
 
     A header is read only when its turn comes, and only if the file is smaller than the model's.
     """

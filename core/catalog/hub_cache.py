@@ -24,14 +24,14 @@ def hub_folder() -> Path:
 
 
 def repository_folder(repository_id: str) -> Path:
-    """The Hub ignores case in names, so a folder that differs only in case is the same repository."""
+    """Return a repository's folder. The Hub ignores case, so a folder that differs only in case is the same."""
     exact = hub_folder() / f"models--{repository_id.replace('/', '--')}"
     alike = (folder for folder in hub_folder().glob("models--*") if folder.name.lower() == exact.name.lower())
     return exact if os.path.exists(exact) else next(alike, exact)
 
 
 def snapshots(folder: Path) -> list[Path]:
-    """The current one first, then the newest."""
+    """Return a repository's snapshots: the current one first, then the newest."""
     current = b""
     with suppress(OSError):
         current = (folder / "refs" / "main").read_bytes().strip()
@@ -54,7 +54,7 @@ def _complete_ggufs(snapshot: Path) -> list[str]:
 
 
 def cached(repository: Repository) -> Path | None:
-    """The model's file or folder, if all of it is here."""
+    """Return the model's file or folder, if all of it is here."""
     for snapshot in snapshots(repository_folder(repository.id)):
         if not repository.quant and _has_safetensors(snapshot):
             return snapshot
@@ -64,7 +64,7 @@ def cached(repository: Repository) -> Path | None:
 
 
 def cached_models(folder: Path) -> Iterator[tuple[Repository, Path]]:
-    """Each complete model of one repository, in each of its snapshots."""
+    """Yield each complete model of one repository, in each of its snapshots."""
     repository_id = folder.name.removeprefix("models--").replace("--", "/", 1)
     for snapshot in snapshots(folder):
         for quant, file in gguf_models(_complete_ggufs(snapshot)).items():

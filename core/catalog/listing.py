@@ -68,7 +68,7 @@ def found_models() -> list[Offer]:
 
 
 def sort_out(found: list[FoundModel]) -> tuple[list[Offer], list[FoundModel]]:
-    """What llmchat can run; and the embedding, image, damaged and other models that share those folders."""
+    """Split found files into those that llmchat can run, and the embedding, image, damaged and other models."""
     names = Counter(model.name.lower() for model in found)
     offers, others = [], []
     for model in found:
@@ -82,7 +82,7 @@ def sort_out(found: list[FoundModel]) -> tuple[list[Offer], list[FoundModel]]:
 
 
 def suggested_models() -> list[Offer]:
-    """Those not yet downloaded."""
+    """Return the suggested models that are not downloaded yet."""
     repositories = {model: parse_repository(name) for name, model in suggestions().items()}
     return [_suggested(model, its) for model, its in repositories.items() if its and not cached(its)]
 
@@ -118,7 +118,7 @@ def describe(found: FoundModel, model: str) -> Offer:
 
 
 def _encoder(found: FoundModel, network: Network) -> StoredVision | None:
-    """Of pictures. A damaged one is never loaded, and the model still writes text."""
+    """Return a model's vision encoder. A damaged one counts as none, since the model still writes text."""
     width = network.embedding.columns
     with suppress(LlmchatError):
         if source := find_vision(found.path, width, modelfile(found.name, found.path).projector):
@@ -132,7 +132,7 @@ def _for_each_quant(offer: Callable[[str], Offer]) -> Offer:
 
 
 def _type(path: Path, network: Network) -> str:
-    """The mixture's name, where the file has one that we know; else the commonest tensor type."""
+    """Return the name of the file's quantisation mix, if we know it, or else the commonest tensor type."""
     with suppress(ValueError, IndexError):
         if path.is_file():
             return LlamaFileType(read_metadata(path).get("general.file_type", -1)).name.split("_", 1)[1]

@@ -59,14 +59,14 @@ def suggestion_for(repository: Repository) -> Suggestion | None:
 
 
 def parse_repository(name: str) -> Repository | None:
-    """From a short name, owner/repo[:QUANT], or the address of a repository or of a file in it."""
+    """Parse a short name, owner/repo[:QUANT], or the address of a repository or of a file in it."""
     suggestion = suggestions().get(name.lower())
     match = _REPOSITORY.fullmatch(suggestion.repository if suggestion else name)
     return Repository(match["id"], match["quant"]) if match else None
 
 
 def shown_name(model: str) -> str:
-    """One name for a model, however it was typed or stored. Nothing on the disk is looked at."""
+    """Return one name for a model, however it was typed or stored, without looking at the disk."""
     if (repository := parse_repository(model)) and (repository.quant or not model.lower().endswith(".gguf")):
         suggestion = suggestion_for(repository)
         return suggestion.name if suggestion else str(repository)
@@ -75,12 +75,12 @@ def shown_name(model: str) -> str:
 
 
 def stem(file: str) -> str:
-    """Without the extension and the number of the part."""
+    """Return a file name without its extension and the number of its part."""
     return re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", file, flags=re.IGNORECASE)
 
 
 def gguf_models(files: Collection[str]) -> dict[str, str]:
-    """The first file of each GGUF model, under its quant where that tells it from the rest."""
+    """Return the first file of each GGUF model, keyed by its quant where that tells it from the rest."""
     firsts = {part_names(file)[0] for file in files if file.lower().endswith(".gguf") and not _SIDECAR.search(file)}
     # Some repositories have a model both whole and split. The shorter name, which is the whole one, wins.
     by_stem = {stem(file): file for file in sorted(firsts, key=lambda file: (-len(file), file))}
@@ -96,7 +96,7 @@ def gguf_models(files: Collection[str]) -> dict[str, str]:
 
 
 def quant_of(file: str) -> str | None:
-    """As its name says."""
+    """Return the quant that a file's name states."""
     match = _QUANT.search(stem(file))
     return match[1].upper() if match else None
 

@@ -72,7 +72,7 @@ def is_called(listed: str, typed: str) -> bool:
 
 
 def modelfile(name: str, path: Path) -> Modelfile:
-    """Of the model that `name` led to, if it is ollama's. One file can have many names, each with its own defaults."""
+    """Return the defaults of an ollama model. One file can have many names, each with its own defaults."""
     from llmchat.core.weights.load import valid_options
 
     for listed, layers in models() if path.parent.name == "blobs" else ():

@@ -17,7 +17,7 @@ from llmchat.core.weights.vision.find import encoders_near
 
 
 def remove(name: str) -> int:
-    """Returns the bytes freed. A repository's name without a quant means all that we fetched from it."""
+    """Remove a model, and return the bytes freed. A repository without a quant means all that we fetched from it."""
     repository = None if os.path.exists(name) else parse_repository(name)
     folder = repository_folder(repository.id) if repository else None
     try:

@@ -23,7 +23,7 @@ FILE_ENDINGS = (".gguf", ".safetensors", ".bin", ".json", ".model")
 
 
 def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False) -> Path:
-    """Downloads only a repository of which no complete copy is here; and only then its draft model, if it names one."""
+    """Return a model's path. If no complete copy is here, download it, and perhaps the draft model that it names."""
     if path := find_here(name):
         return path
     repository = parse_repository(name)
@@ -34,7 +34,7 @@ def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False
     model, draft_model = suggestion_for(repository), missing_draft_model(repository)
     if with_draft_model and model and draft_model:
         both = f"{model.name} ({size_text(model.size)}) comes with {draft_model.name} ({size_text(draft_model.size)})"
-        report(Notice(f"{both}, a companion that makes its replies faster."))
+        report(Notice(f"{both}, a draft model that makes its replies faster."))
     path = download(repository, report)
     if with_draft_model:
         fetch_draft_model(repository, report)
@@ -42,7 +42,7 @@ def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False
 
 
 def missing_draft_model(repository: Repository) -> Suggestion | None:
-    """The one that a suggested model names, unless it is here already."""
+    """Return the draft model that a suggested model names, unless it is here already."""
     model = suggestion_for(repository)
     if model and model.draft_model and (its := parse_repository(model.draft_model)) and not cached(its):
         return suggestions()[model.draft_model]
@@ -50,7 +50,7 @@ def missing_draft_model(repository: Repository) -> Suggestion | None:
 
 
 def fetch_draft_model(repository: Repository, report: Report) -> None:
-    """The model runs without it, so a failure is only told."""
+    """Download a suggested model's draft model. The model runs without it, so a failure is only a notice."""
     if (draft_model := missing_draft_model(repository)) and (its := parse_repository(draft_model.repository)):
         from llmchat.core.catalog.download import download
 
@@ -65,7 +65,7 @@ def fetch_draft_model(repository: Repository, report: Report) -> None:
 
 
 def find_here(name: str) -> Path | None:
-    """A path comes first, then the Hugging Face cache, then the names that `llmchat models` lists."""
+    """Find a model on this machine: by path, then in the Hugging Face cache, then by a listed name."""
     if os.path.exists(typed := os.path.expanduser(name)):
         return _model_at(Path(typed).absolute())  # not resolved: the parts of a split model are links in one folder
     if (repository := parse_repository(name)) and (path := cached(repository)):
@@ -97,7 +97,7 @@ def _is_safetensors(path: Path) -> bool:
 
 
 def _means_a_file(name: str) -> bool:
-    """A mistyped path such as models/mine.gguf has the form of owner/repo, but must not go to the network."""
+    """Recognise a mistyped path such as models/mine.gguf, which looks like owner/repo but must stay offline."""
     if name.count("/") != 1:
         return False
     return name.partition(":")[0].lower().endswith(FILE_ENDINGS) or os.path.isdir(name.partition("/")[0])

@@ -15,7 +15,7 @@ SHARE = 0.8  # of the bandwidth, that decoding reaches without drafting
 
 
 def bandwidth(threads: int, size: int = PROBE) -> float:
-    """Bytes a second at which NumPy reads huge pages: the best of five."""
+    """Measure the bytes a second at which NumPy reads huge pages, as the best of five."""
     parts = np.array_split(memory.allocate(size // 4, np.int32, huge=True), threads)
     times = []
     with ThreadPoolExecutor(threads) as pool:

@@ -27,7 +27,7 @@ class FoundModel:
 
 
 def find_models() -> list[FoundModel]:
-    """Judged by file names alone. A model that is linked from several places is given once."""
+    """Find models by their file names alone. One that is linked from several places is given once."""
     found = [*_hugging_face(), *(FoundModel(name, layers["model"], "ollama") for name, layers in ollama.models())]
     for folder in _lm_studio_folders():
         found += _below(folder, "LM Studio")

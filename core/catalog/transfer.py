@@ -39,7 +39,7 @@ def look_up(repository_id: str, commit: str, name: str) -> RemoteFile:
 
 @contextmanager
 def _get(file: RemoteFile, span: str | None) -> Iterator[httpx.Response]:
-    """The client drops the token when it is sent on to another host."""
+    """Stream a file, or a range of it. The client drops the token when it is redirected to another host."""
     headers = build_hf_headers() | {"Accept-Encoding": "identity"} | ({"Range": f"bytes={span}"} if span else {})
     with hub.get_session().stream("GET", file.url, headers=headers, timeout=TIMEOUT, follow_redirects=True) as response:
         hf_raise_for_status(response)
@@ -74,7 +74,7 @@ def fetch(file: RemoteFile, part: Path, show: Callable[[int], None]) -> None:
 
 
 def _receive(file: RemoteFile, part: Path, show: Callable[[int], None]) -> None:
-    """A server may ignore the range, and send the whole file again."""
+    """Request the rest of a file once. A server may ignore the range, and send the whole file again."""
     shown = size_now(part)
     show(shown)
     with (

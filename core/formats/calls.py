@@ -24,7 +24,7 @@ def fields_and_text(spelling: str) -> list[str]:
 
 @dataclass(frozen=True)
 class CallSyntax:
-    """The keys of calls.toml, which describes them."""
+    """How a family writes tool calls. calls.toml describes the fields."""
 
     name: str
     call: tuple[str, ...]
@@ -53,12 +53,12 @@ class CallSyntax:
         return self.gap.join(self.openers[0] + block + self.close for block in blocks)
 
     def heads(self, name: str) -> set[str]:
-        """How a call of that tool may begin after its opener: to the end of the name, and any quote after it."""
+        """Return the ways that a call of this tool begins after its opener, up to the name and any closing quote."""
         parts = [spelling.partition(NAME) for spelling in self.call]
         return {before + name + ('"' if after.startswith('"') else "") for before, _, after in parts}
 
     def read(self, cursor: Cursor, schemas: Mapping[str, Schema]) -> list[ToolCall] | None:
-        """The calls of the block whose opener the cursor has just passed. None unless it is whole and well-formed."""
+        """Read the block of calls whose opener the cursor has just passed. Return None unless it is whole and valid."""
         with suppress(ValueError, RecursionError):
             calls = [self._read_call(cursor, schemas)]
             while self.between and cursor.takes(self.between.strip()):
@@ -91,7 +91,7 @@ class CallSyntax:
 
 
 def _expect(cursor: Cursor, text: str) -> None:
-    """With any whitespace between its words and signs."""
+    """Move past a text, allowing any whitespace between its words and signs."""
     if not all(cursor.takes(word) for word in _WORDS_AND_SIGNS.findall(text)):
         raise ValueError(text)
 
@@ -102,5 +102,5 @@ def built_in_calls() -> dict[str, CallSyntax]:
 
 
 def generic_calls() -> CallSyntax:
-    """For a model that has no syntax of its own."""
+    """Return the syntax that is taught to a model without one of its own."""
     return built_in_calls()["hermes"]

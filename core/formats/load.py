@@ -15,7 +15,7 @@ from llmchat.core.text import one_line
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.messages import Message
 
-# They have what templates treat differently: padding, and a system prompt with a switch in it.
+# Trial chats, with what templates treat differently: padding, and a system prompt with a switch in it.
 _TURNS = [
     Message.of("user", " One \n"),
     Message.of("assistant", "\nTwo \n"),
@@ -32,7 +32,7 @@ _DATES = re.compile(rf"<\|start_header_id\|>system<\|end_header_id\|>\n\n{_DATE_
 
 
 def load_format(name_or_path: str | Path) -> PromptFormat:
-    """A built-in format's name, or the path of a format file."""
+    """Load a built-in format by its name, or a format file by its path."""
     formats, name = built_in(), str(name_or_path)
     if isinstance(name_or_path, str) and name in formats:
         return read_format(formats[name])
@@ -42,10 +42,10 @@ def load_format(name_or_path: str | Path) -> PromptFormat:
 
 
 def choose_format(tokenizer: Tokenizer) -> PromptFormat:
-    """Ours, if one gives the same ids as the model's chat template; otherwise the template itself."""
-    layouts = [layout for layout in map(read_format, built_in().values()) if not layout.missing_marker(tokenizer)]
+    """Return a built-in format that gives the same ids as the model's chat template, or else the template itself."""
+    formats = [format for format in map(read_format, built_in().values()) if not format.missing_marker(tokenizer)]
     if tokenizer.chat_template is None:
-        return _by_end_token(layouts, tokenizer)
+        return _by_end_token(formats, tokenizer)
 
     fill = Sandbox(tokenizer.chat_template).render
     own = Template(fill, tokenizer)
@@ -55,26 +55,26 @@ def choose_format(tokenizer: Tokenizer) -> PromptFormat:
     template.space_after_markers = True  # as Meta and Mistral trained, whatever transformers does today
     with suppress(TemplateRefusal):  # of a probe, which says nothing about the user's messages
         expected = [template.encode(probe, tokenizer).ids for probe in _PROBES]
-        candidates = [replace(one, default_system=template.default_system) for one in layouts if one.thought is None]
-        for layout in candidates:
-            if all(layout.encode(probe, tokenizer).ids == ids for probe, ids in zip(_PROBES, expected, strict=True)):
-                return replace(layout, template=own)
+        candidates = [replace(one, default_system=template.default_system) for one in formats if one.thought is None]
+        for format in candidates:
+            if all(format.encode(probe, tokenizer).ids == ids for probe, ids in zip(_PROBES, expected, strict=True)):
+                return replace(format, template=own)
     return own
 
 
-def _by_end_token(layouts: list[TomlFormat], tokenizer: Tokenizer) -> TomlFormat:
-    """A model that is set to stop at one format's end of turn was tuned on it. Any model may stop at `</s>`."""
-    for layout in layouts:
-        if layout.stop[0] != "</s>" and tokenizer.markers.get(layout.stop[0]) in tokenizer.named_end_ids:
-            return layout
+def _by_end_token(formats: list[TomlFormat], tokenizer: Tokenizer) -> TomlFormat:
+    """Choose the format whose end of turn the model stops at. `</s>` says nothing, since any model may stop there."""
+    for format in formats:
+        if format.stop[0] != "</s>" and tokenizer.markers.get(format.stop[0]) in tokenizer.named_end_ids:
+            return format
     if tokenizer.template_elsewhere:  # then its markers tell, unless they are plain text, which every vocabulary has
-        older = [layout.otherwise.name for layout in layouts if layout.otherwise]  # a newer one fits too
-        if marked := [layout for layout in layouts if not layout.plain and layout.name not in older]:
+        older = [format.otherwise.name for format in formats if format.otherwise]  # a newer one fits too
+        if marked := [format for format in formats if not format.plain and format.name not in older]:
             return marked[0]
     raise LlmchatError(
         "This model has no chat template, so it is probably a base model. Continue a text with ",
         OptionName("raw"),
         ", or name a ",
         OptionName("format"),
-        f" ({', '.join(layout.name for layout in layouts) or 'a format file'}).",
+        f" ({', '.join(format.name for format in formats) or 'a format file'}).",
     )

@@ -1,4 +1,4 @@
-"""The ways in which models write a call's arguments, and reading them back."""
+"""The choices in which models write a call's arguments, and reading them back."""
 
 import ast
 import json
@@ -55,7 +55,7 @@ class Cursor:
         return self.text[start:stop]
 
     def items(self, read: Callable[[], T], end: str) -> list[T]:
-        """Those before `end`, with commas between them."""
+        """Read the comma-separated items before `end`."""
         items: list[T] = []
         while not self.sees(end):
             if items:
@@ -75,7 +75,7 @@ def to_json(value: object) -> str:
 
 
 def _finite(number: str) -> float:
-    """1e999 is JSON, so a grammar allows it. As infinity it could be neither saved nor sent on."""
+    """Parse a float, clamped to the finite ones. A grammar allows 1e999, but infinity could not be saved or sent on."""
     return max(-sys.float_info.max, min(float(number), sys.float_info.max))
 
 
@@ -95,7 +95,7 @@ def _write_tags(arguments: Arguments) -> str:
 
 
 def _read_tags(cursor: Cursor, schema: Schema) -> Arguments:
-    """A string has no quotes here, so only the schema tells "12" from 12."""
+    """Read `<parameter>` tags. A string has no quotes here, so only the schema tells "12" from 12."""
     arguments = {}
     while cursor.takes("<parameter="):
         key = cursor.until(">")
@@ -105,19 +105,20 @@ def _read_tags(cursor: Cursor, schema: Schema) -> Arguments:
             to_strict_json(value)
         except (ValueError, RecursionError):
             value = text
-        ways = property_choices(schema, key)
-        only_as_text = any("string" in types_of(way) for way in ways) and not any(may_be(value, way) for way in ways)
+        choices = property_choices(schema, key)
+        may_be_text = any("string" in types_of(choice) for choice in choices)
+        only_as_text = may_be_text and not any(may_be(value, choice) for choice in choices)
         arguments[key] = text if only_as_text or isinstance(value, str) else value
     return arguments
 
 
 def to_strict_json(value: object) -> bytes:
-    """Raises `ValueError` for what no JSON text holds: NaN, infinity, half a character."""
+    """Encode a value, and raise `ValueError` for what JSON cannot hold: NaN, infinity, half a character."""
     return json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
 
 
 def _read_value(cursor: Cursor, read_key: Callable[[Cursor], str]) -> Any:
-    """JSON, in Python's spelling or Gemma's as well."""
+    """Read a value in JSON's, Python's or Gemma's spelling."""
 
     def member() -> tuple[str, Any]:
         key = read_key(cursor)

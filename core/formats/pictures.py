@@ -15,11 +15,11 @@ class PictureMarkup(Protocol):
     marker: str  # what the model's chat template writes for a picture
 
     def markup(self, picture: Image) -> str:
-        """What takes that marker's place. It is put in as text, since its ends may join what is around it."""
+        """Return the text that replaces the marker. It is text, since its ends may merge with what is around it."""
 
 
 def with_pictures(messages: list[Message], pictures: PictureMarkup, by_template: Render, by_format: Render) -> str:
-    """If the model's own template has no place for pictures, they open the text of their messages."""
+    """Render messages with their pictures. If the template has no place for them, they open their messages' text."""
     images = [image for message in messages for image in message.all(Image)]
     pieces: list[str] = []
     with suppress(TemplateRefusal):

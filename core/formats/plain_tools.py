@@ -8,12 +8,12 @@ from llmchat.core.values.messages import Message, Reasoning, ToolCall, ToolResul
 from llmchat.core.values.request import Tool
 
 _EXAMPLE = ToolCall("tool_name", {"argument": "value"})
-# Or a small model makes the same call again and again.
+# Without this, a small model makes the same call again and again.
 _AFTER_RESULTS = "\nUse this result to answer me in words. Do not repeat the call."
 
 
 def describe_tools(messages: list[Message], tools: Sequence[Tool], default_system: str | None) -> list[Message]:
-    """With the tools, and how to call them, at the end of the system prompt."""
+    """Add the tools, and how to call them, to the end of the system prompt."""
     if not tools:
         return messages
     system, rest = (messages[0].text, messages[1:]) if messages[0].role == "system" else (default_system, messages)

@@ -23,13 +23,13 @@ LEVELS = ("low", "medium", "high")
 
 @dataclass(frozen=True)
 class Prompt:
-    """The ids, and what is needed to understand the reply to them."""
+    """A prompt's token ids, and what is needed to parse the reply to them."""
 
     ids: list[int]
     stop_ids: frozenset[int]  # any of these ends the reply
     continues: bool = False  # the reply goes on with the prompt's text, so that a first space is a real one
     thought: Thought | None = None  # None for raw text, in which nothing is marked
-    thinks: bool = False  # the model is known to
+    thinks: bool = False  # the model is known to think
     place: ReplyPlace = "answer"  # where the reply begins
     thought_closed: bool = False  # the prompt ends with the reply's thought
     must_think: bool = False  # the reply opens a thought, whether the model would or not
@@ -56,19 +56,19 @@ class PromptFormat(ABC):
 
     @abstractmethod
     def render(self, content: PromptContent, tokenizer: Tokenizer) -> str:
-        """The messages, then the opening of a reply."""
+        """Return the text of the messages, followed by the opening of a reply."""
 
     @abstractmethod
     def joined(self, rendered: str, begun: str, tokenizer: Tokenizer) -> str:
-        """What `render` gave, and then the start of the reply, which is mostly empty."""
+        """Append the reply's prefilled start, which is mostly empty, to the rendered prompt."""
 
     @abstractmethod
     def own_thought(self, tokenizer: Tokenizer) -> Thought | None:
-        """None unless the model is known to think."""
+        """Return how the model marks a thought, or None unless it is known to think."""
 
     @abstractmethod
     def has_switch(self) -> bool:
-        """Whether the prompt tells the model to think or not."""
+        """Return whether the prompt can turn thinking on and off."""
 
     @abstractmethod
     def has_level(self, level: str) -> bool: ...
@@ -77,11 +77,11 @@ class PromptFormat(ABC):
     def call_syntax(self) -> CallSyntax: ...
 
     def takes_space_prefix(self, text: str, after_marker: bool) -> bool:
-        """Whether SentencePiece's space goes before this text of the prompt."""
+        """Return whether SentencePiece's space goes before this text of the prompt."""
         return True
 
     def for_tools(self) -> "PromptFormat":
-        """The format to use when there are tools, calls, results or pictures."""
+        """Return the format to use when there are tools, calls, results or pictures."""
         return self
 
     def stop_ids(self, tokenizer: Tokenizer) -> frozenset[int]:
@@ -97,7 +97,7 @@ class PromptFormat(ABC):
         date: datetime.date | None = None,
         pictures: PictureMarkup | None = None,
     ) -> Prompt:
-        """The prompt for the assistant's turn. If the last message is the assistant's, the reply will continue it."""
+        """Build the prompt for the assistant's turn. If the last message is the assistant's, the reply continues it."""
         think = None if think is None else ReplyOptions(think=think).think
         offered = tuple(tool if isinstance(tool, Tool) else read_tool(tool) for tool in tools)
         own = self.own_thought(tokenizer)
@@ -169,7 +169,7 @@ class PromptFormat(ABC):
 def encode_markup(
     text: str, tokenizer: Tokenizer, takes_space_prefix: Callable[[str, bool], bool] | None = None
 ) -> list[int]:
-    """All the text between two markers is encoded in one call, because cutting it would change the merges."""
+    """Encode text with markers. All that lies between two is encoded at once, or the merges would change."""
     ids: list[int] = []
     for part, following in pairwise([*tokenizer.markup.split(text), ""]):
         if isinstance(part, int):
@@ -189,7 +189,7 @@ def quote_message(message: Message, tokenizer: Tokenizer) -> Message:
 
 
 def _quoter(tokenizer: Tokenizer) -> Callable[[Any], Any]:
-    """A function that quotes a text, or each text in a JSON value, and holds all of them to the limit of one."""
+    """Return a function that quotes a text, or each text of a JSON value, and limits their total length."""
     length = 0
 
     def quote(value: Any) -> Any:

@@ -9,7 +9,7 @@ _INFILL_END_NAMES = ("<|fim_pad|>", "<fim_pad>", "<fim-pad>", "<|repo_name|>", "
 
 
 def raw_prompt(text: str, tokenizer: Tokenizer, *, markup: bool = False) -> Prompt:
-    """The text as it is, with BOS and EOS where the model wants them. With `markup`, it may hold control tokens."""
+    """Encode a text as it is, with BOS and EOS where the model wants them. With `markup`, it may hold markers."""
     ids = encode_with_markers(text, tokenizer) if markup else tokenizer.encode(text)
     start = [] if markup and ids[:1] == tokenizer.start_ids else tokenizer.start_ids
     stop_ids = _infill_ends(tokenizer) if set(tokenizer.infill_ids or ()) & set(ids) else tokenizer.end_ids
@@ -24,7 +24,7 @@ def raw_prompt(text: str, tokenizer: Tokenizer, *, markup: bool = False) -> Prom
 
 
 def encode_with_markers(text: str, tokenizer: Tokenizer) -> list[int]:
-    """For a prompt that a client has laid out itself."""
+    """Encode a prompt that a client has laid out itself."""
     check_length(len(text))
     return encode_markup(
         check_unicode(text), tokenizer, lambda part, after_marker: tokenizer.space_after_markers or not after_marker
@@ -32,7 +32,7 @@ def encode_with_markers(text: str, tokenizer: Tokenizer) -> list[int]:
 
 
 def infill_prompt(prefix: str, suffix: str, tokenizer: Tokenizer) -> Prompt:
-    """The reply is what belongs between `prefix` and `suffix`."""
+    """Build a fill-in-the-middle prompt, whose reply belongs between `prefix` and `suffix`."""
     markers = tokenizer.markers
     before, after = tokenizer.encode(prefix), tokenizer.encode(suffix, space_prefix=False)
     if tokenizer.infill_ids:

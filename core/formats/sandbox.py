@@ -19,11 +19,11 @@ class TemplateError(LlmchatError):
 
 
 class TemplateRefusal(TemplateError):
-    """It raised an error within its limits, so other messages may suit it."""
+    """The template raised an error within its limits, so other messages may suit it."""
 
 
 class Sandbox:
-    """Any thread may call it. The process starts on demand, and ends when this object or the program does."""
+    """A template in its own process, for any thread. The process starts on demand, and ends with this object."""
 
     def __init__(self, source: str) -> None:
         if len(source) > MAX_TEMPLATE:

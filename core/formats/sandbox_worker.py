@@ -23,7 +23,7 @@ def _with_stand_ins(escaped: str) -> str:
 
 
 class _Text(str):
-    """A template that prints a whole object must not turn the stand-ins of quoted text into escapes."""
+    """A string whose repr keeps the stand-ins of quoted text, for templates that print whole objects."""
 
     def __repr__(self) -> str:
         return _with_stand_ins(super().__repr__())
@@ -47,7 +47,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 @cache
 def _compile(source: str) -> Callable[..., str]:
-    """In the environment that transformers gives a template."""
+    """Compile a template in the environment that transformers gives it."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])

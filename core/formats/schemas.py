@@ -20,7 +20,7 @@ def type_of(value: object) -> str:
 
 
 def resolve(reference: object, root: Schema) -> Any:
-    """What a `$ref` points to. None if that is not within `root`: nothing is ever fetched."""
+    """Return what a `$ref` points to, or None if that is outside `root`: nothing is ever fetched."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     found: Any = root
@@ -42,7 +42,7 @@ def required_of(schema: Schema) -> list[str]:
 
 
 def choices(schema: object, root: Schema) -> list[Schema]:
-    """The schema as a union of plain ones, each without `$ref`, `allOf` or a union, and with at most one `type`."""
+    """Expand a schema into a union of plain ones, without `$ref`, `allOf` or unions, and with at most one `type`."""
     steps = 0
 
     def expand(schema: object, depth: int) -> list[Schema]:
@@ -65,7 +65,7 @@ def choices(schema: object, root: Schema) -> list[Schema]:
 
 
 def _unions(schema: Schema, root: Schema) -> tuple[Schema, list[list[Any]]]:
-    """A value must fit the schema's plain keywords, and one member of each of these lists."""
+    """Split a schema into its plain keywords and its unions. A value must fit those, and one member of each union."""
     rest: Schema = {}
     unions: list[list[Any]] = []
     for key, value in schema.items():
@@ -83,7 +83,7 @@ def _unions(schema: Schema, root: Schema) -> tuple[Schema, list[list[Any]]]:
 
 
 def _both(one: Schema, other: Schema) -> Schema | None:
-    """Properties and `required` add up. Of any other keyword that both have, the second's counts."""
+    """Merge two plain schemas. Properties and `required` add up; of any other keyword, the second's counts."""
     both = one | other
     if "type" in one and "type" in other and one["type"] != other["type"]:
         if (one["type"], other["type"]) not in (("integer", "number"), ("number", "integer")):
@@ -100,14 +100,14 @@ def _both(one: Schema, other: Schema) -> Schema | None:
 
 
 def listed_values(choice: Schema) -> list[Any] | None:
-    """Those of `const` or `enum`, if it has either."""
+    """Return the values of `const` or `enum`, if the schema has either."""
     if "const" in choice:
         return [choice["const"]]
     return choice["enum"] if isinstance(choice.get("enum"), list) else None
 
 
 def types_of(choice: Schema) -> list[str]:
-    """Of one of the `choices`."""
+    """Return the JSON types that a plain schema allows."""
     if (values := listed_values(choice)) is not None:
         return list(map(type_of, values))
     if choice.get("type") in TYPES:
@@ -116,14 +116,14 @@ def types_of(choice: Schema) -> list[str]:
 
 
 def may_be(value: object, choice: Schema) -> bool:
-    """As far as the type and the listed values of one of the `choices` tell."""
+    """Return whether a value fits a plain schema's type and listed values."""
     types, values = types_of(choice), listed_values(choice)
     has_type = type_of(value) in types or (type_of(value) == "integer" and "number" in types)
     return has_type and (values is None or value in values)
 
 
 def property_choices(root: Schema, key: str) -> list[Schema]:
-    """The `choices` for one argument of a tool."""
+    """Return the plain schemas that one argument of a tool may have."""
     objects = choices(root, root)
     schemas = [properties_of(one)[key] for one in objects if key in properties_of(one)]
     schemas = schemas or [one.get("additionalProperties") or {} for one in objects]

@@ -28,7 +28,7 @@ _RESULT = ToolResult(_CALL.id, _TOOL.name, "qzresultzq")
 
 @dataclass(frozen=True)
 class _ToolSupport:
-    """Of a template that describes tools, and whose calls we can read."""
+    """What a template that describes tools can write, and the syntax of its calls."""
 
     syntax: CallSyntax
     writes_calls: bool
@@ -39,7 +39,7 @@ class Template(PromptFormat):
     name = "the model's own template"
 
     def __init__(self, fill: Callable[[Mapping[str, object]], str], tokenizer: Tokenizer) -> None:
-        """`fill` gives the template's text for some variables."""
+        """`fill` renders the template with the given variables."""
         self._fill, self._markers = fill, tokenizer.markers
         source = tokenizer.chat_template or ""
         self._thought = thought_of_template(source)
@@ -73,12 +73,12 @@ class Template(PromptFormat):
             content = replace(content, messages=[_thought_as_text(one, self._thought) for one in content.messages])
         if content.uses_tools and self._tool_support:
             with suppress(TemplateRefusal):  # such as of a user's message right after a result
-                return self._render(replace(content, messages=_suited(content.messages, self._tool_support)))
+                return self._render(replace(content, messages=_adapted_to(content.messages, self._tool_support)))
         messages = plain_tools.without_tool_parts(content.messages, content.tools, self.default_system)
         return self._render(replace(content, messages=messages, tools=()))
 
     def takes_space_prefix(self, text: str, after_marker: bool) -> bool:
-        """A space that the template writes is that prefix."""
+        """Add no prefix where the template has written that space itself."""
         return not text.startswith(" ") and (self.space_after_markers or not after_marker)
 
     def joined(self, rendered: str, begun: str, tokenizer: Tokenizer) -> str:
@@ -111,7 +111,7 @@ class Template(PromptFormat):
         return self._fill(variables)
 
     def _trial(self, messages: list[Message], tools: Sequence[Tool] = (), think: str | None = None) -> str:
-        """Empty if the template refuses."""
+        """Render trial messages, or return "" if the template refuses them."""
         with suppress(TemplateRefusal):
             return self._run(PromptContent(messages, tools, think, datetime.date.today()))
         return ""
@@ -151,7 +151,7 @@ def _finds_call(syntax: CallSyntax, text: str) -> bool:
     return False
 
 
-def _suited(messages: list[Message], support: _ToolSupport) -> list[Message]:
+def _adapted_to(messages: list[Message], support: _ToolSupport) -> list[Message]:
     if support.syntax.text_in_thought:
         messages = list(map(template_messages.text_into_thought, messages))
     if support.syntax.single:

@@ -10,7 +10,7 @@ _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")  # each family 
 
 
 def entries(messages: list[Message]) -> list[dict[str, Any]]:
-    """As transformers passes them: OpenAI's shape, but with arguments as objects.
+    """Return messages as transformers passes them: in OpenAI's shape, but with arguments as objects.
 
     Calls are numbered, since random ids would make a seed useless. Mistral insists on nine letters or digits.
     """
@@ -38,7 +38,7 @@ def entries(messages: list[Message]) -> list[dict[str, Any]]:
 
 
 def one_call_at_a_time(messages: list[Message]) -> Iterator[Message]:
-    """A message with several calls becomes one for each, followed by its result."""
+    """Split a message with several calls into one for each, followed by its result."""
     moved: list[ToolResult] = []
     for message, after in zip(messages, [*messages[1:], Message("user")], strict=True):
         calls = message.all(ToolCall)
@@ -63,7 +63,7 @@ def text_into_thought(message: Message) -> Message:
 
 
 def alternating(messages: list[Message]) -> list[Message]:
-    """The shape that every template takes: at most one system prompt, then user and assistant in turn."""
+    """Reshape messages as every template takes them: at most one system prompt, then user and assistant in turn."""
     said = [message for message in messages if message.role != "assistant" or message.text or message.all(ToolCall)]
     joined = []
     for role, group in groupby(sorted(said, key=lambda one: one.role != "system"), key=lambda one: one.role):
@@ -80,7 +80,7 @@ def alternating(messages: list[Message]) -> list[Message]:
 def system_into_user(
     messages: list[Message], around: tuple[str, str] = ("", "\n\n"), *, last: bool = False
 ) -> list[Message]:
-    """For a model without system turns: the system prompt, with a text on each side, goes before a user's message."""
+    """Put the system prompt, between the `around` texts, before the first or last user message."""
     before = "".join(message.text.join(around) for message in messages if message.role == "system")
     others = [message for message in messages if message.role != "system"]
     users = [index for index, message in enumerate(others) if message.role == "user"]
@@ -90,7 +90,7 @@ def system_into_user(
 
 
 def later_system_into_user(messages: list[Message]) -> list[Message]:
-    """A system message that is not the first goes before the user's next message, or else after the last."""
+    """Move each later system message before the user's next message, or else after the last one."""
     folded, waiting = messages[:1], list[str]()
     for message in messages[1:]:
         if message.role == "system":

@@ -30,7 +30,7 @@ class Thought:
 
     @property
     def closing(self) -> str:
-        """All that lies between the thought's last word and the start of the next message."""
+        """The text between a thought's last word and the start of the next message."""
         return self.text.partition(CONTENT)[2] + self.next_message
 
     @property
@@ -46,7 +46,7 @@ class Thought:
         return self.closing.partition(self.close)[2]
 
     def write(self, place: ReplyPlace, reasoning: str, text: str, calls: str = "") -> str:
-        """What a model writes to go on from `place` with these. A thought stays open if nothing follows it."""
+        """Return what a model would write from `place` on to say these. A thought stays open if nothing follows it."""
         written = ""
         if place == "start" and reasoning:
             written, place = self.opening, "thought"
@@ -60,7 +60,7 @@ class Thought:
 
 
 def read_table(name: str) -> dict[str, dict[str, Any]]:
-    """With tuples for its lists."""
+    """Read a file of prompts/replies, with tuples for its lists."""
     text = resources.files("llmchat.prompts.replies").joinpath(name).read_text(encoding="utf-8")
     return {
         family: {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
@@ -74,7 +74,7 @@ def built_in_thoughts() -> dict[str, Thought]:
 
 
 def usual_thought() -> Thought:
-    """What is looked for in the replies of a model that is not known to think, since many fine-tunes do."""
+    """Return the markers to look for in replies of a model not known to think, since many fine-tunes do think."""
     return built_in_thoughts()["think"]
 
 
@@ -83,7 +83,7 @@ def thought_of_template(source: str) -> Thought | None:
 
 
 def thought_of_vocabulary(tokenizer: Tokenizer) -> Thought | None:
-    """The family whose markers are special tokens here."""
+    """Return the family whose thought markers are special tokens of this vocabulary."""
     for thought in built_in_thoughts().values():
         if thought.close in tokenizer.markers and isinstance(next(tokenizer.markup.split(thought.open)), int):
             return thought

@@ -23,7 +23,7 @@ _LIKE_A_MARKER = re.compile(r"<+[^<>\s]+>+|\[/?[A-Z_]+\]")
 
 @dataclass
 class TomlFormat(PromptFormat):
-    """The keys of a format file; docs/formats.md describes them."""
+    """A format file's contents. docs/formats.md describes the keys."""
 
     name: str
     user: str
@@ -43,7 +43,7 @@ class TomlFormat(PromptFormat):
     places: Mapping[str, str] = field(default_factory=dict)  # key -> file and line, for errors
 
     def missing_marker(self, tokenizer: Tokenizer) -> tuple[str, str] | None:
-        """A key, and a marker in it that the vocabulary lacks."""
+        """Return a key and a marker in it that the vocabulary lacks, if there is one."""
         for key in ("start", "system", "user", "assistant", "think_on"):
             parts = tokenizer.markup.split((getattr(self, key) or "").replace(CONTENT, " "))
             text = " ".join(part for part in parts if isinstance(part, str))
@@ -93,18 +93,18 @@ class TomlFormat(PromptFormat):
         return self.template or self
 
     def render(self, content: PromptContent, tokenizer: Tokenizer) -> str:
-        layout = self.suited_to(tokenizer)
+        format = self.suited_to(tokenizer)
         messages = without_tool_parts(content.messages, content.tools, self.default_system)
-        messages = layout._turns(messages)
+        messages = format._turns(messages)
         if self.think_on and content.think not in (None, "off"):
             system = messages.pop(0).text if messages[0].role == "system" else ""
             messages.insert(0, Message.of("system", self.think_on + system))
-        turns = [getattr(layout, message.role).replace(CONTENT, message.text) for message in messages]
-        opening = layout.assistant.partition(CONTENT)[0]
+        turns = [getattr(format, message.role).replace(CONTENT, message.text) for message in messages]
+        opening = format.assistant.partition(CONTENT)[0]
         if thought := self.own_thought(tokenizer):
             opening = opening.removesuffix(thought.answer)  # the model chooses what its message is
         level = str(content.think) if content.think in LEVELS else USUAL_LEVEL
-        start = layout.start.replace(DATE, content.date.isoformat()).replace(LEVEL, level)
+        start = format.start.replace(DATE, content.date.isoformat()).replace(LEVEL, level)
         return "".join([start, *turns, opening])
 
     def joined(self, rendered: str, begun: str, tokenizer: Tokenizer) -> str:

@@ -26,7 +26,7 @@ def _line(state: StateBlock, number: int) -> str:
 
 
 def _is_in_block(state: StateBlock, number: int) -> bool:
-    """Neither outside the open list item, nor indented as far as code."""
+    """Return whether a line is inside the open list item, and not indented as far as code."""
     return 0 <= state.sCount[number] - state.blkIndent < _CODE_INDENT
 
 
@@ -35,7 +35,7 @@ def _is_interrupted(state: StateBlock, number: int, by: str) -> bool:
 
 
 def paragraph(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Or an underlined heading. Inside a displayed formula, a line that begins with `-` or `>` is no new block."""
+    """Parse a paragraph or an underlined heading. Inside a displayed formula, `-` or `>` starts no new block."""
     parent, state.parentType = state.parentType, "paragraph"
     number, tag, awaited = start + 1, "p", still_open(_line(state, start), [])
     while number < state.lineMax and not state.isEmpty(number):
@@ -65,7 +65,7 @@ def paragraph(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A block of Markdown may hold code blocks whose fences are no shorter than its own."""
+    """Parse a code block. One of Markdown may hold code blocks whose fences are no shorter than its own."""
     outer = None if silent else _FENCE.fullmatch(_line(state, start))
     inner_ends, is_open = [], False
     if outer and outer[2].lower() in ("markdown", "md"):
@@ -87,7 +87,7 @@ def fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """One token with the lines, for `cells`. The standard rule would drop what a row has more than the header."""
+    """Parse a table into one token with its lines. The standard rule would drop the cells that the header lacks."""
     if start + 1 >= end or state.is_code_block(start) or not _is_in_block(state, start + 1):
         return False
     header, rule = _line(state, start), _line(state, start + 1)
@@ -110,7 +110,7 @@ def table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def cells(row: str, columns: int | None = None) -> list[str]:
-    """A bar inside code or a formula belongs to it. If the row then lacks its `columns`, other readings are tried."""
+    """Split a row into cells. A bar inside code or a formula is text, unless the row then lacks its `columns`."""
     row = row.strip()
     found = _split(row, _IN_ROW)
     if not columns or len(found) == columns:
@@ -120,7 +120,7 @@ def cells(row: str, columns: int | None = None) -> list[str]:
 
 
 def _split(row: str, marks: re.Pattern[str]) -> list[str]:
-    """At each of the `marks` that is a single bar. The others are text, or may open a formula."""
+    """Split a row at each match of `marks` that is a single bar. Other matches are text, or may open a formula."""
     found, at = [""], 0
     while mark := marks.search(row, at):
         found[-1] += row[at : mark.start()]
@@ -137,13 +137,13 @@ def _split(row: str, marks: re.Pattern[str]) -> list[str]:
 
 
 def _without_edges(parts: list[str]) -> list[str]:
-    """What lies outside a row's first and last bar is no cell."""
+    """Drop the empty parts before a row's first bar and after its last."""
     first, end = 0 if parts[0] else 1, len(parts) if parts[-1] else len(parts) - 1
     return [part.strip() for part in parts[first:end]]
 
 
 def alignment(rule: str) -> str:
-    """From a cell of a table's second line."""
+    """Return the alignment that a cell of a table's second line asks for."""
     if not rule.endswith(":"):
         return "left"
     return "center" if rule.startswith(":") else "right"

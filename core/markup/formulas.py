@@ -48,7 +48,7 @@ def formula_at(text: str, start: int, end: int) -> Formula | None:
 
 
 def _is_maths(latex: str) -> bool:
-    """What lies between two prices has a space at one end, or breaks off, or is prose."""
+    """Tell a formula from the text between two prices, which has a space at one end, breaks off, or is prose."""
     if re.search(r"\\[A-Za-z]{2}", latex) and not latex.endswith(" ") and latex.count("{") == latex.count("}"):
         return True
     if latex[0].isspace() != latex[-1].isspace() or _UNFINISHED.search(latex.rstrip()):
@@ -59,7 +59,7 @@ def _is_maths(latex: str) -> bool:
 
 
 def still_open(line: str, awaited: list[str]) -> list[str]:
-    """The closing marks that a displayed formula waits for after this line, given those before it."""
+    """Return the closing marks that a displayed formula awaits after this line, given those it awaited before."""
     awaited = list(awaited)
     for mark in _DISPLAY_MARK.findall(line):
         if awaited and mark == awaited[-1]:

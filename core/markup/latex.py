@@ -25,7 +25,7 @@ class _UnknownError(Exception):
 
 @lru_cache(maxsize=1024)
 def parse(latex: str) -> Element | None:
-    """The result is shared, so it must not be changed."""
+    """Return a formula's MathML, or None if it has something unknown. The result is shared, and must not be changed."""
     try:
         return _Parser(latex).formula()
     except _UnknownError:
@@ -49,7 +49,7 @@ def _space(em: float) -> Element:
 
 
 def _fenced(opening: str, closing: str, *inside: Element) -> Element:
-    """An empty bracket is an invisible one."""
+    """Put brackets around elements. An empty bracket is invisible."""
     return _node("mrow", _leaf("mo", opening), *inside, _leaf("mo", closing), kind="fenced")
 
 
@@ -78,7 +78,7 @@ class _Parser:
         return found
 
     def _peek(self) -> str:
-        """The next command, number or character; nothing at the end."""
+        """Return the next command, number or character, or "" at the end."""
         return self._match()[1]
 
     def _take(self) -> str:
@@ -107,7 +107,7 @@ class _Parser:
         return group
 
     def _argument(self) -> Element:
-        """Without braces it is one digit, as in \\frac12."""
+        """Parse a command's argument. Without braces a number gives only one digit, as in \\frac12."""
         if (token := self._peek())[:1].isdigit():
             self._at = self._match().start(1) + 1
             return _leaf("mn", token[0])
@@ -141,7 +141,7 @@ class _Parser:
         return _node(below, base, scripts["_"]) if "_" in scripts else _node(above, base, scripts["^"])
 
     def _script(self) -> Element:
-        """All the digits, since whoever writes 2^10 means 1024."""
+        """Parse a subscript or superscript. Unlike TeX it takes all digits, since whoever writes 2^10 means 1024."""
         if digits := re.match("[0-9]+", self._peek()):
             self._at = self._match().start(1) + digits.end()
             return _leaf("mn", digits[0])

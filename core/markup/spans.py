@@ -27,7 +27,7 @@ def formula(state: StateInline, silent: bool) -> bool:
 
 
 def line_break(state: StateInline, silent: bool) -> bool:
-    """The next line keeps its indent, as a poem needs. In a cell, a tag is the only way to write one."""
+    """Parse a line break. The next line keeps its indent, as a poem needs. In a table's cell, `<br>` is one too."""
     if state.src[state.pos] == "\n":
         state.pos += 1
     elif state.env.get(IN_CELL) and (tag := _BREAK_TAG.match(state.src, state.pos, state.posMax)):
@@ -50,7 +50,7 @@ def escape(state: StateInline, silent: bool) -> bool:
 
 
 def link(state: StateInline, silent: bool) -> bool:
-    """Only to the web, which `validateLink` sees to, so that `handlers[i](event)` stays; nor is `handlers[i]()` one."""
+    """Parse a link, but only one to the web, so that code such as `handlers[i](event)` stays text."""
     if state.src[state.pos] != "[":
         return False
     end = state.md.helpers.parseLinkLabel(state, state.pos, True)
@@ -61,7 +61,7 @@ def link(state: StateInline, silent: bool) -> bool:
 
 
 def emphasis(state: StateInline, silent: bool) -> bool:
-    """Marks what may open or close. markdown-it pairs the marks later, and leaves the others as text."""
+    """Mark the stars and underscores that may open or close. markdown-it pairs them later, and leaves the rest."""
     if silent or not (run := _RUN.match(state.src, state.pos, state.posMax)):
         return False
     marks = run[0]
@@ -78,7 +78,7 @@ def emphasis(state: StateInline, silent: bool) -> bool:
 
 
 def _roles(marks: str, before: str, after: str) -> tuple[bool, bool]:
-    """Whether they can open and close. Unlike in CommonMark, punctuation inside is no hindrance, as Chinese needs."""
+    """Return whether marks can open and close emphasis. Unlike CommonMark it allows punctuation inside, for Chinese."""
     if marks.startswith("__") or (before == after and before in "'\""):  # a Python name; a quoted star
         return False, False
     follows_operand = _is_narrow_letter(before) or before in _ENDS_OPERAND
@@ -92,5 +92,5 @@ def _roles(marks: str, before: str, after: str) -> tuple[bool, bool]:
 
 
 def _is_narrow_letter(character: str) -> bool:
-    """Or digit. Chinese and Japanese put no space around emphasis, so theirs say nothing."""
+    """Return whether it is a letter or digit outside Chinese and Japanese, which put no space around emphasis."""
     return character.isalnum() and east_asian_width(character) not in "WF"

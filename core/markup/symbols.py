@@ -93,7 +93,7 @@ def symbol(command: str) -> str | None:
 
 
 def in_alphabet(character: str, alphabet: str) -> str:
-    """Unicode had the R of the reals and a few other letters before the rest, under other names."""
+    """Return a letter in a mathematical alphabet. A few, such as the R of the reals, have older Unicode names."""
     name = unicodedata.name(character, "").replace("LATIN ", "").replace("LETTER ", "")
     for full in (f"MATHEMATICAL {alphabet} {name}", f"{alphabet.replace('FRAKTUR', 'BLACK-LETTER')} {name}"):
         with suppress(KeyError):

@@ -19,7 +19,7 @@ CLAMPED = {"swiglu_limit": 7.0, "swiglu_alpha": 1.702}  # gpt-oss's activation, 
 
 
 def assemble(checkpoint: Checkpoint, context: int | None) -> Network:
-    """`context` is the one that the user asked for, if any."""
+    """Build the network. `context` is the one that the user asked for, if any."""
     config, family, tensors = checkpoint.config, checkpoint.architecture, Tensors(checkpoint)
     if config.get("attn_logit_softcapping"):
         raise unsupported(checkpoint.path, "soft-capping of attention")

@@ -34,7 +34,7 @@ class Checkpoint:
 
 
 class Tensors:
-    """Those of a checkpoint that have not been taken yet. Names are given without `prefix`, which is the layer's."""
+    """The tensors of a checkpoint that have not been taken yet. Names are given without the layer's `prefix`."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint, self.path, self.family = checkpoint, checkpoint.path, checkpoint.architecture
@@ -45,7 +45,7 @@ class Tensors:
         return self.prefix + name in self.left
 
     def matrix(self, name: str, rows: int | None, columns: int) -> Matrix:
-        """With `rows` None, any number will do."""
+        """Take a matrix, and raise unless it has this shape. With `rows` None, any number will do."""
         if name not in self:
             raise damaged(self.path, f"the tensor {self._spelled(name)} is missing")
         found = self.left.pop(self.prefix + name)
@@ -55,7 +55,7 @@ class Tensors:
         return found
 
     def side_by_side(self, rows: dict[str, int], columns: int, *, fused: str | None) -> list[Matrix]:
-        """Matrices that take the same input. Some files store them as one, under the name `fused`."""
+        """Take matrices that have the same input. Some files store them as one, under the name `fused`."""
         if fused is None or fused not in self:
             return [self.matrix(name, count, columns) for name, count in rows.items()]
         *firsts, total = accumulate(rows.values(), initial=0)
@@ -90,7 +90,7 @@ class Tensors:
             self.left.pop(self.prefix + name, None)
 
     def finish(self) -> None:
-        """To ignore a tensor that we do not know would give wrong replies."""
+        """Raise if a tensor is left over, since ignoring one that we do not know would give wrong replies."""
         if self.left:
             raise unsupported(self.path, f"the tensor {self._spelled(next(iter(self.left)))}")
 

@@ -16,7 +16,7 @@ def is_positive(value: object) -> bool:
 
 @dataclass(frozen=True)
 class Config:
-    """A null counts as absent. Without a fallback, an absent value is an error."""
+    """A model's settings. A null counts as absent, and an absent value without a fallback is an error."""
 
     values: Mapping[str, Any]
     path: Path
@@ -26,7 +26,7 @@ class Config:
         return self.values.get(key)
 
     def updated(self, values: Mapping[str, Any]) -> Self:
-        """Nothing is copied of the old values, since each of a thousand layers may get a config of its own."""
+        """Return a config with these values on top. Nothing is copied, since each layer gets a config of its own."""
         return replace(self, values=ChainMap(dict(values), cast(dict[str, Any], self.values)))
 
     def checked(self, key: str, fallback: Any, wanted: str, fits: Callable[[Any], bool]) -> Any:

@@ -33,12 +33,12 @@ def _found_in(part: Any) -> Iterator[Matrix]:
 
 
 def matrices(part: object) -> list[Matrix]:
-    """Each matrix of a network, or of a part of one, once, in a fixed order."""
+    """Return each matrix of a network, or of a part of one, once and in a fixed order."""
     return list(dict.fromkeys(_found_in(part)))
 
 
 def substitute(part: Any, new: Mapping[Matrix, Matrix]) -> Any:
-    """A network, or a part of one, with other matrices. A part that holds none stays the same object."""
+    """Return a network, or a part of one, with matrices replaced. A part that holds none stays the same object."""
     if isinstance(part, Matrix):
         return new.get(part, part)
     if not matrices(part):
@@ -49,13 +49,13 @@ def substitute(part: Any, new: Mapping[Matrix, Matrix]) -> Any:
 
 
 def resident(network: Network) -> list[Matrix]:
-    """The matrices that the engine keeps in memory. Tables that it only looks up are read a row at a time."""
+    """Return the matrices that stay in memory. Tables that are only looked up are read a row at a time."""
     tables = [network.embedding, network.layer_inputs.table if network.layer_inputs else None]
     return [matrix for matrix in matrices(network) if matrix is network.output or matrix not in tables]
 
 
 def shares_read(network: Network) -> dict[Matrix, float]:
-    """How much of each resident matrix a token reads: all of it, unless it holds experts."""
+    """Return the share of each resident matrix that a token reads: all of it, unless it holds experts."""
     shares = dict.fromkeys(resident(network), 1.0)
     for layer in network.layers:
         if isinstance(ffn := layer.ffn, Experts):
@@ -67,8 +67,8 @@ def weights_per_token(network: Network) -> int:
     return round(sum(matrix.rows * matrix.columns * share for matrix, share in shares_read(network).items()))
 
 
-def _deciding(network: Network) -> Iterator[Matrix]:
-    """Small matrices whose errors grow: they choose experts, or say how fast a state fades."""
+def _sensitive(network: Network) -> Iterator[Matrix]:
+    """Yield the small matrices whose errors grow: they choose experts, or say how fast a state decays."""
     for layer in network.layers:
         if isinstance(layer.ffn, Experts):
             yield from matrices((layer.ffn.router, layer.ffn.shared_gate))
@@ -77,8 +77,8 @@ def _deciding(network: Network) -> Iterator[Matrix]:
 
 
 def conversions(network: Network, quant: str) -> dict[Matrix, Matrix]:
-    """Floats become `quant`, unless it is "none". Types without a kernel become Q8_0, which loses next to nothing."""
-    q8, exact, new = GGMLQuantizationType.Q8_0, set(_deciding(network)), {}
+    """Map matrices to their converted ones: floats to `quant`, and types without a kernel to Q8_0."""
+    q8, exact, new = GGMLQuantizationType.Q8_0, set(_sensitive(network)), {}
     for matrix in resident(network):
         if matrix.kind.name not in KERNEL_TYPES:
             new[matrix] = converted(matrix, q8)
@@ -89,7 +89,7 @@ def conversions(network: Network, quant: str) -> dict[Matrix, Matrix]:
 
 
 def _to_q8_0(values: Floats) -> Bytes:
-    """The bytes that `quants.quantize` gives, in half its time. A first start with safetensors waits for this."""
+    """Quantise as `quants.quantize` does, in half its time. A first start with safetensors waits for this."""
     blocks = values.reshape(-1, BLOCK)
     scales = np.abs(blocks.T, order="C").max(axis=0) / 127  # NumPy is slow to find the largest of a short row
     scaled = blocks * np.where(scales == 0, 0, 1 / scales)[:, None]

@@ -76,7 +76,7 @@ def _experts(tensors: Tensors, config: Config, width: int, count: int) -> Expert
 
 
 def _stack(tensors: Tensors, name: str, count: int, rows: int, columns: int) -> Matrix:
-    """Most safetensors, and the oldest GGUF files, have a tensor for each expert."""
+    """Take all the experts' matrices as one. Most safetensors, and the oldest GGUF files, have a tensor for each."""
     if f"ffn_{name}.0.weight" not in tensors:
         return tensors.matrix(f"ffn_{name}_exps.weight", count * rows, columns)
     parts = [tensors.matrix(f"ffn_{name}.{expert}.weight", rows, columns) for expert in range(count)]

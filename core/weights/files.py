@@ -30,14 +30,14 @@ IMPOSTORS = {  # how a file starts, in lower case -> what it is, and the fix
 
 
 class DamagedFileError(LlmchatError):
-    """Another copy of the file would do."""
+    """A fault that downloading the file again would mend."""
 
-    def __init__(self, path: Path, verdict: str) -> None:
-        super().__init__(f"{path} is {verdict}. Download it again.")
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path} is {problem}. Download it again.")
 
 
 def size_text(size: int) -> str:
-    """Such as 1.5 GB or 271 MB."""
+    """Format a size, such as 1.5 GB or 271 MB."""
     name = next((name for name, unit in UNITS.items() if size >= unit), "kB")
     amount = size / UNITS[name]
     return f"{amount:.1f} {name}" if amount < 100 else f"{amount:.0f} {name}"
@@ -80,16 +80,16 @@ class FileBytes:
 
 @contextmanager
 def opened(path: Path) -> Iterator[FileBytes]:
-    """A model file's bytes, for reading its header. Files that commonly stand in a model's place are named."""
+    """Open a model file to read its header. Files that are commonly mistaken for a model are refused by name."""
     try:
         if not path.stat().st_size:  # pipes and devices too, which opening could wait on
             raise DamagedFileError(path, "empty")
         with path.open("rb") as file:
             data = FileBytes(file)
             start = data[:SNIFFED].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
-            for starts, verdict in IMPOSTORS.items():
+            for starts, problem in IMPOSTORS.items():
                 if start.startswith(starts):
-                    raise LlmchatError(f"{path} is {verdict}.")
+                    raise LlmchatError(f"{path} is {problem}.")
             yield data
     except OSError as error:
         raise unreadable(path, error) from None
@@ -106,7 +106,7 @@ def parse_object(text: str | bytes, path: Path) -> dict[str, Any]:
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    """One of the JSON files that describe a model."""
+    """Read one of the JSON files that describe a model."""
     with opened(path) as data:
         if len(data) > MAX_JSON_BYTES:
             raise damaged(path, f"it is larger than {MAX_JSON_BYTES >> 20} MiB")

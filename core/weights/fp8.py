@@ -18,7 +18,7 @@ UNUSED = (".activation_scale", ".input_scale", ".k_scale", ".v_scale", ".kv_scal
 
 
 def _values() -> Floats:
-    """Of each byte in the E4M3 format: a sign, four bits of exponent with a bias of 7, and three bits of fraction."""
+    """Return each byte's value in E4M3: a sign, four bits of exponent with a bias of 7, and three of fraction."""
     exponent, fraction = np.divmod(np.arange(128), 8)
     positive = np.where(exponent, 1 + fraction / 8, fraction / 4) * 2.0 ** (exponent - 7)
     positive[-1] = np.nan  # it has no infinity
@@ -29,7 +29,7 @@ VALUES = _values()
 
 
 def widened(stored: dict[str, Matrix], config: Config) -> dict[str, Matrix]:
-    """The tensors of a folder, with each FP8 matrix and its scales made one."""
+    """Return a folder's tensors, with each FP8 matrix and its scales joined into one BF16 matrix."""
 
     def is_size(value: object) -> bool:
         return type(value) is int and 0 < value <= MAX_WIDTH

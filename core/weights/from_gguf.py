@@ -14,7 +14,7 @@ from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import ROTATED, damaged, digest, unsupported
 from llmchat.core.weights.from_safetensors import MTP_PREFIX, mtp_name
 from llmchat.core.weights.gguf_file import parts, read_header
-from llmchat.core.weights.gguf_fixups import COMPLETIONS
+from llmchat.core.weights.gguf_fixups import FIXUPS
 from llmchat.core.weights.layer_kinds import FULL, SLIDING
 from llmchat.core.weights.rows import plus
 from llmchat.core.weights.spec import Matrix
@@ -65,7 +65,7 @@ KEYS = {  # after the architecture's name in GGUF -> in config.json; of two spel
     "rope.freq_base_swa": "rope_local_base_freq",
     "rope.scaling.original_context_length": "original_max_position_embeddings",
 }
-SCALING_KEYS = {  # likewise, in `rope_scaling`
+SCALING_KEYS = {  # the same for the keys of `rope_scaling`
     "rope.scaling.type": "rope_type",
     "rope.scale_linear": "factor",
     "rope.scaling.factor": "factor",
@@ -101,16 +101,16 @@ def _checked_architecture(metadata: Mapping[str, Any], path: Path) -> Architectu
     if (kind := metadata.get("general.type", "model")) != "model":  # a LoRA adapter, an image encoder, statistics
         raise LlmchatError(f"{path} is a file of the type {str(kind)[:80]!r}. Give the model that it goes with.")
     name = metadata.get("general.architecture")
-    options = architecture(name, path)
+    family = architecture(name, path)
     if metadata.get(f"{name}.attention.causal") is False or metadata.get(f"{name}.pooling_type"):
         raise LlmchatError(f"{path} is an embedding model, which cannot write text. Choose another model.")
     if "prism.hadamard.version" in metadata:
         raise unsupported(path, ROTATED)
-    return options
+    return family
 
 
 def _stored_tensors(files: list[Path]) -> tuple[dict[str, Matrix], str]:
-    """Those of all the parts under their own names, and the version of the files."""
+    """Return the tensors of all the parts under their own names, and the version of the files."""
     tensors: dict[str, Matrix] = {}
     versions = []
     for part in files:
@@ -126,16 +126,16 @@ def _stored_tensors(files: list[Path]) -> tuple[dict[str, Matrix], str]:
 def read_gguf(path: Path) -> Checkpoint:
     files = parts(path)
     metadata = read_header(files[0]).metadata
-    options, name = _checked_architecture(metadata, path), metadata["general.architecture"]
+    family, name = _checked_architecture(metadata, path), metadata["general.architecture"]
     tensors, version = _stored_tensors(files)
-    early_block = _take_early_mtp_block(tensors, options)
+    early_block = _take_early_mtp_block(tensors, family)
 
     def renamed(keys: dict[str, str]) -> dict[str, Any]:
         return {ours: metadata[f"{name}.{key}"] for key, ours in keys.items() if f"{name}.{key}" in metadata}
 
     values = {
         **COMMON,
-        **options.defaults,
+        **family.defaults,
         "tie_word_embeddings": "output.weight" not in tensors,
         "use_sliding_window": f"{name}.attention.sliding_window" in metadata,
         "max_window_layers": 0,
@@ -146,28 +146,28 @@ def read_gguf(path: Path) -> Checkpoint:
     spellings = {ours: f"{name}.{key}" for key, ours in (KEYS | SCALING_KEYS).items()}
     spellings |= {ours: tensor for tensor, ours in SCALING_TENSORS.items()}
     config = Config(values, path, spellings).updated({"rope_scaling": _scaling(renamed(SCALING_KEYS), tensors, path)})
-    spellings = {_usual_name(own, options): own for own in tensors}
+    spellings = {_usual_name(own, family): own for own in tensors}
     if len(spellings) < len(tensors):
         raise damaged(path, "it has a tensor under two names")
     tensors = {usual: tensors[own] for usual, own in spellings.items()}
     config, mtp = _take_mtp_block(config, tensors)
-    config = _with_layer_types(config, options)
-    if complete := COMPLETIONS.get(GGUF_NAMES.get(name, name)):
-        config = complete(config, tensors.keys())
-    return Checkpoint(files[0], options, config, tensors, spellings, version, from_gguf=True, mtp=mtp or early_block)
+    config = _with_layer_types(config, family)
+    if fix_up := FIXUPS.get(GGUF_NAMES.get(name, name)):
+        config = fix_up(config, tensors.keys())
+    return Checkpoint(files[0], family, config, tensors, spellings, version, from_gguf=True, mtp=mtp or early_block)
 
 
-def _usual_name(name: str, options: Architecture) -> str:
+def _usual_name(name: str, family: Architecture) -> str:
     layer = re.match(r"blk\.\d+\.", name)
     prefix = layer[0] if layer else ""
     ending = name.removeprefix(prefix)
-    if ending == "post_attention_norm.weight" and not options.post_norms:
+    if ending == "post_attention_norm.weight" and not family.post_norms:
         return prefix + "ffn_norm.weight"
     return prefix + ENDINGS.get(ending, ending)
 
 
 def _take_mtp_block(config: Config, tensors: dict[str, Matrix]) -> tuple[Config, dict[str, Matrix]]:
-    """Such blocks are counted among the layers, at the end. All leave `tensors`, and the first is returned."""
+    """Remove the MTP blocks, which are counted as the last layers, from `tensors`, and return the first."""
     total = config.count("num_hidden_layers", high=MAX_LAYERS)
     layers = total - config.count("mtp_num_hidden_layers", 0, low=0, high=total - 1)
     prefixes = tuple(f"blk.{index}." for index in range(layers, total))
@@ -177,32 +177,30 @@ def _take_mtp_block(config: Config, tensors: dict[str, Matrix]) -> tuple[Config,
     return config.updated({**lists, "num_hidden_layers": layers}), first
 
 
-def _take_early_mtp_block(tensors: dict[str, Matrix], options: Architecture) -> dict[str, Matrix]:
-    """ollama's first converter kept the block apart, half renamed, and did not add the offset to its norms."""
+def _take_early_mtp_block(tensors: dict[str, Matrix], family: Architecture) -> dict[str, Matrix]:
+    """Take an MTP block as ollama's first converter wrote it: apart, half renamed, and without the norms' offset."""
     block = {}
     for own in [name for name in tensors if name.startswith(MTP_PREFIX)]:
         name = mtp_name(own.removeprefix(MTP_PREFIX)).replace("layers.", "blk.")
         matrix = tensors.pop(own)
-        block[_usual_name(name, options)] = (
-            plus(matrix, options.norm_offset) if name.endswith("norm.weight") else matrix
-        )
+        block[_usual_name(name, family)] = plus(matrix, family.norm_offset) if name.endswith("norm.weight") else matrix
     return block
 
 
-def _with_layer_types(config: Config, options: Architecture) -> Config:
-    """GGUF has three ways to list them."""
+def _with_layer_types(config: Config, family: Architecture) -> Config:
+    """Set `layer_types` from whichever of its three ways GGUF lists them in."""
     if isinstance(sliding := config.get("sliding_window_pattern"), list):
         types = [SLIDING if on else FULL for on in sliding]
         return config.updated({"layer_types": types, "sliding_window_pattern": None})
-    if options.recurrent and isinstance(recurrent := config.get("recurrent_layers"), list):
-        return config.updated({"layer_types": [options.recurrent if on else FULL for on in recurrent]})
-    if options.recurrent and isinstance(kv_heads := config.get("num_key_value_heads"), list):
-        return config.updated({"layer_types": [FULL if heads else options.recurrent for heads in kv_heads]})
+    if family.recurrent and isinstance(recurrent := config.get("recurrent_layers"), list):
+        return config.updated({"layer_types": [family.recurrent if on else FULL for on in recurrent]})
+    if family.recurrent and isinstance(kv_heads := config.get("num_key_value_heads"), list):
+        return config.updated({"layer_types": [FULL if heads else family.recurrent for heads in kv_heads]})
     return config
 
 
 def _scaling(settings: dict[str, Any], tensors: dict[str, Matrix], path: Path) -> dict[str, Any]:
-    """Moves the RoPE factors that GGUF stores as tensors into the settings, and names the kind of scaling."""
+    """Move the RoPE factors that GGUF stores as tensors into the settings, and name the kind of scaling."""
     for name, key in SCALING_TENSORS.items():
         if factors := tensors.pop(name, None):
             if factors.rows > 1 or factors.columns > MAX_HEAD_SIZE:

@@ -103,7 +103,7 @@ SYNONYMS = {
 
 
 def read_config(folder: Path) -> Config:
-    """The text model's part of config.json, with `model_type` as the table of architectures spells it."""
+    """Read the text model's part of config.json, with `model_type` as the table of architectures spells it."""
     path = folder / "config.json"
     if not os.path.exists(path):
         raise LlmchatError(f"{folder} has no config.json. Give a .gguf file, or a Hugging Face model's folder.")
@@ -120,13 +120,13 @@ def _quant_method(config: Config) -> object:
 
 
 def folder_architecture(config: Config, folder: Path | str) -> Architecture:
-    options = architecture(config.get("model_type"), folder)
+    family = architecture(config.get("model_type"), folder)
     readable = "mxfp4" if config.get("model_type") == "gpt_oss" else "fp8"
     if (config.get("quantization_config") and _quant_method(config) != readable) or config.get("quantization"):
         raise LlmchatError(
             f"{folder} is quantised for another engine (GPTQ, AWQ, MLX or the like). Get the original, or a GGUF of it."
         )
-    return options
+    return family
 
 
 @cache
@@ -141,7 +141,7 @@ def _layer_names(*, post_norms: bool) -> dict[str, str]:
 
 
 def _gguf_name(name: str, layer_names: dict[str, str]) -> str:
-    """A tensor that we do not know keeps its name, and is refused by it."""
+    """Return a tensor's GGUF name. One that we do not know keeps its name, and is later refused by it."""
     inner = TEXT_MODEL.sub("", name)
     if not (layer := LAYER.fullmatch(inner)):
         return NAMES.get(inner, name)
@@ -154,12 +154,12 @@ def _gguf_name(name: str, layer_names: dict[str, str]) -> str:
 
 
 def mtp_name(name: str) -> str:
-    """Of a tensor of the prediction block, given without the block's prefix."""
+    """Return the GGUF name of a tensor of the MTP block, given without the block's prefix."""
     return MTP_NAMES.get(name) or _gguf_name(name, _layer_names(post_norms=False))
 
 
 def _usual_spellings(layers: int, layer_names: dict[str, str]) -> dict[str, str]:
-    """For naming a tensor that is missing."""
+    """Map GGUF names to the usual safetensors ones, for the message about a missing tensor."""
     usual = {ours: theirs for theirs, ours in reversed(layer_names.items())}
     spellings = {ours: f"model.{theirs}" for theirs, ours in reversed(NAMES.items())}
     spellings["output.weight"] = "lm_head.weight"
@@ -169,7 +169,7 @@ def _usual_spellings(layers: int, layer_names: dict[str, str]) -> dict[str, str]
 
 
 def _stored_tensors(folder: Path, config: Config) -> tuple[dict[str, Matrix], str]:
-    """Those of all the shards under their own names, and the version of the files."""
+    """Return the tensors of all the shards under their own names, and the version of the files."""
     stored: dict[str, Matrix] = {}
     versions, is_fp8 = [], _quant_method(config) == "fp8"
     for path in shards(folder):
@@ -186,16 +186,16 @@ def _stored_tensors(folder: Path, config: Config) -> tuple[dict[str, Matrix], st
 
 def read_safetensors(folder: Path) -> Checkpoint:
     stated = read_config(folder)
-    options = folder_architecture(stated, folder)
+    family = folder_architecture(stated, folder)
     if os.path.exists(folder / ROTATION_FILE):
         raise unsupported(folder, ROTATED)
     synonyms = {ours: theirs for theirs, ours in SYNONYMS.items() if stated.get(theirs) is not None}
-    config = Config(COMMON | options.defaults, stated.path, synonyms).updated(stated.values)
+    config = Config(COMMON | family.defaults, stated.path, synonyms).updated(stated.values)
     config = config.updated({ours: stated.get(theirs) for ours, theirs in synonyms.items()})
     if config.get("enable_moe_block") is False:
         config = config.updated({"num_local_experts": 0})
 
-    layer_names = _layer_names(post_norms=options.post_norms)
+    layer_names = _layer_names(post_norms=family.post_norms)
     spellings = _usual_spellings(config.count("num_hidden_layers", high=MAX_LAYERS), layer_names)
     tensors: dict[str, Matrix] = {}
     mtp: dict[str, Matrix] = {}
@@ -207,5 +207,5 @@ def read_safetensors(folder: Path) -> Checkpoint:
             raise damaged(folder, f"it has the tensor {name[:200]!r} under two names")
         else:
             tensors[ours], spellings[ours] = matrix, name
-    checkpoint = Checkpoint(folder, options, config, tensors, spellings, version, from_gguf=False, mtp=mtp)
+    checkpoint = Checkpoint(folder, family, config, tensors, spellings, version, from_gguf=False, mtp=mtp)
     return rearranged(checkpoint) if stated.get("model_type") == "gpt_oss" else checkpoint

@@ -181,24 +181,24 @@ def read_header(path: Path) -> Header:
 
 
 def _leading_text(start: bytes, key: str) -> str | None:
-    """The short text under a key, from the first bytes of a file."""
+    """Find the short text under a key in the first bytes of a file."""
     entry = struct.pack("<Q", len(key)) + key.encode() + struct.pack("<I", STRING)
     match = re.match(rb"(?s)GGUF.*?" + re.escape(entry) + rb"(.)\0{7}(.*)", start)
     return match[2][: ord(match[1])].decode(errors="replace") if match and len(match[2]) >= ord(match[1]) else None
 
 
 def leading_architecture(start: bytes) -> str | None:
-    """Converters' files start with it."""
+    """Find the architecture in a file's first bytes, where converters put it."""
     return _leading_text(start, "general.architecture")
 
 
 def leading_projector(start: bytes) -> str | None:
-    """The kind of an encoder of pictures."""
+    """Find the kind of a vision encoder in its file's first bytes."""
     return next(filter(None, (_leading_text(start, key) for key in PROJECTOR_KEYS)), None)
 
 
 def part_names(name: str) -> list[str]:
-    """The names of all the files of a split model, given any one of them."""
+    """Return the names of all the files of a split model, given any one of them."""
     match = PART.fullmatch(name)
     if not match or not 1 <= int(match[2]) <= int(match[3]) <= MAX_PARTS:
         return [name]
@@ -206,7 +206,7 @@ def part_names(name: str) -> list[str]:
 
 
 def parts(path: Path) -> list[Path]:
-    """The files of the model that `path` belongs to. The first has the metadata."""
+    """Return the files of the model that `path` belongs to. The first has the metadata."""
     count = read_header(path).metadata.get("split.count", 0)
     if count in (0, 1):
         return [path]
@@ -224,5 +224,5 @@ def parts(path: Path) -> list[Path]:
 
 
 def read_metadata(path: Path) -> Mapping[str, Any]:
-    """The metadata of a GGUF model, from any of its parts. The types of the values are the file's own claim."""
+    """Read a model's metadata, given any of its parts. The types of the values are unchecked."""
     return read_header(parts(path)[0]).metadata

@@ -21,7 +21,7 @@ GEMMA3_SIZES = {26: "1B", 34: "4B", 48: "12B", 62: "27B"}  # by the number of la
 
 
 def _llama(config: Config, tensors: Collection[str]) -> Config:
-    """The converter drops the window of Mistral 7B v0.1. Those who stretched its context have widened the window."""
+    """Restore the window of Mistral 7B v0.1, which the converter drops, unless its context was stretched."""
     if all(config.get(key) == value for key, value in MISTRAL_V01.items()):
         unscaled = config.table("rope_scaling")["rope_type"] == "default"
         if unscaled and config.count("max_position_embeddings") <= MISTRAL_V01_CONTEXT:
@@ -30,7 +30,7 @@ def _llama(config: Config, tensors: Collection[str]) -> Config:
 
 
 def _gemma3(config: Config, tensors: Collection[str]) -> Config:
-    """GGUF leaves out some of Gemma 3's numbers. As llama.cpp and ollama do, tell them from the number of layers."""
+    """Fill in the numbers that GGUF leaves out. As in llama.cpp and ollama, the number of layers tells the size."""
     size = GEMMA3_SIZES.get(config.count("num_hidden_layers", high=MAX_LAYERS))
     share = config.count("hidden_size") // config.count("num_attention_heads")
     config = config.updated({"query_pre_attn_scalar": share if size == "27B" else config.get("head_dim")})
@@ -43,7 +43,7 @@ def _gemma3(config: Config, tensors: Collection[str]) -> Config:
 
 
 def _gemma4(config: Config, tensors: Collection[str]) -> Config:
-    """The plain keys describe the global layers. Only the tensors tell whether their keys serve as values."""
+    """Set apart the global layers, which the plain keys describe. Only tensors tell whether keys serve as values."""
     ropes = {
         FULL: config.table("rope_scaling"),
         SLIDING: {
@@ -64,7 +64,7 @@ def _qwen35(config: Config, tensors: Collection[str]) -> Config:
 
 
 def _gpt_oss(config: Config, tensors: Collection[str]) -> Config:
-    """Its YaRN does not round the ramp's ends, which older files do not say; ollama's do not even name YaRN."""
+    """Set YaRN without rounding of its ramp's ends, which older files do not say; ollama's do not even name YaRN."""
     scaling = {"truncate": False, **config.table("rope_scaling")}
     if scaling["rope_type"] == "linear":
         scaling["rope_type"] = "yarn"
@@ -76,7 +76,7 @@ def _granite(config: Config, tensors: Collection[str]) -> Config:
 
 
 # By `model_type`. Each also gets the names of the file's tensors.
-COMPLETIONS: dict[str, Callable[[Config, Collection[str]], Config]] = {
+FIXUPS: dict[str, Callable[[Config, Collection[str]], Config]] = {
     "llama": _llama,
     "gemma3": _gemma3,
     "gemma4": _gemma4,

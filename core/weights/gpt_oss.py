@@ -48,7 +48,7 @@ def _weights(tensors: Tensors, name: str, count: int, rows: int, columns: int) -
     nibbles = tensors.matrix(f"{name}.blocks", count * rows * blocks, BLOCK // 2)
 
     def read(start: int, stop: int) -> Bytes:
-        """Here a byte holds two neighbours; in GGML it holds weights i and i + 16, and the scale comes first."""
+        """Repack to GGML's order. Here a byte holds two neighbours; there it holds weights i and i + 16."""
         pairs = nibbles.read(start * blocks, stop * blocks)
         low, high = pairs[:, :8], pairs[:, 8:]
         packed = np.empty((len(pairs), 1 + BLOCK // 2), np.uint8)

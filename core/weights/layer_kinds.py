@@ -12,7 +12,7 @@ LISTED = ("intermediate_size", "moe_intermediate_size", "num_key_value_heads")  
 
 
 def layer_configs(config: Config, family: Architecture) -> list[Config]:
-    """`config` as each layer sees it, with its `layer_type`, `window`, `rotates` and `cache_layer`."""
+    """Return each layer's view of `config`, with its `layer_type`, `window`, `rotates` and `cache_layer`."""
     count = config.count("num_hidden_layers", high=MAX_LAYERS)
     # Despite its name, this list marks the layers that do rotate.
     usually_rotating = _all_but_every(config, "no_rope_layer_interval", count)
@@ -42,7 +42,7 @@ def layer_configs(config: Config, family: Architecture) -> list[Config]:
 
 
 def _all_but_every(config: Config, key: str, count: int) -> list[bool]:
-    """For each layer, true but for every n-th, where `key` holds n."""
+    """Return a flag for each layer that is false for every n-th, where `key` holds n."""
     step = config.count(key, count + 1)
     return [(index + 1) % step != 0 for index in range(count)]
 
@@ -68,7 +68,7 @@ def _types(config: Config, family: Architecture, rotating: list[bool]) -> list[s
 
 
 def _global_heads(config: Config) -> dict[str, Any]:
-    """Gemma 4's global layers have heads of their own."""
+    """Return the head size and count of Gemma 4's global layers, which differ from the sliding ones."""
     if not config.get("global_head_dim"):
         return {}
     values = {"head_dim": config.get("global_head_dim")}

@@ -42,7 +42,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def size_on_disk(path: Path) -> int:
-    """Of the weights, in all their files. Judged by the files' names, so no header is read."""
+    """Return the size of all the weight files. They are found by name, so no header is read."""
     files = shards(path) if os.path.isdir(path) else map(path.with_name, part_names(path.name))
     return sum(map(size_now, files))
 
@@ -54,7 +54,7 @@ def applied_quant(path: Path, quant: str | None = None) -> str:
 def load_network(
     path: Path, *, quant: str | None = None, context: int | None = None, report: Report = ignore
 ) -> Network:
-    """`context` is the one that the user asked for, if any: with LongRoPE, it decides `Network.context`."""
+    """Load a model. With LongRoPE, the `context` that the user asked for decides `Network.context`."""
     checkpoint = read_checkpoint(path)
     network = assemble(checkpoint, context)
     applied = applied_quant(path, quant)
@@ -76,7 +76,7 @@ def load_network(
 
 
 def generation_defaults(path: Path) -> ReplyOptions:
-    """The sampling that the model's makers advise."""
+    """Return the sampling settings that the model's files recommend."""
     if os.path.isdir(path):
         file = path / "generation_config.json"
         stated = read_object(file) if os.path.exists(file) else {}
@@ -92,7 +92,7 @@ def generation_defaults(path: Path) -> ReplyOptions:
 
 
 def valid_options(values: Mapping[str, Any]) -> ReplyOptions:
-    """A value that we would refuse from the user is left out."""
+    """Parse options, leaving out any value that we would refuse from the user."""
     options = ReplyOptions()
     for name, value in values.items():
         with suppress(UsageError):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 @contextmanager
 def locked(path: Path, while_waiting: Callable[[], None]) -> Iterator[None]:
-    """`while_waiting` shows the other instance's progress, and may raise to give up. A killed holder frees the lock."""
+    """Hold a lock file. `while_waiting` may show progress, or raise to give up. A killed holder frees the lock."""
     from filelock import FileLock, Timeout
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -24,7 +24,7 @@ def locked(path: Path, while_waiting: Callable[[], None]) -> Iterator[None]:
 
 
 def size_now(path: Path) -> int:
-    """The size of a file that another instance may be writing, renaming or yet to make."""
+    """Return the size of a file that another instance may be writing or renaming, or 0 if it is absent."""
     try:
         return path.stat().st_size
     except OSError:

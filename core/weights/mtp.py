@@ -1,6 +1,6 @@
-"""Qwen's multi-token prediction block: one more layer, which guesses the token after next.
+"""Qwen's multi-token prediction (MTP) block: one more layer, which predicts the token after next.
 
-It takes a token with the state from which the model picked it, and gives logits and a state as the model would have.
+It takes a token with the hidden state from which the model picked it, and gives logits and a state as the model would.
 """
 
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class MtpBlock:
     norms: Floats  # two rows: for the token's embedding, and for the state
 
     def input(self, token: int, state: Floats) -> Floats:
-        """What `network.input_projection` takes."""
+        """Return the vector that `network.input_projection` takes for a token and a hidden state."""
         with np.errstate(all="ignore"):  # damage is reported from the logits
             both = np.stack([self.network.embedding.floats(token, token + 1)[0], state])
             mean_squares = (both * both).mean(axis=1, keepdims=True) + self.network.output_norm.epsilon
@@ -35,7 +35,7 @@ class MtpBlock:
 
 
 def mtp_block(path: Path, model: Network) -> MtpBlock | None:
-    """That of the model which was loaded from `path`, if it has one."""
+    """Return the MTP block of the model that was loaded from `path`, if it has one."""
     checkpoint, width = read_checkpoint(path), model.embedding.columns
     if not checkpoint.mtp:
         return None

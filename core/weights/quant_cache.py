@@ -37,7 +37,7 @@ def copies_folder(source: Path) -> Path:
 
 
 def orphans() -> list[Path]:
-    """The folders of copies whose model has been moved or deleted."""
+    """Return the folders of copies whose model has been moved or deleted."""
     found = []
     for note in cache_folder().glob("models/*/source"):
         with suppress(OSError):
@@ -54,7 +54,7 @@ def drop_copies(source: Path, quant: str) -> None:
 
 
 def cached_copies(targets: list[Matrix], checkpoint: Checkpoint, quant: str, report: Report) -> list[Matrix]:
-    """The same matrices, from a copy on the disk if one can be had."""
+    """Return the same matrices, read from a cached copy on the disk if one exists or can be made."""
     layout = [(int(target.kind), target.rows, target.columns) for target in targets]
     *offsets, total = [0, *accumulate(map(size_of, targets))]
     path = copies_folder(checkpoint.path) / f"{digest(checkpoint.version, layout)}.{quant}"
@@ -88,7 +88,7 @@ def _make_room(path: Path, source: Path, quant: str, total: int) -> None:
 
 
 def _chunks(targets: list[Matrix]) -> Generator[Bytes]:
-    """All their rows in order. Threads convert a few chunks ahead."""
+    """Yield the rows of all the matrices in order. Threads convert a few chunks ahead."""
     threads = min(default_threads(), MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         coming: deque[Future[Bytes]] = deque()

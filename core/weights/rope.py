@@ -16,7 +16,7 @@ STILL = 1e-20  # GGUF stops a pair by dividing its frequency by 1e30, which woul
 
 
 def rope_config(config: Config, *, sliding: bool) -> Config:
-    """`config` with the RoPE settings of one kind of layer at its top level, and their kind in `rope_type`."""
+    """Return `config` with one kind of layer's RoPE settings at its top level, and their kind in `rope_type`."""
     settings = config.table("rope_scaling") or config.table("rope_parameters")
     if "full_attention" in settings:
         settings = config.updated(settings).table("sliding_attention" if sliding else "full_attention")
@@ -29,9 +29,10 @@ def rope_config(config: Config, *, sliding: bool) -> Config:
 
 
 def usable_context(config: Config, context: int | None) -> int:
-    """LongRoPE has one set of frequencies for short contexts and one for long.
+    """Return the context that the model's RoPE allows.
 
-    Switching midway would make a reply depend on the cache, so the long set is used only on request, and throughout.
+    LongRoPE has one set of frequencies for short contexts and one for long. Switching midway would make a reply depend
+    on the cache, so the long set is used only on request, and throughout.
     """
     trained = config.count("max_position_embeddings")
     if config.get("rope_type") == "longrope" and (context or 0) <= config.count(ORIGINAL):
@@ -78,7 +79,7 @@ def make_rope(config: Config, head_size: int, *, context: int, neighbours: bool)
 
 
 def _axes(config: Config, pairs: int) -> tuple[int, ...]:
-    """Qwen deals the pairs out to time, row and column in turn. Time gets what is left when an axis has its share."""
+    """Return each pair's axis in Qwen's M-RoPE: time, row and column in turn, and time once an axis has its share."""
     if config.get("mrope_section") is None:
         return ()
 
@@ -95,14 +96,14 @@ def _stretch(frequencies: Frequencies, factor: float, share: Frequencies) -> Fre
 
 
 def _llama3(config: Config, frequencies: Frequencies) -> Frequencies:
-    """Pairs that turn less than `low` times in the original context are stretched; above `high`, they are kept."""
+    """Stretch the pairs that turn less than `low` times in the original context, and keep those above `high`."""
     low, high = config.number("low_freq_factor"), config.number("high_freq_factor")
     turns = frequencies * config.count(ORIGINAL) / math.tau
     return _stretch(frequencies, config.number("factor"), (high - turns) / max(high - low, 1e-9))
 
 
 def _yarn(config: Config, frequencies: Frequencies) -> tuple[Frequencies, float]:
-    """Like Llama 3, but the ramp is linear in the pair's index, and attention is sharpened."""
+    """Return YaRN's frequencies and magnitude. Its ramp is linear in the pair's index."""
     factor, pairs = config.number("factor"), len(frequencies)
     original = config.count(ORIGINAL, config.count("max_position_embeddings"))
 

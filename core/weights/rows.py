@@ -17,7 +17,7 @@ def slice_rows(matrix: Matrix, first: int, rows: int) -> Matrix:
 
 
 def plus(matrix: Matrix, offset: float) -> Matrix:
-    """With a number added to each of its own."""
+    """Return a matrix with a number added to every weight."""
 
     def read(start: int, stop: int) -> Bytes:
         return (matrix.floats(start, stop) + np.float32(offset)).view(np.uint8)
@@ -26,7 +26,7 @@ def plus(matrix: Matrix, offset: float) -> Matrix:
 
 
 def alternating(matrix: Matrix, run: int) -> tuple[Matrix, Matrix]:
-    """The two matrices whose rows take turns in this one, `run` rows at a time."""
+    """Split a matrix into the two whose rows alternate in it, `run` rows at a time."""
 
     def every_other_row(first: int) -> Matrix:
         def read(start: int, stop: int) -> Bytes:
@@ -42,7 +42,7 @@ def alternating(matrix: Matrix, run: int) -> tuple[Matrix, Matrix]:
 
 
 def stacked(parts: Sequence[Matrix]) -> Matrix:
-    """Matrices of one shape and type, each below the last."""
+    """Stack matrices of one shape and type, each below the last."""
     height = parts[0].rows
 
     def read(start: int, stop: int) -> Bytes:
@@ -56,7 +56,7 @@ def stacked(parts: Sequence[Matrix]) -> Matrix:
 
 
 def transposed(matrix: Matrix) -> Matrix:
-    """For the float types. A thread reads all of it at once, and keeps that until it reaches the end or another one."""
+    """Transpose a float matrix. A thread reads it whole, and keeps it until its last row or another matrix is read."""
 
     def read(start: int, stop: int) -> Bytes:
         if getattr(_turned, "source", None) is not matrix:

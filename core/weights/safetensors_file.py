@@ -29,7 +29,7 @@ LENGTH_BYTES = 8
 
 
 def read_entries(path: Path, ignored: re.Pattern[str] | None = None, *, fp8: bool = False) -> list[TensorEntry]:
-    """The file is a 64-bit length, that much JSON, and the tensors. Ignored ones may be of any type."""
+    """Read the header: a 64-bit length, and that much JSON. Tensors that are `ignored` may be of any type."""
     with opened(path) as data:
         start = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES], "little")
         if data[LENGTH_BYTES : LENGTH_BYTES + 1] not in (b"{", b""):
@@ -65,7 +65,7 @@ def _entry(name: str, claim: Any, types: dict[str, GGMLQuantizationType], start:
 
 
 def shards(folder: Path) -> list[Path]:
-    """The files that a complete model has in this folder. Some may be missing."""
+    """Return the files that a complete model has in this folder. Some may be missing."""
     if os.path.exists(folder / SINGLE) or not os.path.exists(folder / INDEX):
         return [folder / SINGLE]
     files = read_object(folder / INDEX).get("weight_map")

@@ -131,7 +131,7 @@ class ShortConvolution:
 
 @dataclass(frozen=True, eq=False)
 class FeedForward:
-    """down(activation(gate) * up), or without a gate down(activation(up))"""
+    """An MLP: down(activation(gate) * up), or without a gate down(activation(up))."""
 
     gate: Linear | None
     up: Linear
@@ -140,7 +140,7 @@ class FeedForward:
 
 @dataclass(frozen=True, eq=False)
 class BranchNorms:
-    """The router and the experts norm the stream for themselves; the layer's `ffn_norm` is for the shared part."""
+    """The norms of Gemma 4's router and experts. The layer's `ffn_norm` is then only for the shared part."""
 
     router: Norm
     experts_input: Norm

@@ -38,7 +38,7 @@ def _decodable(kind: GGMLQuantizationType) -> bool:
 
 
 class TensorFile:
-    """Stays open while any of its matrices lives, so that moving or replacing the file cannot change a model.
+    """A file of tensors. It stays open while its matrices live, so moving or replacing it cannot change a model.
 
     Writing into the file itself would, as `cp` does; so every read is checked for that.
     """
@@ -59,7 +59,7 @@ class TensorFile:
         return stat.st_size, stat.st_mtime_ns
 
     def matrices(self, entries: Iterable[TensorEntry]) -> dict[str, Matrix]:
-        """A vector is one row. Tensors may not overlap, so together they are never larger than the file."""
+        """Return each entry's matrix; a vector is one row. Tensors may not overlap, so they cannot exceed the file."""
         found: dict[str, Matrix] = {}
         end = 0
         for entry in sorted(entries, key=lambda entry: entry.offset):

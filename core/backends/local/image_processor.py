@@ -1,15 +1,14 @@
 """The image processor: the markers around a prompt's pictures, their tokens, and encoding each once."""
 
 import hashlib
-import threading
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from llmchat.core.backends.local import tiling
 from llmchat.core.engine.embedded import Embedded
+from llmchat.core.system.threads import Channel, run_in_thread
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Image, Message
@@ -32,7 +31,7 @@ KEPT_SIZES = 1024
 class ImageMarkers:
     in_template: str  # what the model's chat template writes for a picture; it becomes the rest
     opening: str
-    place: str  # one for each of the picture's tokens
+    placeholder: str  # one for each of the picture's tokens
     closing: str
     padding: str = ""  # on both sides
 
@@ -47,47 +46,31 @@ MARKERS = {
         "<|vision_start|><|image_pad|><|vision_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
     ),
 }
-SPARE_PLACE = "<pad>"  # GGUF files of Gemma 3 lack its own. Any marker will do, since the engine never reads it.
+SPARE_PLACEHOLDER = "<pad>"  # GGUF files of Gemma 3 lack its own. Any marker will do, since the engine never reads it.
 
 
 def open_image_processor(
     source: EncoderSource, network: Network, tokenizer: Tokenizer, pool: "ThreadPool", *, quantised: bool
 ) -> "ImageProcessor | None":
-    """None if the vocabulary has no markers for such an encoder."""
+    """Return the processor, or None if the vocabulary has no markers for such an encoder."""
     markers = MARKERS[source.family]
     known = {name for name, token in tokenizer.markers.items() if token < network.output.rows}
-    place = markers.place if markers.place in known else SPARE_PLACE
-    if not {markers.opening, markers.closing, place} <= known:
+    placeholder = markers.placeholder if markers.placeholder in known else SPARE_PLACEHOLDER
+    if not {markers.opening, markers.closing, placeholder} <= known:
         return None
-    return ImageProcessor(source, network, place, tokenizer.markers[place], pool, quantised=quantised)
+    return ImageProcessor(source, network, placeholder, tokenizer.markers[placeholder], pool, quantised=quantised)
 
 
-class EncoderConversion:
-    """Getting an encoder's matrices into their running types. It has a thread, since the first time takes seconds."""
-
-    def __init__(self, stored: StoredVision, *, quantised: bool) -> None:
-        self.net: Vision | None = None  # once it is done
-        self._news: SimpleQueue[Progress | Notice | Vision | Exception] = SimpleQueue()
-
-        def convert() -> None:
-            try:
-                self._news.put(stored.runnable(quantised=quantised, report=self._news.put))
-            except Exception as error:
-                self._news.put(error)
-
-        threading.Thread(target=convert, name="llmchat-convert", daemon=True).start()
-
-    def wait(self) -> Progress | Notice | Exception | None:
-        """For what it has to tell next. None once it is done."""
-        news = self.net or self._news.get()
-        if isinstance(news, Vision):
-            self.net = news
-            return None
-        return news
+def _convert(stored: StoredVision, *, quantised: bool) -> Iterator[Progress | Notice | Vision]:
+    """Convert an encoder's matrices on a thread, since the first time takes seconds. The last event is the encoder."""
+    events = Channel[Progress | Notice | Vision]()
+    work = run_in_thread(lambda: events.put(stored.runnable(quantised=quantised, report=events.put)), "llmchat-convert")
+    work.add_done_callback(lambda done: events.close(done.exception()))
+    return events.read()
 
 
 class ImageEncoding:
-    """The work on one picture, which all the prompts that have it share. It goes on where a cancel has left it."""
+    """The encoding of one picture, shared by all prompts that hold it. After a cancel it resumes where it stopped."""
 
     def __init__(self, work: Generator[None, None, list[Floats]], stages: int) -> None:
         self._work: Generator[None, None, list[Floats]] | None = work
@@ -129,13 +112,20 @@ class PromptImage:
 
 
 class ImageProcessor:
-    """The encoder's sizes are read with the first picture, and its weights with the first that has to be encoded."""
+    """Turns pictures into tokens. The encoder's sizes are read at the first picture, and its weights when needed."""
 
     def __init__(
-        self, source: EncoderSource, network: Network, place: str, place_id: int, pool: "ThreadPool", *, quantised: bool
+        self,
+        source: EncoderSource,
+        network: Network,
+        placeholder: str,
+        placeholder_id: int,
+        pool: "ThreadPool",
+        *,
+        quantised: bool,
     ) -> None:
         self._source, self._pool, self._quantised = source, pool, quantised
-        self._markers, self._place, self._place_id = MARKERS[source.family], place, place_id
+        self._markers, self._placeholder, self._placeholder_id = MARKERS[source.family], placeholder, placeholder_id
         self.marker = self._markers.in_template
         self._width, self._embedding_scale = network.embedding.columns, network.embedding_scale
         attentions = [layer.mixer for layer in network.layers if isinstance(layer.mixer, Attention)]
@@ -144,53 +134,54 @@ class ImageProcessor:
         self._sizes: dict[str, tiling.Size] = {}  # a prompt is made often, and finding a PNG's EXIF decodes all of it
         # These belong to the thread that has the engine.
         self._encodings: dict[str, ImageEncoding] = {}  # the last used comes last
-        self._conversion: EncoderConversion | None = None
+        self._conversion: Iterator[Progress | Notice | Vision] | None = None
+        self._net: Vision | None = None  # once it is converted
 
     def markup(self, picture: Image) -> str:
-        """What stands for it in a prompt."""
+        """Return the text that stands for a picture in a prompt."""
         markers, size = self._markers, self._size(picture, _key(picture))
         (columns, rows), (across, down) = self._tokens_of_tile(size), tiling.grid(self._stored.net, *size)
-        places, opening = self._place * (rows * columns), markers.opening
+        placeholders, opening = self._placeholder * (rows * columns), markers.opening
         if self._source.family == SMOLVLM:
             lines = (
-                "".join(f"{opening}<row_{row + 1}_col_{column + 1}>{places}" for column in range(across)) + "\n"
+                "".join(f"{opening}<row_{row + 1}_col_{column + 1}>{placeholders}" for column in range(across)) + "\n"
                 for row in range(down)
             )
             opening = "".join(lines) + ("\n" if down else "") + f"{opening}<global-img>"
-        return f"{markers.padding}{opening}{places}{markers.closing}{markers.padding}"
+        return f"{markers.padding}{opening}{placeholders}{markers.closing}{markers.padding}"
 
     def inputs(self, ids: Sequence[int], messages: Sequence[Message]) -> tuple[list[int], list[PromptImage]]:
-        """A prompt as the engine reads it, and its pictures."""
-        inputs, places = list(ids), (index for index, token in enumerate(ids) if token == self._place_id)
+        """Return the prompt with `Embedded` tokens in placeholder of its placeholders, and its pictures."""
+        inputs, placeholders = list(ids), (index for index, token in enumerate(ids) if token == self._placeholder_id)
         pictures = [PromptImage(picture, _key(picture)) for message in messages for picture in message.all(Image)]
-        for shown in pictures:
-            for token, index in zip(self._tokens(shown), places, strict=False):
-                inputs[index], shown.end = token, index + 1
+        for image in pictures:
+            for token, index in zip(self._tokens(image), placeholders, strict=False):
+                inputs[index], image.end = token, index + 1
         return inputs, pictures
 
     def encode(self, pictures: Sequence[PromptImage], start: int) -> Progress | Notice | None:
-        """Do one stage of encoding the pictures that are still to be read from `start` on. None if all are ready."""
-        needed = [shown for shown in pictures if shown.end > start]
-        for shown in needed:
-            shown.encoding = shown.encoding or self._encoding(shown)
-        encodings = list(dict.fromkeys(shown.encoding for shown in needed if shown.encoding))
+        """Do one stage of encoding the pictures that end after `start`. Return None if all are ready."""
+        needed = [image for image in pictures if image.end > start]
+        for image in needed:
+            image.encoding = image.encoding or self._encoding(image)
+        encodings = list(dict.fromkeys(image.encoding for image in needed if image.encoding))
         if not (unfinished := [encoding for encoding in encodings if not encoding.tiles]):
             return None
-        self._conversion = self._conversion or EncoderConversion(self._stored, quantised=self._quantised)
-        news = self._conversion.wait()
-        if isinstance(news, Exception):
-            self._conversion = None  # the next picture tries again
-            raise news
-        if news:
-            return news
+        if not self._net:
+            # It is put back only if it has not raised, so that the next picture tries again.
+            conversion, self._conversion = self._conversion or _convert(self._stored, quantised=self._quantised), None
+            if not isinstance(event := next(conversion), Vision):
+                self._conversion = conversion
+                return event
+            self._net = event
         unfinished[0].advance()
-        self._make_room(encodings)
+        self._evict(encodings)
         return Progress("picture", sum(each.done for each in encodings), sum(each.stages for each in encodings))
 
-    def _tokens(self, shown: PromptImage) -> Iterator[Embedded]:
-        size = self._size(shown.picture, shown.key)
+    def _tokens(self, image: PromptImage) -> Iterator[Embedded]:
+        size = self._size(image.picture, image.key)
         columns, rows = self._tokens_of_tile(size)
-        count, identity = rows * columns, f"{self._stored.version} {self._quantised} {shown.key}"
+        count, identity = rows * columns, f"{self._stored.version} {self._quantised} {image.key}"
         # On several axes, all its tokens start from one position, and the text goes on after its longer side.
         positions = max(rows, columns) if self._on_axes else count
         for tile in range(self._tile_count(size)):
@@ -198,7 +189,7 @@ class ImageProcessor:
                 taken, (row, column) = min(index, positions), divmod(index, columns)
                 yield Embedded(
                     f"{identity} {tile} {index}",
-                    partial(shown.vector, tile, index),
+                    partial(image.vector, tile, index),
                     ahead=count - 1 - index if self._two_way else 0,
                     shift=(-taken, row - taken, column - taken) if self._on_axes else None,
                     counted=index < positions,
@@ -220,14 +211,14 @@ class ImageProcessor:
         across, down = tiling.grid(self._stored.net, *size)
         return across * down + 1
 
-    def _encoding(self, shown: PromptImage) -> ImageEncoding:
+    def _encoding(self, image: PromptImage) -> ImageEncoding:
         from llmchat.core.engine.cpu.encoder import stages
 
-        encoding = self._encodings.pop(shown.key, None)
+        encoding = self._encodings.pop(image.key, None)
         if encoding is None or encoding.failed:
-            tile_count = self._tile_count(self._size(shown.picture, shown.key))
-            encoding = ImageEncoding(self._work(shown.picture), 1 + tile_count * stages(self._stored.net))
-        self._encodings[shown.key] = encoding
+            tile_count = self._tile_count(self._size(image.picture, image.key))
+            encoding = ImageEncoding(self._work(image.picture), 1 + tile_count * stages(self._stored.net))
+        self._encodings[image.key] = encoding
         return encoding
 
     def _work(self, picture: Image) -> Generator[None, None, list[Floats]]:
@@ -237,11 +228,13 @@ class ImageProcessor:
             if embeddings:
                 yield
             encoded = yield from self._encoder.encode(tile)
-            embeddings.append(encoded / self._embedding_scale)  # the pass scales all, but only text is meant
+            embeddings.append(
+                encoded / self._embedding_scale
+            )  # the pass scales every embedding, but should only text's
         return embeddings
 
-    def _make_room(self, in_use: Sequence[ImageEncoding]) -> None:
-        """An unfinished encoding holds far more than a finished one, so only those of the last prompt stay."""
+    def _evict(self, in_use: Sequence[ImageEncoding]) -> None:
+        """Drop old encodings. An unfinished one holds much memory, so it stays only while a prompt uses it."""
         size = 0
         for key, encoding in reversed(list(self._encodings.items())):
             size += sum(tile.nbytes for tile in encoding.tiles)
@@ -256,8 +249,8 @@ class ImageProcessor:
     def _encoder(self) -> "Encoder":
         from llmchat.core.engine.cpu.encoder import Encoder
 
-        assert self._conversion and self._conversion.net
-        return Encoder(self._conversion.net, self._pool)
+        assert self._net
+        return Encoder(self._net, self._pool)
 
 
 def _key(picture: Image) -> str:

@@ -13,7 +13,7 @@ Size = tuple[int, int]  # across, then down
 
 
 def tile_size(net: Vision, width: int, height: int) -> Size:
-    """In pixels, for a picture of this size."""
+    """Return a tile's size in pixels, for a picture of this size."""
     if isinstance(net.sizing, Tiled | Square):
         return net.sizing.side, net.sizing.side
     if isinstance(net.sizing, Filling):
@@ -24,7 +24,7 @@ def tile_size(net: Vision, width: int, height: int) -> Size:
 
 
 def grid(net: Vision, width: int, height: int) -> Size:
-    """The tiles that come before the one of the whole picture. There may be none."""
+    """Return how many tiles, across and down, come before the one of the whole picture. There may be none."""
     if not isinstance(net.sizing, Tiled) or not net.sizing.longest_side:
         return 0, 0
     side, (width, height) = net.sizing.side, _scaled(net.sizing.longest_side, width, height)
@@ -37,7 +37,7 @@ def grid(net: Vision, width: int, height: int) -> Size:
 
 
 def tiles(net: Vision, image: Image) -> list[NDArray[np.uint8]]:
-    """Row by row, and then the whole picture."""
+    """Return the tiles row by row, and then the whole picture."""
     from PIL.Image import Resampling
 
     picture = upright_rgb(image)
@@ -56,7 +56,7 @@ def tiles(net: Vision, image: Image) -> list[NDArray[np.uint8]]:
 
 
 def _scaled(longest_side: int, width: int, height: int) -> Size:
-    """The shorter side is made even."""
+    """Scale a size to this longest side, and make the shorter side even."""
     ratio = width / height
     shorter = int(longest_side / ratio if width >= height else longest_side * ratio)
     shorter = max(shorter + shorter % 2, 1)
@@ -64,14 +64,14 @@ def _scaled(longest_side: int, width: int, height: int) -> Size:
 
 
 def _filling(sizing: Filling, token_side: int, width: int, height: int) -> Size:
-    """In tokens."""
+    """Return the size in tokens that uses as many of the allowed tokens as it can."""
     factor = math.sqrt(sizing.most_tokens * token_side**2 / (width * height))
     across, down = (math.floor(factor * side / token_side) for side in (width, height))
     return _within(sizing.most_tokens, across, down)
 
 
 def _bounded(sizing: Bounded, token_side: int, width: int, height: int) -> Size:
-    """In tokens."""
+    """Return the size in tokens nearest to the picture's own, within the limits on pixels."""
     across, down = round(width / token_side), round(height / token_side)
     if across * down * token_side**2 > sizing.most_pixels:
         divisor = math.sqrt(width * height / sizing.most_pixels)
@@ -83,7 +83,7 @@ def _bounded(sizing: Bounded, token_side: int, width: int, height: int) -> Size:
 
 
 def _within(most_tokens: int, across: int, down: int) -> Size:
-    """A very narrow picture is still one token high or wide, and is shortened to make up for that."""
+    """Keep a very narrow picture at least one token high or wide, and shorten it to make up for that."""
     shorter = max(1, min(across, down))
     longer = max(1, min(max(across, down), most_tokens // shorter))
     return (longer, shorter) if across >= down else (shorter, longer)

@@ -104,7 +104,7 @@ def _gemma4(parts: Parts, text_width: int, patch: int) -> Vision:
 
 
 def _gemma4_unified(parts: Parts, text_width: int, patch: int) -> Vision:
-    """It has no layers, and takes all the pixels of a token as one patch."""
+    """Build the unified Gemma 4's encoder, which has no layers and takes all the pixels of a token as one patch."""
     width, sizing, from_gguf = parts.width, _gemma4_sizing(parts), parts.checkpoint.from_gguf
     patch *= parts.config.count("scale_factor", high=MAX_MERGED)
     columns = COLOURS * patch**2
@@ -148,7 +148,7 @@ def _qwen(parts: Parts, text_width: int, patch: int) -> Vision:
 
 
 def _one_frame(parts: Parts, patch: int) -> Matrix:
-    """Qwen's filters take two frames of a film. A picture is given as both, so their sum does for it."""
+    """Sum Qwen's patch filters for two video frames, since a picture is given as both."""
     name, rows, columns = "v.patch_embd.weight", parts.width, COLOURS * patch**2
     if f"{name}.1" in parts:
         frames = [parts.shaped(each, rows, columns) for each in (name, f"{name}.1")]
@@ -169,7 +169,7 @@ def _gemma4_sizing(parts: Parts) -> Filling:
 
 
 def _position_axes(parts: Parts, count: int, *, alternate: bool) -> Floats:
-    """The first `count` rows for each axis. The second's rows come after all the first's, unless they `alternate`."""
+    """Take the first `count` position rows of each axis. The axes' rows follow each other, or `alternate`."""
     name = "v.position_embd.weight"
     table = parts.matrix(name, None, parts.width)
     half = table.rows // 2

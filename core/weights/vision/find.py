@@ -22,7 +22,7 @@ class EncoderSource:
 
 
 def find_vision(model: Path, width: int, projector: Path | None = None) -> EncoderSource | None:
-    """If the model has one that we can run. `width` is that of its embeddings; `projector` is ollama's mmproj file."""
+    """Find a model's vision encoder, if we can run it. `width` is the embeddings'; `projector` is ollama's mmproj."""
     if os.path.isdir(model):
         config = read_object(model / "config.json")
         family = family_of_folder(config.get("model_type"))
@@ -49,7 +49,7 @@ def find_vision(model: Path, width: int, projector: Path | None = None) -> Encod
 
 
 def by_speed(names: Iterable[str]) -> list[str]:
-    """Of a model's mmproj files: the one to use comes first."""
+    """Sort a model's mmproj files so that the fastest comes first."""
 
     def rank(name: str) -> tuple[bool, bool, str]:
         return "q8" not in name.lower(), "f32" in name.lower(), name
@@ -58,7 +58,7 @@ def by_speed(names: Iterable[str]) -> list[str]:
 
 
 def encoders_near(model: Path) -> list[Path]:
-    """The mmproj files that may be a GGUF model's. Among many models, their names have to agree or say nothing."""
+    """Return the mmproj files that may be a model's. Among many models, their names must agree or say nothing."""
     is_split = len(part_names(model.name)) > 1  # publishers give those a folder each, below the mmproj file
     own = _words(model.name)
     for folder in model.parents[: 2 if is_split else 1]:
@@ -81,7 +81,7 @@ def _other_models(folder: Path, model: Path) -> list[Path]:
 
 
 def _is_in_doubt(encoder: Path, model: Path) -> bool:
-    """Whether another model of the folder could own it as well. The wrong encoder would give fluent nonsense."""
+    """Return whether another model of the folder could own the encoder too. A wrong one would give fluent nonsense."""
     name, fit = read_header(model).metadata.get("general.name"), _fit(model)
     if _words(encoder.name) or (name and read_header(encoder).metadata.get("general.name") == name):
         return False
@@ -89,7 +89,7 @@ def _is_in_doubt(encoder: Path, model: Path) -> bool:
 
 
 def _fit(model: Path) -> tuple[list[str], object] | None:
-    """The families and the width of the encoders that would run with it."""
+    """Return the families and the width of the encoders that would run with a model."""
     with suppress(LlmchatError):
         metadata = read_header(model).metadata
         architecture = metadata.get("general.architecture")
@@ -98,5 +98,5 @@ def _fit(model: Path) -> tuple[list[str], object] | None:
 
 
 def _words(file: str) -> list[str]:
-    """Of the model's name, without its tensor type and the like."""
+    """Return the words of a model's file name, without its tensor type and the like."""
     return [word for word in re.split(r"[-.]", file.lower())[:-1] if not _NOT_A_NAME.fullmatch(word)]

@@ -1,4 +1,4 @@
-"""From where an encoder is to what the engine runs."""
+"""Loading a vision encoder, and converting its matrices to the types that they run as."""
 
 from gguf import GGMLQuantizationType
 
@@ -25,19 +25,19 @@ class StoredVision:
         self.version = digest(self._checkpoint.version, sorted(self._checkpoint.config.values.items()))
 
     def memory(self, *, quantised: bool) -> int:
-        """The bytes of its weights as it runs."""
+        """Return the bytes that its weights take as it runs."""
         new = self._conversions(quantised)
         return sum(size_of(new.get(matrix, matrix)) for matrix in matrices(self.net))
 
     def runnable(self, *, quantised: bool, report: Report = ignore) -> Vision:
-        """If it is to be `quantised`, floats become Q8_0. The first time, that takes some seconds."""
+        """Return the encoder, with floats as Q8_0 if `quantised`. The first conversion takes some seconds."""
         new = self._conversions(quantised)
         copies = cached_copies(list(new.values()), self._checkpoint, COPY, report) if new else []
         net: Vision = substitute(self.net, dict(zip(new, copies, strict=True)))
         return net
 
     def _conversions(self, quantised: bool) -> dict[Matrix, Matrix]:
-        """Unlike a text model, an encoder mostly comes as floats in GGUF too, so `quantised` holds for any file."""
+        """Map matrices to converted ones. An encoder mostly comes as floats in GGUF too, so any file is quantised."""
         large = matrices((self.net.layers, self.net.projections))
         floats = [matrix for matrix in large if quantised and matrix.kind.name in FLOATS]
         without_kernel = [matrix for matrix in matrices(self.net) if matrix.kind.name not in KERNEL_TYPES]

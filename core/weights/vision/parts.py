@@ -31,12 +31,12 @@ class Parts(Tensors):
         return Norm(self.vector(f"{name}.weight", size), epsilon, self.vector(f"{name}.bias", size))
 
     def rms_norm(self, name: str | None, size: int) -> Norm:
-        """One without a name has no weights."""
+        """Take an RMSNorm. One without a name has no weights."""
         weight = self.norm_weight(f"{name}.weight", size) if name else np.ones(size, np.float32)
         return Norm(weight, self.config.number("layer_norm_eps"))
 
     def shaped(self, name: str, rows: int, columns: int) -> Matrix:
-        """A tensor of this many numbers, in however many dimensions the file has them."""
+        """Take a tensor of this many numbers as a matrix, in however many dimensions the file has them."""
         stored = self.left.get(self.prefix + name)
         if stored is None or columns % stored.columns:
             return self.matrix(name, rows, columns)
@@ -49,31 +49,31 @@ class Parts(Tensors):
         return Matrix(whole.kind, rows, columns, read)
 
     def linear(self, name: str, rows: int, columns: int, *, biased: bool, matrix: Matrix | None = None) -> Linear:
-        """In whole blocks, with zeros added below and to the right."""
+        """Take a linear layer, padded with zeros to whole blocks of rows and columns."""
         matrix = _in_whole_blocks(matrix or self.shaped(f"{name}.weight", rows, columns))
         bias = np.pad(self.vector(f"{name}.bias", rows), (0, matrix.rows - rows)) if biased else None
         return Linear(matrix, bias, self._limits(f"{name}.input"), self._limits(f"{name}.output"))
 
     def heads(self) -> tuple[int, int]:
-        """Their number and size."""
+        """Return the number of heads and their size."""
         heads = self.config.count("num_attention_heads", high=MAX_HEADS)
         self.require(self.width % (8 * heads) == 0 and self.width // heads <= MAX_HEAD_SIZE)
         return heads, self.width // heads
 
     def rope(self, first_axis: int, second_axis: int) -> Rope:
-        """Half of a head's pairs turn with each of the axes."""
+        """Return a RoPE in which half of a head's pairs turn with each of the two axes."""
         pairs = self.heads()[1] // 4
         frequencies = self.config.number("rope_theta") ** -(np.arange(pairs) / pairs)
         return Rope(np.tile(frequencies, 2), neighbours=False, axes=(first_axis,) * pairs + (second_axis,) * pairs)
 
     def each_layer(self) -> list[str]:
-        """Their prefixes."""
+        """Return the prefix of each layer's tensors."""
         if (activation := self.config.get("hidden_act")) not in (None, "gelu_pytorch_tanh"):
             raise unsupported(self.path, f"the activation {str(activation)[:80]!r} for pictures")
         return [f"v.blk.{index}." for index in range(self.config.count("num_hidden_layers", high=MAX_LAYERS))]
 
     def plain_layer(self, prefix: str, epsilon: float, rope: Rope | None = None) -> VisionLayer:
-        """The vision transformer's: LayerNorm, biases everywhere, and no gate."""
+        """Take a plain vision transformer's layer: LayerNorm, biases everywhere, and no gate."""
         width, (heads, head_size) = self.width, self.heads()
         if f"{prefix}attn_qkv.weight" in self:
             fused = self.linear(f"{prefix}attn_qkv", 3 * width, width, biased=True)
@@ -99,7 +99,7 @@ class Parts(Tensors):
         )
 
     def gemma4_layer(self, prefix: str, rope: Rope) -> VisionLayer:
-        """As in its text model: RMSNorm before and after each part and on each head, no biases, and a gate."""
+        """Take a Gemma 4 layer: RMSNorm before and after each part and on each head, no biases, and a gate."""
         width, (heads, head_size) = self.width, self.heads()
         inner = self._inner_width(f"{prefix}ffn_up")
         q, k, v, out = (self.linear(f"{prefix}attn_{part}", width, width, biased=False) for part in (*"qkv", "out"))
@@ -130,12 +130,12 @@ class Parts(Tensors):
         )
 
     def _inner_width(self, name: str) -> int:
-        """From the tensor, since ollama's files do not all say it."""
+        """Read the MLP's width from its tensor, since not all of ollama's files state it."""
         matrix = self.left.get(f"{name}.weight")
         return max(1, matrix.rows * matrix.columns // self.width) if matrix else self.width
 
     def _limits(self, name: str) -> Limits | None:
-        """Gemma 4's smaller models clip what goes into each product, and what comes out. A limit may be infinite."""
+        """Take the limits to which Gemma 4's smaller models clip a product's input or output. They may be infinite."""
         if f"{name}_min" not in self:
             return None
         low, high = (float(self.matrix(f"{name}_{end}", 1, 1).floats(0, 1)[0, 0]) for end in ("min", "max"))
@@ -159,7 +159,7 @@ def _rows_in_pairs(matrix: Matrix, head_size: int) -> Matrix:
 
 
 def _in_whole_blocks(matrix: Matrix) -> Matrix:
-    """Only the float types can have columns to add."""
+    """Pad a matrix with zeros to whole blocks. Only the float types can lack columns."""
     rows, columns = (count + -count % BLOCK for count in (matrix.rows, matrix.columns))
     if (rows, columns) == (matrix.rows, matrix.columns):
         return matrix

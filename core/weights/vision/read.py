@@ -104,8 +104,8 @@ def read_encoder(source: EncoderSource) -> Checkpoint:
                 raise damaged(part, f"it repeats the tensor {own[:200]!r}")
             tensors[names[own]], spellings[names[own]] = matrix, own
         versions.append(file.version)
-    options = architecture(family.architectures[0], path)
-    return Checkpoint(path, options, config, tensors, spellings, digest(versions), from_gguf=not is_folder)
+    text_family = architecture(family.architectures[0], path)
+    return Checkpoint(path, text_family, config, tensors, spellings, digest(versions), from_gguf=not is_folder)
 
 
 def _usual_name(name: str) -> str:
@@ -131,7 +131,7 @@ def _folder_config(folder: Path) -> Config:
 
 
 def _preprocessing(folder: Path) -> Config:
-    """Newer versions of transformers keep it inside the processor's file."""
+    """Read the image processor's settings, which newer versions of transformers keep in the processor's file."""
     newer, older = folder / "processor_config.json", folder / "preprocessor_config.json"
     if os.path.exists(newer) and (values := Config(read_object(newer), newer).table("image_processor")):
         return Config(values, newer)

@@ -53,7 +53,7 @@ class VisionLayer:
 
 @dataclass(frozen=True, eq=False)
 class Vision:
-    """The fields are in the order of their use."""
+    """A vision encoder. The fields are in the order of their use."""
 
     sizing: Sizing
     patch: int  # pixels along a patch's side
