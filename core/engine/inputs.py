@@ -9,12 +9,12 @@ from functools import lru_cache, partial
 from typing import cast
 
 import numpy as np
-from gguf import quants
 from numpy.typing import NDArray
 
 from llmchat.core.engine.embedded import Axes, Embedded
 from llmchat.core.engine.rows import Rows
 from llmchat.core.weights.spec import Floats, Matrix, Rope
+from llmchat.core.weights.tensor_types import dequantize
 
 KEPT_BYTES = 4 << 20  # of each table
 STRETCH = 64  # positions whose angles are made together
@@ -73,7 +73,7 @@ class Embeddings:
         if missing := {token for token in tokens if token not in self._kept and not isinstance(token, Embedded)}:
             stored = np.concatenate([self._table.read(token, token + 1) for token in missing])
             with np.errstate(all="ignore"):  # damage is reported once, from the logits
-                self._kept.update(zip(missing, quants.dequantize(stored, self._table.kind), strict=True))
+                self._kept.update(zip(missing, dequantize(stored, self._table.kind), strict=True))
         for row, token in enumerate(tokens):
             out[row] = token.vector() if isinstance(token, Embedded) else self._kept[token]
 

@@ -15,6 +15,7 @@ from llmchat.core.weights.tensors import row_bytes
 KERNEL_TYPES = (
     *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "IQ4_XS"),
     *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "MXFP4", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"),
+    *("Q1_0", "Q2_0", "TQ2_0"),
 )
 FLOATS = ("F32", "F16", "BF16")
 BLOCK = 32  # weights that share a scale, in Q8_0 and Q4_0

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from gguf import GGMLQuantizationType, quants
 from numpy.typing import NDArray
+
+from llmchat.core.weights.tensor_types import TensorType, dequantize
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
@@ -20,7 +21,7 @@ PADDING = 1024  # makers round a model's rows of logits up by as many, or add a 
 class Matrix:
     """Rows of weights in one of GGML's tensor types, still on disk."""
 
-    kind: GGMLQuantizationType
+    kind: TensorType
     rows: int
     columns: int
     # (start, stop) -> those rows, contiguous, shaped (stop - start, bytes in a row). Any thread may call it.
@@ -28,8 +29,7 @@ class Matrix:
     read: Callable[[int, int], Bytes]
 
     def floats(self, start: int, stop: int) -> Floats:
-        values: Floats = quants.dequantize(self.read(start, stop), self.kind)
-        return values
+        return dequantize(self.read(start, stop), self.kind)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,18 +9,18 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.files import cut_short, damaged, unreadable, unsupported
 from llmchat.core.weights.gguf_file import TensorEntry
 from llmchat.core.weights.spec import Bytes, Matrix
+from llmchat.core.weights.tensor_types import BLOCK_SIZES, BY_NUMBER, TensorType, dequantize
 
 MAX_READ = 2**30  # bytes in one call; macOS refuses 2 GiB
 
 
-def row_bytes(kind: GGMLQuantizationType, columns: int) -> int:
-    block, size = GGML_QUANT_SIZES[kind]
+def row_bytes(kind: TensorType, columns: int) -> int:
+    block, size = BLOCK_SIZES[kind]
     return columns // block * size
 
 
@@ -29,12 +29,21 @@ def size_of(matrix: Matrix) -> int:
 
 
 @cache
-def _decodable(kind: GGMLQuantizationType) -> bool:
+def _decodable(kind: TensorType) -> bool:
     try:
-        quants.dequantize(np.zeros(GGML_QUANT_SIZES[kind][1], np.uint8), kind)
+        dequantize(np.zeros(BLOCK_SIZES[kind][1], np.uint8), kind)
     except NotImplementedError:
         return False
     return True
+
+
+def checked_type(entry: TensorEntry, path: Path | str) -> TensorType:
+    """Return a tensor's type, or raise if llmchat cannot decode it."""
+    if (kind := BY_NUMBER.get(entry.kind)) is None:
+        raise unsupported(path, f"tensor type {entry.kind}")
+    if not _decodable(kind) and not entry.raw:
+        raise unsupported(path, f"tensor type {kind.name}")
+    return kind
 
 
 class TensorFile:
@@ -72,13 +81,9 @@ class TensorFile:
         return found
 
     def _matrix(self, entry: TensorEntry) -> Matrix:
-        if entry.kind not in GGML_QUANT_SIZES:
-            raise unsupported(self.path, f"tensor type {entry.kind}")
-        kind = GGMLQuantizationType(entry.kind)
-        if not _decodable(kind) and not entry.raw:
-            raise unsupported(self.path, f"tensor type {kind.name}")
+        kind = checked_type(entry, self.path)
         *outer, columns = entry.shape or (1,)
-        if 0 in entry.shape or columns % GGML_QUANT_SIZES[kind][0]:
+        if 0 in entry.shape or columns % BLOCK_SIZES[kind][0]:
             raise damaged(self.path, f"the {kind.name} tensor {entry.name[:200]!r} cannot have the shape {entry.shape}")
         rows, width = math.prod(outer), row_bytes(kind, columns)
 

@@ -253,7 +253,7 @@ def test_what_cannot_run_is_set_apart(home):
 
 def test_memory_is_judged_by_what_runs_not_by_the_file(home, monkeypatch):
     write_folder(settings_folder(home) / "floats", WIDE, dtype="F32")
-    write_gguf(settings_folder(home) / "converted.gguf", WIDE, kind=Type.TQ2_0)
+    write_gguf(settings_folder(home) / "converted.gguf", WIDE, kind=Type.TQ1_0)
     write_gguf(settings_folder(home) / "small.gguf", WIDE, kind=Type.Q4_0)
     count = 256 * (288 + 2 * (2 * 256 + 2 * 128 + 3 * 256))
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=(OVERHEAD + count) / 0.85))
@@ -322,7 +322,7 @@ def test_remove_takes_half_a_download(hub, home):
 
 def test_remove_never_touches_a_model_that_the_user_brought(home):
     folder = write_folder(home / "mine", TINY)
-    split = write_gguf(home / "odd.gguf", WIDE, kind=Type.TQ2_0, split=8)
+    split = write_gguf(home / "odd.gguf", WIDE, kind=Type.TQ1_0, split=8)
     ollama(home / ".ollama" / "models", "registry.ollama.ai/library/llama3.2/latest")
     before = files_below(home)
     for name in ("llama3.2", folder, split, "absent", "maker/absent"):

@@ -4,8 +4,8 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, quants
 from gguf import GGMLQuantizationType as Type
+from gguf import quants
 
 from llmchat.core.engine.sequences import Span
 from llmchat.core.weights.spec import (
@@ -20,6 +20,7 @@ from llmchat.core.weights.spec import (
     Norm,
     Rope,
 )
+from llmchat.core.weights.tensor_types import BLOCK_SIZES
 
 # Where each type keeps its half-precision factors. Random bits there would mean huge numbers and NaN.
 HALVES = {
@@ -30,6 +31,7 @@ HALVES = {
     "Q2_K": (80, 82),
     "Q3_K": (108,),
     "Q6_K": (208,),
+    "TQ2_0": (64,),
 }
 
 
@@ -40,7 +42,7 @@ def matrix_of(data, kind, columns):
 
 def random_matrix(rng, kind, rows, columns):
     """Every bit pattern can occur. The weights come out near 1 / sqrt(columns)."""
-    block, size = GGML_QUANT_SIZES[kind]
+    block, size = BLOCK_SIZES[kind]
     if block == 1:
         weights = rng.standard_normal((rows, columns), np.float32) / columns**0.5
         return matrix_of(quants.quantize(weights, kind), kind, columns)

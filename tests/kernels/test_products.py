@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.engine.cpu.kernels.matmul import BATCH, product_kernel
@@ -13,7 +12,9 @@ from llmchat.core.engine.cpu.weights import Weights, strips
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.system.memory import allocate
 from llmchat.core.values.events import ignore
+from llmchat.core.weights.tensor_types import BLOCK_SIZES
 from tests.engine.networks import HALVES, matrix_of, random_matrix
+from tests.support import vectors
 
 ROWS, COLUMNS = 37, 1280  # a ragged last strip, and a ragged last slab
 
@@ -60,7 +61,7 @@ def test_any_batch_size_gives_the_same_bits_near_the_true_product(kind):
 
 
 def extreme_matrix(kind):
-    block, size = GGML_QUANT_SIZES[kind]
+    block, size = BLOCK_SIZES[kind]
     patterns = [0x00, 0xFF, 0x80, 0x7F]
     data = np.repeat(np.uint8(patterns * 4), 256 // block * size).reshape(16, -1, size)
     fields = FORMATS[kind].layout
@@ -126,3 +127,11 @@ def test_rows_need_not_be_a_multiple_of_256(kind):
     whole = product(matrix, x)
     np.testing.assert_allclose(whole, x @ matrix.floats(0, ROWS).T, atol=0.05)
     np.testing.assert_array_equal(product(matrix, x[:9]), whole[:9])
+
+
+@pytest.mark.parametrize("row", vectors("tensor_types"), ids=lambda row: row["type"])
+def test_types_of_one_and_two_bits_equal_llama_cpps_dequantisation(row):
+    (kind,) = (kind for kind in FORMATS if kind.name == row["type"])
+    matrix = matrix_of(np.frombuffer(bytes.fromhex(row["row"]), np.uint8)[None], kind, 256)
+    assert matrix.floats(0, 1)[0].tolist() == row["weights"]
+    np.testing.assert_allclose(product(matrix, np.eye(256))[:, 0], row["weights"], rtol=1e-5)

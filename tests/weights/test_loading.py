@@ -167,7 +167,7 @@ def test_a_model_too_large_for_memory_is_not_quantised_first(tmp_path, cache, mo
     assert not any(cache.iterdir())
 
 
-@pytest.mark.parametrize("kind", ["IQ1_S", "IQ1_M", "TQ1_0", "TQ2_0", "NVFP4"])
+@pytest.mark.parametrize("kind", ["IQ1_S", "IQ1_M", "TQ1_0", "NVFP4"])
 def test_a_type_without_a_kernel_is_converted_with_its_cost_told(kind, tmp_path):
     block, size = gguf.GGML_QUANT_SIZES[Type[kind]]
     blocks = np.random.RandomState(0).randint(0, 256, (4000, size), np.uint8)

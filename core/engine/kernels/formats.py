@@ -2,7 +2,7 @@
 
     weight = scale * group_scale * (quant - zero) + offset * group_offset
 
-A block of 32 or 256 columns shares the two floats, and a group of 16 or 32 the two integers.
+A block of 32 to 256 columns shares the two floats, and a group of 16 or 32 the two integers.
 No type has both a zero and an offset.
 """
 
@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.engine.kernels import codebooks
-from llmchat.core.engine.kernels.block import Block, byte, four_bits
+from llmchat.core.engine.kernels.block import EACH_BYTE, Block, byte, four_bits
 from llmchat.core.engine.kernels.value import F32, Index, Value
+from llmchat.core.weights.tensor_types import NewerType, TensorType
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,21 @@ def odd_scale(b: Block, group: int) -> Value:
     return b.number("scales", group, 4) * 2 + 1
 
 
-FORMATS = {
+def one_bit(b: Block, column: Index) -> codebooks.FourWords:
+    """Spread sixteen bits, a nibble to each byte. Like a codebook's, the columns then come out transposed."""
+    bits = b.bits("qs", column, 16)
+    pairs = (bits | bits << 8) & 0x00FF00FF
+    doubled = (pairs | pairs << 4) << 1
+    return lambda index: doubled >> index & 2 * EACH_BYTE
+
+
+def two_bits(b: Block, column: Index) -> codebooks.FourWords:
+    """Each byte holds four neighbouring columns, so they come out transposed, like a codebook's."""
+    word = b.word("qs", column // 4)
+    return lambda index: word >> index * 2 & 3 * EACH_BYTE
+
+
+FORMATS: dict[TensorType, Format] = {
     Type.F32: Format({"w": 128}, 32, lambda b, c: b.word("w", c * 4).view(F32)),
     Type.F16: Format({"w": 64}, 32, lambda b, c: b.half("w", c)),
     Type.BF16: Format({"w": 64}, 32, lambda b, c: (b.short("w", c) << 16).view(F32)),
@@ -101,6 +116,9 @@ FORMATS = {
     Type.Q4_1: Format({"d": 2, "m": 2, "qs": 16}, 4, nibbles, offset=lambda b: b.half("m")),
     Type.Q5_0: Format({"d": 2, "qh": 4, "qs": 16}, 5, five_bits, zero=16),
     Type.Q5_1: Format({"d": 2, "m": 2, "qh": 4, "qs": 16}, 5, five_bits, offset=lambda b: b.half("m")),
+    Type.Q1_0: Format({"d": 2, "qs": 16}, 2, codebook=one_bit, zero=1, columns=128),
+    NewerType.Q2_0: Format({"d": 2, "qs": 16}, 2, codebook=two_bits, zero=1, columns=64),
+    Type.TQ2_0: Format({"qs": 64, "d": 2}, 2, lambda b, c: b.planes("qs", c, width=2, span=32), zero=1, columns=256),
     Type.IQ4_NL: Format({"d": 2, "qs": 16}, 8, non_linear),
     Type.IQ4_XS: Format(
         {"d": 2, "scales_h": 2, "scales_l": 4, "qs": 128}, 8, non_linear, group_scale=iq4_xs_scale, columns=256

@@ -9,8 +9,6 @@ Every way does the same arithmetic in the same order.
 from collections.abc import Callable
 from functools import cache
 
-from gguf import GGMLQuantizationType
-
 from llmchat.core.engine.cpu.kernels.jit import Bytes, Floats, Kernel, as_floats, intrinsic
 from llmchat.core.engine.cpu.kernels.repacking import is_repacked, repack
 from llmchat.core.engine.cpu.kernels.rounding import TILE, Rounding
@@ -19,6 +17,7 @@ from llmchat.core.engine.cpu.kernels.strip import StripBlock
 from llmchat.core.engine.cpu.kernels.tile import VECTOR, Packed, Stream, Unpacked, multiply_block
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.value import F32, I8, Address, Value, cases, loop
+from llmchat.core.weights.tensor_types import TensorType
 
 BATCH = 288  # the most tokens in one product: room for the 280 of a picture whose tokens all see each other
 ROWS = ISA.rows
@@ -57,7 +56,7 @@ def multiply_tile(
 
 
 @cache
-def product_kernel(kind: GGMLQuantizationType) -> Kernel:
+def product_kernel(kind: TensorType) -> Kernel:
     format = FORMATS[kind]
     block_columns, block_bytes, groups = format.columns, format.size * ROWS, format.groups
     unpacked_bytes, tile_bytes = Unpacked.size(format), TILE * Rounding.of(format).size
@@ -132,7 +131,7 @@ def product_kernel(kind: GGMLQuantizationType) -> Kernel:
 
 
 @cache
-def interleaving_kernel(kind: GGMLQuantizationType) -> Kernel:
+def interleaving_kernel(kind: TensorType) -> Kernel:
     """Arranges a file's rows as block.py describes."""
     format = FORMATS[kind]
     size = format.size
