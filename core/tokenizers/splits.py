@@ -48,6 +48,7 @@ BY_NAME: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["tekken", "pixtral"], (TEKKEN,)),
     "qwen35": (QWEN35,),
     "gpt-4o": (GPT4O,),
+    "minicpm5": (r"\p{N}{1,3}", _words(DIGITS)),
     "falcon": (PUNCTUATION, GPT2, "[0-9][0-9][0-9]"),
     "deepseek-coder": ("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT),
     "deepseek-llm": (
@@ -65,7 +66,7 @@ BY_NAME: dict[str, tuple[str, ...]] = {
         "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
     ),
 }
-WHOLE_PIECES = {"llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2", "tekken", "pixtral"}
+WHOLE_PIECES = {"llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2", "tekken", "pixtral", "minicpm5"}
 NFC = {"qwen2", "qwen35", "deepseek-r1-qwen"}
 
 # A file may use only these, so none can bring a pattern that takes for ever.
