@@ -219,7 +219,7 @@ class ReplyOptions(OptionSet):
     stop: tuple[str, ...] | None = option(str, "end the reply before this text", common=True, repeatable=True)
     think: int | str | None = option(
         int, "whether the model thinks first, how hard, or for at most N tokens (default: the model's own)",
-        low=0, choices=("on", "off", "low", "medium", "high"), placeholder="on|off|N", common=True,
+        low=0, choices=("on", "off", "low", "medium", "high", "xhigh"), placeholder="on|off|N", common=True,
     )  # fmt: skip
     tool: tuple[str, ...] | None = option(
         str, "offer a built-in tool, or an MCP server of the settings file",

@@ -8,7 +8,7 @@ from typing import Any
 from llmchat.core.config.options import nearest
 from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.thoughts import CONTENT, Thought, built_in_thoughts
-from llmchat.core.formats.toml_format import TomlFormat
+from llmchat.core.formats.toml_format import TOOL_LAYOUTS, TomlFormat
 from llmchat.core.text import one_line, read_text
 
 MAX_FILE_BYTES = 2**20
@@ -17,7 +17,7 @@ _ROLES = ("system", "user", "assistant")
 _REQUIRED = ("user", "assistant", "stop")
 _KEYS: dict[str, type] = {
     **dict.fromkeys(["start", "system", "user", "assistant", "system_in", "default_system"], str),
-    **dict.fromkeys(["otherwise", "thought", "think_on"], str),
+    **dict.fromkeys(["otherwise", "thought", "think_on", "calls"], str),
     **dict.fromkeys(["stop", "strip", "plain"], list),
     "strip_after_joining": bool,
 }
@@ -89,6 +89,8 @@ def _mistake(key: str, value: Any) -> str | None:
         markers = value.split(CONTENT)
         if len(markers) != 2 or not all(map(str.strip, markers)):
             return f"`thought` takes {CONTENT} between two markers, or one of {', '.join(built_in_thoughts())}"
+    if key == "calls" and value not in TOOL_LAYOUTS:
+        return f"`calls` takes one of {', '.join(TOOL_LAYOUTS)}"
     if key == "otherwise" and value not in built_in():
         return f"`otherwise` takes one of {', '.join(built_in())}"
     return None

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from llmchat.core.formats.calls import CallSyntax, generic_calls
+from llmchat.core.formats.calls import CallSyntax
 from llmchat.core.formats.notations import to_json
+from llmchat.core.formats.schemas import TYPES, properties_of, required_of, types_of
 from llmchat.core.values.messages import Message, Reasoning, ToolCall, ToolResult
 from llmchat.core.values.request import Tool
 
@@ -12,7 +13,9 @@ _EXAMPLE = ToolCall("tool_name", {"argument": "value"})
 _AFTER_RESULTS = "\nUse this result to answer me in words. Do not repeat the call."
 
 
-def describe_tools(messages: list[Message], tools: Sequence[Tool], default_system: str | None) -> list[Message]:
+def describe_tools(
+    messages: list[Message], tools: Sequence[Tool], default_system: str | None, syntax: CallSyntax
+) -> list[Message]:
     """Add the tools, and how to call them, to the end of the system prompt."""
     if not tools:
         return messages
@@ -20,10 +23,22 @@ def describe_tools(messages: list[Message], tools: Sequence[Tool], default_syste
     entries = [{"name": tool.name, "description": tool.description, "parameters": tool.parameters} for tool in tools]
     paragraphs = [
         "You can use these tools:\n" + "\n".join(map(to_json, entries)),
-        f"To use one, write a call in this form, and its result will follow:\n{generic_calls().write([_EXAMPLE])}",
+        f"To use one, write a call in this form, and its result will follow:\n{syntax.write([_EXAMPLE])}",
         "If no tool is needed, just answer.",
     ]
     return [Message.of("system", "\n\n".join([system, *paragraphs] if system else paragraphs)), *rest]
+
+
+def simplified(tool: Tool) -> Tool:
+    """Return a tool whose arguments have only a type and a description, which quotes the rest of their schemas."""
+    properties = {}
+    for name, schema in properties_of(tool.parameters).items():
+        rest = dict(schema) if isinstance(schema, dict) else {}
+        kind = rest.pop("type") if rest.get("type") in TYPES else types_of(rest)[0]
+        description = " ".join(filter(None, [str(rest.pop("description", "")), to_json(rest) if rest else ""]))
+        properties[name] = {"type": kind, "description": description}
+    parameters = {"type": "object", "properties": properties, "required": required_of(tool.parameters)}
+    return Tool(tool.name, tool.description, parameters)
 
 
 def calls_as_text(message: Message, syntax: CallSyntax) -> Message:
@@ -40,6 +55,9 @@ def results_as_text(message: Message, after: str = "") -> Message:
     return Message.of("user", "\n".join(results) + after)
 
 
-def without_tool_parts(messages: list[Message], tools: Sequence[Tool], default_system: str | None) -> list[Message]:
-    plain = [results_as_text(calls_as_text(message, generic_calls()), _AFTER_RESULTS) for message in messages]
-    return describe_tools(plain, tools, default_system)
+def without_tool_parts(
+    messages: list[Message], tools: Sequence[Tool], default_system: str | None, syntax: CallSyntax
+) -> list[Message]:
+    """Rewrite messages as plain text that teaches `syntax`, which must be the one that the reply is parsed with."""
+    plain = [results_as_text(calls_as_text(message, syntax), _AFTER_RESULTS) for message in messages]
+    return describe_tools(plain, tools, default_system, syntax)

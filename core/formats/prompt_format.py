@@ -18,7 +18,9 @@ from llmchat.core.values.messages import Image, Message, Part, Reasoning, Text, 
 from llmchat.core.values.openai_shape import read_messages, read_tool
 from llmchat.core.values.request import Tool
 
-LEVELS = ("low", "medium", "high")
+USUAL_LEVELS = ("low", "medium", "high")  # of thinking
+LEVELS = (*USUAL_LEVELS, "xhigh")
+DEFAULT_LEVEL = "medium"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ class PromptFormat(ABC):
         """Return whether the prompt can turn thinking on and off."""
 
     @abstractmethod
-    def has_level(self, level: str) -> bool: ...
+    def levels(self) -> tuple[str, ...]:
+        """Return the levels of thinking that the prompt can ask for."""
 
     @abstractmethod
     def call_syntax(self) -> CallSyntax: ...
@@ -101,7 +104,7 @@ class PromptFormat(ABC):
         think = None if think is None else ReplyOptions(think=think).think
         offered = tuple(tool if isinstance(tool, Tool) else read_tool(tool) for tool in tools)
         own = self.own_thought(tokenizer)
-        self._check_think(think, own)
+        think = self._checked_think(think, own)
         thought = own or thought_of_vocabulary(tokenizer) or usual_thought()
 
         quote = _quoter(tokenizer)
@@ -158,12 +161,16 @@ class PromptFormat(ABC):
             tools=offered,
         )
 
-    def _check_think(self, think: int | str | None, own: Thought | None) -> None:
+    def _checked_think(self, think: int | str | None, own: Thought | None) -> int | str | None:
         if own is None and think in ("on", *LEVELS):
             raise UsageError("This model does not think. Leave out ", OptionName("think"), ", or choose one that does.")
-        if think in LEVELS and not self.has_level(str(think)):
-            problem = f"This model has no thinking level {think!r}. Give "
-            raise UsageError(problem, OptionName("think"), " on, off or a number of tokens.")
+        if think not in LEVELS or think in self.levels():
+            return think
+        if think == "high" and "xhigh" in self.levels():  # Qwen3.8's name for its highest
+            return "xhigh"
+        known = ", ".join([*self.levels(), "on", "off"])
+        problem = f"This model has no thinking level {think!r}. Give "
+        raise UsageError(problem, OptionName("think"), f" {known} or a number of tokens.")
 
 
 def encode_markup(

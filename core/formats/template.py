@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 from llmchat.core.formats import plain_tools, template_messages
 from llmchat.core.formats.calls import CallSyntax, built_in_calls, generic_calls
 from llmchat.core.formats.notations import Cursor
-from llmchat.core.formats.prompt_format import LEVELS, PromptContent, PromptFormat
+from llmchat.core.formats.prompt_format import DEFAULT_LEVEL, LEVELS, USUAL_LEVELS, PromptContent, PromptFormat
 from llmchat.core.formats.sandbox import TemplateRefusal
 from llmchat.core.formats.thoughts import Thought, thought_of_template
 from llmchat.core.tokenizers.tokenizer import Tokenizer
@@ -24,6 +25,7 @@ _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "descr
 _TOOL = Tool("qztoolzq", "qzpurposezq", _PARAMETERS)
 _CALL = ToolCall(_TOOL.name, {"key": "qzvaluezq"})
 _RESULT = ToolResult(_CALL.id, _TOOL.name, "qzresultzq")
+_BRIDGE = "qzbridgezq"  # an answer that only satisfies a template's check of turns, and is cut from its text
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class Template(PromptFormat):
         names = tokenizer.marker_names
         bos, eos = ("" if token is None else names.get(token, "") for token in (tokenizer.bos, tokenizer.eos))
         self._variables = {"bos_token": bos, "eos_token": eos, "add_generation_prompt": True, "tools": None}
+        self._variables["preserve_thinking"] = (
+            False  # or each old answer, which comes without its thought, gets an empty one
+        )
+        # Some templates print whatever level they are given, so an unusual one counts only if the template names it.
+        named = [level for level in LEVELS if level in USUAL_LEVELS or level in source]
+        self._possible_levels = named if "reasoning_effort" in source else []
         without = self._run(PromptContent([_QUESTION], (), None, datetime.date.today()))
         with_system_prompt = self._trial([Message.of("system", _SYSTEM), _QUESTION])
         # Some templates refuse a system prompt, and some leave it out without a word.
@@ -60,10 +68,10 @@ class Template(PromptFormat):
         return self._thought
 
     def has_switch(self) -> bool:
-        return self._thought is not None and self._by_think["on"] != self._by_think["off"]
+        return self._thought is not None and self._switches
 
-    def has_level(self, level: str) -> bool:
-        return bool(self._by_think[level]) and len({self._by_think[other] for other in LEVELS}) > 1
+    def levels(self) -> tuple[str, ...]:
+        return self._levels
 
     def call_syntax(self) -> CallSyntax:
         return self._tool_support.syntax if self._tool_support else generic_calls()
@@ -72,9 +80,14 @@ class Template(PromptFormat):
         if self._thought and self._thought.in_content:
             content = replace(content, messages=[_thought_as_text(one, self._thought) for one in content.messages])
         if content.uses_tools and self._tool_support:
-            with suppress(TemplateRefusal):  # such as of a user's message right after a result
-                return self._render(replace(content, messages=_adapted_to(content.messages, self._tool_support)))
-        messages = plain_tools.without_tool_parts(content.messages, content.tools, self.default_system)
+            native = replace(content, messages=_adapted_to(content.messages, self._tool_support))
+            with suppress(TemplateRefusal):
+                return self._render(native)
+            with suppress(TemplateRefusal):
+                return self._render_repaired(native)
+        messages = plain_tools.without_tool_parts(
+            content.messages, content.tools, self.default_system, self.call_syntax()
+        )
         return self._render(replace(content, messages=messages, tools=()))
 
     def takes_space_prefix(self, text: str, after_marker: bool) -> bool:
@@ -86,6 +99,17 @@ class Template(PromptFormat):
         if begun and tokenizer.add_space_prefix and not (rendered[-1:].isspace() or begun[0].isspace()):
             rendered += " "
         return rendered + begun
+
+    def _render_repaired(self, content: PromptContent) -> str:
+        """Render in spite of two common refusals: of a tool's schema, and of a user's text right after a result."""
+        tools = [tool if self._trial([_QUESTION], [tool]) else plain_tools.simplified(tool) for tool in content.tools]
+        messages = content.messages[:1]
+        for before, message in pairwise(content.messages):
+            if (before.role, message.role) == ("tool", "user") and not self._takes_user_after_result:
+                messages.append(Message.of("assistant", _BRIDGE))
+            messages.append(message)
+        text = self._render(replace(content, messages=messages, tools=tools))
+        return text.replace(f"{_BRIDGE}{self._variables['eos_token']}", "").replace(_BRIDGE, "")
 
     def _render(self, content: PromptContent) -> str:
         if not self._takes_system:
@@ -108,6 +132,9 @@ class Template(PromptFormat):
             variables["enable_thinking"] = content.think != "off"
         if content.think in LEVELS:
             variables["reasoning_effort"] = content.think
+        elif content.think != "off" and "xhigh" in self._possible_levels and DEFAULT_LEVEL in self._levels:
+            # Qwen3.8's own default is xhigh, at which it thinks for very long.
+            variables["reasoning_effort"] = DEFAULT_LEVEL
         return self._fill(variables)
 
     def _trial(self, messages: list[Message], tools: Sequence[Tool] = (), think: str | None = None) -> str:
@@ -122,8 +149,19 @@ class Template(PromptFormat):
         return self._trial([system, _QUESTION, Message.of("assistant", "Hi"), system, _QUESTION]).count(_SYSTEM) == 2
 
     @cached_property
-    def _by_think(self) -> dict[str, str]:
-        return {think: self._trial([_QUESTION], think=think) for think in ("on", "off", *LEVELS)}
+    def _takes_user_after_result(self) -> bool:
+        return bool(
+            self._trial([_QUESTION, Message("assistant", (_CALL,)), Message("tool", (_RESULT,)), _QUESTION], [_TOOL])
+        )
+
+    @cached_property
+    def _switches(self) -> bool:
+        return self._trial([_QUESTION], think="on") != self._trial([_QUESTION], think="off")
+
+    @cached_property
+    def _levels(self) -> tuple[str, ...]:
+        texts = {level: text for level in self._possible_levels if (text := self._trial([_QUESTION], think=level))}
+        return tuple(texts) if len(set(texts.values())) > 1 else ()
 
     @cached_property
     def _tool_support(self) -> _ToolSupport | None:

@@ -5,18 +5,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from llmchat.core.errors import LlmchatError, OptionName
-from llmchat.core.formats.calls import CallSyntax, generic_calls
+from llmchat.core.formats import gemma4, harmony
+from llmchat.core.formats.calls import CallSyntax, built_in_calls, generic_calls
 from llmchat.core.formats.plain_tools import without_tool_parts
-from llmchat.core.formats.prompt_format import LEVELS, PromptContent, PromptFormat
+from llmchat.core.formats.prompt_format import DEFAULT_LEVEL, LEVELS, USUAL_LEVELS, PromptContent, PromptFormat
 from llmchat.core.formats.template import Template
 from llmchat.core.formats.template_messages import system_into_user
 from llmchat.core.formats.thoughts import CONTENT, Thought, thought_of_template, thought_of_vocabulary
 from llmchat.core.tokenizers.markers import END_NAMES
 from llmchat.core.tokenizers.tokenizer import Tokenizer
-from llmchat.core.values.messages import Message
+from llmchat.core.values.messages import Message, Text
 
 DATE, LEVEL = "{date}", "{level}"
-USUAL_LEVEL = "medium"
+# The families whose own layout of tools, calls and results is built in, by their names in calls.toml.
+TOOL_LAYOUTS = {"gemma4": gemma4.render, "harmony": harmony.render}
 
 _LIKE_A_MARKER = re.compile(r"<+[^<>\s]+>+|\[/?[A-Z_]+\]")
 
@@ -39,6 +41,7 @@ class TomlFormat(PromptFormat):
     otherwise: "TomlFormat | None" = None
     thought: Thought | None = None
     think_on: str = ""
+    calls: str | None = None
     template: Template | None = None  # the model's own, if this stands in for it: only that knows its tools
     places: Mapping[str, str] = field(default_factory=dict)  # key -> file and line, for errors
 
@@ -83,29 +86,38 @@ class TomlFormat(PromptFormat):
     def has_switch(self) -> bool:
         return bool(self.think_on)
 
-    def has_level(self, level: str) -> bool:
-        return LEVEL in self.start
+    def levels(self) -> tuple[str, ...]:
+        return USUAL_LEVELS if LEVEL in self.start else ()
 
     def call_syntax(self) -> CallSyntax:
-        return generic_calls()
+        return built_in_calls()[self.calls] if self.calls else generic_calls()
 
     def for_tools(self) -> PromptFormat:
         return self.template or self
 
     def render(self, content: PromptContent, tokenizer: Tokenizer) -> str:
         format = self.suited_to(tokenizer)
-        messages = without_tool_parts(content.messages, content.tools, self.default_system)
+        is_native, thinks = self.calls and content.uses_tools, content.think not in (None, "off")
+        messages = content.messages
+        if not is_native:
+            messages = without_tool_parts(messages, content.tools, self.default_system, generic_calls())
         messages = format._turns(messages)
-        if self.think_on and content.think not in (None, "off"):
+        if self.think_on and thinks:
             system = messages.pop(0).text if messages[0].role == "system" else ""
             messages.insert(0, Message.of("system", self.think_on + system))
-        turns = [getattr(format, message.role).replace(CONTENT, message.text) for message in messages]
-        opening = format.assistant.partition(CONTENT)[0]
-        if thought := self.own_thought(tokenizer):
-            opening = opening.removesuffix(thought.answer)  # the model chooses what its message is
-        level = str(content.think) if content.think in LEVELS else USUAL_LEVEL
+        level = str(content.think) if content.think in LEVELS else DEFAULT_LEVEL
         start = format.start.replace(DATE, content.date.isoformat()).replace(LEVEL, level)
-        return "".join([start, *turns, opening])
+        if self.calls and is_native:
+            text = TOOL_LAYOUTS[self.calls](start, messages, list(content.tools))
+        else:
+            turns = [getattr(format, message.role).replace(CONTENT, message.text) for message in messages]
+            opening = format.assistant.partition(CONTENT)[0]
+            if thought := self.own_thought(tokenizer):
+                opening = opening.removesuffix(thought.answer)  # the model chooses what its message is
+            text = "".join([start, *turns, opening])
+        if self.calls == "gemma4":
+            text += gemma4.reply_start(messages[-1], tokenizer, thinks=thinks)
+        return text
 
     def joined(self, rendered: str, begun: str, tokenizer: Tokenizer) -> str:
         # A space before the reply belongs to the reply's first token.
@@ -119,7 +131,11 @@ class TomlFormat(PromptFormat):
         return self._system_placed(self._stripped(messages))
 
     def _stripped(self, messages: list[Message]) -> list[Message]:
-        return [Message.of(one.role, one.text.strip()) if one.role in self.strip else one for one in messages]
+        def stripped(message: Message) -> Message:
+            others = tuple(part for part in message.parts if not isinstance(part, Text))
+            return Message.of(message.role, message.text.strip(), *others)
+
+        return [stripped(message) if message.role in self.strip else message for message in messages]
 
     def _system_placed(self, messages: list[Message]) -> list[Message]:
         if self.system is not None and self.system_in is None:

@@ -84,6 +84,9 @@ def read_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     vocabulary = Vocabulary(tokens, kinds)
     vocabulary.template_elsewhere = any(_KEY + key in metadata for key in _OLLAMA_KEYS)
     architecture = str(metadata.get("general.architecture"))
+    # The two small sizes of Gemma 4 are those with an input for each layer.
+    is_gemma4 = architecture == "gemma4" and "gemma4.block_count" in metadata
+    vocabulary.needs_empty_thought = is_gemma4 and not metadata.get("gemma4.embedding_length_per_layer_input")
     named = expect(metadata.get(_KEY + "pre", "default"), str, _KEY + "pre")
 
     # Some converters label a byte-fallback vocabulary "gpt2" because it came with merges.

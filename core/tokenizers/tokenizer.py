@@ -50,6 +50,7 @@ class Tokenizer:
         self.space_after_markers = vocabulary.space_after_markers
         self.strip_before, self.strip_after = frozenset(vocabulary.strip_before), frozenset(vocabulary.strip_after)
         self.chat_template, self.template_elsewhere = vocabulary.chat_template, vocabulary.template_elsewhere
+        self.needs_empty_thought = vocabulary.needs_empty_thought
         self._nfc, self._reuse_space = vocabulary.nfc, vocabulary.reuse_space
 
         self._names = {token: vocabulary.tokens[token] for token, kind in enumerate(self.kinds) if kind != NORMAL}

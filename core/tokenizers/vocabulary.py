@@ -55,6 +55,7 @@ class Vocabulary:
     infill_ids: list[int] = field(default_factory=list)  # before the prefix, the suffix and the middle, if named
     chat_template: str | None = None
     template_elsewhere: bool = False  # as ollama keeps it, so that a file without one is still likely to chat
+    needs_empty_thought: bool = False  # with thinking off, a prompt ends with one, as from Gemma 4 12B up
 
     def put(self, token: int, name: str, kind: int) -> None:
         if not 0 <= token < MAX_TOKENS:

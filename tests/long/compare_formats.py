@@ -1,26 +1,31 @@
-"""Prompts against transformers and mistral-common: python -m tests.long.compare_formats LLAMA_CPP_CHECKOUT.
+"""Prompts against transformers and mistral-common: python -m tests.long.compare_formats LLAMA_CPP OLLAMA.
 
-Needs both packages. The checkout supplies published chat templates and real vocabularies.
+Needs transformers; mistral-common is used if it is installed. The two checkouts supply published chat templates.
+ollama's are those that its own renderers are tested against.
+
+The ids equal mistral-common's for its 7 tokenizer files, and the text equals transformers' for each template that
+transformers can render a plain chat with. The others are refused.
 """
 
 import re
 import sys
 from dataclasses import replace
 from importlib import resources
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
-from mistral_common.protocol.instruct.request import ChatCompletionRequest
-from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from llmchat.core.decode.reply.parser import ReplyParser
 from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.load import _DATES, choose_format, load_format
 from llmchat.core.formats.prompt_format import LEVELS, encode_markup
+from llmchat.core.formats.template_messages import entries
 from llmchat.core.formats.thoughts import built_in_thoughts
 from llmchat.core.tokenizers.load import load_tokenizer
-from llmchat.core.values.messages import ToolCall
+from llmchat.core.values.messages import Reasoning, ToolCall
+from llmchat.core.values.openai_shape import read_messages
 from tests.formats.byte_vocabulary import spelled, with_markers
 from tests.formats.families import used
 from tests.support import vectors
@@ -37,6 +42,35 @@ TOOL_CHAT = [
     {"role": "assistant", "content": "", "tool_calls": [{"id": "call00001", "type": "function", "function": CALL}]},
     {"role": "tool", "content": "In <France>", "name": "get", "tool_call_id": "call00001"},
 ]
+RICH_PROPERTIES = {
+    "Unit": {"type": "string", "enum": ["c", "f"], "default": "c", "description": "Which"},
+    "count": {"type": "integer", "default": 3, "description": "How many"},
+    "cities": {"type": "array", "items": {"type": "string"}, "description": "Where"},
+}
+RICH_TOOL, AWKWARD_TOOL = (
+    {"type": "function", "function": {"name": name, "description": "Forecasts.", "parameters": parameters}}
+    for name, parameters in [
+        ("weather", {"type": "object", "properties": RICH_PROPERTIES, "required": ["cities"]}),
+        ("plan", {"type": "object", "properties": {"days": {"enum": [1, 3, 7], "default": 3}, "any": True}}),
+    ]
+)
+SECOND_CALL = {"name": "weather", "arguments": {"count": 2, "Unit": "f", "cities": ["Paris", "Ulm"]}}
+LOOP = [
+    {"role": "system", "content": "Be brief."},
+    TOOL_CHAT[0],
+    TOOL_CHAT[1] | {"reasoning_content": "I should look."},
+    TOOL_CHAT[2],
+    {
+        "role": "assistant",
+        "content": "",
+        "reasoning_content": "Now the weather.",
+        "tool_calls": [{"id": "call00002", "type": "function", "function": SECOND_CALL}],
+    },
+    {"role": "tool", "content": 'It is "mild"\nand dry', "name": "weather", "tool_call_id": "call00002"},
+    {"role": "assistant", "content": "Mild."},
+    {"role": "user", "content": "Thanks"},
+]
+LOOP_STEPS = (2, 4, 6, 8)  # the model is asked after this many of those messages
 # The names, in prompts/replies, of each template's thought and call syntax.
 FAMILIES = {
     "HuggingFaceTB-SmolLM3-3B": ("think", "hermes"),
@@ -58,11 +92,26 @@ FAMILIES = {
     "mistralai-Ministral-3-14B-Reasoning-2512": ("mistral", "mistral"),
     "mistralai-Mistral-Nemo-Instruct-2407": (None, "mistral-v3"),
     "openai-gpt-oss-120b": ("harmony", "harmony"),
+    # ollama's
+    "gemma4_31b_chat_template": ("gemma4", "gemma4"),
+    "gemma4_e2b_chat_template": ("gemma4", "gemma4"),
+    "nemotron35_chat_template": ("think", "qwen-xml"),
+    "nemotron3nano_chat_template": ("think", "qwen-xml"),
+    "qwen38_chat_template": ("think", "qwen-xml"),
+}
+# The templates that a built-in format stands in for in ollama's files, and whether the model needs an empty thought.
+BUILT_IN = {
+    "gemma4_31b_chat_template": ("gemma4", True),
+    "gemma4_e2b_chat_template": ("gemma4", False),
+    "openai-gpt-oss-120b": ("harmony", False),
 }
 WRITE_NO_CALLS = ("HuggingFaceTB-SmolLM3-3B", "LFM2-8B-A1B")
 
 
 def rendered(source, chat, bos, tools=None, **variables):
+    variables = {"preserve_thinking": False} | variables
+    if re.search(r"default\(.xhigh", source):  # llmchat's default for Qwen3.8
+        variables.setdefault("reasoning_effort", "medium")
     variables |= {"bos_token": bos, "eos_token": "</s>", "add_generation_prompt": True}
     try:
         return render_jinja_template([chat], tools=tools, chat_template=source, **variables)[0][0]
@@ -106,7 +155,7 @@ def compare_family(path):
     faults = []
     if format.own_thought(tokenizer) != built_in_thoughts().get(thought):
         faults.append("thought")
-    for think in ["on", "off", *filter(format.has_level, LEVELS)] if thought else []:
+    for think in ["on", "off", *format.levels()] if thought else []:
         variables = {"enable_thinking": think != "off"} | ({"reasoning_effort": think} if think in LEVELS else {})
         if spelled(format, CHATS[-1], tokenizer, think=think) != rendered(source, CHATS[-1], bos, **variables):
             faults.append(think)
@@ -130,7 +179,39 @@ def compare_family(path):
     return not faults, f"{faults or ''}"
 
 
+def compare_loop(path):
+    """At each step of a loop of calls, the template and any built-in format must give transformers' text."""
+    source, bos, markers, tokenizer = with_template(path)
+    format, faults = choose_format(tokenizer), []
+    thinks, tools = format.own_thought(tokenizer), [*TOOLS, RICH_TOOL]
+    formats = [(format, tokenizer)]
+    if path.stem in BUILT_IN:
+        name, is_large = BUILT_IN[path.stem]
+        bare = with_markers(*markers, "<eos>", "<bos>", bos=bos, eos="</s>", needs_empty_thought=is_large)
+        formats.append((load_format(name), bare))
+    for (format, tokenizer), think, end in product(formats, ["on", "off"] if thinks else [None], LOOP_STEPS):
+        messages = read_messages(LOOP[:end])
+        if thinks and thinks.in_content:  # transformers takes such a thought only as a block
+            messages = [
+                replace(one, parts=tuple(p for p in one.parts if not isinstance(p, Reasoning))) for one in messages
+            ]
+        theirs = rendered(source, entries(messages), bos, tools, **{"enable_thinking": think == "on"} if think else {})
+        ours = spelled(format, messages, tokenizer, tools=tools, think=think)
+        if ours.removeprefix("<bos>").removeprefix(bos) != (theirs or "").removeprefix(bos):
+            faults.append((format.name, think, end))
+    # Templates refuse these two, and the prompt must still be in the family's own syntax.
+    awkward = [*LOOP[:4], {"role": "user", "content": "Go on"}]
+    for format, tokenizer in formats:
+        text = spelled(format, awkward, tokenizer, tools=[*TOOLS, AWKWARD_TOOL])
+        if "You can use these tools" in text or "qz" in text or not all(word in text for word in ("Go on", "days")):
+            faults.append((format.name, "awkward"))
+    return not faults, f"{faults or ''}"
+
+
 def compare_mistral(path):
+    from mistral_common.protocol.instruct.request import ChatCompletionRequest
+    from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+
     theirs, tokenizer = MistralTokenizer.from_file(path), load_tokenizer(path)
     format, plain = load_format("mistral"), theirs.instruct_tokenizer.tokenizer
     chats = [chat for chat in CHATS if all(message["content"] for message in chat)]
@@ -142,11 +223,16 @@ def compare_mistral(path):
     return not wrong and not texts, f"{wrong} of {len(chats)} chats and {texts} of 5,000 texts differ"
 
 
-def main(checkout):
-    mistral = Path(str(resources.files("mistral_common"))) / "data"
-    jobs = [(compare_mistral, path) for path in sorted(mistral.iterdir())]
-    jobs += [(compare_template, path) for path in sorted(checkout.glob("models/templates/*.jinja"))]
-    jobs += [(compare_family, checkout / "models" / "templates" / f"{name}.jinja") for name in FAMILIES]
+def main(llama_cpp, ollama):
+    templates = sorted([*llama_cpp.glob("models/templates/*.jinja"), *ollama.glob("model/renderers/testdata/*.jinja*")])
+    families = [path for path in templates if path.stem in FAMILIES]
+    jobs = [(compare_family, path) for path in families]
+    jobs += [(compare_loop, path) for path in families if path.stem not in WRITE_NO_CALLS]
+    jobs += [(compare_template, path) for path in templates]
+    if find_spec("mistral_common"):
+        jobs += [
+            (compare_mistral, path) for path in sorted(Path(str(resources.files("mistral_common"))).glob("data/*"))
+        ]
     failures = 0
     for compare, path in jobs:
         same, note = compare(path)
@@ -157,4 +243,4 @@ def main(checkout):
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(*map(Path, sys.argv[1:])))

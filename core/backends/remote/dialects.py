@@ -51,7 +51,7 @@ class Dialect:
             fields["chat_template_kwargs"] = {"enable_thinking": on}
         elif think == "on" or not on:
             fields["reasoning_effort"] = "medium" if on else "none"
-        if think in ("low", "medium", "high"):
+        if think in ("low", "medium", "high", "xhigh"):
             fields["reasoning_effort"] = think
         if isinstance(think, int) and on and self.budget:
             fields[self.budget] = think
