@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from llmchat.core.engine.gpu.cards import hardware_signs
+from llmchat.core.engine.gpu.choice import Survey
 from tests.support import SMALL_MODEL
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tests run side by side, and its idle threads spin
@@ -13,6 +15,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tests run side by side, an
 def shared_cache(request):
     """Compiled kernels and quantised models are slow to make, so test runs share them."""
     os.environ["LLMCHAT_CACHE"] = str(request.config.cache.mkdir("llmchat"))
+    if hardware_signs():  # so that `auto` finds no card, and tests run on the CPU unless they name one
+        survey = Survey()
+        survey.cards, survey.verdicts = [], {}
+        survey.save()
 
 
 @pytest.fixture(autouse=True)

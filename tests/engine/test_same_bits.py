@@ -9,7 +9,6 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.engine import checkpoints
-from llmchat.core.engine.cpu.thread_pool import ThreadPool
 from llmchat.core.engine.engine import Engine
 from llmchat.core.engine.sequences import MAX_TREE, Span
 from tests.engine.hybrids import hybrid_network
@@ -87,40 +86,45 @@ class User:
         assert self.sequence.tokens == self.tokens
 
 
-def interrupt_the_next_pass(patch):
-    def interrupted(*arguments):
-        run(*arguments)
+def interrupt_the_next_pass(engine, patch):
+    def interrupted():
+        run()
         raise KeyboardInterrupt
 
-    run = ThreadPool.run
-    patch.setattr(ThreadPool, "run", interrupted)
+    run = engine._runner.run
+    patch.setattr(engine._runner, "run", interrupted)
+
+
+def compare_a_mix(engine, alone, rng, passes, monkeypatch):
+    """Returns how many rows of logits were compared."""
+    monkeypatch.setattr(checkpoints, "STEP", 64)  # so that short sequences have to give some up
+    users, compared = [User(engine, rng) for _ in range(4)], 0
+    for _ in range(passes):
+        running = rng.sample(users, rng.randint(1, len(users)))
+        spans, seen = zip(*(user.span() for user in running), strict=True)
+        if rng.random() < 0.1 and any(span.tokens for span in spans):
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+                interrupt_the_next_pass(engine, patch)
+                engine.run(spans)
+            for user in running:
+                user.go_to(user.tokens)
+            continue
+        for span, histories, logits in zip(spans, seen, engine.run(spans), strict=True):
+            assert len(logits) == span.rows
+            for row in rng.sample(range(-span.rows, 0), min(2, span.rows)):
+                np.testing.assert_array_equal(logits[row], read(alone, histories[row])[0])
+                compared += 1
+        for user in running:
+            user.between_passes(users)
+    return compared
 
 
 @pytest.mark.parametrize(("threads", "kv_bits"), [(1, 16), (3, 16), (1, 8), (3, 8)])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_any_mix_gives_the_bits_of_a_sequence_alone(name, threads, kv_bits, monkeypatch):
-    monkeypatch.setattr(checkpoints, "STEP", 64)  # so that short sequences have to give some up
     net, rng = NETWORKS[name](), random.Random(f"{name} {threads}")
     with (
         closing(Engine(net, context=CONTEXT, kv_bits=kv_bits, threads=threads)) as engine,
         closing(Engine(net, context=CONTEXT, kv_bits=kv_bits, threads=1)) as alone,
     ):
-        users, compared = [User(engine, rng) for _ in range(4)], 0
-        for _ in range(40):
-            running = rng.sample(users, rng.randint(1, len(users)))
-            spans, seen = zip(*(user.span() for user in running), strict=True)
-            if rng.random() < 0.1 and any(span.tokens for span in spans):
-                with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-                    interrupt_the_next_pass(patch)
-                    engine.run(spans)
-                for user in running:
-                    user.go_to(user.tokens)
-                continue
-            for span, histories, logits in zip(spans, seen, engine.run(spans), strict=True):
-                assert len(logits) == span.rows
-                for row in rng.sample(range(-span.rows, 0), min(2, span.rows)):
-                    np.testing.assert_array_equal(logits[row], read(alone, histories[row])[0])
-                    compared += 1
-            for user in running:
-                user.between_passes(users)
-        assert compared > 60
+        assert compare_a_mix(engine, alone, rng, 40, monkeypatch) > 60

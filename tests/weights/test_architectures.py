@@ -27,11 +27,11 @@ EXPECTED = {line["name"]: np.array(line["logits"]) for line in vectors("architec
 TOLERANCE = 0.03  # the logits spread about 2; the difference is from our F16 cache
 
 
-def error(name, path, change=lambda mixer: mixer):
+def error(name, path, change=lambda mixer: mixer, device=None):
     ids = tokens(name)
     network = load_network(path, quant="none", context=len(ids))
     network = replace(network, layers=tuple(replace(layer, mixer=change(layer.mixer)) for layer in network.layers))
-    with closing(Engine(network, context=len(ids), threads=1)) as engine:
+    with closing(Engine(network, context=len(ids), threads=1, device=device)) as engine:
         return np.abs(sample(*engine.run([Span(engine.sequence(), ids, rows=ROWS)])) - EXPECTED[name]).max()
 
 

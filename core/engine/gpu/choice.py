@@ -36,14 +36,14 @@ class Survey:
         if self.cards is None or anew:
             self.cards = [Card(**card) for card in _ask(report) or []]
             self.verdicts = {card: self.verdicts[card] for card in self.cards if card in self.verdicts}
-            self._save()
+            self.save()
         return self.cards
 
     def verdict(self, card: Card, report: Report = ignore, *, anew: bool = False) -> Verdict:
         if card not in self.verdicts or anew:
             found = _ask(report, json.dumps(dataclasses.asdict(card)))
             self.verdicts[card] = Verdict.read(found[0]) if found else CRASHED
-            self._save()
+            self.save()
         return self.verdicts[card]
 
     def ranked(self, report: Report = ignore) -> list[Card]:
@@ -60,7 +60,7 @@ class Survey:
         faster = [(card, verdict) for card, verdict in self.verdicts.items() if verdict.gain > 1]
         return max(faster, key=lambda pair: pair[1].gain, default=None)
 
-    def _save(self) -> None:
+    def save(self) -> None:
         verdicts = [[dataclasses.asdict(each) for each in pair] for pair in self.verdicts.items()]
         cards = [dataclasses.asdict(card) for card in self.cards or ()]
         with suppress(OSError):  # without a cache, the next start tries the cards again
