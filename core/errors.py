@@ -27,7 +27,7 @@ class LlmchatError(Exception):
         return spelled(self.args, spelling)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle would call `__init__` with the pieces, which are not what a subclass takes."""
+        """Let pickle skip `__init__`, since a subclass takes other arguments than the pieces of its message."""
         return BaseException.__new__, (type(self), *self.args), vars(self)
 
 
@@ -41,6 +41,10 @@ class OutOfMemoryError(LlmchatError):
 
 class BusyError(OutOfMemoryError):
     """There is no memory for this request beside those that are running. It may work later."""
+
+
+class StoreLockedError(LlmchatError):
+    """Another program is writing to the store. The call changed nothing, and may work later."""
 
 
 class PromptTooLongError(LlmchatError):

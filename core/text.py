@@ -20,7 +20,7 @@ CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES, *, encoding: str | None = None) -> str:
-    """A text file as any editor saves it, with `\\n` for line ends."""
+    """Read a text file as any editor saves it, with `\\n` for line ends."""
     try:
         with open(Path(path).expanduser(), "rb") as file:
             return read_stream(file, str(path), limit, encoding=encoding)
@@ -29,7 +29,7 @@ def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES, *, encoding: str | 
 
 
 class GivenText(str):
-    """Stands where a file's name would, for a text that came by another way. It reads as a name for that text."""
+    """A text that is passed where a file's name is expected. As a string, it is a name for that text."""
 
     text: str
 
@@ -40,7 +40,7 @@ class GivenText(str):
 
 
 def read_once(path: str, limit: int = MAX_TEXT_BYTES) -> str:
-    """For a file that is read again for each reply. A pipe gives its text only once, so that is remembered."""
+    """Read a file that each reply needs again. A pipe gives its text only once, so that is remembered."""
     if isinstance(path, GivenText):
         return read_stream(io.BytesIO(path.text.encode()), path, limit)
     return read_text(path, limit) if os.path.isfile(os.path.expanduser(path)) else _read_pipe(path, limit)
@@ -50,7 +50,7 @@ _read_pipe = cache(read_text)
 
 
 def read_stream(file: BinaryIO, name: str, limit: int = MAX_TEXT_BYTES, *, encoding: str | None = None) -> str:
-    """Like `read_text`, for a pipe or an open file."""
+    """Read a pipe or an open file as `read_text` does."""
     data = bytearray()
     while len(data) <= limit and (chunk := file.read(2**20)):
         data += chunk
@@ -60,7 +60,7 @@ def read_stream(file: BinaryIO, name: str, limit: int = MAX_TEXT_BYTES, *, encod
 
 
 class EncodingError(LlmchatError):
-    """Where the user can name an encoding, `with_offer` says so."""
+    """Bytes are not text in the expected encoding. `with_offer` adds that the user can name another."""
 
     def with_offer(self) -> LlmchatError:
         offer = ", or name its encoding with ", OptionName("encoding"), ", such as cp1252."
@@ -68,7 +68,7 @@ class EncodingError(LlmchatError):
 
 
 def decode(data: bytes, name: str, *, encoding: str | None = None) -> str:
-    """Return the text by its byte order mark, or else as UTF-8 if it is that, or else in `encoding`.
+    """Decode by the byte order mark, or else as `encoding` or UTF-8. An error calls the bytes by their `name`.
 
     `name` says in an error where the bytes came from.
     """
@@ -114,22 +114,22 @@ def check_unicode(text: str, name: str = "The text") -> str:
 
 
 def printable(text: str) -> str:
-    """Without anything that a terminal would obey. Tabs and newlines stay."""
+    """Remove anything that a terminal would obey. Tabs and newlines stay."""
     return CONTROL.sub("", text)
 
 
 def one_line(text: str, width: int | None = None) -> str:
-    """Printable and on one line, cut to `width` characters."""
+    """Return the text printable and on one line, cut to `width` characters."""
     line = " ".join(printable(text).split())
     return line if width is None or len(line) <= width else line[: width - 1].rstrip() + "…"
 
 
 def reason(error: BaseException) -> str:
-    """Why a file operation failed, without the error number and the path."""
+    """Return why a file operation failed, without the error number and the path."""
     return getattr(error, "strerror", None) or str(error)
 
 
 def fenced(text: str) -> str:
-    """A Markdown code block that nothing in `text` can close."""
+    """Return a Markdown code block that nothing in `text` can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
     return f"{fence}\n{text}\n{fence}"

@@ -25,7 +25,7 @@ from llmchat.core.system import files, limits
 from llmchat.core.tools.folder import Folder
 from llmchat.core.values.events import ignore
 from llmchat.serve import server
-from llmchat.tui.actions.files import write_new
+from llmchat.tui.session.code_file import CodeFile
 from tests.serve.conftest import serving, until
 
 
@@ -140,26 +140,33 @@ def test_text_never_makes_windows_look_for_a_host(monkeypatch):
     assert r"\\host.invalid\my files\a.txt" in asked
 
 
-def test_a_mac_is_asked_to_empty_the_drives_cache(monkeypatch, tmp_path):
-    asked = []
+def test_on_a_mac_whose_drive_cannot_be_flushed_the_old_file_stays_unless_fsync_works(monkeypatch, tmp_path):
+    """Network shares refuse F_FULLFSYNC, and then the plain fsync has to decide."""
 
-    def fcntl(file, job):
-        asked.append((os.fstat(file.fileno()).st_size, job))
+    def fail(*_):
+        raise OSError(errno.ENOTSUP, "Not supported")
 
+    backup = tmp_path / "backup"
+    backup.write_bytes(b"old")
     pretend(monkeypatch, files, "darwin")
-    monkeypatch.setitem(sys.modules, "fcntl", SimpleNamespace(F_FULLFSYNC=51, fcntl=fcntl))
-    with files.replacing(tmp_path / "backup", durable=True) as file:
-        file.write(b"whole")
-    assert asked == [(5, 51)]
+    monkeypatch.setitem(sys.modules, "fcntl", SimpleNamespace(F_FULLFSYNC=51, fcntl=fail))
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "fsync", fail)
+        with pytest.raises(OSError, match="Not supported"), files.replacing(backup, durable=True) as file:
+            file.write(b"lost")
+    assert os.listdir(tmp_path) == ["backup"] and backup.read_bytes() == b"old"
+    with files.replacing(backup, durable=True) as file:
+        file.write(b"new")
+    assert backup.read_bytes() == b"new"
 
 
 @pytest.mark.parametrize(("name", "resolved"), [("at 12:30.md", r"C:\at 12:30.md"), ("aux.c", r"\\.\aux")])
 def test_nothing_is_saved_to_a_stream_or_a_device_of_windows(monkeypatch, tmp_path, name, resolved):
     pretend(monkeypatch, files, "win32")
-    write_new(str(tmp_path / "plain.c"), "text")
+    CodeFile.plan(str(tmp_path / "plain.c"), "text").write()
     with monkeypatch.context() as patched, pytest.raises(LlmchatError, match="Windows allows no file of that name"):
         patched.setattr(os.path, "abspath", lambda path: resolved)
-        write_new(str(tmp_path / name), "text")
+        CodeFile.plan(str(tmp_path / name), "text").write()
     assert os.listdir(tmp_path) == ["plain.c"]
 
 

@@ -23,14 +23,14 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
 from llmchat.core.system.files import remove_parts_on_signals
-from llmchat.core.values.events import Report
+from llmchat.core.values.events import Notice, Report
 from llmchat.tui.actions import setup
 from llmchat.tui.commands import keys, menus
 from llmchat.tui.commands.table import NAMED
 from llmchat.tui.render.palette import PALETTES
 from llmchat.tui.screens.main import Main
-from llmchat.tui.session.model_loader import Opener
 from llmchat.tui.session.session import Session
+from llmchat.tui.session.wording import quoted
 from llmchat.tui.session.worker import nothing
 from llmchat.tui.terminal import quirks
 from llmchat.tui.terminal.keyboard import Keyboard, Stroke
@@ -39,6 +39,8 @@ NEEDED_SOON = ("llmchat.core.documents.mentions", "llmchat.tui.render.markdown")
 SWITCH_INTERVAL = 0.0005  # seconds; with Python's 0.005, the engine would wait that long for the drawing to yield
 SIGNALLED = 128  # a shell's status for a program that a signal ended is this plus the signal's number
 LIGHT_BACKGROUNDS = ("7", "15")  # white and bright white
+
+Opener = Callable[[ModelOptions, Report, bool], Backend]  # the last: whether it may download
 
 
 class ChatApp(App[None]):
@@ -66,11 +68,17 @@ class ChatApp(App[None]):
         self.theme = "plain" if plain else settings.theme or store.preferences().get("theme") or _terminal_theme()
         self.animation_level = "none"
 
-        def usual_opener(options: ModelOptions, report: Report, download: bool) -> Backend:
-            return open_backend(options, report, download=download, resume_cache_gb=settings.resume_cache_gb)
+        def find_model(options: ModelOptions, report: Report, download: bool) -> Callable[[], Backend]:
+            if opener:
+                return partial(opener, options, report, download)
+            if options.model and not options.server and self.session.loader.ever_loaded:
+                from llmchat.core.catalog.advice import check_name  # slow to import
+
+                check_name(options.model)
+            return partial(open_backend, options, report, download=download, resume_cache_gb=settings.resume_cache_gb)
 
         conversation = None if resume is None else store.conversation(resume or None).id
-        self.session = session = Session(store, settings, given, conversation, opener or usual_opener, self._post)
+        self.session = session = Session(store, settings, given, conversation, find_model, self._post)
         session.tools.check(given.options.tool or ())
         if files:
             session.attaching.read_now(files, encoding)
@@ -95,7 +103,7 @@ class ChatApp(App[None]):
             await super().on_event(stroke)
 
     def _post(self, work: Callable[[], object]) -> None:
-        """From any thread: do this on the app's, with the unsent message up to date."""
+        """Have the app's thread do the work, with the unsent message up to date. Any thread may call this."""
 
         def run() -> None:
             try:
@@ -117,17 +125,18 @@ class ChatApp(App[None]):
                 asyncio.get_running_loop().add_signal_handler(number, partial(self._signalled, number))
 
     def on_ready(self) -> None:
-        """After the first paint, so that the workers' imports do not hold it up."""
-        self.session.start()
+        """Start the workers only after the first paint, so that their imports do not hold it up."""
+        self.session.worker.start()
+        self.session.file_worker.start()
         for module in NEEDED_SOON:
-            self.session.attaching.worker.submit(partial(import_module, module), nothing, nothing)
+            self.session.file_worker.submit(partial(import_module, module), nothing, nothing)
         self.main.redraw()
         if self.session.loader.empty:
             setup.model(self.main, "")
         self.run_worker(self.keyboard.serve())
 
     def _not_loaded(self) -> None:
-        """A mistake on the command line is best put right there, unless the user has settled in."""
+        """Quit, so that a mistake on the command line can be put right there, unless the user has begun to type."""
         if self._model_was_given and not self.keyboard.used:
             self.exit()
 
@@ -141,7 +150,7 @@ class ChatApp(App[None]):
         self.exit(return_code=SIGNALLED + number)
 
     def close(self) -> None:
-        """Keep the unsent message, the reply so far and the cache."""
+        """Save the unsent messages, the replies so far and the KV cache."""
         self.main.take_typed()
         try:
             self.session.close()
@@ -150,7 +159,7 @@ class ChatApp(App[None]):
 
 
 def _terminal_theme() -> str:
-    """Some terminals tell their background's colour number in COLORFGBG."""
+    """Return the theme that suits the background, whose colour number some terminals put in COLORFGBG."""
     return "light" if os.environ.get("COLORFGBG", "").rpartition(";")[2] in LIGHT_BACKGROUNDS else "dark"
 
 
@@ -162,13 +171,16 @@ def run(
     files: Sequence[str],
     resume: int | None,
     encoding: str | None = None,
-) -> None:
+    notice: str = "",
+) -> list[str]:
+    """Run the app, and return the lines to print after it. `notice` shows at its start."""
     check_before_loading(model, reply)
     quirks.adapt()
     gc.freeze()  # or each full collection would walk through all that was imported
     sys.setswitchinterval(SWITCH_INTERVAL)
     with Store.open() as store:
         app = ChatApp(store, Setup(model, system, reply), files=files, encoding=encoding, resume=resume)
+        app.session.tell(Notice(notice))
         try:
             app.run()
         finally:
@@ -179,3 +191,7 @@ def run(
     loader = app.session.loader
     if loader.problem and not loader.ever_loaded:
         raise loader.problem
+    return [
+        f"Stopped the reply in {quoted(chat.title)}, and kept what was written. Go on with: llmchat --resume {chat.id}"
+        for chat in app.session.stopped_at_quit
+    ]

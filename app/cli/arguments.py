@@ -1,7 +1,7 @@
 """Put sets of options on a parser, and read them back."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NoReturn, TypeVar
 
 from llmchat.core.config.options import Option, OptionSet, ReplyOptions, nearest
@@ -12,7 +12,7 @@ Options = TypeVar("Options", bound=OptionSet)
 
 
 class Parser(argparse.ArgumentParser):
-    """A mistake is one line, without a page of usage before it."""
+    """A parser that reports a mistake in one line, without a page of usage before it."""
 
     def error(self, message: str) -> NoReturn:
         if message.endswith("expected one argument"):
@@ -20,26 +20,26 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
     def _check_value(self, action: argparse.Action, value: str) -> None:
-        """The usual mistake here is a prompt or a model in the place of a command."""
+        """Explain the usual mistake, which is a prompt or a model in the place of a command."""
         if action.dest == "command" and action.choices and value not in action.choices:
-            close = None if " " in value else nearest(value, list(action.choices))
+            if " " in value.strip():
+                raise UsageError(f"To ask that, put --generate before it: llmchat --generate {one_line(value, 60)!r}")
+            close = nearest(value, list(action.choices))
             fix = f"Did you mean {close}?" if close else "A prompt goes after --generate, and a model after -m."
             raise UsageError(f"There is no command {one_line(value, 60)!r}. {fix} See `llmchat --help`.")
         super()._check_value(action, value)
 
 
 def as_flag(name: str) -> str:
-    """The command line's `Spelling`."""
+    """Return an option's name as the command line spells it."""
     return "--" + name.replace("_", "-")
 
 
-def add_reply_options(parser: argparse.ArgumentParser) -> None:
-    samplers = ReplyOptions.having("sampler")
-    add_options(
-        parser.add_argument_group("reply"), ReplyOptions, [n for n in ReplyOptions.table() if n not in samplers]
-    )
+def add_reply_options(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
+    table = {name: option for name, option in ReplyOptions.table().items() if name not in without}
+    add_options(parser.add_argument_group("reply"), ReplyOptions, [name for name in table if not table[name].sampler])
     sampling = parser.add_argument_group("sampling", "A model's own recommended settings replace these defaults.")
-    add_options(sampling, ReplyOptions, samplers)
+    add_options(sampling, ReplyOptions, [name for name in table if table[name].sampler])
 
 
 def add_options(parser: argparse._ActionsContainer, kind: type[OptionSet], names: Iterable[str] | None = None) -> None:
@@ -53,7 +53,7 @@ def add_options(parser: argparse._ActionsContainer, kind: type[OptionSet], names
 
 
 def read_options(args: argparse.Namespace, kind: type[Options]) -> Options:
-    """Only what was on the command line. Raises `UsageError` for a wrong value."""
+    """Return only the options that were on the command line. Raises `UsageError` for a wrong value."""
     return kind(**{name: getattr(args, name, None) for name in kind.table()})
 
 

@@ -24,7 +24,7 @@ from llmchat.core.values.request import RawText, Request
 
 
 def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyOptions) -> None:
-    """Whatever can be refused without the model is refused before it loads."""
+    """Print one reply. Whatever can be refused without the model is refused before it loads."""
     raw = bool(args.raw) or args.suffix is not None
     if raw and any(value is not None for value in (args.system, args.format, args.save, args.resume, args.tool)):
         raise UsageError("--raw and --suffix have no conversation: drop --system, --format, --tool, --save, --resume.")
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyO
 
 
 def _question(args: argparse.Namespace, raw: bool, status: Status) -> Message:
-    """Files, then piped input, then the prompt."""
+    """Return the message: the files, then piped input, then the prompt."""
     if args.generate and args.prompt is not None:
         raise UsageError(f"{args.prompt!r} is one argument too many. Put a prompt with spaces in quotes.")
     typed = args.generate or args.prompt or ""
@@ -91,7 +91,7 @@ def _attachments(args: argparse.Namespace, status: Status) -> list[File | Image]
 
 @contextmanager
 def _cancel_on_interrupt(cancel: threading.Event) -> Iterator[threading.Event]:
-    """The first Ctrl-C ends the reply in good order; a second does not wait for that."""
+    """Let the first Ctrl-C end the reply in good order. A second does not wait for that."""
     pressed = threading.Event()
 
     def interrupted(*_: object) -> None:

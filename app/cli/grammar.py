@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _excerpt(error: PlacedError) -> str:
-    """The line, with a caret under the place, also after tabs and wide characters."""
+    """Return the line with a caret under the mistake, which holds also after tabs and wide characters."""
     from rich.cells import cell_len
 
     line, at = error.source_line.replace("\t", " "), error.column - 1

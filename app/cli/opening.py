@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # it brings in the store
 
 
 def named(model: ModelOptions) -> ModelOptions:
-    """With the default's name, if nothing chose a model."""
+    """Return the options with the default model, if nothing chose one."""
     return model if model.model or model.server else replace(model, model=DEFAULT_MODEL)
 
 
@@ -34,7 +34,7 @@ def open_for_pipe(
     raw: bool = False,
     chat: "Chat | None" = None,
 ) -> tuple[Backend, Toolbox | None]:
-    """Both are closed with the `stack`. `chat` is the saved conversation, if there is one."""
+    """Open the model and the tools, to be closed with the `stack`. `chat` is the saved conversation, if any."""
 
     def approve(call: ToolCall, function: Function) -> bool:
         if not function.trusted:

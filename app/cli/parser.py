@@ -7,12 +7,13 @@ from functools import partial
 from llmchat import __version__
 from llmchat.cli.arguments import Parser, add_options, add_reply_options
 from llmchat.cli.commands import COMMANDS, add_command
-from llmchat.core.config.options import ModelOptions, nearest
+from llmchat.core.config.options import ModelOptions, ReplyOptions, nearest
 from llmchat.core.errors import UsageError
 
 NEWEST = 0  # --resume without an id
 MAX_ID_DIGITS = 18  # SQLite's ids have 63 bits
 
+_COMMON_MODEL, _COMMON_REPLY = ("model", "context", "server"), ("max_tokens", "temp", "think", "tool")
 _FILE = "attach a text, document, picture, folder, glob or - for a pipe; FILE:10-40 takes lines or pages; repeatable"
 _USAGE = """\
 llmchat [options]                    open the full-screen app
@@ -26,7 +27,7 @@ examples:
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    """The result's `runner` names the function in this package that carries it out."""
+    """Parse the arguments. The result's `runner` names the function in this package that carries them out."""
     first = argv[0] if argv else ""
     if first in COMMANDS:
         parser = build_parser([first])
@@ -43,7 +44,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 
 def build_parser(commands: Collection[str] = tuple(COMMANDS)) -> Parser:
-    """Without commands, a bare word is the prompt, so that options may stand between --generate and it."""
+    """Build the parser. Without commands, a bare word is the prompt, so that options may stand before it."""
     layout = partial(argparse.RawDescriptionHelpFormatter, max_help_position=32)
     parser = Parser(
         "llmchat",
@@ -57,6 +58,15 @@ def build_parser(commands: Collection[str] = tuple(COMMANDS)) -> Parser:
     parser.add_argument(
         "--version", action="version", version=f"llmchat {__version__}", help="show the version and exit"
     )
+    common = parser.add_argument_group("common options")
+    add = common.add_argument
+    add_options(common, ModelOptions, _COMMON_MODEL)
+    add("-s", "--system", metavar="TEXT", help="the system prompt")
+    add("-f", "--file", metavar="FILE", action="append", default=[], help=_FILE)
+    add("--resume", metavar="ID", nargs="?", const=NEWEST, type=_id, help="go on with that conversation, or the newest")
+    add("--generate", metavar="PROMPT", nargs="?", const="", help="answer piped input, then PROMPT, and exit")
+    add_options(common, ReplyOptions, _COMMON_REPLY)
+
     if commands:
         subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", prog="llmchat")
         for name in commands:
@@ -66,21 +76,19 @@ def build_parser(commands: Collection[str] = tuple(COMMANDS)) -> Parser:
         parser.add_argument("prompt", nargs="?", help=argparse.SUPPRESS)
 
     add = parser.add_argument_group("conversation").add_argument
-    add("-s", "--system", metavar="TEXT", help="the system prompt")
-    add("-f", "--file", metavar="FILE", action="append", default=[], help=_FILE)
+    add("--system-name", metavar="NAME", help="in place of -s, a system prompt that you named in the app")
     add("--encoding", metavar="NAME", help="of text that is neither UTF-8 nor marked, such as cp1252")
-    add("--resume", metavar="ID", nargs="?", const=NEWEST, type=_id, help="go on with that conversation, or the newest")
 
-    add = parser.add_argument_group("one reply on stdout").add_argument
-    add("--generate", metavar="PROMPT", nargs="?", const="", help="answer piped input, then PROMPT, and exit")
+    add = parser.add_argument_group("with --generate").add_argument
     add("--raw", action="store_const", const=True, help="continue the text as it is, without a chat format")
     add("--suffix", metavar="TEXT", help="fill in the middle, between PROMPT and this text")
     add("--save", action="store_const", const=True, help="keep the exchange as a new conversation")
     add("--json", action="store_const", const=True, help="print one object, with token ids, seed and speeds")
     add("--show-thinking", action="store_const", const=True, help="write the model's thought to stderr")
 
-    add_options(parser.add_argument_group("model"), ModelOptions)
-    add_reply_options(parser)
+    others = [name for name in ModelOptions.table() if name not in _COMMON_MODEL]
+    add_options(parser.add_argument_group("model"), ModelOptions, others)
+    add_reply_options(parser, without=_COMMON_REPLY)
     return parser
 
 

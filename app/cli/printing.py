@@ -19,7 +19,7 @@ SHOWN = 200  # characters of a call or a result
 def print_turn(
     events: Iterable[TurnEvent], status: Status, *, as_json: bool, show_thinking: bool, exact: bool
 ) -> Outcome:
-    """A newline closes the text, unless it is `exact` and goes to a file or a pipe."""
+    """Print the events. A newline closes the text, unless it is `exact` and goes to a file or a pipe."""
     outcome, thought, terminal = Outcome(), Utf8Stream(), sys.stdout.isatty()
     line_open = False  # stdout ends in the middle of a line
 
@@ -57,7 +57,7 @@ def print_turn(
 
 
 def _remark(event: TurnEvent, notice: Notice | None, status: Status) -> Notice | None:
-    """Calls and results are shown only to someone who watches."""
+    """Return the notice for an event. Calls and results get one only on a terminal."""
     if isinstance(event, ToolCall) and status.visible:
         call = f"{event.name} {json.dumps(event.arguments, ensure_ascii=False)}"
         return Notice(f"[{one_line(call, SHOWN)}]")

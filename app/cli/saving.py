@@ -18,7 +18,7 @@ from llmchat.core.values.messages import Message
 
 
 def open_chat(stack: ExitStack, settings: Settings, given: Setup, resume: int | None) -> Chat:
-    """A new one, the one with that id, or with 0 the newest. Its store is closed with the `stack`."""
+    """Open a new conversation, the one with that id, or with 0 the newest. The `stack` closes its store."""
     store = stack.enter_context(Store.open())
     conversation = None if resume is None else store.conversation(resume or None).id
     setup = resolve_setup(settings, given, store.setup(conversation) if conversation else None)
@@ -26,7 +26,7 @@ def open_chat(stack: ExitStack, settings: Settings, given: Setup, resume: int | 
 
 
 def ask(chat: Chat, question: Message, backend: Backend, toolbox: Toolbox | None) -> tuple[Turn, Generator[TurnEvent]]:
-    """Nothing is written until the question is known to be answerable, so one that is refused changes nothing."""
+    """Begin a recorded turn. The question is checked before anything is written, so a refusal changes nothing."""
     unsent = chat.turn(unsent=question, toolbox=toolbox)
     unsent.check(backend)
     fit = unsent.measure(backend)

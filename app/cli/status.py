@@ -29,7 +29,7 @@ _REDRAW = 0.1  # seconds
 
 
 class Status:
-    """A `Report`. Notices are always printed; progress is one line, on a terminal only, that is gone at the end."""
+    """A `Report` that always prints notices. Progress is one passing line, on a terminal only."""
 
     def __init__(self) -> None:
         self.visible = sys.stderr.isatty()
@@ -46,7 +46,7 @@ class Status:
         self._update(event.stage, _describe(event))
 
     def thought(self, text: str, *, shown: bool) -> None:
-        """More of a thought. If it is not `shown`, a terminal is still told why nothing comes."""
+        """Take more of a thought. If it is not `shown`, a terminal is still told why nothing comes."""
         self._thought += len(text)
         if not shown:
             self._update("think", f"Thinking: {self._thought:,} characters")
@@ -57,7 +57,7 @@ class Status:
             self._thought_open = not text.endswith("\n")
 
     def clear(self) -> None:
-        """Call before writing anything else to the terminal."""
+        """Remove the progress line. Call this before writing anything else to the terminal."""
         if self._thought_open:
             self._thought_open = False
             say("")

@@ -14,7 +14,7 @@ PATIENCE = 2.0  # seconds of waiting for piped input, after which a terminal is 
 
 
 def prepare_streams() -> None:
-    """Files and pipes get UTF-8 and the text's own line ends, on any system; a terminal gets what it can show."""
+    """Give files and pipes UTF-8 and the text's own line ends on any system, and a terminal what it can show."""
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # closed by the caller
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
@@ -26,7 +26,7 @@ def prepare_streams() -> None:
 
 
 def reader_left(error: OSError) -> bool:
-    """Whether it comes from writing to a pipe that was closed, which Windows calls an invalid argument."""
+    """Return whether the error comes from writing to a closed pipe, which Windows calls an invalid argument."""
     if sys.platform == "win32" and error.errno == errno.EINVAL:
         return not error.filename
     return isinstance(error, BrokenPipeError)
@@ -41,13 +41,13 @@ def flush() -> None:
 
 
 def say(text: str, end: str = "\n") -> None:
-    """A message on stderr. There is nobody to tell if that fails."""
+    """Print a message on stderr. There is nobody to tell if that fails."""
     with suppress(OSError):
         print(printable(text), end=end, file=sys.stderr, flush=True)
 
 
 def read_piped(encoding: str | None) -> str:
-    """All of standard input, unless that is a terminal."""
+    """Read all of standard input, unless that is a terminal."""
     if sys.stdin.isatty():
         return ""
     from llmchat.core.documents.signatures import HEAD, kind_of  # late, since every command imports this module

@@ -55,7 +55,7 @@ def _tokenizer(args: Namespace) -> Tokenizer:
 
 
 def _parse_ids(text: str) -> list[int]:
-    """What --json prints, or any other list of numbers."""
+    """Parse what --json prints, or any other list of numbers."""
     words = re.findall(r"[^\s,\[\]]+", text)
     for word in words:
         if not re.fullmatch(r"[0-9]{1,10}", word):
@@ -68,7 +68,7 @@ def _visible(label: str) -> str:
 
 
 def _print_coloured(ids: list[int], labels: list[str]) -> None:
-    """The pieces as running text, then the ids in the same colours."""
+    """Print the pieces as running text, then the ids in the same colours."""
     from rich.console import Console
     from rich.text import Text
 

@@ -1,6 +1,8 @@
 """An open conversation: its setup and its shown branch, kept equal to the store."""
 
 import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from llmchat.core.chat.setup import with_changes
@@ -16,7 +18,7 @@ from llmchat.core.values.request import ReplyStart, Request
 
 
 class Chat:
-    """It belongs to the store's thread. Other windows may write meanwhile, so it writes only what it changes."""
+    """A conversation on the store's thread. It writes only what it changes, since other windows may write too."""
 
     def __init__(self, store: Store, settings: Settings, setup: Setup, id: int | None = None) -> None:
         self.store, self.settings = store, settings
@@ -38,7 +40,7 @@ class Chat:
 
     @property
     def gone(self) -> bool:
-        """Deleted in another window."""
+        """Whether it was deleted in another window."""
         try:
             if self.id is not None:
                 self.store.conversation(self.id)
@@ -52,17 +54,17 @@ class Chat:
 
     @property
     def setup_is_saved(self) -> bool:
-        """Not while it has only been read, with other options than it was stored with."""
+        """False for a conversation that was opened with other options than it has in the store, and only read."""
         return self.id is not None and self.setup == self._saved
 
     @property
     def allowed_tools(self) -> tuple[str, ...]:
-        """Those that may run without asking."""
+        """The tools that may run without asking."""
         return () if self.id is None or self.gone else self.store.setup(self.id).allowed_tools
 
     @property
     def dropped(self) -> int:
-        """How many old messages the last reply went without."""
+        """How many old messages were left out of the last reply's prompt."""
         return dropped_before(self.branch)
 
     def turn(
@@ -73,15 +75,15 @@ class Chat:
         start: ReplyStart | None = None,
         toolbox: Toolbox | None = None,
     ) -> Turn:
-        """For what follows the first `index` messages, and then `unsent`. It copies what it needs."""
+        """Return the turn that answers the first `index` messages, and then `unsent`. It shares nothing mutable."""
         before = self.branch[:index]
         messages = prompt_messages(self.setup.system, before) + ([unsent] if unsent else [])
         # The date is the first day's, or a template that prints it would change the prompt at midnight.
         request = Request(tuple(messages), self.options, start=start, date=self._date, conversation=self.saved_id)
-        return Turn(request, dropped_before(before), toolbox)
+        return Turn(request, dropped_before(before), toolbox, skips_old_pictures=True)
 
     def turn_of(self, index: int, *, toolbox: Toolbox | None = None) -> Turn:
-        """The turn that made this reply, to go on with it or to inspect it. It keeps the reply's seed."""
+        """Return the turn that made the reply at `index`, with its seed, to continue it or to get its logprobs."""
         node = self.branch[index]
         reply = node.reply or ReplyRecord()
         turn = self.turn(index, start=ReplyStart(tuple(reply.ids), node.message), toolbox=toolbox)
@@ -95,8 +97,19 @@ class Chat:
             self.title, self._date = head.title, datetime.date.fromtimestamp(head.created)
             self.branch = self.store.branch(self.id)
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Save all the changes made inside, or none, both here and in the store."""
+        before = self.id, self.title, self.branch
+        try:
+            with self.store.transaction():
+                yield
+        except BaseException:
+            self.id, self.title, self.branch = before
+            raise
+
     def configure(self, setup: Setup) -> None:
-        """What another window has set meanwhile stays in the store. Switching a tool off ends every "always"."""
+        """Change the setup, keeping what another window has set meanwhile. Switching a tool off ends every "always"."""
         switched_off = (self._tools_of(self._saved) | self._tools_of(self.setup)) - self._tools_of(setup)
         if self.id is not None:
             with self.store.transaction():
@@ -108,7 +121,7 @@ class Chat:
         return set(setup.options.over(self.settings.reply).tool or ())
 
     def allow(self, tool: str) -> None:
-        """Let it run without asking from now on."""
+        """Let the tool run without asking from now on."""
         assert self.id is not None  # a call is part of a stored reply
         with self.store.transaction():
             stored = self.store.setup(self.id)
@@ -122,7 +135,7 @@ class Chat:
         return self.branch[index].id if 0 <= index < len(self.branch) else None
 
     def add(self, parent: int | None, message: Message, reply: ReplyRecord | None = None) -> int:
-        """It ends the branch. What followed `parent` becomes its sibling."""
+        """Add a message as the end of the branch, and return its id. What followed `parent` becomes its sibling."""
         conversation = self.id or self.store.create(self.setup)
         added = self.store.append(conversation, parent, message, reply)
         self.id = conversation

@@ -14,7 +14,7 @@ BETWEEN = "\n\n"  # what a model said before it called a tool, and after
 
 
 class Outcome:
-    """`add` each event of a turn."""
+    """Collects the events of a turn, which `add` takes one by one."""
 
     def __init__(self) -> None:
         self.finished: Finished | None = None  # the last reply's, but with the parts of them all
@@ -23,7 +23,7 @@ class Outcome:
         self._invalid_calls: list[ToolCall] = []  # the model was told of them; to the caller they would look valid
 
     def add(self, event: TurnEvent) -> str:
-        """Returns the whole characters that the event adds to the answer."""
+        """Take an event, and return the whole characters that it adds to the answer."""
         if isinstance(event, Piece) and not event.reasoning and (text := self._stream.feed(event.data)):
             gap, self._gap = self._gap, ""
             return gap + text
@@ -39,7 +39,7 @@ class Outcome:
         return ""
 
     def to_report(self, event: TurnEvent) -> Progress | Notice | None:
-        """What the user is told beside the answer."""
+        """Return what the user is told of this event, beside the answer."""
         if isinstance(event, Progress | Notice):
             return event
         if isinstance(event, Sources):
@@ -51,7 +51,7 @@ class Outcome:
         return None
 
     def result(self) -> Finished:
-        """At the turn's end. Raises if the reply does not satisfy its grammar or schema."""
+        """Return the finished turn, or raise if its reply does not satisfy its grammar or schema."""
         assert self.finished
         if self.finished.incomplete:
             raise IncompleteError(self.finished.stop_reason)
@@ -61,7 +61,7 @@ class Outcome:
 
 
 def _joined(messages: list[Message]) -> Message:
-    """Calls that end a turn are for the caller to answer, so they are not mixed with those that were run."""
+    """Join a turn's replies. Calls that end it are the caller's to answer, so those that were run are left out."""
     *earlier, last = (message for message in messages if message.role == "assistant")
     parts: list[Part] = []
     for reply in (*earlier, last):
@@ -73,7 +73,7 @@ def _joined(messages: list[Message]) -> Message:
 
 
 def summary(finished: Finished) -> dict[str, Any]:
-    """The object of `--json`, and of a line of `batch`."""
+    """Return the object that `--json` and each line of `batch` print."""
     calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in finished.tool_calls]
     facts = ("prompt_ids", "ids", "stop_reason", "seed", "prompt_tps", "generate_tps")
     words = {"text": finished.text, "reasoning": finished.reasoning, "tool_calls": calls}

@@ -7,7 +7,7 @@ from llmchat.core.history.conversation import Setup
 
 
 def resolve_setup(settings: Settings, given: Setup, stored: Setup | None = None, *, app: bool = False) -> Setup:
-    """`given` holds only what was on the command line. Without `stored`, it is the setup of a new conversation.
+    """Merge the command line's options over a `stored` conversation's, or a new one's, and the settings file's.
 
     The file's reply options are not copied in, so a later change to them reaches old conversations too.
     """
@@ -20,7 +20,7 @@ def resolve_setup(settings: Settings, given: Setup, stored: Setup | None = None,
 
 
 def with_changes(stored: Setup, old: Setup, new: Setup) -> Setup:
-    """`stored`, changed wherever `new` differs from `old`. A model's options only make sense together."""
+    """Return `stored`, changed wherever `new` differs from `old`. A model's options change only together."""
     same = [name for name, value in vars(new.options).items() if value == getattr(old.options, name)]
     changed = [name for name in vars(new.options) if name not in same]
     return Setup(

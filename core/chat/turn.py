@@ -18,8 +18,8 @@ from llmchat.core.documents.long import count_tokens, explain, shorten
 from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.grammar.reply_validator import ReplyValidator
 from llmchat.core.tools.toolbox import Toolbox, cut
-from llmchat.core.values.events import Event, Finished, Progress, Sources, TokenLogprobs
-from llmchat.core.values.messages import File, Image, Message, ToolResult
+from llmchat.core.values.events import Event, Finished, Notice, Progress, Sources, TokenLogprobs
+from llmchat.core.values.messages import File, Image, Message, Text, ToolResult
 from llmchat.core.values.request import Request, Signals
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
@@ -32,36 +32,39 @@ TurnEvent = Fit | Sources | Event | ToolResult
 @dataclass(frozen=True)
 class Turn:
     request: Request  # with all the messages of the conversation
-    # How many the last turn left out. The history alone mostly gives the same cut, but the free memory and the room for
-    # a reply vary, and each move of the cut has the whole prompt read again.
+    # How many messages the last turn left out. The free memory and the room for a reply vary between turns, and each
+    # move of the cut would have the whole prompt read again.
     dropped: int = 0
     toolbox: Toolbox | None = None
     whole: bool = False  # what does not fit is refused, rather than old turns left out
     signals: Signals = field(default_factory=Signals)
+    skips_old_pictures: bool = False  # a model without vision gets the names of earlier pictures, and is not refused
 
     def run(self, backend: Backend, fit: Fit | None = None) -> Generator[TurnEvent]:
-        """A bad request raises before the first event. `fit` is from `measure`, if the caller has done that."""
-        request, dropped = self._with_tools(), self.dropped
-        _check_pictures(backend, request)
+        """Yield the turn's events. A bad request raises before the first. `fit` may come from `measure`."""
+        request, dropped = self._request_for(backend), self.dropped
+        skipped_pictures = request.messages != self.request.messages
         validator = ReplyValidator(request)
         if request.options.long:
             self.check(backend)  # before minutes of reading
             request, fit = (yield from shorten(backend, request, self.signals)), None
         for rounds in count(1):
-            if not (fit and fit.prompt):  # without a prompt, it was only a guess
+            if not (fit and fit.prompt):  # without a prompt, the fit was only an estimate
                 fit = self._fit(backend, request, dropped)
             with closing(backend.reply(prompt_request(request, fit.dropped), self.signals, fit.prompt)) as events:
                 yield fit
-                for event in validator.validated(events, partial(self._goes_on, request)):
+                if skipped_pictures and rounds == 1:
+                    yield Notice(f"{shown_name(backend.name)} cannot see pictures, so it gets only their names.")
+                for event in validator.validated(events, partial(self._runs_calls, request)):
                     yield event
             assert isinstance(event, Finished)
-            if event.invalid or not (self._tools and self._goes_on(request, event)):
+            if event.invalid or not (self._tools and self._runs_calls(request, event)):
                 return
             room, another_fits = _room_for_results(backend, request, event)
             calls, results = event.tool_calls, []
             for call in calls:
                 result = self._tools.run(call, self.signals.cancel)
-                results.append(_within(backend, result, room // len(calls)))
+                results.append(_truncated(backend, result, room // len(calls)))
                 yield results[-1]
             messages = (*request.messages, event.message, Message("tool", tuple(results)))
             tools = replace(request.tools, choice="auto" if rounds < MAX_ROUNDS and another_fits else "none")
@@ -76,9 +79,8 @@ class Turn:
         return replace(self, signals=Signals(cancel))
 
     def measure(self, backend: Backend) -> Fit:
-        """For a message that is not sent yet, so nothing goes over the network. Raises what sending it would."""
-        request = self._with_tools()
-        _check_pictures(backend, request)
+        """Count the prompt without using the network, since it may never be sent. Raises what sending it would."""
+        request = self._request_for(backend)
         try:
             return self._fit(backend, request, self.dropped, asking=False)
         except PromptTooLongError:
@@ -87,24 +89,36 @@ class Turn:
             raise
 
     def prefill(self, backend: Backend, fit: Fit) -> None:
-        """Have the prompt cached by the time that it is sent. `fit` is from `measure`."""
+        """Put the prompt into the KV cache before it is sent. `fit` is from `measure`."""
         if fit.tokens is not None:
-            backend.prefill(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
+            backend.prefill(prompt_request(self._request_for(backend), fit.dropped), self.signals.cancel)
 
     def logprobs(self, backend: Backend) -> Iterator[Progress | TokenLogprobs]:
-        """The logprobs of each token of the reply in `request.start`."""
+        """Yield the logprobs of each token of the reply in `request.start`."""
         fit = self.measure(backend)
-        return backend.logprobs(prompt_request(self._with_tools(), fit.dropped), self.signals.cancel)
+        return backend.logprobs(prompt_request(self._request_for(backend), fit.dropped), self.signals.cancel)
 
     @cached_property
     def _tools(self) -> Toolbox | None:
         files = dict.fromkeys(file for message in self.request.messages for file in message.all(File))
         return self.toolbox and self.toolbox.for_files(list(files))
 
-    def _goes_on(self, request: Request, reply: Finished) -> bool:
-        """Whether the toolbox answers this reply's calls."""
+    def _runs_calls(self, request: Request, reply: Finished) -> bool:
+        """Return whether the toolbox answers this reply's calls."""
         may_call = reply.stop_reason == "eos" and request.tools.choice != "none"
         return may_call and self._tools is not None and self._tools.runs(reply.tool_calls)
+
+    def _request_for(self, backend: Backend) -> Request:
+        """Return the request with its tools, and without pictures that the model cannot see. Raises for a new one."""
+        request = self._with_tools()
+        messages = request.messages
+        pictured = [index for index, message in enumerate(messages) if message.all(Image)]
+        if not pictured or "vision" in backend.abilities:
+            return request
+        if not self.skips_old_pictures or all(message.role != "user" for message in messages[pictured[-1] + 1 :]):
+            problem = f"{shown_name(backend.name)} cannot see pictures. Leave them out, or choose another "
+            raise LlmchatError(problem, OptionName("model"), ".", _mmproj_hint(backend.name))
+        return replace(request, messages=tuple(map(_with_pictures_named, messages)))
 
     def _with_tools(self) -> Request:
         if not self._tools:
@@ -128,40 +142,39 @@ class Turn:
 
 
 def prompt_request(request: Request, dropped: int = 0) -> Request:
-    """With only what the model gets to read."""
+    """Return the request with only the messages that go into the prompt."""
     return replace(request, messages=tuple(kept(request.messages, dropped)))
 
 
 def _room_for_results(backend: Backend, request: Request, calling: Finished) -> tuple[int, bool]:
-    """Half of the tokens that this turn has left, and whether the other half would hold a further round."""
+    """Return half of the tokens that this turn has left, and whether the other half would hold a further round."""
     if not backend.context:
         return sys.maxsize, True
 
-    def alone(*more: Message) -> int | None:
-        """Without the older turns, which can still make way."""
+    def count_turn(*more: Message) -> int | None:
+        """Count without the older turns, which can still make way."""
         messages = (*request.messages, *more)
         return backend.fit(replace(request, messages=messages, start=None), dropped=len(messages), asking=False).tokens
 
     shortest = tuple(ToolResult(call.id, call.name, cut(call.name, 0)) for call in calling.tool_calls)
-    before = alone() or calling.prompt_tokens  # a server counts only what it was sent
-    after = alone(calling.message, Message("tool", shortest)) or before + calling.reply_tokens
+    before = count_turn() or calling.prompt_tokens  # a server counts only what it was sent
+    after = count_turn(calling.message, Message("tool", shortest)) or before + calling.reply_tokens
     room = max(0, backend.context - after) // 2
     return room, room >= after - before + LEAST_FOR_ANSWER
 
 
-def _within(backend: Backend, result: ToolResult, room: int) -> ToolResult:
+def _truncated(backend: Backend, result: ToolResult, room: int) -> ToolResult:
     tokens = count_tokens(backend, result.text)
     return result if tokens <= room else replace(result, text=cut(result.text, len(result.text) * room // tokens))
 
 
-def _check_pictures(backend: Backend, request: Request) -> None:
-    if "vision" not in backend.abilities and any(message.all(Image) for message in request.messages):
-        problem = f"{shown_name(backend.name)} cannot see pictures. Leave them out, or choose another "
-        runs_here = "logprobs" in backend.abilities
-        raise LlmchatError(problem, OptionName("model"), ".", _mmproj_hint(backend.name) if runs_here else "")
+def _with_pictures_named(message: Message) -> Message:
+    parts = (Text(f"[Picture: {part.name}]\n") if isinstance(part, Image) else part for part in message.parts)
+    return Message(message.role, tuple(parts))
 
 
 def _mmproj_hint(name: str) -> str:
+    """Return how a GGUF model of that name gets its vision encoder."""
     if (repository := parse_repository(name)) and repository.quant:
-        return f" If it should, `llmchat models pull {name}` fetches its mmproj file."
-    return " If it should, put its mmproj file in the same folder." if name.lower().endswith(".gguf") else ""
+        return f" A model that can needs its mmproj file, which `llmchat models pull {name}` fetches."
+    return " A model that can needs its mmproj file beside it." if name.lower().endswith(".gguf") else ""

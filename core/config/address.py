@@ -15,7 +15,7 @@ def api_key() -> str:
 
 
 def parse_address(url: str) -> SplitResult:
-    """The base of the API, such as http://host:8080/v1. No error repeats the URL, which may hold a secret."""
+    """Return the base of the API, such as http://host:8080/v1. No error repeats the URL, which may hold a secret."""
     url = url.strip()
     if any(mark in url for mark in "@?#"):
         raise UsageError(

@@ -17,7 +17,7 @@ from llmchat.core.system.folders import data_folder
 def choose_model(
     settings: Settings, given: ModelOptions, stored: ModelOptions | None = None, *, app: bool = False
 ) -> ModelOptions:
-    """The `given` options, over a conversation's, over the file's, over the last used. It may name no model."""
+    """Merge the `given` options over a conversation's, the file's and the last used. The result may name no model."""
     last, given = last_model(app=app), given.anchored()
     chosen = switched(settings.model, ModelOptions(model=last.model))
     if stored and (stored.model or stored.server):
@@ -34,14 +34,14 @@ def choose_model(
 
 
 def choose_local_model(settings: Settings, given: ModelOptions) -> ModelOptions:
-    """For a command that needs the built-in engine. It passes over a server of the settings file, and its model."""
+    """Choose a model for a command that needs the built-in engine, passing over a server in the settings file."""
     if given.server:
         raise UsageError("This needs the built-in engine. Leave out ", OptionName("server"), ".")
     return choose_model(replace(settings, model=ModelOptions()) if settings.model.server else settings, given)
 
 
 def switched(top: ModelOptions, base: ModelOptions) -> ModelOptions:
-    """`top` over `base`, but another model or server does not inherit what belonged to the old one."""
+    """Return `top` over `base`, except that another model or server does not inherit the old one's options."""
     if top.server not in (None, base.server):
         return top
     if top.model not in (None, base.model):
@@ -61,7 +61,7 @@ def last_model(*, app: bool = False) -> ModelOptions:
 
 
 def remember_model(options: ModelOptions, *, app: bool = False) -> None:
-    """Call once a model has loaded. A server is never a default unless the settings file says so."""
+    """Make a model that has loaded the next default. A server is never one, unless the settings file says so."""
     if options.server or not options.model:
         return
     options = _remembered(options.anchored())
@@ -74,7 +74,7 @@ def remember_model(options: ModelOptions, *, app: bool = False) -> None:
 
 
 def _last_model_files(app: bool) -> list[Path]:
-    """Commands follow the model that anything used last. The app has its own, which no script changes."""
+    """Return the files that name the last model. The app has its own, so that no script changes its model."""
     names = ["last-model.json"] if app else ["last-used.json", "last-model.json"]
     return [data_folder() / name for name in names]
 

@@ -43,7 +43,7 @@ class Option:
     imported: bool = True  # a file from anyone may set it
 
     def check(self, name: str, value: object) -> Any:
-        """The value in its proper type; it may come typed as text."""
+        """Return the value in its proper type, or raise. It may have been typed as text."""
         if self.repeatable:
             return tuple(self._one(name, v) for v in (value if isinstance(value, list | tuple) else [value]))
         return self._one(name, value)
@@ -88,13 +88,13 @@ PARALLEL = Option(int, "replies that are made together", low=1, high=256, defaul
 
 
 def nearest(name: str, known: Collection[str]) -> str | None:
-    """The name that was probably meant, if any is close."""
+    """Return the known name that was probably meant, if any is close."""
     import difflib  # only after a mistake
 
-    name = name[:LONGEST_NAME].lower()
-    begun = [one for one in known if name.startswith(one)]  # as "contexts" is by "context"
-    close = difflib.get_close_matches(name, begun or known, n=1, cutoff=0 if begun else LIKENESS)
-    return close[0] if close else None
+    name, spellings = name[:LONGEST_NAME].lower(), {one.lower(): one for one in known}
+    prefixes = [one for one in spellings if name.startswith(one)]  # as "context" is of "contexts"
+    close = difflib.get_close_matches(name, prefixes or spellings, n=1, cutoff=0 if prefixes else LIKENESS)
+    return spellings[close[0]] if close else None
 
 
 def option(kind: type, help: str, **details: Any) -> Any:
@@ -107,7 +107,7 @@ def sampler(kind: type, help: str, **details: Any) -> Any:
 
 @dataclass(frozen=True)
 class OptionSet:
-    """None means not given, so that sets can be laid over one another: model, settings file, command line."""
+    """Options in which None means not given, so that one set can be laid over another."""
 
     def __post_init__(self) -> None:
         table = self.table()
@@ -122,12 +122,12 @@ class OptionSet:
 
     @classmethod
     def having(cls, trait: str) -> list[str]:
-        """The names of the options with that field of `Option` set."""
+        """Return the names of the options that have that field of `Option` set."""
         return [name for name, option in cls.table().items() if getattr(option, trait)]
 
     @classmethod
     def spellings(cls) -> dict[str, str]:
-        """Each name and alias, with the name that it stands for."""
+        """Return each name and alias, with the name that it stands for."""
         return {word: name for name, option in cls.table().items() for word in (name, *option.aliases)}
 
     @classmethod
@@ -149,7 +149,7 @@ class OptionSet:
         return replace(self, **dict.fromkeys(names))
 
     def anchored(self, folder: str | os.PathLike[str] = ".") -> Self:
-        """So that its files are found from any working directory; those that are relative start at `folder`."""
+        """Return the options with absolute paths for their files. Relative paths start at `folder`."""
         values = self.given()
         if "server" in values:
             values.pop("model", None)  # the server's name for it
@@ -158,7 +158,7 @@ class OptionSet:
         return replace(self, **{name: os.path.abspath(path) for name, path in paths.items() if os.path.exists(path)})
 
     def filled(self) -> SimpleNamespace:
-        """Every option, with its default where it is not given."""
+        """Return every option, with its default where it is not given."""
         return SimpleNamespace(**{name: option.default for name, option in self.table().items()} | self.given())
 
 
@@ -195,14 +195,14 @@ class ModelOptions(OptionSet):
         placeholder="DEVICE", local=True, imported=False,
     )  # fmt: skip
     threads: int | None = option(
-        int, "default: the physical cores that are ours", low=1, high=256, short="-t", local=True, imported=False
+        int, "default: the physical cores that llmchat may use", low=1, high=256, short="-t", local=True, imported=False
     )
     kv_bits: int | None = option(
         int, "the KV cache's precision; 8 halves its memory and is faster on long prompts (default: 16)",
         choices=("16", "8"), local=True, imported=False,
     )  # fmt: skip
     draft_model: str | None = option(
-        str, "a much smaller model that guesses ahead, or none (default: one that is here and pays)",
+        str, "a much smaller model for speculative decoding, or none (default: one that is here and helps)",
         placeholder="MODEL", file=True, of_model=True, local=True, imported=False,
     )  # fmt: skip
     server: str | None = option(str, "use the OpenAI-compatible server at this URL", placeholder="URL", imported=False)
@@ -288,7 +288,7 @@ class ReplyOptions(OptionSet):
         placeholder="FILE",
         file=True,
     )
-    no_speculate: bool | None = option(bool, "turn drafting off; the reply is the same")
+    no_speculate: bool | None = option(bool, "turn speculative decoding off; the reply is the same")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -304,7 +304,7 @@ class ReplyOptions(OptionSet):
         return super().over(base)
 
     def biases(self) -> dict[int, float]:
-        """`logit_bias`, by token id."""
+        """Return `logit_bias` by token id."""
         biases: dict[int, float] = {}
         for text in self.logit_bias or ():
             parts = re.fullmatch(_BIAS, text)

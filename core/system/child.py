@@ -20,10 +20,10 @@ _LOOK_EVERY = 0.05  # seconds
 
 
 class Child:
-    """It ends with `close`, or when this object or the program does."""
+    """A Python process that ends with `close`, or when this object or the program does."""
 
     def __init__(self, *arguments: str) -> None:
-        """The arguments are Python's. Raises OSError."""
+        """Start Python with these arguments. Raises OSError."""
         self._process = subprocess.Popen(
             [sys.executable, *arguments],
             stdin=subprocess.PIPE,
@@ -51,7 +51,7 @@ class Child:
         self._next_look = time.monotonic() + _LOOK_EVERY
 
     def next_line(self, max_memory: int, waiting: Callable[[], None] = lambda: None) -> bytes:
-        """Nothing, if it has ended or holds more than `max_memory` bytes. `waiting` is called now and then."""
+        """Return its next line, or nothing if it has ended or is over `max_memory`. `waiting` runs between waits."""
         while True:
             if time.monotonic() >= self._next_look:
                 waiting()
@@ -74,16 +74,16 @@ class Child:
 
 
 class ScriptWorker:
-    """A script that answers each line of JSON with one. It starts on demand, also after a failure, for any thread."""
+    """A script that answers each line of JSON with one. Any thread may ask; it starts anew after a failure."""
 
     def __init__(self, script: Path, *arguments: str) -> None:
-        """After its arguments, the script gets the folders to import from."""
+        """Prepare the command. The script gets these arguments, and then the folders to import from."""
         self._command = ("-I", "-S", str(script), *arguments)
         self._lock = threading.Lock()
         self._child: Child | None = None
 
     def ask(self, request: object, max_memory: int) -> dict[str, Any] | None:
-        """None if it has ended, or passed a limit. Raises OSError if it cannot start."""
+        """Return the answer, or None if the script has ended or passed a limit. Raises OSError if it cannot start."""
         question = json.dumps(request).encode() + b"\n"
         with self._lock:
             if not (self._child and self._child.running):

@@ -21,7 +21,7 @@ _unfinished: set[Path] = set()  # the part files that any thread is writing; glo
 
 
 def is_hidden(path: Path) -> bool:
-    """By its dot, or by its mark: that is how Windows hides AppData, and macOS Library."""
+    """Return whether a dot or an attribute hides the file, as Windows hides AppData and macOS hides Library."""
     if path.name.startswith("."):
         return True
     try:
@@ -34,12 +34,12 @@ def is_hidden(path: Path) -> bool:
 
 
 def is_link(status: os.stat_result) -> bool:
-    """From `lstat`."""
+    """Return whether a result of `lstat` is that of a symbolic link or a junction."""
     return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == JUNCTION
 
 
 def check_new_name(path: str | Path) -> None:
-    """Windows would write aux.c to a device, and 12:30.md to a hidden stream of the file 12, and report success."""
+    """Raise for a name that Windows would silently write elsewhere: aux.c to a device, 12:30.md to a hidden stream."""
     if sys.platform == "win32" and (":" in ntpath.basename(path) or os.path.abspath(path).startswith(DEVICES)):
         raise OSError(errno.EINVAL, "Windows allows no file of that name", str(path))
 
@@ -49,7 +49,7 @@ def make_private_folder(folder: Path) -> None:
 
 
 def sync(file: BinaryIO) -> None:
-    """Returns when what was written would outlast a power cut."""
+    """Wait until what was written would outlast a power cut."""
     file.flush()
     if sys.platform == "darwin":  # where fsync leaves it in the drive's cache
         import fcntl

@@ -11,7 +11,7 @@ def _folder(variable: str, usual: Path) -> Path:
 
 
 def data_folder() -> Path:
-    """What cannot be made again: the conversations."""
+    """Return the folder for what cannot be made again: the conversations."""
     return _folder("LLMCHAT_DATA", platformdirs.user_data_path("llmchat", appauthor=False))
 
 
@@ -20,5 +20,5 @@ def config_folder() -> Path:
 
 
 def cache_folder() -> Path:
-    """What is safe to delete: compiled kernels and quantised models."""
+    """Return the folder for what is safe to delete: compiled kernels and quantised models."""
     return _folder("LLMCHAT_CACHE", platformdirs.user_cache_path("llmchat", appauthor=False))

@@ -14,7 +14,7 @@ SYSCTL_BYTES = 128
 
 
 def _groups(controller: str, root: Path) -> Iterator[Path]:
-    """Our Linux control group and those above it, in both versions' layouts. Each may set a limit."""
+    """Yield our Linux control group and those above it, in both versions' layouts. Each may set a limit."""
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
@@ -24,7 +24,7 @@ def _groups(controller: str, root: Path) -> Iterator[Path]:
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """The numbers in those of the files that exist. "max" and -1 mean no limit, and are left out."""
+    """Return the numbers in those of the files that exist. "max" and -1 mean no limit, and are left out."""
     words = []
     for name in names:
         with contextlib.suppress(OSError):
@@ -33,13 +33,13 @@ def _numbers(folder: Path, *names: str) -> list[int]:
 
 
 def container_memory(root: Path = ROOT) -> int:
-    """Bytes that this process may still take."""
+    """Return the bytes that a container's limit still leaves this process."""
     limits = [n for group in _groups("memory", root) for n in _numbers(group, "memory.max", "memory.limit_in_bytes")]
     return max(0, min(limits, default=sys.maxsize) - int(psutil.Process().memory_info().rss))
 
 
 def _sysctl(name: str) -> bytes:
-    """A short fact from the kernel of macOS, or nothing if it has none of that name."""
+    """Return a value from the kernel of macOS, or nothing if it has none of that name."""
     value = ctypes.create_string_buffer(SYSCTL_BYTES)
     size = ctypes.c_size_t(SYSCTL_BYTES)
     failed = ctypes.CDLL(None).sysctlbyname(name.encode(), value, ctypes.pointer(size), None, ctypes.c_size_t(0))
@@ -47,14 +47,14 @@ def _sysctl(name: str) -> bytes:
 
 
 def _fast_cores() -> int:
-    """A Mac's cores without those for efficiency, or 0 if it does not say. An M5 Pro has two fast kinds."""
+    """Count a Mac's cores without those for efficiency; 0 if it does not say. An M5 Pro has two fast kinds."""
     levels = [f"hw.perflevel{level}" for level in range(int.from_bytes(_sysctl("hw.nperflevels"), "little"))]
     slower_but_fast = [level for level in levels[1:] if _sysctl(f"{level}.name").startswith(b"Performance")]
     return sum(int.from_bytes(_sysctl(f"{level}.physicalcpu"), "little") for level in levels[:1] + slower_but_fast)
 
 
 def default_threads(root: Path = ROOT) -> int:
-    """One for each physical core that we may use. More would only wait for each other."""
+    """Return the number of physical cores that we may use. More threads would only wait for each other."""
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     if sys.platform == "linux":
         topology = [

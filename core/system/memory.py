@@ -16,7 +16,7 @@ HUGE_PAGE = 2 << 20
 
 
 def free() -> int:
-    """Bytes that this process may still take. The system would hand out more, and kill us on first use."""
+    """Return the bytes that this process may still take. The system would hand out more, and kill us on first use."""
     system = psutil.virtual_memory()
     if sys.platform == "darwin":  # whatever is not wired makes room by being compressed, which `available` ignores
         return int(system.total - system.wired - psutil.Process().memory_info().rss)
@@ -37,7 +37,7 @@ def require(size: int, purpose: str, advice: str) -> None:
 
 
 def allocate(count: int, dtype: DTypeLike, *, huge: bool = False) -> NDArray[Any]:
-    """Zeros that take up memory only once they are used, and give it back to the system when dropped.
+    """Return zeros that take up memory only once they are used, and give it back to the system when dropped.
 
     `huge` asks for pages of 2 MiB, which save address translation and page faults.
     """

@@ -15,7 +15,7 @@ StopReason = Literal["eos", "stop", "length", "context", "cancelled"]  # "stop" 
 
 @dataclass(frozen=True)
 class Progress:
-    """Bytes for download, convert, load and import; tokens for prompt; else kernels, a document's parts or lines.
+    """How far a stage is: in bytes (download, convert, load, import), tokens (prompt), kernels, parts or lines.
 
     A tool call is given only when it is whole. Until then each of its tokens tells the characters so far, of no total.
     """
@@ -48,7 +48,7 @@ Report = Callable[[Progress | Notice], None]  # may raise, to abandon the work
 
 
 def ignore(event: Progress | Notice) -> None:
-    """The `Report` of a caller that shows nothing."""
+    """Drop the event. This is the `Report` of a caller that shows nothing."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class TokenLogprobs:
 
 @dataclass(frozen=True)
 class Finished:
-    """Always the last event of a reply, also after a cancel."""
+    """The last event of every reply, also of one that was cancelled."""
 
     message: Message
     prompt_ids: list[int]  # empty from a server

@@ -13,7 +13,7 @@ class MessageBuilder:
         self._stream = Utf8Stream()
 
     def add(self, event: Piece | ToolCall) -> str:
-        """Returns the whole characters that a piece adds."""
+        """Take an event, and return the whole characters that it adds."""
         if isinstance(event, ToolCall):
             self._close()
             self._closed.append(event)

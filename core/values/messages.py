@@ -77,14 +77,14 @@ P = TypeVar("P", bound=Part)
 
 @dataclass(frozen=True)
 class Message:
-    """A user's has files, images and text; the assistant's reasoning, text and calls; a tool's has results."""
+    """A user's message holds files, images and text; a reply reasoning, text and calls; a tool's message results."""
 
     role: Role
     parts: tuple[Part, ...] = ()
 
     @classmethod
     def of(cls, role: Role, text: str, *before: Part) -> Self:
-        """The parts in `before`, then the text unless it is empty."""
+        """Return a message of the parts in `before`, and then the text unless it is empty."""
         return cls(role, (*before, Text(text)) if text else before)
 
     def all(self, kind: type[P]) -> list[P]:
@@ -105,20 +105,20 @@ class Message:
 
     @property
     def text_with_files(self) -> str:
-        """As a model reads it: each file's content under its name, then the text."""
+        """The text as a model reads it: each file's content under its name, then what was typed."""
         files = [f"File: {one_line(file.name) or '?'}\n{fenced(file.text)}" for file in self.all(File)]
         return "\n\n".join([*files, self.text] if self.text else files)
 
 
 def with_system_prompt(system: str | None, messages: Sequence[Message]) -> tuple[Message, ...]:
-    """The messages after that system prompt, unless they have their own."""
+    """Return the messages after that system prompt, unless they have their own."""
     if system and not any(message.role == "system" for message in messages):
         return (Message.of("system", system), *messages)
     return tuple(messages)
 
 
 def join_runs(messages: Iterable[Message], role: Role) -> list[Message]:
-    """Neighbours that both have this role become one message."""
+    """Join neighbouring messages of this role into one."""
     joined: list[Message] = []
     for matches, run in groupby(messages, key=lambda message: message.role == role):
         if matches:
@@ -129,7 +129,7 @@ def join_runs(messages: Iterable[Message], role: Role) -> list[Message]:
 
 
 def join_texts(parts: Iterable[Part]) -> list[Part]:
-    """Neighbouring texts become the lines of one."""
+    """Join neighbouring texts into the lines of one."""
     joined: list[Part] = []
     for is_text, run in groupby(parts, key=lambda part: isinstance(part, Text)):
         if is_text:

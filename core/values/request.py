@@ -58,7 +58,7 @@ class Request:
     start: ReplyStart | None = None
     date: datetime.date = field(default_factory=datetime.date.today)  # what a chat template takes for today
     top_logprobs: int | None = None  # also report each token's logprob, and this many of the likeliest in its place
-    conversation: int | None = None  # the saved one whose cache is kept in a resume file
+    conversation: int | None = None  # the saved one whose KV cache is kept in a resume file
     spare_seed: int = field(default_factory=lambda: secrets.randbits(31))  # some servers take no more bits
 
     @property
@@ -72,3 +72,4 @@ class Signals:
 
     cancel: threading.Event = field(default_factory=threading.Event)
     answer_now: threading.Event = field(default_factory=threading.Event)  # close the thought, and answer
+    background: threading.Event = field(default_factory=threading.Event)  # nobody is watching, so others go first

@@ -6,7 +6,7 @@ CONTINUATION_BYTES = range(0x80, 0xC0)  # any other byte begins a character
 
 
 class Utf8Stream:
-    """However the bytes are cut, the joined output equals `data.decode(errors="replace")`."""
+    """Decodes bytes as they come. However they are cut, the output joins to `data.decode(errors="replace")`."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -15,5 +15,5 @@ class Utf8Stream:
         return self._decoder.decode(data)
 
     def close(self) -> str:
-        """U+FFFD if the bytes ended inside a character."""
+        """Return U+FFFD if the bytes ended inside a character, and otherwise nothing."""
         return self._decoder.decode(b"", final=True)

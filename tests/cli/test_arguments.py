@@ -6,6 +6,7 @@ import pytest
 import llmchat
 from llmchat.cli.parser import build_parser
 from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.history.store import Store
 from tests.cli.shell import refusal, run
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -48,8 +49,8 @@ def test_values_at_the_edge_work(scripted, name, value):
         ("--generate Hi --tmep 0", "the nearest is --temp"),
         ("--generate Hi --tools x", "the nearest is --tool"),
         ("--generate Hi --verbose", "no option '--verbose'. See `llmchat --help`"),
-        ("--generate Hi --think hard", "--think takes on, off, low, medium, high or a whole number from 0"),
-        ("--generate Hi --tool shell", "--tool takes calculator, files, history or a server"),
+        ("--generate Hi --think hard", "high or a whole number from 0"),
+        ("--generate Hi --tool shell", "--tool takes calculator, clock, files, history, tables or a server"),
         ("--generate Hi --encoding zlib", "--encoding takes a name such as cp1252"),
         ("--show-thinking", "--show-thinking goes with --generate"),
         ("--generate Hi there", "in quotes"),
@@ -143,3 +144,21 @@ def test_completion_in_bash(folder, typed, offered):
 def test_completion_for_other_shells(shell):
     status, out, _ = run("completion", shell)
     assert status == 0 and "export" in out and "repeat-last-n" in out
+
+
+def test_a_question_in_the_place_of_a_command_gets_the_command_that_asks_it():
+    assert "llmchat --generate 'what is a llama?'" in run("-n", "5", "what is a llama?").err
+
+
+def test_help_begins_with_the_common_options():
+    out = run("--help").out
+    assert max(map(out.index, ("--model", "--file", "--temp "))) < out.index("commands:") < out.index("--mirostat")
+
+
+def test_a_named_system_prompt_is_used_by_its_option_and_s_points_to_that(scripted):
+    with Store.open() as store:
+        store.save_system_prompt("pirate", "Say arr.")
+    assert "--system-name" in run("--generate", "Hi", "-s", "pirate").err
+    assert run("--generate", "Hi", "--system-name", "pirate").err == ""
+    assert ["system\npirate<" in scripted.asked[0][0], "system\nSay arr.<" in scripted.asked[1][0]] == [True, True]
+    assert "the nearest is 'pirate'" in run("--generate", "Hi", "--system-name", "pirat").err

@@ -139,11 +139,11 @@ async def turn(user, rng, what):
         await user.press("escape")
     session = user.session
     for _ in range(MOST_QUESTIONS):
-        await user.until(lambda: session.question or not session.busy)
-        if not session.question:
+        await user.until(lambda: session.current.question or not session.busy)
+        if not session.current.question:
             break
         await user.press(*["down"] * rng.randrange(3) * session.busy, "enter")  # once, always or no; or else search
-    assert not session.question, user.screen
+    assert not session.current.question, user.screen
     if not session.unsent.empty:  # it was stopped or refused
         await user.press("escape", "escape")
         await user.press(*["ctrl+c"] * bool(user.unsent))

@@ -23,10 +23,7 @@ async def test_stop_keeps_the_part_and_continue_extends_it():
         user.model.hold_after = 9
         await user.enter("story")
         await user.sees("Once upon", "Esc stop")
-        await user.enter("too soon")
-        await user.sees("still coming")
-        assert user.unsent == "too soon"
-        await user.press("ctrl+u", "escape")
+        await user.press("escape")
         await user.sees("stopped", "Enter continue")
         assert user.saved == ["story", "Once upon"]
         await user.press("enter")

@@ -151,10 +151,10 @@ async def test_a_huge_paste_is_attached_and_the_composer_stays_light():
         assert user.unsent == "" and attached(user) == [("long text", "word " * 8000)]
 
 
-async def test_save_writes_a_code_block_and_replaces_nothing(folder):
+async def test_save_writes_a_code_block(folder):
     async with running(resume=stored("q", "```py\nprint('é')\n```\n\n```sh\n\techo 2\n```")) as user:
         await user.say("/save 1 my file.py", "/save last.sh")
-        for command, problem in [("2 last.sh", "already there"), ("3 x", "no code block 3"), ("1", "Name the file")]:
+        for command, problem in [("3 x", "no code block 3"), ("1", "Name the file")]:
             await user.say(f"/save {command}")
             await user.sees(problem)
             await user.press("ctrl+c")

@@ -37,5 +37,5 @@ async def test_random_keys(seed, tmp_path, monkeypatch):
                 await user.resize(rng.randrange(10, 150), rng.randrange(4, 40))
             chat = user.session.chat
             assert "Internal" not in user.session.notice
-            if chat.saved_id and not user.session.replies.streaming:
+            if chat.saved_id and not user.session.current.reply:
                 assert user.saved == [node.message.text for node in chat.branch]

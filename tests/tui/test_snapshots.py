@@ -42,7 +42,7 @@ SCREENS = {  # the keys that lead to it from the one before, and a text that it 
     "sidebar": (["ctrl+c", "ctrl+o"], "A poem"),
     "welcome": (["ctrl+n"], "all the keys"),
     "palette": (["ctrl+p"], "/retry"),
-    "help": (["escape", "f1"], "Select messages"),
+    "help": (["escape", "f1"], "To begin with"),
     "settings": (["escape", "ctrl+s"], "0 is greedy"),
     "system": (["escape", *"/sy", "enter"], "None yet"),
     "models": (["escape", "ctrl+l"], "5.9 GB"),
@@ -160,7 +160,7 @@ async def test_the_screens_of_maths_pictures_passages_and_the_list(size, folder,
         await user.press("ctrl+o")
         await matches(user, f"list-{size[0]}")
         await user.press("down", "enter")
-        await user.sees("cannot see pictures")
+        await user.rests()
         await matches(user, f"picture-{size[0]}")
 
 

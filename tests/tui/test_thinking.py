@@ -112,10 +112,10 @@ async def test_a_template_that_opens_the_thought_and_prints_the_date():
 async def test_a_stopped_reply_asks_for_no_more_frames():
     async with running(REPLY, thinks=True) as user:
         await held_in_the_thought(user)
-        streaming = user.session.replies.streaming
+        streaming = user.session.current.reply
         await user.press("escape")
         await user.rests()
-        await user.until(lambda: not streaming._awake)
+        await user.until(lambda: not streaming._frame_is_due)
 
 
 async def test_a_thought_between_control_tokens_stays_apart_from_the_answer():

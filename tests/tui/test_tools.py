@@ -50,7 +50,7 @@ async def test_no_tool_is_on_until_it_is_switched_on_for_one_conversation(server
         await user.say("/new", "three")
         assert offered(server) == []
         await user.say("/tools shell")
-        await user.sees("takes calculator, files, history")
+        await user.sees("takes calculator, clock, files, history")
 
 
 async def test_once_always_and_no(server):

@@ -127,7 +127,7 @@ async def test_every_command_runs_wherever_it_is_typed(texts):
 
 async def test_help_and_the_guide_list_the_whole_table():
     guide = (ROOT / "docs" / "guide.md").read_text(encoding="utf-8")
-    async with running(size=(80, 84)) as user:
+    async with running(size=(80, 100)) as user:
         await user.press("f1")
         await user.sees(COMMANDS[-1].help, COMMANDS[0].help)
         lines = user.screen.splitlines()

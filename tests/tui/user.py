@@ -52,7 +52,7 @@ class User:
 
     @property
     def idle(self):
-        return not (self.session.worker.pending or self.session.attaching.worker.pending)
+        return not (self.session.worker.pending or self.session.file_worker.pending)
 
     async def until(self, condition):
         deadline = time.monotonic() + PATIENCE
@@ -68,7 +68,7 @@ class User:
 
     async def rests(self):
         """Until the app has nothing left to do."""
-        await self.until(lambda: self.idle and not self.session.next_prompt.after_pause.timer)
+        await self.until(lambda: self.idle and not self.session.current.next_prompt.after_pause.handle)
         await self.painted()
 
     async def painted(self):
@@ -110,7 +110,7 @@ class User:
 
 
 @asynccontextmanager
-async def running(*replies, size=(80, 24), context=4096, system=None, options=None, **more):
+async def running(*replies, size=(80, 24), context=4096, system=None, options=None, titles=False, **more):
     """With a scripted model, unless `model` names another or there is an `opener`."""
     named = more.pop("model", SCRIPTED)
     scripted = ScriptedModel(
@@ -120,6 +120,8 @@ async def running(*replies, size=(80, 24), context=4096, system=None, options=No
     wait = more.pop("wait", True)
     with Store.open() as store:
         app = ChatApp(store, Setup(named, system, ReplyOptions(**options or {})), **more)
+        if not titles:  # each would use up one of the scripted replies
+            app.session.worker.when_idle = lambda: None
         try:
             async with app.run_test(size=size) as pilot:
                 user = User(pilot, scripted)

@@ -1,18 +1,20 @@
 """Commands on a conversation: the one marked in the sidebar, or else the open one."""
 
 import os
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from llmchat.core.errors import LlmchatError
+from llmchat.core.history.conversation import Archive
 from llmchat.core.history.store import Store
-from llmchat.core.text import one_line
 from llmchat.tui.actions.files import target_path
 from llmchat.tui.screens.dialogs import Ask, Choose
 from llmchat.tui.screens.main import Main
+from llmchat.tui.session.code_file import CodeFile
+from llmchat.tui.session.wording import quoted
 from llmchat.tui.widgets.choices import Choice
 
-NAMED_WIDTH = 50  # of a title in a notice
 KINDS = {"md": "Markdown", "html": "A web page in one file", "txt": "Plain text", "json": "JSON, with every branch"}
 
 
@@ -45,8 +47,9 @@ def rename(main: Main, title: str) -> None:
 
     def accept(title: str) -> None:
         store.rename(conversation, title)
-        if store is main.session.chat.store and conversation == main.session.chat.id:
-            main.session.chat.title = store.conversation(conversation).title
+        for opened in main.session.conversations:
+            if opened.chat.store is store and opened.chat.id == conversation:
+                opened.chat.title, opened.needs_title = store.conversation(conversation).title, False
         main.sidebar.show()
         main.redraw()
 
@@ -61,33 +64,67 @@ def pin(main: Main, _: str) -> None:
     head = store.conversation(conversation)
     store.pin(conversation, not head.pinned)
     main.sidebar.show(conversation)
-    main.session.say(f"“{one_line(head.title, NAMED_WIDTH)}” is {'no longer pinned' if head.pinned else 'pinned'}.")
+    main.session.say(f"{quoted(head.title)} is {'no longer pinned' if head.pinned else 'pinned'}.")
 
 
 def delete(main: Main, _: str) -> None:
     store, conversation = _target(main)
     if store is not main.session.store:
         return new(main, "")
-    title = one_line(store.conversation(conversation).title, NAMED_WIDTH)
+    title = quoted(store.conversation(conversation).title)
     main.session.delete(conversation)
     main.sidebar.show()
-    main.session.say(f"Deleted “{title}”. {'Ctrl+Z' if main.place == 'chats' else '/undo'} brings it back.")
+    main.session.say(f"Deleted {title}. {'Ctrl+Z' if main.place == 'chats' else '/undo'} brings it back.")
+
+
+def deleted(main: Main) -> list[Archive]:
+    return [each for each in main.session.undoable if isinstance(each, Archive)]
 
 
 def undo(main: Main, _: str) -> None:
+    """Undo the last /delete or /save. In the list of conversations, only a deletion is undone."""
     session = main.session
-    if not session.deleted:
-        raise LlmchatError("No conversation was deleted since the app started.")
-    conversation = session.store.undelete(session.deleted[-1])
-    title = one_line(session.deleted.pop().conversation.title, NAMED_WIDTH)
-    main.sidebar.show(conversation)
-    if main.place != "chats" and not session.chat.branch:
-        main.go_to(conversation)
-    session.say(f"“{title}” is back.")
+    undoable = deleted(main) if main.place == "chats" else session.undoable
+    if not undoable:
+        raise LlmchatError("No conversation was deleted and no file was saved since the app started.")
+    last = undoable[-1]
+    if isinstance(last, CodeFile):
+        done = f"Removed {last.path} again." if last.old is None else f"The old {last.path} is back."
+        session.file_worker.submit(last.undo, lambda _: session.say(done), session.complain)
+    else:
+        conversation = session.store.undelete(last)
+        main.sidebar.show(conversation)
+        if main.place != "chats" and not session.chat.branch:
+            main.go_to(conversation)
+        session.say(f"{quoted(last.conversation.title)} is back.")
+    session.undoable = [each for each in session.undoable if each is not last]
+
+
+def import_(main: Main, typed: str) -> None:
+    """Import on a thread and with a connection of its own, so that the app goes on."""
+    from llmchat.core.chat.importing import ImportResult, import_and_describe
+
+    session = main.session
+    if not typed:
+        raise LlmchatError("Name the file, zip file or folder to import, as in /import conversations.json.")
+    if session.importing:
+        raise LlmchatError("Another import is still running. Esc stops it.")
+
+    def ended(text: str, failed: bool) -> None:
+        session.importing = None
+        main.sidebar.show()
+        session.say(text, failed=failed)
+
+    def done(result: ImportResult) -> None:
+        ended("\n".join(filter(None, [result.headline, result.problem, *result.notes])), bool(result.problem))
+
+    session.importing = task = session.new_task()
+    job = partial(import_and_describe, target_path(typed), task.report)
+    session.file_worker.submit(job, done, lambda problem: ended(str(problem), True), parallel=True)
 
 
 def export(main: Main, name: str) -> None:
-    """`name` is a path, whose ending gives the format, or only a format. No file is ever replaced."""
+    """Export to a path, whose ending gives the format, or in a format that is named. No file is ever replaced."""
     from llmchat.core.history import export
 
     store, conversation = _target(main)
@@ -100,11 +137,11 @@ def export(main: Main, name: str) -> None:
     def write(typed: str, kind: str) -> None:
         path = target_path(typed)
         path = free_name(path, kind) if os.path.isdir(path) else path
-        try:
-            export.write(store.archive(conversation), path, export.format_of(path, kind))
-        except export.ExistsError:
-            raise LlmchatError(f"{path} is already there. Give another name.") from None
-        main.session.say(f"Exported to {os.path.abspath(path)}")
+        if os.path.lexists(path):
+            raise LlmchatError(f"{path} is already there. Give another name.")
+        job = partial(export.write, store.archive(conversation), path, export.format_of(path, kind))
+        done = f"Exported to {os.path.abspath(path)}"
+        main.session.file_worker.submit(job, lambda _: main.session.say(done), main.session.complain)
 
     def find(query: str) -> list[Choice]:
         return [

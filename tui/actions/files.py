@@ -1,17 +1,20 @@
-"""Commands that take a path: attaching files, and completing or writing to what was typed."""
+"""Commands that take a path: attaching files, saving code, and completing what was typed."""
 
 import os
 import re
+from functools import partial
 from itertools import islice
 
 from llmchat.core.errors import LlmchatError
-from llmchat.core.system.files import check_new_name
-from llmchat.core.text import one_line, reason
-from llmchat.tui.screens.dialogs import Choose
+from llmchat.tui.screens.dialogs import Choose, Confirm
 from llmchat.tui.screens.main import Main
+from llmchat.tui.session.code_file import CodeFile
+from llmchat.tui.session.state import Answer
+from llmchat.tui.session.worker import nothing
 from llmchat.tui.widgets.choices import Choice
 
 MOST_ENTRIES, MOST_OFFERED = 20_000, 200  # of one folder, for completion
+MOST_DIFF_LINES = 2000  # that are shown; all are counted
 
 
 def attach(main: Main, argument: str) -> None:
@@ -29,7 +32,7 @@ def attach(main: Main, argument: str) -> None:
 
 
 def _browse(main: Main, folder: str) -> None:
-    """Choosing a folder opens it, and its last row attaches all of it."""
+    """Let the user choose a file. Choosing a folder opens it, and a folder's last row attaches all of it."""
 
     def find(typed: str) -> list[Choice]:
         inside = [Choice((path, path.endswith(os.sep)), path) for path in paths(main, typed)]
@@ -48,7 +51,7 @@ def _browse(main: Main, folder: str) -> None:
 
 
 def detach(main: Main, name: str) -> None:
-    """Without a name the last one; and `all` removes every one."""
+    """Remove the attachment of that name, or `all`, or without a name the last."""
     unsent = main.session.unsent
     if named := [part for part in unsent.attachments if name in ("", part.name)]:
         gone = [named[-1]]
@@ -57,8 +60,8 @@ def detach(main: Main, name: str) -> None:
     else:
         raise LlmchatError(f"No file {name} is attached." if name else "No file is attached.")
     unsent.attachments = [part for part in unsent.attachments if part not in gone]
-    main.session.next_prompt.prepare()
-    unsent.save()
+    main.session.current.next_prompt.prepare()
+    unsent.try_to_save()
 
 
 def attached_names(main: Main, typed: str) -> list[str]:
@@ -81,27 +84,46 @@ def paths(main: Main, typed: str) -> list[str]:
 
 
 def begun_paths(main: Main, typed: str) -> list[str]:
-    """For an argument that may be something other than a path."""
+    """Complete a path only once it is begun, for an argument that may be something else."""
     return paths(main, typed) if typed else []
 
 
 def target_path(typed: str) -> str:
-    """Of a file to write. It may be quoted or escaped, as in a shell."""
+    """Return the path of a file to write, which may be typed with quotes or escapes, as in a shell."""
     from llmchat.core.documents.mentions import typed_paths
 
     names = typed_paths(typed)
     return os.path.expanduser(names[0] if len(names) == 1 else typed)
 
 
-def write_new(typed: str, text: str) -> str:
-    """No file is ever replaced. Returns the whole path."""
-    path = target_path(typed)
-    try:
-        check_new_name(path)
-        with open(path, "x", encoding="utf-8", newline="") as file:
-            file.write(text + "\n")
-    except FileExistsError:
-        raise LlmchatError(f"{one_line(path)} is already there. Give another name.") from None
-    except (OSError, ValueError) as error:
-        raise LlmchatError(f"Cannot write {one_line(path)}: {reason(error)}.") from None
-    return os.path.abspath(path)
+def save(main: Main, typed: str, code: str, name: str) -> None:
+    """Write the code block called `name` to a file. If that is there already, show the difference and ask."""
+    session, path = main.session, target_path(typed)
+
+    def look() -> tuple[CodeFile, list[str]]:
+        file = CodeFile.plan(path, code)
+        return file, [] if file.old is None else file.difference()
+
+    def looked(found: tuple[CodeFile, list[str]]) -> None:
+        file, difference = found
+        if file.old is None:
+            write(file)
+        elif not difference:
+            session.say(f"{file.path} already holds {name}.")
+        else:
+            added, removed = (sum(line.startswith(sign) for line in difference) for sign in "+-")
+            answers = [
+                Answer("Keep the file as it is", nothing),
+                Answer(f"Replace it with {name}", partial(write, file), "/undo brings it back"),
+            ]
+            text = f"{file.path.name} is already there. Lines added: {added:,}; removed: {removed:,}."
+            main.app.push_screen(Confirm(f"Save as {file.path.name}", text, answers, difference[:MOST_DIFF_LINES]))
+
+    def write(file: CodeFile) -> None:
+        session.file_worker.submit(file.write, lambda _: written(file), session.complain)
+
+    def written(file: CodeFile) -> None:
+        session.undoable.append(file)
+        session.say(f"Saved {name} as {file.path}" + ("" if file.old is None else ". /undo brings the old one back."))
+
+    session.file_worker.submit(look, looked, session.complain)

@@ -8,15 +8,15 @@ from llmchat.tui.actions import files, setup
 from llmchat.tui.render.message import model_label
 from llmchat.tui.screens.main import Main
 from llmchat.tui.screens.tokens import TokenView
+from llmchat.tui.session.open_conversation import STILL_COMING, cut_short
 from llmchat.tui.session.options import changed_model
-from llmchat.tui.session.replies import STILL_COMING, cut_short
 
 SYSTEM = -1  # the system prompt's place, just before the branch
 PAGE_OVERLAP = 2  # lines that stay in view
 
 
 def _target(main: Main, role: str | None = None) -> int:
-    """A place in the branch."""
+    """Return the index in the branch of the selected message, or else of the last one with that role."""
     if main.transcript.selected is not None:
         return main.transcript.selected - main.branch_start
     branch = main.session.chat.branch
@@ -27,7 +27,7 @@ def _target(main: Main, role: str | None = None) -> int:
 
 
 def _text(main: Main, index: int) -> str:
-    """Of a reply, only the answer."""
+    """Return a message's text, without any thought."""
     message = main.transcript.nodes[index + main.branch_start].message
     return printable("\n\n".join(result.text for result in message.all(ToolResult)) or message.text_with_files)
 
@@ -37,12 +37,12 @@ def stop(main: Main, _: str) -> None:
 
 
 def is_thinking(main: Main) -> bool:
-    streaming = main.session.replies.streaming
+    streaming = main.session.current.reply
     return streaming is not None and streaming.activity == "thinking"
 
 
 def answer_now(main: Main, _: str) -> None:
-    if not (streaming := main.session.replies.streaming):
+    if not (streaming := main.session.current.reply):
         raise LlmchatError("The model is not thinking now. /think off keeps it from starting.")
     streaming.signals.answer_now.set()
 
@@ -58,7 +58,7 @@ def extend(main: Main, _: str) -> None:
     branch = main.session.chat.branch
     if not branch or branch[-1].role != "assistant" or main.session.busy:
         raise LlmchatError("There is no reply to continue.")
-    main.session.replies.extend()
+    main.session.current.extend()
     main.write()
 
 
@@ -67,21 +67,21 @@ def retry(main: Main, _: str) -> None:
     if index == SYSTEM:
         raise LlmchatError("Select a message or a reply to regenerate.")
     is_reply = main.session.chat.branch[index].role == "assistant"
-    main.session.replies.answer(index if is_reply else index + 1)
+    main.session.current.answer(index if is_reply else index + 1)
     main.write()
 
 
 def compare(main: Main, name: str) -> None:
-    """Another model answers the message that the last reply answered."""
+    """Have another model answer the message that the last reply answered."""
     session, branch = main.session, main.session.chat.branch
-    if session.replies.streaming:
+    if session.current.reply:
         raise LlmchatError(STILL_COMING)
     asked = [index for index in range(len(branch) - 1) if branch[index].role == "user"]
     if not asked:
         raise LlmchatError("There is no reply to compare with yet.")
 
     def use(model: ModelOptions) -> None:
-        session.replies.compare(asked[-1] + 1, changed_model(session.chat.setup.model, model))
+        session.current.compare(asked[-1] + 1, changed_model(session.chat.setup.model, model))
         main.write()
 
     setup.with_model(main, "Compare with", name, use)
@@ -94,10 +94,10 @@ def edit(main: Main, _: str) -> None:
     session = main.session
     if session.chat.branch[index].role == "tool":
         raise LlmchatError("A tool's result cannot be edited. Regenerate the reply that called it.")
-    session.replies.stop(take_back=False)
+    session.current.stop()
     if index < len(session.chat.branch):  # a reply without a word is gone now
         session.unsent.begin_edit(index, session.chat.branch[index].message)
-    session.next_prompt.prepare()
+    session.current.next_prompt.prepare()
     main.focus_on(main.composer)
 
 
@@ -121,13 +121,13 @@ def copy(main: Main, _: str) -> None:
 
 
 def _code(main: Main, number: str) -> tuple[str, str]:
-    """The block with that number, or else the last; and its name."""
+    """Return the code block with that number, or else the last, and its name."""
     from llmchat.tui.render.markdown import code_blocks
 
     index = _target(main, "assistant")
     blocks, node = code_blocks(_text(main, index)), main.transcript.nodes[index + main.branch_start]
     # Of two replies side by side, only one is on the branch.
-    is_compared = any(each.id == node.id for each in main.session.replies.compared)
+    is_compared = any(each.id == node.id for each in main.session.current.compared)
     whose = f" of {model_label(node.reply.model)}" if is_compared and node.reply else ""
     if not blocks:
         other = " /next switches to the other." if whose else ""
@@ -149,18 +149,19 @@ def save_code(main: Main, argument: str) -> None:
     code, name = _code(main, number)
     if not typed:
         raise LlmchatError("Name the file to write, as in /save 1 hello.py.")
-    main.session.say(f"Saved {name} as {files.write_new(typed, code)}")
+    files.save(main, typed, code, name)
 
 
 def tokens(main: Main, _: str) -> None:
     session, index = main.session, _target(main, "assistant")
     if index == SYSTEM or session.chat.branch[index].role != "assistant":
         raise LlmchatError("Select a reply to see its tokens.")
-    if session.replies.streaming:
+    if session.current.reply:
         raise LlmchatError(STILL_COMING)
+    session.check_may_load(session.chat.setup.model)
 
     def branch(start: list[int]) -> None:
-        session.replies.answer(index, start)
+        session.current.answer(index, start)
         main.write()
 
     main.open(TokenView(session, index), branch)

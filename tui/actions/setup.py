@@ -2,19 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from llmchat.core.config.options import ModelOptions
+from llmchat.core.config.options import ModelOptions, nearest
 from llmchat.core.errors import LlmchatError
+from llmchat.tui.screens.dialogs import Confirm
 from llmchat.tui.screens.main import Main
 from llmchat.tui.screens.models import ModelPicker
 from llmchat.tui.screens.options import OptionsForm
 from llmchat.tui.screens.system_prompt import SystemPromptEditor
 from llmchat.tui.screens.tools import ToolPicker
 from llmchat.tui.session.options import EDITABLE, spelling, with_typed
+from llmchat.tui.session.state import Answer
+from llmchat.tui.session.wording import quoted
+
+MOST_WORDS_OF_A_NAME = 3  # a longer text is meant as a prompt, however much it looks like a name
 
 
 def with_model(main: Main, title: str, name: str, use: Callable[[ModelOptions], object]) -> None:
-    """A typed name is the server's, if there is one; the list holds only models that run here."""
+    """Use the named model, which is the server's if there is one; or else offer the models that run here."""
     own = main.session.chat.setup.model
     if name:
         use(ModelOptions(name, server=own.server))
@@ -27,7 +33,7 @@ def model(main: Main, name: str) -> None:
 
 
 def think(main: Main, value: str) -> None:
-    """Without a value, it switches between on and off."""
+    """Set thinking, or without a value switch it on or off."""
     set_option(main, f"think {value or ('on' if main.session.chat.options.think in ('off', 0) else 'off')}")
 
 
@@ -48,14 +54,20 @@ def tool_names(main: Main, typed: str) -> list[str]:
 
 
 def system(main: Main, name: str) -> None:
-    """Text that names no saved prompt is the prompt itself."""
+    """Use a named prompt, or the text itself. A text that is nearly a name may be a typo, so the user is asked."""
     session = main.session
 
     def use(text: str) -> None:
         session.configure(replace(session.chat.setup, system=text or None))
 
-    if name:
-        use(session.store.system_prompts().get(name, name))
+    prompts = session.store.system_prompts()
+    may_be_typo = name not in prompts and 0 < len(name.split()) <= MOST_WORDS_OF_A_NAME
+    if may_be_typo and (meant := nearest(name, prompts)):
+        texts = {f"Use the prompt named {quoted(meant)}": prompts[meant], f"Use {quoted(name)} as the prompt": name}
+        answers = [Answer(label, partial(main.attempt, partial(use, text))) for label, text in texts.items()]
+        main.app.push_screen(Confirm("System prompt", f"No prompt is named {quoted(name)}.", answers))
+    elif name:
+        use(prompts.get(name, name))
     else:
         main.app.push_screen(SystemPromptEditor(session.chat.setup.system or "", session.store, use))
 
@@ -74,6 +86,19 @@ def set_option(main: Main, argument: str) -> None:
         return settings(main, "")
     main.session.configure(with_typed(main.session.chat.setup, {name: value.strip()}))
     main.session.say(f"{name} is now {value.strip() or 'at its default'}.")
+
+
+def default(main: Main, argument: str) -> None:
+    session = main.session
+    if argument == "reset":
+        session.reset_default()
+        session.say("New conversations start from your settings file again.")
+    elif argument:
+        raise LlmchatError("/default takes nothing after it, or reset.")
+    else:
+        session.make_default()
+        kept = "system prompt and settings" if session.chat.setup.model.server else "model, system prompt and settings"
+        session.say(f"New conversations start with this one's {kept}. /default reset ends that.")
 
 
 def option_names(main: Main, typed: str) -> list[str]:

@@ -6,7 +6,6 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.values.messages import File
 from llmchat.tui.actions import setup
 from llmchat.tui.screens.main import Main
-from llmchat.tui.session.replies import STILL_COMING
 from llmchat.tui.session.unsent import MOST_COMPOSED
 from llmchat.tui.widgets.composer import typed
 
@@ -17,12 +16,10 @@ ANYWAY = "Press Ctrl+Q again to quit without saving."
 
 
 def send(main: Main, _: str) -> None:
-    """Once the files that were typed after an @, and any others, are read."""
+    """Send or queue the message, once its files are read, with those that were typed after an @."""
     session, unsent, model = main.session, main.session.unsent, main.session.chat.setup.model
     if unsent.empty and not session.attaching.tasks:
         return
-    if session.replies.streaming:
-        return session.say(STILL_COMING)
     if not (model.model or model.server):
         return setup.model(main, "")
     unsent.find_mentions(main.composer.typed_signs.offsets)  # a file may have been saved since the last key
@@ -34,13 +31,13 @@ def send(main: Main, _: str) -> None:
 def _send(main: Main, text: str) -> None:
     unsent = main.session.unsent
     if unsent.text == text and not unsent.empty:  # or the user has gone on writing
-        main.session.replies.send()
+        main.session.current.send()
         main.write()
         main.composer.typed_signs.forget()
 
 
 def paste(main: Main, pasted: str) -> bool:
-    """Whether it is used up here, as dropped files and very long texts are."""
+    """Attach dropped files and very long texts. Returns False for a paste that the focused widget should get."""
     from llmchat.core.documents.mentions import dropped_paths
 
     session, composer = main.session, main.composer
@@ -74,33 +71,41 @@ def focus(main: Main, _: str) -> None:
 
 
 def mark(main: Main, _: str, step: int) -> None:
-    if question := main.session.question:
+    if question := main.session.current.question:
         question.marked = 0 if question.marked is None else (question.marked + step) % len(question.answers)
 
 
 def runs_command(main: Main) -> bool:
-    """Whether Enter does. Typing unmarks a question's answers, so one that is marked was chosen since."""
-    question = main.session.question
+    """Return whether Enter runs a command. Typing unmarks a question's answers, so a marked one was chosen since."""
+    question = main.session.current.question
     return main.session.unsent.command is not None and (question is None or question.marked is None)
 
 
 def answer(main: Main, _: str) -> None:
     session = main.session
-    if question := session.question:
+    if question := session.current.question:
         if question.marked is None:
             main.focus_on(main.composer)  # elsewhere the arrows select messages
             return session.say("Choose an answer with ↑ and ↓ first.")
-        session.question = None
+        session.current.question = None
         question.answers[question.marked].choose()
 
 
 def cancel(main: Main, _: str) -> None:
     session = main.session
-    if session.question:
-        session.question = None
+    if session.current.question:
+        session.current.question = None
     else:
         session.unsent.end_edit()
-        session.next_prompt.prepare()
+        session.current.next_prompt.prepare()
+
+
+def can_take_back(main: Main) -> bool:
+    return bool(main.session.unsent.queued) and main.composer.at_top
+
+
+def take_back(main: Main, _: str) -> None:
+    main.session.unsent.take_back_last()
 
 
 def recall(main: Main, _: str, step: int) -> None:
@@ -114,7 +119,7 @@ def interrupt(main: Main, _: str) -> None:
     session = main.session
     if main.composer.selected_text:
         main.copy(main.composer.selected_text, "the selection")
-    elif session.replies.streaming or session.attaching.tasks:
+    elif session.current.reply or session.unsent.queued or session.attaching.tasks:
         session.stop()
     elif main.composer.text and main.place == "writing":
         main.composer.set_text("")
@@ -128,7 +133,7 @@ def interrupt(main: Main, _: str) -> None:
 
 def quit(main: Main, _: str) -> None:
     try:
-        main.session.leave()
+        main.session.save_all()
     except LlmchatError as error:
         if not main.last_notice.endswith(ANYWAY):
             raise LlmchatError(*error.args, f" {ANYWAY}") from None
@@ -137,7 +142,6 @@ def quit(main: Main, _: str) -> None:
 
 def editor(main: Main, _: str) -> None:
     session = main.session
-    session.replies.stop(take_back=False)  # nothing would save it while the editor has the terminal
-    session.unsent.save()
+    session.unsent.try_to_save()
     session.unsent.text = main.editor.edit(main.app, session.unsent.text, secret=session.chat.temporary)
     main.focus_on(main.composer)

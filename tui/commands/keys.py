@@ -25,7 +25,7 @@ def _for_key(main: Main, key: str) -> Command | None:
 
 
 def take(main: Main, stroke: Stroke) -> bool:
-    """Whether the key or paste is used up; if not, it goes to the widget that has the focus."""
+    """Run the command for a key or paste. Returns False if the widget with the focus should get it instead."""
     main.take_typed()
     if isinstance(stroke, events.Paste):
         return writing.paste(main, stroke.text)
@@ -38,7 +38,7 @@ def take(main: Main, stroke: Stroke) -> bool:
 
 
 def hints(main: Main) -> list[tuple[str, str]]:
-    """The footer's keys and words: first those of the place where the focus is, or that only work at this moment."""
+    """Return the footer's keys and words, first those that work only where the focus is."""
     place = main.place
 
     def rank(command: Command) -> tuple[bool, bool, bool]:

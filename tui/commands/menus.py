@@ -18,7 +18,7 @@ ALIASES = {"exit": "quit", "bye": "quit", "clear": "new", "regenerate": "retry",
 
 
 def run_typed(main: Main, named: Named) -> None:
-    """A command that fails stays in the composer, to be put right."""
+    """Run the command in the composer. One that fails stays there, to be put right."""
     session, unsent = main.session, main.session.unsent
     name, argument = unsent.command or ("", "")
     name = ALIASES.get(name, name)
@@ -35,7 +35,7 @@ def run_typed(main: Main, named: Named) -> None:
 
 
 def completions(main: Main, named: Named) -> list[Completion]:
-    """Of a slash command's name, of its argument, or of the @path that the message ends in."""
+    """Return the completions of a slash command's name, of its argument, or of the @path that the message ends in."""
     unsent = main.session.unsent
     if unsent.command is None:
         return _mentions(main, unsent.text)
@@ -83,11 +83,12 @@ def palette(main: Main, named: Named) -> None:
     main.open(Choose("Commands", find, "Type to narrow"), lambda command: command.run(main))
 
 
-def show_help(main: Main, groups: Mapping[str, Sequence[Command]]) -> None:
+def show_help(main: Main, first_steps: list[tuple[str, str, str]], groups: Mapping[str, Sequence[Command]]) -> None:
     def row(command: Command) -> tuple[str, str, str]:
         keys = command.all_keys
         labels = f"{keys[0]}…{keys[-1]}" if "".join(keys).isdigit() else " ".join(map(key_label, keys))
         slash = f"/{command.name} {command.argument}" if command.name else ""
         return labels, slash, command.help if command.available(main) else UNAVAILABLE.capitalize()
 
-    main.app.push_screen(Help({title: [row(command) for command in group] for title, group in groups.items()}))
+    rows = {title: [row(command) for command in group] for title, group in groups.items()}
+    main.app.push_screen(Help({"To begin with": first_steps} | rows))

@@ -65,7 +65,7 @@ class CodeBlock:
         self._restarts = [0]  # where lines begin outside strings and comments, so that a lexer can start there
 
     def lines(self, code: str) -> list[Line]:
-        """`code` begins with the whole lines that it had at the last call."""
+        """Return the block's lines. `code` must begin with the whole lines that it had at the last call."""
         end = code.rfind("\n") + 1
         while self._done < end:
             stop = code.find("\n", min(self._done + _STEP, end - 1)) + 1
@@ -80,7 +80,7 @@ class CodeBlock:
         return self._lines + self._drawn([rows[-1]])  # the line that is still being written
 
     def _highlight(self, code: str, start: int, end: int) -> tuple[list[Line], list[int]]:
-        """The whole lines between two offsets, and the restarts among them."""
+        """Return the coloured lines between two offsets, and the offsets among them where a lexer can restart."""
         text = code[start:end]
         tokens = [(kinds.Text, text)]
         if self._lexer and len(text) < _MOST_HIGHLIGHTED and max(map(len, text.split("\n"))) < _LONGEST_LINE:
@@ -108,7 +108,7 @@ class CodeBlock:
         return drawn
 
     def _framed(self, line: Line, source: str, margin: str = " ") -> Line:
-        """The margin carries the code that the line stands for, which is what a drag over it copies."""
+        """Add the margin, whose style carries the line's source so that a drag over it copies that."""
         palette, copied = self._palette, Style(meta={"code": source})
         if palette.plain:
             return [Segment(margin.replace(" ", "│") + " ", palette.rule + copied), *line]
@@ -116,7 +116,7 @@ class CodeBlock:
 
 
 def _sources(code: str, lines: list[Line]) -> list[str]:
-    """One line of code, cut where it was wrapped. It keeps its tabs, the spaces at each break, and its end."""
+    """Cut one line of code where it was wrapped, keeping its tabs, the spaces at each break, and its end."""
     if len(lines) == 1:
         return [code + "\n"]
     visible = [found.start() for found in _VISIBLE.finditer(code)] + [len(code)]

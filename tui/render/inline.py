@@ -36,12 +36,12 @@ def inline(source: str, width: int, palette: Palette, style: Style | None = None
 
 
 def cell(source: str, palette: Palette, style: Style | None = None) -> list[Segment]:
-    """Not yet wrapped, since a column's width depends on all its cells."""
+    """Return a table cell's text unwrapped, since a column's width depends on all its cells."""
     return list(_segments(PARSER.inline.parse(source, PARSER, {IN_CELL: True}, []), palette, style, None))
 
 
 def _segments(tokens: Sequence[Token], palette: Palette, base: Style | None, width: int | None) -> Iterator[Segment]:
-    """Without a width, every formula stays in its line."""
+    """Yield the styled text of inline tokens. Without a width, every formula stays in its line."""
     stack = [(base or Style.null(), Segment(""))]  # each open span's style, and what to show when it closes
     at_line_start, after_formula = True, False  # the second: the last thing shown was a displayed formula
     for token in tokens:

@@ -33,12 +33,12 @@ def _length(lines: list[str]) -> int:
 
 
 def code_blocks(text: str) -> list[str]:
-    """In the order that `Markdown` numbers them."""
+    """Return the code blocks in the order that `Markdown` numbers them."""
     return [token.content.removesuffix("\n") for token in _blocks(text) if token.type in _CODE]
 
 
 class Markdown:
-    """Takes text without control characters."""
+    """Draws one growing text, which must hold no control characters."""
 
     def __init__(self, width: int, palette: Palette) -> None:
         self._width, self._palette = width, palette
@@ -47,11 +47,11 @@ class Markdown:
         self._numbered = 0  # code blocks in `_settled`
         self._code: dict[int, CodeBlock] = {}  # the unsettled code blocks, by number
         self._fence: tuple[list[Line], CodeBlock, int] | None = None  # an open fence: lines before, block, start
-        self._table: tuple[list[Line], Table, int] | None = None  # likewise; it starts at its first row of data
+        self._table: tuple[list[Line], Table, int] | None = None  # an open table: lines before, table, first row
         self._seen = 0  # characters at the last call
 
     def lines(self, text: str) -> list[Line]:
-        """`text` begins with the text of the last call."""
+        """Return the text's lines. `text` must begin with the text of the last call."""
         seen, self._seen = self._seen, len(text)
         changed = text[text.rfind("\n", 0, seen) + 1 :]  # from the start of the line that was open
         if self._table and _MORE_ROWS.fullmatch(changed):

@@ -42,7 +42,7 @@ def in_line(formula: Element) -> str:
 
 
 def displayed(formula: Element, width: int) -> list[str]:
-    """Matrices, cases and aligned equations get a line for each row, in columns if the width allows."""
+    """Return a formula's lines: one for each row of a matrix, cases or equations, in columns if there is room."""
     blocks: list[list[str]] = []
     run: list[_Piece] = []
     for child in formula:
@@ -61,7 +61,7 @@ def displayed(formula: Element, width: int) -> list[str]:
 
 
 def _pieces(node: Element, spaced: bool) -> list[_Piece]:
-    """`spaced` is off inside fractions and scripts, which then hold together to the eye."""
+    """Return a node's pieces. `spaced` is off inside fractions and scripts, so that they read as one thing."""
     text, style = (node.text or "").replace("\xa0", " "), node.get("class")
     match node.tag:
         case "mo":
@@ -96,7 +96,7 @@ def _root(node: Element) -> _Piece:
 
 
 def _as_base(node: Element) -> str:
-    """Under a root or a power, another needs brackets: {x^2}^3 is not x²³."""
+    """Return a node for under a root or a power, where another needs brackets: {x^2}^3 is not x²³."""
     while node.tag == "mrow" and len(node) == 1 and node.get("class") != "boxed":
         node = node[0]
     pieces = _pieces(node, spaced=False)
@@ -159,7 +159,7 @@ def _scripted(node: Element, spaced: bool) -> _Piece:
 
 
 def _script(node: Element, mark: str) -> tuple[str, bool]:
-    """In small characters if Unicode has them all, else after the mark; and whether nothing shows where it ends."""
+    """Return a script in small characters if Unicode has them, else after the mark; and whether its end is unmarked."""
     pieces, small = _pieces(node, spaced=False), _RAISED if mark == "^" else _LOWERED
     text = _joined(pieces)
     if all(character in small for character in text):
@@ -173,7 +173,7 @@ def _marked(text: str, combining: str) -> str:
 
 
 def _depths(pieces: Sequence[_Piece]) -> Iterator[int]:
-    """How many brackets are open after each piece."""
+    """Yield how many brackets are open after each piece."""
     depth = 0
     for piece in pieces:
         if piece.kind == "opening":
@@ -191,7 +191,7 @@ def _is_bracketed(pieces: Sequence[_Piece]) -> bool:
 
 
 def _as_one(pieces: Sequence[_Piece]) -> str:
-    """So that it can be a base, or stand under a root or after a slash."""
+    """Return the pieces, in brackets if they need them as a base, under a root or after a slash."""
     text = _joined(pieces)
     is_single = len(pieces) == 1 and pieces[0].kind == "factor" and (" " not in text or text[0] in OPENING)
     is_factorial = len(pieces) == 2 and pieces[1].text == "!" and pieces[0].kind == "factor"
@@ -199,7 +199,7 @@ def _as_one(pieces: Sequence[_Piece]) -> str:
 
 
 def _as_product(pieces: Sequence[_Piece]) -> str:
-    """So that it can stand before a slash: factors need no brackets, but a sum does."""
+    """Return the pieces for before a slash, where factors need no brackets but a sum does."""
     for index, (piece, depth) in enumerate(zip(pieces, _depths(pieces), strict=True)):
         is_call = piece.kind == "function" and index + 1 < len(pieces) and pieces[index + 1].text[0] == "("
         is_tight = piece.kind in ("factor", "open-ended", "closing") and " " not in piece.text.split("(")[0]
@@ -225,7 +225,7 @@ def _joined(pieces: Sequence[_Piece], spaced: bool = False) -> str:
 
 
 def _placed(piece: _Piece, before: _Piece, after: _Piece, spaced: bool) -> tuple[str, bool, bool]:
-    """Its text between these neighbours, and whether a space goes before and after it."""
+    """Return a piece's text between these neighbours, and whether a space goes before and after it."""
     follows_operand = before.kind in (*_OPERANDS, "closing")
     precedes_operand = after.kind in (*_OPERANDS, "opening", "function") and not after.text.startswith(" ")
     match piece.kind:
@@ -264,7 +264,7 @@ def _as_row(*cells: Element) -> Element:
 
 
 def _tall(node: Element) -> list[str] | None:
-    """The lines of a table, with the brackets around it."""
+    """Return the lines of a table with the brackets around it, or None for any other node."""
     if node.tag == "mtable":
         return _grid(node)
     if node.get("class") != "fenced" or len(node) != 3 or node[1].tag != "mtable" or len(node[1]) < 2:
@@ -280,7 +280,7 @@ def _tall_bracket(bracket: str, height: int) -> list[str]:
 
 
 def _grid(table: Element) -> list[str]:
-    """Aligned equations meet at every second column; a matrix's numbers end under each other."""
+    """Return a table's lines. Aligned equations meet at every second column; a matrix's numbers align right."""
     kind, lines = table.get("class"), [""] * len(table)
     for index, column in enumerate(zip_longest(*table, fillvalue=Element("mtd"))):
         continues = kind == "aligned" and index % 2 == 1

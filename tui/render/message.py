@@ -46,7 +46,7 @@ def model_label(name: str) -> str:
 
 
 def _listed(sources: list[str]) -> str:
-    """Each is a file and a place in it. A file is named once for all its places."""
+    """Join labels such as "a.pdf, page 3", naming each file once for all its places."""
     places: dict[str, list[str]] = {}
     for source in sources:
         file, _, place = source.rpartition(", ")
@@ -95,7 +95,7 @@ class MessageLines:
         return spread([name], switcher, self.look.width)
 
     def _fold(self, title: str, *, is_open: bool, style: Style | None = None) -> Line:
-        """The line that stands for something folded, or above it."""
+        """Return the line that stands for something folded, or above it when it is open."""
         text = shortened(f"{'▾' if is_open else '▸'} {title}", self.look.width)
         return [Segment(text, clickable(style or self.look.palette.muted, "fold"))]
 
@@ -103,7 +103,7 @@ class MessageLines:
         return [styled([Segment(QUOTE), *line], self.look.palette.muted + style) for line in lines]
 
     def _as_written(self, rows: list[str], width: int) -> list[Line]:
-        """A growing text has all rows but its last wrapped already."""
+        """Wrap plain rows. They are remembered, so that of a growing text only the last row is wrapped again."""
         keys = [(row, width) for row in rows]
         others = {key: lines for key, lines in self._rows.items() if key[1] != width}
         self._rows = others | {key: self._rows.get(key) or wrap_text(printable(key[0]), width) for key in keys}
@@ -193,7 +193,7 @@ class MessageLines:
         return [self._fold(title, is_open=True), *self._quoted(lines, Style(italic=True))]
 
     def _call(self, call: ToolCall) -> list[Line]:
-        """It stays open while it waits for the user's permission."""
+        """Draw a tool call, which stays open while it waits for the user's permission."""
         name, rows, style = printable(call.name), arguments(call), self.look.palette.secondary
         if not (self._open or self.look.activity or self.look.calls_running):
             return [self._fold(f"{name}({', '.join(rows)})", is_open=False, style=style)]
@@ -215,7 +215,7 @@ class MessageLines:
         return lines
 
     def _record(self, reply: ReplyRecord) -> list[Line]:
-        """At the right, so that it is not read as part of the reply."""
+        """Draw how the reply ended, at the right so that it is not read as part of the reply."""
         palette, width = self.look.palette, self.look.width
         facts = []
         if reply.reply_tokens:

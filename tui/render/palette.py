@@ -12,7 +12,7 @@ _COLOURS = {
 
 
 class Palette:
-    """Under NO_COLOR the name is "plain", and weight, slant and reverse video carry what colour did."""
+    """The styles of one theme. In "plain", for NO_COLOR, weight, slant and reverse video stand in for colour."""
 
     def __init__(self, name: str) -> None:
         self.name, self.plain = name, name == "plain"
@@ -30,7 +30,7 @@ class Palette:
         self.marked = Style(reverse=True)
 
     def marker(self, is_marked: bool) -> Segment:
-        """What each row of a list begins with."""
+        """Return what a row of a list begins with."""
         return Segment("▌ " if is_marked else "  ", self.primary)
 
     def _style(self, role: str | None = None, *, on: str | None = None) -> Style:

@@ -26,7 +26,7 @@ def click_at(row: Line, x: int) -> Click | None:
 
 
 def marked(rows: list[Line], start: Point, end: Point, column: range, style: Style) -> tuple[list[Line], str]:
-    """The rows with the part between two points in this style, and that part's text. It stays within `column`."""
+    """Return the rows with the part between two points in this style, and that part's text, within `column`."""
     rows, texts, has_code = list(rows), [], False
     for y in range(max(start[0], 0), min(end[0] + 1, len(rows))):
         row, width = rows[y], width_of(rows[y])
@@ -46,7 +46,7 @@ def marked(rows: list[Line], start: Point, end: Point, column: range, style: Sty
 
 
 def _code_in(row: Line, column: range) -> tuple[str, int] | None:
-    """The source that a row of a code block stands for, and the cell where it begins."""
+    """Return the source that a row of a code block stands for, and the cell where it begins."""
     x = 0
     for segment in row:
         inside, x = x in column, x + segment.cell_length
@@ -56,6 +56,6 @@ def _code_in(row: Line, column: range) -> tuple[str, int] | None:
 
 
 def _part(source: str, left: int, right: int | None) -> str:
-    """The characters that are drawn between two cells."""
+    """Return the characters that are drawn between two cells."""
     cells = [cell_len(source[:index].expandtabs(TAB)) for index in range(len(source))]
     return "".join(char for char, x in zip(source, cells, strict=True) if x >= left and (right is None or x < right))

@@ -1,5 +1,7 @@
 """The lines around the transcript: title, welcome, attached files, status and key hints."""
 
+from collections import Counter
+
 from rich.segment import Segment
 
 from llmchat.core.text import printable
@@ -12,7 +14,7 @@ from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, wid
 from llmchat.tui.session.session import Session
 from llmchat.tui.session.state import Question
 
-MOST_NOTICE_ROWS, MOST_QUESTION_ROWS, MOST_FILE_ROWS = 8, 3, 4
+MOST_NOTICE_ROWS, MOST_QUESTION_ROWS, MOST_FILE_ROWS, MOST_QUEUE_ROWS = 8, 3, 4, 3
 MOST_NAMED_FILES = 6  # more are only counted
 MARGIN = "  "
 MARGINS = 2 * len(MARGIN)
@@ -33,12 +35,15 @@ _STAGES = {
     "load": "loading",
     "picture": "looking",
     "prompt": "reading",
+    "import": "importing",
 }
 
 
 def title(session: Session, width: int, palette: Palette, raw: bool) -> Line:
     chat = session.chat
     marks = [mark for mark, holds in (("raw", raw), ("temporary: nothing is stored", chat.temporary)) if holds]
+    elsewhere = Counter(each.mark for each in session.background if each.mark)
+    marks += [f"{count} {mark}" for mark, count in elsewhere.items()] + (["^O"] if elsewhere else [])
     right = [Segment(" · ".join(marks) + "  ", palette.code)]
     left = [Segment("  llmchat", palette.heading), Segment("  ")]
     room = width - width_of(left + right) - len(MARGIN)
@@ -70,7 +75,7 @@ def welcome(palette: Palette, server: str | None) -> list[Line]:
 
 
 def notes(session: Session, width: int, palette: Palette) -> list[Line]:
-    """What stands just above the composer."""
+    """Return what stands just above the composer."""
     lines: list[Line] = []
     room = width - MARGINS
     if text := session.notice:
@@ -78,12 +83,26 @@ def notes(session: Session, width: int, palette: Palette) -> list[Line]:
         beginning = text[: 2 * MOST_NOTICE_ROWS * width]
         rows = wrap_text(printable(beginning), room, palette.error if session.failed else None)
         lines += [[Segment("  ") if index else mark, *row] for index, row in enumerate(rows[:MOST_NOTICE_ROWS])]
-    if session.question:
-        lines += _question(session.question, room, palette)
-    lines += _attached(session, room, palette) + _mentions(session, room, palette)
+    if session.current.question:
+        lines += _question(session.current.question, room, palette)
+    lines += _queued(session, room, palette) + _attached(session, room, palette) + _mentions(session, room, palette)
     if tasks := session.attaching.tasks:
         lines.append([Segment("+ ", palette.code), *_progress(tasks[0].progress, _FILES, palette)])
+    if session.importing:
+        lines.append([Segment("◌ ", palette.accent), *_progress(session.importing.progress, "importing", palette)])
     return [[Segment(MARGIN), *line] for line in lines]
+
+
+def _queued(session: Session, width: int, palette: Palette) -> list[Line]:
+    queued = session.unsent.queued
+    if not queued:
+        return []
+    heading = f"{counted(len(queued), 'message')} queued, waiting for {session.current.queue_waits_for}"
+    lines = [[Segment(shortened(heading, width), palette.muted)]]
+    for message in queued[-MOST_QUEUE_ROWS:]:
+        words = [*(f"+ {part.name}" for part in message.attachments), message.text[: 2 * width]]
+        lines.append([Segment("↳ ", palette.primary), Segment(shortened(printable("  ".join(words)), width - 2))])
+    return lines
 
 
 def _question(question: Question, width: int, palette: Palette) -> list[Line]:
@@ -101,7 +120,7 @@ def _question(question: Question, width: int, palette: Palette) -> list[Line]:
 def _attached(session: Session, width: int, palette: Palette) -> list[Line]:
     def size(parts: list[File | Image]) -> str:
         files = [part for part in parts if isinstance(part, File)]
-        costs = [session.next_prompt.costs.get(file) for file in files]
+        costs = [session.current.next_prompt.costs.get(file) for file in files]
         if not files:
             return "picture" if len(parts) == 1 else "pictures"
         if all(costs):
@@ -119,7 +138,7 @@ def _attached(session: Session, width: int, palette: Palette) -> list[Line]:
 
 
 def _mentions(session: Session, width: int, palette: Palette) -> list[Line]:
-    """What Enter will attach, and what only looks as if it would."""
+    """Return the lines for what Enter will attach, and what only looks as if it would."""
     unsent, lines = session.unsent, []
     if names := unsent.mentions:
         label = [Segment(printable("+ " + ", ".join(names)), palette.code), Segment(" on Enter", palette.muted)]
@@ -132,23 +151,24 @@ def _mentions(session: Session, width: int, palette: Palette) -> list[Line]:
 
 
 def status(session: Session, width: int, palette: Palette) -> Line:
-    loader, streaming, own = session.loader, session.replies.streaming, session.chat.setup.model
+    loader, streaming, own = session.loader, session.current.reply, session.chat.setup.model
     name, right = loader.name, [*_meter(session, palette), Segment("  ")]
-    if loader.loading:
+    if loader.loading and (streaming or own == loader.options):
         dot, state = Segment("◌ ", palette.accent), _progress(loader.loading.progress, _STAGES["load"], palette)
     elif streaming and streaming.progress:
         dot, state = Segment("◌ ", palette.accent), _progress(streaming.progress, _FILES, palette)
     elif own != loader.options and not streaming:
         name = own.model or own.server or ""
-        dot, state = Segment("○ ", palette.muted), [Segment("loads when you write", palette.muted)]
+        when = "loads after the other replies" if session.replying else "loads when you write"
+        dot, state = Segment("○ ", palette.muted), [Segment(when, palette.muted)]
     elif loader.backend is None:
         dot, state = Segment("○ ", palette.error), [Segment("not loaded", palette.muted)]
     else:
         speed = f"{streaming.speed:.1f} tok/s" if streaming and streaming.speed else ""
         tools = "tools: " + ", ".join(names) if (names := session.chat.options.tool) else ""
-        facts = shortened(
-            printable(" · ".join(filter(None, (speed, "GPU" * loader.backend.on_card, tools)))), width // 2 - MARGINS
-        )
+        unsaved = "unsaved: history locked" if streaming and streaming.waits_for_store else ""
+        facts = " · ".join(filter(None, (unsaved, speed, "GPU" * loader.backend.on_card, tools)))
+        facts = shortened(printable(facts), width // 2 - MARGINS)
         dot, state = Segment("● ", palette.success), [Segment(facts, palette.muted)]
     room = width - width_of([dot, *state, *right]) - MARGINS - len(MARGIN)
     name = shortened(model_label(name) or "No model", max(room, SHORTEST_NAME))
@@ -174,7 +194,8 @@ def _progress(progress: Progress | None, otherwise: str, palette: Palette) -> Li
 
 
 def _meter(session: Session, palette: Palette) -> Line:
-    used, overflows = session.next_prompt.tokens, session.next_prompt.overflows
+    reply, next_prompt = session.current.reply, session.current.next_prompt
+    used, overflows = (reply and reply.tokens) or next_prompt.tokens, next_prompt.overflows
     context = session.backend and session.backend.context
     if used is None or not context:
         return [Segment(f"{used:,} tokens" if used else "", palette.muted)]
@@ -183,7 +204,7 @@ def _meter(session: Session, palette: Palette) -> Line:
 
 
 def footer(hints: list[tuple[str, str]], width: int, palette: Palette) -> Line:
-    """As many as fit, and always the last."""
+    """Return as many hints as fit, and always the last."""
     *parts, last = ([Segment("  " + key, palette.bold), Segment(" " + word, palette.muted)] for key, word in hints)
     line: Line = []
     for part in parts:

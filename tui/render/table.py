@@ -31,7 +31,7 @@ class _Cell:
         return [*first[0], Segment("…")] if others else first[0]
 
     def lines(self, width: int) -> list[tuple[Line, int]]:
-        """Each with its width."""
+        """Return the cell's lines, each with its width."""
         return self._lines if self.width <= width else [(line, width_of(line)) for line in wrap(self.segments, width)]
 
 
@@ -50,7 +50,7 @@ class Table:
         self._drawn: list[list[Line]] = []
 
     def lines(self, body: Sequence[str]) -> list[Line]:
-        """`body` begins with all but the last of the rows of the last call."""
+        """Return the table's lines. `body` must begin with all but the last of the rows of the last call."""
         new = [
             [_Cell(each, self._palette) for each in cells(row, len(self._header))] for row in body[len(self._rows) :]
         ]
@@ -84,7 +84,7 @@ class Table:
         return [*lines, border("╰", "┴", "╯")]
 
     def _fitted(self, widths: list[int]) -> list[int]:
-        """With the widest columns narrowed until all fit. None at all, if that would leave them unreadable."""
+        """Narrow the widest columns until all fit. Returns no widths if that would leave them unreadable."""
         room = self._width - _PER_COLUMN * len(widths) - 1
         cap = min(max(widths), room)
         while cap >= _NARROWEST and sum(min(each, cap) for each in widths) > room:
@@ -106,7 +106,7 @@ class Table:
         return lines
 
     def _as_list(self, row: TableRow, is_first: bool) -> list[Line]:
-        """Only the first has all of the header, or a long one would be repeated for each row."""
+        """Draw a row as a list of labelled cells. Only the first row has whole labels, since they may be long."""
         lines = [[Segment("─" * self._width, self._palette.rule)]]
         for name, value in zip_longest(self._header if is_first else self._header[: len(row)], row):
             label = [*(name.segments if is_first else name.beginning), Segment(": ")] if name else []

@@ -15,7 +15,7 @@ DECODED_SIDE = 4 * COLUMNS  # pixels
 
 
 def thumbnail(image: Image, width: int) -> list[Line]:
-    """No lines for a picture that cannot be decoded; sending it says why."""
+    """Return the picture's lines, or none if it cannot be decoded; sending it then says why."""
     return _drawn(image, min(COLUMNS, width))
 
 

@@ -44,7 +44,7 @@ def wrap_text(text: str, width: int, style: Style | None = None) -> list[Line]:
 
 
 def _breaks(text: str, width: int) -> list[tuple[int, int]]:
-    """Where each line starts and ends. Spaces at a break belong to neither line."""
+    """Return where each line starts and ends. Spaces at a break belong to neither line."""
     if cell_len(text) <= width:
         return [(0, len(text))]
     spans, start, end, used = [], 0, 0, 0
@@ -62,7 +62,7 @@ def _breaks(text: str, width: int) -> list[tuple[int, int]]:
 
 
 def _split(row: Line, spans: list[tuple[int, int]]) -> list[Line]:
-    """The part of the row between each two offsets, with its styles."""
+    """Return the part of the row between each two offsets, with its styles."""
     lines: list[Line] = []
     index = offset = 0  # row[index] starts at this offset
     for start, end in spans:
@@ -87,11 +87,11 @@ def filled(line: Line, width: int, under: Style) -> Line:
 
 
 def shortened(text: str, width: int) -> str:
-    """One line of at most this width."""
+    """Return the text on one line of at most this width."""
     text = " ".join(text.split())
     return text if cell_len(text) <= width else set_cell_size(text, max(width - 1, 0)).rstrip() + "…"
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
-    """One part at each end of a line; the left gives way."""
+    """Put one part at each end of a line. The left part gives way."""
     return [*Segment.adjust_line_length(left, max(width - width_of(right), 0)), *right]

@@ -16,8 +16,9 @@ from llmchat.core.values.messages import Message
 from llmchat.tui.render import status
 from llmchat.tui.render.pointer import Click
 from llmchat.tui.render.wrap import Line
+from llmchat.tui.screens.dialogs import ask_to_stop_replies
 from llmchat.tui.session.session import Session
-from llmchat.tui.session.worker import Later
+from llmchat.tui.session.state import ModelInUseError
 from llmchat.tui.terminal import clipboard
 from llmchat.tui.terminal.editor import ExternalEditor
 from llmchat.tui.widgets.completions import Completion, Completions
@@ -26,7 +27,6 @@ from llmchat.tui.widgets.lines import Lines
 from llmchat.tui.widgets.sidebar import Sidebar
 from llmchat.tui.widgets.transcript import Transcript
 
-SAVE_WITHIN = 0.4  # seconds
 ROOMY = 120  # from this width on, the sidebar stays open beside a conversation
 SIDEBAR_SHARE, NARROW_SIDEBAR_SHARE = 1 / 3, 3 / 5  # of the width
 COMPOSER_SHARE, COMPOSER_ROWS = 2 / 5, 3  # the most of the height that it takes; one line with its border
@@ -59,7 +59,6 @@ class Main(Screen[None]):
         self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}
         self._shown = ""  # the composer's text when it last agreed with the unsent message
         self._shown_signs = frozenset[int]()  # and which of its @ signs were typed
-        self._next_save = Later(session.post, SAVE_WITHIN, lambda: session.unsent.save())
 
     def compose(self) -> ComposeResult:
         yield self._bars["title"]
@@ -81,16 +80,18 @@ class Main(Screen[None]):
 
     @property
     def branch_start(self) -> int:
-        """The place of the branch's first message in the transcript, which begins with any system prompt."""
+        """The index of the branch's first message in the transcript, which begins with any system prompt."""
         return 1 if self.session.chat.setup.system else 0
 
     # What commands build on
 
     def attempt(self, work: Callable[[], object]) -> None:
-        """Do it and draw the result. An error becomes a notice."""
+        """Do the work and draw the result. An error becomes a notice."""
         self.take_typed()
         try:
             work()
+        except ModelInUseError as error:
+            ask_to_stop_replies(self.app, self.session, error, partial(self.attempt, work))
         except LlmchatError as error:
             self.session.complain(error)
         self.redraw()
@@ -110,7 +111,7 @@ class Main(Screen[None]):
             self.transcript.go_to([node.id for node in self.transcript.nodes].index(message))
 
     def switch(self, node: Node, step: int) -> None:
-        """Show another of its siblings."""
+        """Show another of the message's siblings."""
         self.session.select(node.siblings[(node.siblings.index(node.id) + step) % len(node.siblings)])
         if self.transcript.selected is not None:
             self.transcript.select(self.transcript.selected)
@@ -137,7 +138,7 @@ class Main(Screen[None]):
         self.redraw()
 
     def write(self) -> None:
-        """Back to the composer and the end of the conversation."""
+        """Go back to the composer and the end of the conversation."""
         self.session.unsent.end_recall()
         self.focus_on(self.composer)
         self.transcript.follow()
@@ -148,21 +149,21 @@ class Main(Screen[None]):
 
     @on(Composer.Changed)
     def take_typed(self) -> None:
-        """From the composer to the unsent message. `redraw` goes the other way."""
+        """Copy the composer's text to the unsent message. `redraw` copies the other way."""
         session, text = self.session, self.composer.text
         if text != self._shown or self.composer.typed_signs.offsets != self._shown_signs:
             self._shown = session.unsent.text = text
             if session.notice and not session.loader.loading:
                 session.say("")
-            session.writing()
+            session.user_typed()
             self._text_changed()
 
     def _text_changed(self) -> None:
         self._shown_signs = self.composer.typed_signs.offsets
         self.session.unsent.find_mentions(self._shown_signs)
         self.completions.offer(self._offers(self))
-        self.session.next_prompt.after_pause.restart()
-        self._next_save.start()
+        self.session.current.next_prompt.after_pause.restart()
+        self.session.catch_up_soon.start()
         self._draw_bars()
 
     def _complete(self, text: str) -> None:
@@ -190,15 +191,16 @@ class Main(Screen[None]):
         title = "" if unsent.editing is None else "Editing: Enter makes a new branch"
         if (self.composer.border_title or "") != title:
             self.composer.border_title = title
+        self.sidebar.set_marks(self.session.marks, [each.chat.title for each in self.session.conversations])
         self._draw_transcript()
         self._draw_bars()
 
     def _draw_transcript(self) -> None:
-        chat, replies = self.session.chat, self.session.replies
+        chat, current = self.session.chat, self.session.current
         system = [Node(0, None, Message.of("system", chat.setup.system), 0, True, None)] if chat.setup.system else []
         dropped = range(self.branch_start, self.branch_start + chat.dropped)
-        activity = replies.streaming.activity if replies.streaming else None
-        self.transcript.update(system + chat.branch, dropped, activity, replies.compared)
+        activity = current.reply.activity if current.reply else None
+        self.transcript.update(system + chat.branch, dropped, activity, current.compared)
 
     def _draw_bars(self) -> None:
         session, palette, bars = self.session, self.transcript.palette, self._bars

@@ -23,7 +23,7 @@ def offers() -> "tuple[list[Offer], list[Offer]]":
 
 
 class ModelPicker(Choose):
-    """The result is a `ModelOptions` with the model and, for safetensors, its quant."""
+    """A list whose result is a `ModelOptions` with the model and, for safetensors, its quant."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("tab", "next_quant", priority=True)]
     KEYS = "↑↓ move · Tab quant · Enter choose · Esc close"
@@ -33,6 +33,8 @@ class ModelPicker(Choose):
         self._current = current
         self._groups: dict[str, list[str]] = {"Looking for models…": []}
         self._quants: dict[str, list[Offer]] = {}  # the ways to run each model, with the one that is shown first
+        self._descriptions: dict[str, str] = {}
+        self._best: str | None = None  # the model that suits this computer
 
     def on_mount(self) -> None:
         self._look()
@@ -43,15 +45,19 @@ class ModelPicker(Choose):
     def action_next_quant(self) -> None:
         if ways := self._quants.get(self.picker.list.value):
             ways.append(ways.pop(0))
-            self.note("" if len(ways) > 1 else "A GGUF file has only the quant that it was made with.")
             self.picker.reload()
+            if len(ways) == 1:
+                self.note("A GGUF file has only the quant that it was made with.")
 
     @work(thread=True)
     def _look(self) -> None:
+        from llmchat.core.catalog import advice
+
         try:
             found, suggested = offers()
-            for offer in found + suggested:
-                _ = offer.speed  # the first one measures the memory's bandwidth, which must not hold up the drawing
+            self._descriptions = advice.descriptions(found + suggested)
+            # This measures the memory's bandwidth, which must not hold up the drawing.
+            self._best = best.model if (best := advice.best_suited(found + suggested)) else None
         except LlmchatError as error:
             self.call_later(self.complain, error)
         else:
@@ -59,7 +65,7 @@ class ModelPicker(Choose):
 
     def _show(self, groups: "dict[str, list[Offer]]") -> None:
         self._groups = {title: [offer.model for offer in group] for title, group in groups.items() if group}
-        marked = None
+        self.picker.list.drawn, marked = self._describe_marked, None
         for offer in (offer for group in groups.values() for offer in group):
             ways = [offer, *offer.other_quants]
             if self._is_current(offer):
@@ -83,10 +89,21 @@ class ModelPicker(Choose):
 
     def _choice(self, offer: "Offer") -> Choice:
         running = f"{size_text(offer.memory)} in memory" if offer.fits else "too big for memory"
+        label = offer.name + " ✓" * self._is_current(offer) + " ★ suits this computer" * (offer.model == self._best)
+        source = "" if offer.source in ("suggested", "Hugging Face") else f"from {offer.source}"
+        description = _joined(self._descriptions[offer.model], source)
+        return Choice(offer.model, label, _joined(running, offer.speed_text), description)
+
+    def _describe_marked(self) -> None:
+        """Show how the marked model is stored and run, below the list."""
+        ways = self._quants.get(self.picker.list.value)
+        if not ways:
+            return self.note("")
+        offer = ways[0]
         kind = f"{offer.type} as {offer.quant}" if offer.quant not in (None, "none") else offer.type
-        place = f"{size_text(offer.size)} to download" if offer.source == "suggested" else offer.source
-        label = f"{offer.name} ✓" if self._is_current(offer) else offer.name
-        return Choice(offer.model, label, _joined(running, offer.speed_text), _joined(kind, place, offer.note))
+        size = f"{size_text(offer.size)} {'to download' if offer.source == 'suggested' else 'on the disk'}"
+        draft_model = offer.note.partition("; with ")[2]
+        self.note(_joined(size + (f", with {draft_model}" if draft_model else ""), kind))
 
 
 def _joined(*facts: str) -> str:

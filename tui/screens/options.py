@@ -5,47 +5,113 @@ from typing import ClassVar
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, VerticalScroll
+from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
-from textual.widgets import Label
+from textual.widgets import Label, Static
 
 from llmchat.core.config.options import ReplyOptions
-from llmchat.tui.screens.dialogs import Dialog
+from llmchat.core.errors import LlmchatError
+from llmchat.core.system.limits import default_threads
+from llmchat.tui.screens.dialogs import Dialog, ask_to_stop_replies
 from llmchat.tui.session.options import EDITABLE, shown, spelling, with_typed
 from llmchat.tui.session.session import Session
+from llmchat.tui.session.state import ModelInUseError
 from llmchat.tui.widgets.picker import Field
+
+RARE = [name for name, option in EDITABLE.items() if option.sampler and not option.common]
+
+# What holds for an option that has no value, in words.
+UNSET = {
+    "max_tokens": "no limit",
+    "seed": "a new one for each reply",
+    "think": "as the model prefers",
+    "long": "ask when a file does not fit",
+    "no_speculate": "false",
+    "tokenizer": "the model's own",
+    "format": "the model's own",
+    "quant": "q8_0, or a GGUF file's own",
+    "context": "the model's own",
+    "draft_model": "one that is here, if it speeds replies up",
+}
+
+
+class Fold(Static, can_focus=True):
+    """The row that shows or hides the rows below it, with Enter or a click."""
+
+    def __init__(self, rows: Vertical) -> None:
+        super().__init__(classes="fold")
+        self._rows = rows
+
+    def render(self) -> str:
+        return f"{'▾' if self._rows.display else '▸'} {len(RARE)} rarely used samplers"
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key in ("enter", "space"):
+            self.on_click()
+
+    def on_click(self) -> None:
+        self._rows.display = not self._rows.display
+        self.call_after_refresh(self.scroll_visible, animate=False, top=True)
+        self.refresh()
 
 
 class OptionsForm(Dialog[None]):
+    """A form whose fields hold what the conversation has set. An empty field shows the value in force."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up", "app.focus_previous", priority=True),
-        Binding("down", "app.focus_next", priority=True),
+        Binding("up", "move(-1)", priority=True),
+        Binding("down", "move(1)", priority=True),
     ]
 
     def __init__(self, session: Session) -> None:
-        super().__init__("Settings of this conversation", "↑↓ move · Enter apply · Esc cancel")
+        super().__init__("Settings of this conversation; /default keeps them", "↑↓ move · Enter apply · Esc cancel")
         self._session = session
-        setup, backend = session.chat.setup, session.backend
+        setup = session.chat.setup
         self._given = {name: shown(value) for name, value in (setup.model.given() | setup.options.given()).items()}
-        usual = vars(session.settings.reply.over(backend.defaults if backend else ReplyOptions()).filled())
-        usual["context"] = backend and backend.context
-        self._fields = {name: Field(self._given.get(name, ""), shown(usual.get(name)), name) for name in EDITABLE}
-        if setup.model.server:  # it has its own defaults, and loads the model in its own way
-            for name, field in self._fields.items():
-                field.disabled = EDITABLE[name].local
-                field.placeholder = "unavailable on a server" if field.disabled else ""
+        self._fields = {name: Field(self._given.get(name, ""), text, name) for name, text in _in_force(session).items()}
+        for name, field in self._fields.items():
+            field.disabled = bool(setup.model.server) and EDITABLE[name].local
 
     def body(self) -> ComposeResult:
-        with VerticalScroll(can_focus=False):
-            for name, field in self._fields.items():
-                yield Horizontal(Label(Content(spelling(name))), field)
+        rows = {name: Horizontal(Label(Content(spelling(name))), field) for name, field in self._fields.items()}
+        rare = Vertical(*(rows.pop(name) for name in RARE), classes="rare")
+        rare.display = any(name in RARE for name in self._session.chat.options.given())
+        yield VerticalScroll(*rows.values(), Fold(rare), rare, can_focus=False)
+
+    def action_move(self, step: int) -> None:
+        """Go by the order of the rows. Textual goes by their positions, which rows just unfolded do not have yet."""
+        rows = [row for row in self.query("Field, Fold") if not row.disabled and all(n.display for n in row.ancestors)]
+        at = rows.index(self.focused) if self.focused in rows else 0
+        self.set_focus(rows[(at + step) % len(rows)])
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        option = EDITABLE[event.widget.name or ""]
-        more = 'Several: "one", "two"' if option.repeatable else ", ".join(option.choices)
-        self.note(f"{option.help[0].upper()}{option.help[1:]}. {more}")
+        if option := EDITABLE.get(event.widget.name or ""):
+            more = 'Several: "one", "two"' if option.repeatable else ", ".join(option.choices)
+            self.note(f"{option.help[0].upper()}{option.help[1:]}. {more}")
+        else:
+            self.note("Enter shows or hides them.")
 
     def on_input_submitted(self) -> None:
         typed = {name: f.value.strip() for name, f in self._fields.items() if f.value != self._given.get(name, "")}
-        if self.attempt(lambda: self._session.configure(with_typed(self._session.chat.setup, typed))):
+        try:
+            self._session.configure(with_typed(self._session.chat.setup, typed))
+        except ModelInUseError as error:
+            ask_to_stop_replies(self.app, self._session, error, self.on_input_submitted)
+        except LlmchatError as error:
+            self.complain(error)
+        else:
             self.finish()
+
+
+def _in_force(session: Session) -> dict[str, str]:
+    """Return, for each option, what holds unless the conversation sets it."""
+    backend, from_file = session.backend, session.settings.reply
+    options = from_file.over(backend.defaults if backend else ReplyOptions())
+    values = options.given() | {"context": backend and backend.context}
+    if session.chat.setup.model.server:  # it has its own defaults, and loads the model in its own way
+        unset = {name: "the server's own" for name, option in EDITABLE.items() if option.sampler or name == "context"}
+        unset |= {name: "unavailable on a server" for name, option in EDITABLE.items() if option.local}
+    else:
+        unset = {name: shown(option.default) for name, option in EDITABLE.items() if option.default is not None}
+        unset["threads"] = str(default_threads())
+    return {name: shown(values.get(name)) or unset.get(name) or UNSET.get(name, "none") for name in EDITABLE}

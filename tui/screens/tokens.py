@@ -35,7 +35,7 @@ def _visible(text: str) -> str:
 
 
 class TokenView(Dialog[list[int]]):
-    """The result is the tokens that a new branch starts with."""
+    """A dialog whose result is the tokens that a new branch starts with."""
 
     def __init__(self, session: Session, index: int) -> None:
         super().__init__("Tokens", "←→ token · Tab next unsure · ↑↓ alternative · Enter branch · Esc")
@@ -44,8 +44,8 @@ class TokenView(Dialog[list[int]]):
         self._texts: list[str] = []  # of each token; empty for one that ends inside a character
         self._rows: list[int] = [0]  # the first token of each paragraph
         self._stream, self._text, self._others = Utf8Stream(), Lines("text"), Lines("others")
-        self._session, self._stale = session, False
-        self._turn = session.chat.turn_of(index, toolbox=session.toolbox())
+        self._session, self._model, self._stale = session, session.chat.setup.model, False
+        self._turn = session.chat.turn_of(index, toolbox=session.toolbox(session.chat))
 
     def body(self) -> ComposeResult:
         yield self._text
@@ -54,16 +54,16 @@ class TokenView(Dialog[list[int]]):
     def on_mount(self) -> None:
         session = self._session
         self.note("Reading…")
-        session.next_prompt.cancel()
+        session.current.next_prompt.cancel()
         session.load(download=False)
-        session.worker.submit(self._inspect, lambda _: self.note(""), self.complain)
+        session.worker.submit(self._read_logprobs, lambda _: self.note(""), self.complain)
 
     def on_unmount(self) -> None:
         self._turn.signals.cancel.set()
 
-    def _inspect(self) -> None:
-        """On the worker."""
-        for event in self._turn.logprobs(self._session.loader.loaded()):
+    def _read_logprobs(self) -> None:
+        """Get the logprobs, on the worker."""
+        for event in self._turn.logprobs(self._session.loader.loaded(self._model)):
             if isinstance(event, Progress):
                 self.call_later(self.note, f"Reading… {event.done / event.total:.0%}")
             else:
@@ -114,7 +114,7 @@ class TokenView(Dialog[list[int]]):
             self._others.show(self._alternatives(self._others.size.width, self._text.palette))
 
     def _reply(self, width: int, height: int, palette: Palette) -> list[Line]:
-        """The paragraphs around the cursor, scrolled so that it is in view."""
+        """Return the paragraphs around the cursor, scrolled so that it is in view."""
         row = bisect_right(self._rows, self.cursor) - 1
         first = self._rows[max(row // height - 1, 0) * height]
         end = self._rows[row + height] if row + height < len(self._rows) else len(self.tokens)

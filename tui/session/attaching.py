@@ -1,4 +1,4 @@
-"""Reading files for the unsent message. It has a thread of its own, so a long PDF holds up neither keys nor replies."""
+"""Reading files for the unsent message, on the file worker."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,7 +7,8 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Notice, Progress, Report
 from llmchat.core.values.messages import File, Image
 from llmchat.tui.session.state import State
-from llmchat.tui.session.worker import Worker, WorkerTask, nothing
+from llmchat.tui.session.unsent import Unsent
+from llmchat.tui.session.worker import WorkerTask, nothing
 
 
 def _read_files(names: Sequence[str], encoding: str | None, report: Report) -> list[File | Image]:
@@ -17,34 +18,33 @@ def _read_files(names: Sequence[str], encoding: str | None, report: Report) -> l
 
 
 class Attaching:
-    def __init__(self, state: State, added: Callable[[], object]) -> None:
+    def __init__(self, state: State, unsent: Callable[[], Unsent], added: Callable[[], object]) -> None:
         self.tasks: list[WorkerTask] = []  # the first is running
-        self.worker = Worker(state.post)
-        self._state, self._added = state, added
+        self._state, self._unsent, self._added = state, unsent, added
         self._afterwards: Callable[[], object] = nothing
 
     def read(self, names: Sequence[str], encoding: str | None = None, failed: Callable[[], object] = nothing) -> None:
         task = self._state.new_task()
         self.tasks.append(task)
         job = partial(_read_files, names, encoding, task.report)
-        self.worker.submit(job, partial(self._read, task), partial(self._failed, task, failed))
+        self._state.file_worker.submit(job, partial(self._read, task), partial(self._failed, task, failed))
 
     def read_now(self, names: Sequence[str], encoding: str | None) -> None:
-        """Before the app starts, so that a mistake on the command line is told there."""
+        """Read them before the app starts, so that a mistake on the command line is told there."""
 
         def report(event: Progress | Notice) -> None:
             if isinstance(event, Notice):
                 self._state.tell(event)
 
-        self._state.unsent.attach(_read_files(names, encoding, report))
+        self._unsent().attach(_read_files(names, encoding, report))
 
     def add(self, parts: Sequence[File | Image]) -> None:
-        self._state.unsent.attach(parts)
+        self._unsent().attach(parts)
         self._added()
-        self._state.unsent.save()
+        self._unsent().try_to_save()
 
     def when_done(self, work: Callable[[], object]) -> None:
-        """Now, or once all files are read; never if one of them fails."""
+        """Do the work now, or once all files are read; never if one of them fails."""
         if self.tasks:
             self._afterwards = work
         else:

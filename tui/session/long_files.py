@@ -1,10 +1,10 @@
 """The offer for files that the context cannot hold: search them or read them in parts, and how long each takes."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from llmchat.core.backends.backend import Backend
+from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.turn import Turn
 from llmchat.core.config.options import ReplyOptions
 from llmchat.core.documents.long import DocumentTooLongError, estimate
@@ -21,19 +21,19 @@ MOST_OF_A_UNIT = 100  # seconds or minutes, before the next unit is used
 STEP = 5  # seconds; an estimate is no finer
 
 
-def offer(state: State, error: DocumentTooLongError, request: Request, again: Callable[[], object]) -> None:
-    """The choice holds for the conversation. The times are filled in when they are known."""
+def offer(
+    state: State, chat: Chat, error: DocumentTooLongError, request: Request, chosen: Callable[[str], object]
+) -> Question:
+    """Return the question. Its answers get their times once a short trial reply has been timed."""
     file = next(file for message in reversed(request.messages) for file in message.all(File))
     length = min(TRIAL_CHARACTERS, error.context // 4)  # it fits even if each character takes several tokens
-    beginning = Message.of("user", file.text[:length])
-    trial = Turn(Request((beginning,), ReplyOptions(max_tokens=TRIAL_TOKENS)))
-    last = next((node.reply for node in reversed(state.chat.branch) if node.reply), None)
+    trial = Turn(Request((Message.of("user", file.text[:length]),), ReplyOptions(max_tokens=TRIAL_TOKENS)))
+    last = next((node.reply for node in reversed(chat.branch) if node.reply), None)
+    model = state.loader.options
 
     def choose(way: str) -> None:
         trial.signals.cancel.set()
-        setup = state.chat.setup
-        state.chat.configure(replace(setup, options=replace(setup.options, long=way)))
-        again()
+        chosen(way)
 
     def answers(seconds: dict[str, float]) -> list[Answer]:
         return [Answer(label, partial(choose, way), _about(seconds.get(way))) for way, label in WAYS.items()]
@@ -43,12 +43,13 @@ def offer(state: State, error: DocumentTooLongError, request: Request, again: Ca
         state.changed()
 
     problem = f"With its files the message has {error.needed:,} tokens, but the context holds {error.context:,}."
-    state.ask(question := Question(problem, answers({})))
-    state.worker.submit(lambda: _seconds(state.loader.loaded(), request, trial, last), timed, nothing)
+    question = Question(problem, answers({}))
+    state.worker.submit(lambda: _seconds(state.loader.loaded(model), request, trial, last), timed, nothing)
+    return question
 
 
 def _seconds(backend: Backend, request: Request, trial: Turn, last: ReplyRecord | None) -> dict[str, float]:
-    """On the worker. Nothing that the user did not ask for goes over the network, so there the last reply tells."""
+    """Estimate each way's time, on the worker. A server gets no trial, so its last reply gives the speeds."""
     speeds: Finished | ReplyRecord | None = last
     if backend.count("") is not None:
         speeds = [event for event in trial.run(backend) if isinstance(event, Finished)][-1]

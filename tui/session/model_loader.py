@@ -7,26 +7,28 @@ from llmchat.core.backends.backend import Backend
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Report
-from llmchat.tui.session.worker import Failed, Worker, WorkerTask, nothing
+from llmchat.tui.session.worker import Failed, Worker, WorkerTask
 
-Opener = Callable[[ModelOptions, Report, bool], Backend]  # the last: whether it may download
+# Given the options, a report and whether it may download, it finds a model and returns the function that opens it.
+Finder = Callable[[ModelOptions, Report, bool], Callable[[], Backend]]
 
 # Seconds to wait at the end. Saving the cache is worth it; a download or a server that will not stop is not.
 TO_SAVE, TO_STOP = 30, 2
 
 
 class ModelLoader:
-    """It belongs to the app's thread, but `loaded` is for jobs on the worker."""
+    """Loads models on the worker. It belongs to the app's thread, except that `loaded` is for jobs."""
 
-    def __init__(self, worker: Worker, opener: Opener, new_task: Callable[[], WorkerTask]) -> None:
+    def __init__(self, worker: Worker, finder: Finder, new_task: Callable[[], WorkerTask]) -> None:
         self.options = ModelOptions()
         self.backend: Backend | None = None
         self.loading: WorkerTask | None = None
         self.ever_loaded = False
         self.problem: LlmchatError | None = None  # why the last load failed
-        self._worker, self._opener, self._new_task = worker, opener, new_task
-        # The worker's own view: the model that it has, or why it has none.
-        self._loaded: Backend | LlmchatError = LlmchatError("No model is loaded. Choose one with /model.")
+        self._worker, self._finder, self._new_task = worker, finder, new_task
+        # The worker's own view: the model in memory with its options, and why the last load failed.
+        self._in_memory: tuple[ModelOptions, Backend] | None = None
+        self._failure: tuple[str, ...] = ("No model is loaded. Choose one with /model.",)
 
     @property
     def name(self) -> str:
@@ -41,7 +43,7 @@ class ModelLoader:
         return bool(self.loading and self.loading.progress and self.loading.progress.stage == "download")
 
     def load(self, options: ModelOptions, download: bool, ready: Callable[[], object], failed: Failed) -> None:
-        """Unless it is loaded, or on its way."""
+        """Load that model, unless it is loaded or on its way."""
 
         def opened(backend: Backend) -> None:
             if self.loading is task:
@@ -65,25 +67,30 @@ class ModelLoader:
 
     def close(self) -> None:
         self.stop()
-        self._worker.submit(self._free, nothing, nothing)
-        self._worker.close(patience=TO_STOP if self.loading or self.options.server else TO_SAVE)
+        self._worker.finish(self._free, TO_STOP if self.loading or self.options.server else TO_SAVE)
 
-    def loaded(self) -> Backend:
-        if isinstance(self._loaded, LlmchatError):
-            raise LlmchatError(*self._loaded.args)
-        return self._loaded
+    def loaded(self, options: ModelOptions) -> Backend:
+        """Return the model with these options, or raise why it did not load."""
+        in_memory = self._in_memory
+        if not in_memory or in_memory[0] != options:
+            raise LlmchatError(*self._failure)
+        return in_memory[1]
 
     def _free(self) -> None:
-        old, self._loaded = self._loaded, LlmchatError("The model did not load. Choose one with /model.")
-        if not isinstance(old, LlmchatError):
-            old.close()
+        self._worker.wait_for_parallel_jobs()  # a reply that was just stopped still holds the model
+        old, self._in_memory = self._in_memory, None
+        if old:
+            old[1].close()
 
     def _open(self, options: ModelOptions, download: bool, task: WorkerTask) -> Backend:
-        self._free()
-        task.check()
+        self._failure = ("The model did not load. Choose one with /model.",)
         try:
-            self._loaded = self._opener(options, task.report, download)
+            if not self._in_memory or self._in_memory[0] != options:
+                task.check()
+                open_model = self._finder(options, task.report, download)  # a wrong name leaves the old model loaded
+                self._free()
+                self._in_memory = options, open_model()
         except LlmchatError as error:
-            self._loaded = LlmchatError(*error.args)
+            self._failure = error.args
             raise
-        return self._loaded
+        return self._in_memory[1]

@@ -1,27 +1,30 @@
-"""The prompt that Enter would send. It is counted and read whenever the user pauses, so Enter finds the work done."""
+"""The prompt that Enter would send. It is counted and prefilled whenever the user pauses, so replies start at once."""
 
 import threading
 from functools import partial
 from itertools import takewhile
 
 from llmchat.core.backends.backend import Backend
+from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.turn import Turn
+from llmchat.core.config.options import ModelOptions
 from llmchat.core.errors import LlmchatError, PromptTooLongError
 from llmchat.core.values.messages import File, Message
 from llmchat.tui.session.state import State
-from llmchat.tui.session.worker import Later, nothing
+from llmchat.tui.session.unsent import Unsent
+from llmchat.tui.session.worker import Timer, nothing
 
 PAUSE = 0.15  # seconds without a key
 
 
 class NextPrompt:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, chat: Chat, unsent: Unsent) -> None:
         self.tokens: int | None = None
         self.overflows = False
         self.costs: dict[File, int | None] = {}  # tokens of each attached file
-        self.after_pause = Later(state.post, PAUSE, self.prepare)
-        self.held = False  # a reply has the model
-        self._state = state
+        self.after_pause = Timer(state.post, PAUSE, self.prepare)
+        self.held = False  # the conversation has a reply under way
+        self._state, self._chat, self._unsent = state, chat, unsent
         self._cancel = threading.Event()
 
     def cancel(self) -> None:
@@ -29,39 +32,40 @@ class NextPrompt:
         self._cancel.set()
 
     def hold(self) -> None:
-        """A reply has begun. If the count was past the context, its prompt will hold only a part of the files."""
+        """Pause for a reply. A count past the context is dropped, since the reply reads only a part of the files."""
         self.held = True
         if self.overflows:
             self.tokens, self.overflows = None, False
 
     def forget(self) -> None:
-        """Another conversation or model has other counts."""
+        """Drop the counts, which do not hold for another model."""
         self.cancel()
         self.tokens, self.overflows, self.costs = None, False, {}
 
     def prepare(self, *, after_reply: bool = False) -> None:
-        """With nothing written it only counts, except after a reply: a thought leaves the prompt, which changes it."""
+        """Count the prompt, and prefill it if a message is written, or if a thought has just left the prompt."""
         self.cancel()
-        state, unsent = self._state, self._state.unsent
-        if state.backend and not self.held:
+        state, chat, unsent = self._state, self._chat, self._unsent
+        if state.backend_of(chat) and not self.held:
             message = unsent.outgoing
-            turn = state.chat.turn(unsent.editing, message, toolbox=state.toolbox())
-            asking = unsent.editing is None or state.chat.branch[unsent.editing].role == "user"
-            read = (asking and bool(message.parts)) or (after_reply and self._last_turn_thought())
+            turn = chat.turn(unsent.editing, message, toolbox=state.toolbox(chat))
+            asking = unsent.editing is None or chat.branch[unsent.editing].role == "user"
+            prefill = (asking and bool(message.parts)) or (after_reply and self._last_turn_thought())
             self._cancel = cancel = turn.signals.cancel
-            state.worker.submit(partial(self._work, turn, read), nothing, partial(self._failed, cancel))
+            job = partial(self._count, chat.setup.model, turn, prefill)
+            state.worker.submit(job, nothing, partial(self._failed, cancel))
         state.changed()
 
     def _last_turn_thought(self) -> bool:
-        turn = takewhile(lambda node: node.role != "user", reversed(self._state.chat.branch))
+        turn = takewhile(lambda node: node.role != "user", reversed(self._chat.branch))
         return any(node.message.reasoning for node in turn)
 
-    def _work(self, turn: Turn, read: bool) -> None:
-        """On the worker."""
+    def _count(self, model: ModelOptions, turn: Turn, prefill: bool) -> None:
+        """Count the prompt and its files, on the worker."""
         cancel = turn.signals.cancel
         if cancel.is_set():
             return
-        backend = self._state.loader.loaded()
+        backend = self._state.loader.loaded(model)
         messages, in_parts = turn.request.messages, turn.request.options.long
         files = [file for message in (messages if in_parts else messages[-1:]) for file in message.all(File)]
         costs = {file: self._cost(backend, file) for file in files}
@@ -75,7 +79,7 @@ class NextPrompt:
             self._state.post(partial(counted, error.needed, overflows=True))
             return
         self._state.post(partial(counted, fit.tokens, overflows=False))
-        if read:
+        if prefill:
             turn.prefill(backend, fit)
 
     def _cost(self, backend: Backend, file: File) -> int | None:
@@ -89,8 +93,8 @@ class NextPrompt:
             self._state.changed()
 
     def _last_count(self) -> int:
-        """A server tells a prompt's length only with its reply."""
-        replies = (node.reply for node in reversed(self._state.chat.branch))
+        """Return the length of the last turn, since a server tells a prompt's length only with its reply."""
+        replies = (node.reply for node in reversed(self._chat.branch))
         return next((each.prompt_tokens + each.reply_tokens for each in replies if each and each.prompt_tokens), 0)
 
     def _failed(self, cancel: threading.Event, problem: LlmchatError) -> None:

@@ -25,7 +25,7 @@ def shown(value: object) -> str:
 
 
 def with_typed(setup: Setup, typed: dict[str, str]) -> Setup:
-    """Empty text gives an option its default."""
+    """Return the setup with these typed values. Empty text gives an option its default."""
     values = {_name(word): _parsed(_name(word), text) for word, text in typed.items()}
     loading = {name: values.pop(name) for name in ModelOptions.table() if name in values}
     return replace(
@@ -36,7 +36,7 @@ def with_typed(setup: Setup, typed: dict[str, str]) -> Setup:
 
 
 def changed_model(options: ModelOptions, named: ModelOptions) -> ModelOptions:
-    """The options for loading, as far as they suit the `named` model, which runs here unless it has a server."""
+    """Return the `named` model with those of the options that suit it. It runs here unless it names a server."""
     return replace(switched(named.anchored(), options), server=named.server)
 
 

@@ -1,195 +1,309 @@
-"""A run of the app: which conversation is open, and which model it gets.
+"""A run of the app: which conversations are open, which one is in view, and which model it gets.
 
 Its methods run on the app's thread and raise `LlmchatError`.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import replace
 
+from llmchat.core.backends.backend import Ability, Backend
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.setup import resolve_setup
 from llmchat.core.config.model_choice import remember_model
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.config.settings import Settings
 from llmchat.core.errors import LlmchatError
-from llmchat.core.history.conversation import Archive, Setup
+from llmchat.core.history.conversation import Archive, Setup, setup_from_json, setup_to_json
 from llmchat.core.history.store import Store
 from llmchat.core.values.request import Request
 from llmchat.tui.session.attaching import Attaching
-from llmchat.tui.session.model_loader import Opener
-from llmchat.tui.session.next_prompt import NextPrompt
+from llmchat.tui.session.code_file import CodeFile
+from llmchat.tui.session.model_loader import Finder
+from llmchat.tui.session.open_conversation import Mark, OpenConversation
 from llmchat.tui.session.options import changed_model
-from llmchat.tui.session.replies import Replies
 from llmchat.tui.session.state import State
+from llmchat.tui.session.titles import can_get_title, write_next_title
 from llmchat.tui.session.unsent import Unsent
-from llmchat.tui.session.worker import Post, nothing
+from llmchat.tui.session.worker import Post, Timer, WorkerTask, nothing
+
+SAVE_WITHIN = 0.4  # seconds
+DEFAULT_SETUP = "default setup"  # the store's preference that /default writes
 
 
 class Session(State):
     def __init__(
-        self, store: Store, settings: Settings, given: Setup, conversation: int | None, opener: Opener, post: Post
+        self, store: Store, settings: Settings, given: Setup, conversation: int | None, finder: Finder, post: Post
     ) -> None:
         """`given` holds only what was on the command line."""
+        super().__init__(store, settings, finder, post)
         self._given = given
-        self._usual = resolve_setup(settings, given, app=True)  # of new conversations
-        self._changed: set[int | None] = set()  # conversations that have had this run's options, and keep theirs
-        setup = self._usual if conversation is None else self._setup_of(store, settings, conversation)
-        super().__init__(Chat(store, settings, setup, conversation), opener, post)
-        self.next_prompt = NextPrompt(self)
-        self.replies = Replies(self, self.next_prompt)
-        self.attaching = Attaching(self, self._attached)
-        self.deleted: list[Archive] = []
+        self._new_setup = self._resolve_new_setup()
+        self._configured: set[int | None] = set()  # conversations that have had this run's options, and keep theirs
+        setup = self._new_setup if conversation is None else self._setup_of(conversation)
+        self.current = OpenConversation(self, Chat(store, settings, setup, conversation), self._catch_up)
+        self.current.in_view = True
+        self.background: list[OpenConversation] = []  # those that were left with something still to do or to read
+        self.attaching = Attaching(self, lambda: self.unsent, self._attached)
+        self.undoable: list[Archive | CodeFile] = []  # deleted conversations and saved code blocks
+        self.importing: WorkerTask | None = None
+        self.stopped_at_quit: list[Chat] = []
+        self.catch_up_soon = Timer(post, SAVE_WITHIN, self._catch_up)
+        self.worker.when_idle = lambda: write_next_title(self, self.conversations)
+        self._closing = False
+
+    @property
+    def chat(self) -> Chat:
+        return self.current.chat
+
+    @property
+    def unsent(self) -> Unsent:
+        return self.current.unsent
+
+    @property
+    def conversations(self) -> list[OpenConversation]:
+        return [self.current, *self.background]
+
+    @property
+    def marks(self) -> dict[int, Mark]:
+        """What the list says of each saved conversation that is open."""
+        return {each.chat.saved_id: each.mark for each in self.conversations if each.chat.saved_id and each.mark}
+
+    @property
+    def backend(self) -> Backend | None:
+        return self.backend_of(self.chat)
+
+    def can(self, ability: Ability) -> bool:
+        """Return whether the model in view has that ability. Until it has loaded, nothing is ruled out."""
+        return self.backend is None or ability in self.backend.abilities
 
     @property
     def busy(self) -> bool:
-        return bool(self.replies.streaming or self.loader.downloading or self.attaching.tasks)
-
-    def start(self) -> None:
-        self.worker.start()
-        self.attaching.worker.start()
+        """Whether there is something in view for Esc to stop."""
+        in_conversation = self.current.reply or self.unsent.queued or self.attaching.tasks
+        return bool(in_conversation or self.importing or self.loader.downloading)
 
     def stop(self) -> None:
-        """The first of the things that `busy` stands for."""
+        """Stop the first of the things that `busy` stands for."""
         if self.attaching.tasks:
             self.attaching.stop()
-        elif self.replies.streaming:
-            self.replies.stop()
+        elif self.current.reply or self.unsent.queued:
+            self.current.stop(take_back=True)
+        elif self.importing:
+            self.importing.cancel.set()
         else:
             self.loader.stop()
 
+    def stop_replies(self) -> None:
+        for conversation in self.conversations:
+            if conversation.reply:
+                conversation.stop()
+
+    def save_all(self) -> None:
+        """Stop every reply, and save it and every unsent message. If one fails, the others are still saved."""
+        self.attaching.stop()
+        self.stopped_at_quit += [chat for chat in self.replying if chat.saved_id and chat not in self.stopped_at_quit]
+        for conversation in self.conversations:
+            conversation.unsent.take_back_queue()  # or the end of one reply would start another
+        problems = []
+        for conversation in self.conversations:
+            try:
+                conversation.stop()
+                conversation.unsent.save()
+            except LlmchatError as error:
+                problems.append(error)
+        if problems:
+            raise problems[0]
+
     def close(self) -> None:
         self.changed = self.grew = nothing
+        self._closing = True
+        if self.importing:
+            self.importing.cancel.set()
         try:
-            self.leave()
+            self.save_all()
         finally:
-            self.next_prompt.cancel()
-            self.attaching.worker.close(patience=0)
+            self.current.next_prompt.cancel()
             self.loader.close()
             self.tools.close()
 
+    def _catch_up(self) -> None:
+        """Send what is queued, save what is typed, and close the background conversations that have nothing left."""
+        if self._closing:
+            return
+        for conversation in self.conversations:
+            try:
+                conversation.send_queued()
+            except LlmchatError as error:
+                conversation.tell(error)
+            if conversation.unsent.store_is_locked or (conversation.unsent.queued and not conversation.reply):
+                self.catch_up_soon.start()
+        self.background = [
+            each for each in self.background if each.mark or each.unsent.store_is_locked or can_get_title(self, each)
+        ]
+        self.changed()
+
     # Conversations
 
+    def find_open(self, conversation: int | None) -> OpenConversation | None:
+        """Return the saved conversation with that id if it is open; or, for None, the one that has no message yet."""
+        return next((c for c in self.conversations if c.chat.id == conversation and not c.chat.temporary), None)
+
     def open(self, conversation: int) -> None:
-        """Reading it loads no model, and stores nothing."""
-        setup = self._setup_of(self.store, self.settings, conversation)
-        self.leave()
-        self._enter(Chat(self.store, self.settings, self._with_a_model(setup), conversation))
+        """Bring a saved conversation into view. That loads no model, and stores nothing."""
+        self._show(self.find_open(conversation) or self._opened(self.store, self._setup_of(conversation), conversation))
 
     def new(self, *, temporary: bool = False) -> None:
-        self.leave()
-        store = Store.temporary() if temporary else self.store
-        self._enter(Chat(store, self.settings, self._with_a_model(self._usual)))
+        unsaved = None if temporary else self.find_open(None)
+        if unsaved:
+            unsaved.unsent.try_to_save()
+        if unsaved and (unsaved.unsent.queued or unsaved.unsent.store_is_locked):
+            return self._show(unsaved)  # there is one draft for a new conversation, and this one has it
+        self._show(self._opened(Store.temporary() if temporary else self.store, self._new_setup))
 
     def delete(self, conversation: int) -> None:
-        if conversation == self.chat.saved_id:
-            self.new()
+        if opened := self.find_open(conversation):
+            opened.stop()
+            opened.unsent.save()
         if self.loader.backend:
             self.loader.backend.forget(conversation)
-        self.deleted.append(self.store.delete(conversation))
+        self.undoable.append(self.store.delete(conversation))
+        if opened is self.current:
+            self.unsent.clear()
+            self.new()
+        self.background = [each for each in self.background if each is not opened]
 
     def select(self, message: int) -> None:
         """Show the branch that runs through this message."""
-        self.replies.stop(take_back=False)
-        self.question = None
+        self.current.stop()
+        self.current.question = None
         self.unsent.end_edit()
         self.chat.select(message)
-        self.next_prompt.prepare()
+        self.current.next_prompt.prepare()
 
-    def leave(self) -> None:
+    def _opened(self, store: Store, setup: Setup, conversation: int | None = None) -> OpenConversation:
+        if not (setup.model.model or setup.model.server):
+            setup = replace(setup, model=self.chat.setup.model)
+        return OpenConversation(self, Chat(store, self.settings, setup, conversation), self._catch_up)
+
+    def _show(self, conversation: OpenConversation) -> None:
+        left = self.current
+        if conversation is left:
+            return
         self.attaching.stop()
-        self.replies.stop(take_back=False)
-        self.unsent.save()
-
-    def _setup_of(self, store: Store, settings: Settings, conversation: int) -> Setup:
-        stored = store.setup(conversation)
-        return stored if conversation in self._changed else resolve_setup(settings, self._given, stored, app=True)
-
-    def _with_a_model(self, setup: Setup) -> Setup:
-        return setup if setup.model.model or setup.model.server else replace(setup, model=self.chat.setup.model)
-
-    def _enter(self, chat: Chat) -> None:
-        unsent = Unsent(chat)
-        if self.chat.temporary:
-            self.chat.store.close()
-        elif self.chat.gone:
-            unsent.give_back(self.unsent.message)
-        elif self.chat.setup_is_saved:
-            self._changed.add(self.chat.id)
-        self.chat, self.unsent, self.replies.compared = chat, unsent, []
-        self.notice, self.question = "", None
-        self.next_prompt.forget()
-        self.next_prompt.after_pause.start()  # after the screen is drawn
-        self.changed()
+        if left.chat.temporary or left.chat.gone:  # there is no way back to it
+            left.stop()
+            if not left.chat.temporary:
+                conversation.unsent.give_back(left.unsent.message)
+        else:
+            left.unsent.try_to_save()  # on a full disk this raises, and the text stays in view
+            self.background.append(left)
+            if left.chat.setup_is_saved:
+                self._configured.add(left.chat.id)
+        left.leave()
+        if left.chat.temporary:
+            left.chat.store.close()
+        self.background = [each for each in self.background if each is not conversation]
+        self.current, self.notice = conversation, ""
+        conversation.enter()
+        self._catch_up()
 
     # Models and options
 
+    def _setup_of(self, conversation: int) -> Setup:
+        stored = self.store.setup(conversation)
+        if conversation in self._configured:
+            return stored
+        return resolve_setup(self.settings, self._given, stored, app=True)
+
+    def _resolve_new_setup(self) -> Setup:
+        saved = self.store.preferences().get(DEFAULT_SETUP)
+        return resolve_setup(
+            self.settings, self._given, setup_from_json(json.loads(saved)) if saved else None, app=True
+        )
+
+    def make_default(self) -> None:
+        """Have new conversations start with this one's setup. Only the settings file makes a server the default."""
+        setup = self.chat.setup
+        lasting = replace(setup, model=ModelOptions()) if setup.model.server else setup
+        self.store.save_preference(DEFAULT_SETUP, json.dumps(setup_to_json(lasting)))
+        self._new_setup = setup
+
+    def reset_default(self) -> None:
+        self.store.save_preference(DEFAULT_SETUP, "")
+        self._new_setup = self._resolve_new_setup()
+
     def choose_model(self, named: ModelOptions) -> None:
-        """For this conversation and for new ones, in place of the command line's."""
-        given, usual = self._given, self._usual
-        flags = given.model.without([*ModelOptions.having("remembered"), *ModelOptions.having("of_model")])
-        self._given = replace(given, model=replace(flags, server=flags.server and named.server))
-        self._usual = replace(usual, model=changed_model(usual.model, named))
+        """Use a model for this conversation and for new ones, in place of the command line's."""
+        given, new_setup, setup = self._given, self._new_setup, self.chat.setup
 
         def failed() -> None:
-            self._given, self._usual = given, usual
+            self._given, self._new_setup = given, new_setup
 
-        setup = self.chat.setup
         self.configure(replace(setup, model=changed_model(setup.model, named)), failed, chosen=True)
+        flags = given.model.without([*ModelOptions.having("remembered"), *ModelOptions.having("of_model")])
+        self._given = replace(given, model=replace(flags, server=flags.server and named.server))
+        self._new_setup = replace(new_setup, model=changed_model(new_setup.model, named))
 
     def switch_tool(self, name: str) -> bool:
-        """Returns whether it is on now."""
+        """Switch a tool on or off, and return whether it is on now."""
         setup, names = self.chat.setup, self.chat.options.tool or ()
         names = tuple(each for each in names if each != name) if name in names else (*names, name)
         self.configure(replace(setup, options=replace(setup.options, tool=names)))
         return name in names
 
     def configure(self, setup: Setup, failed: Callable[[], object] = nothing, *, chosen: bool = False) -> None:
-        """Only a model that was `chosen` just now may be downloaded."""
+        """Change the setup of the conversation in view. Only a model that was `chosen` just now may be downloaded."""
         before = self.chat.setup
         options = setup.options.over(self.settings.reply)
         self.tools.check([name for name in options.tool or () if name not in (self.chat.options.tool or ())])
         if self.backend and setup.model == before.model and setup.options != before.options:
             self.backend.check(Request(options=options))
-        load = chosen or setup.model != before.model
-        if load and setup.model != self.loader.options:
-            self.replies.stop()
+        if load := chosen or setup.model != before.model:
+            self.check_may_load(setup.model)
         self.chat.configure(setup)
         if load:
             instead = before.model if self.loader.backend else None
             self.load(download=chosen or self.loader.downloading, instead=instead, failed=failed)
-        self.next_prompt.after_pause.restart()
+        self.current.next_prompt.after_pause.restart()
 
     def load(
         self, *, download: bool, instead: ModelOptions | None = None, failed: Callable[[], object] = nothing
     ) -> None:
-        """Make the conversation's model the loaded one. If that fails, the conversation goes back to `instead`."""
+        """Load the model of the conversation in view. If that fails, the conversation goes back to `instead`."""
         chat, wanted = self.chat, self.chat.setup.model
 
         def ready() -> None:
             remember_model(wanted, app=True)
-            self.next_prompt.prepare()
+            self.current.next_prompt.prepare()
 
         def refused(problem: LlmchatError) -> None:
             if instead and chat is self.chat:
                 chat.configure(replace(chat.setup, model=instead))
+                self.current.stop(take_back=True)  # what was sent meanwhile has no model
+                self.stop_replies()
                 self.load(download=False)
             self.complain(problem)
             failed()
 
+        self.check_may_load(wanted)
         if wanted != self.loader.options:
-            self.next_prompt.forget()
+            self.current.next_prompt.forget()
         self.loader.load(wanted, download, ready, refused)
         self.changed()
 
-    def writing(self) -> None:
-        """The user has typed, so it is time for the conversation's model, unless that would end a download."""
-        if not self.replies.streaming:
-            self.question = None  # it was about the message as it stood
-        elif self.question:
-            self.question.marked = None  # the Enter that ends a message must allow no call
-        if self.chat.setup.model != self.loader.options and not (self.busy or self.unsent.empty or self.unsent.command):
+    def user_typed(self) -> None:
+        """Load the conversation's model, now that it will be needed, unless that would end a reply or a download."""
+        current = self.current
+        self.worker.idle_job_cancel.set()
+        if not current.reply:
+            current.question = None  # it was about the message as it stood
+        elif current.question:
+            current.question.marked = None  # the Enter that ends a message must allow no call
+        is_message = not (self.unsent.empty or self.unsent.command)
+        if is_message and self.chat.setup.model != self.loader.options and not (self.busy or self.replying):
             self.load(download=False)
 
     def _attached(self) -> None:
-        self.writing()
-        self.next_prompt.prepare()
+        self.user_typed()
+        self.current.next_prompt.prepare()

@@ -1,17 +1,19 @@
-"""What all parts of a session share, and what the screen draws of it."""
+"""What all open conversations share: the store, the model, the tools and the notice above the composer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from llmchat.core.backends.backend import Ability, Backend
+from llmchat.core.backends.backend import Backend
 from llmchat.core.chat.chat import Chat
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.config.settings import Settings
 from llmchat.core.errors import LlmchatError
+from llmchat.core.history.store import Store
 from llmchat.core.tools.sources import ToolSources
-from llmchat.core.tools.toolbox import Approve, Toolbox, only_trusted
+from llmchat.core.tools.toolbox import Approve, Function, Toolbox, only_trusted
 from llmchat.core.values.events import Notice
-from llmchat.tui.session.model_loader import ModelLoader, Opener
-from llmchat.tui.session.unsent import Unsent
-from llmchat.tui.session.wording import worded
+from llmchat.tui.session.model_loader import Finder, ModelLoader
+from llmchat.tui.session.wording import quoted, worded
 from llmchat.tui.session.worker import Post, Worker, WorkerTask, nothing
 
 
@@ -24,39 +26,60 @@ class Answer:
 
 @dataclass
 class Question:
-    """It stands above the composer, and takes no letters, so that typing answers nothing by accident."""
+    """A question above the composer. Letters do not answer it, so that typing answers nothing by accident."""
 
     text: str
     answers: list[Answer]
     marked: int | None = 0
 
 
+class ModelInUseError(LlmchatError):
+    """Loading another model would stop replies. The app asks the user, and then repeats the command."""
+
+    def __init__(self, chats: list[Chat]) -> None:
+        replies = "reply that is" if len(chats) == 1 else "replies that are"
+        titles = ", ".join(quoted(chat.title) for chat in chats)
+        super().__init__(f"Changing the model stops the {replies} being written in {titles}.")
+
+
+class _ConversationTools(ToolSources):
+    """Built-in tools that know which conversation calls them, also out of view, and the MCP servers that all share."""
+
+    def __init__(self, shared: ToolSources, chat: Chat) -> None:
+        super().__init__(chat.settings, lambda: chat.saved_id)
+        self._shared = shared
+
+    def _functions(self, name: str) -> list[Function]:
+        return self._shared.functions([name]) if name in self._servers else super()._functions(name)
+
+
 class State:
-    """It belongs to the app's thread."""
+    """The shared part of a session. It belongs to the app's thread."""
 
-    def __init__(self, chat: Chat, opener: Opener, post: Post) -> None:
-        self.store, self.settings, self.post = chat.store, chat.settings, post
-        self.chat, self.unsent = chat, Unsent(chat)
+    def __init__(self, store: Store, settings: Settings, finder: Finder, post: Post) -> None:
+        self.store, self.settings, self.post = store, settings, post
         self.notice, self.failed = "", False
-        self.question: Question | None = None
-        self.changed: Callable[[], object] = nothing  # there is something new to draw
-        self.grew: Callable[[], object] = nothing  # the same, for the reply's text alone
+        self.changed: Callable[[], object] = nothing  # redraws the screen
+        self.grew: Callable[[], object] = nothing  # redraws only the reply's text
         self.worker = Worker(post)
-        self.loader = ModelLoader(self.worker, opener, self.new_task)
-        self.tools = ToolSources(self.settings, lambda: self.chat.saved_id)
+        self.file_worker = Worker(post)  # so that a long PDF holds up neither keys nor replies
+        self.loader = ModelLoader(self.worker, finder, self.new_task)
+        self.tools = ToolSources(settings)
+        self.replying: list[Chat] = []  # those whose reply is using the loaded model
 
-    @property
-    def backend(self) -> Backend | None:
-        """The conversation's model, if that is the one that is loaded."""
-        return self.loader.backend if self.loader.options == self.chat.setup.model else None
+    def backend_of(self, chat: Chat) -> Backend | None:
+        """Return the conversation's model, if that is the one that is loaded."""
+        return self.loader.backend if self.loader.options == chat.setup.model else None
 
-    def can(self, ability: Ability) -> bool:
-        """Until the model has loaded, nothing is ruled out."""
-        return self.backend is None or ability in self.backend.abilities
+    def check_may_load(self, model: ModelOptions, *, ignoring: Chat | None = None) -> None:
+        """Raise if loading this model would stop a reply."""
+        chats = [chat for chat in self.replying if chat is not ignoring]
+        if chats and model != self.loader.options:
+            raise ModelInUseError(chats)
 
-    def toolbox(self, approve: Approve = only_trusted) -> Toolbox | None:
-        """The tools that are on in this conversation."""
-        return self.tools.toolbox(self.chat.options.tool, approve)
+    def toolbox(self, chat: Chat, approve: Approve = only_trusted) -> Toolbox | None:
+        """Return the tools that are on in a conversation."""
+        return _ConversationTools(self.tools, chat).toolbox(chat.options.tool, approve)
 
     def new_task(self) -> WorkerTask:
         return WorkerTask(self.post, self.tell)
@@ -69,11 +92,7 @@ class State:
         self.say(problem if isinstance(problem, str) else worded(problem), failed=True)
 
     def tell(self, notice: Notice | None) -> None:
-        """A job may have several things to say, so its notices add up."""
+        """Add a job's notice to what is showing, since a job may have several things to say."""
         if notice:
-            self.notice, self.failed = f"{self.notice}\n{worded(notice)}".strip(), False
-        self.changed()
-
-    def ask(self, question: Question | None) -> None:
-        self.question = question
+            self.notice, self.failed = f"{self.notice}\n{worded(notice)}".strip(), self.failed and bool(self.notice)
         self.changed()

@@ -1,4 +1,4 @@
-"""The message that is being written. Each conversation keeps its own in the store."""
+"""A conversation's unsent messages: the one being written and those queued. The store keeps them as one draft."""
 
 import re
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count, islice
 
 from llmchat.core.chat.chat import Chat
+from llmchat.core.errors import StoreLockedError
 from llmchat.core.values.messages import File, Image, Message
 
 NOTHING = Message("user")
@@ -18,7 +19,9 @@ class Unsent:
         self._chat = chat
         self._saved, self._saved_for = chat.store.unsent(chat.id), chat.id
         self.text, self.attachments = self._saved.text, self._saved.attachments
-        self.editing: int | None = None  # the place of the message that this one will stand beside
+        self.queued: list[Message] = []  # as they were typed, oldest first
+        self.store_is_locked = False  # so that the draft is not saved yet
+        self.editing: int | None = None  # the index of the message that this one will stand beside
         self.mentions: list[str] = []  # the files that Enter will attach, as they were typed after an @
         self.untyped_mentions: list[str] = []  # pasted, recalled or restored, so they stay text
         self._before_edit = NOTHING
@@ -31,9 +34,7 @@ class Unsent:
 
     @property
     def outgoing(self) -> Message:
-        """`//new` is sent as `/new`, and a command is no part of it."""
-        escaped = self.text.startswith("//") and _slash_command(self.text[1:])
-        return Message.of("user", "" if self.command else self.text[1:] if escaped else self.text, *self.attachments)
+        return as_sent(self.message)
 
     @property
     def command(self) -> tuple[str, str] | None:
@@ -44,17 +45,10 @@ class Unsent:
         return not self.text.strip() and not self.attachments
 
     def attach(self, parts: Iterable[File | Image]) -> None:
-        """Each once. Another file of the same name gets a number."""
-        by_name = {part.name: part for part in self.attachments}
-        for part in parts:
-            namesakes = (replace(part, name=f"{part.name} ({number})") if number > 1 else part for number in count(1))
-            named = next(each for each in namesakes if by_name.get(each.name, each) == each)
-            if named.name not in by_name:
-                by_name[named.name] = named
-                self.attachments.append(named)
+        self.attachments = _named_apart([*self.attachments, *parts])
 
     def find_mentions(self, typed_signs: frozenset[int]) -> None:
-        """`typed_signs` are the offsets of the @ signs that came from the keyboard."""
+        """Find the files named after an @. `typed_signs` are the offsets of the @ signs that came from the keyboard."""
         self.mentions, self.untyped_mentions = [], []
         if "@" in self.text and not self.command:
             from llmchat.core.documents.mentions import mentioned
@@ -65,12 +59,23 @@ class Unsent:
             self.untyped_mentions = [name for name in mentioned(self.text, others) if name not in self.mentions]
 
     def attach_if_too_long(self) -> None:
-        """For a text that was not typed: an old message, or one from the editor."""
+        """Attach a text that the composer cannot hold, such as an old message or one from the editor."""
         if len(self.text) > MOST_COMPOSED and max(map(len, self.text.split("\n"))) > MOST_COMPOSED:
             self.attach([File.of("long text", self.text)])
             self.text = ""
 
-    def sent(self) -> None:
+    def enqueue(self) -> None:
+        self.queued.append(self.message)
+        self.clear()
+
+    def take_back_last(self) -> None:
+        self.give_back(self.queued.pop())
+
+    def take_back_queue(self) -> None:
+        while self.queued:
+            self.take_back_last()
+
+    def clear(self) -> None:
         self._become(NOTHING)
         self.end_edit()
         self.end_recall()
@@ -79,10 +84,10 @@ class Unsent:
         """Return a message to the composer, before whatever was typed since; or as the edit that it was."""
         if editing is not None and self.editing is None:
             return self.begin_edit(editing, sent)
-        since = self.message
-        self._become(sent)
-        self.text = "\n\n".join(filter(None, (sent.text, since.text)))
-        self.attach(since.attachments)
+        if self.editing is not None:
+            self._before_edit = _joined([sent, self._before_edit])
+        else:
+            self._become(_joined([sent, self.message]))
 
     def begin_edit(self, index: int, message: Message) -> None:
         self.end_edit()
@@ -95,7 +100,7 @@ class Unsent:
             self._become(self._before_edit)
 
     def recall(self, step: int, prompts: Iterable[str]) -> None:
-        """Like a shell's history: changes to an entry are kept. `prompts` is read at the first step back."""
+        """Step through earlier prompts as a shell does, keeping changes to each. `prompts` is read only once."""
         if not self._recalled and step > 0:
             self._recalled = ["", *prompts]
         if 0 <= self._recalling + step < len(self._recalled):
@@ -106,8 +111,16 @@ class Unsent:
     def end_recall(self) -> None:
         self._recalled, self._recalling = [], 0
 
+    def try_to_save(self) -> None:
+        """Save the draft, or note that the store is locked."""
+        try:
+            self.save()
+        except StoreLockedError:
+            self.store_is_locked = True
+
     def save(self) -> None:
-        chat, message = self._chat, self._worth_keeping()
+        self.store_is_locked = False
+        chat, message = self._chat, _joined([*self.queued, self._worth_keeping()])
         if self._saved_for != chat.id:  # the conversation was created, or taken back
             if self._saved_for is None and self._saved.parts:
                 chat.store.save_unsent(None, NOTHING)
@@ -117,7 +130,7 @@ class Unsent:
             self._saved = message
 
     def _worth_keeping(self) -> Message:
-        """What only exists here, rather than an old message that is being edited or recalled, or a bare command."""
+        """Return what exists only here: not an old message that is being edited or recalled, nor a bare command."""
         if self.editing is not None and self._before_edit.parts:
             return self._before_edit
         text = (self._recalled[0] if self._recalling else "") or self.text
@@ -128,7 +141,29 @@ class Unsent:
         self.text, self.attachments = message.text, message.attachments
 
 
+def as_sent(typed: Message) -> Message:
+    """Return the message for the model: `//new` is sent as `/new`, and a command is no part of it."""
+    text = "" if _slash_command(typed.text) else typed.text
+    is_escaped = text.startswith("//") and _slash_command(text[1:])
+    return Message.of("user", text[1:] if is_escaped else text, *typed.attachments)
+
+
+def _joined(messages: list[Message]) -> Message:
+    text = "\n\n".join(message.text for message in messages if message.text)
+    return Message.of("user", text, *_named_apart(part for message in messages for part in message.attachments))
+
+
+def _named_apart(parts: Iterable[File | Image]) -> list[File | Image]:
+    """Return each part once. Another file of the same name gets a number."""
+    by_name: dict[str, File | Image] = {}
+    for part in parts:
+        namesakes = (replace(part, name=f"{part.name} ({number})") if number > 1 else part for number in count(1))
+        named = next(each for each in namesakes if by_name.get(each.name, each) == each)
+        by_name.setdefault(named.name, named)
+    return list(by_name.values())
+
+
 def _slash_command(text: str) -> tuple[str, str] | None:
-    """The name and the argument. `/usr/bin` and `//new` are no commands."""
+    """Return the command's name and argument. `/usr/bin` and `//new` are no commands."""
     found = re.fullmatch(r"/([a-z]*)(?: +(.*))?", text)
     return (found[1], found[2] or "") if found else None

@@ -1,15 +1,16 @@
-"""A thread for slow work, such as loading models and running them. It touches no widget and no store."""
+"""Threads for slow work, such as loading models and running them. They touch no widget and not the app's store."""
 
 import asyncio
 import copy
-import queue
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import TypeVar
 
 from llmchat.core.errors import LlmchatError
+from llmchat.core.system.threads import SerialThread, run_in_thread
 from llmchat.core.values.events import Notice, Progress
 
 PROGRESS_EVERY = 0.1  # seconds
@@ -19,32 +20,36 @@ Post = Callable[[Callable[[], object]], object]  # from any thread: run this on 
 Failed = Callable[[LlmchatError], object]
 
 
+def nothing(*_: object) -> None:
+    """Stand in for a callback that has nothing to do."""
+
+
 class Abandoned(BaseException):
-    """Raised into a job that is no longer wanted. No library's `except Exception` keeps it going."""
+    """Raised into a job that is no longer wanted. No library's `except Exception` can keep the job going."""
 
 
-class Later:
-    """Work for the app's thread, after a pause."""
+class Timer:
+    """Runs some work on the app's thread, a fixed time after it is started."""
 
     def __init__(self, post: Post, seconds: float, work: Callable[[], object]) -> None:
         self._post, self._seconds, self._work = post, seconds, work
-        self.timer: asyncio.TimerHandle | None = None
+        self.handle: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
-        """Unless it is due already."""
-        self.timer = self.timer or asyncio.get_running_loop().call_later(self._seconds, self._post, self._run)
+        """Start it, unless it is running already."""
+        self.handle = self.handle or asyncio.get_running_loop().call_later(self._seconds, self._post, self._run)
 
     def restart(self) -> None:
         self.cancel()
         self.start()
 
     def cancel(self) -> None:
-        if self.timer:
-            self.timer.cancel()
-        self.timer = None
+        if self.handle:
+            self.handle.cancel()
+        self.handle = None
 
     def _run(self) -> None:
-        self.timer = None
+        self.handle = None
         self._work()
 
 
@@ -55,48 +60,55 @@ class WorkerTask:
         """`tell` runs on the app's thread, with a notice, or with None when the progress has moved."""
         self.cancel = threading.Event()
         self.progress: Progress | None = None
-        self._post, self._tell, self._told = post, tell, 0.0
+        self._post, self._tell, self._told_at = post, tell, 0.0
 
     def check(self) -> None:
         if self.cancel.is_set():
             raise Abandoned
 
     def report(self, event: Progress | Notice) -> None:
-        """The job's `Report`."""
+        """Pass an event from the job to the app, or abandon the job."""
         self.check()
         if isinstance(event, Notice):
             self._post(partial(self._tell, event))
             return
         new_stage, self.progress = not self.progress or self.progress.stage != event.stage, event
-        if new_stage or time.monotonic() > self._told + PROGRESS_EVERY:
-            self._told = time.monotonic()
+        if new_stage or time.monotonic() > self._told_at + PROGRESS_EVERY:
+            self._told_at = time.monotonic()
             self._post(partial(self._tell, None))
 
 
 class Worker:
+    """Starts jobs in order, and hands each one's result or error to the app's thread."""
+
     def __init__(self, post: Post) -> None:
-        self._post = post
-        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="llmchat-worker", daemon=True)
         self.pending = 0  # jobs whose outcome has not been handled yet
+        self.when_idle: Callable[[], object] = nothing
+        self.idle_job_cancel = threading.Event()  # of the job that `when_idle` submitted; the next job sets it
+        self._post, self._thread = post, SerialThread("llmchat-worker")
+        self._parallel: list[Future[None]] = []  # only the worker's thread uses this list
+        self.start = self._thread.start
 
-    def start(self) -> None:
-        self._thread.start()
-
-    def submit(self, job: Callable[[], T], done: Callable[[T], object], failed: Failed) -> None:
-        """Jobs run in order, and `done` or `failed` on the app's thread."""
+    def submit(
+        self, job: Callable[[], T], done: Callable[[T], object], failed: Failed, *, parallel: bool = False
+    ) -> None:
+        """Queue a job. A `parallel` one gets its own thread when its turn comes, so that it holds up no other."""
+        self.idle_job_cancel.set()
         self.pending += 1
-        self._jobs.put(partial(self._run, job, done, failed))
+        run = partial(self._run, job, done, failed)
+        self._thread.post(partial(self._start_parallel, run) if parallel else run)
 
-    def close(self, patience: float) -> None:
-        self._jobs.put(None)
-        if self._thread.is_alive():
-            self._thread.join(patience)
+    def wait_for_parallel_jobs(self) -> None:
+        """Wait, from inside a job, until the parallel jobs that came before it have ended."""
+        wait(self._parallel)
 
-    def _serve(self) -> None:
-        while job := self._jobs.get():
-            job()
-            del job  # it may hold the last reference to a model
+    def finish(self, last_job: Callable[[], object], seconds: float) -> None:
+        """Run a last job after the others, and wait at most that long for it."""
+        self.idle_job_cancel.set()
+        wait([self._thread.submit(last_job)], seconds)
+
+    def _start_parallel(self, run: Callable[[], None]) -> None:
+        self._parallel = [*(job for job in self._parallel if not job.done()), run_in_thread(run, "llmchat-job")]
 
     def _run(self, job: Callable[[], T], done: Callable[[T], object], failed: Failed) -> None:
         outcome: Callable[[], object]
@@ -109,10 +121,8 @@ class Worker:
     def _handle(self, outcome: Callable[[], object]) -> None:
         self.pending -= 1
         outcome()
-
-
-def nothing(*_: object) -> None:
-    """For an outcome that needs no handling."""
+        if not self.pending:
+            self.when_idle()
 
 
 def _for_the_user(error: BaseException) -> LlmchatError:

@@ -2,10 +2,11 @@
 
 import os
 import subprocess
-import threading
 from contextlib import suppress
 
 from textual.app import App
+
+from llmchat.core.system.threads import run_in_thread
 
 TMUX_PATIENCE = 5  # seconds
 
@@ -13,7 +14,7 @@ TMUX_PATIENCE = 5  # seconds
 def copy(app: App[None], text: str) -> None:
     app.copy_to_clipboard(text)
     if not app.is_headless:
-        threading.Thread(target=_to_system, args=(text,), daemon=True).start()
+        run_in_thread(lambda: _to_system(text), "llmchat-clipboard")
 
 
 def _to_system(text: str) -> None:

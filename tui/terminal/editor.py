@@ -18,14 +18,14 @@ _REMOVER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ign
 
 
 class ExternalEditor:
-    """A file that cannot be read back stays, and opens again the next time, so an edit is never lost."""
+    """Runs the editor. A file that cannot be read back opens again the next time, so an edit is never lost."""
 
     def __init__(self) -> None:
         self._unread: tuple[str, Path] | None = None  # the text that went out, and the file that did not come back
         self._removers: list[subprocess.Popen[bytes]] = []
 
     def edit(self, app: App[None], text: str, *, secret: bool) -> str:
-        """A `secret` text's file does not outlast the app, however that ends."""
+        """Return the text as edited. A `secret` text's file does not outlast the app, however that ends."""
         setting = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if os.name == "nt" else "vi")
         try:
             command = _command(setting)
@@ -64,7 +64,7 @@ class ExternalEditor:
 
 
 def _run(app: App[None], command: list[str]) -> str:
-    """What went wrong, if anything."""
+    """Run the editor with the app suspended, and return what went wrong, if anything."""
     with app.suspend():  # which does not take the terminal back after an exception
         try:
             status = subprocess.run(command, check=False).returncode

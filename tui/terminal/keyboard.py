@@ -34,7 +34,7 @@ class Keyboard:
                 self.waiting.task_done()
 
     def _next_of(self, burst: deque[Stroke]) -> Stroke:
-        """A field takes a run of letters as one edit, since that is how some terminals paste."""
+        """Take the next stroke. For a field, a run of letters becomes one, since that is how some terminals paste."""
         stroke = burst.popleft()
         if not (isinstance(stroke, events.Key) and _letter(stroke) and isinstance(self._app.focused, Input | TextArea)):
             return stroke
@@ -59,14 +59,14 @@ class Keyboard:
 
 
 def _letter(stroke: Stroke) -> str:
-    """What the key writes, if anything."""
+    """Return what the key writes, if anything."""
     if isinstance(stroke, events.Key) and stroke.is_printable:
         return stroke.character or ""
     return ""
 
 
 async def _drained(node: MessagePump) -> None:
-    """Until it has handled the messages that it has now, or is gone."""
+    """Wait until the node has handled the messages that it has now, or is gone."""
     reached = asyncio.get_running_loop().create_future()
     if node.call_later(lambda: reached.set_result(None)):
         ended = [node._task] if node._task else []

@@ -22,7 +22,7 @@ _LOOKALIKES = {
     "o": "○◌☐",
     "x": "✗☑",
     "<": "‹←",
-    ">": "›→▸↪",
+    ">": "›→▸↪↳",
     "^": "↑",
     "v": "↓▾✓",
     ".": "…·",
@@ -33,7 +33,7 @@ _ASCII = {character: plain for plain, characters in _LOOKALIKES.items() for char
 
 
 def adapt() -> None:
-    """Call once, before the app starts."""
+    """Patch Textual's input and output. Call this once, before the app starts."""
     vars(_xterm_parser)["_MAX_SEQUENCE_SEARCH_THRESHOLD"] = LONGEST_SEQUENCE
     if os.name == "posix":
         from textual.drivers import linux_driver
@@ -47,7 +47,7 @@ def adapt() -> None:
 
 
 def _lookalikes(error: UnicodeError) -> tuple[str, int]:
-    """As many cells as the characters would have filled, so that the layout holds."""
+    """Replace what cannot be encoded with ASCII of the same width, so that the layout holds."""
     assert isinstance(error, UnicodeEncodeError)
     missing = error.object[error.start : error.end]
     return "".join(_ASCII.get(character) or "?" * cell_len(character) for character in missing), error.end

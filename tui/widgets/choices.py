@@ -23,6 +23,7 @@ class Choice:
     label: str
     note: str = ""  # at the right
     detail: str = ""  # on a second line
+    loud: bool = False  # its note is in colour
 
 
 class Choices(Lines):
@@ -30,6 +31,7 @@ class Choices(Lines):
         super().__init__()
         self.choices: list[Choice] = []
         self.index: int | None = None
+        self.drawn: Callable[[], object] = lambda: None  # called after each drawing, when the mark may have moved
         self._clicked = clicked
         self._rows: list[tuple[int, bool]] = []  # a choice, and whether this is its second line
         self._top = 0
@@ -90,6 +92,7 @@ class Choices(Lines):
         if lines and self._top + height < len(self._rows):
             lines[-1] = spread(lines[-1], [Segment("↓", self.palette.muted)], width)
         self.show(lines)
+        self.drawn()
 
     def _line(self, index: int, second: bool, width: int) -> Line:
         choice, palette, marked = self.choices[index], self.palette, index == self.index
@@ -97,7 +100,8 @@ class Choices(Lines):
         if second:
             text = [Segment(shortened(printable(choice.detail), room), palette.muted)]
         else:
-            note = [Segment(shortened(printable(choice.note), int(room * NOTE_SHARE)), palette.muted)]
+            colour = palette.accent if choice.loud else palette.muted
+            note = [Segment(shortened(printable(choice.note), int(room * NOTE_SHARE)), colour)]
             style = palette.muted + Style(italic=True) if choice.value is None else palette.heading if marked else None
             gap = 1 if choice.note else 0
             label = shortened(printable(choice.label), room - width_of(note) - gap)

@@ -32,7 +32,7 @@ class Completions(Lines):
             self.draw()
 
     def handle(self, key: str) -> bool:
-        """Whether the key is used up. Enter takes an argument only if it was moved to: a new name is no typo."""
+        """Return whether the key is used here. Enter takes only an argument that was moved to: a name may be new."""
         if not self.offers:
             return False
         chosen = self.offers[self._index]

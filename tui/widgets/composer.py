@@ -13,7 +13,7 @@ from llmchat.tui.widgets.typed_signs import TypedSigns
 
 
 def typed(text: str) -> str:
-    """Terminals paste line ends as CR."""
+    """Return text as a field may hold it: printable, and with newlines where a terminal pasted CR."""
     return printable(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
@@ -29,7 +29,7 @@ class Editor(TextArea):
         event.stop()
 
     def set_text(self, text: str) -> None:
-        """As one edit, which can be undone."""
+        """Replace the text as one edit, which can be undone."""
         self.history.checkpoint()
         self.replace(typed(text), (0, 0), self.document.end, maintain_selection_offset=False)
         self.history.checkpoint()
@@ -64,7 +64,7 @@ class Composer(Editor):
             super().redo()
 
     def complete(self, text: str) -> None:
-        """Changes only the end, so that a typed @ stays typed."""
+        """Change only the end of the text, so that a typed @ stays typed."""
         same = os.path.commonprefix([self.text, text])  # noqa: RUF071  # these are texts, not paths
         start = same.count("\n"), len(same.rpartition("\n")[2])
         self.history.checkpoint()

@@ -13,7 +13,7 @@ KEPT_SCREENS = 8  # of lines that are ready for the terminal
 
 
 class Lines(Widget):
-    """It takes no border or padding: skipping Textual's box drawing is what makes a streamed token cheap."""
+    """A widget without border or padding, since skipping Textual's box drawing makes a streamed token cheap."""
 
     ALLOW_SELECT = False
 
@@ -38,7 +38,7 @@ class Lines(Widget):
             self._strips.clear()
 
     def show_all(self, lines: list[Line]) -> None:
-        """Also take the height of the lines."""
+        """Show the lines, and take their height."""
         if self.styles.height is None or self.styles.height.value != len(lines):
             self.styles.height = len(lines)
         self.show(lines)

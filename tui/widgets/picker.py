@@ -14,6 +14,7 @@ from llmchat.core.text import one_line, printable
 from llmchat.tui.widgets.choices import Choice, Choices
 
 ERROR_WIDTH = 30  # which the narrowest list holds
+USUAL_ROWS = 16  # of a page, for keys that come before the list is first laid out
 
 
 class Field(Input):
@@ -39,7 +40,7 @@ class Picker(Vertical):
         yield self.list
 
     def reload(self, prefer: Any = None) -> None:
-        """Stay on the same value or, if that is gone, at the same place."""
+        """Fill the list anew, and stay on the same value or, if that is gone, at the same place."""
         same_query, self._query = self._query == self.field.value, self.field.value
         try:
             choices = self._find(self._query.strip()) or [Choice(None, "Nothing found")]
@@ -64,7 +65,7 @@ class Picker(Vertical):
             self._choose(self.list.value)
 
     def on_key(self, event: events.Key) -> None:
-        page = self.list.size.height
+        page = self.list.size.height or USUAL_ROWS
         if step := {"up": -1, "down": 1, "pageup": -page, "pagedown": page}.get(event.key):
             event.stop()
             self.list.move(step)

@@ -9,6 +9,7 @@ from textual import events, on
 from llmchat.core.history.conversation import Conversation
 from llmchat.core.history.search import Hit
 from llmchat.core.history.store import Store
+from llmchat.tui.session.open_conversation import Mark
 from llmchat.tui.widgets.choices import Choice
 from llmchat.tui.widgets.picker import Picker
 
@@ -34,11 +35,13 @@ def _found(hit: Hit) -> Choice:
 
 
 class Sidebar(Picker):
-    """A choice's value is a conversation and, for a search hit, a message."""
+    """A picker whose values are a conversation and, for a search hit, a message."""
 
     def __init__(self, store: Store, choose: Callable[[int, int | None], object]) -> None:
         super().__init__(self._conversations, lambda value: choose(*value), "Search all conversations")
         self._store, self._limit = store, PAGE
+        self._marks: dict[int, Mark] = {}
+        self._titles: list[str] = []
         self.display = False
 
     @property
@@ -48,6 +51,13 @@ class Sidebar(Picker):
     def show(self, conversation: int | None = None) -> None:
         if self.display:
             self.reload((conversation, None) if conversation else None)
+
+    def set_marks(self, marks: dict[int, Mark], titles: list[str]) -> None:
+        """Reload the list if the marks or the titles of the open conversations have changed."""
+        if (marks, titles) != (self._marks, self._titles):
+            self._marks, self._titles = marks, titles
+            if not self.field.value:
+                self.show()
 
     @on(events.Key)
     @on(events.MouseScrollDown)
@@ -63,5 +73,9 @@ class Sidebar(Picker):
         for heading, group in groupby(self._store.conversations(self._limit), _group):
             if choices:
                 choices.append(Choice(None, ""))
-            choices += [Choice(None, heading), *(Choice((each.id, None), each.title or "Untitled") for each in group)]
+            choices += [Choice(None, heading), *map(self._listed, group)]
         return choices
+
+    def _listed(self, conversation: Conversation) -> Choice:
+        mark = self._marks.get(conversation.id)
+        return Choice((conversation.id, None), conversation.title or "Untitled", f"● {mark}" if mark else "", loud=True)

@@ -131,7 +131,7 @@ class Transcript(Lines, can_focus=True):
             self.draw()
 
     def _dragged(self, start: Point, end: Point) -> tuple[list[Line], str]:
-        """Of two replies side by side, only the one where the drag began."""
+        """Return the marked rows and their text. Of two replies side by side, it takes the one where the drag began."""
         (y, x), column = start, range(self._margin(None) + GUTTER, self.size.width)
         if 0 <= y < len(self.places) and self._pair(index := self.places[y][0]):
             left = self._margin(index) + GUTTER
@@ -163,7 +163,7 @@ class Transcript(Lines, can_focus=True):
         self.show(rows)
 
     def _centred(self, lines: list[Line], height: int) -> list[Line]:
-        """Or none, if they would touch what stands below."""
+        """Return the lines centred, or none if they would touch what stands below."""
         if len(lines) >= height:
             return []
         left = Segment(" " * max((self.size.width - max(map(width_of, lines))) // 2, 0))
@@ -171,14 +171,14 @@ class Transcript(Lines, can_focus=True):
         return above + [[left, *line] for line in lines]
 
     def _add_scroll_mark(self, rows: list[Line]) -> None:
-        """Its place counts messages, since the lines of those out of view are not known."""
+        """Add a mark whose height is by messages, since the lines of those out of view are not known."""
         index, line = self.places[0]
         top = int((index + line / self._height(index)) / len(self.nodes) * (len(rows) - 1))
         for y in range(top, min(top + SCROLL_MARK_ROWS, len(rows))):
             rows[y] = [*filled(rows[y], self.size.width - 1, self.palette.page), Segment("▐", self.palette.muted)]
 
     def _in_view(self, height: int) -> list[Position]:
-        """A view that reaches the end follows it from then on."""
+        """Return the position of each row. A view that reaches the end follows it from then on."""
         if self._top is not None:
             places = self._from(self._walk(self._top, 0), height + 1)
             if len(places) > height:
@@ -195,7 +195,7 @@ class Transcript(Lines, can_focus=True):
         return places
 
     def _walk(self, start: Position, count: int) -> Position:
-        """The place that is `count` lines further down, or the first or last of all."""
+        """Return the position that is `count` lines further down, or the first or last of all."""
         index, line = start[0], min(start[1], self._height(start[0]) - 1) + count
         while line < 0 and index > 0:
             index -= 1
@@ -207,7 +207,7 @@ class Transcript(Lines, can_focus=True):
 
     @property
     def _width(self) -> int:
-        """Of a message."""
+        """The width of a message."""
         return max(min(self.size.width, WIDEST) - 2 * GUTTER, NARROWEST)
 
     @property
@@ -221,7 +221,7 @@ class Transcript(Lines, can_focus=True):
         return max(self.size.width - taken, 0) // 2
 
     def _pair(self, index: int) -> list[Node]:
-        """The two replies that stand at this place, if they do."""
+        """Return the two compared replies that stand at this index, if they do."""
         node = self.nodes[index]
         if self.size.width < SIDE_BY_SIDE or all(each.id != node.id for each in self._compared):
             return []
@@ -240,13 +240,13 @@ class Transcript(Lines, can_focus=True):
         return self._drawn(node.id, look).lines(node)
 
     def _columns(self, index: int) -> list[list[Line]]:
-        """The lines of a message, or of two side by side."""
+        """Return the lines of a message, or of two side by side."""
         if pair := self._pair(index):
             return [self._message(index, node, self._half) for node in pair]
         return [self._message(index, self.nodes[index], self._width)]
 
     def _below(self, index: int, is_empty: bool) -> list[Line]:
-        """The gap after a message, and the line where the prompt begins."""
+        """Return the gap after a message, with the line that marks where the prompt begins."""
         lines: list[Line] = [] if self._joins_next(index) and not is_empty else [[]]
         if self._dropped and index == self._dropped[-1]:
             text = f" ↑ {len(self._dropped):,} earlier messages no longer fit in the prompt "
@@ -258,7 +258,7 @@ class Transcript(Lines, can_focus=True):
         return height + len(self._below(index, is_empty=not height))
 
     def _shown(self, index: int, numbers: list[int]) -> list[Line]:
-        """Some rows of a message. Only these are put together, so a frame of a long reply costs no more."""
+        """Return some rows of a message. Only these are put together, so a frame of a long reply costs no more."""
         columns, margin = self._columns(index), Segment(" " * self._margin(index))
         height = max(map(len, columns))
         below, rows = self._below(index, is_empty=not height), []
@@ -279,7 +279,7 @@ class Transcript(Lines, can_focus=True):
         return [*left, Segment(" " * (self._half - width_of(left))), Segment(_BETWEEN, self.palette.rule), *right]
 
     def _joins_next(self, index: int) -> bool:
-        """Calls and their results stand together."""
+        """Return whether tools' results follow, which stand right below their calls."""
         return index + 1 < len(self.nodes) and self.nodes[index + 1].role == "tool"
 
     def _with_gutter(self, line: Line, index: int) -> Line:

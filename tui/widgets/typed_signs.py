@@ -11,13 +11,13 @@ class TypedSigns:
         self._set_aside = "", self.offsets  # the last text that had some when it was replaced, in case it comes back
 
     def edited(self, start: int, end: int, length: int, typed: str) -> None:
-        """`length` characters took the place of those from `start` to `end`. `typed` holds them if they were typed."""
+        """Note that `length` characters replaced those from `start` to `end`. `typed` holds them if they were typed."""
         before = {at for at in self.offsets if at < start}
         after = {at - end + start + length for at in self.offsets if at >= end}
         self.offsets = frozenset(before | after | {at for at, letter in enumerate(typed, start) if letter == "@"})
 
     def replaced(self, old: str, new: str, offsets: frozenset[int]) -> None:
-        """For a change whose parts are unknown, such as the external editor's. A mention that `old` had typed stays."""
+        """Note a change of the whole text, such as the external editor's. A mention typed in `old` stays typed."""
         if new == old:
             self.offsets = offsets
             return
@@ -28,5 +28,5 @@ class TypedSigns:
             self._set_aside = old, offsets
 
     def forget(self) -> None:
-        """After sending, so that a recalled message attaches nothing."""
+        """Forget the text that was set aside, so that a recalled message attaches nothing."""
         self._set_aside = "", frozenset()

@@ -1,0 +1,212 @@
+"""Replies that go on out of view, queued follow-ups, titles, and a store that another program has locked."""
+
+from llmchat.core.config.options import ModelOptions
+from llmchat.core.errors import LlmchatError
+from llmchat.core.history.store import Store
+from tests.backends.remote.mock import delta
+from tests.scripted import ScriptedModel
+from tests.tui.user import calling, running, stored
+
+STORY = "Once upon a time there was a llama."
+
+
+def texts(store, conversation):
+    return [node.message.text for node in store.branch(conversation)]
+
+
+async def begin_story(user, words="Once"):
+    """Return its conversation's id. The reply is held after those words."""
+    user.model.hold_after = len(words)
+    await user.enter("story")
+    await user.sees(words)
+    await user.until(user.model.holding.is_set)
+    return user.session.chat.id
+
+
+async def test_a_reply_goes_on_out_of_view_and_is_marked_until_it_is_read():
+    async with running(STORY, "Four.") as user:
+        story = await begin_story(user)
+        signals = user.session.current.reply.signals
+        await user.press("ctrl+n")
+        await user.enter("sum")
+        await user.sees("Four.", "1 writing")
+        assert signals.background.is_set()
+        await user.until(lambda: texts(user.store, story) == ["story", "Once"])
+        await user.press("ctrl+o")
+        await user.sees("● writing")
+        user.model.release.set()
+        await user.sees("● unread")
+        assert texts(user.store, story) == ["story", STORY] and STORY not in user.screen
+        await user.press("down", "enter")
+        await user.sees(STORY)
+        assert "unread" not in user.screen and user.session.marks == {}
+
+
+async def test_coming_back_shows_the_same_reply_and_escape_stops_only_the_one_in_view():
+    async with running(STORY) as user:
+        await begin_story(user)
+        await user.press("ctrl+n", "escape", "ctrl+o", "enter")
+        await user.sees("Once", "Esc stop")
+        assert not user.session.current.reply.signals.background.is_set()
+        user.model.release.set()
+        await user.rests()
+        assert user.saved == ["story", STORY] and len(user.model.asked) == 1
+
+
+async def test_a_failure_out_of_view_keeps_the_question_and_is_told_in_its_conversation():
+    async with running() as user:
+        user.model.hold_after, user.model.fail_after = 0, (1, LlmchatError("Too little memory."))
+        await user.enter("story")
+        await user.until(user.model.holding.is_set)
+        await user.press("ctrl+n")
+        user.model.release.set()
+        await user.sees("1 failed")
+        assert "Too little" not in user.screen
+        await user.press("ctrl+o", "enter")
+        await user.sees("Too little memory.", "story")
+
+
+async def test_a_call_out_of_view_waits_for_permission_in_its_own_conversation(server):
+    server.streams, server.stream = [calling("calculate", expression="6*7")], [delta("Done."), delta(finish="stop")]
+    async with running(model=ModelOptions(server=server.url), options={"tool": "calculator"}) as user:
+        await user.press(*"sum", "enter", "ctrl+n")
+        await user.sees("1 asks you")
+        await user.press("enter", "ctrl+o", "enter", "enter")
+        await user.sees("Run calculate?", "Choose an answer")
+        await user.press("down", "enter")
+        await user.sees("gave: 42", "Done.")
+
+
+async def test_quitting_keeps_every_reply_and_queue_and_names_what_was_stopped():
+    async with running(STORY) as user:
+        story = await begin_story(user)
+        await user.enter("and then?")
+        await user.press("ctrl+n")
+    assert [chat.id for chat in user.session.stopped_at_quit] == [story]
+    async with running(resume=story) as user:
+        await user.sees("stopped")
+        assert user.saved == ["story", "Once"] and user.unsent == "and then?"
+
+
+async def test_deleting_a_conversation_stops_its_reply_out_of_view():
+    async with running(STORY) as user:
+        story = await begin_story(user)
+        await user.press("ctrl+n", "ctrl+o", "ctrl+d")
+        await user.rests()
+        assert user.store.conversations() == [] and user.session.background == [] and not user.session.failed
+        await user.press("ctrl+z")
+        assert texts(user.store, story) == ["story", "Once"]
+
+
+def two_models():
+    models = {name: ScriptedModel([reply], name=name) for name, reply in [("scripted", STORY), ("other", "Other.")]}
+    return models["scripted"], lambda options, *_: models[options.model]
+
+
+async def test_a_change_of_model_asks_before_it_ends_a_reply():
+    first, opener = two_models()
+    async with running(opener=opener) as user:
+        user.model = first
+        story = await begin_story(user)
+        await user.press("ctrl+n")
+        await user.enter("/model other")
+        await user.sees("stops the reply that is being written in “story”")
+        await user.press("enter")
+        assert user.session.replying and user.session.chat.setup.model.model == "scripted"
+        await user.enter("/model other")
+        await user.press("down", "enter")
+        await user.say("hi")
+        assert texts(user.store, story) == ["story", "Once"] and user.saved == ["hi", "Other."]
+
+
+async def test_a_message_for_another_model_waits_for_the_reply_that_has_the_loaded_one():
+    older, (first, opener) = stored("q", "A.", model=ModelOptions("other")), two_models()
+    async with running(opener=opener, model=ModelOptions(), resume=stored("p", "B.")) as user:
+        user.model = first
+        story = await begin_story(user)
+        user.main.attempt(lambda: user.main.go_to(older))
+        await user.enter("more")
+        await user.sees("waiting for another model's reply")
+        first.release.set()
+        await user.sees("Other.")
+        assert texts(user.store, story)[-1] == STORY
+
+
+async def test_follow_ups_are_shown_saved_editable_and_sent_in_order():
+    async with running(STORY, "Two.", "Three.") as user:
+        story = await begin_story(user)
+        await user.enter("second")
+        await user.enter("//new")
+        await user.sees("2 messages queued", "↳ second")
+        with Store.open() as other:  # which is what a crash would leave
+            assert [message.text for message in other.archive(story).unsent] == ["second\n\n//new"]
+        await user.press("up")
+        assert user.unsent == "//new"
+        await user.press(*" one", "enter", "x", "ctrl+n")
+        user.model.release.set()
+        await user.rests()
+        assert texts(user.store, story) == ["story", STORY, "second", "Two.", "/new one", "Three."]
+        assert user.store.unsent(story).text == "x"
+
+
+async def test_a_stop_or_a_failure_returns_the_queue_to_the_composer():
+    async with running(STORY) as user:
+        await begin_story(user)
+        await user.enter("second")
+        await user.press("x", "escape")
+        await user.rests()
+        assert user.unsent == "second\n\nx" and user.saved == ["story", "Once"]
+        await user.press("ctrl+c", "ctrl+n")
+        user.model.fail_after = 6, LlmchatError("Broken.")
+        await begin_story(user)
+        await user.enter("third")
+        user.model.release.set()
+        await user.sees("Broken.")
+        assert user.unsent == "third" and len(user.saved) == 2
+
+
+class Titling(ScriptedModel):
+    """Answers a request that has a start with a title, and holds that after `hold_title` pieces."""
+
+    hold_title = None
+
+    def reply(self, request, signals, prompt=None):
+        if request.start:
+            self._last, self.hold_after, self.hold_title = b'Title: "Llama tales" and more', self.hold_title, None
+        return super().reply(request, signals, prompt)
+
+
+async def test_the_idle_model_titles_a_new_conversation_from_its_cache():
+    model = Titling([STORY])
+    async with running(opener=lambda *_: model, titles=True, system="Rules. " * 200) as user:
+        await user.say("story")
+        await user.sees("llmchat  Llama tales")
+        assert [hit.conversation.title for hit in user.store.search("tales")] == ["Llama tales"]
+        assert model.engine.fed < 1.3 * len(model.asked[0][0])  # the system prompt was read only once
+        await user.say("more")
+        await user.rests()
+        assert len(model.asked) == 3 and "Title" not in model.asked[2][0] and user.saved[2:] == ["more", STORY]
+
+
+async def test_a_title_gives_way_to_a_reply_and_never_replaces_the_users():
+    model = Titling([STORY])
+    async with running(opener=lambda *_: model, titles=True) as user:
+        model.hold_title = 1
+        await user.enter("story")
+        await user.until(model.holding.is_set)
+        model.hold_title = 1
+        await user.enter("more")
+        await user.until(lambda: len(model.asked) == 4 and model.holding.is_set())
+        assert user.saved == ["story", STORY, "more", STORY]
+        with Store.open() as other:
+            other.rename(user.session.chat.id, "Mine")
+        model.release.set()
+        await user.rests()
+        assert user.store.conversation().title == "Mine"
+
+
+async def test_a_server_is_not_asked_for_a_title(server):
+    async with running(model=ModelOptions(server=server.url), titles=True) as user:
+        await user.say("hi")
+        await user.rests()
+        assert "title" not in repr(server.requests) and user.session.chat.title == "hi"
