@@ -37,6 +37,8 @@ from llmchat.tui.terminal.keyboard import Keyboard, Stroke
 
 NEEDED_SOON = ("llmchat.core.documents.mentions", "llmchat.tui.render.markdown")  # by the first message and reply
 SWITCH_INTERVAL = 0.0005  # seconds; with Python's 0.005, the engine would wait that long for the drawing to yield
+# Seconds to wait for a store that another program has locked. While the app runs, what it cannot save is tried again.
+LOCK_TIMEOUT, LAST_LOCK_TIMEOUT = 0.02, 2.0
 SIGNALLED = 128  # a shell's status for a program that a signal ended is this plus the signal's number
 LIGHT_BACKGROUNDS = ("7", "15")  # white and bright white
 
@@ -79,6 +81,7 @@ class ChatApp(App[None]):
 
         conversation = None if resume is None else store.conversation(resume or None).id
         self.session = session = Session(store, settings, given, conversation, find_model, self._post)
+        store.set_lock_timeout(LOCK_TIMEOUT)
         session.tools.check(given.options.tool or ())
         if files:
             session.attaching.read_now(files, encoding)
@@ -152,6 +155,7 @@ class ChatApp(App[None]):
     def close(self) -> None:
         """Save the unsent messages, the replies so far and the KV cache."""
         self.main.take_typed()
+        self.session.store.set_lock_timeout(LAST_LOCK_TIMEOUT)
         try:
             self.session.close()
         finally:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.errors import LlmchatError, StoreLockedError
 from llmchat.core.history.schema import APPLICATION_ID, MIGRATIONS, migrate
 from llmchat.core.system.files import make_private_folder
 from llmchat.core.system.folders import data_folder
@@ -45,6 +45,7 @@ class Database:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self.obstacle: str | None = None  # why it cannot be written to
+        self._lock_timeout = LOCK_TIMEOUT
         with self._explained():
             if path is None:
                 self._connection = _configured(_connect(":memory:"))
@@ -131,6 +132,11 @@ class Database:
             raise self.damaged("it has no version")
         return int(version) if tables else 0
 
+    def set_lock_timeout(self, seconds: float) -> None:
+        """Set how long a write waits for another program, before it raises `StoreLockedError`."""
+        self._lock_timeout = seconds
+        self.rows(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+
     def rows(self, query: str, values: Sequence[object] = ()) -> list[Any]:
         with self._explained():
             return self._connection.execute(query, values).fetchall()
@@ -143,6 +149,7 @@ class Database:
                     raise LlmchatError(self.obstacle)
             self._connection.close()
             self._connection = connection
+            self.set_lock_timeout(self._lock_timeout)
         return self._transaction("BEGIN IMMEDIATE")
 
     def reading(self) -> AbstractContextManager[sqlite3.Connection]:
@@ -182,11 +189,12 @@ class Database:
             return
         self.rows("INSERT INTO search (search) VALUES ('optimize')")
         self.rows("VACUUM")
-        self.rows(f"PRAGMA busy_timeout = {SCRUB_TIMEOUT * 1000:.0f}")
+        usual = self._lock_timeout
+        self.set_lock_timeout(min(SCRUB_TIMEOUT, usual))
         try:
             busy = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
         finally:
-            self.rows(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1000:.0f}")
+            self.set_lock_timeout(usual)
         if not busy:
             self.rows("DELETE FROM scrub_due WHERE id <= ?", [last])
 
@@ -204,6 +212,9 @@ class Database:
         except sqlite3.ProgrammingError:
             raise  # our mistake, not the user's
         except sqlite3.DatabaseError as error:
+            if _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+                problem = f"Another program keeps {self.path} locked. Let it finish or close it, and try again."
+                raise StoreLockedError(problem) from None
             cause = self._cause(error)
             raise (LlmchatError(cause) if cause else self.damaged(str(error))) from None
 
@@ -211,8 +222,6 @@ class Database:
         match _code(error):
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
                 return f"Cannot save to {self.path}: the disk is full or failing. Free some space; the rest is safe."
-            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                return f"Another program keeps {self.path} locked. Close it and try again."
             case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
                 return self._unwritable()
             case sqlite3.SQLITE_TOOBIG:

@@ -39,6 +39,7 @@ class Store:
         self.path = path
         self._database = Database(path)
         self._unsent = UnsentMessages(self._database)
+        self.set_lock_timeout = self._database.set_lock_timeout
 
     @classmethod
     def open(cls) -> Self:

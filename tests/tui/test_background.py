@@ -210,3 +210,22 @@ async def test_a_server_is_not_asked_for_a_title(server):
         await user.say("hi")
         await user.rests()
         assert "title" not in repr(server.requests) and user.session.chat.title == "hi"
+
+
+async def test_with_the_store_locked_keys_work_and_everything_is_saved_afterwards():
+    older = stored("q", "A.")
+    async with running(STORY, "Two.") as user:
+        story = await begin_story(user)
+        with Store.open() as other, other.transaction():
+            user.model.release.set()
+            await user.sees(STORY, "history locked")
+            await user.enter("/pin")
+            await user.until(lambda: "locked" in user.session.notice)
+            await user.press("x", "ctrl+n")
+            await user.enter("sum")
+            await user.sees("waiting for another program")
+            user.main.attempt(lambda: user.main.go_to(older))
+            await user.press("y")
+        await user.sees("2 unread")
+        assert texts(user.store, story) == ["story", STORY] and texts(user.store, story + 1) == ["sum", "Two."]
+        await user.until(lambda: [user.store.unsent(each).text for each in (story, older, None)] == ["x", "y", ""])
