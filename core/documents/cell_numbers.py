@@ -5,8 +5,8 @@ follows in brackets: "20.09 [20.0912]". Reading the cell back gives the number t
 """
 
 import re
-from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 MERGED = " [merged]"  # follows a number in the further rows that its cell covers, since it counts only once
 
@@ -18,6 +18,7 @@ _NUMBER = re.compile(
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'’\s]{0,40}[0-9])?)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
     rf"(?P<after>\)?\s?(?P<suffix>%|{_UNIT})?[-)]?)"
 )
+_USUAL = re.compile(r"-?(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?")  # a shortcut for most cells
 _STORED = re.compile(r"(.*) \[(-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]{1,3})?)\]", re.DOTALL)
 # By the decimal mark. Groups have three digits, or two in India.
 _DIGITS = {
@@ -26,14 +27,15 @@ _DIGITS = {
 }
 
 
-@dataclass(frozen=True)
-class Amount:
+class Amount(NamedTuple):
     value: Decimal
     unit: str  # a currency, "%" or nothing
 
 
 def read_number(cell: str, decimal_mark: str = ".") -> Amount | None:
     """Return the number in a cell, or None if it holds none. 15% is 0.15, and (300) is -300."""
+    if decimal_mark == "." and _USUAL.fullmatch(cell):
+        return Amount(Decimal(cell.replace(",", "")), "")
     if stored := _STORED.fullmatch(cell):
         unit = re.search(f"%|{_UNIT}", stored[1])
         return Amount(Decimal(stored[2]), unit[0] if unit else "")

@@ -53,7 +53,9 @@ def _xml_sheet(sheet: Element, codes: dict[str, str]) -> tuple[str, list[str]]:
             cells[place] = _value(find(cell, "Data"))
             look.merged.append((place, (rows.start + int(attribute(cell, "MergeDown", "0")), columns.start)))
             code = codes.get(attribute(cell, "StyleID"), "")
-            look.styles[place] = CellStyle(_NAMED_FORMATS.get(code, code if re.search("[0#;]", code) else ""))
+            look.styles[rows.start][columns.start] = CellStyle(
+                _NAMED_FORMATS.get(code, code if re.search("[0#;]", code) else "")
+            )
         row = rows.stop
     width = max((column + 1 for _, column in cells), default=0)
     return sheet_text([[cells.get((at, column), "") for column in range(width)] for at in range(row)], (0, 0), look)

@@ -1,7 +1,8 @@
 """How a sheet shows its cells, in the same terms for every format."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Place = tuple[int, int]  # a cell's row and column, counted from 0
 NumberFormat = str | int  # a code such as "0.00", or the number of one that is built in; 0 is General
@@ -9,8 +10,7 @@ NumberFormat = str | int  # a code such as "0.00", or the number of one that is 
 WHITE = "FFFFFF"
 
 
-@dataclass(frozen=True)
-class CellStyle:
+class CellStyle(NamedTuple):
     number_format: NumberFormat = 0
     struck: bool = False
     invisible: bool = False  # its text has the colour of its background
@@ -23,7 +23,8 @@ PLAIN = CellStyle()
 class SheetLook:
     hidden_rows: list[range] = field(default_factory=list)
     hidden_columns: list[range] = field(default_factory=list)
-    styles: dict[Place, CellStyle] = field(default_factory=dict)  # only of cells that are not plain
+    # By row, then by column, for the cells that are not plain
+    styles: dict[int, dict[int, CellStyle]] = field(default_factory=lambda: defaultdict(dict))
     texts: dict[Place, str] = field(default_factory=dict)  # where the file itself says what a cell shows
     merged: list[tuple[Place, Place]] = field(default_factory=list)  # the first and the last cell of each
     # The first and last cells of tables and conditional formats. They paint their own colours, so no text is invisible.
@@ -34,7 +35,7 @@ class SheetLook:
 
     def set_style(self, place: Place, styles: list[CellStyle], index: int) -> None:
         if index < len(styles) and styles[index] != PLAIN:
-            self.styles[place] = styles[index]
+            self.styles[place[0]][place[1]] = styles[index]
 
 
 def indexed_colour(index: int) -> str:

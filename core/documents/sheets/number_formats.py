@@ -7,7 +7,6 @@ given a workbook of our own, with one value in each row.
 import io
 import zipfile
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from xml.sax.saxutils import quoteattr
 
 import anydoc
@@ -15,7 +14,6 @@ import anydoc
 from llmchat.core.documents.sheets.looks import NumberFormat
 from llmchat.core.text import printable
 
-_AT_ONCE = 50_000  # rows; anydoc limits the elements of one file
 _FIRST_CUSTOM = 164  # lower numbers are the built-in formats
 _MAIN = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
 _LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
@@ -30,10 +28,8 @@ Formatted = tuple[NumberFormat, float]
 
 def shown_numbers(numbers: Iterable[Formatted]) -> dict[Formatted, str]:
     """Return the text of each number in its format. It is empty if the format shows nothing."""
-    distinct, shown = iter(dict.fromkeys(numbers)), dict[Formatted, str]()
-    while some := list(islice(distinct, _AT_ONCE)):
-        shown.update(zip(some, _texts(some), strict=True))
-    return shown
+    distinct = list(dict.fromkeys(numbers))
+    return dict(zip(distinct, _texts(distinct), strict=True)) if distinct else {}
 
 
 def _texts(numbers: list[Formatted]) -> Iterator[str]:

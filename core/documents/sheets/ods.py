@@ -64,9 +64,9 @@ def _add_cells(look: SheetLook, row: Element, rows: range, styles: Styles, colum
         for place in product(rows, columns):
             style_name = own_style or "".join(column_styles[place[1] : place[1] + 1])
             # A cell whose format shows nothing has an empty paragraph.
-            invisible = styles.is_invisible([style_name]) or (bool(lines) and not text)
+            invisible = styles.is_invisible([style_name]) or (bool(lines) and not text and kind != "string")
             if (style := CellStyle(0, _is_struck(styles, style_name), invisible)) != PLAIN:
-                look.styles[place] = style
+                look.styles[place[0]][place[1]] = style
             if text and (is_marked or kind in ("float", "percentage", "currency")):
                 look.texts[place] = text
 

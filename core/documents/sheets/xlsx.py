@@ -18,7 +18,7 @@ from llmchat.core.documents.office_xml import (
     texts,
     value,
 )
-from llmchat.core.documents.sheets.looks import WHITE, CellStyle, Place, SheetLook, indexed_colour
+from llmchat.core.documents.sheets.looks import PLAIN, WHITE, CellStyle, Place, SheetLook, indexed_colour
 
 _LAST_CELL = (2**20 - 1, 2**14 - 1)
 
@@ -30,7 +30,7 @@ def looks(data: bytes, sheets: list[str]) -> Iterator[SheetLook]:
     parts = [package.path_of(links[sheet]) for sheet in sheets]
     zero_is_placeholder = _was_never_computed(package)
     for part in parts:
-        look = _cells(package.read(part), styles, marked_strings, zero_is_placeholder)
+        look = _look(package.read(part), styles, marked_strings, zero_is_placeholder)
         look.repainted += [_area(table.get("ref", "")) for table in package.parts("table", part)]
         look.objects["comment"] = sum(len(find_all(one, "commentList/*")) for one in package.parts("comments", part))
         add_drawings(look, package, part)
@@ -49,8 +49,11 @@ def add_drawings(look: SheetLook, package: Package, part: str) -> None:
         look.objects["chart"] += len(list(drawing.iter("{*}chart")))
 
 
-def _cells(xml: bytes, styles: list[CellStyle], marked_strings: dict[str, str], zero_is_placeholder: bool) -> SheetLook:
+def _look(xml: bytes, styles: list[CellStyle], marked_strings: dict[str, str], zero_is_placeholder: bool) -> SheetLook:
     look, row = SheetLook(), -1
+    # Looking into each cell takes most of the time, and many large sheets have nothing there to find.
+    has_styles = any(style != PLAIN for style in styles)
+    has_contents = bool(marked_strings or re.search(rb"[<:](f[ >/]|r>)", xml))  # formulas, or runs of rich text
     for element in streamed(xml, "col", "row", "mergeCell", "conditionalFormatting"):
         match name(element):
             case "col" if _is_hidden(element, "width"):
@@ -63,19 +66,23 @@ def _cells(xml: bytes, styles: list[CellStyle], marked_strings: dict[str, str], 
                 row, column = int(element.get("r") or row + 2) - 1, -1
                 if _is_hidden(element, "ht"):
                     look.hidden_rows.append(range(row, row + 1))
-                for cell in element:
+                for cell in element if has_styles or has_contents else ():
                     column = _column(address.rstrip("0123456789")) if (address := cell.get("r")) else column + 1
                     if not len(cell):
                         continue
                     look.set_style((row, column), styles, int(cell.get("s") or 0))
-                    if name(cell[0]) == "f":
-                        if _lacks_value(cell, zero_is_placeholder):
-                            look.uncomputed.add((row, column))
-                    elif cell.get("t") == "s" and cell[0].text in marked_strings:
-                        look.texts[row, column] = marked_strings[cell[0].text]
-                    elif cell.get("t") == "inlineStr" and (text := _marked(cell[0])):
+                    if not has_contents:
+                        continue
+                    if name(cell[0]) == "f" and _lacks_value(cell, zero_is_placeholder):
+                        look.uncomputed.add((row, column))
+                    elif text := _marked_text(cell, marked_strings):
                         look.texts[row, column] = text
     return look
+
+
+def _marked_text(cell: Element, marked_strings: dict[str, str]) -> str | None:
+    kind = cell.get("t")
+    return marked_strings.get(cell[0].text) if kind == "s" else _marked(cell[0]) if kind == "inlineStr" else None
 
 
 def _is_hidden(line: Element, size: str) -> bool:
@@ -151,11 +158,11 @@ def _marked_strings(package: Package) -> dict[str, str]:
 
 def _marked(string: Element) -> str:
     """Return the text with its raised and struck parts marked, or nothing if it has none."""
-    runs = [(run, run.findtext("{*}t") or "") for run in find_all(string, "r")]
-    marked = [
-        markdown.marked(markdown.RAISED if value(run, "rPr/vertAlign") == "superscript" else "", text)
-        if not is_on(find(run, "rPr/strike"))
-        else markdown.marked(markdown.STRUCK, text)
-        for run, text in runs
-    ]
-    return "".join(marked) if marked != [text for _, text in runs] else ""
+    runs = [(_mark(run), run.findtext("{*}t") or "") for run in find_all(string, "r")]
+    return "".join(markdown.marked(mark, text) for mark, text in runs) if any(mark for mark, _ in runs) else ""
+
+
+def _mark(run: Element) -> str:
+    if is_on(find(run, "rPr/strike")):
+        return markdown.STRUCK
+    return markdown.RAISED if value(run, "rPr/vertAlign") == "superscript" else ""
