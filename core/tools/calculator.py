@@ -14,7 +14,7 @@ from llmchat.core.errors import LlmchatError
 
 MAX_LENGTH = 1000  # characters
 MAX_BITS = 10_000  # of a numerator or a denominator: some 3,000 digits
-DIGITS = 15  # significant ones, of a result that is rounded; a float's further digits are noise
+DIGITS = 15  # significant digits of a result that is rounded; a float's further digits are noise
 MOST_EXACT_PLACES = 40  # a decimal that ends later than this is rounded
 SAME_WITHIN = 1e-15  # floats that differ by a smaller share differ only by rounding
 
@@ -26,7 +26,7 @@ def _bits(number: Fraction) -> int:
 
 
 def _settled(number: Number) -> Fraction:
-    """A float without its noise, so that floor(log(1000, 10)) is 3."""
+    """Return a float rounded to its significant digits, so that floor(log(1000, 10)) is 3."""
     return number if isinstance(number, Fraction) else Fraction(f"{number:.{DIGITS}g}")
 
 
@@ -58,7 +58,7 @@ def _exact_root(number: Fraction, degree: int) -> Fraction | None:
 
 
 def _not_vanished(result: float) -> float:
-    """Refuses a zero that only stands for a number too small for a float."""
+    """Return the result, but raise if it is a zero that only stands for a number too small for a float."""
     if not result:
         raise LlmchatError("The result is too close to zero to be worked out.")
     return result
@@ -71,14 +71,14 @@ def _factorial(number: Number) -> int:
 
 
 def _round(number: Number, digits: Number = Fraction(0)) -> Fraction:
-    """As at school, a half goes away from zero."""
+    """Round as at school, where a half goes away from zero."""
     unit = Fraction(10) ** -max(-MAX_BITS, min(_whole(digits), MAX_BITS))
     size = math.floor(abs(_settled(number)) / unit + Fraction(1, 2)) * unit
     return -size if number < 0 else size
 
 
 def _wave(function: Callable[[float], float], angle: Number) -> float:
-    """A sine or a cosine. A float misses pi by a little, which must not make sin(pi) other than 0."""
+    """Return a sine or a cosine. A float misses pi by a little, which must not make sin(pi) other than 0."""
     value = function(float(angle))
     return 0.0 if isinstance(angle, float) and abs(value) < SAME_WITHIN * abs(angle) else value
 
@@ -124,6 +124,7 @@ _GRAMMAR = f"Use numbers without separators, + - * / % ^, brackets, pi, e and {'
 _UNITS: dict[str, Callable[[Number], Number]] = {"percent": lambda number: number / 100, "degrees": math.radians}
 _PERCENT = re.compile(r"%(?!\s*[\w.(])")  # before a second operand, it is the remainder
 _DEGREES = re.compile(r"°|(?<=[\d)])\s*deg(?:rees?)?\b")
+_BARE_ANGLE = re.compile(r"\b(?:sin|cos|tan) ?\( ?-?([0-9]+(?:\.[0-9]+)?)(?= ?\))")
 _UNCLEAR_PERCENT = re.compile(r"\s%\s*[-+][\w.(]")  # as in 7 % -3
 _THOUSANDS = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?!\d)")
 _DIGITS_AT_COMMA = re.compile(r"\d+,\d+")
@@ -134,6 +135,18 @@ def calculate(expression: str) -> str:
         raise LlmchatError(f"The expression is longer than {MAX_LENGTH:,} characters.")
     source = " ".join(expression.translate(_SIGNS).split())
     _refuse_unclear_signs(source)
+    in_degrees = _BARE_ANGLE.sub(lambda call: f"{call[0]}°" if float(call[1]) > math.tau else call[0], source)
+    if in_degrees == source:
+        return _result(source)
+    # Small models write sin(30) for 30 degrees, whatever the description says, and few mean more than a full turn.
+    try:
+        first = _result(in_degrees)
+    except LlmchatError:
+        first = "No value"
+    return f"{first} if the angle is in degrees; {_result(source)} if it is in radians"
+
+
+def _result(source: str) -> str:
     source = _DEGREES.sub(" .degrees", _PERCENT.sub(" .percent", source))
     try:
         return _written(_value(ast.parse(source, mode="eval").body, source))
@@ -188,7 +201,7 @@ def _is_percentage(node: ast.expr) -> bool:
 
 
 def _is_rate(node: ast.expr) -> bool:
-    """Whether adding a percentage to it has one meaning, as in 1 + 5% and 20% - 5%, but not in 200 + 15%."""
+    """Return whether adding a percentage to this has one meaning, as in 1 + 5% and 20% - 5%, but not 200 + 15%."""
     match node:
         case ast.BinOp(left, ast.Add() | ast.Sub(), right):
             return _is_rate(left) and _is_rate(right)
@@ -198,7 +211,7 @@ def _is_rate(node: ast.expr) -> bool:
 
 
 def _literal(written: str) -> Fraction:
-    """From its digits, since the nearest float to 1.1 is another number."""
+    """Return the number from its digits, since the nearest float to 1.1 is another number."""
     if len(written.lower().partition("e")[2].lstrip("+-0")) > len(str(MAX_BITS)):
         raise OverflowError
     return Fraction(written)
