@@ -19,7 +19,7 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 def split_glob(path: Path) -> tuple[Path, str] | None:
-    """The folder before the first wildcard, and the pattern after it."""
+    """Return the folder before the first wildcard and the pattern after it, or None if the path is no glob."""
     for at, part in enumerate(path.parts):
         if _WILDCARD.search(part) and not os.path.exists(Path(*path.parts[: at + 1])):
             return Path(*path.parts[:at]), "/".join(path.parts[at:])
@@ -27,14 +27,14 @@ def split_glob(path: Path) -> tuple[Path, str] | None:
 
 
 def files_in(folder: Path, pattern: str, leave_out: LeaveOut) -> Iterator[Path]:
-    """For a folder that the user named. As in a shell, only a part with a dot in front matches a hidden name."""
+    """Yield the matches in a folder that the user named. As in a shell, a hidden name needs its dot in the glob."""
     dotted = [_matcher(step) for step in pattern.split("/") if step.startswith(".")]
     gate = Gate(folder, lambda name: any(matches(name) for matches in dotted))
     return walk(gate, gate.root, leave_out, pattern)
 
 
 def walk(gate: Gate, start: Path, leave_out: LeaveOut, pattern: str = EVERYTHING) -> Iterator[Path]:
-    """In the order of their names, relative to `start`. A pattern may match a folder, which stands for all in it."""
+    """Yield the files that match, sorted and relative to `start`. A folder that matches stands for all in it."""
     matches, steps = _matcher(pattern), pattern.split("/")
     waiting, seen = [(start, False)], 0
     while waiting:
@@ -65,7 +65,7 @@ def walk(gate: Gate, start: Path, leave_out: LeaveOut, pattern: str = EVERYTHING
 
 
 def _obstacle(path: Path) -> str | None:
-    """Why something that passes the gate is still neither entered nor read."""
+    """Return why a path that passes the gate is still neither entered nor read, or None."""
     try:
         status = path.lstat()
     except OSError:

@@ -35,7 +35,7 @@ _OF_A_LINK = {
 
 
 class Gate:
-    """It keeps the ignore rules that it has read, so make a new one for each job."""
+    """The rule for one folder. It caches the ignore files that it has read, so make a new one for each job."""
 
     def __init__(self, folder: Path, is_asked_for: Callable[[str], bool] = lambda name: False) -> None:
         """`is_asked_for` tells the hidden names that the user spelled out, as the glob `*/.config` does."""
@@ -47,22 +47,22 @@ class Gate:
         self._refusals: dict[Path, Refusal | None] = {self.root: None}
 
     def refusal(self, path: Path) -> Refusal | None:
-        """None if it passes. The path is absolute, without `..`, and need not exist."""
-        # The name is judged first, since Windows would log in to a share just to resolve it.
+        """Return why the path does not pass, or None. It is absolute, without `..`, and need not exist."""
+        # The name is checked first, since Windows would log in to a share just to resolve it.
         if refusal := self._refusal_by_name(path):
             return refusal
         refusal = self._refusal_by_name(Path(os.path.realpath(path)))
         return _OF_A_LINK[refusal] if refusal else None
 
     def _refusal_by_name(self, path: Path) -> Refusal | None:
-        unjudged = []
+        unchecked = []
         while path not in self._refusals:
             if path == path.parent:
                 return Refusal.OUTSIDE
-            unjudged.append(path)
+            unchecked.append(path)
             path = path.parent
         refusal = self._refusals[path]
-        for step in reversed(unjudged):
+        for step in reversed(unchecked):
             refusal = self._refusals[step] = refusal or self._refusal_of_entry(step)
         return refusal
 

@@ -29,7 +29,7 @@ class IgnoreRules:
 
     @classmethod
     def of_named(cls, folder: Path) -> "IgnoreRules":
-        """For a folder that the user named, which overrules the rules that ignore that folder, and no others."""
+        """Return the rules for a folder that the user named. That lifts the rules which ignore it, and no others."""
         way_down = [*reversed(folder.parents), folder]
         top = next((above for above in way_down if _is_repository(above)), folder)
         rules = cls((_rules_of_repository(top),))._with_own_file(top)
@@ -40,7 +40,7 @@ class IgnoreRules:
         return rules
 
     def inside(self, folder: Path) -> "IgnoreRules":
-        """The rules one folder further down."""
+        """Return the rules one folder further down."""
         nested = (_rules_of_repository(folder),) if _is_repository(folder) else ()
         return IgnoreRules(self.repositories + nested)._with_own_file(folder)
 
@@ -61,7 +61,7 @@ class IgnoreRules:
 
 
 def pattern(text: str, *, any_case: bool = False) -> Pattern:
-    """One line in the syntax of .gitignore. As in git, one that makes no sense matches nothing."""
+    """Parse one line in the syntax of .gitignore. As in git, one that makes no sense matches nothing."""
     try:
         return Pattern(comparable(text), any_case)
     except MalformedPattern:
@@ -69,14 +69,14 @@ def pattern(text: str, *, any_case: bool = False) -> Pattern:
 
 
 def comparable(name: str) -> bytes:
-    """As git matches names there: macOS may store é as e and an accent, and neither it nor Windows minds case."""
+    """Return a name as git compares it: macOS may store é as e and an accent, and it and Windows ignore case."""
     if sys.platform == "darwin":
         name = unicodedata.normalize("NFC", name)
     return (name.lower() if sys.platform in ("darwin", "win32") else name).encode(errors="surrogateescape")
 
 
 def _matching(rules: tuple[Rule, ...], path: Path, is_folder: bool) -> Iterator[Rule]:
-    """From the last rule to the first."""
+    """Yield the rules that match the path, from the last to the first."""
     whole, names = path.as_posix(), dict[str, bytes]()
     for base, each in reversed(rules):
         if base not in names:
@@ -90,7 +90,7 @@ def _is_repository(folder: Path) -> bool:
 
 
 def _rules_of_repository(top: Path) -> tuple[Rule, ...]:
-    """The user's own ignore file, then info/exclude. A folder outside any repository gets the first."""
+    """Return the rules of the user's global ignore file and, inside a repository, of its info/exclude."""
     # In a worktree or a submodule, .git is a file that names the real folder; worktrees share a common one.
     git_folder = top / (_line_in(top / ".git").removeprefix("gitdir: ") or ".git")
     common = git_folder / _line_in(git_folder / "commondir")
@@ -99,7 +99,7 @@ def _rules_of_repository(top: Path) -> tuple[Rule, ...]:
 
 
 def _settings(git_folder: Path, common: Path) -> StackedConfig:
-    """Read here rather than by dulwich's `Repo`, which passes over `includeIf` in the user's own settings."""
+    """Read git's settings. dulwich's `Repo` would pass over `includeIf` in the user's own."""
     conditions = {
         "gitdir:": partial(_is_git_folder, git_folder, False),
         "gitdir/i:": partial(_is_git_folder, git_folder, True),
@@ -115,7 +115,7 @@ def _settings(git_folder: Path, common: Path) -> StackedConfig:
 
 
 def _is_git_folder(git_folder: Path, any_case: bool, glob: str) -> bool:
-    """The condition of `[includeIf "gitdir:GLOB"]`."""
+    """Evaluate the condition of `[includeIf "gitdir:GLOB"]`."""
     glob = os.path.expanduser(glob).replace(os.sep, "/")
     glob = ("" if os.path.isabs(glob) else "**/") + glob + ("**" if glob.endswith("/") else "")
     return pattern(glob, any_case=any_case).matches(comparable(git_folder.resolve().as_posix().lstrip("/")), True)
@@ -132,5 +132,5 @@ def _line_in(file: Path) -> str:
 
 
 def _bytes_in(file: str | os.PathLike[str]) -> bytes:
-    """Nothing for a file that is missing, or is a pipe or a device, whose reading might never end."""
+    """Return a file's contents, or nothing if it is missing or is a pipe or a device, which might never end."""
     return Path(file).read_bytes() if os.path.isfile(file) and os.access(file, os.R_OK) else b""

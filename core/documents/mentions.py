@@ -15,7 +15,7 @@ LONGEST_DROP = 32_000  # characters; a longer paste is text
 _CODE = re.compile(r"^ *```.*?(?:^ *```|\Z)|`[^`\n]+`", re.DOTALL | re.MULTILINE)
 _MENTION = re.compile(r"""(?<![^\s(\[（，。：])@(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |[^\s，。；：！？）])+))""")
 _ENDINGS = ".,;:!?)]\"'"
-_MOST_ENDINGS = 3  # of those, that may belong to a name
+_MOST_ENDINGS = 3  # closing marks that are tried as part of a name
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:[\\/]|\\\\")
 # Windows contacts a host, and logs in, only to see whether \\host\file or //host/file exists.
 _ON_A_HOST = re.compile(r"[\\/]{2}")
@@ -23,7 +23,7 @@ _DROPPED_SHARE = re.compile(r'"?\\\\[\w.$-]+\\\w')  # unlike a comment, or a lin
 
 
 def mentioned(text: str, signs: Container[int]) -> list[str]:
-    """Each `@path` that exists, outside code, whose @ is at one of the offsets `signs`. So `@property` stays a word."""
+    """Return each `@path` outside code whose @ is at one of the offsets `signs`, if it exists, unlike `@property`."""
     names = []
     for found in _MENTION.finditer(_CODE.sub(lambda code: " " * len(code[0]), text)):
         if found.start() not in signs:
@@ -39,7 +39,7 @@ def mentioned(text: str, signs: Container[int]) -> list[str]:
 
 
 def _is_mention(name: str) -> bool:
-    """Not `@/`, `@~` or `@/lib/*`, which is how JavaScript projects name their own folders."""
+    """Return whether a mention names a file. `@/`, `@~` and `@/lib/*` are how JavaScript names a project's folders."""
     if not any(map(str.isalnum, name)) or _ON_A_HOST.match(name) or not _names_files(name):
         return False
     path = Path(os.path.expanduser(split_range(name)[0]))
@@ -48,7 +48,7 @@ def _is_mention(name: str) -> bool:
 
 
 def typed_paths(text: str) -> list[str]:
-    """The argument of `/attach`: one name as it stands, or any number as a terminal writes them."""
+    """Return the names after `/attach`: one name as it stands, or any number as a terminal writes them."""
     text = text.strip()
     if _exists(text):
         return [text]
@@ -60,7 +60,7 @@ def typed_paths(text: str) -> list[str]:
 
 
 def dropped_paths(text: str) -> list[str]:
-    """The files of a paste that is nothing but whole paths, which is what dropping them on a terminal makes."""
+    """Return the files of a paste that holds only whole paths, as dropping files on a terminal does."""
     if len(text) > LONGEST_DROP:
         return []
     lines = [line.strip() for line in text.splitlines() if line.strip()]
@@ -72,13 +72,13 @@ def dropped_paths(text: str) -> list[str]:
 
 
 def _may_be_dropped(line: str) -> bool:
-    """By its text alone."""
+    """Return whether the line looks like dropped paths. Only its text counts, so that no host is contacted."""
     words = [line, *_words(line, posix=True), *_words(line, posix=False)]
     return bool(_DROPPED_SHARE.match(line)) or not any(map(_ON_A_HOST.match, words))
 
 
 def _words(text: str, *, posix: bool) -> list[str]:
-    """Windows' terminals put quotes around a path, and its backslashes escape nothing."""
+    """Split into paths as a terminal quotes them. On Windows a backslash escapes nothing."""
     try:
         words = shlex.split(text) if posix else [word.strip("\"'") for word in shlex.split(text, posix=False)]
         return [_from_url(word) if word.startswith("file://") else word for word in words]

@@ -20,7 +20,7 @@ class FileRange:
     last: int | None = None  # None for up to its end
 
     def within(self, count: int, unit: str, name: str) -> range:
-        """The numbers that it covers of the `count` that there are."""
+        """Return the numbers that the range covers of the `count` that there are. Raise if it covers none."""
         if self.first is None:
             return range(1, count + 1)
         numbers = range(self.first, 1 + (count if self.last is None else min(self.last, count)))
@@ -38,7 +38,7 @@ class FileRange:
 
 
 def split_range(name: str) -> tuple[str, FileRange]:
-    """A file that really has such a name comes first."""
+    """Return the path and the range after it. If a file has that whole name, there is no range."""
     found = _WITH_RANGE.fullmatch(name)
     if not found or os.path.lexists(os.path.expanduser(name)):
         return name, FileRange()

@@ -20,6 +20,14 @@ from llmchat.core.text import codec, decode, one_line
 MAX_SPAN = 1000  # columns of one cell, as in HTML's standard
 
 _MACHINERY = ("script", "style", "template", "svg", "nav", "iframe", "annotation", "annotation-xml", "datalist")
+_MATHML = {  # by element, how its children are laid out
+    **dict.fromkeys(("msup", "mover"), "{%s}^{%s}"),
+    **dict.fromkeys(("msub", "munder"), "{%s}_{%s}"),
+    **dict.fromkeys(("msubsup", "munderover"), "{%s}_{%s}^{%s}"),
+    "mfrac": r"\frac{%s}{%s}",
+    "mroot": "{%s}^{1/{%s}}",
+}
+_MATHML_ROWS = {"msqrt": r"\sqrt{%s}", "mfenced": "(%s)", "mtd": "%s & ", "mtr": r"%s \\ "}  # around all children
 _LONGEST_LABEL = 200  # characters of a merged cell that is repeated in each row
 _LARGEST_ICON = 32  # pixels
 _INPUTS_WITHOUT_TEXT = ("hidden", "password", "file", "image", "submit", "reset", "button")
@@ -50,7 +58,7 @@ class _Converter(MarkdownConverter):
         return ", ".join(one_line(str(option.get("label") or option.get_text())) for option in shown)
 
     def convert_math(self, el: Tag, text: str, parent_tags: Any) -> str:
-        return f"${el['alttext']}$" if el.get("alttext") else text
+        return f"${el.get('alttext') or _formula(el)}$"
 
     def convert_sup(self, el: Tag, text: str, parent_tags: Any) -> str:
         return markdown.raised(text.strip())
@@ -93,6 +101,16 @@ class _Converter(MarkdownConverter):
             text = "\n".join(cell for line in lines for cell in line) if is_layout else as_csv(lines)
             return "\n".join(["", *beside, text, ""])
         return "\n\n".join(["", *beside, markdown.table(grid)])
+
+
+def _formula(element: Tag) -> str:
+    """Return MathML as LaTeX. Its bare text would make x squared "x2", and one half "12"."""
+    parts = [_formula(child) for child in element.find_all(recursive=False)]
+    layout = _MATHML.get(element.name, "")
+    if layout and layout.count("%s") == len(parts):
+        return layout % tuple(parts)
+    text = "".join(parts) if parts else element.get_text().strip()
+    return _MATHML_ROWS.get(element.name, "%s") % text
 
 
 def _struck(text: str) -> str:

@@ -14,6 +14,10 @@ from llmchat.core.documents.web import page_text
         ('<ul style="text-decoration:line-through"><li>a<li>b</ul>', "- ~~a~~\n- ~~b~~"),
         ('<table><tr><td>a<td>b<tr style="text-decoration:line-through"><td>c<td>d</table>', "| ~~c~~ | ~~d~~ |"),
         ('10<span style="vertical-align:super">6</span>', "10^6"),
+        (
+            "<math><mfrac><msup><mi>x</mi><mn>2</mn></msup><msqrt><mn>3</mn></msqrt></mfrac>",
+            r"$\frac{{x}^{2}}{\sqrt{3}}$",
+        ),
         ("Pets: <select><option>No<option selected>Yes</select>", "Pets: Yes"),
         ("<select><optgroup label=a><option>No<option>Yes</select>", "No"),
         ("<select multiple><option selected>a<option>b<option selected>c</select>", "a, c"),

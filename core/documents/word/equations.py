@@ -32,6 +32,7 @@ _ALPHABETS = {"double-struck": "mathbb", "script": "mathcal", "fraktur": "mathfr
 
 
 def latex(element: Element) -> str:
+    """Return an element of Office Math as LaTeX."""
     kind = name(element)
     properties = find(element, f"{kind}Pr")
 
