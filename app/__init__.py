@@ -4,14 +4,24 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from llmchat.api import LoadedModel, TextStream, load, load_tokenizer
+    from llmchat.api import LoadedModel, TextStream, load, load_embedder, load_tokenizer
+    from llmchat.core.embedding.embedder import Embedder
     from llmchat.core.errors import LlmchatError
     from llmchat.core.formats.load import load_format
 
 __version__ = "0.2.0"
-__all__ = ["LlmchatError", "LoadedModel", "TextStream", "load", "load_format", "load_tokenizer"]
+__all__ = [
+    "Embedder",
+    "LlmchatError",
+    "LoadedModel",
+    "TextStream",
+    "load",
+    "load_embedder",
+    "load_format",
+    "load_tokenizer",
+]
 
-_HOMES = {"LlmchatError": "core.errors", "load_format": "core.formats.load"}
+_HOMES = {"Embedder": "core.embedding.embedder", "LlmchatError": "core.errors", "load_format": "core.formats.load"}
 
 
 def __getattr__(name: str) -> object:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from llmchat.core.backends.backend import Backend
 from llmchat.core.backends.open import open_backend, open_tokenizer
@@ -17,6 +17,7 @@ from llmchat.core.chat.turn import Turn, TurnEvent
 from llmchat.core.config.options import PARALLEL, ModelOptions, ReplyOptions
 from llmchat.core.config.settings import load_settings
 from llmchat.core.documents.attach import read_attachments
+from llmchat.core.embedding.open import open_embedder
 from llmchat.core.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.tools.sources import ToolSources
@@ -26,6 +27,9 @@ from llmchat.core.values.messages import Message
 from llmchat.core.values.openai_shape import read_messages, read_tool, write_messages
 from llmchat.core.values.request import RawText, Request
 from llmchat.core.weights.spec import Floats
+
+if TYPE_CHECKING:
+    from llmchat.core.embedding.embedder import Embedder
 
 Messages = Iterable[Message | Mapping[str, Any]] | str  # a text is one message of the user's
 Files = str | Path | Sequence[str | Path]
@@ -168,6 +172,14 @@ def load(model: str | Path | None = None, *, report: Report | None = None, **opt
         raise UsageError(OptionName(misplaced[0]), " is an option of chat and complete, not of load.")
     chosen, report = ModelOptions.parse({"model": model, **options}), report or _warn
     return LoadedModel(open_backend(chosen, report, chat=False), report)  # a base model is still of use
+
+
+def load_embedder(
+    model: str | Path | None = None, *, threads: int | None = None, report: Report | None = None
+) -> "Embedder":
+    """Load an embedding model or a reranker; without a name, granite-embedding."""
+    options = ModelOptions.parse({"model": model, "threads": threads})
+    return open_embedder(options.model, report or _warn, threads=options.threads)
 
 
 def load_tokenizer(path: str | Path) -> Tokenizer:

@@ -9,6 +9,7 @@ from llmchat.cli.arguments import add_options, add_reply_options
 from llmchat.core.config.options import PARALLEL, ModelOptions, Option, ReplyOptions
 
 BATCH_LINE = 'a JSON string, {"prompt": "..."} or {"messages": [...]}'
+EMBED_LINE = 'a JSON string or {"text": "...", "id": ...}'
 PERPLEXITY_CHUNK = 512  # tokens
 PORT = Option(int, "0 takes a free one", low=0, high=65535, default=8080)
 BENCH_COUNTS = {
@@ -56,6 +57,16 @@ def _batch(parser: ArgumentParser) -> None:
     _add_number(parser, "parallel", PARALLEL)
     add_options(parser.add_argument_group("model"), ModelOptions)
     add_reply_options(parser)
+
+
+def _embed(parser: ArgumentParser) -> None:
+    parser.epilog = f'Each line of FILE is {EMBED_LINE}. Each line of the output has "embedding" and "id".'
+    parser.add_argument("input", metavar="FILE", nargs="?", default="-", help="JSON Lines (default: standard input)")
+    parser.add_argument("-m", "--model", metavar="MODEL", help="an embedding model (default: granite-embedding)")
+    parser.add_argument("--query", action="store_true", help="give the texts the model's prefix for questions")
+    parser.add_argument("--truncate", action="store_true", help="cut a text that is longer than the model reads")
+    parser.add_argument("--encoding", metavar="NAME", help="of a FILE that is neither UTF-8 nor marked")
+    add_options(parser, ModelOptions, ["threads"])
 
 
 def _list(parser: ArgumentParser) -> None:
@@ -132,6 +143,7 @@ def _completion(parser: ArgumentParser) -> None:
 COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None]]] = {
     "serve": ("serve.run", "serve the APIs of OpenAI, Anthropic, ollama and llama-server", _serve),
     "batch": ("batch.run", "answer many prompts together", _batch),
+    "embed": ("embed.run", "turn texts into vectors", _embed),
     "list": ("history.show", "list the saved conversations, newest first", _list),
     "search": ("history.search", "find conversations by words in their titles and messages", _search),
     "export": ("exporting.run", "write a conversation out, or back them all up", _export),

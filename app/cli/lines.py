@@ -42,9 +42,13 @@ class TextLines:
             raise LlmchatError(f"Cannot read {one_line(path)}: {reason(error)}.") from None
         self._own = path != "-"
 
+    @property
+    def seekable(self) -> bool:
+        return self._file.seekable()
+
     def count(self) -> int:
         """Return the number of lines, or 0 for a pipe, which can be read only once."""
-        if not self._file.seekable():
+        if not self.seekable:
             return 0
         start, count = self._file.tell(), sum(1 for _ in self)
         self._file.seek(start)

@@ -13,6 +13,7 @@ from llmchat.core.catalog.resolve import fetch_draft_model, find_here, locate, n
 from llmchat.core.catalog.stores import find_models
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import check_unicode, one_line
+from llmchat.core.weights.encoder.load import StoredEncoder, is_encoder
 from llmchat.core.weights.files import DamagedFileError, size_text
 from llmchat.core.weights.load import read_checkpoint
 
@@ -53,7 +54,7 @@ def pull(args: Namespace) -> None:
                 fetch_encoder(repository, here, report)
                 fetch_draft_model(repository, report)
             path = locate(name, report, with_draft_model=True)
-        read_checkpoint(path)
+        (StoredEncoder if is_encoder(path) else read_checkpoint)(path)  # which raise if it cannot run
     except DamagedFileError as error:  # "Download it again" alone would lead back here
         raise LlmchatError(*error.args, f" This copy must go first: `llmchat models remove {args.name}`.") from None
     print(one_line(str(path)))

@@ -21,6 +21,7 @@ _DOING = {
     "prompt": "Reading the prompt",
     "call": "Writing a tool call",
     "document": "Reading",
+    "embed": "Embedding",
     "import": "Importing",
     "answer": "Answering",
 }

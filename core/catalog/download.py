@@ -21,6 +21,8 @@ from llmchat.core.text import one_line, reason
 from llmchat.core.tokenizers.from_folder import TOKENIZER_NAMES
 from llmchat.core.values.events import Notice, Progress, Report
 from llmchat.core.weights.architectures import architecture
+from llmchat.core.weights.encoder.bert import BERTS
+from llmchat.core.weights.encoder.modules import MODULE_FILES
 from llmchat.core.weights.files import ROTATED, size_text, unsupported
 from llmchat.core.weights.from_safetensors import ROTATION_FILE, folder_architecture, read_config
 from llmchat.core.weights.gguf_file import leading_architecture, leading_projector, part_names, read_metadata
@@ -118,17 +120,19 @@ class _Version:
 
     def safetensors(self) -> Path:
         self.fetch(self.missing(["config.json"] if SINGLE in self.files else ["config.json", INDEX]), announce=False)
-        folder_architecture(read_config(self.snapshot), self.repository.id)
+        if (config := read_config(self.snapshot)).get("model_type") not in BERTS:
+            folder_architecture(config, self.repository.id)
         if ROTATION_FILE in self.files:
             raise unsupported(self.repository.id, ROTATED)
         small = [name for name in (*SETTINGS, *TOKENIZER_NAMES) if name in self.files]
+        small += sorted(filter(MODULE_FILES.fullmatch, self.files))
         # The weights come last, so that a model whose weights are here is complete.
         self.fetch(self.missing([*small, *(path.name for path in shards(self.snapshot))]))
         return self.snapshot
 
     def gguf(self, first: str, *, with_encoder: bool) -> Path:
         files = self.missing(part_names(first))
-        if files and (name := leading_architecture(transfer.first_bytes(files[0], MODEL_HEADER))):
+        if files and (name := leading_architecture(transfer.first_bytes(files[0], MODEL_HEADER))) and name not in BERTS:
             architecture(name, str(self.repository))
         self.fetch([*self.picture_encoder(), *files] if with_encoder else files)
         return self.snapshot / first

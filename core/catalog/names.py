@@ -10,6 +10,10 @@ from importlib import resources
 from llmchat.core.weights.gguf_file import part_names
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+TASK_MODELS = {  # short names of models that do one job and do not chat
+    "granite-embedding": "ibm-granite/granite-embedding-107m-multilingual",
+    "granite-docling": "ibm-granite/granite-docling-258M",
+}
 USUAL_QUANTS = ("Q4_K_M", "Q4_0", "Q8_0")  # in this order, when a name does not say
 
 _REPOSITORY = re.compile(
@@ -61,7 +65,7 @@ def suggestion_for(repository: Repository) -> Suggestion | None:
 def parse_repository(name: str) -> Repository | None:
     """Parse a short name, owner/repo[:QUANT], or the address of a repository or of a file in it."""
     suggestion = suggestions().get(name.lower())
-    match = _REPOSITORY.fullmatch(suggestion.repository if suggestion else name)
+    match = _REPOSITORY.fullmatch(suggestion.repository if suggestion else TASK_MODELS.get(name.lower(), name))
     return Repository(match["id"], match["quant"]) if match else None
 
 

@@ -229,6 +229,10 @@ class ReplyOptions(OptionSet):
         str, "for files past the context: answer from the passages that match, or read all of it in parts",
         choices=("search", "read"),
     )  # fmt: skip
+    embedder: str | None = option(
+        str, "the embedding model for search by meaning, or none (default: granite-embedding, if it is here)",
+        placeholder="MODEL", file=True, imported=False,
+    )  # fmt: skip
     temp: float | None = sampler(
         float, "temperature; 0 is greedy", common=True, low=0, high=1000, default=0.8, aliases=("temperature",)
     )

@@ -115,7 +115,7 @@ def short_convolution(do: Steps, layer: ShortConvolution, h: Rows) -> None:
     do.linear(mixed, (layer.output, h))
 
 
-def feed_forward(do: Steps, ffn: FeedForward, activation: Activation, h: Rows) -> None:
+def feed_forward(do: Steps, ffn: FeedForward, activation: Activation, h: Rows, *, out: Rows | None = None) -> None:
     inner, up = (Rows.named(name, ffn.up.rows) for name in ("gate", "up"))
     if ffn.gate:
         do.linear(h, (ffn.gate, inner), (ffn.up, up))
@@ -123,7 +123,7 @@ def feed_forward(do: Steps, ffn: FeedForward, activation: Activation, h: Rows) -
     else:
         do.linear(h, (ffn.up, inner))
         do.activate(inner, activation)
-    do.linear(inner, (ffn.down, h))
+    do.linear(inner, (ffn.down, out or h))
 
 
 def mixture_of_experts(do: Steps, part: Experts, activation: Activation, x: Rows, h: Rows) -> None:

@@ -8,8 +8,9 @@ from llmchat.core.errors import OptionName, Spelling, spelled
 from llmchat.core.values.messages import Message, ToolCall
 
 Stage = Literal[
-    "download", "convert", "card", "compile", "load", "picture", "prompt", "call", "document", "answer", "import"
-]
+    "download", "convert", "card", "compile", "load", "picture", "prompt", "call", "document", "answer", "import",
+    "embed",
+]  # fmt: skip
 StopReason = Literal["eos", "stop", "length", "context", "cancelled"]  # "stop" is a stop string
 
 

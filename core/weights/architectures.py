@@ -201,6 +201,7 @@ GGUF_NAMES = {  # `general.architecture`, where it is not the `model_type`
     "qwen3moe": "qwen3_moe",
     "qwen35": "qwen3_5",
     "qwen35moe": "qwen3_5_moe",
+    "gemma-embedding": "gemma3",
     "gpt-oss": "gpt_oss",
     "gptoss": "gpt_oss",
     "lfm2moe": "lfm2_moe",

@@ -97,16 +97,15 @@ ENDINGS = {  # of tensors' names in some files, mostly ollama's -> the usual one
 }
 
 
-def _checked_architecture(metadata: Mapping[str, Any], path: Path) -> Architecture:
+def _checked_architecture(metadata: Mapping[str, Any], path: Path, *, embedding: bool) -> Architecture:
     if (kind := metadata.get("general.type", "model")) != "model":  # a LoRA adapter, an image encoder, statistics
         raise LlmchatError(f"{path} is a file of the type {str(kind)[:80]!r}. Give the model that it goes with.")
     name = metadata.get("general.architecture")
-    family = architecture(name, path)
-    if metadata.get(f"{name}.attention.causal") is False or metadata.get(f"{name}.pooling_type"):
+    if not embedding and (metadata.get(f"{name}.attention.causal") is False or metadata.get(f"{name}.pooling_type")):
         raise LlmchatError(f"{path} is an embedding model, which cannot write text. Choose another model.")
     if "prism.hadamard.version" in metadata:
         raise unsupported(path, ROTATED)
-    return family
+    return architecture(name, path)
 
 
 def _stored_tensors(files: list[Path]) -> tuple[dict[str, Matrix], str]:
@@ -123,10 +122,10 @@ def _stored_tensors(files: list[Path]) -> tuple[dict[str, Matrix], str]:
     return tensors, digest(versions)
 
 
-def read_gguf(path: Path) -> Checkpoint:
+def read_gguf(path: Path, *, embedding: bool = False) -> Checkpoint:
     files = parts(path)
     metadata = read_header(files[0]).metadata
-    family, name = _checked_architecture(metadata, path), metadata["general.architecture"]
+    family, name = _checked_architecture(metadata, path, embedding=embedding), metadata["general.architecture"]
     tensors, version = _stored_tensors(files)
     early_block = _take_early_mtp_block(tensors, family)
 

@@ -71,7 +71,7 @@ class CpuRunner:
         self._forward, self._settle = a_pass.plan, a_path.plan
 
         loaders = weights.kernels
-        _compile([*loaders, *self._forward.kernels, *self._settle.kernels, schedule.work], report)
+        compile_kernels([*loaders, *self._forward.kernels, *self._settle.kernels, schedule.work], report)
         weights.fill(pool.threads, report)
 
     def run(self) -> Output | None:
@@ -88,7 +88,7 @@ class CpuRunner:
         self._pool.run(self._settle, self.batch.counts._asdict())
 
 
-def _compile(kernels: list[Kernel], report: Report) -> None:
+def compile_kernels(kernels: list[Kernel], report: Report) -> None:
     missing = [kernel for kernel in dict.fromkeys(kernels) if not kernel.ready()]
     for done, kernel in enumerate(missing):
         report(Progress("compile", done, len(missing)))
