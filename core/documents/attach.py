@@ -27,7 +27,7 @@ LeftOut = dict[str, list[str]]  # names within a folder, by their cause
 def read_attachments(
     names: Iterable[str | Path], *, encoding: str | None = None, report: Report = ignore, pipe: BinaryIO | None = None
 ) -> list[File | Image]:
-    """Files, folders and globs. Each file comes once, in the order given, under a name that no other has.
+    """Read files, folders and globs. Each file comes once, in the order given, under a name that no other has.
 
     The name `-` stands for the `pipe`, if there is one.
     """
@@ -62,7 +62,7 @@ class _Attachments:
                 raise error.with_offer() from None
 
     def parts(self) -> list[File | Image]:
-        """A name grows by the folders above it until it tells its file from the others."""
+        """Return the files. Where two have the same name, each name gets as many of its folders as tell them apart."""
         names = {path: Path(part.name) for path, part in self._parts.values()}
         while clashing := {name for name, count in Counter(names.values()).items() if count > 1}:
             for path, name in names.items():
@@ -73,7 +73,7 @@ class _Attachments:
         return [replace(part, name=shown[path]) for path, part in self._parts.values()]
 
     def tell_what_is_left_out(self) -> None:
-        """Only at the end, since a file that a folder leaves out may also have been named, and then it is sent."""
+        """Report what folders and globs left out. It comes last, since a file that was also named is sent after all."""
         sent = {Path(real) for real, _ in self._parts}
         partly_sent = {above for path in sent for above in path.parents}
         for name, folder, left_out in self._left_out:
@@ -84,10 +84,10 @@ class _Attachments:
                         is_partly_sent = real in partly_sent and not os.path.islink(folder / label)
                         unsent[cause].append(f"the rest of {label}" if is_partly_sent else label)
             if unsent:
-                self._report(Notice(f"Left out of {one_line(name)}, as {_causes(unsent)}.", *_offer(unsent)))
+                self._report(Notice(f"Left out of {one_line(name)}, as {_causes(unsent)}.", *_encoding_advice(unsent)))
 
     def _add_all(self, name: str, folder: Path, pattern: str, span: FileRange) -> None:
-        if span != FileRange():
+        if span.first is not None:
             raise LlmchatError(f"A range is for one file, but {one_line(name)} is a folder or a glob. Leave it out.")
         left_out: LeftOut = defaultdict(list)
         files = list(files_in(folder, pattern, lambda cause, label: left_out[cause].append(label)))
@@ -111,7 +111,9 @@ class _Attachments:
                 self._keep(folder / file, span, part, (shown / file).as_posix())
                 taken += 1
         if not taken:
-            why = [f"Left out, as {_causes(left_out)}.", *_offer(left_out)] if left_out else ["Check the name."]
+            why = (
+                [f"Left out, as {_causes(left_out)}.", *_encoding_advice(left_out)] if left_out else ["Check the name."]
+            )
             raise LlmchatError(f"{one_line(name)} has no file to attach. ", *why)
         self._left_out.append((name, folder, left_out))
 
@@ -133,11 +135,12 @@ def _causes(left_out: LeftOut) -> str:
     return "; ".join(f"{cause}: {listed(labels)}" for cause, labels in left_out.items())
 
 
-def _offer(left_out: LeftOut) -> list[str]:
+def _encoding_advice(left_out: LeftOut) -> list[str]:
     return [" Name it with ", OptionName("encoding"), "."] if "in another encoding" in left_out else []
 
 
 def _key(path: Path, span: FileRange) -> tuple[str, FileRange]:
+    """Return what is equal for any two names of the same part of the same file."""
     try:
         return os.path.normcase(os.path.realpath(path)), span
     except ValueError:  # a NUL in the name, which reading will report

@@ -8,18 +8,16 @@ import json
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 
 from llmchat.core.documents.converter import MAX_SECONDS, ConversionJob
-from llmchat.core.documents.ranges import listed
 from llmchat.core.documents.reading import (
     COMPOUND_FILE,
     HIDDEN_TEXT,
     Converted,
     check_container,
-    locked,
     naming_left_out,
 )
 from llmchat.core.documents.signatures import OFFICE_FILE, SHEET_EXPORT
@@ -27,30 +25,6 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.text import printable
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Page
-
-
-def _pdf(job: ConversionJob) -> Converted:
-    from llmchat.core.documents import pdf
-
-    if (document := pdf.opened(job.data)) is None:
-        raise locked(job)
-    with closing(document):
-        numbers, scanned, any_text = job.span.within(len(document), "page", job.name), [], False
-        for done, number in enumerate(numbers):
-            yield Progress("document", done, len(numbers))
-            if (text := pdf.page_text(document, number - 1)) is None:
-                scanned.append(str(number))
-            elif text:
-                any_text = True
-                yield Page(text, f"page {number}")
-    if scanned and not any_text:
-        raise LlmchatError(
-            f"{job.name} is scanned, or its fonts hide their letters: it has no text. Run OCR on it first."
-        )
-    if scanned:
-        yield Notice(
-            f"{job.name} has pages that are scanned or have no readable text, which are left out: {listed(scanned)}."
-        )
 
 
 def _text(job: ConversionJob) -> Converted:
@@ -97,7 +71,8 @@ def _reader(path: str) -> Callable[[ConversionJob], Converted]:
 
 
 _READERS: dict[str, Callable[[ConversionJob], Converted]] = {
-    "PDF": _pdf,
+    "PDF": _reader("pdf.read.pdf_pages"),
+    "picture": _reader("scans.read_picture"),
     "text": _text,
     "Word document": _word,
     "RTF document": _reader("office.old_word.read_rtf"),

@@ -28,7 +28,7 @@ class ConversionJob:
 
 
 class Converter:
-    """The process starts with the first document, and serves until `close`."""
+    """The handle on the child process, which starts with the first document and serves until `close`."""
 
     def __init__(self, report: Report) -> None:
         self.report = report
@@ -36,7 +36,7 @@ class Converter:
 
     def pages(self, job: ConversionJob) -> tuple[Page, ...]:
         try:
-            # -P: no module from the user's folder
+            # With -P, Python imports no module from the user's current folder.
             self._child = self._child or Child("-P", "-m", f"{__package__}.convert")
         except OSError as error:
             raise LlmchatError(f"Cannot start the process that reads {job.name}: {reason(error)}.") from None
@@ -50,11 +50,11 @@ class Converter:
         return answer
 
     def _exchange(self, child: Child, job: ConversionJob) -> tuple[Page, ...] | str:
-        """The pages, or why there are none."""
+        """Send the job, and return its pages, or the error that the process gave."""
         pages, size, progress = [], 0, Progress("document", 0, 1)
 
         def report_progress() -> None:
-            """Also while a page takes long, since a report is the caller's chance to cancel."""
+            """Report the last progress. It is repeated while a page takes long, so that the caller can cancel."""
             self.report(progress)
 
         child.send(pickle.dumps(job))

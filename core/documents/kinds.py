@@ -26,7 +26,7 @@ def read_file(
     try:
         with open(path, "rb") as file:
             kind = _kind_to_read(head := file.read(HEAD), path.name, name, encoding=encoding, in_folder=in_folder)
-            if kind == "web page" and path.suffix.lower() != ".doc" and (in_folder or span != FileRange()):
+            if kind == "web page" and path.suffix.lower() != ".doc" and (in_folder or span.first is not None):
                 kind = "text"
             data = head + file.read(_limit(kind))
     except (OSError, ValueError) as error:  # the latter: a NUL in the name
@@ -74,7 +74,7 @@ def _part(
         raise LlmchatError(f"{name} is larger than the limit of {_limit(kind) >> 20} MiB. Use a part of it.")
     if kind == "text":
         return File(name, (span.lines_of(decode(data, name, encoding=encoding), name),))
-    if kind == "picture":
+    if kind == "picture" and not span.as_text:
         return _picture(name, data, span, converter)
     if kind in TEXT_KINDS:
         from llmchat.core.documents.web import declared_encoding

@@ -11,13 +11,14 @@ from llmchat.core.values.messages import Page
 
 MOST_LISTED = 5
 
-_WITH_RANGE = re.compile(r"(.+):([0-9]{1,9})(-([0-9]{1,9})?)?", re.DOTALL)
+_WITH_RANGE = re.compile(r"(.+):(?:text|([0-9]{1,9})(-([0-9]{1,9})?)?)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class FileRange:
     first: int | None = None  # None for the whole file
     last: int | None = None  # None for up to its end
+    as_text: bool = False  # `:text` asks for the text in a picture
 
     def within(self, count: int, unit: str, name: str) -> range:
         """Return the numbers that the range covers of the `count` that there are. Raise if it covers none."""
@@ -43,6 +44,8 @@ def split_range(name: str) -> tuple[str, FileRange]:
     if not found or os.path.lexists(os.path.expanduser(name)):
         return name, FileRange()
     path, first, dash, last = found.groups()
+    if not first:
+        return path, FileRange(as_text=True)
     if not dash:
         last = first
     return path, FileRange(int(first), int(last) if last else None)

@@ -9,7 +9,6 @@ import zlib
 import PIL.Image
 import xlsxwriter
 
-SCAN = b"BI /W 1 /H 1 /BPC 8 /CS /G ID \x80 EI"  # a page's content: one picture
 FACT = "The access code for the Lisbon warehouse is 7341."
 QUESTION = "What is the access code for the Lisbon warehouse?"
 

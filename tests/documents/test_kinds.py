@@ -20,7 +20,7 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.values import pictures
 from llmchat.core.values.messages import Image, Page
 from llmchat.core.values.pictures import checked_picture, upright_rgb
-from tests.documents.samples import SCAN, docx, paragraph, pdf, saved, square, zipped
+from tests.documents.samples import docx, paragraph, pdf, saved, square, zipped
 
 LOCK = b"/ID [<00> <00>] /Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <%s> /U <%s> >>" % (b"1" * 64, b"2" * 64)
 
@@ -30,35 +30,6 @@ def workbook(fill):
     fill(book)
     book.save(data)
     return data.getvalue()
-
-
-def test_pdf(read):
-    data = pdf(["Café €5\nan exam-\nple of Anglo-\nSaxon", SCAN, b"", "Last"])
-    pages, notices = read("a.pdf", data)
-    assert pages == [Page("Café €5\nan example of Anglo-Saxon", "page 1"), Page("Last", "page 4")]
-    assert notices == ["a.pdf has pages that are scanned or have no readable text, which are left out: 2."]
-    assert read("download:3-", data) == ([Page("Last", "page 4")], [])
-
-
-def test_a_turned_pdf_page_keeps_its_edge_and_its_rows_apart(read):
-    rows = (
-        b"BT /F 10 Tf 0 1 -1 0 100 50 Tm (first 1) Tj 0 1 -1 0 120 50 Tm (2 second) Tj 0 1 -1 0 140 700 Tm (edge) Tj ET"
-    )
-    assert read("a.pdf", pdf([rows], page_keys=b"/Rotate 90"))[0] == [Page("first 1\n2 second\nedge", "page 1")]
-
-
-def test_the_comments_of_a_pdf(read):
-    notes = b"<< /Subtype /Text /T (Ana) /Contents (Too low) >> << /Subtype /Link /Contents (no) >>"
-    pages, _ = read("a.pdf", pdf(["Price"], page_keys=b"/Annots [%s]" % notes))
-    assert pages == [Page("Price\n[comment by Ana: Too low]", "page 1")]
-
-
-@pytest.mark.parametrize("drawn", [b"(see dc ba now) Tj", b"(see ) Tj /ReversedChars BMC (dc ba) Tj EMC ( now) Tj"])
-def test_hebrew_in_a_pdf_is_read_from_the_right(read, drawn):
-    letters = b"/Encoding << /Differences [97 /uni05D0 /uni05D1 /uni05D2 /uni05D3] >>"
-    letters += b" /FirstChar 32 /LastChar 126 /Widths [%s]" % (b"500 " * 95)
-    pages, _ = read("a.pdf", pdf([b"BT /F 10 Tf 50 700 Td %s ET" % drawn], font_keys=letters))
-    assert pages[0].text.split() == ["see", "\u05d0\u05d1", "\u05d2\u05d3", "now"]
 
 
 def test_word(read):
@@ -109,14 +80,6 @@ def test_formulas_that_were_never_computed_are_left_out_and_named(read, values, 
         members["xl/workbook.xml"] = members["xl/workbook.xml"].replace(b'fullCalcOnLoad="1"', b"")
     pages, notices = read("a.xlsx", zipped(members))
     assert pages[0].text.split("\n")[0] == row and ("without a saved value" in str(notices)) == (",," in row)
-
-
-def test_a_pdf_whose_font_does_not_name_its_letters_is_refused(read):
-    font = b"/Encoding << /Differences [1 /g1 /g2 /g3 /g4 /g5 /g6] >> /FirstChar 1 /LastChar 6 /Widths [%s]" % (
-        b"500 " * 6
-    )
-    with pytest.raises(LlmchatError, match="its fonts hide their letters"):
-        read("a.pdf", pdf([b"BT /F 10 Tf 50 700 Td <0104050601040506> Tj ET"], font_keys=font))
 
 
 def test_web_page(read):
@@ -197,7 +160,6 @@ def test_notebook(read):
 @pytest.mark.parametrize(
     ("name", "data", "words"),
     [
-        ("a.pdf", pdf([SCAN]), "is scanned"),
         ("a.pdf", pdf(["x"], LOCK), "is locked"),
         ("a.pdf", pdf(["x"])[:200], "is damaged"),
         ("a.pdf", pdf([b""]), "holds no text"),

@@ -1,15 +1,26 @@
-"""A DOCX file as one page of Markdown, with what it leaves out named."""
+"""A DOCX file as one page of Markdown, with its scans recognised and what it leaves out named."""
 
+from llmchat.core.documents import markdown, scans
 from llmchat.core.documents.converter import ConversionJob
 from llmchat.core.documents.reading import Converted, counts, naming_left_out
 from llmchat.core.documents.word.text import SCAN, Document
-from llmchat.core.errors import LlmchatError
 
 
 def read(job: ConversionJob) -> Converted:
     document = Document(job.data)
     text = document.text()
-    if document.scans and not text.replace(SCAN, "").strip():
-        raise LlmchatError(f"{job.name} holds only scanned pages. Run OCR on it first.")
-    page = job.span.lines_of(text.replace(SCAN, "[scanned page, not read]"), job.name)
-    return naming_left_out(job.name, page, document.left_out + counts({"scanned page": len(document.scans)}))
+    found = []
+    for step in scans.with_progress(job.name, document.scans):
+        if isinstance(step, bytes):
+            found.append(scans.recognise_file(job.name, step))
+        else:
+            yield step
+    if any(scan.words for scan in found):
+        yield scans.recognised_notice(job.name)
+    elif found and not text.replace(SCAN, "").strip():
+        raise scans.nothing_recognised(job.name)
+    for scan in found:
+        text = text.replace(SCAN, scan.text or markdown.picture(""), 1)
+    unread = sum(scan.has_unread or not scan.words for scan in found)
+    left_out = document.left_out + [f"what could not be recognised in {pages}" for pages in counts({"scan": unread})]
+    yield from naming_left_out(job.name, job.span.lines_of(text, job.name), left_out)

@@ -1,0 +1,110 @@
+"""Finding and reading the lines of text in a picture, with RapidOCR and the PP-OCR models in its wheel."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from llmchat.core.documents.layout.cells import Cell
+
+_SURE = 0.8  # the lowest score of a line that is kept, from 0 to 1
+_MOSTLY = 0.7  # of the lines' length. With less of it sure, a page is upside down, or in a script that the model lacks
+_SHORTEST_SIDE = 64  # pixels
+
+
+@dataclass(frozen=True)
+class _Line:
+    text: str
+    score: float
+    corners: Any  # an array of x and y, clockwise from the top left
+
+    @property
+    def width(self) -> float:
+        return float(np.hypot(*(self.corners[1] - self.corners[0])))
+
+    @property
+    def height(self) -> float:
+        return float(np.hypot(*(self.corners[3] - self.corners[0])))
+
+    @property
+    def length(self) -> float:
+        return max(self.width, self.height)
+
+    @property
+    def thickness(self) -> float:
+        return min(self.width, self.height)
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the score is high and the text fills the line. In an unknown script, only the digits come out."""
+        return self.score >= _SURE and self.length < (2 * len(self.text) + 2) * self.thickness
+
+
+def read_lines(picture: PIL.Image.Image) -> tuple[list[Cell], bool]:
+    """Return the lines of a page that may lie any way up, and whether it has others that could not be read."""
+    lines = _lines(picture)
+    is_sideways = sum(line.height for line in lines) > sum(line.width for line in lines)
+    if is_sideways:
+        # RapidOCR has read each upright line from its top.
+        lines = _lines(picture.rotate(90 if _share_sure(lines) >= _MOSTLY else 270, expand=True))
+    elif lines and _share_sure(lines) < _MOSTLY:
+        lines = max(lines, _lines(picture.rotate(180)), key=_share_sure)
+    # The detector also takes smudges and parts of a photo for text, but those have no line's shape.
+    thickest = max(picture.size) / 10
+    has_unread = any(not line.is_sure and line.thickness < min(line.length / 2, thickest) for line in lines)
+    if _share_sure(lines) < _MOSTLY / 2:  # what seems sure among so much else is chance
+        return [], has_unread
+    return _straightened([line for line in lines if line.is_sure]), has_unread
+
+
+def _share_sure(lines: list[_Line]) -> float:
+    return sum(line.length for line in lines if line.is_sure) / max(sum(line.length for line in lines), 1)
+
+
+def _lines(picture: PIL.Image.Image) -> list[_Line]:
+    padded = PIL.Image.new("RGB", (max(picture.width, _SHORTEST_SIDE), max(picture.height, _SHORTEST_SIDE)), "white")
+    padded.paste(picture)
+    found = _engine()(padded)
+    return list(map(_Line, found.txts, found.scores, found.boxes)) if getattr(found, "txts", None) else []
+
+
+def _straightened(lines: list[_Line]) -> list[Cell]:
+    """Return the lines as cells, at the places that they would have if the page were not tilted."""
+    # The longest lines tell the tilt best.
+    longest = sorted(lines, key=lambda line: -line.width)[: max(len(lines) // 4, 1)]
+    tilt = np.median([np.arctan2(*(line.corners[1] - line.corners[0])[::-1]) for line in longest])
+    turn = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
+    cells = []
+    for line in lines:
+        x, y = (line.corners.mean(axis=0) @ turn).tolist()
+        # A box has a margin around its text.
+        half, size = max(line.width - 0.4 * line.height, 1) / 2, 0.8 * line.height
+        cells.append(Cell(line.text.strip(), x - half, x + half, y, size, is_askew=line.height > 3 * line.width))
+    return cells
+
+
+@cache
+def _engine() -> Any:
+    # ONNX Runtime reports to its makers unless it is told not to, and it reads this variable as it is imported.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+    import rapidocr
+
+    onnxruntime.disable_telemetry_events()
+    # Given no paths, RapidOCR would download a model that is missing or has changed.
+    models = Path(rapidocr.__file__).with_name("models")
+    return rapidocr.RapidOCR(
+        params={
+            "Det.model_path": str(models / "PP-OCRv6_det_small.onnx"),
+            "Rec.model_path": str(models / "PP-OCRv6_rec_small.onnx"),
+            "Det.limit_type": "max",  # it would enlarge a narrow strip without bound
+            "Rec.rec_batch_num": 1,  # a batch is padded to its longest line
+            "Global.use_cls": False,  # that model turns single lines upside down by mistake
+            "Global.text_score": 0,
+            "Global.log_level": "critical",
+        }
+    )

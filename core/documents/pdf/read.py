@@ -1,0 +1,107 @@
+"""A PDF's pages as text: first those that hold text, and then the scans, which take far longer."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import pypdfium2
+from pypdfium2 import raw
+
+from llmchat.core.documents import scans
+from llmchat.core.documents.converter import ConversionJob
+from llmchat.core.documents.layout.tables import Table
+from llmchat.core.documents.pdf.annotations import take_annotations
+from llmchat.core.documents.pdf.page import PageText, read_page, remove_text
+from llmchat.core.documents.pdf.visibility import may_hide_layers
+from llmchat.core.documents.ranges import counted, listed
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Notice, Progress
+from llmchat.core.values.messages import Page
+
+
+def pdf_pages(job: ConversionJob) -> Iterator[Page | Progress | Notice]:
+    with closing(_opened(job)) as document:
+        numbers = job.span.within(len(document), "page", job.name)
+        has_layers = may_hide_layers(job.data)
+        pages: dict[int, PageText] = {}
+        table = None
+        for done, number in enumerate(numbers):
+            yield Progress("document", done, len(numbers))
+            pages[number] = _page(document, number, table, has_layers)
+            table = pages[number].table
+
+        found: dict[int, scans.Recognised] = {}
+        for step in scans.with_progress(job.name, [number for number in numbers if pages[number].is_scan]):
+            if isinstance(step, int):
+                found[step] = _recognised(document, step)
+                pages[step] = _with_scan(pages[step], found[step])
+            else:
+                yield step
+        files = [document.get_attachment(at).get_name() for at in range(document.count_attachments())]
+
+    has_words = any(scan.words for scan in found.values()) or any(page.text for page in pages.values())
+    if not has_words and not all(scan.is_blank for scan in found.values()):
+        raise scans.nothing_recognised(job.name)
+    for number, page in pages.items():
+        scan = found.get(number, scans.Recognised())
+        yield Page(_with_marks(page, scan, files if number == numbers[-1] else []), f"page {number}")
+    yield from _notices(job.name, pages, found, files)
+
+
+def _opened(job: ConversionJob) -> pypdfium2.PdfDocument:
+    try:
+        document = pypdfium2.PdfDocument(job.data)
+    except pypdfium2.PdfiumError as error:
+        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise LlmchatError(f"{job.name} is locked with a password. Save a copy without one.") from None
+        raise
+    document.init_forms()
+    return document
+
+
+def _page(document: pypdfium2.PdfDocument, number: int, table: Table | None, has_layers: bool) -> PageText:
+    with closing(document[number - 1]) as page:
+        notes = take_annotations(page, document.formenv)
+        if not notes.has_painted:
+            return read_page(page, notes, table, has_layers=has_layers)
+        raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)  # which shows only once the page is loaded again
+    with closing(document[number - 1]) as page:
+        return read_page(page, notes, table, has_layers=has_layers)
+
+
+def _recognised(document: pypdfium2.PdfDocument, number: int) -> scans.Recognised:
+    with closing(document[number - 1]) as page:
+        remove_text(page)
+        bitmap = page.render(scale=scans.LONGEST_SIDE / max(page.get_size()), may_draw_forms=False)
+        return scans.recognise(bitmap.to_pil())
+
+
+def _with_scan(page: PageText, scan: scans.Recognised) -> PageText:
+    """Return the page with its pictures counted as left out only if they turned out to hold no text."""
+    return replace(page, pictures=0 if scan.text or scan.is_blank else max(page.pictures, 1))
+
+
+def _with_marks(page: PageText, scan: scans.Recognised, files: list[str]) -> str:
+    """Return the text, with a line on how it came about and a line on what it lacks."""
+    left_out = ["hidden text"] * page.has_hidden_text
+    left_out += [counted(page.pictures, "picture")] if page.pictures else []
+    left_out += [f"the attached files {listed(files)}"] if files else []
+    last_line = f"[left out: {'; '.join(left_out)}]" if left_out else ""
+    return "\n".join(filter(None, [scans.MARK * page.is_recognised, scan.text, page.text, last_line]))
+
+
+def _notices(
+    name: str, pages: dict[int, PageText], found: dict[int, scans.Recognised], files: list[str]
+) -> Iterator[Notice]:
+    read = {number for number, scan in found.items() if scan.words}
+    if recognised := [number for number, page in pages.items() if page.is_recognised or number in read]:
+        yield scans.recognised_notice(name, recognised)
+    pages_by_loss = {
+        "text that could not be recognised": [number for number, scan in found.items() if scan.has_unread],
+        "hidden text": [number for number, page in pages.items() if page.has_hidden_text],
+        "pictures": [number for number, page in pages.items() if page.pictures],
+    }
+    left_out = [f"{loss} on {scans.page_list(numbers)}" for loss, numbers in pages_by_loss.items() if numbers]
+    left_out += [f"the attached files {listed(files)}"] if files else []
+    if left_out:
+        yield Notice(f"Left out of {name}: {'; '.join(left_out)}.")

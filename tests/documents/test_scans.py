@@ -1,0 +1,171 @@
+import io
+import subprocess
+import sys
+import zipfile
+from itertools import count
+
+import PIL.Image
+import pypdfium2
+import pytest
+from reportlab.lib.utils import ImageReader
+from reportlab.pdfbase import pdfmetrics
+from reportlab.pdfbase.ttfonts import TTFont
+
+from llmchat.core.documents import scans
+from llmchat.core.documents.attach import read_attachments
+from llmchat.core.errors import LlmchatError
+from llmchat.core.values.events import Notice, Progress
+from llmchat.core.values.messages import Image, Page
+from tests.documents.pdf.making import STATEMENT, drawn, read, table_rows
+from tests.documents.samples import docx, saved, square, zipped
+
+LINES = "The lease ends on 31 March 2031.\nAnimals are not permitted."
+RECOGNISED = f"{scans.MARK}\n{LINES}"
+
+
+@pytest.fixture(autouse=True)
+def small_pages(monkeypatch):
+    """Large print reads as well from fewer pixels, and far faster."""
+    monkeypatch.setattr(scans, "LONGEST_SIDE", 900)
+
+
+def picture_of(draw):
+    return pypdfium2.PdfDocument(drawn(draw))[0].render().to_pil()
+
+
+def letter(canvas):
+    canvas.setFont("Helvetica", 22)
+    for number, line in enumerate(LINES.split("\n")):
+        canvas.drawString(60, 700 - 32 * number, line)
+
+
+def scanned(picture, stamp=""):
+    def draw(canvas):
+        canvas.drawImage(ImageReader(picture), 0, 0, 595, 842, preserveAspectRatio=True)
+        canvas.drawString(250, 20, stamp)
+
+    return draw
+
+
+@pytest.mark.parametrize("stamp", ["", "Scanned with a phone", "7"])
+def test_a_scan_is_read_whatever_is_stamped_on_it(stamp):
+    pages, notices = read(drawn(lambda canvas: canvas.drawString(50, 700, "Main"), scanned(picture_of(letter), stamp)))
+    assert pages == ["Main", f"{RECOGNISED}\n{stamp}".strip()]
+    assert notices == ["Text in page 2 of a.pdf was recognised from a picture, so it may have mistakes."]
+
+
+@pytest.mark.parametrize("degrees", [3, 90, 180, 270])
+def test_a_page_may_lie_any_way_up(degrees):
+    assert (
+        scans.recognise(picture_of(letter).rotate(degrees, PIL.Image.BICUBIC, True, fillcolor="white")).words == LINES
+    )
+
+
+def test_a_tilted_statement_keeps_its_empty_cells():
+    def draw(canvas):
+        canvas.setFont("Helvetica", 16)
+        for number, row in enumerate(STATEMENT):
+            for column, text in enumerate(row):
+                canvas.drawString(40 + 110 * column, 600 - 28 * number, text)
+
+    tilted = picture_of(draw).rotate(2, PIL.Image.BICUBIC, fillcolor="white")
+    assert table_rows(scans.recognise(tilted).words) == STATEMENT
+
+
+@pytest.mark.parametrize("is_under", [False, True])
+def test_the_text_layer_of_a_scan_is_taken_without_recognising_it_again(is_under):
+    def draw(canvas):
+        text = canvas.beginText(60, 700)
+        text.setTextRenderMode(0 if is_under else 3)
+        text.textLine("What another program read")
+        steps = [lambda: scanned(picture_of(letter))(canvas), lambda: canvas.drawText(text)]
+        for step in reversed(steps) if is_under else steps:
+            step()
+
+    assert read(drawn(draw))[0] == [f"{scans.MARK}\nWhat another program read"]
+
+
+def test_a_page_whose_font_does_not_name_its_letters_is_recognised():
+    def draw(canvas):
+        canvas.setFont("Vera", 22)
+        canvas.drawString(60, 700, "Überall Äpfel")
+
+    pdfmetrics.registerFont(TTFont("Vera", "Vera.ttf", asciiReadable=False))  # ReportLab brings this font along
+    data = drawn(draw).replace(b"/ToUnicode", b"/NoUnicode")
+    assert read(data)[0] == [f"{scans.MARK}\nÜberall Äpfel"]
+
+
+def test_a_picture_without_text_is_named_and_alone_it_is_refused():
+    photo = square("white", size=(60, 80))
+    photo.paste("red", (0, 40, 60, 80))
+    assert read(drawn(scanned(photo, "Our house"))) == (
+        ["Our house\n[left out: 1 picture]"],
+        ["Left out of a.pdf: pictures on page 1."],
+    )
+    with pytest.raises(LlmchatError, match=r"No text could be recognised in the pictures of a\.pdf"):
+        read(drawn(scanned(photo)))
+
+
+def test_a_photo_is_read_as_text_only_when_that_is_asked_for(put):
+    put({"page.jpg": saved(picture_of(letter), "JPEG")})
+    picture, text = read_attachments(["page.jpg", "*.jpg:text"])
+    assert isinstance(picture, Image) and text.pages == (Page(RECOGNISED),)
+
+
+def test_each_page_of_a_tiff_is_read_and_one_that_fails_is_named(put):
+    smudge = square("white", size=(200, 200))
+    smudge.paste("black", (0, 0, 200, 100))
+    put({"fax.tif": saved(picture_of(letter), "TIFF", save_all=True, append_images=[smudge])})
+    events = []
+    (file,) = read_attachments(["fax.tif:text"], report=events.append)
+    assert file.pages == (Page(RECOGNISED, "page 1"), Page(scans.UNREAD, "page 2"))
+    notices = [event.text for event in events if isinstance(event, Notice)]
+    assert notices[-1] == "Left out of fax.tif: text that could not be recognised on page 2."
+
+
+def test_a_scan_in_a_word_document_is_read_in_its_place(put):
+    frame = (
+        '<inline><extent cx="5900000" cy="8300000"/><pic><blipFill><blip r:embed="image"/></blipFill></pic></inline>'
+    )
+    archive = zipfile.ZipFile(io.BytesIO(docx(f"<w:p><w:r><w:t>Annex</w:t>{frame}</w:r></w:p>", image="")))
+    members = {name: archive.read(name) for name in archive.namelist()}
+    put({"a.docx": zipped(members | {"word/image.xml": saved(picture_of(letter))})})
+    assert read_attachments(["a.docx"])[0].text == f"Annex\n\n{RECOGNISED}"
+
+
+def test_a_long_wait_is_told_once_the_first_page_has_shown_the_pace(monkeypatch):
+    monkeypatch.setattr(scans.time, "monotonic", count(step=6).__next__)
+    steps = list(scans.with_progress("a.pdf", range(41)))
+    assert [step.text for step in steps if isinstance(step, Notice)] == [steps[2].text]
+    assert steps[2].text == "a.pdf has 40 more scanned pages. Reading them takes about 4 minutes."
+    assert steps[3:5] == [Progress("document", 1, 41), 1]
+
+
+def test_recognising_can_be_stopped_within_a_page(put):
+    put({"a.pdf": drawn(lambda canvas: canvas.drawString(50, 700, "Main"), *[scanned(picture_of(letter))] * 2)})
+    seen = []
+
+    def stop_at_the_scans(event):
+        seen.append(event)
+        if seen.count(Progress("document", 0, 2)) == 2:  # the repeat comes while the first scan is being read
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        read_attachments(["a.pdf"], report=stop_at_the_scans)
+
+
+def test_recognising_opens_no_socket_and_switches_telemetry_off(tmp_path):
+    picture_of(letter).save(tmp_path / "page.png")
+    script = """
+import os, sys, PIL.Image
+def watch(event, details):
+    assert event not in ("socket.connect", "socket.getaddrinfo")
+    if event == "import" and details[0] == "onnxruntime":
+        print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+sys.addaudithook(watch)
+from llmchat.core.documents.scans import recognise
+print(recognise(PIL.Image.open(sys.argv[1])).words)
+"""
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "page.png"], capture_output=True, text=True)
+    assert done.stdout == f"1\n{LINES}\n", done.stderr
