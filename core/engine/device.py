@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from llmchat.core.engine.batch import Batch
+from llmchat.core.engine.deferred_logits import Logits
 from llmchat.core.engine.pages import CacheMemory
 from llmchat.core.values.events import Report
 from llmchat.core.weights.spec import Floats, Network
@@ -11,7 +12,7 @@ from llmchat.core.weights.spec import Floats, Network
 class Output(NamedTuple):
     """The results for the tokens that were asked for, a row for each."""
 
-    logits: Floats
+    logits: Logits
     hidden: Floats  # the normed hidden state that the logits came from
 
 

@@ -78,13 +78,14 @@ class Engine:
             start = 0
             for span in batch:
                 if span.rows:
-                    pieces[span.sequence].append(Output(*(rows[start : start + span.rows] for rows in output)))
+                    rows = slice(start, start + span.rows)
+                    pieces[span.sequence].append(Output(output.logits[rows], output.hidden[rows]))
                     start += span.rows
         return [_joined(own or [self._no_output]) for own in pieces.values()]
 
     def run(self, spans: Sequence[Span]) -> list[Floats]:
         """Do as `forward` does, and return only each span's logits, as (rows, vocabulary)."""
-        return [output.logits for output in self.forward(spans)]
+        return [np.asarray(output.logits) for output in self.forward(spans)]
 
     def state_size(self, sequence: TokenSequence) -> int:
         """Count the bytes that `save_state` writes."""

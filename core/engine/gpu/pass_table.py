@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmchat.core.engine.batch import Batch
+from llmchat.core.engine.embedded import FIRST_ID
 from llmchat.core.engine.gpu.kernels import tables
-from llmchat.core.engine.gpu.kernels.tables import FIRST_PART, HEADER, ITEM, JOINED, PATH, TOKEN
+from llmchat.core.engine.gpu.kernels.tables import FIRST_PART, HEADER, ID, ITEM, JOINED, PATH, TOKEN
 from llmchat.core.engine.kernels.tables import (
     LAST_SEEN,
     MAX_TREE,
@@ -30,9 +31,11 @@ def most_words(batch: Batch, parts: int) -> int:
 def pass_table(batch: Batch, parts: int, serial: int) -> NDArray[np.int32]:
     """Make the table. There is room for so many `parts` of attention."""
     counts = batch.counts
-    rows: list[list[int]] = [[*row, 0, 0, 0] for row in batch.tokens[: counts.tokens].tolist()]
+    rows: list[list[int]] = [[*row, 0, 0, 0, 0] for row in batch.tokens[: counts.tokens].tolist()]
     pages_start = HEADER + TOKEN * len(rows)
     rest: list[int] = batch.pages[: batch.pages_used].tolist()
+    for row, token in zip(rows, batch.ids, strict=False):
+        row[ID] = token if token < FIRST_ID else -1
     for index, row in enumerate(rows):
         row[PAGE_TABLES] += pages_start
         row[PAGE_TABLES + 1] += pages_start

@@ -8,6 +8,7 @@ from llmchat.core.engine.gpu.fusion import CallList
 from llmchat.core.engine.gpu.kernels import (
     attention,
     attention_tiles,
+    embedding,
     experts,
     kv_cache,
     product,
@@ -189,6 +190,9 @@ class GpuSteps(Steps):
             product.logits, factors.workgroups(tiling), (factors, tiling, self._table, self.calls.count_at, cap)
         )
         self.calls.add(tiling.threads, -(-self.calls.tokens // tiling.tokens), section)
+
+    def look_up(self, table: Matrix, *, out: Rows) -> None:
+        self._row_step(embedding.look_up, out, self._table, table.kind, self._weights[table], out=out)
 
     def settle(self, layers: list[Attention]) -> None:
         """Copy the keys and values of a tree's accepted path to their positions."""

@@ -1,14 +1,12 @@
 """Matrix products, generated for each tensor type from its description.
 
 A result is the sum of its chunks of columns, added in order, and a chunk's sum starts from zero. So the bits are the
-same whether the teams of a workgroup take several chunks of one band of rows, which keeps a card busy with few tokens, or each
-takes a band of its own, which lets a prompt's bands share their reading of the input.
+same whether the teams of a workgroup take several chunks of one band of rows, which keeps a card busy with few tokens,
+or each takes a band of its own, which lets a prompt's bands share their reading of the input.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
-
-from gguf import GGMLQuantizationType
 
 from llmchat.core.engine.gpu.kernels import tiles
 from llmchat.core.engine.gpu.kernels.experts import ExpertLists
@@ -21,6 +19,7 @@ from llmchat.core.engine.kernels import formulas
 from llmchat.core.engine.kernels.block import Block
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.value import I32, Index, Value
+from llmchat.core.weights.tensor_types import TensorType
 
 LOGITS_START = 4  # words before the logits, the first of which gets the pass's serial number if one is not finite
 
@@ -41,7 +40,7 @@ class Tiling(NamedTuple):
 class Factors(NamedTuple):
     """A matrix, or a stack of experts' matrices of these `rows` each, with its input and its output."""
 
-    kind: GGMLQuantizationType
+    kind: TensorType
     rows: int
     columns: int
     weights: Any  # like the next two, a buffer, which the kernel gets as a pointer

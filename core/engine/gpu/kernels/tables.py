@@ -16,7 +16,8 @@ HEADER = 8
 PATH = tables.TOKEN
 FIRST_PART = PATH + 1  # attention.py explains parts
 JOINED = PATH + 2  # how many pages its first part covers; each later page has a part of its own
-TOKEN = PATH + 3
+ID = PATH + 3  # or -1, if it brings its own embedding
+TOKEN = PATH + 4
 
 # A row for each item of attention: some neighbouring tokens of one sequence, and the pages that they attend to.
 ITEM = 4  # the first token, their count, the first page, and the page after the last

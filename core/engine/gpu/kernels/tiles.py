@@ -158,11 +158,19 @@ def _group(tile: Tile, format: Format, block: Block, group: int) -> Group:
             words += map(format.codebook(block, sixteen), tile.own_words)
         elif format.quants:
             words += [format.quants(block, word * 4 + sixteen) for word in tile.own_words]
-    if format.zero:  # subtracted from all four bytes at once: with the top bit set first, none borrows from the next
-        words = [word + (128 - format.zero) * EACH_BYTE ^ 128 * EACH_BYTE for word in words]
+    return Group([signed_quants(format, word) for word in words], *group_factors(format, block, group))
+
+
+def signed_quants(format: Format, word: Value) -> Value:
+    """Subtract the format's zero from four bytes at once. With the top bits set first, none borrows from the next."""
+    return word + (128 - format.zero) * EACH_BYTE ^ 128 * EACH_BYTE if format.zero else word
+
+
+def group_factors(format: Format, block: Block, group: int) -> tuple[Value, Value | None]:
+    """Return a group's scale and its offset, if it has one."""
     scale, offset = format.scale(block), format.offset(block) if format.offset else None
     if format.group_scale:
         scale *= format.group_scale(block, group).to(F32)
     if offset and format.group_offset:
         offset *= format.group_offset(block, group).to(F32)
-    return Group(words, scale, offset)
+    return scale, offset
