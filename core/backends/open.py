@@ -51,17 +51,18 @@ def open_model(
 ) -> "LocalModel":
     """Open a local model. The weights load last, so that any other mistake is reported without that wait."""
     from llmchat.core.backends.local.devices import open_card
+    from llmchat.core.catalog.defaults import default_sampling
     from llmchat.core.catalog.ollama import modelfile
     from llmchat.core.catalog.resolve import locate
     from llmchat.core.engine.cpu.device import Cpu
     from llmchat.core.formats.load import choose_format, load_format
     from llmchat.core.tokenizers.load import load_tokenizer
-    from llmchat.core.weights.load import generation_defaults, load_network
+    from llmchat.core.weights.load import load_network
     from llmchat.core.weights.vision.find import find_vision
 
     name = options.model or DEFAULT_MODEL
     format = load_format(options.format) if options.format else None
-    path = locate(name, report, with_draft_model=options.draft_model is None)
+    path = locate(name, report, with_draft_model=options.draft_model is None, with_tokenizer=not options.tokenizer)
     network = load_network(path, quant=options.quant, context=options.context, report=report)
     card = open_card(options.device, network, options.context or network.context, options.kv_bits or 16, report)
     cpu = Cpu(options.threads)  # a vision encoder runs there in any case
@@ -73,7 +74,7 @@ def open_model(
         tokenizer = load_tokenizer(path)
     _check_sizes(tokenizer, network.output.rows, path if options.tokenizer else None)
     own = modelfile(name, path)
-    defaults = own.options.over(generation_defaults(path))
+    defaults = default_sampling(name, path)
     if options.context and options.context > network.context:
         report(Notice(f"This model was trained for {network.context:,} tokens; past that, its replies fall apart."))
     if chat and not format and tokenizer.chat_template is None:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
-from http import HTTPStatus
 from pathlib import Path
 
 from huggingface_hub import HfApi, constants, errors, get_session
@@ -19,19 +18,20 @@ from llmchat.core.catalog.names import Repository, gguf_models, pick_gguf, quant
 from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.text import one_line, reason
 from llmchat.core.tokenizers.from_folder import TOKENIZER_NAMES
+from llmchat.core.tokenizers.load import check_gguf_tokenizer, load_tokenizer
 from llmchat.core.values.events import Notice, Progress, Report
-from llmchat.core.weights.architectures import architecture
 from llmchat.core.weights.encoder.bert import BERTS
 from llmchat.core.weights.encoder.modules import MODULE_FILES
 from llmchat.core.weights.files import ROTATED, size_text, unsupported
+from llmchat.core.weights.from_gguf import checked_architecture
 from llmchat.core.weights.from_safetensors import ROTATION_FILE, folder_architecture, read_config
-from llmchat.core.weights.gguf_file import leading_architecture, leading_projector, part_names, read_metadata
+from llmchat.core.weights.gguf_file import leading_projector, parse_header, part_names, read_metadata
 from llmchat.core.weights.lock import locked, size_now
 from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
+from llmchat.core.weights.tensors import checked_type
 from llmchat.core.weights.vision.families import FAMILIES, SMOLVLM, families_of_gguf
 from llmchat.core.weights.vision.find import by_speed, encoders_near, is_encoder
 
-MODEL_HEADER = 256  # bytes, which hold its first key
 ENCODER_HEADER = 2**14  # bytes; such a file has few keys, and no vocabulary
 WINDOWS_PATH = 248  # characters; from there on Windows refuses a folder, unless long paths are switched on
 SETTINGS = (
@@ -46,14 +46,18 @@ SETTINGS = (
 )
 
 
-def download(repository: Repository, report: Report, *, with_encoder: bool = True) -> Path:
-    """Fetch what is missing of the current version, and return the model's file or folder."""
+def download(repository: Repository, report: Report, *, with_encoder: bool = True, with_tokenizer: bool = True) -> Path:
+    """Fetch what is missing of the current version, and return the model's file or folder.
+
+    Without `with_tokenizer`, the user has named another tokenizer, so the model's own need not be one that we can run.
+    """
     with _connected(repository):
         version = _Version(repository, report)
         has_safetensors = "config.json" in version.files and (SINGLE in version.files or INDEX in version.files)
         if has_safetensors and not repository.quant:
-            return version.safetensors()
-        return version.gguf(_gguf_file(repository, version.files, has_safetensors), with_encoder=with_encoder)
+            return version.safetensors(with_tokenizer=with_tokenizer)
+        first = _gguf_file(repository, version.files, has_safetensors)
+        return version.gguf(first, with_encoder=with_encoder, with_tokenizer=with_tokenizer)
 
 
 def fetch_encoder(repository: Repository, model: Path, report: Report) -> None:
@@ -118,24 +122,38 @@ class _Version:
         self.folder = repository_folder(repository.id)
         self.snapshot, self.work = self.folder / "snapshots" / self.commit, self.folder / "llmchat" / self.commit
 
-    def safetensors(self) -> Path:
+    def safetensors(self, *, with_tokenizer: bool) -> Path:
         self.fetch(self.missing(["config.json"] if SINGLE in self.files else ["config.json", INDEX]), announce=False)
         if (config := read_config(self.snapshot)).get("model_type") not in BERTS:
             folder_architecture(config, self.repository.id)
         if ROTATION_FILE in self.files:
             raise unsupported(self.repository.id, ROTATED)
         small = [name for name in (*SETTINGS, *TOKENIZER_NAMES) if name in self.files]
-        small += sorted(filter(MODULE_FILES.fullmatch, self.files))
+        self.fetch(self.missing(small + sorted(filter(MODULE_FILES.fullmatch, self.files))), announce=False)
+        if with_tokenizer and config.get("model_type") not in BERTS:
+            load_tokenizer(self.snapshot)
         # The weights come last, so that a model whose weights are here is complete.
-        self.fetch(self.missing([*small, *(path.name for path in shards(self.snapshot))]))
+        self.fetch(self.missing([path.name for path in shards(self.snapshot)]))
         return self.snapshot
 
-    def gguf(self, first: str, *, with_encoder: bool) -> Path:
+    def gguf(self, first: str, *, with_encoder: bool, with_tokenizer: bool) -> Path:
         files = self.missing(part_names(first))
-        if files and (name := leading_architecture(transfer.first_bytes(files[0], MODEL_HEADER))) and name not in BERTS:
-            architecture(name, str(self.repository))
+        for file in files:
+            if not size_now(self.work / f"{file.name}.part"):  # a download that has begun was checked then
+                self._check_header(file, is_first=file.name == first, with_tokenizer=with_tokenizer)
         self.fetch([*self.picture_encoder(), *files] if with_encoder else files)
         return self.snapshot / first
+
+    def _check_header(self, file: transfer.RemoteFile, *, is_first: bool, with_tokenizer: bool) -> None:
+        """Refuse a file by its header. Of a split model, only the first part has the metadata."""
+        name = Path(str(self.repository))
+        header = parse_header(transfer.RemoteStart(file), name)
+        if is_first and header.metadata.get("general.architecture") not in tuple(BERTS):
+            checked_architecture(header.metadata, name, embedding=True)
+            if with_tokenizer:
+                check_gguf_tokenizer(header.metadata, name)
+        for entry in header.entries:
+            checked_type(entry, name)
 
     def picture_encoder(self) -> list[transfer.RemoteFile]:
         """Return the mmproj file to fetch, if one is missing and llmchat runs its kind."""
@@ -200,8 +218,7 @@ def _explain(error: Exception, name: str) -> str:
             return f"{name} is not on this machine, and HF_HUB_OFFLINE forbids downloading it. Unset that."
         case errors.HfHubHTTPError():
             status = error.response.status_code
-            is_passing = status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
-            fix = "Try again later" if is_passing else "Check the name and your access (HF_TOKEN)"
+            fix = "Try again later" if transfer.is_passing(error) else "Check the name and your access (HF_TOKEN)"
             return f"{site} refused {name} with status {status}. {fix}."
         case httpx.HTTPError() | SOCKSError() | errors.FileMetadataError():
             cause = one_line(str(error), 100) or type(error).__name__

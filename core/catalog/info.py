@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from llmchat.core.catalog.defaults import default_sampling
 from llmchat.core.catalog.listing import Offer, describe
 from llmchat.core.catalog.ollama import modelfile
 from llmchat.core.catalog.stores import FoundModel
@@ -15,7 +16,7 @@ from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.files import size_text
 from llmchat.core.weights.from_safetensors import read_config
 from llmchat.core.weights.gguf_file import read_metadata
-from llmchat.core.weights.load import generation_defaults, read_checkpoint
+from llmchat.core.weights.load import read_checkpoint
 
 
 def metadata_rows(path: Path) -> list[tuple[str, str]]:
@@ -36,7 +37,7 @@ def summary_rows(name: str, path: Path, spelling: Spelling) -> list[tuple[str, s
     shares = ", ".join(f"{kind} {count / weights.total():.0%}" for kind, count in weights.most_common())
     longer = f", or {longest:,} with {spelling('context')}" if longest > network.context else ""
     own = modelfile(name, path)
-    defaults = own.options.over(generation_defaults(path)).given()
+    defaults = default_sampling(name, path).given()
     sampling = [f"{spelling(option)} {value!r}" for option, value in defaults.items()]
 
     def running(offer: Offer) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
 
@@ -50,6 +50,7 @@ class Suggestion:
     memory: int | None = None
     read: int | None = None
     draft_model: str | None = None
+    sampling: dict[str, float] = field(default_factory=dict, compare=False)
 
 
 @cache

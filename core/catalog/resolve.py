@@ -22,7 +22,7 @@ from llmchat.core.weights.safetensors_file import shards
 FILE_ENDINGS = (".gguf", ".safetensors", ".bin", ".json", ".model")
 
 
-def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False) -> Path:
+def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False, with_tokenizer: bool = True) -> Path:
     """Return a model's path. If no complete copy is here, download it, and perhaps the draft model that it names."""
     if path := find_here(name):
         return path
@@ -35,7 +35,7 @@ def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False
     if with_draft_model and model and draft_model:
         both = f"{model.name} ({size_text(model.size)}) comes with {draft_model.name} ({size_text(draft_model.size)})"
         report(Notice(f"{both}, a draft model that makes its replies faster."))
-    path = download(repository, report)
+    path = download(repository, report, with_tokenizer=with_tokenizer)
     if with_draft_model:
         fetch_draft_model(repository, report)
     return path

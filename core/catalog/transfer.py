@@ -1,24 +1,32 @@
 """Getting one file from the Hub. `hf_hub_download` starts again from nothing after an interruption; this resumes."""
 
 import hashlib
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
+from typing import TypeVar
 
 import huggingface_hub as hub
-from huggingface_hub import constants
+from huggingface_hub import constants, errors
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.system.files import sync
+from llmchat.core.system.threads import WAIT_STEP
 from llmchat.core.weights.lock import size_now
 
 TIMEOUT = max(30, constants.HF_HUB_DOWNLOAD_TIMEOUT)  # seconds of silence
-ATTEMPTS = 3  # in a row that bring no new bytes
+WAITS: tuple[float, ...] = (1, 2, 4, 8, 15)  # seconds before each further try, while no new bytes come
+LONGEST_WAIT = 300  # seconds that a server may ask for; the Hub's rate limits last five minutes
+FIRST_HEADER_BYTES = 2**21
 REPORT_BYTES = 2**18
 SHA256_DIGITS = 64
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class RemoteFile:
 
 def look_up(repository_id: str, commit: str, name: str) -> RemoteFile:
     url = hub.hf_hub_url(repository_id, name, revision=commit)
-    metadata = hub.get_hf_file_metadata(url, timeout=TIMEOUT)
+    metadata = patiently(partial(hub.get_hf_file_metadata, url, timeout=TIMEOUT))
     if metadata.size is None:
         raise LlmchatError(f"{constants.ENDPOINT} gives no size for {name}. Check HF_ENDPOINT and your proxy.")
     return RemoteFile(name, url, metadata.size, metadata.etag or "")
@@ -51,19 +59,61 @@ def first_bytes(file: RemoteFile, count: int) -> bytes:
         return next(response.iter_bytes(count), b"")
 
 
+class RemoteStart:
+    """The start of a remote file, sliced like bytes, and fetched as far as it is read."""
+
+    def __init__(self, file: RemoteFile) -> None:
+        self._file, self._data = file, b""
+
+    def __len__(self) -> int:
+        return self._file.size
+
+    def __getitem__(self, span: slice) -> bytes:
+        if len(self._data) < (stop := span.indices(len(self))[1]):
+            count = min(len(self), max(stop, FIRST_HEADER_BYTES, 8 * len(self._data)))
+            self._data = patiently(partial(first_bytes, self._file, count))
+        return self._data[span]
+
+
+def is_passing(error: Exception) -> bool:
+    """Return whether a failure may be gone in a moment: a lost connection, a rate limit or a server's error."""
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
+        return status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+    return isinstance(error, httpx.TransportError)
+
+
+def patiently(request: Callable[[], T], while_waiting: Callable[[], None] = lambda: None) -> T:
+    """Make a request, and after a passing failure wait and make it again. `while_waiting` may raise to give up."""
+    for wait in WAITS:
+        try:
+            return request()
+        except httpx.HTTPError as error:
+            if not is_passing(error):
+                raise
+            asked = error.response.headers.get("Retry-After", "") if isinstance(error, errors.HfHubHTTPError) else ""
+        deadline = time.monotonic() + (min(int(asked), LONGEST_WAIT) if asked.isdecimal() else wait)
+        while time.monotonic() < deadline:
+            while_waiting()
+            time.sleep(WAIT_STEP)
+    return request()
+
+
 def fetch(file: RemoteFile, part: Path, show: Callable[[int], None]) -> None:
     """Complete `part`, which may hold the start of the file already."""
-    part.parent.mkdir(parents=True, exist_ok=True)
-    part.touch()
-    furthest, failures = size_now(part), 0
-    while size_now(part) < file.size:
+
+    def advance() -> None:
+        """Receive more of the file. A connection that drops after new bytes is no failure."""
         try:
             _receive(file, part, show)
         except httpx.TransportError:
-            failures = 0 if size_now(part) > furthest else failures + 1
-            furthest = max(furthest, size_now(part))
-            if failures == ATTEMPTS:
+            if size_now(part) <= reached:
                 raise
+
+    part.parent.mkdir(parents=True, exist_ok=True)
+    part.touch()
+    while (reached := size_now(part)) < file.size:
+        patiently(advance, lambda: show(size_now(part)))
     with part.open("rb+") as data:
         sync(data)
         matches = len(file.etag) != SHA256_DIGITS or hashlib.file_digest(data, "sha256").hexdigest() == file.etag

@@ -2,7 +2,10 @@
 
 import codecs
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.text import decode
@@ -29,11 +32,23 @@ def load_tokenizer(path: Path, *, model: Path | None = None) -> Tokenizer:
                 f"{path} has no tokenizer.json or tokenizer.model. Add one, or name a ", OptionName("tokenizer"), "."
             )
         path = found
-    try:
+    with _explained(path):
         vocabulary = _read(path)
         if model is not None:
             _take_chat_settings(vocabulary, model)
         return Tokenizer(vocabulary)
+
+
+def check_gguf_tokenizer(metadata: Mapping[str, Any], path: Path) -> None:
+    """Raise unless llmchat can run the tokenizer that a GGUF header describes."""
+    with _explained(path):
+        read_gguf(metadata)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except DamagedError as error:
         raise damaged(path, str(error)) from None
     except UnicodeEncodeError:

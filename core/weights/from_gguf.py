@@ -97,7 +97,7 @@ ENDINGS = {  # of tensors' names in some files, mostly ollama's -> the usual one
 }
 
 
-def _checked_architecture(metadata: Mapping[str, Any], path: Path, *, embedding: bool) -> Architecture:
+def checked_architecture(metadata: Mapping[str, Any], path: Path, *, embedding: bool) -> Architecture:
     if (kind := metadata.get("general.type", "model")) != "model":  # a LoRA adapter, an image encoder, statistics
         raise LlmchatError(f"{path} is a file of the type {str(kind)[:80]!r}. Give the model that it goes with.")
     name = metadata.get("general.architecture")
@@ -125,7 +125,7 @@ def _stored_tensors(files: list[Path]) -> tuple[dict[str, Matrix], str]:
 def read_gguf(path: Path, *, embedding: bool = False) -> Checkpoint:
     files = parts(path)
     metadata = read_header(files[0]).metadata
-    family, name = _checked_architecture(metadata, path, embedding=embedding), metadata["general.architecture"]
+    family, name = checked_architecture(metadata, path, embedding=embedding), metadata["general.architecture"]
     tensors, version = _stored_tensors(files)
     early_block = _take_early_mtp_block(tensors, family)
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from llmchat.core.errors import LlmchatError
-from llmchat.core.weights.files import MAX_TENSORS, FileBytes, cut_short, damaged, opened, unreadable
+from llmchat.core.weights.files import MAX_TENSORS, cut_short, damaged, opened, unreadable
 
 MAX_HEADER_BYTES = 128 * 2**20
 MAX_KEYS = 65_536
@@ -86,8 +86,16 @@ class Header:
     entries: tuple[TensorEntry, ...]
 
 
+class Sliceable(Protocol):
+    """The bytes of a file, on the disk or on its way."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, span: slice, /) -> bytes: ...
+
+
 class _Parser:
-    def __init__(self, file: FileBytes, path: Path) -> None:
+    def __init__(self, file: Sliceable, path: Path) -> None:
         self.file, self.path = file, path
         self.data = bytearray()  # as much of the file's start as was needed so far
         self.position = self.items = 0
@@ -166,10 +174,14 @@ class _Parser:
         return _Array(kind, count, self.take(end - self.position))
 
 
+def parse_header(file: Sliceable, path: Path) -> Header:
+    return _Parser(file, path).header()
+
+
 @lru_cache(maxsize=2)  # the tokenizer, the network and the sampling defaults all ask for the given part and the first
 def _parse(path: Path, version: tuple[int, ...]) -> Header:
     with opened(path) as data:
-        return _Parser(data, path).header()
+        return parse_header(data, path)
 
 
 def read_header(path: Path) -> Header:
@@ -185,11 +197,6 @@ def _leading_text(start: bytes, key: str) -> str | None:
     entry = struct.pack("<Q", len(key)) + key.encode() + struct.pack("<I", STRING)
     match = re.match(rb"(?s)GGUF.*?" + re.escape(entry) + rb"(.)\0{7}(.*)", start)
     return match[2][: ord(match[1])].decode(errors="replace") if match and len(match[2]) >= ord(match[1]) else None
-
-
-def leading_architecture(start: bytes) -> str | None:
-    """Find the architecture in a file's first bytes, where converters put it."""
-    return _leading_text(start, "general.architecture")
 
 
 def leading_projector(start: bytes) -> str | None:

@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import constants
 from huggingface_hub.utils import httpx
 
-from llmchat.core.catalog import ollama, speed
+from llmchat.core.catalog import ollama, speed, transfer
 from llmchat.core.weights import quant_cache
 from tests.catalog.hub import Hub
 
@@ -21,6 +21,7 @@ def home(tmp_path, monkeypatch):
     for name in ("OLLAMA_MODELS", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(ollama, "SYSTEM_STORE", home / "service")
+    monkeypatch.setattr(transfer, "WAITS", (0, 0))
     monkeypatch.setattr(speed, "_own_bandwidth", lambda: 20e9)
     monkeypatch.setattr(quant_cache, "cache_folder", lambda: home / "cache")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))

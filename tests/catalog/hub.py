@@ -17,9 +17,10 @@ class Hub:
         self.gated = set()
         self.commit = COMMIT
         self.requests = []  # (host, method, path, headers)
-        self.sent = 0  # bytes of large files
+        self.sent = 0  # bytes of large files, but for their headers
         self.answer = None  # (status, body) for every request
         self.ranges = True
+        self.outages = []  # (status, headers) for the next requests of whole large files
         self.tamper = lambda body: body  # what arrives of a large file; if it is short, the connection drops
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
         self.url, self.storage = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
@@ -71,9 +72,12 @@ class _Handler(BaseHTTPRequestHandler):
     def send_large(self, data):
         hub = self.server.hub
         span = hub.ranges and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+        if hub.outages and not (span and span[2]):
+            status, headers = hub.outages.pop(0)
+            return self.send(status, b"", headers)
         whole = data[int(span[1]) : int(span[2] or len(data)) + 1] if span else data
         body = whole if span and span[2] else hub.tamper(whole)
-        hub.sent += len(body)
+        hub.sent += 0 if span and span[2] else len(body)
         self.send(206 if span else 200, body, {"Content-Length": max(len(whole), len(body))})
 
     def send(self, status, body, headers=None):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from huggingface_hub import close_session, constants, hf_hub_download, scan_cache_dir
 
+from llmchat.core.catalog import transfer
 from llmchat.core.catalog.resolve import find_here, locate
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Notice, Progress
@@ -48,7 +49,7 @@ def test_safetensors_come_with_size_and_progress_and_nothing_else(hub, folder):
     at = next(index for index, event in enumerate(events) if isinstance(event, Notice))
     done, total = [event.done for event in events[at + 1 :]], events[-1].total
     assert events[at].text == f"Downloading {NAME} ({total / 1000:.0f} kB)."
-    assert done == sorted(done) and (done[0], done[-1]) == (0, total) and total > hub.sent
+    assert done == sorted(done) and (done[0], done[-1]) == (0, total) and total == hub.sent
     assert all(f"/{NAME}" in path for _, _, path, _ in hub.requests)  # no telemetry
 
 
@@ -126,7 +127,7 @@ def test_an_encoder_of_pictures_is_removed_with_the_last_quant(hub, gguf, tmp_pa
 def test_a_dropped_connection_is_taken_up_again(hub, gguf):
     hub.tamper = lambda body: body[:60_000]
     assert locate(NAME).read_bytes() == gguf
-    assert hub.sent == len(gguf) + 256
+    assert hub.sent == len(gguf)
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -136,7 +137,49 @@ def test_an_interrupted_download_is_never_used_and_resumes(hub, gguf, ranges):
     assert find_here(NAME) is None and NAME not in run("models")[1]
     hub.tamper, hub.sent, hub.ranges = bytes, 0, ranges
     assert locate(NAME).read_bytes() == gguf
-    assert not ranges or hub.sent == len(gguf) - 200_000 + 256
+    assert not ranges or hub.sent == len(gguf) - 200_000
+
+
+def test_an_outage_and_a_rate_limit_are_waited_out(hub, gguf, monkeypatch):
+    monkeypatch.setattr(transfer, "WAITS", (1, 2, 4))
+    slept = []
+    monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept)))
+    hub.outages = [(503, {}), (429, {"Retry-After": 20}), (502, {})]
+    assert locate(NAME).read_bytes() == gguf
+    assert sum(slept) == pytest.approx(1 + 20 + 4, abs=0.2)
+
+
+def test_a_refusal_that_lasts_is_reported(hub, gguf):
+    hub.outages = [(429, {})] * 100
+    assert "status 429. Try again later" in refusal(NAME)
+
+
+@pytest.mark.parametrize(
+    ("words", "changes"),
+    [
+        ("a Hadamard rotation", {"metadata": {"prism.hadamard.version": 1}}),
+        ("the pre-tokenizer 'bloom'", {"metadata": {"tokenizer.ggml.pre": "bloom"}}),
+        ("tensor type I8", {"tensors": {"blk.1.ffn_up.weight": (np.zeros((8, 32), np.int8), Type.I8)}, "split": 8}),
+    ],
+)
+def test_what_a_header_rules_out_is_refused_before_the_weights_come(hub, tmp_path, words, changes):
+    write_gguf(tmp_path / "source" / "tiny.gguf", **changes)
+    hub.add(NAME, tmp_path / "source")
+    assert f"{NAME} needs {words}" in refusal(NAME) and hub.sent == 0
+
+
+def test_a_tokenizer_that_cannot_run_is_refused_early_unless_another_is_named(hub, folder):
+    hub.repositories[NAME]["tokenizer.json"] = b'{"model": {"type": "Unknown"}}'
+    assert "needs the tokenizer model 'Unknown'" in refusal(NAME) and hub.sent == 0
+    assert np.array_equal(logits(NAME, tokenizer=str(folder)), logits(folder))
+
+
+def test_a_suggested_model_brings_its_makers_sampling_for_any_quant(hub, tmp_path):
+    write_gguf(tmp_path / "source" / "Qwen-Q8_0.gguf", metadata={"general.sampling.temp": 0.6})
+    hub.add("unsloth/Qwen3.5-0.8B-GGUF", tmp_path / "source")
+    locate("unsloth/Qwen3.5-0.8B-GGUF:Q8_0")
+    out = run("models", "info", "unsloth/Qwen3.5-0.8B-GGUF:Q8_0")[1]
+    assert all(words in out for words in ("--temp 0.6", "--top-k 20", "--presence-penalty 1.5"))
 
 
 def test_ctrl_c_keeps_what_has_arrived(hub, gguf):
@@ -262,7 +305,7 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_come(hub, folder,
     hub.repositories["maker/rotated"] = hub.repositories[NAME] | {"config.json": json.dumps(TINY).encode()}
     hub.repositories["maker/rotated"]["hadamard_packing.json"] = b"{}"
     assert refusal("maker/rotated").startswith("maker/rotated needs a Hadamard rotation")
-    assert hub.sent == 2 * 256
+    assert hub.sent == 0
 
 
 @pytest.mark.parametrize(
@@ -301,7 +344,7 @@ def test_two_instances_share_one_download(hub, gguf):
 
     with ThreadPoolExecutor(2) as pool:
         assert [path.read_bytes() for path in pool.map(locate, [NAME] * 2, [meet] * 2)] == [gguf] * 2
-    assert hub.sent == len(gguf) + 2 * 256
+    assert hub.sent == len(gguf)
 
 
 def test_a_download_damaged_later_can_be_replaced(hub, folder):

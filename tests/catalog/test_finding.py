@@ -312,9 +312,10 @@ def test_remove_leaves_other_quants_and_other_programs_files(hub, home, tmp_path
     assert "did not fetch or make" in run("models", "remove", "maker/tiny")[2]
 
 
-def test_remove_takes_half_a_download(hub, home):
-    hub.repositories["maker/tiny"] = {"m.gguf": bytes(9000)}
-    hub.tamper = lambda body: body[:5000] if len(body) == 9000 else b""
+def test_remove_takes_half_a_download(hub, home, tmp_path):
+    hub.repositories["maker/tiny"] = {"tiny.gguf": write_gguf(tmp_path / "tiny.gguf").read_bytes()}
+    size = len(hub.repositories["maker/tiny"]["tiny.gguf"])
+    hub.tamper = lambda body: body[:5000] if len(body) == size else b""
     refusal("maker/tiny")
     assert run("models", "remove", "maker/tiny")[1] == "Freed 5.0 kB.\n"
     assert files_below(home) == {}
