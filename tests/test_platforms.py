@@ -85,6 +85,22 @@ def test_a_mac_runs_on_all_its_cores_but_those_for_efficiency(monkeypatch, tmp_p
     assert limits.default_threads(tmp_path) == threads
 
 
+@pytest.mark.parametrize(("classes", "threads"), [([1] * 6 + [0] * 8, 6), ([1] * 2 + [0] * 8, 10), ([0] * 8, 8)])
+def test_windows_leaves_out_efficiency_cores_unless_few_others_remain(monkeypatch, tmp_path, classes, threads):
+    """The records are SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX: a relationship, a size, flags, the class, and masks."""
+
+    def describe(relationship, records, size):
+        records.raw = b"".join(bytes([0, 0, 0, 0, 48, 0, 0, 0, 1, one]).ljust(48, b"\xff") for one in classes)
+        size.contents.value = 48 * len(classes)
+        return 1
+
+    pretend(monkeypatch, limits, "win32")
+    monkeypatch.setattr(limits.ctypes, "CDLL", lambda _: SimpleNamespace(GetLogicalProcessorInformationEx=describe))
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: len(classes))
+    monkeypatch.setattr(psutil, "Process", lambda: SimpleNamespace(cpu_affinity=lambda: range(20)))
+    assert limits.default_threads(tmp_path) == threads
+
+
 def mark(monkeypatch, name, **marks):
     """Have `lstat` report these for the files of that name."""
     real = Path.lstat

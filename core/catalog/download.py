@@ -148,7 +148,7 @@ class _Version:
         """Refuse a file by its header. Of a split model, only the first part has the metadata."""
         name = Path(str(self.repository))
         header = parse_header(transfer.RemoteStart(file), name)
-        if is_first and header.metadata.get("general.architecture") not in tuple(BERTS):
+        if is_first and header.metadata.get("general.architecture") not in BERTS:
             checked_architecture(header.metadata, name, embedding=True)
             if with_tokenizer:
                 check_gguf_tokenizer(header.metadata, name)

@@ -29,6 +29,9 @@ def machine(root, files):
     [
         (range(32), {}, 16),
         ([0, 1, 2, 16], {}, 3),
+        (range(32), {"sys/devices/cpu_atom/cpus": "6-15,22-31\n"}, 6),
+        (range(32), {"sys/devices/cpu_atom/cpus": "2-15,18-31\n"}, 16),
+        (range(8, 12), {"sys/devices/cpu_atom/cpus": "6-15,22-31\n"}, 4),
         (range(32), V2 | {"sys/fs/cgroup/pod/job/cpu.max": "max 100000\n"}, 16),
         (range(32), V2 | {"sys/fs/cgroup/pod/job/cpu.max": "150000 100000\n"}, 2),
         (range(32), V2 | {"sys/fs/cgroup/pod/cpu.max": "20000 100000\n"}, 1),
