@@ -56,6 +56,7 @@ class Template(PromptFormat):
         # Some templates print whatever level they are given, so an unusual one counts only if the template names it.
         named = [level for level in LEVELS if level in USUAL_LEVELS or level in source]
         self._possible_levels = named if "reasoning_effort" in source else []
+        self._default_level: str | None = None
         without = self._run(PromptContent([_QUESTION], (), None, datetime.date.today()))
         with_system_prompt = self._trial([Message.of("system", _SYSTEM), _QUESTION])
         # Some templates refuse a system prompt, and some leave it out without a word.
@@ -63,6 +64,8 @@ class Template(PromptFormat):
         self._takes_system = bool(found)
         has_default = found and without.startswith(before) and without[len(before) :].endswith(after)
         self.default_system = without[len(before) :].removesuffix(after) if has_default else None
+        if "xhigh" in self._possible_levels and without == self._trial([_QUESTION], think="xhigh"):
+            self._default_level = DEFAULT_LEVEL  # at its own default, Qwen3.8 thinks for very long
 
     def own_thought(self, tokenizer: Tokenizer) -> Thought | None:
         return self._thought
@@ -132,9 +135,8 @@ class Template(PromptFormat):
             variables["enable_thinking"] = content.think != "off"
         if content.think in LEVELS:
             variables["reasoning_effort"] = content.think
-        elif content.think != "off" and "xhigh" in self._possible_levels and DEFAULT_LEVEL in self._levels:
-            # Qwen3.8's own default is xhigh, at which it thinks for very long.
-            variables["reasoning_effort"] = DEFAULT_LEVEL
+        elif self._default_level and content.think != "off":
+            variables["reasoning_effort"] = self._default_level
         return self._fill(variables)
 
     def _trial(self, messages: list[Message], tools: Sequence[Tool] = (), think: str | None = None) -> str:
