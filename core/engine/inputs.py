@@ -28,6 +28,7 @@ class Inputs:
         self._embeddings: dict[Matrix, tuple[Rows, Embeddings]] = {}
         self._ropes: dict[Rope, tuple[Rows, RopeTable]] = {}
         self._own: Rows | None = None
+        self._deepstack: Rows | None = None
 
     def embeddings(self, table: Matrix, *, stand_in: int | None = None) -> Rows:
         """Each token's row of the table. An `Embedded` token gets the row of `stand_in`, or else its own vector."""
@@ -38,6 +39,11 @@ class Inputs:
         """Each token's own vector, for a network all of whose tokens are `Embedded`."""
         self._own = Rows.named("own vector", width)
         return self._own
+
+    def deepstack(self, layers: int, width: int) -> list[Rows]:
+        """For each of these layers, the vector that follows in an `Embedded` token's own; zeros for other tokens."""
+        self._deepstack = Rows.named("DeepStack", layers * width)
+        return [self._deepstack.columns(layer * width, width) for layer in range(layers)]
 
     def rope_table(self, rope: Rope) -> Rows:
         """Each token's row of `rope_rows`."""
@@ -56,6 +62,10 @@ class Inputs:
             table.fill(positions, array(rows))
         if self._own:
             array(self._own)[: len(tokens)] = [cast(Embedded, token).vector() for token in tokens]
+        if self._deepstack:
+            out = array(self._deepstack)
+            for row, token in enumerate(tokens):
+                out[row] = token.vector()[-self._deepstack.width :] if isinstance(token, Embedded) else 0
 
 
 class Embeddings:
@@ -75,7 +85,7 @@ class Embeddings:
             with np.errstate(all="ignore"):  # damage is reported once, from the logits
                 self._kept.update(zip(missing, dequantize(stored, self._table.kind), strict=True))
         for row, token in enumerate(tokens):
-            out[row] = token.vector() if isinstance(token, Embedded) else self._kept[token]
+            out[row] = token.vector()[: self._table.columns] if isinstance(token, Embedded) else self._kept[token]
 
 
 class RopeTable:

@@ -24,6 +24,7 @@ def forward(net: Network, do: Steps) -> Rows:
     x, h = embed(net, do), Rows.named("h", net.embedding.columns)
     do.scale(x, net.embedding_scale)
     inputs = layer_inputs(do, net.layer_inputs, x) if net.layer_inputs else []
+    deepstack = do.inputs.deepstack(net.deepstack_layers, x.width) if net.deepstack_layers else []
 
     for index, layer in enumerate(net.layers):
         do.norm(x, layer.mixer_norm, out=h)
@@ -50,6 +51,8 @@ def forward(net: Network, do: Steps) -> Rows:
             take_input(do, layer.input_gate, net.activation, x, inputs[index], out=h)
             do.add(x, h)
         do.scale(x, layer.output_scale)
+        if index < len(deepstack):
+            do.add(x, deepstack[index])
 
     do.norm(x, net.output_norm, out=h)
     do.logits(h, net.output, net.logit_cap)

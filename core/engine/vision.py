@@ -3,12 +3,13 @@
 Every patch attends to every other, and a tile has more patches than a pass has room for. So each layer makes two
 rounds over them, a batch at a time: the first stores their keys and values, and the second attends. A device runs
 these in order: `embed`; `store` and `attend` for each layer; `finish`; and, on the merged patches, `project`.
+A `DeepStack` is projected likewise, from the merged patches after its layer.
 """
 
 from llmchat.core.engine.rows import Rows
 from llmchat.core.engine.steps import Steps
 from llmchat.core.engine.transformer import feed_forward, project_and_store
-from llmchat.core.weights.vision.spec import Vision, VisionLayer
+from llmchat.core.weights.vision.spec import DeepStack, Vision, VisionLayer
 
 
 def embed(do: Steps, net: Vision, pixels: Rows, positions: Rows, x: Rows) -> None:
@@ -42,7 +43,7 @@ def finish(do: Steps, net: Vision, x: Rows) -> None:
     do.norm(x, net.output_norm)
 
 
-def project(do: Steps, net: Vision, tokens: Rows, out: Rows) -> None:
+def project(do: Steps, net: Vision | DeepStack, tokens: Rows, out: Rows) -> None:
     do.norm(tokens, net.token_norm)
     for part in net.projections[:-1]:
         hidden = Rows.named("projected", part.rows)

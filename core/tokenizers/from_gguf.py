@@ -24,7 +24,13 @@ _NO_TOKEN = (-1, 2**32 - 1)
 _INFILL_KEYS = (("fim_pre", "prefix"), ("fim_suf", "suffix"), ("fim_mid", "middle"))  # each with its older name
 # ollama's converter names the wrong pre-tokenizer for the first of these architectures, and may name none for the rest.
 _ONLY_PRE = {"gptoss": "gpt-4o", "gpt-oss": "gpt-4o", "lfm2": "lfm2", "lfm2moe": "lfm2"}
-_USUAL_PRE = {"mistral3": "tekken", "qwen35": "qwen35", "qwen35moe": "qwen35"}
+_USUAL_PRE = {
+    "mistral3": "tekken",
+    "qwen35": "qwen35",
+    "qwen35moe": "qwen35",
+    "qwen3vl": "qwen2",
+    "qwen3vlmoe": "qwen2",
+}
 _OLLAMA_KEYS = ("add_padding_token", "add_unknown_token", "eos_token_ids")  # llama.cpp's converter writes none of them
 _LLAMA3_END_OF_TURN = 128_009
 _PHI3_MARKERS = slice(32_000, 32_011)

@@ -34,6 +34,16 @@ class Architecture:
 COMMON = {"rope_theta": 10_000.0, "rms_norm_eps": 1e-6, "hidden_act": "silu", "max_position_embeddings": 2048}
 _QWEN = {"max_position_embeddings": 32_768, "sliding_window": 4096, "max_window_layers": 28}
 
+_QWEN3_VL = Architecture(
+    {
+        "max_position_embeddings": 128_000,
+        "head_dim": 128,
+        "rope_theta": 500_000.0,
+        "mrope_section": [24, 20, 20],
+        "n_deepstack_layers": 3,
+    },
+    head_norms=True,
+)
 _QWEN35 = Architecture(
     {
         "max_position_embeddings": 32_768,
@@ -121,6 +131,8 @@ ARCHITECTURES = {
     "qwen3_moe": Architecture(
         {**_QWEN, "max_window_layers": 0, "norm_topk_prob": False}, head_norms=True, experts="alone"
     ),
+    "qwen3_vl": _QWEN3_VL,
+    "qwen3_vl_moe": replace(_QWEN3_VL, experts="alone"),
     "qwen3_5": _QWEN35,
     "qwen3_5_moe": replace(_QWEN35, experts="with shared"),
     "smollm3": Architecture(
@@ -199,6 +211,8 @@ ARCHITECTURES = {
 GGUF_NAMES = {  # `general.architecture`, where it is not the `model_type`
     "mistral3": "ministral3",
     "qwen3moe": "qwen3_moe",
+    "qwen3vl": "qwen3_vl",
+    "qwen3vlmoe": "qwen3_vl_moe",
     "qwen35": "qwen3_5",
     "qwen35moe": "qwen3_5_moe",
     "gemma-embedding": "gemma3",

@@ -55,6 +55,7 @@ def assemble(checkpoint: Checkpoint, context: int | None) -> Network:
         activation=activation,
         logit_cap=config.number("final_logit_softcapping") if config.get("final_logit_softcapping") else 0.0,
         layer_inputs=_layer_inputs(tensors, embedding, len(layers), input_size) if input_size else None,
+        deepstack_layers=config.count("n_deepstack_layers", 0, low=0, high=len(layers)),
     )
     tensors.finish()
     return network

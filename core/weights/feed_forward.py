@@ -7,7 +7,7 @@ import numpy as np
 from llmchat.core.weights.checkpoint import MAX_CHOSEN, MAX_EXPERTS, MAX_WIDTH, Tensors
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import unsupported
-from llmchat.core.weights.rows import alternating, stacked
+from llmchat.core.weights.rows import alternating, each_transposed, stacked
 from llmchat.core.weights.spec import BranchNorms, Experts, FeedForward, Floats, Linear, Matrix
 
 
@@ -54,7 +54,7 @@ def _experts(tensors: Tensors, config: Config, width: int, count: int) -> Expert
     hidden, biased = config.count(size_key, high=MAX_WIDTH), tensors.family.other_biases
     router = tensors.matrix("ffn_gate_inp.weight", count, width)
     if "ffn_gate_up_exps.weight" in tensors:
-        gate, up = alternating(tensors.matrix("ffn_gate_up_exps.weight", count * 2 * hidden, width), hidden)
+        gate, up = alternating(_stack(tensors, "gate_up", count, 2 * hidden, width), hidden)
     else:
         gate, up = (_stack(tensors, name, count, hidden, width) for name in ("gate", "up"))
 
@@ -78,6 +78,9 @@ def _experts(tensors: Tensors, config: Config, width: int, count: int) -> Expert
 def _stack(tensors: Tensors, name: str, count: int, rows: int, columns: int) -> Matrix:
     """Take all the experts' matrices as one. Most safetensors, and the oldest GGUF files, have a tensor for each."""
     if f"ffn_{name}.0.weight" not in tensors:
+        stored = tensors.left.get(f"{tensors.prefix}ffn_{name}_exps.weight")
+        if stored and not tensors.checkpoint.from_gguf and stored.columns == rows != columns:  # as Qwen3-VL's are
+            return each_transposed(tensors.matrix(f"ffn_{name}_exps.weight", count * columns, rows), count)
         return tensors.matrix(f"ffn_{name}_exps.weight", count * rows, columns)
     parts = [tensors.matrix(f"ffn_{name}.{expert}.weight", rows, columns) for expert in range(count)]
     if len({part.kind for part in parts}) > 1:

@@ -35,6 +35,7 @@ KEYS = {  # after the architecture's name in GGUF -> in config.json; of two spel
     "residual_scale": "residual_multiplier",
     "logit_scale": "logits_scaling",
     "full_attention_interval": "full_attention_interval",
+    "n_deepstack_layers": "n_deepstack_layers",
     "nextn_predict_layers": "mtp_num_hidden_layers",
     "shortconv.l_cache": "conv_L_cache",
     "ssm.conv_kernel": "linear_conv_kernel_dim",

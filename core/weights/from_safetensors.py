@@ -112,7 +112,9 @@ def read_config(folder: Path) -> Config:
     if name in WRAPPERS:
         name = whole.table("text_config").get("model_type", name)
     name = name.removesuffix("_text") if isinstance(name, str) else name
-    return whole.updated({**whole.table("text_config"), "model_type": name})
+    taps = whole.table("vision_config").get("deepstack_visual_indexes")
+    deepstack = {"n_deepstack_layers": len(taps)} if isinstance(taps, list) else {}
+    return whole.updated({**whole.table("text_config"), **deepstack, "model_type": name})
 
 
 def _quant_method(config: Config) -> object:

@@ -9,7 +9,7 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from llmchat.core.weights.checkpoint import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH, Checkpoint, Tensors
-from llmchat.core.weights.rows import alternating, slice_rows, stacked, transposed
+from llmchat.core.weights.rows import alternating, each_transposed
 from llmchat.core.weights.spec import Bytes, Matrix
 
 BLOCK = 32  # weights that share a scale
@@ -41,8 +41,7 @@ def _in_memory(floats: Bytes) -> Matrix:
 
 def _weights(tensors: Tensors, name: str, count: int, rows: int, columns: int) -> Matrix:
     if f"{name}.blocks" not in tensors:
-        whole = tensors.matrix(f"{name}.weight", count * columns, rows)
-        return stacked([transposed(slice_rows(whole, expert * columns, columns)) for expert in range(count)])
+        return each_transposed(tensors.matrix(f"{name}.weight", count * columns, rows), count)
     blocks = -(-columns // BLOCK)
     scales = tensors.matrix(f"{name}.scales", count * rows, blocks)
     nibbles = tensors.matrix(f"{name}.blocks", count * rows * blocks, BLOCK // 2)

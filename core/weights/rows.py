@@ -55,6 +55,12 @@ def stacked(parts: Sequence[Matrix]) -> Matrix:
     return replace(parts[0], rows=height * len(parts), read=read)
 
 
+def each_transposed(matrix: Matrix, count: int) -> Matrix:
+    """Transpose each of the `count` float matrices that are stacked in one."""
+    height = matrix.rows // count
+    return stacked([transposed(slice_rows(matrix, index * height, height)) for index in range(count)])
+
+
 def transposed(matrix: Matrix) -> Matrix:
     """Transpose a float matrix. A thread reads it whole, and keeps it until its last row or another matrix is read."""
 

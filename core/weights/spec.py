@@ -223,4 +223,5 @@ class Network:
     activation: Activation = "silu"
     logit_cap: float = 0.0  # logits become cap * tanh(logit / cap); 0 is no cap
     layer_inputs: LayerInputs | None = None
+    deepstack_layers: int = 0  # after each of this many first layers, a picture's tokens add a further vector
     input_projection: Linear | None = None  # each token brings a vector, which this turns into its embedding

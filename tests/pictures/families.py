@@ -1,4 +1,4 @@
-"""Small models of Gemma 3, Gemma 4 and Qwen3.5 that see, with random weights, as Hugging Face folders.
+"""Small models of Gemma 3, Gemma 4, Qwen3-VL and Qwen3.5 that see, with random weights, as Hugging Face folders.
 
 Names and shapes are those of the published checkpoints. files.py writes them as GGUF files.
 """
@@ -11,7 +11,7 @@ import numpy as np
 import PIL.Image
 
 from tests.tiny_models import MODELS, Vocabulary, tiny_vocabulary, weights, write_folder
-from tests.weights.families import FULL, SLIDING, random_values
+from tests.weights.families import BASE, EXPERTS, FULL, SLIDING, random_values
 
 WIDTH, INNER, HEADS, LAYERS = 96, 72, 4, 2  # neither the inner width nor a head's is a whole block
 VOCABULARY = 320
@@ -29,6 +29,14 @@ QWEN = {
     "out_hidden_size": 128,
     "num_position_embeddings": 100,
 }
+DEEPSTACK = QWEN | {"depth": 4, "deepstack_visual_indexes": [0, 2, 3]}
+QWEN3_VL = BASE | {
+    "model_type": "qwen3_vl_text",
+    "vocab_size": VOCABULARY,
+    "num_hidden_layers": 4,
+    "head_dim": 32,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e5, "mrope_section": [6, 5, 5]},
+}
 # Only a global layer that is not the last shows whether it reads a picture both ways.
 GLOBAL_INSIDE = {"num_hidden_layers": 4, "layer_types": [SLIDING, FULL, SLIDING, FULL]}
 TWO_WAY = GLOBAL_INSIDE | {"use_bidirectional_attention": "vision"}
@@ -41,6 +49,12 @@ CASES = {
     "gemma4-unified": ("gemma4_unified", UNIFIED | {"mm_posemb_size": 300}, GLOBAL_INSIDE),
     "qwen3.5": ("qwen3_5", QWEN, {}),
     "qwen3.5-moe": ("qwen3_5_moe", QWEN, {}),
+    "qwen3vl": ("qwen3_vl", DEEPSTACK, QWEN3_VL),
+    "qwen3vl-moe": (
+        "qwen3_vl_moe",
+        DEEPSTACK,
+        QWEN3_VL | EXPERTS | {"model_type": "qwen3_vl_moe_text", "moe_intermediate_size": 32},
+    ),
 }
 MARKERS = [
     *("<pad>", "<start_of_image>", "<end_of_image>", "<image_soft_token>", "<|image>", "<|image|>", "<image|>"),
@@ -65,11 +79,12 @@ def picture(index):
 
 
 def family(name):
-    return name.partition("-")[0]
+    """Qwen3-VL has Qwen3.5's processor and markers."""
+    return name.partition("-")[0].replace("qwen3vl", "qwen3.5")
 
 
 def text_config(name):
-    return MODELS[name] | {"vocab_size": VOCABULARY, "pad_token_id": 0} | CASES[name][2]
+    return MODELS.get(name, {}) | {"vocab_size": VOCABULARY, "pad_token_id": 0} | CASES[name][2]
 
 
 def config(name):
@@ -192,7 +207,7 @@ class EncoderWeights:
         tower = "model.visual"
         self.linear(f"{tower}.patch_embed.proj", WIDTH, 3, 2, 16, 16, gain=2)
         self.add(f"{tower}.pos_embed.weight", (100, WIDTH), 0.5)
-        for layer in (f"{tower}.blocks.{index}" for index in range(LAYERS)):
+        for layer in (f"{tower}.blocks.{index}" for index in range(self._encoder["depth"])):
             self.linear(f"{layer}.attn.qkv", 3 * WIDTH, WIDTH, gain=1.5)
             self.linear(f"{layer}.attn.proj", WIDTH, WIDTH)
             self.linear(f"{layer}.mlp.linear_fc1", INNER, WIDTH)
@@ -202,12 +217,18 @@ class EncoderWeights:
         self.norm(f"{tower}.merger.norm", WIDTH)
         self.linear(f"{tower}.merger.linear_fc1", 4 * WIDTH, 4 * WIDTH)
         self.linear(f"{tower}.merger.linear_fc2", text_width, 4 * WIDTH)
+        for index in range(len(self._encoder.get("deepstack_visual_indexes", []))):
+            self.norm(f"{tower}.deepstack_merger_list.{index}.norm", 4 * WIDTH)
+            self.linear(f"{tower}.deepstack_merger_list.{index}.linear_fc1", 4 * WIDTH, 4 * WIDTH)
+            self.linear(f"{tower}.deepstack_merger_list.{index}.linear_fc2", text_width, 4 * WIDTH)
 
 
 def write_family_folder(folder, name, *, chat_template=None, tensors=None, **changes):
     """`tensors` and `changes` replace some of the encoder's tensors and numbers."""
     prefix = "language_model.model." if name == "gemma3" else "model.language_model."
     text = {own.replace("model.", prefix, 1): values for own, values in weights(text_config(name)).items()}
+    if name == "qwen3vl-moe":  # its experts are published transposed
+        text = {own: values.swapaxes(1, 2).copy() if values.ndim == 3 else values for own, values in text.items()}
     whole = config(name)
     whole["vision_config"] = whole["vision_config"] | changes
     words = vocabulary(chat_template or template(name))

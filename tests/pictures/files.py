@@ -72,9 +72,12 @@ def _colours_first(values, patch):
 
 
 def mmproj_tensors(name):
-    table, found = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, LAYERS), {}
+    table, found = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, 4), {}
     suffixes = (".weight", ".bias", ".input_max", ".input_min", ".output_max", ".output_min")
     for own, values in EncoderWeights(name).found.items():
+        for index, layer in enumerate(CASES[name][1].get("deepstack_visual_indexes", [])):
+            merger = f"model.visual.deepstack_merger_list.{index}."
+            own = _renamed(own, {f"{merger}linear_": merger, merger: f"v.deepstack.{layer}."})
         own = _renamed(own, BEFORE_LOOKING_UP | NOT_IN_THE_TABLE)
         found[own if own.startswith(("v.", "mm.")) else table.get_name(own, try_suffixes=suffixes)] = np.atleast_1d(
             values
@@ -101,7 +104,10 @@ def numbers(name):
         "image_size": encoder.get("image_size", 224),
     }
     has_layers = name != "gemma4-unified"
-    return found | {"block_count": LAYERS * has_layers, "attention.head_count": HEADS * has_layers}
+    return found | {
+        "block_count": encoder.get("depth", LAYERS) * has_layers,
+        "attention.head_count": HEADS * has_layers,
+    }
 
 
 def write_mmproj(path, name, kind=Type.F32):
@@ -140,6 +146,10 @@ def write_as_ollama(folder, name):
         for each in [each for each in tensors if "attn_qkv" in each]:
             parts = zip("qkv", np.split(tensors.pop(each), 3), strict=True)
             tensors |= {each.replace("qkv", part): values for part, values in parts}
-    tensors = {_renamed(each, OLLAMA[family(name)]): values for each, values in tensors.items()}
-    metadata = {f"{gguf_architecture(text_config(name))}.vision.{key}": value for key, value in numbers(name).items()}
+    listed = CASES[name][1].get("deepstack_visual_indexes", [])
+    changes = {f"deepstack.{layer}.": f"deepstack_merger.{index}." for index, layer in enumerate(listed)}
+    changes |= {".fc": ".linear_fc"} if listed else {}
+    tensors = {_renamed(each, changes | OLLAMA[family(name)]): values for each, values in tensors.items()}
+    stated = numbers(name) | ({"deepstack_visual_indexes": listed} if listed else {})
+    metadata = {f"{gguf_architecture(text_config(name))}.vision.{key}": value for key, value in stated.items()}
     return write_text_model(folder / "model.gguf", name, tensors=tensors, metadata=metadata)

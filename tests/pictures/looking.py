@@ -62,5 +62,5 @@ def differences(name, path):
         ids, logits = last_logits(model, MESSAGES)
     assert ids == [token for token, times in expected["ids"] for _ in range(times)]
     net = StoredVision(find_vision(path, 128), 128).runnable(quantised=False)
-    ours = {"embeddings": encode(net, *tiling.tiles(net, PICTURES[0])), "logits": logits}
+    ours = {"embeddings": encode(net, *tiling.tiles(net, PICTURES[0]))[:, :128], "logits": logits}
     return {key: np.abs(sample(values) - expected[key]).max() for key, values in ours.items()}

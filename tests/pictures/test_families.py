@@ -1,4 +1,4 @@
-"""Gemma 3, Gemma 4 and Qwen3.5 with pictures. tests/long/record_pictures.py made the expected values."""
+"""Gemma 3, Gemma 4, Qwen3-VL and Qwen3.5 with pictures. tests/long/record_pictures.py made the expected values."""
 
 import json
 import random
@@ -54,6 +54,13 @@ each_way_of_reading = pytest.mark.parametrize("name", ["gemma3", "qwen3.5"])  # 
 def test_ids_embeddings_and_logits_equal_transformers(tmp_path, name, kind):
     found = differences(name, WRITERS[kind](tmp_path, name))
     assert all(found[key] < most for key, most in TOLERANCES.items()), found
+
+
+def test_an_encoder_without_the_models_deepstack_is_refused(tmp_path):
+    path = files.write_text_model(tmp_path / "model.gguf", "qwen3vl")
+    files.write_mmproj(tmp_path / "mmproj-F32.gguf", "qwen3.5")
+    with opened(path) as model, pytest.raises(LlmchatError, match="the vision encoder of another model"):
+        events(model, QUESTION)
 
 
 def test_tiles_have_the_sizes_that_transformers_gives():

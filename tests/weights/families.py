@@ -136,7 +136,7 @@ FAMILIES = {
         | {"original_max_position_embeddings": 16, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3},
     },
 }
-MODEL_TYPES = {config["model_type"] for config in FAMILIES.values()}
+MODEL_TYPES = {config["model_type"] for config in FAMILIES.values()} | {"qwen3_vl_text", "qwen3_vl_moe_text"}
 
 
 class Shapes:
@@ -249,7 +249,7 @@ class Shapes:
             self.add("mlp.experts.down_proj_bias", (count, width), 0.3)
             return
         self.matrix("router.proj" if self.gemma else f"{name}.gate", count, width, 16 if self.gemma else 2)
-        if self.gemma or self.qwen35:
+        if self.gemma or self.qwen35 or self.family == "qwen3_vl_moe_text":
             together = "experts" if self.gemma else "mlp.experts"
             self.add(f"{together}.gate_up_proj", (count, 2 * hidden, width), 1 / math.sqrt(width))
             self.add(f"{together}.down_proj", (count, width, hidden), 0.5 / math.sqrt(hidden))

@@ -9,6 +9,8 @@ from tests.weights.families import CONV, FULL, LINEAR, SLIDING
 
 ARCHITECTURES = {
     "qwen3_moe": "qwen3moe",
+    "qwen3_vl_text": "qwen3vl",
+    "qwen3_vl_moe_text": "qwen3vlmoe",
     "mixtral": "llama",
     "qwen3_5_text": "qwen35",
     "qwen3_5_moe_text": "qwen35moe",
@@ -78,6 +80,8 @@ def numbers(config):
         found["attention.recurrent_layers"] = [kind == LINEAR for kind in types]
         found["ssm.inner_size"] = config["linear_num_value_heads"] * config["linear_value_head_dim"]
         found["rope.dimension_count"] = config["head_dim"] // 4
+        found["rope.dimension_sections"] = [*stated["mrope_section"], 0]
+    if config["model_type"].startswith("qwen3_vl"):
         found["rope.dimension_sections"] = [*stated["mrope_section"], 0]
     if "global_head_dim" in config:
         own, hidden = len(types) - config["num_kv_shared_layers"], config["intermediate_size"]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from llmchat.core.backends.local import tiling
 from llmchat.core.engine.embedded import Embedded
+from llmchat.core.errors import LlmchatError
 from llmchat.core.system.threads import Channel, run_in_thread
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Notice, Progress
@@ -75,7 +76,7 @@ class ImageEncoding:
     def __init__(self, work: Generator[None, None, list[Floats]], stages: int) -> None:
         self._work: Generator[None, None, list[Floats]] | None = work
         self.done, self.stages = 0, stages
-        self.tiles: list[Floats] = []  # for each, (tokens, the text model's width); empty until all are done
+        self.tiles: list[Floats] = []  # for each, a row for each token; empty until all are done
         self._error: Exception | None = None
 
     @property
@@ -128,6 +129,7 @@ class ImageProcessor:
         self._markers, self._placeholder, self._placeholder_id = MARKERS[source.family], placeholder, placeholder_id
         self.marker = self._markers.in_template
         self._width, self._embedding_scale = network.embedding.columns, network.embedding_scale
+        self._deepstack_layers = network.deepstack_layers
         attentions = [layer.mixer for layer in network.layers if isinstance(layer.mixer, Attention)]
         self._two_way = any(layer.two_way for layer in attentions)
         self._on_axes = any(layer.rope and layer.rope.axes for layer in attentions)
@@ -243,7 +245,10 @@ class ImageProcessor:
 
     @cached_property
     def _stored(self) -> StoredVision:
-        return StoredVision(self._source, self._width)
+        stored = StoredVision(self._source, self._width)
+        if len(stored.net.deepstack) != self._deepstack_layers:
+            raise LlmchatError(f"{self._source.path} is the vision encoder of another model. Get this model's own.")
+        return stored
 
     @cached_property
     def _encoder(self) -> "Encoder":

@@ -64,9 +64,12 @@ class Encoder:
         ]
         self._finish = planned(vision.finish, net, self._x)
         self._project = planned(vision.project, net, self._tokens, self._out)
+        self._deepstack = {
+            one.after_layer: planned(vision.project, one, self._tokens, self._out) for one in net.deepstack
+        }
 
     def encode(self, tile: Pixels) -> Generator[None, None, Floats]:
-        """Returns (tokens, the text model's width). It pauses after each layer, and other work may go on meanwhile."""
+        """Return each token's embedding and any DeepStack vectors. It pauses after each layer, for other work."""
         net, width = self._net, self._x.width
         rows, columns = len(tile) // net.patch, tile.shape[1] // net.patch
         needed = 4 * rows * columns * (ARRAYS * width + 2 * self._pixels.width)
@@ -76,24 +79,29 @@ class Encoder:
             inputs = [(self._pixels, _patches(net, tile)), (self._positions, _positions(net, rows, columns))]
         self._run(self._embed, inputs, (self._x, x))
         del inputs
+        deeper = []
 
         if net.layers:
             page_bytes = PagePlace(FULL, 0).size(net.layers[0].attention)
             pages = memory.allocate(pages_for(len(x)) * page_bytes, np.uint8, huge=True).reshape(-1, page_bytes)
             q, angles = np.empty_like(x), self._rope_table(rows, columns)
-            for store, attend in self._layers:
+            for index, (store, attend) in enumerate(self._layers):
                 self._batch.tokens[:, [NODE, SETTLED, LAST_SEEN]] = NO_NODE, len(x), len(x) - 1
                 self._batch.tokens[:, PAGE_TABLES + FULL] = -TREE_PAGE
                 self._batch.pages[-TREE_PAGE:][: len(pages)] = [page.ctypes.data for page in pages]
                 self._run(store, [(self._x, x), *angles], (self._q, q))
                 self._run(attend, [(self._x, x), (self._q, q)], (self._x, x))
+                if index in self._deepstack:
+                    deeper.append(self._projected(self._deepstack[index], x.reshape(rows, columns, width)))
                 yield
         self._run(self._finish, [(self._x, x)], (self._x, x))
+        return np.hstack([self._projected(self._project, x.reshape(rows, columns, width)), *deeper])
 
+    def _projected(self, plan: Plan, patches: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            tokens = _merged(net, x.reshape(rows, columns, width))
+            tokens = _merged(self._net, patches)
         embeddings = np.empty((len(tokens), self._out.width), np.float32)
-        self._run(self._project, [(self._tokens, tokens)], (self._out, embeddings))
+        self._run(plan, [(self._tokens, tokens)], (self._out, embeddings))
         if not np.isfinite(embeddings).all():
             raise LlmchatError("The model's encoder of pictures is damaged: it gives no numbers. Download it again.")
         return embeddings

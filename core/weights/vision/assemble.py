@@ -1,7 +1,7 @@
 """Each family's encoder, put together from its parts. The kernels rely on the sizes that are checked here."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from llmchat.core.weights.rows import alternating, slice_rows, transposed
 from llmchat.core.weights.spec import Bytes, Floats, Matrix
 from llmchat.core.weights.vision.families import GEMMA3, GEMMA4, GEMMA4_UNIFIED, QWEN, SMOLVLM
 from llmchat.core.weights.vision.parts import Parts
-from llmchat.core.weights.vision.spec import COLOURS, Bounded, Filling, Square, Tiled, Vision
+from llmchat.core.weights.vision.spec import COLOURS, Bounded, DeepStack, Filling, Square, Tiled, Vision
 
 MAX_SIDE = 4096  # of a square tile, in pixels
 MAX_PATCH = 32  # likewise
@@ -144,7 +144,19 @@ def _qwen(parts: Parts, text_width: int, patch: int) -> Vision:
             parts.linear("mm.0", token_width, token_width, biased=True),
             parts.linear("mm.2", text_width, token_width, biased=True),
         ),
+        deepstack=tuple(_deepstack(parts, token_width, text_width)),
     )
+
+
+def _deepstack(parts: Parts, token_width: int, text_width: int) -> Iterator[DeepStack]:
+    """Take Qwen3-VL's inner mergers. An mmproj file numbers them by their layers, and other files in a list's order."""
+    listed = parts.config.checked("deepstack_visual_indexes", [], "a list", lambda value: isinstance(value, list))
+    for layer in range(len(parts.each_layer())):
+        names = [f"v.deepstack.{layer}", *([f"v.deepstack_merger.{listed.index(layer)}"] if layer in listed else [])]
+        if name := next((name for name in names if f"{name}.norm.weight" in parts), None):
+            first = parts.linear(f"{name}.fc1", token_width, token_width, biased=True)
+            second = parts.linear(f"{name}.fc2", text_width, token_width, biased=True)
+            yield DeepStack(layer, parts.layer_norm(f"{name}.norm", token_width, QWEN_EPSILON), (first, second))
 
 
 def _one_frame(parts: Parts, patch: int) -> Matrix:

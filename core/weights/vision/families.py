@@ -35,8 +35,8 @@ FAMILIES = {
     ),
     GEMMA4_UNIFIED: Family(("gemma4_unified",), ("gemma4",), _GEMMA4 | {"hidden_size": 3840}),
     QWEN: Family(
-        ("qwen3_5", "qwen3_5_moe"),
-        ("qwen35", "qwen35moe"),
+        ("qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe"),
+        ("qwen35", "qwen35moe", "qwen3vl", "qwen3vlmoe"),
         {
             "hidden_size": 1152,
             "num_hidden_layers": 27,

@@ -38,7 +38,7 @@ class StoredVision:
 
     def _conversions(self, quantised: bool) -> dict[Matrix, Matrix]:
         """Map matrices to converted ones. An encoder mostly comes as floats in GGUF too, so any file is quantised."""
-        large = matrices((self.net.layers, self.net.projections))
+        large = matrices((self.net.layers, self.net.projections, self.net.deepstack))
         floats = [matrix for matrix in large if quantised and matrix.kind.name in FLOATS]
         without_kernel = [matrix for matrix in matrices(self.net) if matrix.kind.name not in KERNEL_TYPES]
         return {matrix: converted(matrix, GGMLQuantizationType.Q8_0) for matrix in floats + without_kernel}

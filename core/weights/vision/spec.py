@@ -52,6 +52,15 @@ class VisionLayer:
 
 
 @dataclass(frozen=True, eq=False)
+class DeepStack:
+    """Qwen3-VL also projects the patches after some inner layers, into vectors for the text model's first layers."""
+
+    after_layer: int
+    token_norm: Norm
+    projections: tuple[Linear, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Vision:
     """A vision encoder. The fields are in the order of their use."""
 
@@ -74,6 +83,7 @@ class Vision:
     token_shift: Floats | None = None
     token_norm: Norm | None = None
     projections: tuple[Linear, ...] = ()  # to the text model's width, with the exact GELU between them
+    deepstack: tuple[DeepStack, ...] = ()  # their vectors follow a token's embedding, end to end
 
     @property
     def token_side(self) -> int:
