@@ -19,6 +19,7 @@ _NUMBER = re.compile(
     rf"(?P<after>\)?\s?(?P<suffix>%|{_UNIT})?[-)]?)"
 )
 _USUAL = re.compile(r"-?(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?")  # a shortcut for most cells
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－％", "0123456789.,-%")
 _STORED = re.compile(r"(.*) \[(-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]{1,3})?)\]", re.DOTALL)
 # By the decimal mark. Groups have three digits, or two in India.
 _DIGITS = {
@@ -39,7 +40,7 @@ def read_number(cell: str, decimal_mark: str = ".") -> Amount | None:
     if stored := _STORED.fullmatch(cell):
         unit = re.search(f"%|{_UNIT}", stored[1])
         return Amount(Decimal(stored[2]), unit[0] if unit else "")
-    found = _NUMBER.fullmatch(cell.strip())
+    found = _NUMBER.fullmatch(cell.strip().translate(_FULL_WIDTH))
     if not found or not _DIGITS[decimal_mark].fullmatch(found["digits"]):
         return None
     around = found["before"] + found["after"]

@@ -192,7 +192,7 @@ def decoded(page: bytes, name: str, label: str | None = None, *, lenient: bool =
     """Return the text in the encoding that `label` or the page declares. If `lenient`, bad bytes become U+FFFD."""
     encoding = declared_encoding(page, label)
     if lenient:  # as a mail program shows it, since the user cannot ask the sender to save it again
-        return str(webencodings.decode(page, codec(encoding))[0]).replace("\r\n", "\n")
+        return str(webencodings.decode(page, codec(encoding))[0]).replace("\r\n", "\n").replace("\r", "\n")
     return decode(page, name, encoding=encoding)
 
 

@@ -21,10 +21,11 @@ def built_in(name: str, start: Path, open_conversation: Callable[[], int | None]
     """Return the functions of the tool that a user calls `name`. `start` is the folder that llmchat started in."""
     match name:
         case "calculator":
-            about = (
-                "Work out an arithmetic expression exactly. Angles are in radians: for 30 degrees, write sin(30 deg)."
+            about = "Work out an arithmetic expression exactly."
+            expression = _text(
+                "For example (1200.5 * 15%) / sqrt(2), or cos(45 deg) for an angle in degrees."
+                " Angles without deg are radians."
             )
-            expression = _text("For example (1200.5 * 15%) / sqrt(2)")
             return [_function("calculate", about, calculate, expression=expression)]
         case "clock":
             return [_function("current_time", "Get today's date, the weekday and the user's local time.", _now)]

@@ -54,6 +54,8 @@ def read_table(text: str) -> Table:
         raise LlmchatError("it has no rows")
     header = [] if _is_data(body) else body.pop(0)
     body, remarks = _without_summaries([row for row in body if row != header], sum(map(bool, header)))
+    if header and _is_units(body):
+        remarks.append(f"has the units {listed(list(filter(None, body.pop(0))))}")
     width = max(map(len, [header, *body]))
     names = _names(header + [""] * (width - len(header)), above[-1] if above else [])
     cells = [[row[at] if at < len(row) else "" for row in body] for at in range(width)]
@@ -72,6 +74,19 @@ def _is_data(rows: list[list[str]]) -> bool:
     first, *rest = ([bool(read_number(cell) or read_number(cell, ",")) for cell in row] for row in rows[:2])
     amounts = [cell for cell, is_number in zip(rows[0], first, strict=True) if is_number]
     return rest == [first] and not all(re.fullmatch(r"(19|20)\d\d", cell) for cell in amounts)
+
+
+def _is_units(rows: list[list[str]]) -> bool:
+    """Return whether the first row only names units: it has words above all the numbers of the next two rows."""
+    if len(rows) < 3:
+        return False
+    above = [first for first, *below in zip(*rows[:3], strict=False) if all(map(read_number, below))]
+    words = [cell for cell in above if not _NO_VALUE.fullmatch(cell)]
+    return (
+        bool(words)
+        and all(len(cell) < 10 and not re.search("[0-9]", cell) for cell in rows[0])
+        and (not rows[0][0] or len(words) > 1)
+    )
 
 
 def _without_summaries(rows: list[list[str]], named_columns: int) -> tuple[list[list[str]], list[str]]:

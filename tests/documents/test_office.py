@@ -61,6 +61,10 @@ def test_doc_and_rtf_lose_hidden_and_deleted_text_and_mark_raised_and_struck_tex
     assert notices == [f"Left out of {name}: hidden text; headers and footers."]
 
 
+def test_rtf_keeps_text_after_a_misplaced_star_and_after_binary_data(read):
+    assert read("a.rtf", rb"{\rtf1{\f0\*\cs7 Fox}{\*\x\bin3 \v}}, dog}")[0] == [Page("Fox, dog")]
+
+
 def test_a_web_page_that_is_named_doc_is_read_as_one(read):
     assert read("a.doc", "<html><body><h1>Café</h1>")[0] == [Page("# Café")]
 

@@ -45,10 +45,11 @@ def test_numbers_divide_as_numbers_and_text_matches_in_any_case():
         'Sales report,,\n,,\nItem,Price,Day\nTea,"€1,200.50",a\n\nJam,(€0.25),b\nTotal,"€1,200.25",\nSource: us,,\n',
         "sep=;\nAccount:;123\nItem;Price;Day\nTea;1.200,50 €;a\nJam;0,25-;b\n",
         "Item\tPrice\tDay\nTea\t1 200,5\ta\nItem\tPrice\tDay\nJam\t−0,25\tb\n",
+        "Item,Price,Day\n,(EUR),\nTea,１２００．５,a\nJam,-0.25,b\n",
         "Item, Price, Day\nTea, 1200.5, a\nOil, n/a, c\nJam, -25%, b\n",
         "Item,Price,Day\nTea,1201 [1200.5],a\nOil,1201 [1200.5] [merged],c\nJam,-0.25,b\n[left out: hidden row 9]",
     ],
-    ids=["plain", "report", "German bank", "pages", "spaces", "sheet"],
+    ids=["plain", "report", "German bank", "pages", "units", "spaces", "sheet"],
 )
 def test_a_table_as_people_save_it_gives_the_same_mean(text):
     assert query(text, "SELECT avg(price), count(price) FROM t").split("\n")[1] == "600.125,2"

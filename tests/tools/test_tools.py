@@ -195,5 +195,5 @@ def test_no_tool_is_on_by_default_and_calls_are_saved_but_an_import_enables_noth
     run("delete", 1)
     assert run("import", "-", piped=exported.encode()).status == 0
     run("--generate", "Again", "--resume")
-    assert "6*7" in scripted.asked[-1][0] and "Angles are in radians" in scripted.asked[0][0]
+    assert "6*7" in scripted.asked[-1][0] and "Angles without deg are radians" in scripted.asked[0][0]
     assert "arithmetic" not in scripted.asked[-1][0]

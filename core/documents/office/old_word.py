@@ -52,6 +52,8 @@ def _swapped_rtf(data: bytes) -> bytes:
         word, number = code[1], code[2] or b""
         end = code.end() + (max(int(number or 0), 0) if word == b"bin" else 0)  # so many bytes of a picture follow
         swapped = b"\\%s%s " % (_RTF_SWAPS[word], number) if word in _RTF_SWAPS else data[code.start() : end]
+        if code[0] == b"\\*" and data.startswith(b"\\cs", end) and b"{" not in data[code.start() - 3 : end]:
+            swapped = b""  # OpenOffice wrote this within text, and anydoc would skip the rest of the group
         pieces += [data[at : code.start()], swapped]
         at = end
     return b"".join([*pieces, data[at:]])
