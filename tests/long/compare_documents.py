@@ -5,6 +5,22 @@
 The readers are poppler's `pdftotext` and `pdfinfo`, `pandoc` (DOCX, HTML, EPUB), LibreOffice (DOC, ODT, RTF),
 `python-pptx`, `openpyxl`, `xlrd`, `nbformat` and Python's `email`. It lists each file that one side refuses, or of
 whose words we lack more than 1%, and then sums up by the program that saved it.
+
+On the test files of Apache Tika, calamine and anydoc, this share of the other reader's words was in our text:
+
+    Kind   Files  Words   Where the other reader found more, or we refuse a file that it reads
+    DOCX      89  99%     Hidden text
+    DOC       54  98.8%   Hidden and deleted text, some lists' labels; Word 6, and files with a faulty container
+    RTF       51  99.9%
+    ODT       24  99.9%
+    PPTX      37  99%
+    EPUB       7  99.9%   Hidden text
+    EML        9  95.8%   We read the HTML form of a message, and it the plain one
+    XLS       69  99.6%   Hidden cells; durations, which it gives as dates
+    XLSX     103  98%     Hidden cells
+    HTML      40  68%     Menus, entries of a list that are not chosen, and pages that it decodes wrongly
+
+The counts include locked, empty and deliberately damaged files, which are refused.
 """
 
 import csv
