@@ -57,7 +57,7 @@ def read_piped(encoding: str | None) -> str:
         hint.start()
     try:
         head = sys.stdin.buffer.read(HEAD)
-        if (kind := kind_of(head, "")) not in ("text", "binary"):
+        if (kind := kind_of(head, "")) not in ("text", "binary", "RTF document"):
             raise LlmchatError(f"Standard input is a file ({kind}), not plain text. To attach it, add -f -.")
         return read_stream(
             io.BytesIO(head + sys.stdin.buffer.read(MAX_TEXT_BYTES)), "Standard input", encoding=encoding

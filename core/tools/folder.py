@@ -7,7 +7,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
 from itertools import accumulate, islice
 from pathlib import Path
 
@@ -25,6 +24,13 @@ MOST_ENTRIES, MOST_HITS, MOST_LINES = 200, 40, 200
 READ_AT_ONCE = 8000  # characters
 HIT_WIDTH = 200
 SEARCH_SECONDS = 60  # after which the remaining files are only named
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+_CAUSES = {NotTextError: "not text", EncodingError: "not UTF-8", _OutOfTimeError: "time ran out; name a smaller folder"}
 
 
 class Folder:
@@ -49,19 +55,19 @@ class Folder:
         if not wanted.strip():
             raise LlmchatError("Give some text to search for.")
         hits, skipped, deadline = list[str](), defaultdict[str, list[str]](list), time.monotonic() + SEARCH_SECONDS
+
+        def check_time(event: object = None) -> None:
+            if time.monotonic() > deadline or unwanted.is_set():
+                raise _OutOfTimeError
+
         names = walk(gate, place, lambda cause, name: None) if place.is_dir() else [Path()]
-        with closing(Converter(partial(_stop_if, unwanted))) as converter:
+        with closing(Converter(check_time)) as converter:
             for file in (place / name for name in names):
-                if time.monotonic() > deadline or unwanted.is_set():
-                    skipped["out of time, so name a smaller folder"].append(self._name(file))
-                    continue
                 try:
+                    check_time()
                     hits += self._hits(file, self._text(file, converter), wanted)
-                except NotTextError:
-                    skipped["not text"].append(self._name(file))
-                except LlmchatError as error:
-                    cause = "not UTF-8" if isinstance(error, EncodingError) else "unreadable"
-                    skipped[cause].append(self._name(file))
+                except (LlmchatError, _OutOfTimeError) as error:
+                    skipped[_CAUSES.get(type(error), "unreadable")].append(self._name(file))
                 if len(hits) > MOST_HITS:
                     return "\n".join([*hits[:MOST_HITS], "[There are more. Search for something more exact.]"])
         remarks = [f"[Not searched, as {cause}: {listed(files)}]" for cause, files in skipped.items()]
@@ -111,8 +117,3 @@ class Folder:
 def _comparable(text: str) -> str:
     """Return the text without differences of case, of width, or of how an accent is stored."""
     return unicodedata.normalize("NFKC", text).casefold()
-
-
-def _stop_if(unwanted: threading.Event, event: object) -> None:
-    if unwanted.is_set():
-        raise LlmchatError("The search was stopped.")

@@ -20,7 +20,7 @@ def test_a_piped_file_is_attached_once(scripted, data):
     assert "File: stdin" in prompt and prompt.count("Due today") == 1
 
 
-@pytest.mark.parametrize("kind", DOCUMENTS)
+@pytest.mark.parametrize("kind", ["pdf", "docx", "xlsx"])
 def test_a_document_that_is_piped_as_text_gets_the_advice(scripted, kind):
     status, _, err = run("--generate", "When?", piped=DOCUMENTS[kind])
     assert status == 1 and "add -f -" in err and not scripted.opened

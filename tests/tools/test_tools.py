@@ -15,7 +15,7 @@ from llmchat.core.chat import turn
 from llmchat.core.config.settings import Settings
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
-from llmchat.core.tools import toolbox
+from llmchat.core.tools import folder, toolbox
 from llmchat.core.tools.sources import ToolSources
 from llmchat.core.values.messages import Message, ToolCall
 from tests.cli.shell import answer, run
@@ -66,7 +66,7 @@ def test_nothing_outside_or_hidden_is_read(project):
     assert "not a file" in use("read_file", path="pipe") and use("read_file", path="inner") == "one\nCafé two"
 
 
-def test_search_looks_into_documents_and_large_files_and_names_what_it_skips(project):
+def test_search_looks_into_documents_and_large_files_and_names_what_it_skips(project, monkeypatch):
     Path("big.log").write_text("all is well\n" * 500_000 + "the Needle broke\n")
     Path("a.docx").write_bytes(docx(paragraph("First") + paragraph("a ＮＥＥＤＬＥ")))
     Path("b.pdf").write_bytes(pdf(["needle"]))
@@ -82,6 +82,8 @@ def test_search_looks_into_documents_and_large_files_and_names_what_it_skips(pro
         "[Not searched, as not text: program]",
     ]
     assert use("read_file", path="a.docx", first_line=3) == "a ＮＥＥＤＬＥ"
+    monkeypatch.setattr(folder, "SEARCH_SECONDS", -1)
+    assert use("search_files", text="two", path="src").endswith("as time ran out; name a smaller folder: src/a.py]")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it sets the time zone")
