@@ -22,7 +22,7 @@ from llmchat.core.weights.load import load_network
 
 def afresh(model: LocalModel, draft_model: DraftModel | None = None) -> LocalModel:
     """The same weights, behind a drafter that knows nothing."""
-    drafter = Drafter(model.tokenizer)
+    drafter = Drafter(model.tokenizer, model.engine.device.prefill_chunk)
     if draft_model:
         draft_model.seconds = 0
         drafter.adopt(draft_model)
@@ -61,7 +61,7 @@ def main() -> None:
         draft_model = named_draft_model(args.draft_model, network, model.tokenizer, model.engine.device, ignore)
     options = {"seed": 1, "temp": args.temp, "think": args.think, "max_tokens": args.max_tokens}
 
-    print("| Task | Guesses | Replies | Plain | Drafted | Ratio | Worst reply | Best reply |\n" + "|---" * 8 + "|")
+    print("| Task | Drafts | Replies | Plain | Drafted | Ratio | Worst reply | Best reply |\n" + "|---" * 8 + "|")
     for task in args.tasks:
         plain: list[Finished] = []
         drafted: dict[str, list[Finished]] = {}

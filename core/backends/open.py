@@ -129,7 +129,7 @@ def _start_engine(
     from llmchat.core.decode.speculative.drafter import Drafter
     from llmchat.core.engine.engine import Engine
 
-    drafter = Drafter(tokenizer)
+    drafter = Drafter(tokenizer, device.prefill_chunk)
     if options.draft_model is None:
         drafter.search(partial(draft_model.find_draft_model, path, network, tokenizer, device))
     elif options.draft_model != NO_DRAFT_MODEL:

@@ -95,7 +95,7 @@ class Generation(Job):
             path.append(node)
         self.sampling_seconds = time.thread_time() - began
         if self.proposer:
-            self.proposer.learn(draft, rows, path)
+            self.proposer.note_logits(rows[path[-1]])
         return path
 
     def cut_short(self) -> None:

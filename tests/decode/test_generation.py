@@ -29,9 +29,9 @@ def test_drafting_never_changes_a_token(options, monkeypatch):
         tokens, tree = replies[0].tokens, DraftTree.bare(replies[0].tokens[-1])
         parent = 0
         for token in [*plain.prompt_ids, *plain.ids, *b"and more"][len(tokens) :][: random.randint(0, 7)]:
-            guesses = list({token if random.random() < 0.8 else END, *random.sample(b"abc", random.randint(0, 2))})
-            tree.tokens.extend(guesses)
-            tree.parents.extend([parent] * len(guesses))
+            children = list({token if random.random() < 0.8 else END, *random.sample(b"abc", random.randint(0, 2))})
+            tree.tokens.extend(children)
+            tree.parents.extend([parent] * len(children))
             parent = tree.child(parent, token) or len(tree.tokens) - 1
         return [tree]
 
@@ -70,7 +70,7 @@ def test_the_models_own_settings_yield_to_the_users():
     assert len({reply(model, max_tokens=40, seed=seed, temp=1).text for seed in range(3)}) == 3
 
 
-def test_each_way_to_end():
+def test_each_stop_reason_is_reported():
     size = len(ScriptedModel().prompt(Request(HI)).ids)
     for context, options, text, count, reason in [
         (99, {}, "Hello.", 7, "eos"),
@@ -113,7 +113,7 @@ def test_a_stop_string_cuts_as_partition_does_however_the_text_comes():
 
 @pytest.mark.parametrize("during", [Progress, Piece])
 def test_a_cancel_keeps_what_was_made_and_a_valid_cache(during):
-    request = Request((Message.of("user", "abc, " * 60),), ReplyOptions(seed=0, max_tokens=30))
+    request = Request((Message.of("user", "abc, " * 60),), ReplyOptions(seed=0, max_tokens=30, no_speculate=True))
     *_, fresh = model_over(babble).reply(request, Signals())
     model, signals = model_over(babble), Signals()
     for event in model.reply(request, signals):
@@ -138,7 +138,7 @@ def test_the_next_turn_reads_only_what_is_new():
     assert model.engine.fed == len(model.prompt(request).ids) + 1
 
 
-def test_inspect_gives_the_models_own_probabilities():
+def test_logprobs_are_the_models_own_probabilities():
     model, request = model_over(babble), Request(HI, ReplyOptions(seed=0, max_tokens=40), top_logprobs=8)
     *events, finished = model.reply(request, Signals())
     inspected = model.logprobs(Request(HI, start=ReplyStart(tuple(finished.ids))), threading.Event())

@@ -5,6 +5,9 @@ ollama's are those that its own renderers are tested against.
 
 The ids equal mistral-common's for its 7 tokenizer files, and the text equals transformers' for each template that
 transformers can render a plain chat with. The others are refused.
+
+On 19 of them, with each --think value and a round of tool use, the text is the same and each call is read
+back from it. SmolLM3's and LFM2's templates write no calls, so there llmchat does.
 """
 
 import re

@@ -24,7 +24,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from llmchat.core.weights import mtp
 from llmchat.core.weights.load import load_network
-from tests.engine.test_predictor import as_folder
+from tests.decode.speculative.test_mtp_head import as_folder
 from tests.reference import reference_logits, times
 from tests.tiny_models import write_folder
 from tests.weights.cases import CASES

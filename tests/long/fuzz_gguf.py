@@ -16,7 +16,7 @@ import llmchat.core.engine.engine  # noqa: F401 (before the tracing starts: numb
 with atheris.instrument_imports(include=["llmchat"]):
     from llmchat.core.errors import LlmchatError
     from llmchat.core.weights.gguf_file import _parse, read_header, read_metadata
-    from tests.engine.test_predictor import as_gguf, as_ollamas_early_file
+    from tests.decode.speculative.test_mtp_head import as_gguf, as_ollamas_early_file
     from tests.tiny_models import Vocabulary, write_gguf
     from tests.weights.probe import SEEDS, probe
 

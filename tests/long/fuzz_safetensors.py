@@ -16,7 +16,7 @@ import atheris
 import llmchat.core.engine.engine  # noqa: F401 (before the tracing starts: numba cannot compile traced code)
 
 with atheris.instrument_imports(include=["llmchat"]):
-    from tests.engine.test_predictor import as_folder
+    from tests.decode.speculative.test_mtp_head import as_folder
     from tests.tiny_models import write_folder
     from tests.tokenizers.samples import mutated_json
     from tests.weights.probe import SEEDS, probe

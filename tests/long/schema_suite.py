@@ -2,6 +2,19 @@
 
 FOLDER is a clone of github.com/json-schema-org/JSON-Schema-Test-Suite. Its draft 2020-12 cases stand in for replies.
 An invalid one must fail the check at a reply's end even without a mask, since a server may write anything.
+
+At the suite's commit 44401e0, of the required and the optional cases:
+
+    Schemas                                                    383   78
+      refused for a reference to another file                   20    1
+      refused because no value satisfies them                    9    0
+    Invalid cases under the others                             473  463
+      accepted                                                   0    0
+    Valid cases                                                744  462
+      refused for a malformed `format`, or a custom dialect     20    0
+      that the grammar cannot write, in any order of keys        5   17
+
+The last are keys that the schema does not list, leap seconds, and rare addresses and spaces.
 """
 
 import json

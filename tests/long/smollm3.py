@@ -3,6 +3,9 @@
 python -m tests.long.smollm3 record            writes tests/vectors/thinking.jsonl
 python -m tests.long.smollm3 think [MODEL]     three turns each with thinking off, on, and for at most 64 tokens
 python -m tests.long.smollm3 calls [MODEL] [N] N sampled replies that should be calls
+
+With Q4_K_M, all nine prompts of `think` had transformers' ids, `off` gave no thought, and each budget ended one at 64
+tokens. All 38 replies of `calls` held a call, and every call was valid.
 """
 
 import datetime

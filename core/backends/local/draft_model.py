@@ -1,15 +1,20 @@
-"""Opening the small model that guesses ahead for a larger one: the one that was named, or any that suits.
+"""Opening the draft model for a larger one: the one that was named, or any that suits.
 
 It runs on the model's device: its passes are so short that a pool of its own would take late threads for busy cores.
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from llmchat.core.catalog.draft_models import draft_models
 from llmchat.core.catalog.resolve import find_here
+from llmchat.core.decode.sampling.filters import Indices
 from llmchat.core.decode.speculative import mtp_head
 from llmchat.core.decode.speculative.draft_model import CONTEXT, DraftModel
+from llmchat.core.decode.speculative.draft_vocabulary import DraftVocabulary, common_tokens
 from llmchat.core.engine.device import Device
 from llmchat.core.engine.engine import Engine
 from llmchat.core.errors import LlmchatError
@@ -20,25 +25,25 @@ from llmchat.core.values.events import Report
 from llmchat.core.weights.convert import weights_per_token
 from llmchat.core.weights.load import load_network, size_on_disk
 from llmchat.core.weights.mtp import mtp_block
-from llmchat.core.weights.spec import PADDING, Network
+from llmchat.core.weights.spec import PADDING, Bytes, Matrix, Network
 
 SPARE_MEMORY = 10**9  # bytes that a draft model nobody asked for leaves free, for the model's own cache
 OTHER_TOKENS = 1 / 100  # the share in which two models of a family may differ, such as in their markers
 
 
 def named_draft_model(name: str, network: Network, tokenizer: Tokenizer, device: Device, report: Report) -> DraftModel:
-    """It is never downloaded here, since a conversation or the settings file may name it."""
+    """Open the draft model of this name. It is never downloaded, since a conversation or a setting may name it."""
     if not (path := find_here(name)):
         raise LlmchatError(f"The draft model {name} is not on this computer. Get it with `llmchat models pull`.")
     if not _same_tokens(load_tokenizer(path), tokenizer, network):
         raise LlmchatError(f"The draft model {name} has other tokens than the model. Choose one of the same family.")
-    return _open(path, network, device, report)
+    return _open(path, network, tokenizer, device, report)
 
 
 def find_draft_model(
     path: Path, network: Network, tokenizer: Tokenizer, device: Device, report: Report
 ) -> DraftModel | mtp_head.MtpHead | None:
-    """The model's own prediction block; else the smallest model here that has the same tokens and fits the memory.
+    """Return the model's own MTP head, or else the smallest model here that has its tokens and fits the memory.
 
     A damaged one is passed over.
     """
@@ -50,14 +55,31 @@ def find_draft_model(
         with suppress(LlmchatError):
             fits = size_on_disk(found.path) + SPARE_MEMORY <= memory.free()
             if fits and _same_tokens(load_tokenizer(found.path), tokenizer, network):
-                return _open(found.path, network, device, report)
+                return _open(found.path, network, tokenizer, device, report)
     return None
 
 
-def _open(path: Path, network: Network, device: Device, report: Report) -> DraftModel:
+def _open(path: Path, network: Network, tokenizer: Tokenizer, device: Device, report: Report) -> DraftModel:
     small = load_network(path, report=report)
-    share = weights_per_token(small) / weights_per_token(network)
-    return DraftModel(Engine(small, context=CONTEXT, device=device, report=report), share)
+    tokens, vocabulary = np.arange(small.output.rows), small.embedding.rows
+    if not small.layer_inputs:  # their table has to match the output too
+        tokens = common_tokens(tokenizer.pieces[: small.output.rows])
+        # The engine loads only an embedding as high as the output. Its rows stay in the file, and all can be read.
+        embedding = replace(small.embedding, rows=len(tokens))
+        small = replace(small, embedding=embedding, output=_chosen_rows(small.output, tokens))
+    engine = Engine(small, context=CONTEXT, device=device, report=report)
+    engine.vocabulary = vocabulary
+    return DraftModel(engine, weights_per_token(small) / weights_per_token(network), DraftVocabulary(tokens))
+
+
+def _chosen_rows(matrix: Matrix, rows: Indices) -> Matrix:
+    """Return a matrix of only these rows, which are in rising order."""
+
+    def read(start: int, stop: int) -> Bytes:
+        wanted = rows[start:stop]
+        return matrix.read(wanted.item(0), wanted.item(-1) + 1).take(wanted - wanted[0], axis=0)
+
+    return replace(matrix, rows=len(rows), read=read)
 
 
 def _same_tokens(theirs: Tokenizer, ours: Tokenizer, network: Network) -> bool:

@@ -59,7 +59,7 @@ class LocalModel:
         self.name, self.engine, self.tokenizer = name, engine, tokenizer
         self.context, self.on_card = engine.context, engine.device.name != "CPU"
         self.defaults = defaults  # the model's own sampling settings
-        self.drafter = drafter or Drafter(tokenizer)
+        self.drafter = drafter or Drafter(tokenizer, engine.device.prefill_chunk)
         self.abilities: frozenset[Ability] = frozenset({"continue", "logprobs"})
         if image_processor:
             self.abilities |= {"vision"}

@@ -5,6 +5,8 @@ that run for every token therefore use few, and arrays' methods rather than the 
 """
 
 import math
+from bisect import bisect_left
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -56,6 +58,14 @@ def top_p(scores: Scores, p: float) -> Indices:
 def min_p(scores: Scores, p: float) -> Indices:
     kept: Indices = (scores >= scores.max() + math.log(p)).nonzero()[0]
     return kept
+
+
+def count_kept(ranked: list[float], top_p: float, min_p: float) -> int:
+    """Count what `top_p` and then `min_p` keep of a few logits in falling order. Python is quicker here than NumPy."""
+    weights = [math.exp(logit - ranked[0]) for logit in ranked]
+    sums = list(accumulate(weights))
+    nucleus = weights if top_p == 1 else weights[: bisect_left(sums, top_p * sums[-1]) + 1]
+    return sum(weight >= min_p for weight in nucleus)
 
 
 def typical(scores: Scores, p: float) -> Indices:

@@ -4,6 +4,7 @@ The token with the largest log-probability plus noise is a draw from the distrib
 reply that is stopped and continued is the same, and a drafter can see which tokens it favours further ahead.
 """
 
+import math
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,10 +22,8 @@ Words = TypeVar("Words", int, NDArray[Any])  # an array is of uint64
 def gumbel(seed: int, position: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
     start = _splitmix(seed, position)
     if len(tokens) <= _FEW:
-        fractions = np.array([_fraction(_splitmix(start, token)) for token in tokens.tolist()])
-    else:
-        fractions = _fraction(_splitmix(start, tokens.astype(np.uint64)))
-    noise: NDArray[np.float64] = -np.log(-np.log(fractions))
+        return np.array([-math.log(-math.log(_fraction(_splitmix(start, token)))) for token in tokens.tolist()])
+    noise: NDArray[np.float64] = -np.log(-np.log(_fraction(_splitmix(start, tokens.astype(np.uint64)))))
     return noise
 
 

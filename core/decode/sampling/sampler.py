@@ -16,8 +16,7 @@ from llmchat.core.errors import LlmchatError, OptionName
 MOST_ASKED = 100  # allowed tokens that are found by asking a grammar about one after the other
 # Where a grammar refuses more than it allows, by so many or so many in all, its whole mask is likely to be quicker.
 SPARE_REFUSALS, MOST_REFUSALS = 8, 48
-
-_CERTAIN = np.ones(1)
+FEW_RANKED = 200  # up to this top-k, `filters.count_kept` is quicker than the separate filters
 
 
 class Constraint(Protocol):
@@ -64,9 +63,11 @@ class Sampler:
 
     def pick(self, logits: Scores, given: int | None = None) -> int:
         """Sample the next token. With a `given` token, go on as if that one had been drawn."""
-        ids, probabilities = self.distribution(logits)
-        token = ids.item(self._draw(ids, probabilities)) if given is None else given
-        if self.learns and (probability := probabilities[ids == token].sum()):
+        ids, scores, temp = self.choices(logits)
+        token = ids.item(0) if given is None else given
+        if given is None and len(ids) > 1:  # a draw from the softmax, without computing it
+            token = ids.item((scores + temp * gumbel(self.seed, len(self._tokens), ids)).argmax())
+        if self.learns and (probability := filters.softmax(scores, temp)[ids == token].sum()):
             self._mu -= self._options.mirostat_lr * (-math.log2(probability) - self._options.mirostat_ent)
         self.accept(token)
         return token
@@ -75,8 +76,8 @@ class Sampler:
         """Move past a token without its logits."""
         self._tokens.append(token)
 
-    def distribution(self, logits: Scores) -> tuple[Indices, Scores]:
-        """Return the tokens that may come next, and their probabilities."""
+    def choices(self, logits: Scores) -> tuple[Indices, Scores, float]:
+        """Return the tokens that may come next, their logits, and the temperature of the draw."""
         constraint = self.constraint if self.constraint and self.constraint.constrains else None
         logits = logits[: self.size]
         if constraint or self._penalises or self._biases or self._options.dry_multiplier:
@@ -85,13 +86,11 @@ class Sampler:
         if not len(ids):
             fix = ("Check ", OptionName("logit_bias"), ", and that the grammar can go on.")
             raise LlmchatError("No token is left to choose. ", *fix)
-        if len(ids) == 1:
-            return ids, _CERTAIN
         o, scores = self._options, logits[ids]
         temp = o.temp
         if o.dynatemp_range and not o.mirostat:
             temp = filters.dynamic_temperature(scores, temp, o.dynatemp_range, o.dynatemp_exp)
-        return ids, filters.softmax(scores, temp)
+        return ids, scores, temp
 
     def _kept(self, logits: Scores) -> Indices:
         """Return the tokens that the filters leave, which is none if all are banned."""
@@ -102,8 +101,8 @@ class Sampler:
         if o.top_k and not o.mirostat:
             ids = filters.top_k(logits, o.top_k)
             scores = logits[ids]
-            if self._leaves_only_the_first(scores):
-                return ids[:1]
+            if 0 < len(ids) <= FEW_RANKED and o.tfs == o.typical == 1:  # as by default
+                return ids[: filters.count_kept(scores.tolist(), o.top_p, o.min_p)]
         else:
             [ids] = (logits > -math.inf).nonzero()
             scores = logits if len(ids) == len(logits) else logits[ids]
@@ -147,12 +146,6 @@ class Sampler:
                 return ids
         np.putmask(logits, ~constraint.allowed()[: len(logits)], -math.inf)
         return self._kept(logits)
-
-    def _draw(self, ids: Indices, probabilities: Scores) -> int:
-        if len(ids) == 1:
-            return 0
-        with np.errstate(divide="ignore"):
-            return int((np.log(probabilities) + gumbel(self.seed, len(self._tokens), ids)).argmax())
 
     def _adjusted(self, logits: Scores) -> Scores:
         """Return a copy of the logits with the biases and penalties applied."""

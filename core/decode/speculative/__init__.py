@@ -1,1 +1,1 @@
-"""Speculative decoding: guessing tokens ahead, so that one pass can yield several."""
+"""Speculative decoding: drafting the next tokens cheaply, so that one pass of the model can verify several."""

@@ -1,54 +1,60 @@
-"""What a pass of each size takes. That depends on the model, the CPU and its load, so it is learned while decoding."""
+"""What a pass of each size takes. That depends on the model, the device and its load, so it is learned in use."""
 
 import math
 from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
-MOST_TOKENS = 32  # in a pass with guesses; beyond that, arithmetic sets the pace on any CPU and no guess is cheap
+MAX_PASS_TOKENS = 32  # in a pass with drafts; a larger tree has only tokens that are too unlikely to matter
 
-# Before any measurement, in passes of one token: nearly free while memory is the limit, then linear. It is hopeful,
-# since only a size that is tried gets corrected.
-_SIZES = np.arange(1, MOST_TOKENS + 1)
-_HOPED = np.log(np.maximum(1 + 0.03 * (_SIZES - 1), 0.4 + 0.14 * _SIZES))
+_SIZES = np.arange(1, MAX_PASS_TOKENS + 1)
+_CPU_PREFILL_CHUNK = 192  # of the device that `_first_estimate` was measured on
 
 # Standard deviations, of the logarithm of a time.
-SHAPE_ERROR = 0.35  # of that hope, from one size to 2.7 times the size; so neighbours learn from each other
+SHAPE_ERROR = 0.35  # of the first estimate, from one size to 2.7 times the size; so neighbours learn from each other
 JITTER = 0.08  # of one measurement
 DRIFT = 0.02  # of the machine's speed from one pass to the next, which moves all sizes alike
 OUTLIER = 2  # deviations at which a measurement is clipped, as another program may have held the pass up
-OPTIMISM = 0.5  # deviations taken off each estimate, so that a doubtful size gets tried
+OPTIMISM = 0.5  # deviations taken off each estimate, since only a size that is tried gets corrected
 FORGETTING = 1 / 4000  # of what was learned, with each pass
 
 _PRIOR = SHAPE_ERROR**2 * np.minimum.outer(np.log(_SIZES), np.log(_SIZES))
 _AGEING = DRIFT**2 + FORGETTING * _PRIOR  # what each pass adds to the covariance
 
 
-def least_from_each(values: list[float]) -> list[float]:
-    """For each place, the least value there or later."""
+def suffix_minima(values: list[float]) -> list[float]:
+    """Return, for each index, the least value there or later."""
     return list(accumulate(reversed(values), min))[::-1]
 
 
-class Costs:
+def _first_estimate(prefill_chunk: int) -> NDArray[np.float64]:
+    """Return each size's cost in passes of one token: nearly flat while memory is the limit, and then linear.
+
+    A device with more arithmetic has a longer prefill chunk, and stays flat for that much longer.
+    """
+    extra = (_SIZES - 1) * _CPU_PREFILL_CHUNK / prefill_chunk
+    return np.maximum(1 + 0.03 * extra, 0.54 + 0.14 * extra)
+
+
+class PassCosts:
     """A Kalman filter over the logarithms of the seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefill_chunk: int) -> None:
         self.measured = False
-        self._logs = _HOPED.copy()
+        self._logs = np.log(_first_estimate(prefill_chunk))
         self._covariance = _PRIOR + JITTER**2
 
     def seconds(self) -> list[float]:
-        """For a pass of 1 token, of 2, and so on up to `MOST_TOKENS`. A shorter one is never taken to be dearer."""
-        hopeful = self._logs - OPTIMISM * np.sqrt(self._covariance.diagonal())
-        return least_from_each(np.exp(hopeful).tolist())
+        """Return the time of a pass of 1 token, of 2, and so on. A shorter pass never takes longer.
 
-    def doubts(self, tokens: int, other: int) -> bool:
-        """Whether it knows less about how two sizes compare than a single measurement would tell."""
-        one, other, covariance = tokens - 1, other - 1, self._covariance.item
-        return bool(covariance(one, one) + covariance(other, other) - 2 * covariance(one, other) > JITTER**2)
+        Until a pass has been `measured`, only their ratios mean anything.
+        """
+        hopeful = self._logs - OPTIMISM * np.sqrt(self._covariance.diagonal())
+        return suffix_minima(np.exp(hopeful).tolist())
 
     def note(self, tokens: int, seconds: float) -> None:
-        if tokens > MOST_TOKENS or seconds <= 0:
+        if tokens > MAX_PASS_TOKENS or seconds <= 0:
             return
         size = tokens - 1
         error = math.log(seconds) - self._logs.item(size)

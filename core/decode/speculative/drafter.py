@@ -1,49 +1,44 @@
-"""Which guesses go into a pass: those that are likely enough to pay for the time that they add.
+"""Which draft tokens go into a pass: those that are likely enough to pay for the time that they add.
 
-Time has a price in tokens: the rate at which they have been coming. A guess is worth its chance of being kept. So
-the tree grows from its likeliest leaves for as long as guessing pays, and is then cut to the most profitable size.
+Time has a price in tokens: the rate at which they have been coming. A draft token is worth its chance of being
+accepted. So the tree grows from its likeliest leaves for as long as that pays, and is then cut to the most profitable
+size. Where a pass costs the same for many tokens, as on a GPU, that makes the tree wide.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Protocol
 
 from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.sampling.sampler import Sampler
-from llmchat.core.decode.speculative.costs import MOST_TOKENS, Costs, least_from_each
+from llmchat.core.decode.speculative.costs import MAX_PASS_TOKENS, PassCosts, suffix_minima
 from llmchat.core.decode.speculative.draft_model import DraftModel
-from llmchat.core.decode.speculative.draft_model_search import DraftModelSearch
+from llmchat.core.decode.speculative.draft_model_search import DraftModelSearch, Finder
 from llmchat.core.decode.speculative.mtp_head import MtpHead
 from llmchat.core.decode.speculative.phrases import Phrases
-from llmchat.core.decode.speculative.prompt_lookup import NgramCache
 from llmchat.core.decode.speculative.proposer import DraftNode, Proposer, SharedSources
-from llmchat.core.decode.speculative.scorer import Scorer, shipped
+from llmchat.core.decode.speculative.scorer import shipped
 from llmchat.core.decode.speculative.tree import DraftTree
 from llmchat.core.tokenizers.tokenizer import Tokenizer
-from llmchat.core.values.events import Report
 from llmchat.core.weights.spec import Floats
 
-MEMORY, LONG_MEMORY = 0.1, 0.01  # the weight of the newest value in a running mean
+FAST_MEAN, SLOW_MEAN = 0.1, 0.01  # the weight of the newest value in a running mean
+MAX_DRAFTING_PASSES = 3  # a draft that seems to take longer was held up by another program
+CALIBRATION_PRIOR = 2  # tokens that count as both expected and accepted, so that a few misses change little
 
-# Whatever the estimates say, drafting pauses when it has lost more tokens than it has won. It starts with some credit,
-# and gets a little more with each reply and each token, so that it tries again.
-FIRST_CREDIT, MOST_CREDIT, REPLY_CREDIT, TOKEN_CREDIT = 3, 12, 1, 0.01
-LONGEST_GUESSING = 3  # plain passes that are put down to guessing; more is another program's doing
-
-PROBE = 3  # one draft in this many may be halved, to measure what a smaller pass costs
-HOPE = 0.5  # the chance that we expect of the best guess after a leaf, unless the leaf itself was surer
-SURE = 0.8  # a guess this likely needs no second opinion from the draft model
-FOLLOW_UP = 1.6  # what a right guess is worth, in tokens, with the guesses that can then follow it
-RUNNER_UP = 0.4  # how often a draft model's second guess is right when its first is wrong
+CHILD_STEP = 0.5  # the chance that we expect of a leaf's best child, unless the leaf's own step was higher
+SURE_STEP = 0.8  # a child this likely needs no second opinion from the draft model
+FOLLOW_UP = 1.6  # what an accepted token is worth, with the draft tokens that can then follow it
+RUNNER_UP = 0.4  # how often a draft model's second choice is right when its first is wrong
 LEAF_SHARE = 0.2  # of the likeliest leaf's chance; a leaf with less is not worth its place in the draft model's pass
-DRAFT_MODEL_HOPE = 0.7  # how often a draft model is right, until that has been measured
-FORGIVENESS = 0.003  # of what speaks against the draft model, with each draft that it sits out
+DRAFT_MODEL_STEP = 0.7  # how often a draft model is right, until that has been measured
+RETRY_DRIFT = 0.003  # how far an unused draft model's time and accuracy drift back towards hopeful, with each draft
 
 
 class DraftedReply(Protocol):
-    """What the drafter needs of a reply that is being written."""
+    """What the drafter needs of a reply that is being decoded."""
 
     tokens: list[int]
     reply: Reply
@@ -56,75 +51,67 @@ class DraftedReply(Protocol):
 
 
 class Drafter:
-    """For the scheduler's thread, once the model is open."""
+    """Makes the drafts of all a model's replies. Only the scheduler's thread may use it, once the model is open."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, prefill_chunk: int) -> None:
         self.draft_model: DraftModel | MtpHead | None = None
+        self.draft_model_search: DraftModelSearch | None = None
         self._tokenizer = tokenizer
-        self._search: DraftModelSearch | None = None
-        self._costs = Costs()
+        self._costs = PassCosts(prefill_chunk)
         self._speedup = 1.0  # over plain decoding, in recent passes
-        self._drafts = 0
-        self._credit: float = FIRST_CREDIT  # tokens
-        self._guess_seconds = 0.0  # for one leaf, without the draft model
-        self._draft_model_chance = DRAFT_MODEL_HOPE
+        self._expected = self._accepted = 0.0  # draft tokens, in recent passes
+        self._expansion_seconds = 0.0  # for one leaf, without the draft model
+        self._draft_model_step = DRAFT_MODEL_STEP
 
     @cached_property
     def sources(self) -> SharedSources:
-        """Loaded for the first draft, so it does not delay the first token."""
-        scorers = Scorer(shipped("alone")), Scorer(shipped("with_draft_model"))
-        return SharedSources(Phrases(self._tokenizer.pieces), NgramCache(), *scorers)
+        """The tables, which are loaded for the first draft so that they do not delay the first token."""
+        return SharedSources(Phrases(self._tokenizer.pieces), shipped("alone"), shipped("with_draft_model"))
 
     def adopt(self, draft_model: DraftModel | MtpHead) -> None:
-        self.draft_model, self._search = draft_model, None
+        self.draft_model, self.draft_model_search = draft_model, None
 
-    def search(self, find: Callable[[Report], DraftModel | MtpHead | None]) -> None:
-        """Look for a draft model once replies are being written."""
-        self._search = DraftModelSearch(find)
+    def search(self, find: Finder) -> None:
+        """Look for a draft model once replies are being decoded."""
+        self.draft_model_search = DraftModelSearch(find)
 
     def draft(self, replies: Sequence[DraftedReply]) -> list[DraftTree]:
-        """One for each of the replies that share the next pass."""
-        drafts = [DraftTree.bare(reply.tokens[-1]) for reply in replies]
-        if len(replies) >= MOST_TOKENS or not self._costs.measured or not any(reply.speculates for reply in replies):
-            return drafts
-        if self._search and (found := self._search.poll()):
+        """Return a tree for each of the replies that share the next pass."""
+        bare = [DraftTree.bare(reply.tokens[-1]) for reply in replies]
+        if len(replies) >= MAX_PASS_TOKENS or not any(reply.speculates for reply in replies):
+            return bare
+        if self.draft_model_search and (found := self.draft_model_search.poll()):
             self.adopt(found)
         for reply in replies:
             if reply.speculates and not reply.proposer:
                 reply.proposer = Proposer(reply.tokens, reply.reply, reply.sampler, self.sources)
-                self._credit += REPLY_CREDIT
-        self._credit = min(self._credit + TOKEN_CREDIT * len(replies), MOST_CREDIT)
-        if self._credit < 0:
-            return drafts
 
         began = self._clock()
-        seconds = self._costs.seconds()[len(replies) - 1 :]  # of the pass, by its number of guesses
-        rate = max(self._speedup, 1) * len(replies) / seconds[0]  # tokens a second
+        seconds = self._costs.seconds()[len(replies) - 1 :]  # of the pass, by its number of draft tokens
+        rate = max(self._speedup, 1) * len(replies) / seconds[0] / self._calibration  # scored tokens a second
         prices = [rate * (longer - seconds[0]) for longer in seconds]  # in tokens
-        if self.draft_model and not self.draft_model.seconds:
+        if self.draft_model and self._costs.measured and not self.draft_model.seconds:
             self.draft_model.seconds = self.draft_model.share * seconds[0]  # until it has been timed
         roots = [reply.proposer.start(reply.room) if reply.proposer else None for reply in replies]
-        guesses = self._grow([root for root in roots if root and root.open], prices, rate)
-        profits = _profits([guess.chance for guess in guesses], prices)
-        chosen = guesses[: profits.index(max(profits))]
-        self._drafts += 1
-        half = chosen[: len(chosen) // 2]
-        if self._drafts % PROBE == 0 and self._costs.doubts(len(replies) + len(half), len(replies) + len(chosen)):
-            chosen = half  # or one slow pass of a small size would rule that size out for good
+        nodes = self._grow([root for root in roots if root and root.expandable], prices, rate)
+        profits = _profits([node.chance for node in nodes], prices)
+        chosen = nodes[: profits.index(max(profits))]
 
-        guessing = min(self._clock() - began, LONGEST_GUESSING * seconds[0])
-        spent = (seconds[len(chosen)] + guessing) / seconds[0]  # plain passes
-        self._credit -= len(replies) * (spent - 1)
-        expected = 1 + sum(guess.chance for guess in chosen) / len(replies)  # tokens for each reply
-        self._speedup += MEMORY * (expected / spent - self._speedup)
-        return [_tree(root, chosen) if root else bare for root, bare in zip(roots, drafts, strict=True)]
+        expected = sum(node.chance for node in chosen)
+        drafting = min(self._clock() - began, MAX_DRAFTING_PASSES * seconds[0])
+        plain_passes = (seconds[len(chosen)] + drafting) / seconds[0]
+        self._speedup += FAST_MEAN * ((1 + self._calibration * expected / len(replies)) / plain_passes - self._speedup)
+        self._expected = (1 - SLOW_MEAN) * self._expected + expected
+        self._accepted *= 1 - SLOW_MEAN
+        return [_tree(root, chosen) if root else tree for root, tree in zip(roots, bare, strict=True)]
 
     def note_pass(self, tokens: int, seconds: float) -> None:
+        """Learn what a pass of so many tokens takes."""
         self._costs.note(tokens, seconds)
 
     def note_path(self, reply: DraftedReply, path: list[int], hidden: Floats) -> None:
-        """Take note of a pass, in which the reply got a token from each of these hidden states."""
-        self._credit += len(path) - 1
+        """Learn which nodes of a reply's draft were accepted. `hidden` has the model's state after each node."""
+        self._accepted += len(path) - 1
         if isinstance(self.draft_model, MtpHead) and reply.proposer:
             self.draft_model.note_hidden(reply.proposer, hidden[path])
 
@@ -135,73 +122,80 @@ class Drafter:
                 self.draft_model.release(reply.proposer)
 
     def close(self) -> None:
-        vars(self).pop("sources", None)  # which frees it, if it was ever loaded
-        if self._search:
-            self._search.close()
+        vars(self).pop("sources", None)  # which frees them, if they were ever loaded
+        if self.draft_model_search:
+            self.draft_model_search.close()
         if self.draft_model:
             self.draft_model.close()
 
+    @property
+    def _calibration(self) -> float:
+        """The share of the scorers' chances that has come true. It is low for text unlike what they were fitted to."""
+        return min((self._accepted + CALIBRATION_PRIOR) / (self._expected + CALIBRATION_PRIOR), 1)
+
     def _clock(self) -> float:
-        """The time, without the draft model's prefill, which says nothing about what the next draft will cost."""
-        return time.perf_counter() - (self.draft_model.reading_seconds if self.draft_model else 0)
+        """Return the time less the draft model's prefill, which says nothing about what the next draft will cost."""
+        return time.perf_counter() - (self.draft_model.prefill_seconds if self.draft_model else 0)
 
     def _grow(self, roots: list[DraftNode], prices: list[float], rate: float) -> list[DraftNode]:
-        """The likeliest guesses first, so that each comes after its parent."""
-        # What a guess costs at the least, on average, in a draft that has more than so many.
-        averages = least_from_each([price / count for count, price in enumerate(prices[1:], 1)])
-        guessing = rate * self._guess_seconds
-        leaves, guesses = roots, list[DraftNode]()
+        """Expand the trees for as long as that pays. Return their nodes, the likeliest first, so parents come first."""
+        # The least that a token costs on average, in a draft that has more than so many.
+        averages = suffix_minima([price / count for count, price in enumerate(prices[1:], 1)])
+        expansion_price = rate * self._expansion_seconds
+        leaves, nodes = roots, list[DraftNode]()
         while leaves:
             # Those that the draft model has read already come first, so that its next pass reaches further.
-            leaves = [leaf for leaf in leaves if leaf.draft_model_row is not None] or leaves
+            leaves = [leaf for leaf in leaves if leaf.draft_logits] or leaves
             began = time.perf_counter()
             for leaf in leaves:
-                leaf.proposer.expand(leaf, leaf.draft_model_row)
-            self._guess_seconds += MEMORY * ((time.perf_counter() - began) / len(leaves) - self._guess_seconds)
-            self._consult(leaves, guesses, prices, rate)
-            guesses += (child for leaf in leaves for child in leaf.children)
-            guesses = sorted(guesses, key=lambda guess: -guess.chance)[: len(averages)]
+                leaf.proposer.expand(leaf, leaf.draft_logits)
+            taken = (time.perf_counter() - began) / len(leaves)
+            self._expansion_seconds += FAST_MEAN * (taken - self._expansion_seconds)
+            self._ask_draft_model(leaves, nodes, prices, rate)
+            nodes += (child for leaf in leaves for child in leaf.children)
+            nodes = sorted(nodes, key=lambda node: -node.chance)[: len(averages)]
             leaves = [
-                guess
-                for guess, price in zip(guesses, averages[1:], strict=False)
-                if guess.open and guess.chance * max(HOPE, guess.step) > price + guessing
+                node
+                for node, price in zip(nodes, averages[1:], strict=False)
+                if node.chance * max(CHILD_STEP, node.step) > price + expansion_price and node.expandable
             ]
-        return guesses
+        return nodes
 
-    def _consult(self, leaves: list[DraftNode], guesses: list[DraftNode], prices: list[float], rate: float) -> None:
-        """Have the draft model guess again after these leaves, if the draft should gain more than its pass costs."""
-        if not self.draft_model:
+    def _ask_draft_model(
+        self, leaves: list[DraftNode], nodes: list[DraftNode], prices: list[float], rate: float
+    ) -> None:
+        """Expand these leaves again with the draft model's logits, if that should gain more than its pass costs."""
+        if not (self.draft_model and self._costs.measured):
             return
-        usual = min(SURE, self._draft_model_chance)
-        unsure = [leaf for leaf in leaves if leaf.best_step < usual and leaf.draft_model_row is None]
+        usual = min(SURE_STEP, self._draft_model_step)
+        unsure = [leaf for leaf in leaves if leaf.best_step < usual and not leaf.draft_logits]
         if not unsure:
             return
-        now = [guess.chance for guess in guesses] + [child.chance for leaf in leaves for child in leaf.children]
-        hoped = [guess.chance for guess in guesses]
+        now = [node.chance for node in nodes] + [child.chance for leaf in leaves for child in leaf.children]
+        hoped = [node.chance for node in nodes]
         for leaf in leaves:
             steps = [usual, (1 - usual) * RUNNER_UP] if leaf in unsure else [child.step for child in leaf.children]
             hoped += [leaf.chance * step for step in steps]
         gain = FOLLOW_UP * (max(_profits(hoped, prices)) - max(_profits(now, prices)))
-        most_gain = usual * len({leaf.proposer for leaf in unsure})  # if a pass costs that much, its sequels do too
+        most_gain = usual * len({leaf.proposer for leaf in unsure})  # if a pass costs that much, the next ones do too
         if min(gain, most_gain) > rate * self.draft_model.seconds:
             likeliest = max(leaf.chance for leaf in unsure)
             asked = [leaf for leaf in unsure if leaf.chance >= LEAF_SHARE * likeliest]
-            for leaf, row in self.draft_model.predict(asked).items():
-                leaf.proposer.expand(leaf, row)
-                self._draft_model_chance += LONG_MEMORY * (leaf.best_step - self._draft_model_chance)
-        elif leaves[0].parent is None:  # it sits this draft out, but a bad spell must not end its use
-            self.draft_model.seconds *= 1 - FORGIVENESS
-            self._draft_model_chance += FORGIVENESS * (DRAFT_MODEL_HOPE - self._draft_model_chance)
+            for leaf, logits in self.draft_model.predict(asked).items():
+                leaf.proposer.expand(leaf, logits)
+                self._draft_model_step += SLOW_MEAN * (leaf.best_step - self._draft_model_step)
+        elif leaves[0].parent is None:  # it is left out of this draft, but a bad spell must not end its use
+            self.draft_model.seconds *= 1 - RETRY_DRIFT
+            self._draft_model_step += RETRY_DRIFT * (DRAFT_MODEL_STEP - self._draft_model_step)
 
 
 def _profits(chances: Sequence[float], prices: list[float]) -> list[float]:
-    """In tokens, of a draft with none of these guesses, with the likeliest, with the two likeliest, and so on."""
+    """Return the profit in tokens of a draft with none of these, with the likeliest, with two, and so on."""
     worths = accumulate(sorted(chances, reverse=True), initial=0.0)
     return [worth - price for worth, price in zip(worths, prices, strict=False)]
 
 
 def _tree(root: DraftNode, chosen: Sequence[DraftNode]) -> DraftTree:
-    nodes = [root, *(guess for guess in chosen if guess.proposer is root.proposer)]
-    return DraftTree(
-        [node.token for node in nodes], [nodes.index(node.parent) if node.parent else -1 for node in nodes]
-    )
+    nodes = [root, *(node for node in chosen if node.proposer is root.proposer)]
+    parents = [nodes.index(node.parent) if node.parent else -1 for node in nodes]
+    return DraftTree([node.token for node in nodes], parents)

@@ -1,4 +1,4 @@
-"""Guesses from common phrases, so that even a first reply has some.
+"""Draft tokens from a table of common phrases, so that even a first reply has some.
 
 The table comes with llmchat: benchmarks/phrases.py made it from a model's replies to prompts of our own. It is in
 words, which are tokens as bytes, so it serves any vocabulary that has the same words.
@@ -15,11 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from llmchat.core.decode.sampling.filters import top_k
 from llmchat.core.decode.speculative.features import Candidates, Feature
 
 WORD_BITS = 16  # in a key, which holds up to three words' numbers, the last one lowest
 UNKNOWN = 0  # the number of any word that the table lacks
 ABSENT = -1  # the token of a word that the model lacks
+COMMONEST = 12  # tokens that fill in where the sources have fewer candidates than this
 FULL = 255  # the largest byte
 ORDERS = (
     (Feature.PHRASE_1, Feature.PHRASE_COUNT_1),
@@ -45,8 +47,10 @@ def _shipped() -> PhraseTable:
 
 
 class Phrases:
+    """The table, mapped to the tokens of one model."""
+
     def __init__(self, pieces: Sequence[bytes]) -> None:
-        """`pieces` spell the model's tokens."""
+        """`pieces` are the bytes of the model's tokens."""
         table = _shipped()
         words = table.words.tobytes().split(b"\0")
         numbers = dict(zip(words, range(len(table.frequencies)), strict=False)) | {b"": UNKNOWN}
@@ -54,10 +58,15 @@ class Phrases:
         token_of = np.full(len(table.frequencies), ABSENT)
         token_of[word_of] = np.arange(len(pieces))
         self.frequencies = table.frequencies.astype(np.float32)[word_of]  # by token
+        self._commonest = top_k(self.frequencies, COMMONEST).tolist()
         # Views give Python's own numbers, and are quicker than NumPy for a few at a time.
         self._word_of, self._token_of = word_of.data, token_of.data
         self._keys, self._counts, self._starts = table.keys.data, table.counts.data, table.starts.data
         self._followers, self._roots = table.followers.data, table.roots.data
+
+    def fill_in(self, candidates: Candidates) -> None:
+        if len(candidates.tokens) < COMMONEST:
+            candidates.add(self._commonest)
 
     def suggest(self, tail: Sequence[int], candidates: Candidates) -> None:
         key = 0

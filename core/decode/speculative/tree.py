@@ -1,4 +1,4 @@
-"""A draft: the guesses of what follows a reply's last token, which one pass checks together."""
+"""A draft tree: the tokens that may follow a reply's last one, which one pass verifies together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,19 +8,19 @@ from llmchat.core.engine.sequences import Span, TokenSequence
 
 @dataclass(frozen=True)
 class DraftTree:
-    """Node 0 is the last token, and the others are guesses. A parent comes before its children."""
+    """Node 0 is the reply's last token, and the others are draft tokens. A parent comes before its children."""
 
     tokens: list[int]
     parents: list[int]
 
     @classmethod
     def bare(cls, token: int) -> "DraftTree":
-        """Without guesses: plain decoding."""
+        """Return a tree without draft tokens, which is plain decoding."""
         return cls([token], [-1])
 
     @property
     def depth(self) -> int:
-        """The nodes on its longest path."""
+        """The number of nodes on its longest path."""
         depths = {-1: 0}
         for node, parent in enumerate(self.parents):
             depths[node] = depths[parent] + 1
@@ -30,14 +30,12 @@ class DraftTree:
         """Return the work of verifying it. A tree of one token is an ordinary span."""
         return Span(sequence, self.tokens, self.parents if len(self.tokens) > 1 else None, rows=len(self.tokens))
 
-    def children(self, node: int) -> list[int]:
-        return [child for child, parent in enumerate(self.parents) if parent == node]
-
     def child(self, node: int, token: int) -> int | None:
-        return next((child for child in self.children(node) if self.tokens[child] == token), None)
+        pairs = enumerate(zip(self.parents, self.tokens, strict=True))
+        return next((child for child, pair in pairs if pair == (node, token)), None)
 
     def path(self, tokens: Sequence[int]) -> list[int]:
-        """The nodes that spell the start of these tokens, from node 0 down."""
+        """Return the nodes that spell the start of these tokens, from node 0 down."""
         path = [-1]
         for token in tokens:
             if (node := self.child(path[-1], token)) is None:

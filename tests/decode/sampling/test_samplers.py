@@ -53,7 +53,8 @@ def sampler(options, size, history=HISTORY, constraint=None):
 
 
 def chances(options, logits, history=HISTORY, constraint=None):
-    ids, probabilities = sampler(options, len(logits), history, constraint).distribution(np.float32(logits))
+    ids, scores, temp = sampler(options, len(logits), history, constraint).choices(np.float32(logits))
+    probabilities = filters.softmax(scores, temp)
     return dict(zip(ids.tolist(), probabilities.tolist(), strict=True))
 
 
@@ -116,7 +117,7 @@ def test_mirostat_learns_from_each_surprise(version, narrow):
     logits = np.float32(-1.1 * np.log(np.arange(1, 301)))  # Zipf's law
     for _ in range(300):
         expected = ref.softmax(narrow(dict(enumerate(logits.tolist())), mu))
-        assert len(one.distribution(logits)[0]) == len(expected)
+        assert len(one.choices(logits)[0]) == len(expected)
         surprises.append(-math.log2(expected[one.pick(logits)]))
         mu -= 0.1 * (surprises[-1] - 3)
     assert np.mean(surprises) == pytest.approx(3, abs=0.15)

@@ -64,7 +64,7 @@ def as_folder(path, name):
 
 
 def reference(name, model, tmp_path):
-    """A function from pairs of a token and a state to the block's next state and logits."""
+    """Return a function from pairs of a token and a state to the block's next state and logits."""
     epsilon = model.output_norm.epsilon
     layer = replace(
         load_network(write_folder(tmp_path / "layer", one_layer(name)), quant="none"),
@@ -85,7 +85,7 @@ def reference(name, model, tmp_path):
     return after
 
 
-class Writer:
+class FakeProposer:
     """Stands in for a reply's `Proposer`."""
 
     def __init__(self):
@@ -107,32 +107,32 @@ def test_its_logits_after_a_reply_and_down_a_tree(name, write, tmp_path, monkeyp
     monkeypatch.setattr(mtp, "SCORED", 200)
     monkeypatch.setattr(mtp, "applied_quant", lambda path: "none")
     model = load_network(path := write(tmp_path / "model", name), quant="none")
-    after, writer = reference(name, model, tmp_path), Writer()
+    after, proposer = reference(name, model, tmp_path), FakeProposer()
     with closing(find_draft_model(path, model, None, Cpu(1), ignore)) as block:
-        assert block.predict([DraftNode(writer, None, [5])]) == {}
+        assert block.predict([DraftNode(proposer, None, [5])]) == {}
         for tokens in ([5, 250, 7], [9], [11, 13]):
-            writer.go_on(block, tokens)
-            child, other = (DraftNode(writer, writer.root, [token]) for token in (20, 30))
-            grandchild = DraftNode(writer, child, [40])
-            found = block.predict([writer.root]) | block.predict([grandchild, other])  # the child was never asked for
-            state, expected = after(writer.pairs)
-            down_to_child = [*writer.pairs, (20, state)]
+            proposer.go_on(block, tokens)
+            child, other = (DraftNode(proposer, proposer.root, [token]) for token in (20, 30))
+            grandchild = DraftNode(proposer, child, [40])
+            found = block.predict([proposer.root]) | block.predict([grandchild, other])  # the child was never asked for
+            state, expected = after(proposer.pairs)
+            down_to_child = [*proposer.pairs, (20, state)]
             expected = {
-                writer.root: expected,
-                other: after([*writer.pairs, (30, state)])[1],
+                proposer.root: expected,
+                other: after([*proposer.pairs, (30, state)])[1],
                 grandchild: after([*down_to_child, (40, after(down_to_child)[0])])[1],
             }
-            for guess, logits in expected.items():
-                np.testing.assert_allclose(found[guess], logits[:200], atol=0.02)
+            for node, logits in expected.items():
+                np.testing.assert_allclose(found[node].row, logits[:200], atol=0.02)
 
 
 def test_it_starts_afresh_when_its_context_is_full(tmp_path, monkeypatch):
     monkeypatch.setattr(mtp_head, "CONTEXT", 128)
-    model, writer = load_network(path := as_gguf(tmp_path / "model", "qwen3.5")), Writer()
+    model, proposer = load_network(path := as_gguf(tmp_path / "model", "qwen3.5")), FakeProposer()
     with closing(find_draft_model(path, model, None, Cpu(1), ignore)) as block:
         for _ in range(9):
-            writer.go_on(block, list(range(40)))
-            assert block.predict([writer.root])
+            proposer.go_on(block, list(range(40)))
+            assert block.predict([proposer.root])
 
 
 def test_a_reply_gives_it_the_states_that_its_tokens_came_from_and_stays_the_same(tmp_path, monkeypatch):
