@@ -19,7 +19,7 @@ from llmchat.core.decode.speculative import costs, drafter, phrases, prompt_look
 from llmchat.core.decode.speculative.features import Feature
 from llmchat.core.decode.speculative.scorer import Scorer
 
-COLUMNS = [("slow memory", False), ("slow memory", True), ("fast memory", False), ("fast memory", True), ("GPU", False)]
+COLUMNS = [("slow memory", False), ("slow memory", True), ("fast memory", False), ("GPU", False), ("experts", False)]
 FIXED_SIZE = 8  # tokens in a pass, which is the best single size with slow memory
 
 
@@ -54,6 +54,7 @@ SOURCES = {  # each with what to patch, to go without it
 OTHER_PARTS = {
     "The scorer": (Scorer, "chances", written_rule),
     "Size control": (costs.PassCosts, "seconds", fixed_size),
+    "Probing plain passes": (costs.PassCosts, "should_probe", nothing),
     "The draft model's lookahead": (proposer.DraftNode, "lookahead_children", lambda _: []),
 }
 

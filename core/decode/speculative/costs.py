@@ -15,8 +15,9 @@ _CPU_PREFILL_CHUNK = 192  # of the device that `_first_estimate` was measured on
 SHAPE_ERROR = 0.35  # of the first estimate, from one size to 2.7 times the size; so neighbours learn from each other
 JITTER = 0.08  # of one measurement
 DRIFT = 0.02  # of the machine's speed from one pass to the next, which moves all sizes alike
-OUTLIER = 2  # deviations at which a measurement is clipped, as another program may have held the pass up
+OUTLIER = 2  # deviations at which a slow measurement is clipped, as another program may have held the pass up
 OPTIMISM = 0.5  # deviations taken off each estimate, since only a size that is tried gets corrected
+MAX_PROBE_GAP = 32  # passes; the gap between two probes doubles until it is this long
 FORGETTING = 1 / 4000  # of what was learned, with each pass
 
 _PRIOR = SHAPE_ERROR**2 * np.minimum.outer(np.log(_SIZES), np.log(_SIZES))
@@ -42,6 +43,7 @@ class PassCosts:
 
     def __init__(self, prefill_chunk: int) -> None:
         self.measured = False
+        self._passes = self._next_probe = 0
         self._logs = np.log(_first_estimate(prefill_chunk))
         self._covariance = _PRIOR + JITTER**2
 
@@ -53,9 +55,23 @@ class PassCosts:
         hopeful = self._logs - OPTIMISM * np.sqrt(self._covariance.diagonal())
         return suffix_minima(np.exp(hopeful).tolist())
 
+    def should_probe(self, plain: int, drafted: int) -> bool:
+        """Return whether to time a pass of `plain` tokens in place of one of `drafted` tokens.
+
+        Without such probes, drafts could lose and never be found out, as where each token reads other experts. One is
+        due if less is known about how the two sizes compare than it would tell, but ever more seldom.
+        """
+        one, other, covariance = plain - 1, drafted - 1, self._covariance.item
+        doubt = covariance(one, one) + covariance(other, other) - 2 * covariance(one, other)
+        if self._passes < self._next_probe or doubt <= JITTER**2:
+            return False
+        self._next_probe = self._passes + min(self._passes + 2, MAX_PROBE_GAP)
+        return True
+
     def note(self, tokens: int, seconds: float) -> None:
         if tokens > MAX_PASS_TOKENS or seconds <= 0:
             return
+        self._passes += 1
         size = tokens - 1
         error = math.log(seconds) - self._logs.item(size)
         if not self.measured:
@@ -64,10 +80,11 @@ class PassCosts:
             return
         shared = self._covariance[size]  # how each size varies with this one
         variance = shared.item(size) + JITTER**2
-        bound = OUTLIER * variance**0.5
-        clipped = min(max(error, -bound), bound)
+        clipped = min(error, OUTLIER * variance**0.5)
         gains = shared / variance
         self._logs += gains * clipped
+        if abs(error) > OUTLIER * variance**0.5:  # a surprise is worth checking at once
+            self._next_probe = self._passes
         if clipped == error:
             self._covariance -= shared[:, None] * gains
         else:  # either an outlier, or the speed has changed: the next measurements must count more, not less

@@ -26,6 +26,7 @@ from llmchat.core.weights.spec import Floats
 
 FAST_MEAN, SLOW_MEAN = 0.1, 0.01  # the weight of the newest value in a running mean
 MAX_DRAFTING_PASSES = 3  # a draft that seems to take longer was held up by another program
+PROBE_LOSS = 0.5  # the most tokens that a draft may be expected to gain, and still give way to timing a plain pass
 CALIBRATION_PRIOR = 2  # tokens that count as both expected and accepted, so that a few misses change little
 
 CHILD_STEP = 0.5  # the chance that we expect of a leaf's best child, unless the leaf's own step was higher
@@ -96,6 +97,9 @@ class Drafter:
         nodes = self._grow([root for root in roots if root and root.expandable], prices, rate)
         profits = _profits([node.chance for node in nodes], prices)
         chosen = nodes[: profits.index(max(profits))]
+        little_is_lost = sum(node.chance for node in chosen) < PROBE_LOSS
+        if little_is_lost and self._costs.should_probe(len(replies), len(replies) + len(chosen)):
+            chosen = []
 
         expected = sum(node.chance for node in chosen)
         drafting = min(self._clock() - began, MAX_DRAFTING_PASSES * seconds[0])

@@ -71,6 +71,11 @@ def test_drafting_backs_off_where_it_does_not_pay(clock, each, variety):
     assert clock.speedup(model_over(noise(variety)), asking("a", temp=0, max_tokens=500), each) > 0.97
 
 
+@pytest.mark.parametrize("each", [0.4, 0.7])
+def test_drafts_that_are_often_right_are_dropped_where_each_token_is_dear_as_with_experts(clock, each):
+    assert clock.speedup(model_over(babble), asking("a", seed=0, max_tokens=300), each) > 0.95  # 0.72 without probes
+
+
 def test_a_slow_first_pass_does_not_make_long_drafts_look_free(clock):
     model, held_up = model_over(babble), iter([0, 1.5])  # after the prompt's
     passes = clock.charge(model.engine, lambda tokens: max(1, tokens / 4) + next(held_up, 0))
