@@ -15,6 +15,7 @@ from llmchat.core.decode.sampling.filters import Indices
 from llmchat.core.decode.speculative import mtp_head
 from llmchat.core.decode.speculative.draft_model import CONTEXT, DraftModel
 from llmchat.core.decode.speculative.draft_vocabulary import DraftVocabulary, common_tokens
+from llmchat.core.engine.cpu.device import Cpu
 from llmchat.core.engine.device import Device
 from llmchat.core.engine.engine import Engine
 from llmchat.core.errors import LlmchatError
@@ -62,9 +63,10 @@ def find_draft_model(
 def _open(path: Path, network: Network, tokenizer: Tokenizer, device: Device, report: Report) -> DraftModel:
     small = load_network(path, report=report)
     tokens, vocabulary = np.arange(small.output.rows), small.embedding.rows
-    if not small.layer_inputs:  # their table has to match the output too
+    # The engine loads only an embedding that is as high as the output. The CPU can still read all its rows, from the
+    # file; a card holds only those that are declared, and a table of layer inputs has to match too.
+    if isinstance(device, Cpu) and not small.layer_inputs:
         tokens = common_tokens(tokenizer.pieces[: small.output.rows])
-        # The engine loads only an embedding as high as the output. Its rows stay in the file, and all can be read.
         embedding = replace(small.embedding, rows=len(tokens))
         small = replace(small, embedding=embedding, output=_chosen_rows(small.output, tokens))
     engine = Engine(small, context=CONTEXT, device=device, report=report)
