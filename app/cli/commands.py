@@ -131,7 +131,9 @@ def _perplexity(parser: ArgumentParser) -> None:
         f"The text is cut into chunks of --context tokens ({PERPLEXITY_CHUNK}), and the second half of each is scored."
     )
     parser.add_argument("text", metavar="TEXT_FILE", help="at least one chunk long")
-    add_options(parser, ModelOptions, ["model", "tokenizer", "quant", "context", "device", "threads", "kv_bits"])
+    add_options(
+        parser, ModelOptions, ["model", "tokenizer", "lora", "quant", "context", "device", "threads", "kv_bits"]
+    )
 
 
 def _completion(parser: ArgumentParser) -> None:

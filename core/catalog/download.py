@@ -27,6 +27,7 @@ from llmchat.core.weights.from_gguf import checked_architecture
 from llmchat.core.weights.from_safetensors import ROTATION_FILE, folder_architecture, read_config
 from llmchat.core.weights.gguf_file import leading_projector, parse_header, part_names, read_metadata
 from llmchat.core.weights.lock import locked, size_now
+from llmchat.core.weights.lora_files import PEFT_FILES
 from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
 from llmchat.core.weights.tensors import checked_type
 from llmchat.core.weights.vision.families import FAMILIES, SMOLVLM, families_of_gguf
@@ -58,6 +59,23 @@ def download(repository: Repository, report: Report, *, with_encoder: bool = Tru
             return version.safetensors(with_tokenizer=with_tokenizer)
         first = _gguf_file(repository, version.files, has_safetensors)
         return version.gguf(first, with_encoder=with_encoder, with_tokenizer=with_tokenizer)
+
+
+def download_adapter(repository: Repository, report: Report) -> Path:
+    """Fetch a LoRA adapter, and return its PEFT folder or its GGUF file."""
+    with _connected(repository):
+        version = _Version(repository, report)
+        is_peft = not repository.quant and version.files.issuperset(PEFT_FILES)
+        file = None if is_peft else pick_gguf(version.files, repository.quant)
+        if not is_peft and not file:
+            raise LlmchatError(
+                f"{repository} is not one PEFT or GGUF adapter. Check the name, or add a file after a colon."
+            )
+        files = version.missing([file] if file else list(PEFT_FILES))
+        if file and files and "adapter.type" not in parse_header(transfer.RemoteStart(files[0]), Path(file)).metadata:
+            raise LlmchatError(f"{repository} is a model, not an adapter. Give it to ", OptionName("model"), ".")
+        version.fetch(files)
+        return version.snapshot / (file or "")
 
 
 def fetch_encoder(repository: Repository, model: Path, report: Report) -> None:

@@ -39,6 +39,7 @@ class Modelfile:
     system: str | None = None
     options: ReplyOptions = field(default_factory=ReplyOptions)
     projector: Path | None = None  # its mmproj file
+    adapter: Path | None = None
 
 
 def models() -> Iterator[tuple[str, Layers]]:
@@ -51,8 +52,7 @@ def models() -> Iterator[tuple[str, Layers]]:
         for name, path in sorted(manifests.items()):
             with suppress(LlmchatError, OSError, LookupError, TypeError, AttributeError):  # not a manifest
                 layers = _layers(store, read_object(path))
-                # Without its adapter, a fine-tuned model would be its base under a wrong name.
-                if layers["model"].is_file() and "adapter" not in layers:
+                if layers["model"].is_file() and layers.get("adapter", layers["model"]).is_file():
                     yield name, layers
 
 
@@ -80,5 +80,5 @@ def modelfile(name: str, path: Path) -> Modelfile:
             stated = read_object(layers["params"]) if "params" in layers else {}
             options = valid_options({ours: stated.get(theirs) for theirs, ours in PARAMETERS.items()})
             system = read_text(layers["system"]) if "system" in layers else None
-            return Modelfile(system, options, layers.get("projector"))
+            return Modelfile(system, options, layers.get("projector"), layers.get("adapter"))
     return Modelfile()

@@ -27,7 +27,7 @@ def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False
     if path := find_here(name):
         return path
     repository = parse_repository(name)
-    if not repository or _means_a_file(name):
+    if not repository or means_a_file(name):
         raise not_found(name)
     from llmchat.core.catalog.download import download
 
@@ -96,7 +96,7 @@ def _is_safetensors(path: Path) -> bool:
     return path.suffix == ".safetensors" and not os.path.isdir(path)
 
 
-def _means_a_file(name: str) -> bool:
+def means_a_file(name: str) -> bool:
     """Recognise a mistyped path such as models/mine.gguf, which looks like owner/repo but must stay offline."""
     if name.count("/") != 1:
         return False
@@ -109,7 +109,7 @@ def not_found(name: str) -> LlmchatError:
     known = [*suggestions(), *(model.name for model in find_models())]
     nearest = difflib.get_close_matches(name[:200], known, n=1)
     hint = f"Did you mean {nearest[0]}?" if nearest else "Check the path, or see `llmchat models`."
-    if parse_repository(name) and not _means_a_file(name):
+    if parse_repository(name) and not means_a_file(name):
         hint = f"Get it with `llmchat models pull {name}`."
     elif parse_repository(name) and not name.lower().endswith(FILE_ENDINGS):
         hint += f" For the repository, write hf.co/{name}."

@@ -201,11 +201,25 @@ class ModelOptions(OptionSet):
         int, "the KV cache's precision; 8 halves its memory and is faster on long prompts (default: 16)",
         choices=("16", "8"), local=True, imported=False,
     )  # fmt: skip
+    lora: str | None = option(
+        str, "a LoRA adapter: a PEFT folder or repository, or a GGUF file",
+        placeholder="PATH[:SCALE]", file=True, of_model=True, local=True, imported=False,
+    )  # fmt: skip
     draft_model: str | None = option(
         str, "a much smaller model for speculative decoding, or none (default: one that is here and helps)",
         placeholder="MODEL", file=True, of_model=True, local=True, imported=False,
     )  # fmt: skip
     server: str | None = option(str, "use the OpenAI-compatible server at this URL", placeholder="URL", imported=False)
+
+    def adapter(self) -> tuple[str, float]:
+        """Return the name and the scale that `lora` gives."""
+        scaled = re.fullmatch(r"(.+):([-+]?[0-9]*\.?[0-9]+)", self.lora or "")
+        return (scaled[1], float(scaled[2])) if scaled else (self.lora or "", 1.0)
+
+    def anchored(self, folder: str | os.PathLike[str] = ".") -> Self:
+        name = self.adapter()[0]
+        found = OptionSet.anchored(replace(self, lora=name or None), folder)
+        return replace(found, lora=self.lora and self.lora.replace(name, str(found.lora), 1))
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,23 @@ class Steps(ABC):
             clipped = Rows.named("clipped", x.width) if limits else x
             if limits:
                 self.clip(x, limits, out=clipped)
-            self.multiply(clipped, [(layer, out) for layer, out in present if layer.input_limits == limits])
+            self._multiply_adapted(clipped, [(layer, out) for layer, out in present if layer.input_limits == limits])
         for layer, out in present:
             if layer.output_limits:
                 self.clip(out, layer.output_limits, out=out)
+
+    def _multiply_adapted(self, x: Rows, products: list[Product]) -> None:
+        """Multiply, and add each LoRA adapter's update. The adapters' first matrices go with the layers' own."""
+        adapted = [
+            (layer.adapter, Rows.named(f"adapter {index}", layer.adapter.down.rows), out)
+            for index, (layer, out) in enumerate(products)
+            if layer.adapter
+        ]
+        self.multiply(x, [*products, *((adapter.down, narrow) for adapter, narrow, _ in adapted)])
+        for adapter, narrow, out in adapted:
+            update = out._replace(name="adapter's update")
+            self.multiply(narrow, [(adapter.up, update)])
+            self.add(out._replace(width=out.stride), update._replace(width=out.stride))  # with any padding
 
     @abstractmethod
     def multiply(self, x: Rows, products: list[Product]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gguf import GGMLQuantizationType, quants
 
-from llmchat.core.weights.spec import Bytes, DeltaNet, Experts, Floats, Matrix, Network
+from llmchat.core.weights.spec import Bytes, DeltaNet, Experts, Floats, Linear, Matrix, Network
 from llmchat.core.weights.tensors import row_bytes
 
 # The tensor types that the engine multiplies as they are stored.
@@ -38,9 +38,9 @@ def matrices(part: object) -> list[Matrix]:
     return list(dict.fromkeys(_found_in(part)))
 
 
-def substitute(part: Any, new: Mapping[Matrix, Matrix]) -> Any:
-    """Return a network, or a part of one, with matrices replaced. A part that holds none stays the same object."""
-    if isinstance(part, Matrix):
+def substitute(part: Any, new: Mapping[Any, Any]) -> Any:
+    """Return a network, or a part of one, with matrices or linear layers replaced. A part without any stays as is."""
+    if isinstance(part, Matrix) or (isinstance(part, Linear) and part in new):
         return new.get(part, part)
     if not matrices(part):
         return part

@@ -155,6 +155,10 @@ def _gguf_name(name: str, layer_names: dict[str, str]) -> str:
     return f"blk.{index}.{layer_names[rest]}" if rest in layer_names else name
 
 
+def gguf_name(name: str, family: Architecture) -> str:
+    return _gguf_name(name, _layer_names(post_norms=family.post_norms))
+
+
 def mtp_name(name: str) -> str:
     """Return the GGUF name of a tensor of the MTP block, given without the block's prefix."""
     return MTP_NAMES.get(name) or _gguf_name(name, _layer_names(post_norms=False))

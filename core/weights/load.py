@@ -1,9 +1,10 @@
 """From a GGUF file or a Hugging Face folder to what the engine and the sampler need."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from llmchat.core.weights.from_gguf import read_gguf
 from llmchat.core.weights.from_safetensors import read_safetensors
 from llmchat.core.weights.gguf_file import part_names, read_metadata
 from llmchat.core.weights.lock import size_now
+from llmchat.core.weights.lora import with_adapters
+from llmchat.core.weights.lora_files import read_lora
 from llmchat.core.weights.quant_cache import cached_copies, drop_copies
 from llmchat.core.weights.safetensors_file import shards
 from llmchat.core.weights.spec import Network
@@ -52,12 +55,26 @@ def applied_quant(path: Path, quant: str | None = None) -> str:
 
 
 def load_network(
-    path: Path, *, quant: str | None = None, context: int | None = None, report: Report = ignore
+    path: Path,
+    *,
+    quant: str | None = None,
+    context: int | None = None,
+    adapters: Sequence[tuple[Path, float]] = (),
+    report: Report = ignore,
 ) -> Network:
-    """Load a model. With LongRoPE, the `context` that the user asked for decides `Network.context`."""
+    """Load a model, with LoRA adapters at their scales. With LongRoPE, `context` decides `Network.context`."""
     checkpoint = read_checkpoint(path)
-    network = assemble(checkpoint, context)
-    applied = applied_quant(path, quant)
+    network, family = assemble(checkpoint, context), checkpoint.architecture
+    if not adapters:
+        return _quantised(network, checkpoint, quant, report)
+    loras = [(read_lora(file, family), scale) for file, scale in adapters]
+    attach = partial(with_adapters, adapters=loras, permuted=checkpoint.from_gguf and family.permuted)
+    attach(network)  # an adapter that does not fit is refused before a long conversion
+    return attach(_quantised(network, checkpoint, quant, report))
+
+
+def _quantised(network: Network, checkpoint: Checkpoint, quant: str | None, report: Report) -> Network:
+    applied = applied_quant(checkpoint.path, quant)
     if quant not in (None, applied):
         report(
             Notice(OptionName("quant"), f" {quant} is for safetensors only. This GGUF file keeps its own tensor types.")

@@ -40,6 +40,7 @@ class Linear:
     bias: Floats | None = None
     input_limits: Limits | None = None
     output_limits: Limits | None = None
+    adapter: "Adapter | None" = None
 
     @property
     def rows(self) -> int:
@@ -48,6 +49,14 @@ class Linear:
     @property
     def columns(self) -> int:
         return self.matrix.columns
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """LoRA: up(down(x)) is added to a layer's output. Both are small float matrices, and `up` includes the scale."""
+
+    down: Linear
+    up: Linear
 
 
 @dataclass(frozen=True, eq=False)
