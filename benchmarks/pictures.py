@@ -4,6 +4,10 @@
 
 Each round starts both afresh, and they are asked in turns. Our first picture includes loading the encoder, which
 llama-server has done before it is ready. Every picture is new, so no cache knows it.
+
+For SmolVLM-256M in Q8_0 and a picture of five tiles (800 x 200), on two Zen 5 cores with AVX-512 and a llama-server
+built for them, the medians of three rounds are 2.26 s against 6.32 s for the first picture, and 1.96 s against 6.15 s
+for the next.
 """
 
 import argparse

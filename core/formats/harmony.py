@@ -86,8 +86,8 @@ def _type(schema: object) -> str:
         case {"type": "array", **rest}:
             item = _type(rest.get("items"))
             return f"({item})[]" if " | " in item else f"{item}[]"
-        case {"type": "object", **rest}:
-            return _fields(rest) or "object"
+        case {"type": "object"} if isinstance(schema, dict):
+            return _fields(schema) or "object"
         case {"type": str(name)}:
             return _SIMPLE_TYPES.get(name, "any")
     return "any"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llmchat.core.formats.calls import CallSyntax
 from llmchat.core.formats.notations import to_json
-from llmchat.core.formats.schemas import TYPES, properties_of, required_of, types_of
+from llmchat.core.formats.schemas import TYPES, choices, properties_of, required_of, types_of
 from llmchat.core.values.messages import Message, Reasoning, ToolCall, ToolResult
 from llmchat.core.values.request import Tool
 
@@ -34,7 +34,8 @@ def simplified(tool: Tool) -> Tool:
     properties = {}
     for name, schema in properties_of(tool.parameters).items():
         rest = dict(schema) if isinstance(schema, dict) else {}
-        kind = rest.pop("type") if rest.get("type") in TYPES else types_of(rest)[0]
+        kinds = [kind for choice in choices(schema, tool.parameters) for kind in types_of(choice)]
+        kind = rest.pop("type") if rest.get("type") in TYPES else next(iter(kinds), "string")
         description = " ".join(filter(None, [str(rest.pop("description", "")), to_json(rest) if rest else ""]))
         properties[name] = {"type": kind, "description": description}
     parameters = {"type": "object", "properties": properties, "required": required_of(tool.parameters)}

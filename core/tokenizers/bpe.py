@@ -92,7 +92,7 @@ class ByteLevelBpe:
         self._merges = dict.fromkeys(vocabulary.merges or ())
         self._has_merges = vocabulary.merges is not None
         self._ids = {names[token]: token for token in ranks.values()} if self._has_merges else {}
-        made = [token for merge in self._merges if (token := self._ids.get(merge.replace(" ", ""))) is not None]
+        made = [id for merge in self._merges if (id := self._ids.get(merge.replace(" ", ""))) is not None]
         self._merges_follow_ids = made == sorted(made)
         self._is_built_by_merges = cache(self._check_merges_of)
 

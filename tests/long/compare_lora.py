@@ -57,9 +57,7 @@ def main(llama_cpp, folder):
             with llmchat.load(model, lora=adapter, quant=quant, draft_model="none") as loaded:
                 difference = np.abs(loaded.logits(ids) - expected).max()
                 reply = "".join(loaded.chat(CHAT[:1], temp=0, max_tokens=14))
-            print(
-                f"{model.suffix or 'folder':6} {quant:4} {adapter.name if adapter else 'none':12} {difference:7.3f} {reply!r}"
-            )
+            print(model.suffix or "folder", quant, adapter and adapter.name, f"{difference:.3f}", repr(reply), sep="\t")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 python tests/long/compare_pictures.py record FOLDER    where torch and transformers are
 python tests/long/compare_pictures.py compare FOLDER
+
+With `--quant none`, the prompts' ids and the replies of up to 24 tokens are the same.
 """
 
 import json

@@ -4,6 +4,8 @@
 
 transformers reads each of our replies in one pass: the two agree if every token is its likeliest too. Its weights are
 widened one module at a time, so that the model needs little more memory than its files.
+
+For SmolLM3-3B and for Granite 4.0 350M, all 96 tokens of three replies are the same.
 """
 
 import sys

@@ -1,6 +1,8 @@
 """Brute force against the vendors' tokenizers: python -m tests.long.compare_tokenizers [llama2] [llama3] [smollm2].
 
 Every vocabulary entry, every code point (alone and among other characters), and 100,000 random mixed-script strings.
+
+No id differs. Texts with one of the bytes that SmolLM2 has no token for are skipped.
 """
 
 import sys

@@ -3,6 +3,10 @@
 A GGUF file is compared with `llama-tokenize`, which must be on the PATH. A model's folder is compared with the
 `tokenizers` library on its tokenizer.json, and so is each GGUF file in it, such as `convert_hf_to_gguf.py --vocab-only`
 makes. The text is 20,000 random mixed-script strings, one to a line; for a folder, also each of its tokens.
+
+No token differs for 16 GGUF vocabularies, among them Gemma 4's, gpt-oss's, LFM2's, Granite 4's and Tekken, nor for the
+tokenizer.json of gpt-oss, LFM2, Granite 4, Tekken, Qwen3 and Gemma 3. Three of llama.cpp's patterns depart from the
+vendors' on letters with case beyond ASCII, or on U+3000, so it is not given those.
 """
 
 import json

@@ -1,9 +1,11 @@
-"""What each step of a chat costs a model that cannot cut its cache short, with its real vocabulary and template.
+"""What each step of a chat costs a model that cannot cut its cache short, with a published vocabulary and template.
 
     python -m tests.long.hybrid_chat MODEL VOCABULARY.gguf TEMPLATE.jinja [THINK]
 
 MODEL is one of tests/tiny_models.py, such as qwen3.5, lfm2 or gemma4-e2b; llama.cpp has the two files. THINK is a value
 of --think. A token is new if the step before had not read it. Every reply must equal that of a fresh start.
+
+llama.cpp's ggml-vocab-qwen35.gguf holds Qwen2's 151,936 tokens with Qwen3.5's pre-tokenizer, not Qwen3.5's 248,320.
 """
 
 import os
