@@ -10,6 +10,7 @@ from llmchat.core.decode.reply.reply import Reply
 from llmchat.core.decode.sampling.sampler import Sampler
 from llmchat.core.decode.speculative.proposer import Proposer
 from llmchat.core.decode.speculative.tree import DraftTree
+from llmchat.core.engine.deferred_logits import Logits
 from llmchat.core.engine.sequences import TokenSequence
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Finished, Progress, StopReason
@@ -80,7 +81,7 @@ class Generation(Job):
             elif not self.done:
                 self.verify(DraftTree.bare(self.tokens[-1]), row[None])
 
-    def verify(self, draft: DraftTree, rows: Floats) -> list[int]:
+    def verify(self, draft: DraftTree, rows: Logits) -> list[int]:
         """Sample tokens for as long as the draft has them, and return the nodes that were accepted.
 
         A draft token's logits are used only if the sampler picked that very token from its parent's, so no draft
@@ -88,14 +89,14 @@ class Generation(Job):
         """
         path, began = [0], time.thread_time()
         while True:
-            self._pick(rows[path[-1]])
+            self._pick(row := rows[path[-1]])
             node = draft.child(path[-1], self.tokens[-1])
             if node is None or self.done:
                 break
             path.append(node)
         self.sampling_seconds = time.thread_time() - began
         if self.proposer:
-            self.proposer.note_logits(rows[path[-1]])
+            self.proposer.note_logits(row)
         return path
 
     def cut_short(self) -> None:

@@ -7,6 +7,8 @@ readers; `scheduler_thread.py` adds those.
 import time
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from llmchat.core.decode.generation import Generation
 from llmchat.core.decode.jobs import FailOnError, Job
 from llmchat.core.decode.preemption import CacheAllotter
@@ -100,7 +102,7 @@ class Scheduler:
         """Give a job its logits. Return the seconds spent on keeping accepted tokens, a part of a draft's cost."""
         if not (isinstance(job, Generation) and job in drafts):
             stop = len(span.sequence.tokens)
-            job.read(stop - len(span.tokens), stop, output.logits)
+            job.read(stop - len(span.tokens), stop, np.asarray(output.logits))
             return 0.0
         path = job.verify(drafts[job], output.logits)
         self._drafter.note_path(job, path, output.hidden)
