@@ -5,6 +5,7 @@
 
 Each place in a reply counts for all the tokens that were likely there, which is worth several times the text alone.
 phrases.txt adds a few model-written samples of thoughts and of Markdown, which small models do not write.
+The shipped table is from 550 replies of SmolLM2-135M, 106,000 tokens in all, with --tokenizer HuggingFaceTB/SmolLM3-3B.
 """
 
 import argparse

@@ -76,7 +76,7 @@ def schema_and_reply(size):
 
 
 def milliseconds(start, tokens, noise):
-    """For one token. `start` makes a sampler. The reply's token leads, and its random rivals seldom fit a grammar."""
+    """For one token. `start` makes a sampler. The reply's token leads, and the random others seldom fit a grammar."""
     best = np.inf
     for _ in range(2):
         sampler, spent = start(), 0.0
