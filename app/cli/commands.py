@@ -43,6 +43,9 @@ def _serve(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--allow-host", action="append", default=[], metavar="NAME", help="also answer to this name of the machine"
     )
+    parser.add_argument(
+        "--prompt-cache", action="store_true", help="keep the KV cache of long prompts on the disk, across restarts"
+    )
     local = [name for name in ModelOptions.table() if name != "server"]
     add_options(parser.add_argument_group("model"), ModelOptions, local)
     defaults = ["max_tokens", "seed", "stop", "think", "no_speculate", *ReplyOptions.having("sampler")]

@@ -10,6 +10,7 @@ from llmchat.core.config.address import api_key, is_loopback
 from llmchat.core.config.model_choice import choose_local_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.config.settings import load_settings
+from llmchat.core.errors import UsageError
 from llmchat.core.values.request import Request
 from llmchat.serve.models import Models
 from llmchat.serve.routes import Service
@@ -22,9 +23,11 @@ def run(args: argparse.Namespace) -> None:
     # Of the settings file only the samplers count: its tools, grammar and stop strings were meant for chats.
     from_file = settings.reply.without(ReplyOptions.table().keys() - ReplyOptions.having("sampler"))
     defaults = read_options(args, ReplyOptions).over(from_file)
+    if args.prompt_cache and not settings.resume_cache_gb:
+        raise UsageError("--prompt-cache has no room on the disk. Raise resume_cache_gb in the settings file.")
     with listen(args.host, args.port) as listener:
         with Status() as status:
-            models = Models(options, status)
+            models = Models(options, status, prompt_cache_gb=settings.resume_cache_gb if args.prompt_cache else 0)
         with closing(models):
             with models.using("default") as model:
                 model.check(Request(options=defaults))

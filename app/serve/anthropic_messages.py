@@ -53,7 +53,7 @@ class AnthropicMessages(Exchange):
         if not messages:
             raise body.wrong("messages", "is missing")
         first = [Message.of("system", system)] if system else []
-        request = Request(read_messages([*first, *messages]), options, _tools(body))
+        request = Request(read_messages([*first, *_without_late_system(messages)]), options, _tools(body))
         for edit in body.inner("context_management").each("edits"):  # old thoughts stay out in any case
             if not edit.need("type", str).startswith("clear_thinking"):
                 raise edit.wrong("type", "is not supported by this server, which cuts nothing")
@@ -199,6 +199,25 @@ def _messages(entry: Fields) -> list[Message]:
     return [Message("tool", results), others] if others.parts else [Message("tool", results)]
 
 
+def _without_late_system(messages: list[Message]) -> list[Message]:
+    """Make each later system message part of the turn that it follows.
+
+    Claude Code puts one after the question. Most templates have no place for it, and a small model answers it instead.
+    """
+    merged: list[Message] = []
+    for message in messages:
+        if message.role != "system" or not merged or merged[-1].role == "system":
+            merged.append(message)
+        elif merged[-1].role == "user":
+            merged[-1] = Message("user", (Text(f"{message.text}\n\n"), *merged[-1].parts))
+        elif merged[-1].role == "tool":
+            *earlier, last = merged[-1].all(ToolResult)
+            merged[-1] = Message("tool", (*earlier, replace(last, text=f"{last.text}\n\n{message.text}")))
+        else:
+            merged.append(replace(message, role="user"))
+    return merged
+
+
 def _parts(block: Fields, role: str) -> list[Part]:
     own = ("tool_use", "thinking", "redacted_thinking") if role == "assistant" else ("image", "document", "tool_result")
     match block.choice("type", "text", *own):
@@ -224,8 +243,11 @@ def _result(block: Fields) -> list[Part]:
     """Convert a tool's result. Its pictures follow it, since only a user's message can hold them."""
     texts, images = [], []
     for inner in block.each("content", text_as=_TEXT):
-        if inner.choice("type", "text", "image") == "image":
+        kind = inner.choice("type", "text", "image", "tool_reference")
+        if kind == "image":
             images.append(_image(inner))
+        elif kind == "tool_reference":  # what Claude Code's search for tools has found
+            texts.append(f"The tool {inner.need('tool_name', str)} can be called now.")
         else:
             texts.append(inner.need("text", str))
     failed = bool(block.take("is_error", bool))

@@ -1,10 +1,10 @@
 """llama-server's POST /completion and /infill, with which editors complete code."""
 
 import re
-import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from time import perf_counter
 
 from llmchat.core.backends.backend import Fit
 from llmchat.core.backends.local.model import LocalModel
@@ -57,9 +57,9 @@ class LlamaCompletion(Exchange):
                     message = Message.of("assistant", text.decode(errors="ignore"))
                     yield replace(event, message=message, stop_reason="length")
                 elif isinstance(event, Piece) and not cut:
-                    start, first_at = len(text), first_at or time.perf_counter()
+                    start, first_at = len(text), first_at or perf_counter()
                     text += event.data
-                    end = self._early_end(text, start, time.perf_counter() - first_at)
+                    end = self._early_end(text, start, perf_counter() - first_at)
                     if cut := end is not None:
                         del text[end:]
                         self.cancel.set()

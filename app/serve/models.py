@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from llmchat.core.backends.local.model import LocalModel
+from llmchat.core.backends.local.prompt_cache import PromptCache
 from llmchat.core.backends.open import open_model
 from llmchat.core.catalog.names import DEFAULT_MODEL, shown_name
 from llmchat.core.catalog.resolve import find_here
@@ -38,9 +39,9 @@ class _Loaded:
 class Models:
     """Any thread may use it. A model that nobody uses gives way when another needs its place or its memory."""
 
-    def __init__(self, options: ModelOptions, report: Report) -> None:
+    def __init__(self, options: ModelOptions, report: Report, *, prompt_cache_gb: float = 0) -> None:
         """Load the model of `options`, which answers the requests that name none."""
-        self._options = options
+        self._options, self._prompt_cache_gb = options, prompt_cache_gb
         first = self._open(options, report)
         self._default = FoundModel(shown_name(first.name), find_here(options.model or DEFAULT_MODEL) or Path(), "")
         self._default_names = {_key(name) for name in (first.name, self._default.name, options.model or first.name)}
@@ -143,7 +144,10 @@ class Models:
         return switched(ModelOptions(model=model), replace(self._options, quant=None))
 
     def _open(self, options: ModelOptions, report: Report = ignore) -> LocalModel:
-        return open_model(options, report)
+        model = open_model(options, report)
+        if self._prompt_cache_gb:
+            model.prompt_cache = PromptCache(model.engine, self._prompt_cache_gb)
+        return model
 
     def _claim(self, found: FoundModel) -> _Loaded | None:
         with self._lock:

@@ -93,7 +93,8 @@ class TextCompletion(ChoicesExchange):
         start = 0 if self._scores_prompt else len(self._prompt(number))
         columns: Json = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
         for token in record.unsent_logprobs():
-            top = {label(one.id): logprob(one.probability) for one in (*token.alternatives, token)}
+            top = {label(one.id): logprob(one.probability) for one in token.alternatives}
+            top[label(token.id)] = logprob(token.probability)
             columns["tokens"].append(label(token.id))
             columns["token_logprobs"].append(None if token is first else logprob(token.probability))
             columns["top_logprobs"].append(None if token is first else top)

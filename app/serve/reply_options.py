@@ -138,7 +138,7 @@ def schema_option(format: Fields, *, nested: bool = False) -> str | None:
     return json.dumps({"type": "object"} if schema is None else schema)  # which begins with a brace, so names no file
 
 
-def _take_samplers(body: Fields) -> dict[str, float]:
+def _take_samplers(body: Fields) -> dict[str, Any]:
     """Take llama-server's list of samplers, and return the options that switch off those that it leaves out."""
     listed = body.take("samplers", list)
     if listed is None:

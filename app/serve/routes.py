@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn, TypeVar
@@ -90,7 +90,7 @@ class Service:
         self._check_sender = partial(check_sender, key=key, loopback=loopback, hosts=tuple(hosts))
         self._arriving = 0  # requests that are being received, or get a plain answer
         posts = POSTS | {"/v1/messages/count_tokens": partial(count_tokens, shared=self._shared)}
-        handlers = [
+        handlers: list[tuple[str, Callable[..., Awaitable[HttpResponse]], list[str]]] = [
             *((path, partial(self._get, answer), ["GET"]) for path, answer in GETS.items()),
             *((path, partial(self._post, answer), ["POST"]) for path, answer in posts.items()),
             *((path, partial(self._generate, kind), ["POST"]) for path, kind in EXCHANGES.items()),

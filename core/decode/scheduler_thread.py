@@ -65,6 +65,10 @@ class SchedulerThread:
         finally:
             self._thread.post(partial(self._remove, job))
 
+    def call_soon(self, work: Callable[[], object]) -> None:
+        """Have `work` use the engine between two passes, without waiting for it."""
+        self._thread.submit(lambda: self._closed or work())
+
     def close(self, last: Callable[[], object]) -> None:
         """Fail the jobs that are left, call `last`, and close the engine."""
         wait_for(self._thread.submit(partial(self._close, last)))

@@ -1,4 +1,4 @@
-"""Instant resume: each recent conversation's key/value cache, as a file.
+"""KV caches as files: those of recent conversations, for instant resume, and those of the server's prompt cache.
 
 A file is a header (the engine's fingerprint, the token ids, and a checksum of both), the engine's state, and a
 checksum of that state.
@@ -44,15 +44,15 @@ class Stateful(Protocol):
 class Snapshots:
     """The resume files, for the engine's thread. A file's failure is never raised: the prompt is just read again."""
 
-    def __init__(self, cap_gb: float) -> None:
-        self._folder = data_folder() / "resume"
+    def __init__(self, cap_gb: float, folder: str = "resume") -> None:
+        self._folder = data_folder() / folder
         self._cap = int(cap_gb * 1e9)
 
-    def save(self, conversation: int, engine: Stateful, tokens: Sequence[int]) -> bool:
-        """Keep as much of the conversation's tokens as the engine has in its cache. Never for a temporary chat."""
+    def save(self, name: int | str, engine: Stateful, tokens: Sequence[int]) -> bool:
+        """Write as many of the tokens as the engine has cached. A conversation's id is the name of its file."""
         with closing(engine.sequence()) as sequence:
             _reuse_cache(sequence, tokens)
-            return self._save(self._folder / f"{conversation}.kv", engine, sequence)
+            return self._save(self._folder / f"{name}.kv", engine, sequence)
 
     def _save(self, path: Path, engine: Stateful, sequence: Any) -> bool:
         tokens = sequence.tokens
@@ -79,16 +79,16 @@ class Snapshots:
             return False
         return True
 
-    def restore(self, conversation: int, engine: Stateful, prompt: Sequence[int] | None = None) -> bool:
-        """Put the file in the engine's cache, unless that already has as much of its tokens, or of `prompt`."""
-        path = self._folder / f"{conversation}.kv"
+    def restore(self, name: int | str, engine: Stateful, prompt: Sequence[int] | None = None, gain: int = 1) -> bool:
+        """Put the file in the engine's cache, if that then has `gain` more of its tokens, or of `prompt`."""
+        path = self._folder / f"{name}.kv"
         try:
             with open(path, "rb") as file:
                 tokens = _read_head(file, engine)
                 wanted = tokens if prompt is None else prompt
                 with closing(engine.sequence()) as sequence:
                     cached = _reuse_cache(sequence, wanted)
-                if len(tokens) > engine.context or shared_start(tokens, wanted) <= cached:
+                if len(tokens) > engine.context or shared_start(tokens, wanted) < cached + gain:
                     return False
                 whole = _load(file, engine, tokens)
             if whole:
@@ -98,6 +98,18 @@ class Snapshots:
         except (OSError, BusyError):
             return False
         return whole
+
+    def contents(self, engine: Stateful) -> dict[str, Sequence[int]]:
+        """Return each file's tokens by its name. A file that is damaged or another engine's has none."""
+        found = {}
+        for path in self._folder.glob("*.kv"):
+            with suppress(OSError), open(path, "rb") as file:
+                found[path.stem] = _read_head(file, engine)
+        return found
+
+    def remove(self, name: str) -> None:
+        with suppress(OSError):
+            (self._folder / f"{name}.kv").unlink()
 
     def _make_room(self, size: int, replaced: Path | None) -> None:
         """Remove the files used longest ago, until `size` more bytes fit under the cap."""

@@ -96,8 +96,8 @@ def read_past_call(entry: object) -> ToolCall:
         return read_call(entry)
     except LlmchatError:
         match entry:
-            case {"function": {"name": str(name), "arguments": str(text)}}:
-                return read_call({**entry, "function": {"name": name, "arguments": {"input": text}}})
+            case {"function": {"name": str(name), "arguments": str(text)}, **others}:
+                return read_call({"id": others.get("id"), "name": name, "arguments": {"input": text}})
         raise
 
 

@@ -21,7 +21,7 @@ import httpx2
 
 from llmchat.core.backends.remote.dialects import LLMCHAT
 from llmchat.core.config.options import ModelOptions, ReplyOptions
-from tests.serve.bodies import CALL, GOOD, ODD, SCHEMA, TOOL, places
+from tests.serve.bodies import CALL, GOOD, ODD, SCHEMA, TOOL, good, places
 from tests.serve.conftest import serving, until
 from tests.tiny_models import write_gguf
 
@@ -32,6 +32,7 @@ MANY = 20_000  # copies of an item, at most
 
 PICTURE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 BODIES = GOOD | {"/v1/messages/count_tokens": GOOD["/v1/messages"]}
+BODIES["/infill"] = {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"filename": "f", "text": "t"}]}
 # Beside those of the good requests: what only some clients send.
 FIELDS = {
     **dict.fromkeys(LLMCHAT.fields.values(), 1),
@@ -50,6 +51,16 @@ FIELDS = {
     "suffix": "b",
     "model": "default",
     "metadata": {"a": "b"},
+    "previous_response_id": "resp_1",
+    "json_schema": {"type": "boolean"},
+    "format": TOOL["parameters"],
+    "images": [PICTURE],
+    "template": "{{ .Prompt }}",
+    "content": "Hi",
+    "keep_alive": 0,
+    "think": "high",
+    "n_predict": 0,
+    **dict.fromkeys(("raw", "ignore_eos", "with_pieces", "add_special", "return_tokens", "truncate"), True),
 }
 PARTS = [
     {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PICTURE}"}},
@@ -58,6 +69,7 @@ PARTS = [
     {"type": "document", "title": "t", "source": {"type": "text", "data": "d"}},
     {"type": "thinking", "thinking": "hm"},
     {"type": "redacted_thinking"},
+    {"type": "item_reference", "id": "msg_1_0"},
     {"type": "refusal", "refusal": "no"},
     *({"role": role, "content": text} for role in ("system", "user", "assistant", "tool") for text in ("", "a")),
     {"role": "assistant", "tool_calls": [CALL, CALL]},
@@ -116,8 +128,7 @@ def mutate(body, rng):
 
 
 def request(rng):
-    path = rng.choice(list(BODIES))
-    body = copy.deepcopy(BODIES[path]) | ({} if path == "/tokenize" else {"stream": rng.random() < 0.5})
+    path, body = good(rng, BODIES)
     for _ in range(rng.choice([1, 1, 2, 4])):
         mutate(body, rng)
     if rng.random() < 0.01 and (lists := [holder for holder, _ in places(body) if isinstance(holder, list)]):
@@ -130,16 +141,22 @@ def request(rng):
     return path, data
 
 
-def check(response):
+def check(response, sent):
     assert response.status_code in (200, 400, 404, 413), response.text[:200]
     assert "Internal error" not in response.text
     if response.status_code != 200:
-        assert "\n" not in response.json()["error"]["message"]
+        error = response.json()["error"]
+        assert "\n" not in (error if response.url.path.startswith("/api/") else error["message"])
+    elif response.headers["content-type"] == "application/x-ndjson":
+        *_, last = [json.loads(line, parse_constant=not_json) for line in response.text.splitlines()]
+        assert "error" in last or last["done"]
     elif response.headers["content-type"].startswith("text/event-stream"):
         lines = [line.removeprefix("data: ") for line in response.text.split("\n") if line.startswith("data: ")]
         *_, last = [json.loads(line, parse_constant=not_json) if line != "[DONE]" else {} for line in lines]
         endings = ("message_stop", "response.completed", "response.incomplete", "response.failed")
-        assert not last or "error" in last or last["type"] in endings
+        assert (
+            not last or "error" in last or last.get("stop") or last.get("type") in endings or b"response_fields" in sent
+        )
     else:
         assert isinstance(json.loads(response.text, parse_constant=not_json), dict)
 
@@ -158,7 +175,7 @@ def fuzz(service, end, first):
         try:
             response = service.http.post(path, content=data, timeout=PATIENCE)
             statuses[response.status_code] += 1
-            check(response)
+            check(response, data)
         except (AssertionError, ValueError, LookupError, httpx2.TransportError) as error:
             failures += 1
             print(f"Seed {seed}, {path}: {error!r:.300}\n  {data[:600]}", flush=True)

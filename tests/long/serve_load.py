@@ -20,7 +20,7 @@ import httpx2
 import psutil
 
 from tests.cli.shell import finish, start
-from tests.serve.bodies import GOOD, spoiled
+from tests.serve.bodies import good, spoiled
 from tests.tiny_models import write_gguf
 
 CLIENTS, ROUNDS = 8, 10
@@ -52,9 +52,8 @@ def ask(http, seed):
             path, body = spoiled(rng)
             content = json.dumps(body)
         case kind:
-            path = rng.choice(list(GOOD))
-            content = json.dumps(GOOD[path] | ({} if path == "/tokenize" else {"stream": rng.random() < 0.5}))
-            content = content.replace('"Hi"', f'"Hi {rng.random()}"')[: -9 if kind == "cut" else None]
+            path, body = good(rng)
+            content = json.dumps(body).replace('"Hi"', f'"Hi {rng.random()}"')[: -9 if kind == "cut" else None]
     response = http.post(path, content=content)
     assert response.status_code < 500 and "Internal error" not in response.text, content
     return response.status_code

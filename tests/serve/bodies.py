@@ -52,7 +52,50 @@ GOOD = {
         "max_tokens": 3,
     },
     "/tokenize": {"messages": [{"role": "user", "content": "Hi"}]},
+    "/detokenize": {"tokens": [72, 105]},
+    "/completions": {"prompt": [[72, 105]], "max_tokens": 1, "logprobs": 1, "echo": True},
+    "/responses": {
+        "input": [
+            {"role": "user", "content": "Hi"},
+            {"type": "custom_tool_call", "call_id": "c", "name": "g", "namespace": "n", "input": "t"},
+            {"type": "custom_tool_call_output", "call_id": "c", "output": "r"},
+        ],
+        "tools": [
+            {"type": "namespace", "name": "n", "tools": [{"type": "function", **TOOL}]},
+            {"type": "custom", "name": "g", "format": {"type": "grammar", "definition": "start: /t/"}},
+            {"type": "web_search"},
+        ],
+        "truncation": "auto",
+        "max_output_tokens": 3,
+    },
+    "/api/chat": {
+        "messages": [
+            {"role": "user", "content": "Hi", "images": []},
+            {"role": "assistant", "thinking": "hm", "tool_calls": [{"function": {"name": "f", "arguments": {"n": 1}}}]},
+            {"role": "tool", "tool_name": "f", "content": "r"},
+        ],
+        "tools": [{"type": "function", "function": TOOL}],
+        "options": {"num_ctx": 2048, "top_k": 5, "stop": ["zz"]},
+        "think": False,
+        "keep_alive": "1h30m",
+        "logprobs": True,
+        "max_tokens": 3,
+    },
+    "/api/generate": {"prompt": "Hi", "system": "Rules", "context": [72], "format": "json", "max_tokens": 3},
+    "/api/show": {"model": "default"},
+    "/completion": {
+        "prompt": [72, 105],
+        "samplers": ["top_k", "temperature"],
+        "logit_bias": [[5, False]],
+        "n_indent": 2,
+        "t_max_predict_ms": 1,
+        "n_probs": 1,
+        "ignore_eos": True,
+        "response_fields": ["content", "stop"],
+        "max_tokens": 3,
+    },
 }
+NEVER_STREAMS = ("/tokenize", "/detokenize", "/api/show")
 ODD = [
     None,
     True,
@@ -82,9 +125,13 @@ def places(value):
             yield from places(inner)
 
 
+def good(rng, bodies=GOOD):
+    path = rng.choice(list(bodies))
+    return path, copy.deepcopy(bodies[path]) | ({} if path in NEVER_STREAMS else {"stream": rng.random() < 0.5})
+
+
 def spoiled(rng):
-    path = rng.choice(list(GOOD))
-    body = copy.deepcopy(GOOD[path]) | ({} if path == "/tokenize" else {"stream": rng.random() < 0.5})
+    path, body = good(rng)
     for _ in range(rng.randint(1, 2)):
         # The limits stay, or a reply would go on to the end of the context.
         holder, key = rng.choice([place for place in places(body) if not str(place[1]).startswith("max_")])

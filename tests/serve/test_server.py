@@ -43,6 +43,23 @@ def test_a_foreign_host_or_origin_is_refused(service, scripted, headers, status)
     assert response.headers.get("access-control-allow-origin") == (headers.get("Origin") if status == 200 else None)
 
 
+@pytest.mark.parametrize("path", ["/", *routes.GETS, *routes.POSTS, *routes.EXCHANGES, *routes.REFUSED])
+def test_the_guards_hold_on_every_path(service, monkeypatch, path):
+    for headers in ({"Host": "evil.invalid"}, {"Origin": "https://evil.invalid"}):
+        assert "This server" in service.http.post(path, headers=headers).text
+    if path in routes.POSTS | routes.EXCHANGES:
+        monkeypatch.setattr(request_body, "MAX_BODY", 10)
+        assert service.http.post(path, json=HI).status_code == 413
+
+
+def test_a_further_host_can_be_allowed(service):
+    refused = service.http.get("/api/tags", headers={"Host": "host.docker.internal:11434"})
+    assert refused.status_code == 403 and "--allow-host" in refused.json()["error"]
+    with serving(hosts=["Host.docker.internal"]) as allowing:
+        for host, status in (("host.docker.internal:11434", 200), ("docker.internal", 403), ("localhost", 200)):
+            assert allowing.http.get("/api/tags", headers={"Host": host}).status_code == status
+
+
 def test_the_key(service):
     with serving(key="sésame") as guarded:
         for headers, status in [
@@ -53,6 +70,7 @@ def test_the_key(service):
         ]:
             encoded = {name: value.encode("latin-1") for name, value in headers.items()}
             assert guarded.http.get("/v1/models", headers=encoded).status_code == status
+        assert {guarded.http.post(path).status_code for path in ("/", *routes.GETS, *routes.EXCHANGES)} == {401}
         assert guarded.http.options(CHAT).status_code == 405
 
 
@@ -88,6 +106,8 @@ def test_the_limit_on_a_body(service, monkeypatch):
         assert service.http.post("/v1/messages", content=content).json()["error"]["type"] == "request_too_large"
     for content in (b"", b"[]", b"\xff", b"[" * 999, b'{"temperature": NaN}'):
         assert service.http.post(CHAT, content=content).status_code == 400
+    monkeypatch.setattr(request_body, "MAX_BRACKETS", 100)
+    assert service.http.post(CHAT, json=HI | {"metadata": [[]] * 100}).status_code == 413
     assert "/v1/responses" in service.http.post("/v1/moderations").json()["error"]["message"]
 
 
@@ -135,10 +155,10 @@ def test_failures_before_and_in_a_stream(service, scripted, path):
 def test_no_spoiled_body_is_a_500(service):
     assert {service.http.post(path, json=body).status_code for path, body in GOOD.items()} == {200}
     rng = random.Random(0)
-    for _ in range(150):
+    for _ in range(300):
         path, body = spoiled(rng)
         response = service.http.post(path, content=json.dumps(body))
-        assert response.status_code in (200, 400) and "Internal error" not in response.text, body
+        assert response.status_code in (200, 400, 404) and "Internal error" not in response.text, body
 
 
 def test_llmchat_works_against_it(service, scripted, tmp_path):

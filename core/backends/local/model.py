@@ -11,6 +11,7 @@ import numpy as np
 
 from llmchat.core.backends import truncation
 from llmchat.core.backends.backend import Ability, Fit
+from llmchat.core.backends.local.prompt_cache import PromptCache
 from llmchat.core.backends.local.resuming import Resumer
 from llmchat.core.config.options import ReplyOptions
 from llmchat.core.decode.generation import Generation
@@ -68,6 +69,7 @@ class LocalModel:
         self._size = min(tokenizer.size, engine.vocabulary)  # the number of ids that both know
         self.scheduler = SchedulerThread(engine, self.drafter)
         self._resumer = Resumer(engine, resume_cache_gb)
+        self.prompt_cache: PromptCache | None = None  # a server may give it one
 
     @cached_property
     def format(self) -> PromptFormat:
@@ -190,7 +192,15 @@ class LocalModel:
         if self._image_processor and any(message.all(Image) for message in request.messages):
             job.with_pictures, pictures = self._image_processor.inputs(job.tokens, request.messages)
             job.encode = partial(self._image_processor.encode, pictures)
+        if self.prompt_cache and request.messages:  # an editor's raw prompts change too often to be worth a file
+            return self._run_with_prompt_cache(job, self.prompt_cache)
         return self.scheduler.run(job, first=partial(self._resumer.enter, request.conversation, lambda: job.inputs))
+
+    def _run_with_prompt_cache(self, job: Job, cache: PromptCache) -> Generator[Any]:
+        try:
+            yield from self.scheduler.run(job, first=lambda: cache.restore(job.inputs))
+        finally:
+            self.scheduler.call_soon(lambda: cache.save(job.inputs))
 
     def _within_context(self, prompt: Prompt) -> Prompt:
         if len(prompt.ids) >= self.context:
