@@ -48,7 +48,7 @@ def _serve(parser: ArgumentParser) -> None:
     )
     local = [name for name in ModelOptions.table() if name != "server"]
     add_options(parser.add_argument_group("model"), ModelOptions, local)
-    defaults = ["max_tokens", "seed", "stop", "think", "no_speculate", *ReplyOptions.having("sampler")]
+    defaults = ["max_tokens", "seed", "stop", "think", "no_speculate", "embedder", *ReplyOptions.having("sampler")]
     add_options(parser.add_argument_group("for requests that leave them out"), ReplyOptions, defaults)
 
 

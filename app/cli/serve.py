@@ -23,11 +23,13 @@ def run(args: argparse.Namespace) -> None:
     # Of the settings file only the samplers count: its tools, grammar and stop strings were meant for chats.
     from_file = settings.reply.without(ReplyOptions.table().keys() - ReplyOptions.having("sampler"))
     defaults = read_options(args, ReplyOptions).over(from_file)
-    if args.prompt_cache and not settings.resume_cache_gb:
+    prompt_cache_gb = settings.resume_cache_gb if args.prompt_cache else 0
+    if args.prompt_cache and not prompt_cache_gb:
         raise UsageError("--prompt-cache has no room on the disk. Raise resume_cache_gb in the settings file.")
+    embedder = defaults.embedder or settings.reply.embedder
     with listen(args.host, args.port) as listener:
         with Status() as status:
-            models = Models(options, status, prompt_cache_gb=settings.resume_cache_gb if args.prompt_cache else 0)
+            models = Models(options, status, embedder=embedder, prompt_cache_gb=prompt_cache_gb)
         with closing(models):
             with models.using("default") as model:
                 model.check(Request(options=defaults))

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from pathlib import Path
@@ -20,10 +20,13 @@ from llmchat.core.tokenizers.load import load_tokenizer
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.weights.assemble import assemble
 from llmchat.core.weights.convert import matrices
+from llmchat.core.weights.encoder.load import StoredEncoder, is_encoder
+from llmchat.core.weights.from_safetensors import read_config
 from llmchat.core.weights.gguf_file import read_metadata
-from llmchat.core.weights.load import read_checkpoint
+from llmchat.core.weights.load import read_checkpoint, size_on_disk
 from llmchat.core.weights.vision.find import find_vision
 
+ARCHITECTURE = "general.architecture"
 EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -32,6 +35,7 @@ class ModelInfo:
     name: str
     context: int
     vision: bool = False
+    embeds: bool = False  # or reranks, and so writes no text
     format: str = "gguf"  # or "safetensors"
     family: str = "llama"
     parameters: int = 0
@@ -56,22 +60,28 @@ def read_info(found: FoundModel) -> ModelInfo | None:
 
 @cache
 def _read_info(found: FoundModel, modified: float) -> ModelInfo:
-    path, offer, checkpoint = found.path, describe(found, found.name), read_checkpoint(found.path)
-    network = assemble(checkpoint, context=None)
-    width = network.embedding.columns
-    return ModelInfo(
-        offer.name,
-        network.context,
-        vision=find_vision(path, width, modelfile(found.name, path).projector) is not None,
+    path, size = found.path, size_on_disk(found.path)
+    info = ModelInfo(
+        found.name,
+        context=0,
         format="safetensors" if path.is_dir() else "gguf",
-        family=checkpoint.config.get("model_type") if path.is_dir() else read_metadata(path)["general.architecture"],
-        parameters=sum(matrix.rows * matrix.columns for matrix in matrices(network)),
-        width=width,
-        quantization=offer.type,
-        size=offer.size,
-        memory=offer.memory,
+        family=str(read_config(path).get("model_type") if path.is_dir() else read_metadata(path).get(ARCHITECTURE)),
+        size=size,
+        memory=size,
         modified=datetime.fromtimestamp(modified, UTC),
     )
+    if is_encoder(path):
+        encoder = StoredEncoder(path).net
+        weights = [encoder.embedding, *matrices(encoder.layers)]
+        info = replace(info, embeds=True, context=encoder.max_tokens, width=encoder.dimensions)
+        info = replace(info, quantization=weights[-1].kind.name)
+    else:
+        offer, network = describe(found, found.name), assemble(read_checkpoint(path), context=None)
+        weights, width = list(matrices(network)), network.embedding.columns
+        vision = find_vision(path, width, modelfile(found.name, path).projector) is not None
+        info = replace(info, name=offer.name, context=network.context, vision=vision, width=width)
+        info = replace(info, quantization=offer.type, memory=offer.memory)
+    return replace(info, parameters=sum(matrix.rows * matrix.columns for matrix in weights))
 
 
 def capabilities_of_loaded(model: LocalModel) -> list[str]:

@@ -12,25 +12,29 @@ from pathlib import Path
 from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.backends.local.prompt_cache import PromptCache
 from llmchat.core.backends.open import open_model
-from llmchat.core.catalog.names import DEFAULT_MODEL, shown_name
+from llmchat.core.catalog.names import DEFAULT_MODEL, TASK_MODELS, shown_name
 from llmchat.core.catalog.resolve import find_here
 from llmchat.core.catalog.stores import FoundModel, find_models
 from llmchat.core.config.model_choice import switched
 from llmchat.core.config.options import ModelOptions
+from llmchat.core.embedding.embedder import Embedder
+from llmchat.core.embedding.open import DEFAULT_EMBEDDER
 from llmchat.core.errors import OutOfMemoryError
 from llmchat.core.text import one_line
 from llmchat.core.values.events import Report, ignore
 from llmchat.serve.fields import Refusal
 from llmchat.serve.model_info import ModelInfo, capabilities_of_file, capabilities_of_loaded, read_info
 
-MOST_LOADED = 2  # an editor often has one model for chat and one for completion
+# Of language models, and again of embedders: an editor often has one model for chat and one for completion, and a
+# search has an embedder and a reranker.
+MOST_LOADED = 2
 # Agents ask for their vendor's hosted models, also for side tasks that no setting reaches. These can never be here.
 _VENDOR_NAME = re.compile(r"claude-|gpt-(?!oss)|chatgpt-|codex-|gemini-|o\d(-|$)")
 
 
 @dataclass
 class _Loaded:
-    model: LocalModel
+    model: LocalModel | Embedder
     users: int = 0
     expires: float = math.inf  # when it is unloaded, unless it is used again
     timer: threading.Timer | None = None
@@ -39,8 +43,11 @@ class _Loaded:
 class Models:
     """Any thread may use it. A model that nobody uses gives way when another needs its place or its memory."""
 
-    def __init__(self, options: ModelOptions, report: Report, *, prompt_cache_gb: float = 0) -> None:
-        """Load the model of `options`, which answers the requests that name none."""
+    def __init__(
+        self, options: ModelOptions, report: Report, *, embedder: str | None = None, prompt_cache_gb: float = 0
+    ) -> None:
+        """Load the model of `options`, which answers the requests that name none, as `embedder` does for vectors."""
+        self._embedder = embedder or DEFAULT_EMBEDDER
         self._options, self._prompt_cache_gb = options, prompt_cache_gb
         first = self._open(options, report)
         self._default = FoundModel(shown_name(first.name), find_here(options.model or DEFAULT_MODEL) or Path(), "")
@@ -69,8 +76,12 @@ class Models:
     def capabilities(self, name: str) -> list[str]:
         """Return what a model can do, in ollama's words."""
         found, info = self.find(name), self.info(name)
-        loaded = self._loaded.get(found)
-        text = capabilities_of_loaded(loaded.model) if loaded else capabilities_of_file(found.path, info.modified)
+        if info.embeds:
+            return ["embedding"]
+        if (loaded := self._loaded.get(found)) and isinstance(loaded.model, LocalModel):
+            text = capabilities_of_loaded(loaded.model)
+        else:
+            text = capabilities_of_file(found.path, info.modified)
         return [*text, "vision"] if info.vision else text
 
     def reply_name(self, name: str) -> str:
@@ -99,17 +110,21 @@ class Models:
     @contextmanager
     def using(self, name: str, keep_alive: float = math.inf) -> Iterator[LocalModel]:
         """Load a model if need be, and keep it for this block and for `keep_alive` seconds after it."""
-        found = self.find(name)
-        loaded = self._claim(found)
-        if loaded is None:
-            with self._loading:
-                loaded = self._claim(found) or self._load(found)
-        try:
-            yield loaded.model
-        finally:
-            with self._lock:
-                loaded.users -= 1
-            self.unload_after(found, keep_alive)
+        if self._embeds(found := self.find(name)):
+            raise Refusal(f"{found.name} only embeds or reranks. Choose another model.", param="model")
+        with self._using(found, keep_alive) as model:
+            assert isinstance(model, LocalModel)
+            yield model
+
+    @contextmanager
+    def using_embedder(self, name: str, keep_alive: float = math.inf) -> Iterator[Embedder]:
+        """Do the same for an embedding model or a reranker."""
+        found = self._default_embedder() if _key(name) in ("", "default") else self.find(name)
+        if not self._embeds(found):
+            raise Refusal(f"{found.name} is no embedding model. Choose one, such as {DEFAULT_EMBEDDER}.", param="model")
+        with self._using(found, keep_alive) as embedder:
+            assert isinstance(embedder, Embedder)
+            yield embedder
 
     def unload_after(self, found: FoundModel, seconds: float) -> None:
         """Have a model unloaded once it has been idle for so long."""
@@ -130,12 +145,38 @@ class Models:
         while self._loaded:
             self._loaded.popitem()[1].model.close()
 
+    def _default_embedder(self) -> FoundModel:
+        if not (path := find_here(self._embedder)):
+            problem = f"There is no default embedding model. Name one, or run `llmchat models pull {DEFAULT_EMBEDDER}`."
+            raise Refusal(problem, status=404, param="model", code="model_not_found")
+        listed = (found for found in find_models() if found.path == path)
+        return next(listed, FoundModel(shown_name(self._embedder), path, ""))
+
+    def _embeds(self, found: FoundModel) -> bool:
+        info = None if found is self._default else read_info(found)
+        return bool(info and info.embeds)
+
+    @contextmanager
+    def _using(self, found: FoundModel, keep_alive: float) -> Iterator[LocalModel | Embedder]:
+        loaded = self._claim(found)
+        if loaded is None:
+            with self._loading:
+                loaded = self._claim(found) or self._load(found)
+        try:
+            yield loaded.model
+        finally:
+            with self._lock:
+                loaded.users -= 1
+            self.unload_after(found, keep_alive)
+
     def _info(self, found: FoundModel) -> ModelInfo | None:
         info = read_info(found)
         if found is self._default:
             facts = self._default_facts
             return replace(info or facts, name=facts.name, context=facts.context, vision=facts.vision)
-        return info and replace(info, context=self._options_for(found).context or info.context)
+        if info and not info.embeds:
+            return replace(info, context=self._options_for(found).context or info.context)
+        return info
 
     def _options_for(self, found: FoundModel) -> ModelOptions:
         if found is self._default:
@@ -157,11 +198,16 @@ class Models:
             return loaded
 
     def _load(self, found: FoundModel) -> _Loaded:
-        if len(self._loaded) >= MOST_LOADED and not self._unload_idle(list(self._loaded)):
+        embeds = self._embeds(found)
+        same_kind = [other for other, one in self._loaded.copy().items() if isinstance(one.model, Embedder) == embeds]
+        if len(same_kind) >= MOST_LOADED and not self._unload_idle(same_kind):
             raise Refusal("Other models are busy, and no more can be loaded. Try again shortly.", status=429)
         while True:
             try:
-                loaded = _Loaded(self._open(self._options_for(found)), users=1)
+                if embeds:
+                    loaded = _Loaded(Embedder(found.name, found.path, threads=self._options.threads), users=1)
+                else:
+                    loaded = _Loaded(self._open(self._options_for(found)), users=1)
                 break
             except OutOfMemoryError as error:
                 if not self._unload_idle(list(self._loaded)):
@@ -185,4 +231,5 @@ class Models:
 
 def _key(name: str) -> str:
     """Return what two spellings of one name have in common. ollama's clients add `:latest`, or leave it out."""
-    return name.lower().removesuffix(":latest")
+    key = name.lower().removesuffix(":latest")
+    return TASK_MODELS.get(key, key).lower()

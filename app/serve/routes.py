@@ -21,7 +21,7 @@ from starlette.types import Receive, Scope, Send
 
 from llmchat.core.config.options import ReplyOptions
 from llmchat.core.errors import BusyError, LlmchatError, PromptTooLongError
-from llmchat.serve import model_cards, tokens
+from llmchat.serve import embeddings, model_cards, tokens
 from llmchat.serve.anthropic_messages import AnthropicMessages, count_tokens
 from llmchat.serve.exchange import Exchange, Shared, compact_json
 from llmchat.serve.fields import Fields, Json, Refusal
@@ -66,6 +66,10 @@ GETS: dict[str, PlainAnswer] = {
 POSTS: dict[str, PlainAnswer] = {
     "/tokenize": tokens.tokenize,
     "/detokenize": tokens.detokenize,
+    "/v1/embeddings": embeddings.openai_embeddings,
+    "/v1/rerank": embeddings.rerank,
+    "/api/embed": embeddings.ollama_embed,
+    "/api/embeddings": embeddings.ollama_embedding,
     "/api/show": model_cards.show,
 }
 # ollama's paths that change the models on the disk, each with what to do instead.

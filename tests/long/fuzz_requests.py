@@ -21,7 +21,8 @@ import httpx2
 
 from llmchat.core.backends.remote.dialects import LLMCHAT
 from llmchat.core.config.options import ModelOptions, ReplyOptions
-from tests.serve.bodies import CALL, GOOD, ODD, SCHEMA, TOOL, good, places
+from tests.embedding.encoders import write_encoder
+from tests.serve.bodies import CALL, EMBEDDING, GOOD, ODD, SCHEMA, TOOL, good, places
 from tests.serve.conftest import serving, until
 from tests.tiny_models import write_gguf
 
@@ -31,7 +32,7 @@ CONTEXT = 1024  # which also ends a reply that has no limit
 MANY = 20_000  # copies of an item, at most
 
 PICTURE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
-BODIES = GOOD | {"/v1/messages/count_tokens": GOOD["/v1/messages"]}
+BODIES = GOOD | EMBEDDING | {"/v1/messages/count_tokens": GOOD["/v1/messages"]}
 BODIES["/infill"] = {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"filename": "f", "text": "t"}]}
 # Beside those of the good requests: what only some clients send.
 FIELDS = {
@@ -191,7 +192,8 @@ def main(seconds=300, first=0):
     resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, LLMCHAT_DATA=folder, LLMCHAT_CONFIG=folder):
         options = ModelOptions(model=write_gguf(Path(folder, "m.gguf")), context=CONTEXT, threads=1, draft_model="none")
-        with patch("llmchat.serve.models.find_models", list), serving(options, ReplyOptions(max_tokens=8)) as service:
+        server = serving(options, ReplyOptions(max_tokens=8), embedder=str(write_encoder(Path(folder, "e"))))
+        with patch("llmchat.serve.models.find_models", list), server as service:
             return fuzz(service, time.process_time() + seconds, first)
 
 

@@ -146,6 +146,7 @@ def claude(client):
     env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
     question = f"Use the Read tool on {client.home / 'note.txt'}, and tell me the secret word."
     command = (client.program("claude_agent_sdk/_bundled/claude"), "--model", "default", "--max-turns", "4")
+    command += ("--tools", "Read")  # among all its tools, so small a model calls none
     assert "marmalade" in client.run(*command, "-p", question, **env)
 
 

@@ -95,7 +95,13 @@ GOOD = {
         "max_tokens": 3,
     },
 }
-NEVER_STREAMS = ("/tokenize", "/detokenize", "/api/show")
+EMBEDDING = {
+    "/v1/embeddings": {"input": ["Hi", "a"], "encoding_format": "base64", "dimensions": 8, "input_type": "query"},
+    "/v1/rerank": {"query": "Hi", "documents": ["a", {"text": "b"}], "top_n": 1, "return_documents": True},
+    "/api/embed": {"input": "Hi", "truncate": False, "keep_alive": 60, "options": {"num_ctx": 512}},
+    "/api/embeddings": {"prompt": "Hi"},
+}
+NEVER_STREAMS = ("/tokenize", "/detokenize", "/api/show", *EMBEDDING)
 ODD = [
     None,
     True,
@@ -130,8 +136,8 @@ def good(rng, bodies=GOOD):
     return path, copy.deepcopy(bodies[path]) | ({} if path in NEVER_STREAMS else {"stream": rng.random() < 0.5})
 
 
-def spoiled(rng):
-    path, body = good(rng)
+def spoiled(rng, bodies=GOOD):
+    path, body = good(rng, bodies)
     for _ in range(rng.randint(1, 2)):
         # The limits stay, or a reply would go on to the end of the context.
         holder, key = rng.choice([place for place in places(body) if not str(place[1]).startswith("max_")])

@@ -15,8 +15,8 @@ from llmchat.serve.server import Server, listen
 
 
 @contextmanager
-def serving(options=None, defaults=None, prompt_cache_gb=0, **guard):
-    models = Models(options or ModelOptions(), ignore, prompt_cache_gb=prompt_cache_gb)
+def serving(options=None, defaults=None, prompt_cache_gb=0, embedder=None, **guard):
+    models = Models(options or ModelOptions(), ignore, embedder=embedder, prompt_cache_gb=prompt_cache_gb)
     with listen("127.0.0.1", 0) as listener, closing(models):
         service = Service(models, defaults or ReplyOptions(temp=0), **guard)
         service.url, server = f"http://127.0.0.1:{listener.getsockname()[1]}", Server(service)

@@ -1,4 +1,8 @@
-"""The remote backend against the documented behaviour of vLLM and ollama, and against broken servers."""
+"""The remote backend against a mock server.
+
+The mock replays the answers of ollama 0.24 with a small random model. ollama's sampling defaults, and trying a prompt
+with pictures or calls, only follow its source, as all of the mock for vLLM does.
+"""
 
 import base64
 import json
