@@ -30,6 +30,11 @@ class CallList:
         self._chains: list[Chain] = []  # none depends on another, so they can be sections of one kernel
         self.tokens, self.count_at = tokens, count_at  # the most tokens, and where the table has their number
 
+    @property
+    def count(self) -> tuple[Buffer, int]:
+        """The arguments by which a kernel finds how many tokens there are."""
+        return self._table, self.count_at
+
     def row_step(
         self,
         function: Callable[..., None],
@@ -71,9 +76,7 @@ class CallList:
         sections = []
         for chain in self._chains:
             geometry = Geometry(chain.width, chain.piece or BLOCK)
-            sections.append(
-                Section(rows.chain, geometry.workgroups, (self._table, self.count_at, geometry, tuple(chain.steps)))
-            )
+            sections.append(Section(rows.chain, geometry.workgroups, (*self.count, geometry, tuple(chain.steps))))
         if sections:
             self._calls.append(Call.of(rows.THREADS, self.tokens, *sections))
         self._chains = []

@@ -41,7 +41,7 @@ from llmchat.core.weights.spec import (
 )
 
 BLOCK_TOKENS = 16  # neighbouring tokens whose queries read the cache together
-ITEMS_AT_ONCE = 48
+ITEMS_AT_ONCE = 48  # the width of attention's grid; with more items, each workgroup takes several
 # By whether there are tensor cores, and whether a pass has many tokens.
 TILINGS = {
     (True, False): Tiling(tokens=16, bands=1, chunks=8, height=16),
@@ -68,23 +68,13 @@ class Loaded(NamedTuple):
 class GpuSteps(Steps):
     def __init__(self, loaded: Loaded, tokens: int, logit_tokens: int) -> None:
         super().__init__(loaded.inputs)
-        self._loaded, self._weights, self._buffers, self._table = (
-            loaded,
-            loaded.weights,
-            loaded.buffers,
-            loaded.buffers.table,
-        )
-        self._logit_tokens, self.calls = logit_tokens, CallList(self._table, tokens, TOKEN_COUNT)
+        self._loaded, self._weights, self._buffers = loaded, loaded.weights, loaded.buffers
+        self._table, self._logit_tokens = loaded.buffers.table, logit_tokens
+        self.calls = CallList(self._table, tokens, TOKEN_COUNT)
 
     def multiply(self, x: Rows, products: list[Product]) -> None:
-        inputs, tiling = self._product_inputs(x, [layer for layer, _ in products]), self._tiling()
-        sections = []
-        for (layer, out), own in zip(products, inputs, strict=True):
-            factors = self._factors(layer, layer.rows, own, self._buffers[out])
-            sections.append(
-                Section(product.dense, factors.workgroups(tiling), (factors, tiling, self._table, self.calls.count_at))
-            )
-        self.calls.add(tiling.threads, -(-self.calls.tokens // tiling.tokens), *sections)
+        outputs = [(layer, self._buffers[out]) for layer, out in products]
+        self._products(product.dense, x, outputs, self._token_tiles(), *self.calls.count)
 
     def norm(self, x: Rows, norm: Norm | None, *, out: Rows | None = None) -> None:
         if norm:
@@ -136,69 +126,45 @@ class GpuSteps(Steps):
         shares, vector = shares_of(mixer), self._weights.vector
         states, notes = (self._loaded.memory.buffer(kind, mixer) for kind in (STATES, NOTES))
         memory = recurrent.Memory(self._table, states, notes, shares)
-        rows = tuple(self._buffers[each] for each in inputs)
+        sources, target = tuple(self._buffers[each] for each in inputs), self._buffers[out]
         if isinstance(mixer, DeltaNet):
             shape = recurrent.DeltaShape(mixer.key_heads, mixer.key_size, mixer.tiled, len(mixer.taps))
             numbers = map(vector, (mixer.taps, mixer.decay_rate, mixer.decay_bias))
-            section = Section(recurrent.delta_net, shares.parts, (memory, shape, rows, *numbers, self._buffers[out]))
+            section = Section(recurrent.delta_net, shares.parts, (memory, shape, sources, *numbers, target))
         else:
-            section = Section(
-                recurrent.short_convolution, shares.parts, (memory, *rows, vector(mixer.taps), self._buffers[out])
-            )
+            section = Section(recurrent.short_convolution, shares.parts, (memory, *sources, vector(mixer.taps), target))
         self.calls.add(shares.threads, self.calls.tokens, section)
 
     def experts(self, x: Rows, scores: Rows, part: Experts, activation: Activation, *, out: Rows) -> None:
-        words, room, tiling = self._buffers.words, self._buffers.tokens, self._tiling()
-        pairs, counted = self.calls.tokens * part.chosen, (self._table, self.calls.count_at)
-        choices = (words(name, room * part.chosen + 16) for name in ("chosen experts", "their weights"))
-        numbers = map(self._weights.vector, (part.choice_bias, part.scales))
-        routing = experts.Routing(part.count, part.chosen, part.scoring, part.normalised, *numbers, *choices)
-        header = words("tiles of experts", experts.TILE * (1 + room * part.chosen))
-        lists = experts.ExpertLists(header, words("pairs of experts", part.count * room), room)
-        gate, up = (Rows.named(f"{name} of experts", part.chosen * part.down.columns) for name in ("gates", "ups"))
-        results = Rows.named("results of experts", part.chosen * x.width)
+        routing, lists = self._route(scores, part)
+        pairs, hidden = self.calls.tokens * part.chosen, part.down.columns
+        tiles = min(pairs, part.count + pairs // self._tiling().tokens)
+        # A token's row holds those of all its pairs, so steps on rows need to know nothing of pairs.
+        gate, up = (Rows.named(f"{name} of experts", part.chosen * hidden) for name in ("gates", "ups"))
+        gates, ups = (self._buffers[each]._replace(stride=hidden) for each in (gate, up))
+        results = self._buffers[Rows.named("results of experts", part.chosen * x.width)]._replace(stride=x.width)
 
-        def multiply(x: Rows, shared_by: int, *products: Product) -> None:
-            inputs, sections = self._product_inputs(x, [layer for layer, _ in products]), []
-            for (layer, out), own in zip(products, inputs, strict=True):
-                rows = layer.rows // part.count
-                factors = self._factors(layer, rows, own, self._buffers[out]._replace(stride=rows))
-                sections.append(
-                    Section(product.of_experts, factors.workgroups(tiling), (factors, tiling, lists, shared_by))
-                )
-            self.calls.add(tiling.threads, min(pairs, part.count + pairs // tiling.tokens), *sections)
-
-        self.calls.add(
-            experts.THREADS, self.calls.tokens, Section(experts.choose, 1, (*counted, self._buffers[scores], routing))
-        )
-        self.calls.add(
-            experts.THREADS, min(1, pairs), Section(experts.make_lists, 1, (*counted, routing, lists, tiling.tokens))
-        )
-        multiply(x, part.chosen, (part.gate, gate), (part.up, up))
+        inner = [(part.gate, gates), (part.up, ups)]
+        self._products(product.of_experts, x, inner, tiles, lists, part.chosen, stacked=part.count)
         self.activate(gate, activation, up)
-        multiply(gate, 1, (part.down, results))
-        self._row_step(experts.combine, out, self._buffers[results]._replace(stride=x.width), routing, out=out)
+        self._products(product.of_experts, gate, [(part.down, results)], tiles, lists, 1, stacked=part.count)
+        self._row_step(experts.combine, out, results, routing, out=out)
 
     def cache_written(self, mixer: Mixer) -> None:
         if mixer is self._loaded.last_writer:
             self.calls.narrow(self._logit_tokens, TOKEN_COUNT + 1)
 
     def logits(self, x: Rows, output: Matrix, cap: float) -> None:
-        (own,), tiling = self._product_inputs(x, [Linear(output)]), self._tiling()
-        factors = self._factors(Linear(output), output.rows, own, self._buffers.logits(self.calls.tokens, output.rows))
-        section = Section(
-            product.logits, factors.workgroups(tiling), (factors, tiling, self._table, self.calls.count_at, cap)
-        )
-        self.calls.add(tiling.threads, -(-self.calls.tokens // tiling.tokens), section)
+        out = self._buffers.logits(self.calls.tokens, output.rows)
+        self._products(product.logits, x, [(Linear(output), out)], self._token_tiles(), *self.calls.count, cap)
 
     def look_up(self, table: Matrix, *, out: Rows) -> None:
         self._row_step(embedding.look_up, out, self._table, table.kind, self._weights[table], out=out)
 
     def settle(self, layers: list[Attention]) -> None:
         """Copy the keys and values of a tree's accepted path to their positions."""
-        sections = [
-            Section(kv_cache.settle, 1, (self._table, self._loaded.memory.layer_cache(each))) for each in layers
-        ]
+        caches = map(self._loaded.memory.layer_cache, layers)
+        sections = [Section(kv_cache.settle, 1, (self._table, cache)) for cache in caches]
         for first in range(0, len(sections), LAYERS_TO_SETTLE):
             self.calls.add(rows.THREADS, self.calls.tokens, *sections[first : first + LAYERS_TO_SETTLE])
 
@@ -211,6 +177,9 @@ class GpuSteps(Steps):
 
     def _tiling(self) -> Tiling:
         return TILINGS[self._case()]
+
+    def _token_tiles(self) -> int:
+        return -(-self.calls.tokens // self._tiling().tokens)
 
     def _row_step(self, function: Any, *arguments: Any, out: Rows, piece: int | None = None) -> None:
         on_card = [self._buffers[each] if isinstance(each, Rows) else each for each in arguments]
@@ -227,6 +196,28 @@ class GpuSteps(Steps):
             self._row_step(rows.round_to_bytes, x, inputs[transposed], columns, transposed, out=x)
         return [inputs[form] for form in forms]
 
-    def _factors(self, layer: Linear, rows: int, x: Buffer, out: Strided) -> Factors:
-        weights, bias = self._weights[layer.matrix], self._weights.vector(layer.bias)
-        return Factors(layer.matrix.kind, rows, layer.columns, weights, bias, x, out)
+    def _products(
+        self, kernel: Any, x: Rows, outputs: list[tuple[Linear, Strided]], tiles: int, *more: Any, stacked: int = 1
+    ) -> None:
+        """Multiply x by each layer in one call, in so many tiles of tokens. A matrix may be `stacked` experts."""
+        tiling, sections = self._tiling(), []
+        for (layer, out), source in zip(outputs, self._product_inputs(x, [each for each, _ in outputs]), strict=True):
+            weights, bias = self._weights[layer.matrix], self._weights.vector(layer.bias)
+            factors = Factors(layer.matrix.kind, layer.rows // stacked, layer.columns, weights, bias, source, out)
+            sections.append(Section(kernel, factors.workgroups(tiling), (factors, tiling, *more)))
+        self.calls.add(tiling.threads, tiles, *sections)
+
+    def _route(self, scores: Rows, part: Experts) -> tuple[experts.Routing, experts.ExpertLists]:
+        """Choose each token's experts, and list each expert's pairs."""
+        words, room, tokens = self._buffers.words, self._buffers.tokens, self.calls.tokens
+        choices = (words(name, room * part.chosen) for name in ("chosen experts", "their weights"))
+        numbers = map(self._weights.vector, (part.choice_bias, part.scales))
+        routing = experts.Routing(part.count, part.chosen, part.scoring, part.normalised, *numbers, *choices)
+        header = words("tiles of experts", experts.TILE * (1 + room * part.chosen))
+        lists = experts.ExpertLists(header, words("pairs of experts", part.count * room), room)
+
+        choosing = Section(experts.choose, 1, (*self.calls.count, self._buffers[scores], routing))
+        listing = Section(experts.make_lists, 1, (*self.calls.count, routing, lists, self._tiling().tokens))
+        self.calls.add(experts.THREADS, tokens, choosing)
+        self.calls.add(experts.THREADS, min(1, tokens), listing)
+        return routing, lists
