@@ -79,7 +79,8 @@ def _chosen_rows(matrix: Matrix, rows: Indices) -> Matrix:
 
     def read(start: int, stop: int) -> Bytes:
         wanted = rows[start:stop]
-        return matrix.read(wanted.item(0), wanted.item(-1) + 1).take(wanted - wanted[0], axis=0)
+        chosen: Bytes = matrix.read(wanted.item(0), wanted.item(-1) + 1)[wanted - wanted[0]]
+        return chosen
 
     return replace(matrix, rows=len(rows), read=read)
 

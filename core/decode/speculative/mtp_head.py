@@ -66,7 +66,7 @@ class _ReplyState:
 
     def _run(self, nodes: list[DraftNode], inputs: list[Embedded], parents: list[int] | None) -> None:
         [(logits, hidden)] = self._engine.forward([Span(self.sequence, inputs, parents, rows=len(nodes))])
-        self.logits.update(zip(nodes, logits, strict=True))
+        self.logits.update(zip(nodes, np.asarray(logits), strict=True))
         self._states.update(zip(nodes, hidden, strict=True))
 
 
