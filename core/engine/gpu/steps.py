@@ -17,6 +17,7 @@ from llmchat.core.engine.gpu.kernels import (
     rows,
 )
 from llmchat.core.engine.gpu.kernels.calls import Buffer, Section
+from llmchat.core.engine.gpu.kernels.experts import ExpertLists, Routing
 from llmchat.core.engine.gpu.kernels.product import Factors, Tiling
 from llmchat.core.engine.gpu.kernels.rows import Strided
 from llmchat.core.engine.gpu.kernels.tables import ITEM_COUNT, TOKEN_COUNT
@@ -207,14 +208,14 @@ class GpuSteps(Steps):
             sections.append(Section(kernel, factors.workgroups(tiling), (factors, tiling, *more)))
         self.calls.add(tiling.threads, tiles, *sections)
 
-    def _route(self, scores: Rows, part: Experts) -> tuple[experts.Routing, experts.ExpertLists]:
+    def _route(self, scores: Rows, part: Experts) -> tuple[Routing, ExpertLists]:
         """Choose each token's experts, and list each expert's pairs."""
         words, room, tokens = self._buffers.words, self._buffers.tokens, self.calls.tokens
         choices = (words(name, room * part.chosen) for name in ("chosen experts", "their weights"))
         numbers = map(self._weights.vector, (part.choice_bias, part.scales))
-        routing = experts.Routing(part.count, part.chosen, part.scoring, part.normalised, *numbers, *choices)
+        routing = Routing(part.count, part.chosen, part.scoring, part.normalised, *numbers, *choices)
         header = words("tiles of experts", experts.TILE * (1 + room * part.chosen))
-        lists = experts.ExpertLists(header, words("pairs of experts", part.count * room), room)
+        lists = ExpertLists(header, words("pairs of experts", part.count * room), room)
 
         choosing = Section(experts.choose, 1, (*self.calls.count, self._buffers[scores], routing))
         listing = Section(experts.make_lists, 1, (*self.calls.count, routing, lists, self._tiling().tokens))
