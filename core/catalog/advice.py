@@ -43,7 +43,7 @@ def _abilities(name: str, path: Path) -> list[str]:
     template = (folder_chat_settings(path) if path.is_dir() else gguf_chat_settings(read_metadata(path)))[0] or ""
     width = assemble(read_checkpoint(path), context=None).embedding.columns
     holds = {
-        "sees": find_vision(path, width, modelfile(name, path).projector),
+        "sees pictures": find_vision(path, width, modelfile(name, path).projector),
         "thinks": _THINKS.search(template),
         "calls tools": _CALLS_TOOLS.search(template),
     }

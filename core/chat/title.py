@@ -12,7 +12,7 @@ from llmchat.core.values.events import Finished
 from llmchat.core.values.messages import Message
 from llmchat.core.values.request import ReplyStart
 
-QUESTION = "Write a title of two to five words that names the topic of my first message."
+QUESTION = "Write a title of two to five words that names the topic that I asked about."
 OPENING = 'Title: "'  # small models answer the first message again, unless the title's opening is given
 MAX_TOKENS, MAX_WORDS = 40, 10  # with the opening; a longer text is no title
 

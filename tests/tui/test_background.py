@@ -113,7 +113,9 @@ async def test_a_change_of_model_asks_before_it_ends_a_reply():
         await user.sees("stops the reply that is being written in “story”")
         await user.press("enter")
         assert user.session.replying and user.session.chat.setup.model.model == "scripted"
+        await user.misses("Change the model?")
         await user.enter("/model other")
+        await user.sees("Change the model?")
         await user.press("down", "enter")
         await user.say("hi")
         assert texts(user.store, story) == ["story", "Once"] and user.saved == ["hi", "Other."]
@@ -179,25 +181,27 @@ class Titling(ScriptedModel):
 async def test_the_idle_model_titles_a_new_conversation_from_its_cache():
     model = Titling([STORY])
     async with running(opener=lambda *_: model, titles=True, system="Rules. " * 200) as user:
-        await user.say("story")
+        await user.say("hi")
+        assert len(model.asked) == 1
+        await user.say("a story of a llama")
         await user.sees("llmchat  Llama tales")
         assert [hit.conversation.title for hit in user.store.search("tales")] == ["Llama tales"]
         assert model.engine.fed < 1.3 * len(model.asked[0][0])  # the system prompt was read only once
         await user.say("more")
         await user.rests()
-        assert len(model.asked) == 3 and "Title" not in model.asked[2][0] and user.saved[2:] == ["more", STORY]
+        assert len(model.asked) == 4 and "Title" not in model.asked[3][0] and user.saved[4:] == ["more", STORY]
 
 
 async def test_a_title_gives_way_to_a_reply_and_never_replaces_the_users():
     model = Titling([STORY])
     async with running(opener=lambda *_: model, titles=True) as user:
         model.hold_title = 1
-        await user.enter("story")
+        await user.enter("a story of a llama")
         await user.until(model.holding.is_set)
         model.hold_title = 1
         await user.enter("more")
         await user.until(lambda: len(model.asked) == 4 and model.holding.is_set())
-        assert user.saved == ["story", STORY, "more", STORY]
+        assert user.saved == ["a story of a llama", STORY, "more", STORY]
         with Store.open() as other:
             other.rename(user.session.chat.id, "Mine")
         model.release.set()
@@ -207,9 +211,9 @@ async def test_a_title_gives_way_to_a_reply_and_never_replaces_the_users():
 
 async def test_a_server_is_not_asked_for_a_title(server):
     async with running(model=ModelOptions(server=server.url), titles=True) as user:
-        await user.say("hi")
+        await user.say("a story of a llama")
         await user.rests()
-        assert "title" not in repr(server.requests) and user.session.chat.title == "hi"
+        assert "title" not in repr(server.requests) and user.session.chat.title == "a story of a llama"
 
 
 async def test_with_the_store_locked_keys_work_and_everything_is_saved_afterwards():

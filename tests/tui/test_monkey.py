@@ -23,7 +23,7 @@ async def test_random_keys(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(models, "offers", lambda: ([], []))
     monkeypatch.setattr("tests.scripted.ScriptedEngine.close", lambda engine: None)  # it is loaded again
     rng = random.Random(seed)
-    async with running(REPLY, resume=stored("one", REPLY, "two", "B."), context=256) as user:
+    async with running(REPLY, resume=stored("one", REPLY, "two", "B."), context=256, titles=True) as user:
         for _ in range(120):
             user.model.hold_after = rng.choice([None, None, 0, 5])
             if rng.random() < 0.2:

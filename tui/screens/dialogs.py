@@ -1,6 +1,7 @@
 """The frame that all dialogs share, and the plain ones: choose from a list, type a line, and confirm."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from textual import events
@@ -143,4 +144,6 @@ def ask_to_stop_replies(app: App[Any], session: Session, error: ModelInUseError,
         then()
 
     answers = [Answer("Keep the model, and let it write", lambda: None), Answer("Stop, and change the model", stop)]
-    app.push_screen(Confirm("Change the model?", f"{error} What is written so far is kept.", answers))
+    dialog = Confirm("Change the model?", f"{error} What is written so far is kept.", answers)
+    check = partial(session.loader.check_name, error.model)  # a mistyped name must stop no reply
+    session.file_worker.submit(check, lambda _: app.push_screen(dialog), session.complain)

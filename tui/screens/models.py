@@ -15,6 +15,8 @@ from llmchat.tui.widgets.choices import Choice
 if TYPE_CHECKING:
     from llmchat.core.catalog.listing import Offer
 
+OTHER_ROWS = 8  # of the screen, above and below the list
+
 
 def offers() -> "tuple[list[Offer], list[Offer]]":
     from llmchat.core.catalog.listing import found_models, suggested_models
@@ -38,6 +40,9 @@ class ModelPicker(Choose):
 
     def on_mount(self) -> None:
         self._look()
+
+    def on_resize(self) -> None:
+        self.picker.list.styles.max_height = max(self.size.height - OTHER_ROWS, 2)
 
     def chosen(self, model: str) -> None:
         self.finish(ModelOptions(model, quant=self._quants[model][0].quant if model in self._quants else None))

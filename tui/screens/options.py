@@ -20,18 +20,15 @@ from llmchat.tui.widgets.picker import Field
 
 RARE = [name for name, option in EDITABLE.items() if option.sampler and not option.common]
 
-# What holds for an option that has no value, in words.
+# What holds for an option that has no value, where its help does not end in "(default: ...)".
 UNSET = {
     "max_tokens": "no limit",
     "seed": "a new one for each reply",
-    "think": "as the model prefers",
     "long": "ask when a file does not fit",
     "no_speculate": "false",
     "tokenizer": "the model's own",
-    "format": "the model's own",
     "quant": "q8_0, or a GGUF file's own",
     "context": "the model's own",
-    "draft_model": "one that is here, if it speeds replies up",
 }
 
 
@@ -114,4 +111,8 @@ def _in_force(session: Session) -> dict[str, str]:
     else:
         unset = {name: shown(option.default) for name, option in EDITABLE.items() if option.default is not None}
         unset["threads"] = str(default_threads())
-    return {name: shown(values.get(name)) or unset.get(name) or UNSET.get(name, "none") for name in EDITABLE}
+    return {name: shown(values.get(name)) or unset.get(name) or _unset(name) for name in EDITABLE}
+
+
+def _unset(name: str) -> str:
+    return UNSET.get(name) or EDITABLE[name].help.partition("(default: ")[2].removesuffix(")") or "none"

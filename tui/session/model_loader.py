@@ -6,7 +6,7 @@ from functools import partial
 from llmchat.core.backends.backend import Backend
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.errors import LlmchatError
-from llmchat.core.values.events import Report
+from llmchat.core.values.events import Report, ignore
 from llmchat.tui.session.worker import Failed, Worker, WorkerTask
 
 # Given the options, a report and whether it may download, it finds a model and returns the function that opens it.
@@ -60,6 +60,10 @@ class ModelLoader:
             task = self._new_task()
             self.options, self.backend, self.loading = options, None, task
             self._worker.submit(partial(self._open, options, download, task), opened, refused)
+
+    def check_name(self, options: ModelOptions) -> None:
+        """Raise if there is no such model, without loading it. Any thread may call this."""
+        self._finder(options, ignore, False)
 
     def stop(self) -> None:
         if self.loading:

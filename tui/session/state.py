@@ -36,7 +36,8 @@ class Question:
 class ModelInUseError(LlmchatError):
     """Loading another model would stop replies. The app asks the user, and then repeats the command."""
 
-    def __init__(self, chats: list[Chat]) -> None:
+    def __init__(self, model: ModelOptions, chats: list[Chat]) -> None:
+        self.model = model
         replies = "reply that is" if len(chats) == 1 else "replies that are"
         titles = ", ".join(quoted(chat.title) for chat in chats)
         super().__init__(f"Changing the model stops the {replies} being written in {titles}.")
@@ -75,7 +76,7 @@ class State:
         """Raise if loading this model would stop a reply."""
         chats = [chat for chat in self.replying if chat is not ignoring]
         if chats and model != self.loader.options:
-            raise ModelInUseError(chats)
+            raise ModelInUseError(model, chats)
 
     def toolbox(self, chat: Chat, approve: Approve = only_trusted) -> Toolbox | None:
         """Return the tools that are on in a conversation."""

@@ -11,13 +11,16 @@ from llmchat.core.history.conversation import title_from
 from llmchat.tui.session.open_conversation import OpenConversation, cut_short
 from llmchat.tui.session.state import State
 
+LEAST_ASKED = 16  # characters; after only a greeting, a model would invent a topic
+
 
 def can_get_title(state: State, conversation: OpenConversation) -> bool:
     """Return whether it is new and has a whole reply, of the loaded model, whose KV cache the title can reuse."""
     chat = conversation.chat
     if not (conversation.needs_title and chat.saved_id and chat.branch and state.backend_of(chat)):
         return False
-    reply = chat.branch[-1].reply
+    asked = sum(len(node.message.text_with_files) for node in chat.branch if node.role == "user")
+    reply = chat.branch[-1].reply if asked >= LEAST_ASKED else None
     # A server is never asked, and the passages of a long file are chosen anew for each message.
     return bool(reply and not cut_short(reply) and not chat.setup.model.server and not chat.options.long)
 
