@@ -14,8 +14,8 @@ from llmchat.core.engine.cpu.kernels.repacking import is_repacked, repack
 from llmchat.core.engine.cpu.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.cpu.kernels.simd.target import ISA
 from llmchat.core.engine.cpu.kernels.strip import StripBlock
-from llmchat.core.engine.cpu.kernels.tile import VECTOR, Packed, Stream, Unpacked, multiply_block
-from llmchat.core.engine.kernels.formats import FORMATS
+from llmchat.core.engine.cpu.kernels.tile import VECTOR, Packed, Stream, Totals, Unpacked, multiply_block
+from llmchat.core.engine.kernels.formats import FORMATS, Format
 from llmchat.core.engine.kernels.value import F32, I8, Address, Value, cases, loop
 from llmchat.core.weights.tensor_types import TensorType
 
@@ -23,7 +23,7 @@ BATCH = 288  # the most tokens in one product: room for the 280 of a picture who
 ROWS = ISA.rows
 DIRECT = ISA.direct_tokens
 AHEAD = ISA.ahead
-SLAB = 6000  # bytes: few, to leave the L1 cache to the inputs
+SLAB = ISA.slab
 TOTALS = BATCH * VECTOR
 SCRATCH = TOTALS + max(SLAB, *map(Unpacked.size, FORMATS.values()))
 
@@ -42,17 +42,20 @@ def write_out(totals: Address, tokens: Value, width: Value, out: Address, step: 
 
 
 def multiply_tile(
-    weights: Callable[[Value], Unpacked], blocks: Value, x: Address, tokens: int, out: Address, streams: list[Stream]
-) -> None:
+    format: Format, weights: Callable[[Value], Unpacked], blocks: Value,
+    x: Address, tokens: int, out: Address, streams: list[Stream],
+) -> None:  # fmt: skip
     """Add the products of `blocks` blocks, each given by `weights`, to the totals in `out`.
 
     There may be more than `TILE` tokens if these are all the blocks of a row.
     """
+    totals = Totals(format, out, tokens)
     for block in loop(blocks):
         unpacked = weights(block)
         size, groups = unpacked.form.size, unpacked.format.groups
         inputs = [x + ((token // TILE * blocks + block) * TILE + token % TILE) * size for token in range(tokens)]
-        multiply_block(unpacked, inputs, out, [stream.after(block * groups) for stream in streams])
+        multiply_block(unpacked, inputs, totals, [stream.after(block * groups) for stream in streams])
+    totals.write_back()
 
 
 @cache
@@ -75,7 +78,7 @@ def product_kernel(kind: TensorType) -> Kernel:
 
         later_weights = Stream(weights + block_bytes + AHEAD, group_bytes, group_bytes)
         for count in cases(tokens, range(1, DIRECT + 1)):
-            multiply_tile(packed, blocks, x, count, out, [later_weights])
+            multiply_tile(format, packed, blocks, x, count, out, [later_weights])
 
     @intrinsic()
     def first_tile(
@@ -85,7 +88,7 @@ def product_kernel(kind: TensorType) -> Kernel:
         def packed(block: Value) -> Packed:
             return Packed(format, weights + block * block_bytes, slab + block * unpacked_bytes, keep=True)
 
-        multiply_tile(packed, blocks, x, TILE, out, streams(TILE, DIRECT + 1, ahead, share, next_x))
+        multiply_tile(format, packed, blocks, x, TILE, out, streams(TILE, DIRECT + 1, ahead, share, next_x))
 
     @intrinsic()
     def later_tile(
@@ -96,7 +99,7 @@ def product_kernel(kind: TensorType) -> Kernel:
             return Unpacked(format, slab + block * unpacked_bytes)
 
         for count in cases(tokens, range(1, TILE + 1)):
-            multiply_tile(unpacked, blocks, x, count, out, streams(count, TILE + count, ahead, share, next_x))
+            multiply_tile(format, unpacked, blocks, x, count, out, streams(count, TILE + count, ahead, share, next_x))
 
     def multiply(
         strip: int, scratch: Bytes, weights: Bytes, rows: int, columns: int,

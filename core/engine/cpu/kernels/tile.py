@@ -149,10 +149,33 @@ def _spread(place: Address) -> Value:
     return place.load(I32).splat(ISA.rows)
 
 
-def multiply_block(weights: Unpacked, inputs: list[Address], out: Address, streams: list[Stream]) -> None:
-    """Add the block's share to each token's vector in `out`."""
+class Totals:
+    """Each token's sums so far, a vector of floats. They stay in registers between blocks if there are enough."""
+
+    def __init__(self, format: Format, start: Address, tokens: int) -> None:
+        self._places = [start + token * VECTOR for token in range(tokens)]
+        needed = (2 * tokens + 3) * ISA.rows // ISA.lanes  # the totals, the dot products, and some weights
+        in_registers = format.groups == 1 and needed <= ISA.registers
+        self._held = [Variable(place.load(F32, ISA.rows)) for place in self._places] if in_registers else []
+
+    def __getitem__(self, token: int) -> Value:
+        return self._held[token].value if self._held else self._places[token].load(F32, ISA.rows)
+
+    def __setitem__(self, token: int, total: Value) -> None:
+        if self._held:
+            self._held[token].value = ISA.pin(total)
+        else:
+            self._places[token].store(total)
+
+    def write_back(self) -> None:
+        for place, total in zip(self._places, self._held, strict=False):
+            place.store(total.value)
+
+
+def multiply_block(weights: Unpacked, inputs: list[Address], totals: Totals, streams: list[Stream]) -> None:
+    """Add the block's share to each token's totals."""
     format, form = weights.format, weights.form
-    dots = [Variable(out.constant(F32 if form.bytes == 4 else I32, 0, ISA.rows)) for _ in inputs]
+    dots = [Variable(inputs[0].constant(F32 if form.bytes == 4 else I32, 0, ISA.rows)) for _ in inputs]
     for group in weights.groups():
         lines = [stream.after(group).start + line for stream in streams for line in range(0, stream.most, CACHE_LINE)]
         for partials in _runs(weights, group, inputs, lines):
@@ -162,17 +185,18 @@ def multiply_block(weights: Unpacked, inputs: list[Address], out: Address, strea
 
     # From integers to floats, with the scales of the block's weights and of its input.
     sums = _offset_sums(weights, inputs) if format.offset else []
+    block_scale = weights.factor("scale")
     for token, (x, dot) in enumerate(zip(inputs, dots, strict=True)):
-        total = (out + token * VECTOR).load(F32, ISA.rows)
+        total = totals[token]
         if form.bytes == 4:
             total += dot.value
         elif format.offset:
-            share = dot.value.to(F32) * weights.factor("scale")
+            share = dot.value.to(F32) * block_scale
             share = ISA.fma(sums[token].to(F32), weights.factor("offset"), share)
             total = ISA.fma(share, form.scale(x).load(F32), total)
         else:
-            total = ISA.fma(dot.value.to(F32), weights.factor("scale") * form.scale(x).load(F32), total)
-        (out + token * VECTOR).store(total)
+            total = ISA.fma(dot.value.to(F32), block_scale * form.scale(x).load(F32), total)
+        totals[token] = total
 
 
 def _offset_sums(weights: Unpacked, inputs: list[Address]) -> list[Value]:

@@ -34,6 +34,7 @@ class Portable:
     tokens = 4  # tokens that share one load of the weights
     direct_tokens = 4  # the most that go in one tile if no other follows; at least `tokens`
     ahead = 4096  # bytes between the weights in use and those that are asked for; faster memory needs more
+    slab = 6000  # bytes of decoded weights that all tokens pass over; few, to leave the L1 cache to the inputs
     multiplies_bytes = False  # whether it has `dot_bytes`; if not, weights go as shorts
     multiplies_shorts = True  # whether `dot_shorts` is at least as fast as floats; if not, attention uses those
     unsigned_weights = False  # that reads them as unsigned, even past 127

@@ -61,7 +61,7 @@ class AvxVnni(Avx2):
 class Avx512(AvxVnni):
     needs = Avx2.needs | {"avx512f", "avx512bw", "avx512vl", "avx512vnni"}
     lanes, registers, rows = 16, 32, 32
-    direct_tokens, ahead = 8, 6144
+    direct_tokens, ahead, slab = 8, 6144, 14_000
     byte_product, short_product = "llvm.x86.avx512.vpdpbusd.512", "llvm.x86.avx512.vpdpwssd.512"
     shuffle = "llvm.x86.avx512.pshuf.b.512"
 
