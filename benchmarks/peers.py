@@ -65,7 +65,9 @@ def run_peer(model: Path, case: Case, name: str, program: str, done: list[Run], 
     earlier = [run for run in done if (run.file, run.engine) == (case.file, name) and run.setting in settings]
     earlier = [run for run in earlier if run.prompt <= min(case.prompt, SHORT) and run.kv_bits == 16]
     if earlier:
-        winners = {max(earlier, key=lambda run, test=test: getattr(run, test)).setting for test in TESTS[: 1 + is_short]}
+        winners = {
+            max(earlier, key=lambda run, test=test: getattr(run, test)).setting for test in TESTS[: 1 + is_short]
+        }
         settings = [setting for setting in settings if setting in winners]
     results = {setting: json.loads(output(*command, *setting.split())) for setting in settings}
     return [Run(*case, name, setting, *(test["avg_ts"] for test in tests)) for setting, tests in results.items()]

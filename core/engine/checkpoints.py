@@ -1,4 +1,4 @@
-"""Where a sequence can go back to, if its network forgets.
+"""The positions that a sequence can be rewound to, if its network is recurrent or has a sliding window.
 
 A recurrent state cannot be cut short, and a sliding window lets go of its old pages. So both are kept as they were
 at a few positions: close together where edits, retries and next turns go back to, and far apart everywhere else.
@@ -13,8 +13,8 @@ from typing import NamedTuple
 STEP = 256  # a checkpoint is made at each multiple of this
 STRIDE = 2048  # those at a multiple of this stay for good, which bounds what any rewind has to read again
 WINDOWS_IN_STRIDE = 8  # but they are at least this many windows apart, or the window would save nothing
-SPARE = 3  # how many others a sequence keeps, beside the next
-NEEDED = 2  # those that an edit and a retry go back to
+SPARE = 3  # how many other checkpoints a sequence keeps, beside the needed ones
+NEEDED = 2  # the checkpoints that an edit and a retry go back to
 MARGIN = 8  # one is made this far before a prompt's end: the next turn often rewrites the opening of the reply
 NEAR = 32  # tokens that cost about as much to read again as a checkpoint does to keep
 
@@ -30,7 +30,7 @@ def most(tokens: int, window: int) -> int:
 
 
 class Prompt(NamedTuple):
-    """The last prompt that a sequence was rewound to. Reading ahead makes it longer, step by step."""
+    """The last prompt that a sequence was rewound to. Prefill while the user types makes it longer, step by step."""
 
     new_from: int = 0  # where its last message starts, as far as can be told
     end: int = 0

@@ -15,7 +15,7 @@ Axes = tuple[int, int, int]  # time, row and column
 
 
 class Embedded(int):
-    """Its id comes from what it shows, so the cache knows a picture again as it knows a text.
+    """A token with its own embedding. Its id is a hash of its content, so the prefix cache works for pictures too.
 
     The vector is asked for only when a pass reads the token, so a picture that is in the cache is never encoded.
     """
@@ -33,7 +33,7 @@ class Embedded(int):
         shift: Axes | None = None,
         counted: bool = True,
     ) -> Self:
-        """RoPE's position moves on only after a `counted` token. The id tells which, since a cache keeps only that."""
+        """Make a token. RoPE's position moves on only after a `counted` one, which its id tells the cache."""
         first = FIRST_ID if counted else FIRST_UNCOUNTED_ID
         token = super().__new__(cls, first + xxhash.xxh3_64_intdigest(identity.encode()) % FIRST_ID)
         token.vector, token.ahead, token.shift = vector, ahead, shift

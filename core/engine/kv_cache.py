@@ -10,7 +10,7 @@ from llmchat.core.engine.prefix import shared_start
 
 
 class KVCache:
-    """It outlives its sequence, as a prefix cache for later ones."""
+    """A sequence's pages, states and checkpoints. They outlive it, as a prefix cache for later sequences."""
 
     def __init__(self, memory: CacheMemory, context: int) -> None:
         self.memory, self.sizes = memory, memory.sizes
@@ -43,7 +43,7 @@ class KVCache:
         return max(position for position in self.checkpoints if position <= shared)
 
     def is_superseded_by(self, tokens: Sequence[int], kept: int) -> bool:
-        """Whether to cut it back to `kept` would lose little, or only a reply that `tokens` retry or go on without."""
+        """Return whether cutting back to `kept` loses little, or only a reply that `tokens` retry or leave out."""
         if len(self.tokens) - kept <= min(checkpoints.NEAR, kept):
             return True
         before_reply = self._prompt.end - checkpoints.MARGIN
@@ -69,7 +69,7 @@ class KVCache:
         self.cut(length)
 
     def expect(self, prompt_end: int) -> None:
-        """A prompt is about to be read from here, which is where an edit of its new part would go back to."""
+        """Note that a prompt is about to be read, and keep a checkpoint here for an edit of its new part."""
         self._prompt = self._prompt.followed_by(len(self.tokens), prompt_end)
         if self.sizes.forgets and len(self.tokens) - max(self.checkpoints) >= checkpoints.NEAR:
             self.checkpoints[len(self.tokens)] = self.state
@@ -96,7 +96,7 @@ class KVCache:
         return states | {end: self.new_state() if start in self.checkpoints else self.state}
 
     def extend(self, tokens: Sequence[int], states: dict[int, Allocation]) -> None:
-        """The kernels have filled in what `prepare` made room for."""
+        """Add the tokens, once the kernels have filled in what `prepare` made room for."""
         start, end = len(self.tokens), len(self.tokens) + len(tokens)
         self.tokens.extend(map(int, tokens))
         self.uncounted += count_uncounted(tokens)
@@ -108,7 +108,7 @@ class KVCache:
             self._forget()
 
     def abandon(self) -> None:
-        """The kernels were interrupted, and may have moved the state on already."""
+        """Go back to the last checkpoint after an interrupted pass, which may have moved the state on."""
         if self.sizes.state:
             self.cut(max(self.checkpoints))
 

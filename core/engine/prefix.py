@@ -1,10 +1,10 @@
-"""How far two runs of tokens agree. It has a file of its own because resume.py must do without numpy."""
+"""The common prefix of two runs of tokens. It has a file of its own because resume.py must do without numpy."""
 
 from collections.abc import Sequence
 
 
 def shared_start(first: Sequence[int], second: Sequence[int]) -> int:
-    """The number of tokens that both begin with. It compares slices, which is far quicker than a loop."""
+    """Count the tokens that both begin with. It compares slices, which is far quicker than a loop."""
     known, limit = 0, min(len(first), len(second))
     middle = limit
     while known < limit:

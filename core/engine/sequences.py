@@ -18,9 +18,9 @@ from llmchat.core.engine.pages import Allocation, CacheMemory, pages_for
 from llmchat.core.errors import BusyError, LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.system.memory import shortage
 
-MAX_TREE = tables.MAX_TREE  # for those who make trees
+MAX_TREE = tables.MAX_TREE  # the drafter takes it from here
 MOST_CLOSED = 16  # sequences that stay as a cache once they are closed
-CACHE_SHARE = 1 / 8  # of the memory that we could have, for those but the newest
+CACHE_SHARE = 1 / 8  # of the memory that we could have, for all closed sequences but the newest
 CLOSED = "The model has been closed. Load it again."
 
 
@@ -46,7 +46,7 @@ class Span:
 
     @property
     def nodes(self) -> range:
-        """The numbers of a tree's tokens. Like `history`, only for as long as the span is being run."""
+        """The node numbers of a tree's tokens. This and `history` are valid only while the span is being run."""
         return range(len(self.sequence.pending) - len(self.tokens), len(self.sequence.pending))
 
     def history(self, index: int) -> list[int]:
@@ -74,7 +74,7 @@ class TokenSequence:
         return self.cache.tokens
 
     def rewind(self, tokens: Sequence[int]) -> int:
-        """Hold the longest prefix of `tokens` that any sequence has, less one token to feed. Returns its length."""
+        """Reuse the longest cached prefix of `tokens` that leaves a token to feed, and return its length."""
         self.drop_tree()
         kept = self._pool.reuse_prefix(self, tokens[:-1])
         self.cache.expect(len(tokens))
@@ -143,7 +143,7 @@ class Sequences:
         if not cache.tokens:
             return
         cache.release_tree()
-        # If a closed one has all of it already, that one stays instead.
+        # If a closed sequence has all of these tokens already, that one stays instead.
         longer = [other for other in self._closed if other.reusable(cache.tokens) == len(cache.tokens)]
         self._mark_used(longer[0] if longer else cache)
         if len(self._closed) > 1:
@@ -159,7 +159,7 @@ class Sequences:
             sequence.rewind([])
 
     def reuse_prefix(self, sequence: TokenSequence, tokens: Sequence[int]) -> int:
-        """Give the sequence the longest prefix of `tokens` that is to be had. It may take a closed one over."""
+        """Give the sequence the longest cached prefix of `tokens`. It may take a closed sequence's cache over."""
         best, kept = sequence.cache, sequence.cache.reusable(tokens)
         for cache in (*reversed(self._closed), *(other.cache for other in self._open)):
             # One look at the next token rules most out, without comparing all that they share.
@@ -212,7 +212,7 @@ class Sequences:
         return bisect_right(range(1, self.context + 1), room, key=self.sizes.sequence)
 
     def make_room(self, tokens: int, wanted: int) -> None:
-        """Find the memory for a sequence to grow from `tokens` to `wanted`. Closed ones give way, the oldest first."""
+        """Find the memory for a sequence to grow from `tokens` to `wanted`. The oldest closed ones are evicted."""
         size = self.sizes.sequence
         needed = size(wanted) - size(tokens)
         promised = sum(max(0, size(other.reserved) - size(len(other.tokens))) for other in self._open)

@@ -28,7 +28,7 @@ class User:
     def __init__(self, engine, rng):
         self.engine, self.rng = engine, rng
         self.sequence, self.tokens, self.nodes = engine.sequence(), [], []  # a node is the list of nodes down to it
-        self.guesses = []
+        self.drafted = []
 
     def words(self, count):
         return [self.rng.randrange(101) for _ in range(count)]
@@ -49,22 +49,22 @@ class User:
 
     def tree(self, count):
         new, parents = self.words(count), []
-        self.guesses += new
+        self.drafted += new
         for node in range(len(self.nodes), len(self.nodes) + count):
             parents.append(self.rng.choice([node - 1, self.rng.randrange(-1, node)]))
             self.nodes.append([*(self.nodes[parents[-1]] if parents[-1] >= 0 else []), node])
-        seen = [self.tokens + [self.guesses[node] for node in path] for path in self.nodes[len(self.nodes) - count :]]
+        seen = [self.tokens + [self.drafted[node] for node in path] for path in self.nodes[len(self.nodes) - count :]]
         return Span(self.sequence, new, parents, rows=self.rng.choice([count, count // 2])), seen
 
     def keep(self):
         path = self.rng.choice([[], *self.nodes])
         self.sequence.keep(path)
-        self.tokens, self.nodes, self.guesses = self.tokens + [self.guesses[node] for node in path], [], []
+        self.tokens, self.nodes, self.drafted = self.tokens + [self.drafted[node] for node in path], [], []
 
     def go_to(self, tokens):
         wanted = tokens[: self.rng.choice([len(tokens), self.rng.randint(0, len(tokens))])][:LONGEST]
         kept = self.sequence.rewind([*wanted, *self.words(self.rng.choice([1, 30]))])
-        self.tokens, self.nodes, self.guesses = self.sequence.tokens.copy(), [], []
+        self.tokens, self.nodes, self.drafted = self.sequence.tokens.copy(), [], []
         assert self.tokens[: len(wanted)] == wanted[:kept]
 
     def through_a_file(self):

@@ -38,7 +38,7 @@ def stages(net: Vision) -> int:
 
 
 class Encoder:
-    """Only the thread that has the engine may use an encoder, since they may share a thread pool."""
+    """A vision encoder on the CPU. Only the engine's thread may use it, since they may share a thread pool."""
 
     def __init__(self, net: Vision, pool: ThreadPool) -> None:
         self._net, self._pool, self._buffers, self._inputs = net, pool, Buffers(), Inputs()

@@ -18,7 +18,7 @@ WORD = 8  # bytes
 
 
 class ExpertCalls:
-    """Its arrays of floats have a row for each slot, so `chosen` rows for each token."""
+    """Adds one mixture's calls to a plan. Its arrays have a row for each slot, so `chosen` rows for each token."""
 
     def __init__(self, plan: Plan, tokens: Count, weights: Weights, buffers: Buffers, part: Experts) -> None:
         self._plan, self._tokens, self._weights, self._buffers, self._part = plan, tokens, weights, buffers, part
@@ -79,7 +79,7 @@ class ExpertCalls:
         return self._buffers.bytes(f"inputs of experts as {form.name}", places * _place_bytes(form, columns))
 
     def _multiply(self, layer: Linear, out: Floats) -> None:
-        """There is a unit for each strip that one token reads."""
+        """Multiply by the experts in use, with a unit for each strip that one token reads."""
         form, count, weights = _form(layer), self._part.count, self._weights[layer.matrix]
         rows = layer.rows // count
         units = self._part.chosen * rows // ROWS

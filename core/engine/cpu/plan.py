@@ -29,7 +29,7 @@ Words = NDArray[np.int64]
 
 
 class Plan:
-    """Each step has units of work that any thread may take, and starts when the one before it is done."""
+    """A list of steps. Each has units of work that any thread may take, and starts when the one before is done."""
 
     def __init__(self) -> None:
         self._rows: list[list[int]] = []
@@ -60,7 +60,7 @@ class Plan:
         self._open_step = None
 
     def fuse(self, kernel: Kernel, units: int | Count, *arguments: Any) -> None:
-        """Like `add`, for a kernel each of whose units needs only the same unit of the fused calls just before it.
+        """Add a kernel each of whose units needs only the same unit of the fused calls just before it.
 
         Such calls with equal units make one step, so the threads do not have to meet between them.
         """
@@ -74,17 +74,17 @@ class Plan:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """Steps that do not wait for each other."""
+        """Let the steps that are added in this block run without waiting for each other."""
         self._together_since = len(self._rows)
         yield
         self._together_since = None
 
     def end_unless(self, count: Count) -> None:
-        """A pass stops here if the count is 0."""
+        """Make a pass stop here if the count is 0."""
         self._ending, self._open_step = (len(self._rows), count), None
 
     def table(self, counts: Counts) -> Words:
-        """A new one for each pass, since a thread that is late may still be reading the last."""
+        """Fill in the table for a pass. It is a new array, since a late thread may still be reading the last one."""
         table = self._template.copy()
         names, (places, which, times) = self._blanks_by_name
         table.ravel()[places] = np.array([counts[name] for name in names], np.int64)[which] * times
@@ -105,7 +105,7 @@ class Plan:
 
     @cached_property
     def _blanks_by_name(self) -> tuple[list[str], tuple[Words, ...]]:
-        """The names; then each blank's place, the index of its name, and its factor."""
+        """The names of the counts; then each blank's place, the index of its name, and its factor."""
         names = list({count.name for _, count in self._blanks})
         blanks = [(place, names.index(count.name), count.times) for place, count in self._blanks]
         return names, tuple(np.array(blanks, np.int64).reshape(-1, 3).T.copy())

@@ -49,13 +49,13 @@ def _scratch_bytes(mixer: Recurrent) -> int:
 def call(mixer: Recurrent) -> tuple[Kernel, int, tuple[Any, ...]]:
     """Return the kernel, its units for each span, and those of its arguments that describe the mixer."""
     require(_scratch_bytes(mixer) <= SCRATCH, f"a part of its recurrent state is larger than {SCRATCH >> 20} MiB")
-    channels, past = _channels(mixer), len(mixer.taps) - 1
+    channels, earlier = _channels(mixer), len(mixer.taps) - 1
     taps = np.ascontiguousarray(mixer.taps[::-1, channels].swapaxes(0, 1))  # [unit][age][channel]
     if isinstance(mixer, ShortConvolution):
-        arguments = (channels.size, channels.shape[1], taps, past)
+        arguments = (channels.size, channels.shape[1], taps, earlier)
         return recurrent.short_convolution, len(channels), arguments
     heads = _value_heads(mixer)
     constants = np.zeros((mixer.key_heads, 2, GROUP), np.float32)
     constants[:, :, : heads.shape[1]] = np.stack([mixer.decay_rate[heads], mixer.decay_bias[heads]], axis=1)
     shape = (mixer.key_heads, mixer.key_size, heads.shape[1], mixer.value_size)
-    return recurrent.delta_net, mixer.key_heads, (*shape, heads, taps, past, constants)
+    return recurrent.delta_net, mixer.key_heads, (*shape, heads, taps, earlier, constants)

@@ -32,7 +32,7 @@ LOGITS = Count("the address of the logits")
 
 
 def heads_together(layer: Attention, threads: int) -> int:
-    """Query heads in one unit share their reading of the cache; but there should be a unit for every thread."""
+    """Count the query heads in a unit. They share their reading of the cache, but every thread needs a unit."""
     group = layer.heads // layer.kv_heads
     most = max(1, min(attention.QUERIES, layer.heads // threads))
     return max(count for count in range(1, most + 1) if group % count == 0)
@@ -155,7 +155,7 @@ class CpuSteps(Steps):
         self.plan.fuse(kernel, self._tokens, *self._arrays(*arguments))
 
     def _each_head(self, kernel: Kernel, layer: Attention, *arguments: Any) -> None:
-        """A unit is a key/value head, or its query heads, for all the tokens: they share lines of the cache."""
+        """Add a step whose unit is a key/value head, or its query heads, for all tokens: they share cache lines."""
         self.plan.fuse(kernel, layer.kv_heads, self._tokens, layer.kv_heads, *self._arrays(*arguments))
 
     def _multiply(self, x: Rows, products: list[tuple[Matrix, Floats | Count, int]]) -> None:

@@ -6,7 +6,7 @@ BUSY = 0.68  # the share of its time that a thread with a core of its own spends
 
 
 class ThreadCount:
-    """A thread that shares its core stalls all the others half of the time, so the pool is faster without it."""
+    """Leaves out a thread that shares its core, since that one stalls all the others half of the time."""
 
     def __init__(self, most: int) -> None:
         self.threads = self._most = most
@@ -14,7 +14,7 @@ class ThreadCount:
         self._calm = 0  # windows in a row
 
     def note(self, seconds: float, cpu_seconds: float) -> None:
-        """What a plan took. A thread that waits for more than a moment sleeps, so stalls show as unused CPU time."""
+        """Record what a plan took. A waiting thread soon sleeps, so stalls show as unused CPU time."""
         self._seconds += seconds
         self._cpu_seconds += cpu_seconds
         if self._seconds < WINDOW:

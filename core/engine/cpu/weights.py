@@ -23,7 +23,7 @@ TOUCH_PIECE = 1 << 26  # bytes between two waits for the GIL
 
 
 def strips(matrix: Matrix) -> int:
-    """A strip is `ROWS` rows, interleaved. The last one is filled up with zeros."""
+    """Count the strips of `ROWS` interleaved rows. The last one is filled up with zeros."""
     return math.ceil(matrix.rows / ROWS)
 
 

@@ -76,7 +76,7 @@ def attend_kernel(format: KvFormat) -> Kernel:
 
         settled, tree = min(end, first_token[SETTLED]), page_of(pages, first_token, kind, TREE_PAGE) + start
         tiles = (rows + TILE - 1) // TILE
-        pace, share = 256 // tiles, head_bytes // tiles  # each tile asks for its share of the next page
+        pace, share = 256 // tiles, head_bytes // tiles  # each tile prefetches its share of the next page
         for origin in range(max(0, lowest + 1 - window) // PAGE * PAGE, end, PAGE):
             page, reach = page_of(pages, first_token, kind, origin // PAGE) + start, min(PAGE, end - origin)
             next_page = (

@@ -104,13 +104,13 @@ def _shapes(height: Value) -> Iterator[tuple[int, int]]:
 
 
 class _Prefetcher:
-    """Asks for the next page bit by bit, so that it has all come by the time that the last tile is done."""
+    """Prefetches the next page bit by bit, so that it has all come by the time that the last tile is done."""
 
     def __init__(self, start: Address, pace: Value) -> None:
         self._start, self._pace, self._done = start, pace, Variable(pace.like(0))
 
     def keep_up_with(self, used: int) -> None:
-        """Ask for as much as matches `used` bytes of this page. The pace is in 256ths."""
+        """Prefetch in step with `used` bytes of this page. The pace is in 256ths."""
         (self._start + (self._done.value >> 8)).prefetch(used)
         self._done.value += self._pace * used
 

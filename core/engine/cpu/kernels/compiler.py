@@ -1,4 +1,4 @@
-"""A kernel's Python source -> numba -> an LLVM module that stands alone."""
+"""Compiling a kernel's Python source, through numba, to an LLVM module that stands alone."""
 
 import itertools
 import operator
@@ -45,7 +45,7 @@ def register_intrinsic(emit: Callable[..., Any], result: type | None) -> None:
             return numba_type(result)(*arguments)
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        """numba gets only a call: it would optimise and compile the vector code, and we would do both again."""
+        """Give numba only a call, or it would optimise and compile the vector code before we do both again."""
         name, returned = f"vector{next(_numbers)}", context.get_value_type(signature.return_type)
         kind = ir.FunctionType(returned, [argument.type for argument in arguments])
         function = ir.Function(ir.Module(), kind, name)
@@ -63,7 +63,7 @@ def register_intrinsic(emit: Callable[..., Any], result: type | None) -> None:
 
 
 def _entry(name: str, parameters: list[Any]) -> Any:
-    """A module with the function that reads a kernel's arguments from an array of words and calls it."""
+    """Make the function that reads a kernel's arguments from an array of words and calls it."""
     module = ir.Module()
     kinds = [{float: F32, int: I64}.get(kind, ADDRESS) for kind in parameters]
     kernel = ir.Function(module, ir.FunctionType(I32, [ADDRESS, ADDRESS, *kinds]), name)

@@ -16,7 +16,7 @@ from llmchat.core.engine.kernels.value import F32, Address, Value
 
 # A row for each pair: its expert, its slot, and its place among the rounded inputs, where each expert starts a tile.
 EXPERT, SLOT, PLACE, PAIR = 0, 1, 2, 3
-# A row for each expert in use: the same of its first pair, and how many it has. A first row holds their number.
+# A row for each expert in use: those three for its first pair, and its number of pairs. Row 0 counts the rows.
 SIZE, GROUP = 3, 4
 
 
@@ -43,7 +43,7 @@ def sigmoid(token: int, scratch: Bytes, x: Floats, size: int) -> None:
 
 @kernel
 def softmax(token: int, scratch: Bytes, x: Floats, size: int, count: int) -> None:
-    """Of the first `count` numbers in a row."""
+    """Apply the softmax to the first `count` numbers in a row of `size`."""
     x = x + token * size
     highest = x[0]
     for i in range(count):
@@ -62,7 +62,7 @@ def choose(
     token: int, scratch: Bytes, scores: Floats, size: int, count: int, chosen: int,
     bias: Floats, scales: Floats, normalised: int, pairs: Ints, weights: Floats,
 ) -> None:  # fmt: skip
-    """The experts with the highest scores. They are valid and distinct whatever the scores are, NaN included."""
+    """Choose the experts with the highest scores. They are valid and distinct for any scores, NaN included."""
     scores, pairs, weights = scores + token * size, pairs + token * chosen * PAIR, weights + token * chosen
     ranks = as_floats(scratch)  # of those chosen so far, the highest first
     for expert in range(count):
@@ -83,7 +83,7 @@ def choose(
 
 @kernel
 def group(unit: int, scratch: Bytes, pairs: Ints, pair_count: int, count: int, groups: Ints) -> None:
-    """A counting sort of the pairs by expert. It has one unit."""
+    """Sort the pairs by expert, with a counting sort. This step has one unit."""
     sizes, numbers = as_ints(scratch), as_ints(scratch) + count
     for expert in range(count):
         sizes[expert] = 0
@@ -131,7 +131,7 @@ def multiply_used(
     unit: int, scratch: Bytes, units: int, groups: Ints, product: int, weights: Bytes, expert_bytes: int,
     rows: int, strips: int, columns: int, x: Bytes, place_bytes: int, out: Floats,
 ) -> None:  # fmt: skip
-    """out[slot] = the expert's matrix times x[place]. The units share out the strips of the experts in use."""
+    """Set out[slot] = the expert's matrix times x[place]. The units share out the strips of the experts in use."""
     total = groups[0] * strips
     for index in range(unit * total // units, (unit + 1) * total // units):
         row = groups + (1 + index // strips) * GROUP

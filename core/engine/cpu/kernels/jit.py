@@ -1,6 +1,6 @@
 """The two decorators that kernels are written with, and the loading of their machine code.
 
-They only take notes. numba is imported when something has to be compiled, so a warm start goes without it.
+They only record a function. numba is imported when something has to be compiled, so a warm start goes without it.
 """
 
 import ctypes
@@ -52,13 +52,13 @@ class Ints(Pointer[int]):
     element = "int64"
 
 
-# Those that the compiler has not seen yet, with their result types.
+# The intrinsics that the compiler has not seen yet, with their result types.
 _pending_intrinsics: list[tuple[Callable[..., Any], type | None]] = []
 _llvm_lock = threading.Lock()
 
 
 def intrinsic(result: type | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Vector code that kernels may call. It runs while compiling: pointers come as `Address`, numbers as `Value`."""
+    """Mark vector code that kernels may call. It runs at compile time, with an `Address` or `Value` per argument."""
 
     def note(function: Callable[..., Any]) -> Callable[..., Any]:
         _pending_intrinsics.append((function, result))
@@ -73,7 +73,7 @@ def as_floats(pointer: Address) -> Address:
 
 
 def library_functions(platform: str) -> list[str]:
-    """LLVM turns plain loops into calls of these. They are all that a kernel needs from outside."""
+    """Return the C functions that LLVM turns plain loops into. A kernel needs nothing else from outside."""
     everywhere = ["memset", "memcpy", "memmove"]
     return [*everywhere, "bzero", "memset_pattern16"] if platform == "darwin" else everywhere
 
@@ -112,11 +112,11 @@ class Kernel:
         self.parameters = [kind for name, kind in function.__annotations__.items() if name != "return"]
 
     def words(self, *arguments: Any) -> list[int]:
-        """The arguments as `entry` takes them. An array goes as its address, and None as a null pointer."""
+        """Return the arguments as `entry` takes them: an array as its address, and None as a null pointer."""
         return [_word(kind, value) for kind, value in zip(self.parameters[2:], arguments, strict=True)]
 
     def ready(self) -> bool:
-        """Whether `address` needs no compiling."""
+        """Return whether the machine code is loaded or cached, so that `address` need not compile it."""
         return "address" in vars(self) or cache.load(self._file()) is not None
 
     @cached_property
@@ -137,7 +137,7 @@ class Kernel:
         return cache.file_for(self.name, (self.function.__module__, __name__), machine_facts())
 
     def optimised(self, machine: Any) -> Any:
-        """An LLVM module, from which `machine` can emit the code."""
+        """Compile the kernel to an optimised LLVM module, from which `machine` can emit the code."""
         from llmchat.core.engine.cpu.kernels import compiler
 
         while _pending_intrinsics:

@@ -2,8 +2,8 @@
 
 A unit of work is a strip of `ISA.rows` rows, and tokens pass over it in tiles. The first tile decodes the weights
 straight into registers. If more tiles follow, it also leaves them in a slab of scratch memory, which stays in the L1
-cache. All the while, later weights are asked for at an even pace, so that memory and arithmetic overlap.
-Every way does the same arithmetic in the same order.
+cache. All the while, later weights are prefetched at an even pace, so that memory and arithmetic overlap.
+Every kind of tile does the same arithmetic in the same order.
 """
 
 from collections.abc import Callable
@@ -66,7 +66,7 @@ def product_kernel(kind: TensorType) -> Kernel:
     slab_blocks, group_bytes = max(1, SLAB // unpacked_bytes), block_bytes // groups
 
     def streams(tokens: int, fewest: int, ahead: Address, share: Value, next_x: Address) -> list[Stream]:
-        """What a tile of `tokens`, among at least `fewest`, asks for: its share of later weights, and later inputs."""
+        """Return what a tile of `tokens`, among at least `fewest`, prefetches: later weights, and later inputs."""
         later_weights = Stream(ahead, share * tokens, group_bytes * tokens // fewest)
         later_inputs = Stream(next_x, tile_bytes // groups, tile_bytes // groups)
         return [later_weights, later_inputs] if tokens == TILE else [later_weights]
@@ -105,7 +105,7 @@ def product_kernel(kind: TensorType) -> Kernel:
         strip: int, scratch: Bytes, weights: Bytes, rows: int, columns: int,
         x: Bytes, tokens: int, out: Floats, step: int,
     ) -> None:  # fmt: skip
-        """out[token * step + row] = weights[row] . x[token]"""
+        """Set out[token * step + row] = weights[row] . x[token] for the rows of one strip."""
         blocks = columns // block_columns
         weights, out = weights + strip * blocks * block_bytes, out + strip * ROWS
         totals, slab, width = as_floats(scratch), scratch + TOTALS, min(ROWS, rows - strip * ROWS)
@@ -115,7 +115,7 @@ def product_kernel(kind: TensorType) -> Kernel:
             only_tile(weights, blocks, slab, x, tokens, totals)
             write_out(totals, tokens, width, out, step)
             return
-        share = (group_bytes + tokens - 1) // tokens  # what each token asks for, of each group in the next slab
+        share = (group_bytes + tokens - 1) // tokens  # what each token prefetches of a group in the next slab
         for first in range(0, blocks, slab_blocks):
             size = min(slab_blocks, blocks - first)
             for token in range(0, tokens, TILE):
@@ -135,7 +135,7 @@ def product_kernel(kind: TensorType) -> Kernel:
 
 @cache
 def interleaving_kernel(kind: TensorType) -> Kernel:
-    """Arranges a file's rows as block.py describes."""
+    """Return the kernel that arranges a file's rows as block.py describes."""
     format = FORMATS[kind]
     size = format.size
 

@@ -16,7 +16,8 @@ LANES = 32
 
 @intrinsic(float)
 def inverse_rms(x: Address, size: Value, epsilon: Value) -> Value:
-    """`size` is a multiple of 8. Wider vectors are taken if it allows them, since each addition waits for the last."""
+    """Return RMSNorm's factor for `size` floats, a multiple of 8."""
+    # Wider vectors are taken if the size allows them, since each addition waits for the last.
     squares = Variable(x.constant(F32, 0.0))
     for lanes in cases(size.like(LANES).where((size % LANES).compare("==", 0), 8), (8, LANES)):
         total = Variable(x.constant(F32, 0.0, lanes))
@@ -32,7 +33,10 @@ def rms_norm(
     unit: int, scratch: Bytes, tokens: int, parts: int,
     x: Floats, weight: Floats, out: Floats, count: int, size: int, epsilon: float,
 ) -> None:  # fmt: skip
-    """A part has `count` vectors of `size` floats. `out` may be `x`. With 1 for `tokens`, a unit is a whole token."""
+    """Apply RMSNorm to a part's `count` vectors of `size` floats. `out` may be `x`.
+
+    With 1 for `tokens` and `parts`, a unit is a whole token.
+    """
     for token in range(tokens):
         for vector in range(count):
             start = ((token * parts + unit) * count + vector) * size
@@ -59,7 +63,7 @@ def rotate(
     part: int, scratch: Bytes, tokens: int, parts: int,
     x: Floats, count: int, size: int, angles: Floats, angle_step: int, pairs: int, neighbours: int,
 ) -> None:  # fmt: skip
-    """RoPE of the `count` heads in a part. For each token, `angles` has the cosine of every pair, then the sines."""
+    """Apply RoPE to a part's `count` heads. For each token, `angles` has every pair's cosine, then the sines."""
     for token in range(tokens):
         cos, sin = angles + token * angle_step, angles + (token * angle_step + pairs)
         for head in range(count):
@@ -83,7 +87,7 @@ def gate_vectors(gate: Address, up: Address, count: Value, linear: Value, cubic:
 def activate(
     token: int, scratch: Bytes, gate: Floats, up: Floats, size: int, up_step: int, linear: float, cubic: float
 ) -> None:
-    """gate = activation(gate) * up"""
+    """Set gate = activation(gate) * up."""
     gate_vectors(gate + token * size, up + token * up_step, size // LANES, linear, cubic)
 
 
@@ -94,7 +98,7 @@ def sigmoid_gate_vector(x: Address, gate: Address) -> None:
 
 @kernel
 def sigmoid_gate(token: int, scratch: Bytes, x: Floats, gate: Floats, size: int) -> None:
-    """x *= sigmoid(gate)"""
+    """Set x *= sigmoid(gate)."""
     for i in range(token * size, (token + 1) * size, LANES):
         sigmoid_gate_vector(x + i, gate + i)
 
@@ -106,7 +110,7 @@ def cap_vector(x: Address, cap: Value) -> None:
 
 @kernel
 def soft_cap(token: int, scratch: Bytes, x: Floats, size: int, cap: float) -> None:
-    """x = cap * tanh(x / cap)"""
+    """Set x = cap * tanh(x / cap)."""
     for i in range(token * size, (token + 1) * size, LANES):
         cap_vector(x + i, cap)
 

@@ -25,7 +25,7 @@ CHAINS = max(1, ISA.lanes // 8)  # sums that take turns, so that wide registers 
 
 @intrinsic(Floats)
 def floats_at(scratch: Address, address: Value, offset: Value) -> Value:
-    """A unit's share of a state or a note, `offset` bytes into it."""
+    """Locate a unit's share of a state or a note, `offset` bytes into it, or else the scratch memory."""
     builder = scratch.builder
     given = Value(builder, builder.inttoptr((address + offset).ir, scratch.ir.type))
     return Value(builder, builder.select(address.compare("==", IN_SCRATCH).ir, scratch.ir, given.ir))
@@ -33,20 +33,20 @@ def floats_at(scratch: Address, address: Value, offset: Value) -> Value:
 
 @intrinsic()
 def copy(source: Address, target: Address, count: Value) -> None:
-    """`count` is a multiple of 8."""
+    """Copy `count` floats, a multiple of 8."""
     for i in loop(count // 8):
         (target + i * 32).store((source + i * 32).load(F32, 8))
 
 
 @intrinsic()
 def convolve(
-    source: Address, target: Address, x: Address, taps: Address, past: Value, size: Value, out: Address
+    source: Address, target: Address, x: Address, taps: Address, earlier: Value, size: Value, out: Address
 ) -> None:
-    """One token's output, while its input joins those of the `past` tokens before it. `target` may be `source`."""
+    """Convolve one token, and shift its input in among the `earlier` tokens'. `target` may be `source`."""
     for i in loop(size // LANES):
         newer = Variable((x + i * VECTOR).load(F32, LANES))
         total = Variable(newer.value * (taps + i * VECTOR).load(F32, LANES))
-        for age in loop(past):
+        for age in loop(earlier):
             at = age * size * 4 + i * VECTOR
             older = (source + at).load(F32, LANES)
             (target + at).store(newer.value)
@@ -58,12 +58,12 @@ def convolve(
 @kernel
 def short_convolution(
     unit: int, scratch: Bytes, moves: Ints, runs: Ints, state_start: int, note_start: int,
-    bcx: Floats, width: int, size: int, taps: Floats, past: int, out: Floats,
+    bcx: Floats, width: int, size: int, taps: Floats, earlier: int, out: Floats,
 ) -> None:  # fmt: skip
-    """out = c * convolution(b * x), for `size` of the `width` channels."""
+    """Set out = c * convolution(b * x), for `size` of the `width` channels."""
     span, part = unit // (width // size), unit % (width // size)
     own, spare_state = as_floats(scratch), as_floats(scratch) + 2 * size
-    result, state_offset = own + size, state_start + 4 * part * past * size
+    result, state_offset = own + size, state_start + 4 * part * earlier * size
     for index in range(runs[span], runs[span + 1]):
         move = moves + index * MOVE
         row, inputs = move[ROW], floats_at(own, move[NOTE], note_start + 4 * part * size)
@@ -73,7 +73,7 @@ def short_convolution(
                 inputs[i] = b[i] * b[2 * width + i]
         source = floats_at(spare_state, move[SOURCE], state_offset)
         target = floats_at(spare_state, move[TARGET], state_offset)
-        convolve(source, target, inputs, taps + part * (past + 1) * size, past, size, result)
+        convolve(source, target, inputs, taps + part * (earlier + 1) * size, earlier, size, result)
         if row != FROM_NOTE:
             for i in range(size):
                 out[row * width + part * size + i] = result[i] * b[width + i]
@@ -88,7 +88,7 @@ def silu(x: Address, size: Value) -> None:
 
 @intrinsic()
 def open_gates(inputs: Address, constants: Address, out: Address) -> None:
-    """Each is `GATES` floats. The constants are the decay's rates, then its biases."""
+    """Work out a token's strengths and decays. The `GATES` constants are the decay's rates, then its biases."""
     strength, decay = inputs.load(F32, GATES).split(GROUP)
     rate, bias = constants.load(F32, GATES).split(GROUP)
     strength, decay = formulas.delta_gates(ISA, strength, decay, rate, bias)
@@ -106,7 +106,7 @@ def dot(a: Address, b: Address, size: Value) -> Value:
 
 @intrinsic()
 def normalise(q: Address, k: Address, size: Value) -> None:
-    """The key to the length 1, and the query to 1 / sqrt(size)."""
+    """Scale the key to the length 1, and the query to 1 / sqrt(size)."""
     for x, count in ((q, size.to(F32)), (k, q.constant(F32, 1.0))):
         factor = formulas.length_factor(ISA, dot(x, x, size), count)
         for i in loop(size // LANES):
@@ -118,7 +118,7 @@ def delta_rule(
     source: Address, target: Address, q: Address, k: Address, size: Value,
     overlap: Value, gates: Address, v: Address, later: Address,
 ) -> None:  # fmt: skip
-    """One token's change to `LANES` columns of a head's state, which stay in the L1 cache from one loop to the next.
+    """Move `LANES` columns of a head's state by one token. They stay in the L1 cache from one loop to the next.
 
     The output replaces `v`. Meanwhile, `later` columns are prefetched.
     """
@@ -144,16 +144,16 @@ def delta_rule(
 def delta_net(
     unit: int, scratch: Bytes, moves: Ints, runs: Ints, state_start: int, note_start: int,
     qkv: Floats, strength: Floats, decay: Floats, key_heads: int, key_size: int, group: int, value_size: int,
-    value_heads: Ints, taps: Floats, past: int, constants: Floats, out: Floats,
+    value_heads: Ints, taps: Floats, earlier: int, constants: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    """A part is a key head with its `group` of value heads, which `value_heads` lists.
+    """Move the state of one key head, with the `group` of value heads that `value_heads` lists, through a span.
 
-    A token's input is its query, key and values, and then its gates. After the convolution's past, the state has each
-    value head's matrix as [LANES columns][key_size][LANES].
+    A token's input is its query, key and values, and then its gates. After the convolution's inputs, the state has
+    each value head's matrix as [LANES columns][key_size][LANES].
     """
     span, head = unit // key_heads, unit % key_heads
     size, keys, heads = 2 * key_size + group * value_size, key_heads * key_size, key_heads * group
-    own_heads, matrices_start = value_heads + head * group, past * size
+    own_heads, matrices_start = value_heads + head * group, earlier * size
     state_offset = state_start + 4 * head * (matrices_start + group * value_size * key_size)
     own, slot = as_floats(scratch), size + 2 * GATES  # a token's q, k and v, its gates, then its overlap
     slots, spare_state = own + (size + GATES), own + (size + GATES + STRETCH * slot)
@@ -176,7 +176,7 @@ def delta_net(
                     inputs[size + GROUP + i] = decay[row * heads + own_heads[i]]
             source = floats_at(spare_state, move[SOURCE], state_offset)
             target = floats_at(spare_state, move[TARGET], state_offset)
-            convolve(source, target, inputs, taps + head * (past + 1) * size, past, size, q)
+            convolve(source, target, inputs, taps + head * (earlier + 1) * size, earlier, size, q)
             silu(q, size)
             normalise(q, q + key_size, key_size)
             open_gates(inputs + size, constants + head * GATES, q + size)

@@ -12,23 +12,23 @@ SIX_BITS = 63 * EACH_BYTE
 
 
 def is_repacked(format: Format) -> bool:
-    """Whether the quants, which come first in a block, are arranged in this way."""
+    """Return whether the quants, which come first in a block, are arranged in this way."""
     return format.bits == 6
 
 
 def _mixed(first: Value, second: Value, third: Value) -> Value:
-    """The spare bits side by side. To save masking them, other bits get mixed in, which `repack` makes up for."""
+    """Join the three words' spare bits. To save masking, other bits get mixed in, which `repack` makes up for."""
     return (first >> 2 ^ second >> 4 ^ third >> 6) & SIX_BITS
 
 
 def repack(quants: list[Value]) -> list[Value]:
-    """Three words for a group's four."""
+    """Pack a group's four words of quants into three."""
     *kept, last = quants
     spare = last ^ _mixed(*kept)
     return [word | spare << shift & ~SIX_BITS for word, shift in zip(kept, (2, 4, 6), strict=True)]
 
 
 def repacked_word(block: Block, field: str, group: Index, index: int) -> Value:
-    """The quants of a group's columns from 4 * `index` on."""
+    """Load the quants of a group's four columns from 4 * `index` on."""
     words = [block.word(field, (group * 3 + i) * 4) for i in range(3)]
     return words[index] & SIX_BITS if index < 3 else _mixed(*words)

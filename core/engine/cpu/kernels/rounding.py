@@ -51,7 +51,7 @@ class Rounding:
 
     @property
     def name(self) -> str:
-        """For the name of a kernel that is made for this form."""
+        """The suffix for the name of a kernel or a buffer that is made for this form."""
         return f"{self.bytes}-{self.columns}-{self.group}-{self.zero}-{self.transposed:d}"
 
     @property
@@ -61,7 +61,7 @@ class Rounding:
 
     @property
     def words(self) -> int:
-        """In a group's quants."""
+        """The number of words in a group's quants."""
         return self.group * self.bytes // 4
 
     @property
@@ -78,7 +78,7 @@ class Rounding:
         return self._sums_start + 4 * (self.columns // self.group + 1)
 
     def load(self, floats: Address, count: int) -> Value:
-        """The input's next numbers, in the order of the weights."""
+        """Load the input's next numbers, in the order of the weights."""
         x = floats.load(F32, count)
         return x.pick(np.arange(count).reshape(-1, 4, 4).swapaxes(1, 2).ravel().tolist()) if self.transposed else x
 
@@ -89,7 +89,7 @@ class Rounding:
         return block + self.columns + group * (self.group // 2)
 
     def sums(self, block: Address, word: Index) -> Address:
-        """A word for each group; but without a zero, the groups of a long block have a short each."""
+        """Locate the groups' sums. Each has a word, or a short if the block is long and the weights have no zero."""
         return block + self._sums_start + word * 4
 
     def scale(self, block: Address) -> Address:
@@ -101,7 +101,7 @@ def nearest(x: Value) -> Value:
 
 
 def _peak(sizes: list[Value]) -> Value:
-    """The largest magnitude. Compared as integers, NaN is the largest, so it reaches the scale instead of vanishing."""
+    """Return the largest magnitude. Compared as integers, NaN is the largest, so it reaches the scale."""
     return reduce(Value.at_least, (size.view(I32) & 0x7FFFFFFF for size in sizes)).fold(Value.at_least).view(F32)
 
 
@@ -129,7 +129,7 @@ def _round_plainly(form: Rounding, source: Address, target: Address) -> None:
 
 
 def _quad_sizes(x: Value) -> Value:
-    """For each column, the larger sum of one sign in its short. Columns 0, 1, 4, 5 share one, as do 2, 3, 6, 7."""
+    """Return each column's larger sum of one sign in its short. Columns 0, 1, 4, 5 share one, as do 2, 3, 6, 7."""
 
     def quad_sums(x: Value) -> Value:
         pairs = x + x.pick(i ^ 1 for i in range(x.lanes))
@@ -154,11 +154,11 @@ def _round_in_steps(form: Rounding, source: Address, target: Address) -> None:
 
 @cache
 def row_rounder(form: Rounding) -> Callable[..., None]:
-    """The intrinsic that rounds part of a token's row, for any kernel that makes a product's input."""
+    """Return the intrinsic that rounds part of a token's row, for any kernel that makes a product's input."""
 
     @intrinsic()
     def round_blocks(source: Address, out: Address, token: Value, first: Value, count: Value, blocks: Value) -> None:
-        """`source` has the floats of `count` blocks, at least one, from block `first` of a row of `blocks`."""
+        """Round `count` blocks of floats, at least one, which start at block `first` of a row of `blocks`."""
         tile, place = divmod(token, TILE)
         for block in loop(count):
             floats = source + block * (4 * form.columns)

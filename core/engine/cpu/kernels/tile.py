@@ -20,11 +20,11 @@ VECTOR = 4 * ISA.rows  # bytes
 
 @dataclass(frozen=True)
 class Stream:
-    """Memory that will be needed soon. A piece of it is asked for during each group."""
+    """Memory that will be needed soon. A piece of it is prefetched during each group."""
 
     start: Address
     pace: Index  # bytes from one piece to the next
-    most: int  # that the pace can be
+    most: int  # the largest that the pace can be
 
     def after(self, groups: Index) -> "Stream":
         return replace(self, start=self.start + self.pace * groups)
@@ -63,7 +63,7 @@ class Unpacked:
         return self._at(field, index).load(F32 if field in ("scale", "offset") else I32, ISA.rows)
 
     def words(self, group: Index) -> Iterator[Value]:
-        """The group's weights. Each word is fetched only when it is taken, since registers are few."""
+        """Yield the group's weights. Each word is loaded only when it is taken, since registers are few."""
         for index in range(self.form.words):
             place = self._at("words", group * self.form.words + index)
             yield ISA.pin(place.load(F32 if self.form.bytes == 4 else I32, ISA.rows))
@@ -99,7 +99,7 @@ class Packed(Unpacked):
                 yield self._at("group_offsets", pair), _shorts(low, high)
 
     def groups(self) -> Iterator[Index]:
-        """Narrow quants go two groups a turn, since those may share bytes.
+        """Loop over the groups. Narrow quants go two groups a turn, since those may share bytes.
 
         Longer turns outgrow the CPU's cache of decoded instructions, which costs up to a quarter of the speed.
         """
@@ -117,7 +117,7 @@ class Packed(Unpacked):
             yield word
 
     def _quants(self, group: Index) -> Iterator[Value]:
-        """The group's quants, four to a word; or its floats."""
+        """Yield the group's quants, four to a word, or its floats."""
         format, block, first = self.format, self._block, group * self.format.group
         if format.codebook:
             for column in range(0, format.group, 16):
@@ -132,20 +132,20 @@ class Packed(Unpacked):
 
 
 def _as_shorts(words: Iterator[Value]) -> Iterator[Value]:
-    """For a CPU that cannot multiply bytes: each word's even ones, then its odd ones."""
+    """Widen each word's even bytes and then its odd ones, for a CPU that cannot multiply bytes."""
     for word in words:
         yield (word.view(I16) << 8).shift_signed(8).view(I32)
         yield word.view(I16).shift_signed(8).view(I32)
 
 
 def _shorts(low: Value, high: Value) -> Value:
-    """Two small numbers in each word."""
+    """Pack two small numbers into each word."""
     order = (2 * (lane + side * ISA.rows) for lane in range(ISA.rows) for side in (0, 1))
     return low.view(I16).pick(order, high.view(I16)).view(I32)
 
 
 def _spread(place: Address) -> Value:
-    """One word of a token's input, for every row."""
+    """Load one word of a token's input, and broadcast it to every row."""
     return place.load(I32).splat(ISA.rows)
 
 
@@ -200,7 +200,7 @@ def multiply_block(weights: Unpacked, inputs: list[Address], totals: Totals, str
 
 
 def _offset_sums(weights: Unpacked, inputs: list[Address]) -> list[Value]:
-    """For each token, what the block's offset multiplies: every group's sum of the input, times its group_offset."""
+    """Return what the block's offset multiplies for each token: the groups' sums of the input by their offsets."""
     format, form = weights.format, weights.form
     if not format.group_offset:
         return [_spread(form.sums(x, 0)) for x in inputs]
@@ -213,10 +213,10 @@ def _offset_sums(weights: Unpacked, inputs: list[Address]) -> list[Value]:
 
 
 def _runs(weights: Unpacked, group: Index, inputs: list[Address], lines: list[Address]) -> Iterator[list[Value]]:
-    """Each token's dot product with the group; in several runs, if shorts could not hold the whole of it.
+    """Yield each token's dot product with the group, in several runs if shorts could not hold the whole of it.
 
     With a zero, a short may wrap around on the way, but it ends at its true value, which does fit.
-    The cache `lines` are asked for between the words: all at once, they are measurably slower to come.
+    The cache `lines` are prefetched between the words, which is measurably faster than all at once.
     """
     format, form = weights.format, weights.form
     run = form.words
@@ -250,7 +250,7 @@ def _dot(form: Rounding, total: Any, words: list[Value], quants: Iterator[Value]
 
 
 def _widen(partial: Value, scale: Value | None) -> Value:
-    """A run's dot product as one word, times its group's scale."""
+    """Return a run's dot product as one word, times its group's scale."""
     if partial.element == I16:
         return ISA.dot_shorts(None, partial, scale or partial.like(1))
     return partial * scale if scale else partial

@@ -11,7 +11,7 @@ from llmchat.core.engine.kernels.value import F32, Address, Value, Variable, loo
 
 @intrinsic(float)
 def mean_of(x: Address, size: Value) -> Value:
-    """`size` is a multiple of 8."""
+    """Return the mean of `size` floats, a multiple of 8."""
     total = Variable(x.constant(F32, 0.0, 8))
     for i in loop(size >> 3):
         total.value += (x + i * 32).load(F32, 8)
@@ -22,7 +22,7 @@ def mean_of(x: Address, size: Value) -> Value:
 def layer_norm(
     token: int, scratch: Bytes, x: Floats, weight: Floats, bias: Floats, out: Floats, size: int, epsilon: float
 ) -> None:
-    """RMSNorm of the differences from the mean, and a bias."""
+    """Apply LayerNorm: RMSNorm of the differences from the mean, and then a bias."""
     source, target = x + token * size, out + token * size
     mean = mean_of(source, size)
     for i in range(size):

@@ -20,7 +20,7 @@ class Neon(Modern):
         return self.each_register(name, I32, total or weights.like(0), weights.view(I8), inputs.view(I8))
 
     def spread_words(self, start: Address, element: Type) -> Iterator[Value]:
-        """`sdot` and `fmla` can multiply by any one lane of a register, so a load serves four words."""
+        """Load four words at once, since `sdot` and `fmla` can multiply by any one lane of a register."""
         for first in count(0, 4):
             four = (start + 4 * first).load(element, 4)
             for lane in range(4):
@@ -32,5 +32,5 @@ class Neon(Modern):
         return self.each_register("llvm.aarch64.neon.tbl1.v16i8", I8, tables, indices).view(I32)
 
     def pause(self, anchor: Value) -> None:
-        """A barrier, since Arm's `yield` takes no time on most cores."""
+        """Wait on an instruction barrier, since Arm's `yield` takes no time on most cores."""
         anchor.to(I32).like(FULL_SYSTEM).call("llvm.aarch64.isb", VOID)

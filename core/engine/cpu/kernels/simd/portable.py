@@ -25,27 +25,30 @@ from llmchat.core.engine.kernels.value import (
 
 
 class Portable:
-    """Other instruction sets replace what they do better. A word is a 32-bit lane: four bytes or two shorts."""
+    """The base of all instruction sets, which replace what they do better.
+
+    A word is a 32-bit lane: four bytes or two shorts.
+    """
 
     needs: frozenset[str] = frozenset()  # LLVM's names for CPU features
     lanes = 4  # words in a register
     registers = 16
     rows = 8  # matrix rows that are interleaved, one to a lane
     tokens = 4  # tokens that share one load of the weights
-    direct_tokens = 4  # the most that go in one tile if no other follows; at least `tokens`
-    ahead = 4096  # bytes between the weights in use and those that are asked for; faster memory needs more
+    direct_tokens = 4  # the most tokens in a product's only tile; at least `tokens`
+    ahead = 4096  # bytes between the weights in use and those being prefetched; faster memory needs more
     slab = 6000  # bytes of decoded weights that all tokens pass over; few, to leave the L1 cache to the inputs
     multiplies_bytes = False  # whether it has `dot_bytes`; if not, weights go as shorts
     multiplies_shorts = True  # whether `dot_shorts` is at least as fast as floats; if not, attention uses those
-    unsigned_weights = False  # that reads them as unsigned, even past 127
-    partial = I32  # it adds up in these; I16 means two sums to a word
+    unsigned_weights = False  # whether `dot_bytes` reads its weights as unsigned bytes
+    partial = I32  # the type that `dot_bytes` adds up in; I16 means two sums to a word
 
     def dot_bytes(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        """total + the four products in each word."""
+        """Return total + the four products in each word."""
         raise NotImplementedError
 
     def dot_shorts(self, total: Value | None, weights: Value, inputs: Value) -> Value:
-        """total + the two products in each word."""
+        """Return total + the two products in each word."""
         products = weights.view(I16).to(I32) * inputs.view(I16).to(I32)
         pairs = products.pick(range(0, products.lanes, 2)) + products.pick(range(1, products.lanes, 2))
         return pairs if total is None else total + pairs
@@ -54,17 +57,17 @@ class Portable:
         return weights * inputs if total is None else self.fma(weights, inputs, total)
 
     def spread_words(self, start: Address, element: Type) -> Iterator[Value]:
-        """The words from `start` on, each in the lanes of all rows. One is loaded only when it is asked for."""
+        """Yield the words from `start` on, each broadcast to all rows and loaded only when it is taken."""
         for index in count():
             yield (start + 4 * index).load(element).splat(self.rows)
 
     def look_up(self, table: Value, indices: Value) -> Value:
-        """Each byte of `indices` replaced by that one of the table's 16."""
+        """Replace each byte of `indices` by that one of the table's 16."""
         indices = indices.view(I8)
         return choose([table.pick([i] * indices.lanes) for i in range(16)], indices).view(I32)
 
     def gather(self, entries: list[int], indices: Value) -> Value:
-        """Each short of `indices` replaced by that one of the entries. They are a power of two, at least 64."""
+        """Replace each short of `indices` by that one of the entries, whose number is a power of two from 64 up."""
         table = indices.table(entries)
         return join([(table + indices.lane(i).to(I64) * 4).load(I32, 1) for i in range(indices.lanes)]).to(I16)
 
@@ -72,7 +75,7 @@ class Portable:
         return a * b + c
 
     def exp(self, x: Value) -> Value:
-        """Return 2^n * e^r, with a polynomial for e^r that is within 3e-7. The limits keep clear of denormals."""
+        """Return e^x as 2^n * e^r, with a polynomial that is within 3e-7. x is clipped to keep clear of denormals."""
         x = x.at_least(-60.0).at_most(60.0)
         shifted = self.fma(x, x.like(1 / math.log(2)), x.like(ROUNDER))
         n = shifted - ROUNDER
@@ -86,21 +89,21 @@ class Portable:
         return x.call("llvm.sqrt.f32", F32)
 
     def from_half(self, halves: Value) -> Value:
-        """Without an instruction for this, LLVM would call a library that may not be there."""
+        """Convert halves to floats by their bits, or LLVM would call a library that may not be there."""
         bits = halves.to(I32, signed=False)
         size = (((bits & 0x7FFF) << 13).view(F32) * 2.0**112).view(I32)
         size = size.where((bits & 0x7C00).compare("!=", 0x7C00), size | 0x7F800000)
         return (size | (bits & 0x8000) << 16).view(F32)
 
     def to_half(self, floats: Value) -> Value:
-        """For values that a half can hold."""
+        """Convert floats to halves. They must be within the range of halves."""
         bits = floats.view(I32)
         size = ((bits & 0x7FFFFFFF).view(F32) * 2.0**-112).view(I32)
         rounded = (size + 0xFFF + (size >> 13 & 1)) >> 13
         return (rounded.at_most(0x7E00) | bits >> 16 & 0x8000).to(I16)
 
     def pin(self, value: Value) -> Value:
-        """The value, but in registers at this very point. Left alone, LLVM reorders long sums until they spill."""
+        """Force the value into registers at this point. Left alone, LLVM reorders long sums until they spill."""
         return value
 
     def pause(self, anchor: Value) -> None:
@@ -108,7 +111,7 @@ class Portable:
 
 
 class Modern(Portable):
-    """What AVX2 and NEON have in common."""
+    """The primitives that AVX2 and NEON have in common."""
 
     register: str  # how inline assembly asks for a vector register
 
@@ -131,7 +134,7 @@ class Modern(Portable):
         return floats.to(F16).view(I16)
 
     def each_register(self, name: str, result: Type, *arguments: Value) -> Value:
-        """One instruction, applied to vectors that fill several registers."""
+        """Apply one instruction to each register of vectors that fill several."""
         registers = arguments[0].view(I32).lanes // self.lanes
         parts = zip(*(argument.split(argument.lanes // registers) for argument in arguments), strict=True)
         register = shaped(result, self.lanes * 32 // bits_of(result))

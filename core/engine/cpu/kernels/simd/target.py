@@ -16,7 +16,7 @@ AT_HWCAP, HWCAP_ASIMDDP = 16, 1 << 20  # how Linux on Arm reports the dot-produc
 
 
 def host_features() -> str:
-    """As LLVM writes them: "+avx2,-avx512f"."""
+    """Return this CPU's features as LLVM writes them, such as "+avx2,-avx512f"."""
     if sys.platform == "darwin" and platform.machine() == "arm64":
         return "+neon,+dotprod"  # every Apple Silicon Mac has both, and LLVM may not list them there
     if sys.platform == "linux" and platform.machine() == "aarch64":  # LLVM never lists dotprod there

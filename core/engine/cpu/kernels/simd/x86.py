@@ -66,7 +66,7 @@ class Avx512(AvxVnni):
     shuffle = "llvm.x86.avx512.pshuf.b.512"
 
     def gather(self, entries: list[int], indices: Value) -> Value:
-        """From registers, which is several times as fast as from memory.
+        """Look the entries up in registers, which is several times as fast as from memory.
 
         One instruction picks from 64 shorts. Each higher bit of the index then chooses between two such results.
         """
