@@ -162,6 +162,8 @@ def _peak(floats: Address, room: Value) -> Value:
 
 def dot_scales(floats: Address, room: Value, element: Type) -> tuple[Value, Value]:
     """Return the step in which a query or a key is rounded to this type, and its inverse."""
+    if element in (F16, F32):
+        return floats.constant(F32, 1.0), floats.constant(F32, 1.0)
     if element == I8:
         return rounding_scales(_peak(floats, room), BYTE_MAX)
     squares = Variable(floats.constant(F32, 0.0, LANES))
