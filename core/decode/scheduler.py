@@ -112,6 +112,17 @@ class Scheduler:
         return time.perf_counter() - began
 
 
+def foreground_first(jobs: list[Job]) -> list[Job]:
+    """Leave out the background replies that would slow the others: all but those that decode while the others do."""
+    background = {job for job in jobs if isinstance(job, Generation) and job.reply.signals.background.is_set()}
+    foreground = [job for job in jobs if job not in background and not job.waits_for_memory]
+    if not (background and foreground):
+        return jobs
+    decoding = {job for job in jobs if isinstance(job, Generation) and job.made}
+    sharing = decoding if decoding.issuperset(foreground) else set()
+    return [job for job in jobs if job not in background or job in sharing]
+
+
 def _within_memory(draft: DraftTree, sequence: TokenSequence) -> DraftTree:
     """Return the draft, or only its root if the KV cache cannot grow by its depth."""
     try:

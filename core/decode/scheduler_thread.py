@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from llmchat.core.decode.generation import Generation
 from llmchat.core.decode.jobs import FailOnError, Job
-from llmchat.core.decode.scheduler import Scheduler
+from llmchat.core.decode.scheduler import Scheduler, foreground_first
 from llmchat.core.decode.speculative.drafter import Drafter
 from llmchat.core.engine.sequences import CLOSED
 from llmchat.core.errors import LlmchatError
@@ -123,7 +123,7 @@ class SchedulerThread:
         served: list[Job] = []
         with FailOnError(*self._readers):
             if self._any_wants_pass():
-                served = self._scheduler.step(self._runnable())
+                served = self._scheduler.step(foreground_first(self._runnable()))
         for job, reader in list(self._readers.items()):
             if job in served and isinstance(job, Generation) and job.sampling_seconds > SLOW_SAMPLING_SECONDS:
                 reader.rests_until = time.perf_counter() + OTHERS_SHARE * job.sampling_seconds

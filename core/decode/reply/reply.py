@@ -37,7 +37,7 @@ class Reply:
         self.start_ids = start_ids(request.start, prompt, tokenizer)  # to be added before any other token
         self.spelled = b""  # the text of the last token
         self.in_answer = False  # whether the last token was text of the answer
-        self._prompt, self._signals = prompt, signals
+        self._prompt, self.signals = prompt, signals
         self._budget = think if isinstance(think, int) else None  # of the thought, in tokens
         if think == "off":
             self._budget = 0
@@ -137,7 +137,7 @@ class Reply:
         if self._parser.place != "thought" or self._constraints.forcing or self._added < len(self.start_ids):
             return
         spent = self._budget is not None and self._thought_tokens >= self._budget
-        if spent or self._signals.answer_now.is_set():
+        if spent or self.signals.answer_now.is_set():
             self._overrun += 1
             unfinished = self._parser.held.strip(SPACE) or _ends_inside_character(self._last_bytes)
             if not unfinished or self._overrun > MAX_OVERRUN:
