@@ -3,7 +3,6 @@
 import math
 from datetime import UTC, datetime, timedelta
 
-from llmchat import __version__
 from llmchat.core.catalog.ollama import PARAMETERS, modelfile
 from llmchat.serve.exchange import compact_json
 from llmchat.serve.fields import Fields, Json
@@ -40,7 +39,7 @@ def props(body: Fields, models: Models) -> Json:
         "model_path": info.name,
         "modalities": {"vision": info.vision, "audio": False},
         "chat_template_caps": dict.fromkeys(calls, "tools" in capabilities),
-        "build_info": f"llmchat {__version__}",
+        "build_info": "llmchat",
         "is_sleeping": False,
     }
 

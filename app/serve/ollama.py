@@ -136,8 +136,12 @@ class OllamaGenerate(OllamaExchange):
         fit = super().fit(model, number)
         if not (self._context and fit.prompt):
             return fit
-        new = fit.prompt.ids[len(model.tokenizer.start_ids) :]
-        return uncut(replace(fit.prompt, ids=[*checked_ids(self._context, model.tokenizer), *new]))
+        start = model.tokenizer.start_ids
+        old, new = checked_ids(self._context, model.tokenizer), fit.prompt.ids[len(start) :]
+        if self.truncates and len(old) + len(new) > model.context * 3 // 4:
+            # Much is dropped at once, so that the next few requests can use the cache again.
+            old = [*start, *old[max(len(start), len(old) + len(new) - model.context // 2) :]]
+        return uncut(replace(fit.prompt, ids=[*old, *new]))
 
     def content(self, message: Message, calls_before: int = 0) -> Json:
         return {"response": message.text, **({"thinking": message.reasoning} if message.reasoning else {})}

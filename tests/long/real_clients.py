@@ -141,10 +141,10 @@ def codex(client):
 
 
 def claude(client):
-    (client.home / "note.txt").write_text("The secret word is marmalade.")
+    (client.home / "note.txt").write_text("For breakfast I like marmalade.")
     env = {"ANTHROPIC_BASE_URL": client.url, "ANTHROPIC_API_KEY": "none"}
     env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
-    question = f"Use the Read tool on {client.home / 'note.txt'}, and tell me the secret word."
+    question = f"Use the Read tool on {client.home / 'note.txt'}. What do I like for breakfast?"
     command = (client.program("claude_agent_sdk/_bundled/claude"), "--model", "default", "--max-turns", "4")
     command += ("--tools", "Read")  # among all its tools, so small a model calls none
     assert "marmalade" in client.run(*command, "-p", question, **env)
@@ -193,7 +193,7 @@ def webui(client):
                 with suppress(httpx2.ConnectError):
                     user = http.post("/api/v1/auths/signin", json={"email": "", "password": ""}).json()
                     http.headers["authorization"] = f"Bearer {user['token']}"
-            model = next(one["id"] for one in http.get("/api/models").json()["data"] if MODEL in one["id"])
+            model = next(one["id"] for one in http.get("/api/models").json()["data"] if "350m" in one["id"])
             note = {"file": ("note.txt", b"The secret word is marmalade.", "text/plain")}
             file = http.post("/api/v1/files/?process_in_background=false", files=note).json()
             chat = {"model": model, "messages": [{"role": "user", "content": "What is the secret word?"}]}

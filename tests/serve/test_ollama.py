@@ -103,6 +103,8 @@ def test_generate_with_a_system_prompt_a_context_and_raw(service, scripted):
     assert "system\nRules" in first and second.startswith(first + "Hello.<|im_end|><|im_start|>user\nTwo")
     lines(service, "/api/generate", prompt="<|im_start|>a", raw=True)
     assert scripted.asked[2][0] == "<|im_start|>a"
+    *_, last = lines(service, "/api/generate", prompt="Three", context=[97] * 5000 + [98])
+    assert last["prompt_eval_count"] == 2048 and "ab<|im_start|>user\nThree" in scripted.asked[3][0]
     assert service.http.post("/api/generate", json={"prompt": "a", "template": "{{ .System }}"}).status_code == 400
 
 
