@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 
 from llmchat.core.documents.attach import read_attachments
-from llmchat.core.documents.long import OVERLAP, PASSAGE
-from llmchat.core.documents.passages import best_matches, passages
+from llmchat.core.documents.search import Search
 from llmchat.core.values.messages import File
+from llmchat.core.values.request import Request
 from tests.documents.samples import QUESTION, pdf, report_pages
 
 
@@ -17,7 +17,7 @@ def cpu_seconds() -> float:
 
 
 def main() -> None:
-    print("| Pages | Attaching | Each question | Fact on page | Best match |\n|--:|--:|--:|--:|--:|")
+    print("| Pages | Attaching | First search by words | Fact on page | Best match |\n|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         for count in (300, 1000, 3000):
             path, planted = Path(folder, f"report-{count}.pdf"), count * 217 // 300
@@ -25,10 +25,10 @@ def main() -> None:
             start = cpu_seconds()
             files = [file for file in read_attachments([path]) if isinstance(file, File)]
             attached = cpu_seconds()
-            every = passages(files, PASSAGE, OVERLAP)
-            ((best,),) = best_matches(every, [QUESTION], 1)
+            search = Search(files, Request())
+            (best,) = search.best(QUESTION, 1).numbers
             seconds = f"{attached - start:.2f} s | {cpu_seconds() - attached:.2f} s"
-            print(f"| {count:,} | {seconds} | {planted} | {every[best].label} |")
+            print(f"| {count:,} | {seconds} | {planted} | {search.passages[best].label} |")
 
 
 if __name__ == "__main__":

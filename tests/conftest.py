@@ -25,6 +25,7 @@ def shared_cache(request):
 def user_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("LLMCHAT_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("LLMCHAT_CONFIG", str(tmp_path / "config"))
+    monkeypatch.setattr("llmchat.core.embedding.open.DEFAULT_EMBEDDER", "absent")  # whatever this machine has
 
 
 @pytest.fixture(scope="session")

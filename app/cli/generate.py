@@ -16,6 +16,7 @@ from llmchat.core.chat.turn import Turn
 from llmchat.core.config.model_choice import remember_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.config.settings import load_settings
+from llmchat.core.documents.delimited import PIPED
 from llmchat.core.errors import UsageError
 from llmchat.core.history.conversation import Setup
 from llmchat.core.text import EncodingError, read_text
@@ -30,8 +31,8 @@ def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyO
         raise UsageError("--raw and --suffix have no conversation: drop --system, --format, --tool, --save, --resume.")
     with ExitStack() as stack:
         status = stack.enter_context(Status())
-        question = _question(args, raw, status)
         settings, given = load_settings(), Setup(given_model, args.system, given_reply)
+        question = _question(args, raw, status, given_reply.long)
         chat = None
         if args.save or args.resume is not None:
             from llmchat.cli import saving  # only then is a store needed
@@ -50,7 +51,9 @@ def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyO
             if raw:
                 request = Request(options=options, raw=RawText(question.text, args.suffix))
             else:
-                request = Request(with_system_prompt(setup.system, [question]), options)
+                # What was piped in is nowhere on the disk, so neither may its vectors be.
+                on_disk = all(file.name != PIPED for file in question.all(File))
+                request = Request(with_system_prompt(setup.system, [question]), options, keeps_vectors=on_disk)
             turn = Turn(request, toolbox=toolbox)
             events = turn.run(backend)
         with closing(events), _cancel_on_interrupt(turn.signals.cancel) as interrupted:
@@ -61,7 +64,7 @@ def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyO
         outcome.result()  # which raises if the reply breaks its grammar or schema
 
 
-def _question(args: argparse.Namespace, raw: bool, status: Status) -> Message:
+def _question(args: argparse.Namespace, raw: bool, status: Status, long: str | None) -> Message:
     """Return the message: the files, then piped input, then the prompt."""
     if args.generate and args.prompt is not None:
         raise UsageError(f"{args.prompt!r} is one argument too many. Put a prompt with spaces in quotes.")
@@ -74,6 +77,8 @@ def _question(args: argparse.Namespace, raw: bool, status: Status) -> Message:
         piped = read_piped(args.encoding).rstrip("\n")
     except EncodingError as error:
         raise error.with_offer() from None
+    if piped and typed and long in ("search", "read"):  # only a file can be searched
+        files, piped = [*files, File.of(PIPED, piped)], ""
     text = "\n\n".join(filter(None, [piped, typed]))
     if not (files or text.strip()):
         raise UsageError('The prompt is empty. Give it as --generate "PROMPT", or pipe it in.')

@@ -80,6 +80,7 @@ class Chat:
         messages = prompt_messages(self.setup.system, before) + ([unsent] if unsent else [])
         # The date is the first day's, or a template that prints it would change the prompt at midnight.
         request = Request(tuple(messages), self.options, start=start, date=self._date, conversation=self.saved_id)
+        request = replace(request, keeps_vectors=self.saved_id is not None)
         return Turn(request, dropped_before(before), toolbox, skips_old_pictures=True)
 
     def turn_of(self, index: int, *, toolbox: Toolbox | None = None) -> Turn:

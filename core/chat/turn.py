@@ -14,12 +14,14 @@ from itertools import count
 from llmchat.core.backends.backend import Backend, Fit
 from llmchat.core.backends.truncation import kept
 from llmchat.core.catalog.names import parse_repository, shown_name
-from llmchat.core.documents.long import count_tokens, explain, shorten
+from llmchat.core.documents.choice import explain, watch_prefill
+from llmchat.core.documents.long import is_shortened, shorten
+from llmchat.core.documents.question import count_tokens
 from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.grammar.reply_validator import ReplyValidator
 from llmchat.core.tools.toolbox import Toolbox, cut
 from llmchat.core.values.events import Event, Finished, Notice, Progress, Sources, TokenLogprobs
-from llmchat.core.values.messages import File, Image, Message, Text, ToolResult
+from llmchat.core.values.messages import Image, Message, Text, ToolResult
 from llmchat.core.values.request import Request, Signals
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
@@ -39,13 +41,14 @@ class Turn:
     whole: bool = False  # what does not fit is refused, rather than old turns left out
     signals: Signals = field(default_factory=Signals)
     skips_old_pictures: bool = False  # a model without vision gets the names of earlier pictures, and is not refused
+    asks_before_long_wait: bool = False  # files that take long to read whole raise `LongWaitError`, not only a notice
 
     def run(self, backend: Backend, fit: Fit | None = None) -> Generator[TurnEvent]:
         """Yield the turn's events. A bad request raises before the first. `fit` may come from `measure`."""
         request, dropped = self._request_for(backend), self.dropped
         skipped_pictures = request.messages != self.request.messages
         validator = ReplyValidator(request)
-        if request.options.long:
+        if is_shortened(request):
             self.check(backend)  # before minutes of reading
             request, fit = (yield from shorten(backend, request, self.signals)), None
         for rounds in count(1):
@@ -55,7 +58,8 @@ class Turn:
                 yield fit
                 if skipped_pictures and rounds == 1:
                     yield Notice(f"{shown_name(backend.name)} cannot see pictures, so it gets only their names.")
-                for event in validator.validated(events, partial(self._runs_calls, request)):
+                watched = watch_prefill(events, request, asks=self.asks_before_long_wait and rounds == 1)
+                for event in validator.validated(watched, partial(self._runs_calls, request)):
                     yield event
             assert isinstance(event, Finished)
             if event.invalid or not (self._tools and self._runs_calls(request, event)):
@@ -81,12 +85,9 @@ class Turn:
     def measure(self, backend: Backend) -> Fit:
         """Count the prompt without using the network, since it may never be sent. Raises what sending it would."""
         request = self._request_for(backend)
-        try:
-            return self._fit(backend, request, self.dropped, asking=False)
-        except PromptTooLongError:
-            if request.options.long and any(message.all(File) for message in request.messages):
-                return Fit(self.dropped, None)  # what is read of the files is chosen when it is sent
-            raise
+        if is_shortened(request):
+            return Fit(self.dropped, None)  # what is read of the files is chosen when it is sent
+        return self._fit(backend, request, self.dropped, asking=False)
 
     def prefill(self, backend: Backend, fit: Fit) -> None:
         """Put the prompt into the KV cache before it is sent. `fit` is from `measure`."""
@@ -100,8 +101,7 @@ class Turn:
 
     @cached_property
     def _tools(self) -> Toolbox | None:
-        files = dict.fromkeys(file for message in self.request.messages for file in message.all(File))
-        return self.toolbox and self.toolbox.for_files(list(files))
+        return self.toolbox and self.toolbox.for_request(self.request)
 
     def _runs_calls(self, request: Request, reply: Finished) -> bool:
         """Return whether the toolbox answers this reply's calls."""

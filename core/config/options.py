@@ -240,8 +240,8 @@ class ReplyOptions(OptionSet):
         repeatable=True, placeholder="NAME", imported=False,
     )  # fmt: skip
     long: str | None = option(
-        str, "for files past the context: answer from the passages that match, or read all of it in parts",
-        choices=("search", "read"),
+        str, "for files: answer from the passages that match, read all of it in parts, or give them whole",
+        choices=("search", "read", "whole"),
     )  # fmt: skip
     embedder: str | None = option(
         str, "the embedding model for search by meaning, or none (default: granite-embedding, if it is here)",

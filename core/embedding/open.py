@@ -11,7 +11,20 @@ if TYPE_CHECKING:
     from llmchat.core.embedding.embedder import Embedder
 
 DEFAULT_EMBEDDER = "granite-embedding"
+DEFAULT_EMBEDDER_SIZE = "0.2 GB"
 NO_EMBEDDER = "none"
+
+
+def find_embedder(option: str | None) -> tuple[str, Path] | None:
+    """Return the name and the files of the embedder for search, without the network. Only the default may be absent."""
+    from llmchat.core.catalog.resolve import find_here, not_found
+
+    if option == NO_EMBEDDER:
+        return None
+    name = option or DEFAULT_EMBEDDER
+    if not (path := find_here(name)) and option:
+        raise not_found(name)
+    return (name, path) if path else None
 
 
 def open_embedder(

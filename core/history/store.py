@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from llmchat.core.embedding.vector_cache import VectorCache
 from llmchat.core.engine import resume
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history import integrity, nodes, rows, search, search_index
@@ -280,6 +281,7 @@ class Store:
         if self.path and not self._database.obstacle:
             with suppress(LlmchatError):
                 resume.sweep(self.path.parent, self._exists)
+                VectorCache(self.path.parent).sweep(self._exists)
                 if self._database.size <= up_to:
                     self._database.scrub()
 

@@ -2,7 +2,7 @@
 
 import datetime
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,7 @@ from llmchat.core.tools.conversation_search import search_conversations
 from llmchat.core.tools.folder import Folder
 from llmchat.core.tools.tables import Tables
 from llmchat.core.tools.toolbox import Function
-from llmchat.core.values.messages import File
-from llmchat.core.values.request import Tool
+from llmchat.core.values.request import Request, Tool
 
 
 def built_in(name: str, start: Path, open_conversation: Callable[[], int | None]) -> list[Function]:
@@ -30,17 +29,17 @@ def built_in(name: str, start: Path, open_conversation: Callable[[], int | None]
         case "clock":
             return [_function("current_time", "Get today's date, the weekday and the user's local time.", _now)]
         case "history":
+            about, words = "Search the user's earlier conversations.", _text("A few words for what they were about")
             search = partial(search_conversations, leaving_out=open_conversation)
-            about = "Search the user's earlier conversations."
-            return [_function("search_conversations", about, search, words=_text("One to three words that must occur"))]
+            return [_searching("search_conversations", about, search, words=words)]
         case "tables":
-            return [_tables(())]
+            return [_tables(Request())]
     folder, where = Folder(start), _text("A folder inside the working folder", default=".")
     return [
         _function("list_files", "List the files and folders in a folder.", folder.list_files, path=where),
-        _function(
-            "search_files", "Find the lines that hold some text, in all files under a folder.", folder.search_files,
-            stoppable=True, text=_text("Plain text, in any case"), path=where,
+        _searching(
+            "search_files", "Find the lines that hold some text, or else passages about it, in a folder's files.",
+            folder.search_files, text=_text("Plain text, in any case"), path=where,
         ),
         _function(
             "read_file", "Read a text file or a document.", folder.read_file,
@@ -54,14 +53,23 @@ def _now() -> str:
     return f"{now:%A, %Y-%m-%d %H:%M %Z} (UTC{now.isoformat()[-6:]})"
 
 
-def _tables(files: Sequence[File]) -> Function:
-    tables = Tables(files)
+def _tables(request: Request) -> Function:
+    tables = Tables(request.files)
     about = "Run a SQLite query on the attached spreadsheets and CSV files. Use it for any sum, mean, count or ranking."
     sql = _text("One SELECT statement")
     function = _function(
         "query_tables", f"{about} The tables:\n{tables.describe()}", tables.query, stoppable=True, sql=sql
     )
-    return replace(function, for_files=_tables)
+    return replace(function, for_request=_tables)
+
+
+def _searching(name: str, description: str, search: Callable[..., str], **parameters: dict[str, Any]) -> Function:
+    """Return `search` as a tool. It also gets the turn's `request`, which says how to search by meaning."""
+
+    def for_request(request: Request) -> Function:
+        return _function(name, description, partial(search, request=request), stoppable=True, **parameters)
+
+    return replace(for_request(Request()), for_request=for_request)
 
 
 def _text(description: str, **more: object) -> dict[str, Any]:

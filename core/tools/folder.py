@@ -15,13 +15,17 @@ from llmchat.core.documents.folders import walk
 from llmchat.core.documents.gate import Gate
 from llmchat.core.documents.kinds import NotTextError, read_file
 from llmchat.core.documents.ranges import FileRange, listed
+from llmchat.core.documents.search import Search
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import EncodingError, one_line
 from llmchat.core.values.events import ignore
 from llmchat.core.values.messages import File
+from llmchat.core.values.request import Request
 
 MOST_ENTRIES, MOST_HITS, MOST_LINES = 200, 40, 200
 READ_AT_ONCE = 8000  # characters
+MOST_PASSAGES = 4
+MOST_RANKED = 2**24  # characters of the first files, among which the closest passages are looked for
 HIT_WIDTH = 200
 SEARCH_SECONDS = 60  # after which the remaining files are only named
 
@@ -48,13 +52,17 @@ class Folder:
             lines.append(f"[and {len(entries) - MOST_ENTRIES:,} more]")
         return "\n".join(lines) or "The folder holds nothing that may be read."
 
-    def search_files(self, text: str, path: str, unwanted: threading.Event) -> str:
-        """Return the lines that hold the text, with the numbers that `read_file` takes, and name what was skipped."""
+    def search_files(self, text: str, path: str, unwanted: threading.Event, request: Request) -> str:
+        """Return the lines that hold the text, with the numbers that `read_file` takes, and name what was skipped.
+
+        If no line holds it, return the passages that are closest to it.
+        """
         gate = Gate(self._root)
         place, wanted = self._admitted(gate, path), _comparable(text)
         if not wanted.strip():
             raise LlmchatError("Give some text to search for.")
         hits, skipped, deadline = list[str](), defaultdict[str, list[str]](list), time.monotonic() + SEARCH_SECONDS
+        files, size = list[File](), 0
 
         def check_time(event: object = None) -> None:
             if time.monotonic() > deadline or unwanted.is_set():
@@ -65,11 +73,17 @@ class Folder:
             for file in (place / name for name in names):
                 try:
                     check_time()
-                    hits += self._hits(file, self._text(file, converter), wanted)
+                    content = self._text(file, converter)
+                    hits += self._hits(file, content, wanted)
+                    if (size := size + len(content)) <= MOST_RANKED:
+                        files.append(File.of(self._name(file), content))
                 except (LlmchatError, _OutOfTimeError) as error:
                     skipped[_CAUSES.get(type(error), "unreadable")].append(self._name(file))
                 if len(hits) > MOST_HITS:
                     return "\n".join([*hits[:MOST_HITS], "[There are more. Search for something more exact.]"])
+        if not hits and (closest := Search(files, request).for_tool(text, MOST_PASSAGES, unwanted)):
+            hits = ["No line holds that. These passages are the closest, and may be about something else:"]
+            hits += [f"\n{passage.place}:\n{passage.text}" for passage in closest]
         remarks = [f"[Not searched, as {cause}: {listed(files)}]" for cause, files in skipped.items()]
         return "\n".join([*(hits or ["No file that was searched holds that."]), *remarks])
 

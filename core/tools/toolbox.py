@@ -11,8 +11,8 @@ from typing import Any
 from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.grammar.reply_validator import call_fault
 from llmchat.core.system.threads import run_in_thread, wait_for
-from llmchat.core.values.messages import File, ToolCall, ToolResult
-from llmchat.core.values.request import Tool
+from llmchat.core.values.messages import ToolCall, ToolResult
+from llmchat.core.values.request import Request, Tool
 
 MAX_SECONDS = 120.0
 MAX_RESULT = 12_000  # characters: some 4,000 tokens, which a laptop takes half a minute to read
@@ -27,7 +27,7 @@ class Function:
     run: Callable[[dict[str, Any], threading.Event], str] | None = None
     trusted: bool = True  # it may run where nobody can be asked: it only reads, or the settings file says so
     inline: bool = False  # it runs on the turn's thread, for as long as it takes
-    for_files: Callable[[Sequence[File]], "Function"] | None = None  # makes it anew for the conversation's files
+    for_request: Callable[[Request], "Function"] | None = None  # makes it anew for a turn's files and options
 
 
 Approve = Callable[[ToolCall, Function], bool]  # on the turn's thread; it may wait for the user
@@ -53,9 +53,13 @@ class Toolbox:
         """`find` is called once, on the turn's thread, since it may have to start a server."""
         self._find, self._approve = find, approve
 
-    def for_files(self, files: Sequence[File]) -> "Toolbox":
-        """Return the toolbox for one turn, whose tools know the files that are attached in its conversation."""
-        return Toolbox(lambda: [one.for_files(files) if one.for_files else one for one in self._find()], self._approve)
+    def for_request(self, request: Request) -> "Toolbox":
+        """Return the toolbox for one turn, whose tools know its conversation's files and its options."""
+
+        def find() -> list[Function]:
+            return [one.for_request(request) if one.for_request else one for one in self._find()]
+
+        return Toolbox(find, self._approve)
 
     @cached_property
     def _functions(self) -> dict[str, Function]:

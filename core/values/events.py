@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from llmchat.core.errors import OptionName, Spelling, spelled
-from llmchat.core.values.messages import Message, ToolCall
+from llmchat.core.values.messages import Message, Passage, ToolCall
 
 Stage = Literal[
     "download", "convert", "card", "compile", "load", "picture", "prompt", "call", "document", "answer", "import",
@@ -117,13 +117,14 @@ class Finished:
 
 @dataclass(frozen=True)
 class Sources:
-    """The passages of a long document that a reply is made from, such as "report.pdf, page 12"."""
+    """What a reply is made from, in place of the whole of its files."""
 
-    labels: tuple[str, ...]
+    labels: tuple[str, ...]  # such as "report.pdf, page 12"
+    passages: tuple[Passage, ...] = ()  # the texts that the model was given, in the files' order
 
     @property
     def notice(self) -> Notice:
-        return Notice(f"Not all of it fits the context. The answer is from: {'; '.join(self.labels)}.")
+        return Notice(f"The answer is from: {'; '.join(self.labels)}.")
 
 
 Event = Progress | Notice | Piece | ToolCall | TokenLogprobs | Finished

@@ -46,6 +46,19 @@ class File:
 
 
 @dataclass(frozen=True)
+class Passage:
+    """A piece of a file that search found, or a note on such pieces."""
+
+    file: str
+    label: str  # where it is in the file, such as "page 12" or "lines 40-71"
+    text: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, {self.label}"
+
+
+@dataclass(frozen=True)
 class Image:
     name: str
     media_type: str

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from llmchat.core.config.options import ReplyOptions
-from llmchat.core.values.messages import Message
+from llmchat.core.values.messages import File, Message
 
 ToolChoice = Literal["auto", "none", "required"]
 
@@ -59,7 +59,13 @@ class Request:
     date: datetime.date = field(default_factory=datetime.date.today)  # what a chat template takes for today
     top_logprobs: int | None = None  # also report each token's logprob, and this many of the likeliest in its place
     conversation: int | None = None  # the saved one whose KV cache is kept in a resume file
+    keeps_vectors: bool = False  # whether search may write the vectors that it makes to the disk
     spare_seed: int = field(default_factory=lambda: secrets.randbits(31))  # some servers take no more bits
+
+    @property
+    def files(self) -> list[File]:
+        """The files of all the messages, each once."""
+        return list(dict.fromkeys(file for message in self.messages for file in message.all(File)))
 
     @property
     def seed(self) -> int:

@@ -12,8 +12,10 @@ from llmchat.core.backends.remote.model import RemoteModel
 from llmchat.core.chat.turn import Turn
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.documents.attach import read_attachments
-from llmchat.core.documents.long import estimate, explain, shorten
-from llmchat.core.documents.passages import best_matches, passages
+from llmchat.core.documents.choice import LongWaitError, estimate, explain, watch_prefill
+from llmchat.core.documents.long import SummaryError, shorten
+from llmchat.core.documents.passages import passages
+from llmchat.core.documents.search import Search
 from llmchat.core.errors import PromptTooLongError
 from llmchat.core.values.events import Finished, Notice, Progress, Sources
 from llmchat.core.values.messages import File, Message, Page
@@ -56,7 +58,7 @@ def report(count=60, fact_on=41):
 
 
 def run(backend, *messages, signals=None, **options):
-    request, events = Request(messages, ReplyOptions(**options)), []
+    request, events = Request(messages, ReplyOptions(embedder="none", **options)), []
     steps = shorten(backend, request, signals or Signals())
     try:
         while True:
@@ -88,16 +90,62 @@ def test_a_question_may_name_a_page():
 
 
 def test_without_a_match_the_beginning_is_read_and_that_is_said():
-    _, (notice, sources) = run(Quoter(), Message.of("user", 'Summarise "this" * AND (', report()), long="search")
+    _, (notice, sources) = run(Quoter(), Message.of("user", 'Zebras? "this" * AND (', report()), long="search")
     assert "only the beginning" in notice.text and sources.labels[0] == "report.pdf, page 1"
 
 
-def test_files_that_fit_stay_whole_until_the_conversation_pushes_them_out():
+def test_a_follow_up_that_matches_nothing_says_whose_passages_it_gets():
+    asked = Message.of("user", QUESTION, report()), Message.of("assistant", "7341"), Message.of("user", "Zebras?")
+    _, (notice, sources) = run(Quoter(), *asked, long="search")
+    assert "those for the question before" in notice.text and sources.labels[0] == "report.pdf, page 41"
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["", "Summarise this document", "Give me a short summary in 3 bullet points.", "What is this PDF about?", "tl;dr",
+     "What are the key points?", "Fasse das Dokument kurz zusammen", "Résume ce document", "请总结一下这个文件"],
+)  # fmt: skip
+def test_search_offers_reading_for_a_summary(question):
+    with pytest.raises(SummaryError, match="set long to read"):
+        run(Quoter(), Message.of("user", question, report()), long="search")
+
+
+@pytest.mark.parametrize("question", ["Summarise page 41", "Summarise what it says about the access code"])
+def test_a_summary_of_one_thing_is_searched_for(question):
+    _, events = run(Quoter(), Message.of("user", question, report()), long="search")
+    assert events[-1].labels[0] == "report.pdf, page 41"
+
+
+@pytest.mark.parametrize("way", ["search", "read"])
+def test_a_way_that_is_given_holds_for_files_that_would_fit(way):
+    messages, events = run(Quoter(context=10**6), Message.of("user", QUESTION, report()), long=way)
+    assert "7341" in prompt_of(messages) and len(prompt_of(messages)) < len(report().text) / 5
+    assert [page.text for file in messages[0].all(File) for page in file.pages] == [p.text for p in events[-1].passages]
+
+
+@pytest.mark.parametrize("way", ["search", "read"])
+def test_a_short_file_is_given_whole_and_once_however_long_the_conversation(way):
     first = Message.of("user", "Hello", File.of("a.txt", FACT))
-    assert run(Quoter(), first, long="read") == ((first,), [])
     chatter = [Message.of("assistant", "word " * 900), Message.of("user", "More")] * 2
-    messages, _ = run(Quoter(), first, *chatter, long="read")
-    assert FACT in messages[-1].text_with_files
+    messages, _ = run(Quoter(), first, *chatter, long=way)
+    assert prompt_of(messages).count(FACT) == 1 and FACT in messages[-1].text_with_files
+
+
+def test_a_long_wait_for_files_is_told_once_or_asked_about(monkeypatch):
+    def watched(file, tokens_a_second, *, asks=False, long=None):
+        def prefill():
+            for done in range(500, 41_000, 500):
+                monkeypatch.setattr("time.monotonic", lambda done=done: done / tokens_a_second)
+                yield Progress("prompt", done, 41_000)
+
+        request = Request((Message.of("user", QUESTION, file),), ReplyOptions(long=long))
+        return [event.text for event in watch_prefill(prefill(), request, asks=asks) if isinstance(event, Notice)]
+
+    (told,) = watched(report(), 100)
+    assert re.search("another 7 minutes.* set long to search", told)
+    with pytest.raises(LongWaitError):
+        watched(report(), 100, asks=True)
+    assert watched(report(), 5000) == watched(report(), 100, long="whole") == watched(File.of("a", FACT), 100) == []
 
 
 def test_search_works_with_a_server_that_reports_neither_context_nor_tokens():
@@ -120,7 +168,8 @@ def test_read_shows_the_model_every_word_and_combines_its_notes(context, otherwi
     (note,) = (page for page in messages[0].all(File)[0].pages if FACT in page.text)
     pages = [int(number) for number in re.findall(r"page (\d+)", note.label)]
     assert pages[0] <= 41 <= pages[-1]
-    assert events[-2:] == [Progress("document", *[len(backend.asked)] * 2), Sources(("report.pdf, page 1 to page 60",))]
+    assert events[-2] == Progress("document", *[len(backend.asked)] * 2)
+    assert events[-1].labels == ("report.pdf, page 1 to page 60",)
 
 
 @pytest.mark.parametrize("way", ["search", "read"])
@@ -175,10 +224,11 @@ def test_the_estimate_is_near_what_reading_feeds():
 @pytest.mark.parametrize(
     ("text", "question"),
     [("仓库的密码是七三四一", "密码是什么？"), ("Les cafés ferment", "cafe?"), ("invoices", "Which invoice?"),
-     ("गोदाम का कोड", "कोड"), ("max_retry_count", "retry")],
+     ("गोदाम का कोड", "कोड"), ("max_retry_count", "retry"), ("ＶＰＮの設定", "VPN"), ("the ﬁnal oﬀer", "offer"),
+     ("うちの猫が好きです", "猫"), ("我家的猫很可爱", "猫在哪里？")],
 )  # fmt: skip
 def test_words_match_across_scripts_accents_and_plurals(text, question):
-    assert best_matches(passages([File.of("a", "other 别的"), File.of("b", text)], 100), [question], 5) == [[1]]
+    assert Search([File.of("a", "other 别的"), File.of("b", text)], Request()).best(question, 5).numbers == [1]
 
 
 @pytest.mark.parametrize("delimiter", [",", ";", "\t"])

@@ -11,7 +11,8 @@ import pytest
 from llmchat.core.config.settings import Settings
 from llmchat.core.tools import tables
 from llmchat.core.tools.sources import ToolSources
-from llmchat.core.values.messages import File, ToolCall
+from llmchat.core.values.messages import File, Message, ToolCall
+from llmchat.core.values.request import Request
 from tests.cli.shell import run
 from tests.documents.samples import xlsx
 from tests.scripted import call
@@ -20,7 +21,8 @@ SALES = "Region,Unit price\nNorth,5\nSouth,2\nnorth,\n"
 
 
 def toolbox(text):
-    return ToolSources(Settings()).toolbox(["tables"]).for_files([File.of("t.csv", text), File.of("a.txt", "a,b\n1,2")])
+    asking = Message.of("user", "", File.of("t.csv", text), File.of("a.txt", "a,b\n1,2"))
+    return ToolSources(Settings()).toolbox(["tables"]).for_request(Request((asking,)))
 
 
 def query(text, sql):

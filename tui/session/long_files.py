@@ -7,7 +7,7 @@ from llmchat.core.backends.backend import Backend
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.turn import Turn
 from llmchat.core.config.options import ReplyOptions
-from llmchat.core.documents.long import DocumentTooLongError, estimate
+from llmchat.core.documents.choice import DocumentTooLongError, estimate
 from llmchat.core.history.conversation import ReplyRecord
 from llmchat.core.values.events import Finished
 from llmchat.core.values.messages import File, Message
