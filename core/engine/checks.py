@@ -137,10 +137,8 @@ class ShapeChecks(Steps):
         self._check_linear("experts' down matrix", part.down, count * x.width, hidden)
 
     def logits(self, x: Rows, output: Matrix, cap: float) -> None:
-        # An MTP head, which has an input projection, scores only the first tokens.
-        vocabulary = self._net.embedding.rows
-        scored = min(output.rows, vocabulary) if self._net.input_projection else vocabulary
-        self._check_linear("output matrix", Linear(output), scored, x.width)
+        # A draft model or an MTP head scores only the commonest tokens.
+        self._check_linear("output matrix", Linear(output), min(output.rows, self._net.embedding.rows), x.width)
 
     def _check_linear(self, name: str, layer: Linear, rows: int, columns: int) -> None:
         matrix, shape = layer.matrix, (layer.rows, layer.columns)

@@ -31,7 +31,7 @@ class Engine:
         report: Report = ignore,
     ) -> None:
         """Load the network on the `device`, or else on the CPU with that many `threads`."""
-        self.context, self.vocabulary = context, network.output.rows
+        self.context, self.vocabulary = context, network.embedding.rows
         self.device = device or Cpu(threads)
         self.fingerprint = hashlib.sha256(
             f"{network.identity} {kv_bits} {self.device.fingerprint}".encode()
@@ -45,7 +45,7 @@ class Engine:
         self._runner: Runner | None = runner
         self._sequences = Sequences(context, runner.memory, partial(_settle, runner))
         self._no_output = Output(
-            *(np.empty((0, size), np.float32) for size in (self.vocabulary, network.output.columns))
+            *(np.empty((0, size), np.float32) for size in (network.output.rows, network.output.columns))
         )
 
     def sequence(self) -> TokenSequence:

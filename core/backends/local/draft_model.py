@@ -7,15 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from llmchat.core.catalog.draft_models import draft_models
 from llmchat.core.catalog.resolve import find_here
 from llmchat.core.decode.sampling.filters import Indices
 from llmchat.core.decode.speculative import mtp_head
 from llmchat.core.decode.speculative.draft_model import CONTEXT, DraftModel
 from llmchat.core.decode.speculative.draft_vocabulary import DraftVocabulary, common_tokens
-from llmchat.core.engine.cpu.device import Cpu
 from llmchat.core.engine.device import Device
 from llmchat.core.engine.engine import Engine
 from llmchat.core.errors import LlmchatError
@@ -62,15 +59,9 @@ def find_draft_model(
 
 def _open(path: Path, network: Network, tokenizer: Tokenizer, device: Device, report: Report) -> DraftModel:
     small = load_network(path, report=report)
-    tokens, vocabulary = np.arange(small.output.rows), small.embedding.rows
-    # The engine loads only an embedding that is as high as the output. The CPU can still read all its rows, from the
-    # file; a card holds only those that are declared, and a table of layer inputs has to match too.
-    if isinstance(device, Cpu) and not small.layer_inputs:
-        tokens = common_tokens(tokenizer.pieces[: small.output.rows])
-        embedding = replace(small.embedding, rows=len(tokens))
-        small = replace(small, embedding=embedding, output=_chosen_rows(small.output, tokens))
+    tokens = common_tokens(tokenizer.pieces[: small.output.rows])
+    small = replace(small, output=_chosen_rows(small.output, tokens))
     engine = Engine(small, context=CONTEXT, device=device, report=report)
-    engine.vocabulary = vocabulary
     return DraftModel(engine, weights_per_token(small) / weights_per_token(network), DraftVocabulary(tokens))
 
 
