@@ -1,6 +1,7 @@
 """Finding and reading the lines of text in a picture, with RapidOCR and the PP-OCR models in its wheel."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from llmchat.core.documents.layout.cells import Cell
 
 _SURE = 0.8  # the lowest score of a line that is kept, from 0 to 1
 _MOSTLY = 0.7  # of the lines' length. With less of it sure, a page is upside down, or in a script that the model lacks
+_GREEK = re.compile("[\u0370-\u03ff]")
 _SHORTEST_SIDE = 64  # pixels
 
 
@@ -40,8 +42,11 @@ class _Line:
 
     @property
     def is_sure(self) -> bool:
-        """Whether the score is high and the text fills the line. In an unknown script, only the digits come out."""
-        return self.score >= _SURE and self.length < (2 * len(self.text) + 2) * self.thickness
+        """Whether to trust the text. Of a script that the model lacks, it may be sure of the digits and signs alone."""
+        if self.score < _SURE or len(_GREEK.findall(self.text)) > len(self.text) / 3:  # it has only some Greek letters
+            return False
+        characters = self.text.replace(" ", "")
+        return sum(map(str.isalpha, characters)) > 3 or self.length < (len(characters) + 2) * self.thickness
 
 
 def read_lines(picture: PIL.Image.Image) -> tuple[list[Cell], bool]:
@@ -68,8 +73,9 @@ def _share_sure(lines: list[_Line]) -> float:
 def _lines(picture: PIL.Image.Image) -> list[_Line]:
     padded = PIL.Image.new("RGB", (max(picture.width, _SHORTEST_SIDE), max(picture.height, _SHORTEST_SIDE)), "white")
     padded.paste(picture)
-    found = _engine()(padded)
-    return list(map(_Line, found.txts, found.scores, found.boxes)) if getattr(found, "txts", None) else []
+    # Calling the engine itself would silently drop each line in which it reads nothing. It takes blue first.
+    detected, _, recognised, _ = _engine().run_ocr_steps(np.ascontiguousarray(np.asarray(padded)[..., ::-1]), {})
+    return list(map(_Line, recognised.txts, recognised.scores, detected.boxes)) if recognised.txts else []
 
 
 def _straightened(lines: list[_Line]) -> list[Cell]:
@@ -101,10 +107,11 @@ def _engine() -> Any:
         params={
             "Det.model_path": str(models / "PP-OCRv6_det_small.onnx"),
             "Rec.model_path": str(models / "PP-OCRv6_rec_small.onnx"),
-            "Det.limit_type": "max",  # it would enlarge a narrow strip without bound
+            "Det.limit_side_len": _SHORTEST_SIDE,  # it would enlarge a narrow strip until memory runs out
+            "Det.use_dilation": False,  # that joins lines which are set close together
             "Rec.rec_batch_num": 1,  # a batch is padded to its longest line
             "Global.use_cls": False,  # that model turns single lines upside down by mistake
-            "Global.text_score": 0,
+            "Global.use_vertical_padding": False,
             "Global.log_level": "critical",
         }
     )

@@ -16,7 +16,7 @@ from llmchat.core.values.pictures import checked_picture, frame_count, upright_r
 if TYPE_CHECKING:
     import PIL.Image
 
-LONGEST_SIDE = 2000  # pixels, which is 170 to the inch on A4
+LONGEST_SIDE = 2200  # pixels: about 190 to the inch on A4. A square of them takes 1.3 GB to recognise
 MARK = "[text recognised in a scan; it may have mistakes]"
 UNREAD = "[left out: text that could not be recognised]"
 
@@ -80,7 +80,7 @@ def recognised_notice(name: str, numbers: Sequence[int] = ()) -> Notice:
 
 def nothing_recognised(name: str) -> LlmchatError:
     return LlmchatError(
-        f"No text could be recognised in the pictures of {name}. That needs sharp print in Latin, Greek, Chinese or"
+        f"No text could be recognised in the pictures of {name}. That needs sharp print in Latin, Chinese or"
         " Japanese script. Scan it again, or run another OCR program on it."
     )
 
