@@ -15,7 +15,12 @@ from llmchat.core.documents.layout.cells import Cell
 _SURE = 0.8  # the lowest score of a line that is kept, from 0 to 1
 _MOSTLY = 0.7  # of the lines' length. With less of it sure, a page is upside down, or in a script that the model lacks
 _GREEK = re.compile("[\u0370-\u03ff]")
+_LONG_LINE = 15  # its width over its height
 _SHORTEST_SIDE = 64  # pixels
+
+
+class RecognitionError(Exception):
+    """The library failed on this picture."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +79,17 @@ def _lines(picture: PIL.Image.Image) -> list[_Line]:
     padded = PIL.Image.new("RGB", (max(picture.width, _SHORTEST_SIDE), max(picture.height, _SHORTEST_SIDE)), "white")
     padded.paste(picture)
     # Calling the engine itself would silently drop each line in which it reads nothing. It takes blue first.
-    detected, _, recognised, _ = _engine().run_ocr_steps(np.ascontiguousarray(np.asarray(padded)[..., ::-1]), {})
+    engine = _engine()
+    try:
+        detected, _, recognised, _ = engine.run_ocr_steps(np.ascontiguousarray(np.asarray(padded)[..., ::-1]), {})
+    except Exception as error:  # ONNX Runtime, OpenCV and Shapely each have errors of their own
+        raise RecognitionError from error
     return list(map(_Line, recognised.txts, recognised.scores, detected.boxes)) if recognised.txts else []
 
 
 def _straightened(lines: list[_Line]) -> list[Cell]:
     """Return the lines as cells, at the places that they would have if the page were not tilted."""
-    # The longest lines tell the tilt best.
-    longest = sorted(lines, key=lambda line: -line.width)[: max(len(lines) // 4, 1)]
-    tilt = np.median([np.arctan2(*(line.corners[1] - line.corners[0])[::-1]) for line in longest])
+    tilt = _tilt(lines)
     turn = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
     cells = []
     for line in lines:
@@ -91,6 +98,22 @@ def _straightened(lines: list[_Line]) -> list[Cell]:
         half, size = max(line.width - 0.4 * line.height, 1) / 2, 0.8 * line.height
         cells.append(Cell(line.text.strip(), x - half, x + half, y, size, is_askew=line.height > 3 * line.width))
     return cells
+
+
+def _tilt(lines: list[_Line]) -> float:
+    """Return the angle of the page's rows, in radians."""
+
+    def angle(some: list[_Line]) -> float:
+        return float(np.median([np.arctan2(*(line.corners[1] - line.corners[0])[::-1]) for line in some]))
+
+    if len(long := [line for line in lines if line.width > _LONG_LINE * line.height]) >= 3:
+        return angle(long)
+    # The boxes of short cells tell the angle only roughly. Near it, take the one at which most cells line up.
+    x, y = np.array([line.corners.mean(axis=0) for line in lines]).T
+    changes = np.radians(sorted(np.arange(-3, 3.01, 0.1), key=abs))
+    angles = (angle(lines) + changes)[:, None]
+    steps = np.diff(np.sort(y * np.cos(angles) - x * np.sin(angles))) / np.median([line.height for line in lines])
+    return float(angles[np.maximum(1 - 3 * steps, 0).sum(axis=1).argmax(), 0])
 
 
 @cache

@@ -44,7 +44,10 @@ def recognise(picture: "PIL.Image.Image") -> Recognised:
         return Recognised(is_blank=True)
     from llmchat.core.documents import ocr
 
-    cells, has_unread = ocr.read_lines(picture)
+    try:
+        cells, has_unread = ocr.read_lines(picture)
+    except ocr.RecognitionError:  # the other pages are still worth having
+        return Recognised(has_unread=True)
     return Recognised(page_text(cells, is_in_order=False)[0], has_unread)
 
 

@@ -11,7 +11,7 @@ from reportlab.lib.utils import ImageReader
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.ttfonts import TTFont
 
-from llmchat.core.documents import scans
+from llmchat.core.documents import ocr, scans
 from llmchat.core.documents.attach import read_attachments
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Notice, Progress
@@ -61,14 +61,15 @@ def test_a_page_may_lie_any_way_up(degrees):
     )
 
 
-def test_a_tilted_statement_keeps_its_empty_cells():
+@pytest.mark.parametrize("degrees", [-3, -1, 0, 2])
+def test_a_tilted_statement_keeps_its_empty_cells(degrees):
     def draw(canvas):
         canvas.setFont("Helvetica", 16)
         for number, row in enumerate(STATEMENT):
             for column, text in enumerate(row):
                 canvas.drawString(40 + 110 * column, 600 - 28 * number, text)
 
-    tilted = picture_of(draw).rotate(2, PIL.Image.BICUBIC, fillcolor="white")
+    tilted = picture_of(draw).rotate(degrees, PIL.Image.BICUBIC, fillcolor="white")
     assert table_rows(scans.recognise(tilted).words) == STATEMENT
 
 
@@ -169,3 +170,19 @@ print(recognise(PIL.Image.open(sys.argv[1])).words)
 """
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "page.png"], capture_output=True, text=True)
     assert done.stdout == f"1\n{LINES}\n", done.stderr
+
+
+def test_a_page_on_which_the_library_fails_is_named_and_the_others_are_kept(monkeypatch):
+    monkeypatch.setattr(ocr._engine(), "run_ocr_steps", lambda *_: 1 / 0)
+    pages, notices = read(drawn(lambda canvas: canvas.drawString(50, 700, "Main"), scanned(picture_of(letter))))
+    assert pages == ["Main", scans.UNREAD]
+    assert notices == ["Left out of a.pdf: text that could not be recognised on page 2."]
+
+
+def test_a_line_in_a_script_that_the_model_lacks_is_named():
+    def draw(canvas):
+        letter(canvas)
+        canvas.setFont("Symbol", 22)
+        canvas.drawString(60, 600, "το συμβολαιο ληγει τον μαρτιο")
+
+    assert scans.recognise(picture_of(draw)).text == f"{RECOGNISED}\n{scans.UNREAD}"

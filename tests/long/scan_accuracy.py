@@ -50,7 +50,10 @@ def main(pages):
         if ".pdf:" in page:
             picture, text = as_scanned(*page.rsplit(":", 1))
         else:
-            picture, text = PIL.Image.open(page).convert("L"), Path(page).with_suffix(".txt").read_text(errors="replace")
+            picture, text = (
+                PIL.Image.open(page).convert("L"),
+                Path(page).with_suffix(".txt").read_text(errors="replace"),
+            )
         with tempfile.TemporaryDirectory() as folder:
             picture.save(path := Path(folder, "scan.pdf"), resolution=200, quality=60)
             start = cpu_seconds()

@@ -4,17 +4,17 @@ Asking for the place of every character would take too long. So a line of plain 
 is cut into words, and only a word whose characters differ in size or height is cut into characters.
 """
 
+import ctypes
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
 
 import numpy as np
 import pypdfium2
 
 from llmchat.core.documents.pdf import boxes
 from llmchat.core.documents.pdf.boxes import BOTTOM, TOP, Frame, heights, widths
-from llmchat.core.documents.pdf.bulk import Flags, Floats, Integers, address, each, function, outputs
+from llmchat.core.documents.pdf.bulk import Flags, Floats, Integers, address, call, each, outputs
 
 BREAKING_HYPHEN = "\ufffe"  # PDFium's mark for a hyphen at the end of a line, which it joins to the next
 RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
@@ -75,7 +75,7 @@ class Characters:
     def are_nonsense(self) -> bool:
         """Return whether the fonts fail to say which letters they draw. PDFium then gives their own codes."""
         sample = np.arange(0, len(self.text), max(len(self.text) // _SAMPLE, 1))
-        is_unknown = np.array(each("FPDFText_HasUnicodeMapError", repeat(self.handle), sample.tolist())) == 1
+        is_unknown = np.array(each("FPDFText_HasUnicodeMapError", self.handle, sample.tolist())) == 1
         if is_unknown.sum() <= len(sample) / 2:
             return False
         # Old TeX fonts say nothing either, but their codes are ASCII.
@@ -107,7 +107,7 @@ class Characters:
 
     def objects(self, indices: Integers) -> Integers:
         """Return the text object that draws each of these characters."""
-        found = each("FPDFText_GetTextObject", repeat(self.handle), indices.tolist())
+        found = each("FPDFText_GetTextObject", self.handle, indices.tolist())
         return np.array([item or 0 for item in found], np.int64)
 
     def baselines(self, indices: Integers) -> Floats:
@@ -124,10 +124,10 @@ class Characters:
 
         That tells cells apart, but not in a file from TeX, which writes no spaces at all.
         """
-        if not len(ends) or self._are_generated(np.flatnonzero(self._codes == ord(" "))[:30]).mean() > 0.9:
-            return np.zeros(len(ends), bool)
-        is_unwritten = (starts - ends != 1) | self._are_generated(starts - 1)
-        apart: Flags = is_unwritten & (self.objects(ends - 1) != self.objects(starts))
+        apart: Flags = (starts - ends != 1) | self._are_generated(starts - 1)
+        if apart.any():
+            writes_spaces = self._are_generated(np.flatnonzero(self._codes == ord(" "))[:30]).sum() < 27
+            apart[apart] = writes_spaces and self.objects(ends[apart] - 1) != self.objects(starts[apart])
         return apart
 
     def are_digits(self, indices: Integers) -> Flags:
@@ -135,13 +135,13 @@ class Characters:
         return found
 
     def font_name(self, index: int) -> bytes:
-        name = np.zeros(256, np.uint8)
-        function("FPDFText_GetFontInfo")(self.handle, index, name.ctypes.data, len(name), None)
-        return name.tobytes()
+        name = ctypes.create_string_buffer(256)
+        pypdfium2.raw.FPDFText_GetFontInfo(self._page, index, name, len(name), None)
+        return name.value
 
     def _are_generated(self, indices: Integers) -> Flags:
-        """Return whether each character is a space that PDFium put into a gap. For no characters, return one no."""
-        return np.array(each("FPDFText_IsGenerated", repeat(self.handle), indices.tolist()) or [0], bool)
+        """Return whether each character is a space that PDFium put into a gap."""
+        return np.array(each("FPDFText_IsGenerated", self.handle, indices.tolist()), bool)
 
     def _are_askew(self, matrices: Floats) -> Flags:
         askew: Flags = abs((_quarters(matrices) - self.frame.quarters + 2) % 4 - 2) > 0.05
@@ -151,17 +151,17 @@ class Characters:
         count = self._page.count_chars()
         codes = np.zeros(count + 1, np.uint16)
         # The whole text lacks some control characters, and then only single characters keep their indices.
-        if function("FPDFText_GetText")(self.handle, 0, count, codes.ctypes.data) != count + 1:
-            found = np.array(each("FPDFText_GetUnicode", repeat(self.handle), range(count)), np.int64)
+        if call("FPDFText_GetText", self.handle, 0, count, codes.ctypes.data) != count + 1:
+            found = np.array(each("FPDFText_GetUnicode", self.handle, range(count)), np.int64)
             for at in np.flatnonzero(found == 2).tolist():
-                if function("FPDFText_IsHyphen")(self.handle, at) == 1:
+                if call("FPDFText_IsHyphen", self.handle, at) == 1:
                     found[at] = ord(BREAKING_HYPHEN)
             codes[:count] = np.minimum(found, 0xFFFE) - (found > 0xFFFE)
         return codes[:count]
 
     def _matrices(self, indices: Integers) -> Floats:
         """Return each character's transform, scaled by the size of its font."""
-        sizes = np.array(each("FPDFText_GetFontSize", repeat(self.handle), indices.tolist()))
+        sizes = np.array(each("FPDFText_GetFontSize", self.handle, indices.tolist()))
         scaled: Floats = outputs("FPDFText_GetMatrix", self.handle, indices.tolist(), np.float32, 6, 1) * sizes[:, None]
         return scaled
 

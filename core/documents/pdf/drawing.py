@@ -1,13 +1,12 @@
 """What a page draws besides text: pictures, filled areas, rules and the boxes of a printed form."""
 
-from collections.abc import Iterator
-from itertools import repeat
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from llmchat.core.documents.pdf import boxes
 from llmchat.core.documents.pdf.boxes import Frame, heights, widths
-from llmchat.core.documents.pdf.bulk import Flags, Floats, each, function, outputs
+from llmchat.core.documents.pdf.bulk import Flags, Floats, call, each, outputs
 
 ORDER, BRIGHTNESS = 4, 5  # the columns after a box: its place in the order of drawing, and its colour from 0 to 1
 
@@ -22,9 +21,7 @@ class Drawing:
         self.texts: dict[int, int] = {}  # the place of each text object in the order of drawing
         self._shapes: list[tuple[list[int], Floats]] = []
         self._count = 0
-        self._add(
-            each("FPDFPage_GetObject", repeat(page), range(function("FPDFPage_CountObjects")(page))), frame.matrix
-        )
+        self._add(each("FPDFPage_GetObject", page, range(call("FPDFPage_CountObjects", page))), frame.matrix)
         self._objects = np.array([item for items, _ in self._shapes for item in items], np.int64)
         shapes = np.concatenate([rows for _, rows in self._shapes]) if self._shapes else np.zeros((0, 6))
         self.shapes = shapes[:, :5]
@@ -36,8 +33,8 @@ class Drawing:
             self.rules = self.shapes[is_thin & self._is_path]
             self.areas = self._filled_areas(~is_thin)
 
-    def tick_boxes(self) -> Iterator[tuple[Floats, bool]]:
-        """Yield each small square or circle that is empty or holds a mark, and whether it holds one."""
+    def tick_boxes(self, has_label: Callable[[Floats], bool]) -> Iterator[tuple[Floats, bool]]:
+        """Yield each small square or circle with a label that is empty or holds a mark, and whether it holds one."""
         if not len(self.shapes):
             return
         sides = np.maximum(widths(self.shapes), heights(self.shapes))
@@ -50,9 +47,11 @@ class Drawing:
         is_stroked = outputs("FPDFPath_GetDrawMode", None, paths.tolist(), np.int32, 2)[:, 1] != 0
         is_free = np.ones(len(small), bool)
         for at in sorted(np.flatnonzero(is_square), key=lambda at: -sides[at]):
-            if is_free[at]:
-                inside = boxes.centred_in(small, small[at])
-                is_free &= ~inside
+            if not is_free[at]:
+                continue
+            inside = boxes.centred_in(small, small[at])
+            is_free &= ~inside
+            if has_label(small[at, :4]):
                 # A box is often drawn twice, filled and then outlined. A cross may reach from corner to corner.
                 is_ticked = (inside & ((sides < 0.75 * sides[at]) | ~is_square)).any() or any(
                     map(_is_open, paths[inside].tolist())
@@ -75,8 +74,8 @@ class Drawing:
             elif kind == _FORM:
                 inner = outputs("FPDFPageObj_GetMatrix", None, [item], np.float32, 6, 1).reshape(3, 2) @ matrix[:2]
                 inner[2] += matrix[2]
-                indices = range(function("FPDFFormObj_CountObjects")(item))
-                self._add(each("FPDFFormObj_GetObject", repeat(item), indices), inner)
+                indices = range(call("FPDFFormObj_CountObjects", item))
+                self._add(each("FPDFFormObj_GetObject", item, indices), inner)
             else:
                 shapes.append(item)
                 facts.append((self._count - 1, kind))
@@ -98,9 +97,9 @@ class Drawing:
 
 def _is_open(path: int) -> bool:
     """Return whether the path ends elsewhere than it began, as a cross or a tick does and a box does not."""
-    ends = each("FPDFPath_GetPathSegment", [path, path], [0, function("FPDFPath_CountSegments")(path) - 1])
+    ends = each("FPDFPath_GetPathSegment", [path, path], [0, call("FPDFPath_CountSegments", path) - 1])
     first, last = outputs("FPDFPathSegment_GetPoint", None, ends, np.float32, 2)
-    return not (np.allclose(first, last, atol=0.1) or function("FPDFPathSegment_GetClose")(ends[1]))
+    return not (np.allclose(first, last, atol=0.1) or call("FPDFPathSegment_GetClose", ends[1]))
 
 
 def fill_colours(objects: list[int]) -> Floats:

@@ -1,5 +1,6 @@
 """Putting a form's values and tick boxes beside their labels."""
 
+import re
 from collections import defaultdict
 from itertools import pairwise
 from statistics import median
@@ -9,6 +10,7 @@ from llmchat.core.documents.layout.cells import Cell, Row, rows_of
 from llmchat.core.documents.pdf.bulk import Floats
 
 _FARTHEST_LABEL = 2.5  # above a field or beside a tick box, in sizes of the font
+_WORD = re.compile(r"\w\w|[\u3040-\ud7ff]")  # one letter names a point in a drawing, but may be a Chinese word
 _TICKS = (markdown.checkbox(True), markdown.checkbox(False))
 
 
@@ -46,11 +48,11 @@ def with_fields(cells: list[Cell], fields: list[tuple[Floats, str]]) -> list[Cel
 
 
 def has_label(box: Floats, cells: list[Cell]) -> bool:
-    """Return whether text stands beside this drawn square, and none in it. Otherwise it is no tick box."""
+    """Return whether a word stands beside this drawn square, and no text in it. Otherwise it is no tick box."""
     left, top, right, bottom = box.tolist()
     beside = [cell for cell in cells if top < cell.baseline - cell.size / 3 < bottom]
-    gaps = [max(cell.left - right, left - cell.right) / cell.size for cell in beside]
-    return bool(gaps) and -0.2 < min(gaps) < _FARTHEST_LABEL
+    gaps = {max(cell.left - right, left - cell.right) / cell.size: cell for cell in beside}
+    return bool(gaps) and -0.2 < min(gaps) < _FARTHEST_LABEL and bool(_WORD.search(gaps[min(gaps)].text))
 
 
 def _as_cell(box: Floats, text: str, cells: list[Cell], size: float) -> Cell:

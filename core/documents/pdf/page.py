@@ -1,7 +1,6 @@
 """The text of one page as a reader sees it."""
 
 from dataclasses import dataclass
-from itertools import repeat
 
 import numpy as np
 import pypdfium2
@@ -90,7 +89,7 @@ def remove_text(page: pypdfium2.PdfPage) -> None:
         each(
             "FPDFPageObj_SetIsActive",
             np.unique(characters.objects(np.arange(len(characters.text)))).tolist(),
-            repeat(0),
+            0,
         )
 
 
@@ -123,8 +122,7 @@ def _are_blanks(characters: Characters, pieces: Pieces, value_boxes: Floats, tic
 
 def _printed_ticks(drawing: Drawing, cells: list[Cell], on_top: Floats) -> list[tuple[Floats, bool]]:
     """Return the tick boxes that are drawn on the page, as those of a printed web page are."""
-    drawn = [(box, is_ticked) for box, is_ticked in drawing.tick_boxes() if not boxes.touch(on_top, box).any()]
-    return [(box, is_ticked) for box, is_ticked in drawn if forms.has_label(box, cells)]
+    return list(drawing.tick_boxes(lambda box: forms.has_label(box, cells) and not boxes.touch(on_top, box).any()))
 
 
 def _is_scan(drawing: Drawing, area: float, length: int) -> bool:

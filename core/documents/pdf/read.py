@@ -1,5 +1,6 @@
 """A PDF's pages as text: first those that hold text, and then the scans, which take far longer."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -18,15 +19,19 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Page
 
+_REPORT_EVERY = 0.05  # seconds
+
 
 def pdf_pages(job: ConversionJob) -> Iterator[Page | Progress | Notice]:
     with closing(_opened(job)) as document:
         numbers = job.span.within(len(document), "page", job.name)
         has_layers = may_hide_layers(job.data)
         pages: dict[int, PageText] = {}
-        table = None
+        table, next_report = None, 0.0
         for done, number in enumerate(numbers):
-            yield Progress("document", done, len(numbers))
+            if time.monotonic() >= next_report:  # a report costs a tenth of a page's time
+                next_report = time.monotonic() + _REPORT_EVERY
+                yield Progress("document", done, len(numbers))
             pages[number] = _page(document, number, table, has_layers)
             table = pages[number].table
 

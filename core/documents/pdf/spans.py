@@ -193,7 +193,7 @@ def _marked(spans: list[Cell]) -> Cell:
             own = markdown.raised(own)
         elif shift < 0 and text[-1:].isdigit() and own[0].isdigit():
             own = f"_{own}"
-        text += separator + (f"~~{own}~~" if is_struck else own)
+        text += separator + (markdown.marked(markdown.STRUCK, own) if is_struck and any(map(str.isalnum, own)) else own)
     return Cell(
         text,
         spans[0].left,

@@ -6,7 +6,6 @@ Colours and boxes clear nearly all text of suspicion. For the rest, the page is 
 import re
 import zlib
 from contextlib import suppress
-from itertools import repeat
 
 import numpy as np
 import pypdfium2
@@ -126,7 +125,7 @@ def _leave_no_ink(page: pypdfium2.PdfPage, frame: Frame, places: Floats, objects
 
     suspects = np.unique(objects).tolist()
     with_them = drawn()
-    each("FPDFPageObj_SetIsActive", suspects, repeat(False))
+    each("FPDFPageObj_SetIsActive", suspects, False)
     changed = abs(drawn() - with_them) > _FAINTEST
-    each("FPDFPageObj_SetIsActive", suspects, repeat(True))
+    each("FPDFPageObj_SetIsActive", suspects, True)
     return np.array([not changed[top:bottom, left:right].any() for left, top, right, bottom in inner.tolist()])

@@ -1,3 +1,6 @@
+import io
+
+import pypdfium2
 import pytest
 from reportlab.lib.styles import ParagraphStyle
 from reportlab.lib.utils import ImageReader
@@ -106,3 +109,19 @@ def test_a_picture_is_named_and_an_icon_is_not():
     pages, notices = read(drawn(draw))
     assert pages == ["The figure shows how the turnover has grown.\n[left out: 1 picture]"]
     assert notices == ["Left out of a.pdf: pictures on page 1."]
+
+
+def test_a_page_with_more_words_than_one_batch_of_calls_holds():
+    lines = [f"{number} <{'a b ' * 30}>" for number in range(100)]
+    shown = b" ".join(b"(%s) ' (!) Tj" % line.encode() for line in lines)
+    assert text_of(pdf([b"BT /F 6 Tf 8 TL 50 830 Td %s ET" % shown])).split("\n") == [f"{line}!" for line in lines]
+
+
+def test_files_within_the_pdf_are_named():
+    document, file = pypdfium2.PdfDocument(pdf(["See the annex"])), io.BytesIO()
+    document.new_attachment("annex.csv").set_data(b"1,2")
+    document.save(file)
+    assert read(file.getvalue()) == (
+        ["See the annex\n[left out: the attached files annex.csv]"],
+        ["Left out of a.pdf: the attached files annex.csv."],
+    )
