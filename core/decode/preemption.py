@@ -45,19 +45,17 @@ class CacheAllotter:
         return {job: self._sequences[job] for job in jobs if job in self._sequences}
 
     def _reserve(self, job: Job) -> None:
+        lost_its_cache = isinstance(job, Generation) and job in self._admitted and job not in self._sequences
         if job not in self._sequences:
             self._sequences[job] = self._engine.sequence()
             self._sequences[job].rewind(job.inputs[: job.next_row + 1])
-            returns = job in self._admitted and isinstance(job, Generation)
-        else:
-            returns = False
         while not (job.waits_for_memory or job.done):
             try:
                 self._sequences[job].reserve(len(job.tokens))
             except BusyError as shortage:
                 self._make_room(job, shortage)
             else:
-                job.was_preempted |= returns
+                job.was_preempted |= lost_its_cache
                 self._admitted.add(job)
                 return
 
@@ -73,11 +71,13 @@ class CacheAllotter:
 
     def _release(self, job: Job) -> None:
         job.waits_for_memory, job.deadline = True, None
+        # Being out of files or memory, or a failed card, may lose a cache, but must not keep a job from ending.
         if sequence := self._sequences.pop(job, None):
-            with suppress(OSError, LlmchatError):  # being out of files or memory may lose the cache, but no reply
+            with suppress(OSError, LlmchatError):
                 sequence.close()
         if isinstance(job, Generation):
-            self._on_release(job)
+            with suppress(OSError, LlmchatError):  # it closes the draft model's sequence
+                self._on_release(job)
 
     def _retry_waiting(self) -> None:
         for job in self._jobs:

@@ -106,6 +106,22 @@ def test_a_draft_model_reads_only_the_end_of_a_long_text_and_its_failure_costs_o
     assert helped == unhelped and few < many / 2
 
 
+def test_a_reply_ends_whole_even_if_the_draft_model_cannot_keep_its_cache(clock, monkeypatch):
+    """Closing a sequence asks how much memory is free, which a card that has failed no longer tells."""
+    model, twin, asked = model_over(noise(200)), ScriptedEngine(noise(200), draft_model.CONTEXT), []
+    model.drafter.adopt(DraftModel(twin, 0, EVERY_TOKEN))
+    clock.charge(model.engine, lambda _: 1)
+    close = twin.sequences.close
+
+    def failing(sequence):
+        asked.append(close(sequence))
+        raise LlmchatError("The card has failed.")
+
+    monkeypatch.setattr(twin.sequences, "close", failing)
+    assert finish(model.reply(asking("abc", temp=0, max_tokens=30), Signals())).reply_tokens == 30
+    assert asked
+
+
 @pytest.mark.parametrize("temp", [0, 0.8])
 def test_a_draft_model_saves_passes_and_changes_no_token(small_model_folder, clock, temp):
     model = open_model(ModelOptions(model=str(small_model_folder), draft_model=str(small_model_folder), threads=1))
