@@ -39,9 +39,7 @@ class _ReplyState:
         self.root: DraftNode | None = None  # of the draft that is growing
         self.has_drafted = False  # until then, what it reads is the prompt
         self._unread: list[int] = []  # the reply's last tokens, down to that root
-        self._nodes: dict[
-            tuple[int, ...], int
-        ] = {}  # by its path, the number in the tree of each draft token that it read
+        self._nodes: dict[tuple[int, ...], int] = {}  # from the path of a draft token that it read, to its node number
 
     def follow(self, proposer: Proposer, share: float) -> Span | None:
         """Begin a new draft. If the draft model is far behind the reply, return a span to prefill first."""
@@ -105,9 +103,8 @@ class DraftModel:
             if state.root is not proposer.root and (behind := state.follow(proposer, self.share)):
                 began = time.perf_counter()
                 self._engine.run([behind])
-                if (
-                    not state.has_drafted
-                ):  # catching up after drafts that it was left out of is a cost of asking it again
+                # Catching up after drafts that it was left out of is no prefill, but a cost of asking it again.
+                if not state.has_drafted:
                     self.prefill_seconds += time.perf_counter() - began
             own += [child for leaf in own for child in leaf.lookahead_children()]
             if span := state.span(own):
