@@ -98,9 +98,7 @@ class Tokenizer:
 
             ids = {name: token for token, name in enumerate(vocabulary.tokens) if token not in marker_ids}
             bpe = MergeListBpe(ids, vocabulary.merges, whole_pieces=vocabulary.whole_pieces, unknown=unknown)
-
-            def encode(text: str) -> list[int]:
-                return bpe.encode([text.replace(" ", SPACE)])
+            encode = bpe.text_encoder()
         else:
             from llmchat.core.tokenizers.spm import SentencePieceBpe
 

@@ -8,7 +8,7 @@ No id differs. Texts with one of the bytes that SmolLM2 has no token for are ski
 import sys
 from itertools import islice
 
-from tests.tokenizers.vendors import CODE_POINTS, NAMES, in_company, mismatches, ours, random_texts, vendor
+from tests.tokenizers.vendors import CODE_POINTS, NAMES, among_others, mismatches, ours, random_texts, vendor
 
 
 def compare(name):
@@ -19,7 +19,7 @@ def compare(name):
             entry if isinstance(entry, str) else entry.decode(errors="replace") for entry in entries
         ],
         "code points": list(map(chr, CODE_POINTS)),
-        "code points in company": [in_company(chr(point)) for point in CODE_POINTS],
+        "code points in company": [among_others(chr(point)) for point in CODE_POINTS],
         "random strings": random_texts(100_000, seed=1),
     }
     wrong = [

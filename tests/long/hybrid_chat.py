@@ -67,19 +67,19 @@ class Steps:
         self.known = fit.prompt.ids
 
     def ask(self, step, messages, bound):
-        turn, starts, guesses, run = self.turn(messages), [], [], Engine.forward
+        turn, starts, drafts, run = self.turn(messages), [], [], Engine.forward
 
         def spy(engine, spans):
             starts.extend(len(span.sequence.tokens) for span in spans)
-            guesses.extend(len(span.tokens) - 1 for span in spans if span.parents)
+            drafts.extend(len(span.tokens) - 1 for span in spans if span.parents)
             return run(engine, spans)
 
         with patch.object(Engine, "forward", spy):
             *_, done = turn.run(self.model)
         again = shared_start(self.known, done.prompt_ids) - starts[0]
-        fine = again <= bound and starts == sorted(set(starts))  # a rejected guess never sends it back
+        fine = again <= bound and starts == sorted(set(starts))  # a rejected draft never sends it back
         self.failures += not fine
-        counts = f"{done.prompt_tokens - starts[0] - again:5} new, {again:4} again, {sum(guesses):4} guesses"
+        counts = f"{done.prompt_tokens - starts[0] - again:5} new, {again:4} again, {sum(drafts):4} drafts"
         print(f"{step:34} {done.prompt_tokens:5} in the prompt: {counts}", "" if fine else "TOO MANY", flush=True)
         self.known = done.prompt_ids + done.ids
         self.replies.append((turn, done.ids))
@@ -118,7 +118,7 @@ def main(folder, name, vocabulary, template, think=None):
             fresh = replace(turn.request, conversation=None, options=replace(turn.request.options, no_speculate=True))
             *_, done = Turn(fresh).run(steps.model)
             assert (done.cached_tokens, done.ids) == (0, ids)
-    print("Each reply equals that of a fresh start without guesses.")
+    print("Each reply equals that of a fresh start without drafts.")
     return steps.failures > 0
 
 

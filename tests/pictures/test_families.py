@@ -102,7 +102,7 @@ def test_turns_retries_edits_and_resuming_give_the_same_bits_and_encode_nothing_
 
 
 @each_way_of_reading
-def test_drafts_and_company_change_no_reply(tmp_path, name):
+def test_drafts_and_batching_change_no_reply(tmp_path, name):
     options = ReplyOptions(temp=0, max_tokens=24)
     texts = [(QUESTION,), (Message.of("user", "Hi"),), (Message.of("user", "Well?", PICTURES[0]),), (QUESTION,)]
     requests, folder = [Request(messages, options) for messages in texts], write_family_folder(tmp_path, name)
@@ -114,7 +114,7 @@ def test_drafts_and_company_change_no_reply(tmp_path, name):
 
 
 @each_way_of_reading
-def test_a_tree_of_guesses_after_a_picture_gives_the_bits_of_plain_tokens(tmp_path, name):
+def test_a_draft_tree_after_a_picture_gives_the_bits_of_plain_tokens(tmp_path, name):
     with opened(write_family_folder(tmp_path, name)) as model:
         ids, expected = last_logits(model, [QUESTION])
         inputs, pictures = model._image_processor.inputs(ids, [QUESTION])

@@ -10,7 +10,7 @@ from llmchat.core.tokenizers.load import load_tokenizer
 from llmchat.core.tokenizers.tokenizer import MAX_TEXT
 from llmchat.core.values.utf8 import Utf8Stream
 from tests.support import public, vectors
-from tests.tokenizers.vendors import CODE_POINTS, NAMES, in_company, mismatches, ours, random_texts, vendor
+from tests.tokenizers.vendors import CODE_POINTS, NAMES, among_others, mismatches, ours, random_texts, vendor
 
 PUBLIC = ["deepseek-coder", "falcon", "gpt-2", "llama-bpe", "llama-spm", "phi-3", "starcoder"]
 
@@ -47,7 +47,7 @@ def test_a_slice_of_the_brute_force(name):
     letters = list(
         map(chr, [*range(0x250), *range(0x2000, 0x2070), 0xFEFF, 0x11DE0, 0x16FF4, *dice.sample(CODE_POINTS, 1500)])
     )
-    texts = [*entries, *letters, *map(in_company, letters), *random_texts(2000, seed=0)]
+    texts = [*entries, *letters, *map(among_others, letters), *random_texts(2000, seed=0)]
     assert list(mismatches(ours(name), theirs, texts)) == []
 
 

@@ -25,8 +25,8 @@ from tests.tokenizers.vendors import hugging_face, random_texts
 
 @pytest.fixture(autouse=True)
 def few_lookups(monkeypatch):
-    """A test's first texts get the model of their own tokens, and the rest get the full one."""
-    monkeypatch.setattr("llmchat.core.tokenizers.merges.MAX_LOOKUPS", 40_000)
+    """Short words get a model of their own tokens, and longer ones the full model."""
+    monkeypatch.setattr("llmchat.core.tokenizers.merges.MAX_LOOKUPS", 60)
 
 
 METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}

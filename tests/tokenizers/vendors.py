@@ -50,7 +50,7 @@ def random_texts(count, seed):
     return ["".join(part() for _ in range(dice.randint(1, 12))) for _ in range(count)]
 
 
-def in_company(letter):
+def among_others(letter):
     """A letter's category shows only in where the text beside it is cut."""
     return f"a{letter}1{letter}!{letter}  {letter}'s{letter}\n"
 

@@ -27,7 +27,7 @@ SEEDS["gemma4-e2b"] |= {"vocab_size_per_layer_input": 8}
 del SEEDS["gemma4-unified"]
 
 
-def guess(block):
+def draft(block):
     state = np.ones(block.network.embedding.columns, np.float32)
     with closing(Engine(block.network, context=64, threads=1)) as engine:
         engine.run([Span(engine.sequence(), [Embedded("0", partial(block.input, 0, state))])])
@@ -44,7 +44,7 @@ def probe(path):
             with closing(Engine(network, context=network.context, threads=1)) as engine:
                 assert np.isfinite(engine.run([Span(engine.sequence(), [0, network.output.rows - 1, 0])])).all()
             if block := mtp_block(path, network):
-                guess(block)
+                draft(block)
         except LlmchatError as error:
             assert "\n" not in str(error) and len(str(error)) < 2000
             return False

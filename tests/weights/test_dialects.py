@@ -52,7 +52,7 @@ def ollama_qwen(tensors):
     return keys, renamed(tensors, ("ssm_dt.bias", "ssm_dt")) | extra
 
 
-def qwen_fused_with_a_guessing_layer(tensors):
+def qwen_fused_with_an_mtp_layer(tensors):
     keys = {"block_count": 5, "nextn_predict_layers": 1, "attention.recurrent_layers": [True, True, False, True, False]}
     wide = joined(tensors, ("attn_qkv.weight", "attn_gate.weight"), "attn_qkv_gate.weight")
     narrow = joined(tensors, ("ssm_beta.weight", "ssm_alpha.weight"), "ssm_beta_alpha.weight")
@@ -95,7 +95,7 @@ def mixtral_with_a_tensor_for_each_expert(tensors):
     ("name", "dialect"),
     [
         ("qwen3.5", ollama_qwen),
-        ("qwen3.5", qwen_fused_with_a_guessing_layer),
+        ("qwen3.5", qwen_fused_with_an_mtp_layer),
         ("qwen3.5-moe", qwen_before_layers_were_listed),
         ("gemma4-moe", ollama_gemma),
         ("gemma4-e2b", gemma_with_keys_that_no_layer_reads),
