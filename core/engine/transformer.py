@@ -95,7 +95,8 @@ def project_and_store(do: Steps, layer: Attention, h: Rows, q: Rows) -> None:
 
 
 def recurrent_inputs(layer: Recurrent) -> list[Rows]:
-    return [Rows.named(name, projection.rows) for name, projection in layer.projections.items()]
+    """A delta net's gates have one number for each head, so their rows are padded for steps such as an adapter's."""
+    return [Rows.with_padding(name, projection.rows) for name, projection in layer.projections.items()]
 
 
 def delta_net(do: Steps, layer: DeltaNet, h: Rows) -> None:
