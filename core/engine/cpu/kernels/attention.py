@@ -12,7 +12,7 @@ from functools import cache, partial
 from llmchat.core.engine.cpu.kernels import attention_tile
 from llmchat.core.engine.cpu.kernels.attention_tile import ROW, SCORES, SLOTS, TILE, TILE_LANES, UNSCALE, WORK
 from llmchat.core.engine.cpu.kernels.jit import Bytes, Floats, Ints, Kernel, as_floats, intrinsic
-from llmchat.core.engine.cpu.kernels.kv_format import KvFormat
+from llmchat.core.engine.cpu.kernels.kv_format import KEYS, KvFormat
 from llmchat.core.engine.cpu.kernels.kv_store import page_of
 from llmchat.core.engine.cpu.kernels.ops import LANES
 from llmchat.core.engine.kernels.formulas import MASKED
@@ -30,10 +30,13 @@ from llmchat.core.engine.kernels.tables import (
 )
 
 QUERIES = 48  # the most rows in a unit of work; a row is one query head of one token
+NEAR = 6144  # bytes by which a lone tile prefetches ahead, so that they are still in the L1 cache when used
 PEAKS = WORK + QUERIES * ROW  # where the scratch memory has each row's highest score so far, a vector for each tile
 SCRATCH = PEAKS + 4 * TILE_LANES * QUERIES // TILE
 
-unscale, find_peaks = map(intrinsic(), (attention_tile.unscale, attention_tile.find_peaks))
+prefetch_scales = intrinsic()(attention_tile.prefetch_scales)
+unscale = intrinsic()(attention_tile.unscale)
+find_peaks = intrinsic()(attention_tile.find_peaks)
 
 
 @cache
@@ -76,7 +79,9 @@ def attend_kernel(format: KvFormat) -> Kernel:
 
         settled, tree = min(end, first_token[SETTLED]), page_of(pages, first_token, kind, TREE_PAGE) + start
         tiles = (rows + TILE - 1) // TILE
-        pace, share = 256 // tiles, head_bytes // tiles  # each tile prefetches its share of the next page
+        # Several tiles each prefetch their share of the next page.
+        pace, share = 256 // tiles, (head_bytes - KEYS) // tiles
+        lead = NEAR if tiles == 1 else head_bytes - KEYS
         for origin in range(max(0, lowest + 1 - window) // PAGE * PAGE, end, PAGE):
             page, reach = page_of(pages, first_token, kind, origin // PAGE) + start, min(PAGE, end - origin)
             next_page = (
@@ -85,6 +90,7 @@ def attend_kernel(format: KvFormat) -> Kernel:
             in_page, in_tree = min(PAGE, settled - origin), nodes if settled < origin + reach else 0
             slots = (reach + LANES - 1) // LANES * LANES
             all_seen = common_start <= origin and origin + PAGE <= common_end
+            prefetch_scales(next_page)
             for part in range(2):  # as a loop over the page and the tree, the vector code is compiled once
                 source, count = (page, in_page) if part == 0 else (tree, in_tree)
                 if count > 0:
@@ -92,11 +98,13 @@ def attend_kernel(format: KvFormat) -> Kernel:
 
             for number in range(tiles):
                 tile, height = scratch + (WORK + number * TILE * ROW), min(TILE, rows - number * TILE)
-                ahead = next_page + number * share
+                ahead = lead + number * share
                 for part in range(2):
                     source, count = (page, in_page) if part == 0 else (tree, in_tree)
                     if count > 0:
-                        score(tile, height, source, count, size, room, scores + part * PAGE, ahead, pace)
+                        score(
+                            tile, height, source, count, size, room, scores + part * PAGE, page, next_page, ahead, pace
+                        )
 
                 # Bring the ancestors' scores to their true slots, and mask what a row does not see.
                 for row in range(0 if all_seen else height):
@@ -124,7 +132,7 @@ def attend_kernel(format: KvFormat) -> Kernel:
                     for slot in ancestors:
                         move_weight(scratch, row, slot, path[slot])
 
-                mix(scratch, tile, height, room, page, in_page, tree, in_tree, ahead + share // 2, pace)
+                mix(scratch, tile, height, room, page, in_page, tree, in_tree, next_page, ahead + share // 2, pace)
 
         for row in range(rows):
             index, head = first + row // together, first_head + row % together

@@ -104,15 +104,27 @@ def _shapes(height: Value) -> Iterator[tuple[int, int]]:
 
 
 class _Prefetcher:
-    """Prefetches the next page bit by bit, so that it has all come by the time that the last tile is done."""
+    """Goes through a page's keys and values and on into the next page's, at a `pace` in 256ths of the products'."""
 
-    def __init__(self, start: Address, pace: Value) -> None:
-        self._start, self._pace, self._done = start, pace, Variable(pace.like(0))
+    def __init__(
+        self, format: KvFormat, room: Value, page: Address, next_page: Address, first: Value, pace: Value
+    ) -> None:
+        self._size, self._pace, self._position = room * (2 * PAGE * format.bytes), pace, Variable(first << 8)
+        self._page, self._next_page = page + KEYS, next_page + KEYS + self._size * -1
 
-    def keep_up_with(self, used: int) -> None:
-        """Prefetch in step with `used` bytes of this page. The pace is in 256ths."""
-        (self._start + (self._done.value >> 8)).prefetch(used)
-        self._done.value += self._pace * used
+    def advance(self, used: int) -> Address:
+        """Return the place to prefetch from while the products use this many bytes."""
+        offset = self._position.value >> 8
+        self._position.value += self._pace * used
+        return _either(offset.compare("<", self._size), self._page, self._next_page) + offset
+
+
+def _either(condition: Value, first: Address, second: Address) -> Address:
+    return Address(first.builder, first.builder.select(condition.ir, first.ir, second.ir))
+
+
+def prefetch_scales(head: Address) -> None:
+    head.prefetch(KEYS)
 
 
 def _add_products(
@@ -123,8 +135,12 @@ def _add_products(
     lanes, word_bytes = totals[0].value.lanes, format.per_word * format.bytes
     dot = ISA.dot_floats if format.operand == F32 else ISA.dot_bytes if format.operand == I8 else ISA.dot_shorts
     for turn in loop((depth + (UNROLL * format.per_word - 1)) // (UNROLL * format.per_word)):
-        ahead.keep_up_with(UNROLL * lanes * word_bytes)
-        for word in (turn * UNROLL + i for i in range(UNROLL)):
+        later = ahead.advance(UNROLL * lanes * word_bytes)
+        for step in range(UNROLL):
+            word = turn * UNROLL + step
+            for line in range(0, UNROLL * lanes * word_bytes, CACHE_LINE):
+                if line // (lanes * word_bytes) == step:  # all at once, they are measurably slower to come
+                    (later + line).prefetch()
             numbers = ISA.pin(format.load(cached + word * (LANES * word_bytes), lanes))
             for total, row in zip(totals, rows, strict=True):
                 factors = (row + word * 4).load(numbers.element).splat(lanes)
@@ -138,16 +154,16 @@ def _floats(total: Variable) -> Value:
 
 def score(
     format: KvFormat, tile: Address, height: Value, head: Address, keys: Value, size: Value, room: Value,
-    scores: Address, next_page: Address, pace: Value,
+    scores: Address, page: Address, next_page: Address, first: Value, pace: Value,
 ) -> None:  # fmt: skip
     """Score the first `keys` of a head's page, at least one, for each row of the tile."""
-    ahead, sum_type = _Prefetcher(next_page, pace), F32 if format.operand == F32 else I32
+    ahead = _Prefetcher(format, room, page, next_page, first, pace)
     for count, lanes in _shapes(height):
         rows = [tile + index * ROW for index in range(count)]
         for part in loop((keys + (lanes - 1)) // lanes):
             block, lane = divmod(part * lanes, LANES)
             cached = head + KEYS + (block * room * LANES + lane * format.per_word) * format.bytes
-            totals = [Variable((row + FIRST_SUM).load(sum_type).splat(lanes)) for row in rows]
+            totals = [Variable((row + FIRST_SUM).load(format.sum).splat(lanes)) for row in rows]
             queries, depth = [row + QUERY for row in rows], room if format.rotated else size
             _add_products(format, totals, queries, cached, depth, ahead, rows_unsigned=False)
             scales, exponents = ((head + field + part * (4 * lanes)).load(F32, lanes) for field in (0, EXPONENTS))
@@ -220,19 +236,18 @@ def move_weight(format: KvFormat, work: Address, index: Value, slot: Value, node
 
 def mix(
     format: KvFormat, work: Address, tile: Address, height: Value, room: Value,
-    page: Address, in_page: Value, tree: Address, in_tree: Value, next_page: Address, pace: Value,
+    page: Address, in_page: Value, tree: Address, in_tree: Value, next_page: Address, first: Value, pace: Value,
 ) -> None:  # fmt: skip
     """Add the page's values and then the tree's, by their weights, to each row's sums."""
-    ahead, sum_type = _Prefetcher(next_page, pace), F32 if format.operand == F32 else I32
+    ahead = _Prefetcher(format, room, page, next_page, first, pace)
     for count, lanes in _shapes(height):
         for part in loop(room // lanes):
             block, lane = divmod(part * lanes, LANES)
             offset = ((room + block * LANES) * PAGE + lane * format.per_word) * format.bytes + KEYS
-            totals = [Variable(work.constant(sum_type, 0, lanes)) for _ in range(count)]
+            totals = [Variable(work.constant(format.sum, 0, lanes)) for _ in range(count)]
             for source in loop(in_tree.at_most(1) + 1):  # as a loop, the product is compiled once
                 is_page = source.compare("==", 0)
-                head = Address(work.builder, work.builder.select(is_page.ir, page.ir, tree.ir))
-                depth = in_page.where(is_page, in_tree)
+                head, depth = _either(is_page, page, tree), in_page.where(is_page, in_tree)
                 weights = [_weight_at(format, work, index, source * PAGE) for index in range(count)]
                 with work.builder.if_then(depth.compare(">", 0).ir):
                     _add_products(format, totals, weights, head + offset, depth, ahead, rows_unsigned=True)

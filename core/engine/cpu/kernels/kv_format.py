@@ -46,6 +46,11 @@ class KvFormat:
         return I16 if ISA.multiplies_shorts else F32
 
     @property
+    def sum(self) -> Type:
+        """The type in which products add up."""
+        return F32 if self.operand == F32 else I32
+
+    @property
     def stored(self) -> Type:
         if self.bits == 8:
             return I8
