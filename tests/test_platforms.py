@@ -214,7 +214,7 @@ def test_a_numba_that_does_not_load_is_one_line(monkeypatch, tmp_path):
     monkeypatch.setenv("LLMCHAT_CACHE", str(tmp_path))
     monkeypatch.setattr(Kernel, "optimised", optimised)
     with pytest.raises(LlmchatError, match=r"numba does not load: DLL .* found\. Install"):
-        device._compile([Kernel(work.function)], ignore)
+        device.compile_kernels([Kernel(work.function)], ignore)
 
 
 def test_a_connection_past_the_limit_is_closed_and_the_server_goes_on(monkeypatch, scripted):

@@ -136,3 +136,9 @@ async def test_the_settings_show_every_value_in_force_and_fold_the_rare_samplers
         assert user.session.chat.options.typical == 0.5
         await user.press("ctrl+s")
         await user.sees("▾")
+
+
+async def test_an_export_just_before_quitting_is_written(folder):
+    async with running(resume=stored("q", "A.")) as user:
+        await user.enter("/export chat.html")
+    assert "A." in (folder / "chat.html").read_text(encoding="utf-8")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,13 +50,18 @@ SCREENS = {  # the keys that lead to it from the one before, and a text that it 
 }
 
 
+def snapshot(user):
+    """Without a dialog's scroll bar, whose length changes with every option or command that is added."""
+    return re.sub("[▁-▇](?= ?│)", " ", user.screen) + "\n"
+
+
 async def matches(user, name):
     path = Path(__file__).parent / "snapshots" / f"{name}.txt"
     if os.environ.get("LLMCHAT_SNAPSHOTS") == "update":
         await asyncio.sleep(1)  # so that the screen has settled
         await user.painted()
-        path.write_text(user.screen + "\n", encoding="utf-8")
-    await user.until(lambda: user.screen + "\n" == path.read_text(encoding="utf-8"))
+        path.write_text(snapshot(user), encoding="utf-8")
+    await user.until(lambda: snapshot(user) == path.read_text(encoding="utf-8"))
 
 
 def at_a_fixed_speed(reply, event):

@@ -28,6 +28,7 @@ from llmchat.tui.session.unsent import Unsent
 from llmchat.tui.session.worker import Post, Timer, WorkerTask, nothing
 
 SAVE_WITHIN = 0.4  # seconds
+LAST_WRITE_WITHIN = 5  # seconds that quitting waits for an export or a /save
 DEFAULT_SETUP = "default setup"  # the store's preference that /default writes
 
 
@@ -124,6 +125,7 @@ class Session(State):
             self.save_all()
         finally:
             self.current.next_prompt.cancel()
+            self.file_worker.finish(nothing, LAST_WRITE_WITHIN)
             self.loader.close()
             self.tools.close()
 
