@@ -8,7 +8,8 @@ from llmchat.core.documents.pdf.bulk import Flags, Floats
 
 LEFT, TOP, RIGHT, BOTTOM = range(4)
 
-_PAIRS_AT_ONCE = 2**20
+_PAIRS_AT_ONCE = 20_000
+_BOXES_IN_A_BAND = 128
 
 
 class Frame:
@@ -70,9 +71,19 @@ def centred_in(inner: Floats, outer: Floats) -> Flags:
 
 
 def with_any(boxes: Floats, others: Floats, test: Callable[[Floats, Floats], Flags]) -> Flags:
-    """Return for each box whether the test holds between it and any of the others. Both may have further columns."""
+    """Return for each box whether the test holds between it and any of the others. Both may have further columns.
+
+    The test must fail for two boxes of which one lies wholly above the other, since most such pairs are skipped.
+    """
     found = np.zeros(len(boxes), bool)
-    step = max(_PAIRS_AT_ONCE // max(len(boxes), 1), 1)
-    for start in range(0, len(others), step):
-        found |= test(boxes[:, None], others[None, start : start + step]).any(axis=1)
+    if not len(others):
+        return found
+    if len(boxes) * len(others) <= _PAIRS_AT_ONCE:
+        return np.any(test(boxes[:, None], others[None]), axis=1, out=found)
+    from_the_top = np.argsort(boxes[:, TOP])
+    for start in range(0, len(boxes), _BOXES_IN_A_BAND):
+        band = from_the_top[start : start + _BOXES_IN_A_BAND]
+        own = boxes[band]
+        near = others[(others[:, BOTTOM] >= own[0, TOP]) & (others[:, TOP] <= own[:, BOTTOM].max())]
+        found[band] = test(own[:, None], near[None]).any(axis=1)
     return found

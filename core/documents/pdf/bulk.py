@@ -53,7 +53,7 @@ def outputs(name: str, owner: int | None, items: Sequence[int], kind: type, coun
         places = [_SCRATCH_WORDS[at * words : end : words * count] for at in range(pointers or count)]
         ctypes.memset(_SCRATCH, 0, end * _WORD)  # a call that fails writes nothing
         list(map(_function(name)[0], *_converted(name, [some] if owner is None else [owner, some]), *places))
-        rows[start : start + at_once] = np.frombuffer(_SCRATCH, kind, len(some) * count).reshape(-1, count)
+        rows[start : start + at_once] = np.frombuffer(memoryview(_SCRATCH), kind, len(some) * count).reshape(-1, count)
     return rows
 
 
