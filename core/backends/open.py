@@ -55,7 +55,7 @@ def open_model(
     options: ModelOptions, report: Report = ignore, *, chat: bool = False, resume_cache_gb: float = 0
 ) -> "LocalModel":
     """Open a local model. The weights load last, so that any other mistake is reported without that wait."""
-    from llmchat.core.backends.local.devices import open_card
+    from llmchat.core.backends.local.devices import open_card, start_on
     from llmchat.core.catalog.adapters import locate_adapter
     from llmchat.core.catalog.defaults import default_sampling
     from llmchat.core.catalog.ollama import modelfile
@@ -94,7 +94,8 @@ def open_model(
         choosing = pool.submit(choose_format, tokenizer) if chat and not format else None
         from llmchat.core.backends.local.model import LocalModel
 
-        engine, drafter = _start_engine(options, path, network, tokenizer, card or cpu, report)
+        start = partial(_start_engine, options, path, network, tokenizer, report=report)
+        engine, drafter = start_on(options.device, card, cpu, start, report)
         format = choosing.result() if choosing else format
     image_processor = None
     if encoder := find_vision(path, network.embedding.columns, own.projector):

@@ -46,6 +46,9 @@ class Device(Protocol):
     def prefill_chunk(self) -> int:
         """The tokens of a prompt for one pass. Only a picture that has to stay whole makes a pass longer."""
 
+    def free_memory(self) -> int:
+        """Return the bytes that it has left for more networks."""
+
     def load(self, net: Network, context: int, kv_bits: int, report: Report) -> Runner:
         """Put a network on the device, with a KV cache of 16 or 8 bits a number."""
 

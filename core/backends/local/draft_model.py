@@ -16,7 +16,6 @@ from llmchat.core.decode.speculative.draft_vocabulary import DraftVocabulary, co
 from llmchat.core.engine.device import Device
 from llmchat.core.engine.engine import Engine
 from llmchat.core.errors import LlmchatError
-from llmchat.core.system import memory
 from llmchat.core.tokenizers.load import load_tokenizer
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Report
@@ -51,7 +50,7 @@ def find_draft_model(
             return mtp_head.MtpHead(engine, block)
     for found in draft_models(path, network):
         with suppress(LlmchatError):
-            fits = size_on_disk(found.path) + SPARE_MEMORY <= memory.free()
+            fits = size_on_disk(found.path) + SPARE_MEMORY <= device.free_memory()
             if fits and _same_tokens(load_tokenizer(found.path), tokenizer, network):
                 return _open(found.path, network, tokenizer, device, report)
     return None

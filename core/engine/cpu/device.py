@@ -20,6 +20,7 @@ from llmchat.core.engine.kernels import cache
 from llmchat.core.engine.rows import Rows, padded
 from llmchat.core.engine.transformer import forward, recurrent_inputs
 from llmchat.core.errors import LlmchatError
+from llmchat.core.system import memory
 from llmchat.core.system.limits import default_threads
 from llmchat.core.text import one_line
 from llmchat.core.values.events import Progress, Report
@@ -40,6 +41,9 @@ class Cpu:
         if self.pool.threads > 1:
             self._prepared[net] = Weights(checked_matrices(net))
             self._prepared[net].touch(self.pool.threads - 1)
+
+    def free_memory(self) -> int:
+        return memory.free()
 
     def load(self, net: Network, context: int, kv_bits: int, report: Report) -> Runner:
         weights = self._prepared.pop(net, None) or Weights(checked_matrices(net))

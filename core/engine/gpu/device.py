@@ -28,6 +28,9 @@ class Gpu:
         self.fingerprint = cache.fingerprint(__package__, driver.identity)
         self._compiled: dict[Program, Any] = {}
 
+    def free_memory(self) -> int:
+        return self.driver.free() - RESERVE
+
     def load(self, net: Network, context: int, kv_bits: int, report: Report) -> Runner:
         self.check_room(net, 0, kv_bits)
         return GpuRunner(self.driver, self.compile, net, context, kv_bits, report)
