@@ -1,7 +1,8 @@
 """Numbers as the cells of a table show them, such as "€1,200.50", "15%" or "(300)".
 
 A sheet's text is all that a conversation keeps of it. So where a cell shows less than it stores, the stored number
-follows in brackets: "20.09 [20.0912]". Reading the cell back gives the number that the spreadsheet calculates with.
+follows in brackets: "20.09 [=20.0912]". Reading the cell back gives the number that the spreadsheet calculates with.
+The equals sign sets that apart from what people write themselves, such as the reference in "20.09 [3]".
 """
 
 import re
@@ -20,7 +21,7 @@ _NUMBER = re.compile(
 )
 _USUAL = re.compile(r"-?(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?")  # a shortcut for most cells
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－％", "0123456789.,-%")
-_STORED = re.compile(r"(.*) \[(-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]{1,3})?)\]", re.DOTALL)
+_STORED = re.compile(r"(.*) \[=(-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]{1,3})?)\]", re.DOTALL)
 # By the decimal mark. Groups have three digits, or two in India.
 _DIGITS = {
     mark: re.compile(rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}})(?:[{mark}][0-9]+)?")
@@ -60,9 +61,11 @@ def plain(number: float) -> str:
 def with_stored(shown: str, number: float) -> str:
     """Return the cell as it is shown, followed by its stored number unless that can be read from it."""
     stored, read = plain(number), read_number(shown)
-    if read and read.value == Decimal(stored):
-        return shown
-    return f"{shown} [{stored}]" if shown else stored
+    return shown if read and read.value == Decimal(stored) else followed_by(shown, stored)
+
+
+def followed_by(shown: str, stored: str) -> str:
+    return f"{shown} [={stored}]" if shown else stored
 
 
 def repeated(cell: str) -> str:

@@ -27,7 +27,7 @@ MAX_VALUE = 2**20  # bytes of one text that a query makes
 MAX_DESCRIPTION = 4000  # characters; further tables are only named
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
-_STEPS_BETWEEN_CHECKS = 10_000  # of SQLite's virtual machine
+_STEPS_BETWEEN_CHECKS = 1000  # of SQLite's virtual machine; each may add `MAX_VALUE` bytes
 _CLOCK = re.compile(r"(-?)(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?")
 
 

@@ -10,6 +10,7 @@ import pytest
 import xlwt
 
 from llmchat.core.documents.cell_numbers import read_number
+from llmchat.core.documents.sheets.number_formats import shown_numbers, simple_format
 from llmchat.core.values.messages import Page
 from tests.documents.samples import opendocument, saved, square, xlsx, zipped
 
@@ -21,15 +22,15 @@ SHOWN = [
     (1.5625, "[h]:mm", "37:30"),
     (1.5626157407407, "[h]:mm:ss", "37:30:10"),
     (4000123456789012, "General", "4000123456789012"),
-    (4000123456789012, "0", "4000123456789010 [4000123456789012]"),
-    (20.0912, "0.00", "20.09 [20.0912]"),
+    (4000123456789012, "0", "4000123456789010 [=4000123456789012]"),
+    (20.0912, "0.00", "20.09 [=20.0912]"),
     (0.15, "0%", "15%"),
-    (0.1534, "0.0%", "15.3% [0.1534]"),
+    (0.1534, "0.0%", "15.3% [=0.1534]"),
     (-1200.5, "#,##0.00;(#,##0.00)", "(1,200.50)"),
-    (-3, "0;[Red]0", "3 [-3]"),
-    (12345, '#,##0,"k"', "12k [12345]"),
-    (0, '0;-0;"-"', "- [0]"),
-    (1.5, "# ?/?", "1 1/2 [1.5]"),
+    (-3, "0;[Red]0", "3 [=-3]"),
+    (12345, '#,##0,"k"', "12k [=12345]"),
+    (0, '0;-0;"-"', "- [=0]"),
+    (1.5, "# ?/?", "1 1/2 [=1.5]"),
     (46054, "dd/mm/yy", "2026-02-01"),
     ("007", "0.00", "007"),
 ]
@@ -121,6 +122,36 @@ def test_every_number_can_be_read_back_from_its_cell(read, seed):
     assert [read_number(cell).value for cell in second_column(page)] == numbers
 
 
+SIMPLE = [1, 4, 10, 39, "0.0%", '"€"#,##0', "#,##0.00;(#,##0.00)", "0;[Red]0", '0.000 "kg"', "#.00", "_($* #,##0.00_)"]
+OTHERS = ["00000", "0.0#", "#,##0,", "0.00E+00", "# ?/?", "[>5000]0;0.00", "[=7]0.0;0", '#"-"######0', ";;;", "@"]
+
+
+@pytest.mark.parametrize("code", SIMPLE + OTHERS)
+def test_the_quick_way_to_format_a_number_agrees_with_the_library(code):
+    rng = random.Random(0)
+    numbers = [rng.randrange(-(10**size), 10**size) / 10 ** rng.randrange(6) for size in [*range(1, 14)] * 30]
+    numbers += [0.0, 7.0, 1.005, 2.5, 0.995, 999.9951, 1.1 * 3, 0.07 * 100]
+    expected = shown_numbers((code, number) for number in numbers)
+    quick = {(code, n): cell for n in numbers if (simple := simple_format(code, n < 0)) and (cell := simple.cell(n))}
+    assert quick == {key: expected[key] for key in quick} and (len(quick) > 100 or code in OTHERS)
+
+
+def test_rows_that_look_alike_keep_their_own_secrets_and_marks(read):
+    def fill(book, sheet):
+        money, white = book.add_format({"num_format": "0.00"}), book.add_format({"font_color": "white"})
+        for row in range(10):
+            sheet.write(row, 0, "a")
+            sheet.write(row, 1, row + 1, white if row in (2, 3) else money)
+            sheet.set_row(row, options={"hidden": row in (4, 5)})
+        sheet.write_rich_string(6, 0, "m", book.add_format({"font_script": 1}), "2")
+        for row, value in ((7, 8), (8, 9), (9, "")):
+            sheet.write_formula(row, 1, "=B1", money, value)
+
+    lines = ["a,1.00", "a,2.00", "a,", "a,", "m^2,7.00", "a,8.00", "a,9.00", "a,"]
+    named = "hidden rows 5, 6; invisible cells B3, B4; 1 formula without a saved value"
+    assert read("a.xlsx", xlsx(fill))[0][0].text.split("\n") == [*lines, f"[left out: {named}]"]
+
+
 @pytest.mark.parametrize("write", [in_xlsx, in_xls, in_xlsb])
 def test_a_format_that_shows_nothing_hides_its_cell(read, write):
     cells = [(987, ";;;"), ("secret", ";;;"), (-987, "0;;"), (5, "0;;"), ("seen", "0;;"), (0, "0;;")]
@@ -206,7 +237,7 @@ def test_an_ods_file_gives_the_text_that_it_holds_for_each_cell(read):
     table = f"<table:shapes>{box}</table:shapes>" + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
     data = opendocument("spreadsheet", f'<table:table table:name="a">{table}</table:table>', white='fo:color="#ffffff"')
     assert read("a.ods", data)[0][0].text.split("\n") == [
-        'North,"1.200,50 € [1200.5]",',
+        'North,"1.200,50 € [=1200.5]",',
         "North,00501,",
         "[text box: In thousands]",
         "[left out: invisible cells C1, C2]",

@@ -49,7 +49,7 @@ def test_numbers_divide_as_numbers_and_text_matches_in_any_case():
         "Item\tPrice\tDay\nTea\t1 200,5\ta\nItem\tPrice\tDay\nJam\t−0,25\tb\n",
         "Item,Price,Day\n,(EUR),\nTea,１２００．５,a\nJam,-0.25,b\n",
         "Item, Price, Day\nTea, 1200.5, a\nOil, n/a, c\nJam, -25%, b\n",
-        "Item,Price,Day\nTea,1201 [1200.5],a\nOil,1201 [1200.5] [merged],c\nJam,-0.25,b\n[left out: hidden row 9]",
+        "Item,Price,Day\nTea,1201 [=1200.5],a\nOil,1201 [=1200.5] [merged],c\nJam,-0.25,b\n[left out: hidden row 9]",
     ],
     ids=["plain", "report", "German bank", "pages", "units", "spaces", "sheet"],
 )
@@ -64,6 +64,8 @@ def test_a_table_as_people_save_it_gives_the_same_mean(text):
         ("a,b\nx,1\ny,2\nz,<5", "SELECT max(b) FROM t", "\n2\n[b has 1 cell without a number, taken as NULL: <5]"),
         ("a,b\nx,€1\ny,£2", "SELECT sum(b) FROM t WHERE b_unit = '£'", "\n2\n[b mixes the units £, €]"),
         ("a;b\nx;1.234\ny;2.500", "SELECT sum(b) FROM t", "1.234 could have a decimal mark or a thousands separator"),
+        ("a,b\nSmith [1],5\nJones [2],6", "SELECT max(a) FROM t", "\nSmith [1]"),
+        ("a,b\nx,1\ny,2\nz,20.09 [3]", "SELECT sum(b) FROM t", "\n3\n[b has 1 cell without a number"),
         ("a,b\nx,37:30", "SELECT sum(b) FROM t", "use hours(column)"),
         ("a,b\nx,37:30\ny,0:15", "SELECT sum(hours(b)) FROM t", "\n37.75"),
         ("a,b\n00501,4000123456789012345", "SELECT * FROM t", "\n00501,4000123456789012345"),

@@ -5,6 +5,7 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from functools import cache
+from itertools import compress
 from string import ascii_uppercase
 from typing import Any
 
@@ -13,17 +14,20 @@ from llmchat.core.documents.cell_numbers import plain, repeated, with_stored
 from llmchat.core.documents.delimited import as_csv
 from llmchat.core.documents.ranges import counted, listed
 from llmchat.core.documents.reading import counts
-from llmchat.core.documents.sheets.looks import PLAIN, CellStyle, NumberFormat, Place, SheetLook
-from llmchat.core.documents.sheets.number_formats import shown_numbers
+from llmchat.core.documents.sheets.looks import CellStyle, NumberFormat, Place, SheetLook
+from llmchat.core.documents.sheets.number_formats import shown_numbers, simple_format
 from llmchat.core.text import one_line
 
-_CELLS_AT_ONCE = 50_000  # that are formatted together; anydoc limits the elements of one file
-_GENERAL = (0, "", "General", "GENERAL", "general")
+_CELLS_AT_ONCE = 10_000  # that anydoc formats together, which bounds its memory
+_GENERAL = {0, "", "General", "GENERAL", "general"}
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].')  # in a number format
 
 
 def sheet_text(values: list[list[Any]], start: Place, look: SheetLook) -> tuple[str, list[str]]:
-    """Return the text, and the names of what was left out. `start` is the place of the first of the `values`."""
+    """Return the text, and the names of what was left out. `start` is the place of the first of the `values`.
+
+    The values are replaced by their texts, so that a large sheet is held only once.
+    """
     top, left = start
     height, width = len(values), len(values[0] if values else ())
     no_rows, no_columns = _covered(look.hidden_rows, top, height), _covered(look.hidden_columns, left, width)
@@ -31,19 +35,16 @@ def sheet_text(values: list[list[Any]], start: Place, look: SheetLook) -> tuple[
         "hidden column": [_column_name(left + at) for at in sorted(no_columns) if any(row[at] != "" for row in values)],
         "hidden row": [str(top + at + 1) for at in sorted(no_rows) if any(value != "" for value in values[at])],
     }
-    texts, invisible = list[list[str]](), list[Place]()
-    step = max(1, _CELLS_AT_ONCE // max(width, 1))
-    for at in range(0, height, step):
-        texts += _shown(values[at : at + step], (top + at, left), look, invisible)
+    invisible = sorted(_replace_with_texts(values, start, look))
     lost["invisible cell"] = [f"{_column_name(column)}{row + 1}" for row, column in invisible]
-    columns = [at for at in range(width) if at not in no_columns]
-    rows = [at for at in range(height) if at not in no_rows and any(texts[at][column] for column in columns)]
+    is_shown = [at not in no_columns for at in range(width)]
+    rows = [at for at in range(height) if at not in no_rows and any(compress(values[at], is_shown))]
     for (first, column), (last, _) in look.merged:
-        if 0 <= first - top < height and 0 <= column - left < width and (text := texts[first - top][column - left]):
+        if 0 <= first - top < height and 0 <= column - left < width and (text := values[first - top][column - left]):
             # It stands in each of its rows that is shown, also if its first is not.
             for at, row in enumerate(rows[bisect_left(rows, first - top) : bisect_right(rows, last - top)]):
-                texts[row][column - left] = repeated(text) if at else text
-    table = as_csv([texts[row][column] for column in columns] for row in rows)
+                values[row][column - left] = repeated(text) if at else text
+    table = as_csv(compress(values[row], is_shown) for row in rows)
     boxes = [f"[text box: {one_line(text)}]" for text in look.text_boxes if text.strip()]
     left_out = [f"{kind}{'s' * (len(names) > 1)} {listed(names)}" for kind, names in lost.items() if names]
     if look.uncomputed:
@@ -51,39 +52,43 @@ def sheet_text(values: list[list[Any]], start: Place, look: SheetLook) -> tuple[
     return "\n".join(filter(None, [table, *boxes])), left_out + counts(look.objects)
 
 
-def _shown(values: list[list[Any]], start: Place, look: SheetLook, invisible: list[Place]) -> list[list[str]]:
-    """Return the text of each cell. Those that cannot be seen are empty, and their places are added to `invisible`."""
+def _replace_with_texts(values: list[list[Any]], start: Place, look: SheetLook) -> list[Place]:
+    """Put each cell's text in the place of its value. Return the places of those that cannot be seen."""
     top, left = start
-    styles = [look.styles.get(row, {}) for row in range(top, top + len(values))]
-    formatted = shown_numbers(
-        (style.number_format, line[column - left])
-        for line, row_styles in zip(values, styles, strict=True)
-        for column, style in row_styles.items()
-        if style.number_format not in _GENERAL and 0 <= column - left < len(line) and _is_number(line[column - left])
-    )
-    # A zero that its format leaves blank is no secret.
-    written = {key: with_stored(text, key[1]) if text or not key[1] else "" for key, text in formatted.items()}
+    invisible, waiting = list[Place](), list[tuple[int, int, CellStyle, float]]()
+    for (row, column), text in (look.texts | dict.fromkeys(look.uncomputed, "")).items():
+        if 0 <= row - top < len(values) and 0 <= column - left < len(line := values[row - top]):
+            value = line[column - left]
+            line[column - left] = with_stored(text, value) if text and _is_number(value) else text
 
-    def text_of(value: Any, place: Place, style: CellStyle) -> str:
-        if value == "" or place in look.uncomputed:
-            return ""
-        if place in look.texts:
-            text = with_stored(look.texts[place], value) if _is_number(value) else look.texts[place]
-        elif style is PLAIN:
-            return _unformatted(value)
-        elif _is_number(value) and style.number_format not in _GENERAL:
-            text = written[style.number_format, value]
-        else:
-            text = "" if _hides_text(style.number_format) else _unformatted(value)
-        if not text or (style.invisible and not _is_repainted(place, look)):
-            invisible.append(place)
-            return ""
-        return markdown.marked(markdown.STRUCK, text) if style.struck else text
+    def put(row: int, column: int, style: CellStyle, text: str) -> None:
+        if not text or (style.invisible and not _is_repainted((row, column), look)):
+            invisible.append((row, column))
+            text = ""
+        values[row - top][column - left] = markdown.marked(markdown.STRUCK, text) if style.struck else text
 
-    return [
-        [text_of(value, (row, column), row_styles.get(column, PLAIN)) for column, value in enumerate(line, left)]
-        for row, (line, row_styles) in enumerate(zip(values, styles, strict=True), top)
-    ]
+    def format_waiting_numbers() -> None:
+        texts = shown_numbers((style.number_format, number) for _, _, style, number in waiting)
+        for row, column, style, number in waiting:
+            put(row, column, style, texts[style.number_format, number])
+        waiting.clear()
+
+    for row, line in enumerate(values, top):
+        styles = look.styles.get(row, {})
+        for column, value in enumerate(line, left):
+            if (style := styles.get(column)) is None or value == "":
+                if type(value) is not str:
+                    line[column - left] = _unformatted(value)
+            elif style.number_format in _GENERAL or not _is_number(value):
+                put(row, column, style, "" if _hides_text(style.number_format) else _unformatted(value))
+            elif (simple := simple_format(style.number_format, value < 0)) and (cell := simple.cell(value)):
+                put(row, column, style, cell)
+            else:
+                waiting.append((row, column, style, value))
+        if len(waiting) >= _CELLS_AT_ONCE:
+            format_waiting_numbers()
+    format_waiting_numbers()
+    return invisible
 
 
 def _is_number(value: Any) -> bool:
@@ -104,12 +109,12 @@ def _is_repainted(place: Place, look: SheetLook) -> bool:
 def _unformatted(value: object) -> str:
     """Return a value's text. Dates are in ISO's order, since 01/02/26 has several readings."""
     match value:
+        case float():
+            return plain(value)
         case str():
             return value
         case bool():
             return str(value).upper()
-        case float():
-            return plain(value)
         case datetime.datetime() if value.time() == datetime.time():
             return str(value.date())
         case datetime.timedelta():

@@ -1,19 +1,27 @@
 """Values as Excel's number formats show them.
 
 anydoc knows the formats, but only converts whole workbooks, and does not say which cell a text came from. So it is
-given a workbook of our own, with one value in each row.
+given a workbook of our own, with one value in each row. That is slow for a large sheet, so a format that only puts
+text around rounded digits, as most do, is learnt from a few samples and then applied by Python.
 """
 
 import io
+import re
 import zipfile
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from xml.sax.saxutils import quoteattr
 
 import anydoc
 
+from llmchat.core.documents.cell_numbers import followed_by, plain, with_stored
 from llmchat.core.documents.sheets.looks import NumberFormat
 from llmchat.core.text import printable
 
+_SAMPLES = (1.0, 1.23412341, 123456789012.0)
+_ONE = re.compile(r"(?P<before>\D*)1(?P<percent>00)?(?:\.(?P<places>0+))?(?P<after>\D*)")  # how a simple format shows 1
+_CONDITION = re.compile(r"\[[<>=]")  # with one, a format may show other numbers in other ways
 _FIRST_CUSTOM = 164  # lower numbers are the built-in formats
 _MAIN = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
 _LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
@@ -27,9 +35,53 @@ Formatted = tuple[NumberFormat, float]
 
 
 def shown_numbers(numbers: Iterable[Formatted]) -> dict[Formatted, str]:
-    """Return the text of each number in its format. It is empty if the format shows nothing."""
+    """Return the cell's text for each number in its format. It is empty if the format shows nothing."""
     distinct = list(dict.fromkeys(numbers))
-    return dict(zip(distinct, _texts(distinct), strict=True)) if distinct else {}
+    texts = zip(distinct, _texts(distinct) if distinct else (), strict=True)
+    # A zero that its format leaves blank is no secret.
+    return {key: with_stored(text, key[1]) if text or not key[1] else "" for key, text in texts}
+
+
+@dataclass(frozen=True, slots=True)
+class SimpleFormat:
+    """A format that puts fixed text around rounded digits, for numbers of one sign."""
+
+    before: str
+    digits: str  # as Python's `format` takes it
+    after: str
+    factor: int  # 100 for a percentage
+    last_place: int  # 100 if the last digit that is shown is the number's hundredths
+    is_readable: bool = False  # `read_number` understands the text around the digits
+
+    def shown(self, number: float) -> str:
+        return f"{self.before}{abs(number) * self.factor:{self.digits}}{self.after}"
+
+    def cell(self, number: float) -> str | None:
+        """Return what `shown_numbers` would, or None for a number that Python might round otherwise than Excel."""
+        units = abs(number) * self.last_place
+        if not self.last_place <= units * self.factor < 1e11 or 0.499 < units % 1 < 0.501:
+            return None
+        rounded = (units + 0.5) // 1 / self.last_place
+        if self.is_readable and rounded == abs(number):
+            return self.shown(number)
+        stored = plain(number)
+        is_exact = self.is_readable and rounded == abs(float(stored))
+        return self.shown(number) if is_exact else followed_by(self.shown(number), stored)
+
+
+@cache
+def simple_format(number_format: NumberFormat, is_negative: bool) -> SimpleFormat | None:
+    """Return the format as Python can apply it, or None unless that gives anydoc's text for every sample."""
+    samples = [-sample if is_negative else sample for sample in _SAMPLES]
+    texts = list(_texts([(number_format, sample) for sample in samples]))
+    if _CONDITION.search(str(number_format)) or not (one := _ONE.fullmatch(texts[0])):
+        return None
+    places, factor = len(one["places"] or ""), 100 if one["percent"] else 1
+    for grouping in ("", ","):
+        simple = SimpleFormat(one["before"], f"{grouping}.{places}f", one["after"], factor, factor * 10**places)
+        if list(map(simple.shown, samples)) == texts:
+            return replace(simple, is_readable=with_stored(texts[0], samples[0]) == texts[0])
+    return None
 
 
 def _texts(numbers: list[Formatted]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Iterator
+from typing import Any
 
 import python_calamine as calamine
 
@@ -12,7 +13,7 @@ from llmchat.core.documents.ranges import counted, listed
 from llmchat.core.documents.reading import COMPOUND_FILE, Converted, check_container, naming_left_out
 from llmchat.core.documents.sheets import ods, xls, xlsb, xlsx
 from llmchat.core.documents.sheets.cells import sheet_text
-from llmchat.core.documents.sheets.looks import SheetLook
+from llmchat.core.documents.sheets.looks import Place, SheetLook
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Page
@@ -29,14 +30,8 @@ def read(job: ConversionJob) -> Converted:
     looks = _looks(job.data, book.sheet_names, names)
     for done, name in enumerate(names):
         yield Progress("document", done, len(names))
-        try:
-            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-        except calamine.CalamineError as error:
-            if "limit" not in str(error):
-                raise
-            raise LlmchatError(f"{job.name} has a sheet too vast to read. Delete its stray, far-off cells.") from None
-        look = next(looks)
-        text, left_out = sheet_text(sheet.to_python(preserve_errors=True), sheet.start or (0, 0), look)
+        look = next(looks)  # first, so that the sheet's XML and its values are not in memory together
+        text, left_out = sheet_text(*_values(book, name, job), look)
         if hidden and name == names[-1]:  # a reader does not see their names either
             text = f"{text}\n[left out: {counted(len(hidden), 'hidden sheet')}]".lstrip("\n")
         yield from naming_left_out(f"{job.name}, {SHEET}{listed([name])}", Page(text, SHEET + name), left_out, gap="\n")
@@ -51,6 +46,17 @@ def _opened(job: ConversionJob) -> calamine.CalamineWorkbook:
         if job.data.startswith(COMPOUND_FILE):  # for the old format, the library does not say which
             raise LlmchatError(f"{job.name} is locked or damaged. Save it as XLSX, without a password.") from None
         raise
+
+
+def _values(book: calamine.CalamineWorkbook, name: str, job: ConversionJob) -> tuple[list[list[Any]], Place]:
+    """Return the sheet's values by row, and the place of the first."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    except calamine.CalamineError as error:
+        if "limit" not in str(error):
+            raise
+        raise LlmchatError(f"{job.name} has a sheet too vast to read. Delete its stray, far-off cells.") from None
+    return sheet.to_python(preserve_errors=True), sheet.start or (0, 0)
 
 
 def _looks(data: bytes, all_sheets: list[str], sheets: list[str]) -> Iterator[SheetLook]:

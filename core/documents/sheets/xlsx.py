@@ -19,6 +19,7 @@ from llmchat.core.documents.office_xml import (
     value,
 )
 from llmchat.core.documents.sheets.looks import PLAIN, WHITE, CellStyle, Place, SheetLook, indexed_colour
+from llmchat.core.documents.sheets.repeated_rows import without_repeated_rows
 
 _LAST_CELL = (2**20 - 1, 2**14 - 1)
 
@@ -51,6 +52,7 @@ def add_drawings(look: SheetLook, package: Package, part: str) -> None:
 
 def _look(xml: bytes, styles: list[CellStyle], marked_strings: dict[str, str], zero_is_placeholder: bool) -> SheetLook:
     look, row = SheetLook(), -1
+    xml, repeats = without_repeated_rows(xml, marked_strings, zero_is_placeholder)
     # Looking into each cell takes most of the time, and many large sheets have nothing there to find.
     has_styles = any(style != PLAIN for style in styles)
     has_contents = bool(marked_strings or re.search(rb"[<:](f[ >/]|r>)", xml))  # formulas, or runs of rich text
@@ -68,15 +70,18 @@ def _look(xml: bytes, styles: list[CellStyle], marked_strings: dict[str, str], z
                     look.hidden_rows.append(range(row, row + 1))
                 for cell in element if has_styles or has_contents else ():
                     column = _column(address.rstrip("0123456789")) if (address := cell.get("r")) else column + 1
-                    if not len(cell):
-                        continue
                     look.set_style((row, column), styles, int(cell.get("s") or 0))
-                    if not has_contents:
+                    if not (has_contents and len(cell)):
                         continue
                     if name(cell[0]) == "f" and _lacks_value(cell, zero_is_placeholder):
                         look.uncomputed.add((row, column))
                     elif text := _marked_text(cell, marked_strings):
                         look.texts[row, column] = text
+    hidden = {rows.start for rows in look.hidden_rows}
+    for row, like in repeats.items():
+        look.styles[row] = look.styles[like]
+        if like in hidden:
+            look.hidden_rows.append(range(row, row + 1))
     return look
 
 
