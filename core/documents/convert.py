@@ -34,7 +34,7 @@ def _text(job: ConversionJob) -> Converted:
 
 def _word(job: ConversionJob) -> Converted:
     check_container(job)
-    return _reader("office.old_word.read_doc" if job.data.startswith(COMPOUND_FILE) else "word.reader.read")(job)
+    return _reader("office.doc.read" if job.data.startswith(COMPOUND_FILE) else "word.reader.read")(job)
 
 
 def _office_file(job: ConversionJob) -> Converted:
@@ -75,7 +75,7 @@ _READERS: dict[str, Callable[[ConversionJob], Converted]] = {
     "picture": _reader("scans.read_picture"),
     "text": _text,
     "Word document": _word,
-    "RTF document": _reader("office.old_word.read_rtf"),
+    "RTF document": _reader("office.rtf.read"),
     "OpenDocument text": _reader("office.odt.read"),
     "presentation": _reader("office.slides.read"),
     "spreadsheet": _reader("sheets.workbook.read"),

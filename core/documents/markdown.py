@@ -33,7 +33,7 @@ def checkbox(checked: bool) -> str:
 
 
 def margins(kind: str, texts: Iterable[str]) -> list[str]:
-    """Return each "header" or "footer" once, unless it is only a page's number."""
+    """Return each text of a kind such as "header" once, unless it is only a page's number."""
     return [f"[{kind}: {text}]" for text in dict.fromkeys(map(one_line, texts)) if any(map(str.isalpha, text))]
 
 

@@ -11,7 +11,9 @@ from llmchat.core.values.messages import Page
 
 _BARE_OBJECT = re.compile(r"<[\w.]+ (object|at 0x)[^<>\n]*>")  # what Python prints of a styled table, for one
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_EMBEDDED = re.compile(r"data:[\w.+-]+/[\w.+-]+(?:;[\w=-]+)*;base64,[A-Za-z0-9+/=%\s]{40,}")
+_EMBEDDED = re.compile(  # its lines are long, but for the last before a closing mark, unlike words that follow it
+    r"""data:[\w.+-]+/[\w.+-]+(?:;[\w=-]+)*;base64,(?:\s*[A-Za-z0-9+/=%]{40,})+(?:\s+[A-Za-z0-9+/=%]+(?=[)"']))?"""
+)
 _PICTURE = "[picture]"
 
 

@@ -40,6 +40,11 @@ class Package:
         """Return the parts of `paths`, parsed."""
         return [parse(self.read(path)) for path in self.paths(kind, source)]
 
+    def linked_parts(self, kind: str) -> dict[str, Element]:
+        """Return the main part's parts of that kind, parsed, by the ids of their links."""
+        links = self._links(self._main_path).items()
+        return {id: parse(self.read(path)) for id, (linked_as, path) in links if linked_as == kind}
+
     def path_of(self, id: str) -> str:
         """Return where a link of the main part leads. Raise KeyError if that lies outside the package."""
         return self._links(self._main_path)[id][1]
@@ -97,7 +102,7 @@ def texts(element: Element, wanted: str) -> list[str]:
 
 
 def name(element: Element) -> str:
-    return str(element.tag).rpartition("}")[2]
+    return "" if element is None else str(element.tag).rpartition("}")[2]
 
 
 def find_all(element: Element, path: str) -> list[Element]:

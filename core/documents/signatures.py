@@ -11,7 +11,7 @@ OFFICE_FILE = "office document"  # a container whose name does not say what it h
 SHEET_EXPORT = "exported sheet"
 TEXT_KINDS = ("text", "web page", SHEET_EXPORT)  # their bytes are decoded before they are read
 SAVE_AS = {
-    ".pages": "DOCX or PDF",
+    **dict.fromkeys((".pages", ".doc"), "DOCX or PDF"),  # the latter only if it is Word's XML
     **dict.fromkeys((".ppt", ".pps", ".odp"), "PPTX or PDF"),
     ".msg": "EML, text or PDF",
     ".numbers": "XLSX",
@@ -35,6 +35,7 @@ _DOCUMENTS = {
 }
 _RTF = re.compile(rb"(\xef\xbb\xbf)?\s*\{\\rtf")
 _MIME = re.compile(rb"(?im)^mime-version:")
+_WORD_XML = re.compile(rb"<w:wordDocument\b|<pkg:package\b")
 _HTML = re.compile(rb"(?i)<(html|body|table|p)\b")
 
 
@@ -52,6 +53,10 @@ def kind_of(data: bytes, name: str) -> str:
         # Banks and web applications give these names to whatever Excel or Word will open.
         if _MIME.search(head):
             return "web archive"
+        if suffix == ".doc" and _WORD_XML.search(
+            head
+        ):  # as text, it would be markup, hidden words and encoded pictures
+            return "unsupported"
         return SHEET_EXPORT if suffix == ".xls" else "web page" if _HTML.search(head) else "text"
     if suffix in _DOCUMENTS:
         return _DOCUMENTS[suffix]

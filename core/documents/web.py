@@ -19,7 +19,8 @@ from llmchat.core.text import codec, decode, one_line
 
 MAX_SPAN = 1000  # columns of one cell, as in HTML's standard
 
-_MACHINERY = ("script", "style", "template", "svg", "nav", "iframe", "annotation", "annotation-xml", "datalist")
+_MACHINERY = ("script", "style", "template", "nav", "iframe", "annotation", "annotation-xml", "datalist")
+_UNDRAWN = ("title", "desc", "metadata", "defs", "symbol")  # within SVG
 _MATHML = {  # by element, how its children are laid out
     **dict.fromkeys(("msup", "mover"), "{%s}^{%s}"),
     **dict.fromkeys(("msub", "munder"), "{%s}_{%s}"),
@@ -75,6 +76,8 @@ class _Converter(MarkdownConverter):
         is_struck = node.name in ("s", "del", "strike") or node.has_attr("data-struck")
         if node.name in ("s", "del"):
             node.name = "span"  # or the library would mark it as well
+        if node.name == "svg":
+            return _drawing(node)
         text = self._table(node, parent_tags) if node.name == "table" else str(convert(node, parent_tags))
         return _struck(text) if is_struck else text
 
@@ -101,6 +104,17 @@ class _Converter(MarkdownConverter):
             text = "\n".join(cell for line in lines for cell in line) if is_layout else as_csv(lines)
             return "\n".join(["", *beside, text, ""])
         return "\n\n".join(["", *beside, markdown.table(grid)])
+
+
+def _drawing(svg: Tag) -> str:
+    """Return the labels in a chart or a diagram."""
+    for choices in svg.find_all("switch"):  # a browser draws the first, and the others are for simpler programs
+        for fallback in choices.find_all(recursive=False)[1:]:
+            fallback.extract()
+    for line in svg.find_all(lambda tag: tag.name in ("br", "p", "div") or tag.has_attr("x") or tag.has_attr("dy")):
+        line.insert(0, " ")
+    labels = [one_line(label.get_text()) for label in svg.find_all(["text", "foreignobject"])]
+    return f" [drawing: {'; '.join(filter(None, labels))}] " if any(labels) else ""
 
 
 def _formula(element: Tag) -> str:
@@ -203,5 +217,9 @@ def declared_encoding(page: bytes, label: str | None = None) -> str | None:
 
 
 def _is_machinery(tag: Tag) -> bool:
-    """Return whether the element is code or a menu, which is dropped without a notice."""
+    """Return whether the element is code, a menu or an icon, which is dropped without a notice."""
+    if tag.name == "svg":
+        return tag.find(["text", "foreignobject"]) is None
+    if tag.name in _UNDRAWN:
+        return tag.find_parent("svg") is not None
     return tag.name in _MACHINERY or "katex-html" in tag.get_attribute_list("class")  # the formula again, in pieces

@@ -17,6 +17,7 @@ Colour = tuple[float, ...]
 
 _WHITE = (1.0, 1.0, 1.0)
 _SYNONYMS = {"background-color": "background", "text-decoration-line": "text-decoration"}
+_SVG_ATTRIBUTES = ("display", "visibility", "opacity", "font-size")
 _PROPERTIES = {
     *("display", "visibility", "opacity", "font-size", "font", "color", "background", "background-image"),
     *("text-decoration", "vertical-align", "position", "overflow", "max-height", "animation"),
@@ -111,6 +112,9 @@ def _cascade(tag: Tag, matches: list[Any]) -> tuple[Declarations, list[Declarati
     """Return the declarations that win for an element, and those that hold for it only under a condition."""
     rules = [payload for _, _, pseudo_element, payload in matches if not pseudo_element]
     certain = [declarations for declarations, is_conditional in rules if not is_conditional]
+    # SVG also takes these as attributes, which any rule overrides.
+    if attributes := [f"{key}:{tag[key]}" for key in _SVG_ATTRIBUTES if tag.has_attr(key) and tag.find_parent("svg")]:
+        certain.insert(0, _declarations(";".join(attributes)))
     if tag.has_attr("style"):
         certain.append(_declarations(str(tag["style"])))
     style: Declarations = {}
@@ -129,7 +133,8 @@ def _is_zero(style: Declarations, key: str) -> bool:
 
 def _hides(tag: Tag, style: Declarations, variants: list[Declarations], has_scripts: bool) -> bool:
     """Return whether the element and all within it are hidden, in a window of any width."""
-    if tag.has_attr("hidden") or _words(style, "display") == ["none"]:
+    is_closed = tag.name == "dialog" and not tag.has_attr("open") and "display" not in style
+    if tag.has_attr("hidden") or is_closed or _words(style, "display") == ["none"]:
         return not any(_words(variant, "display") not in ([], ["none"]) for variant in variants)
     if has_scripts or variants or "animation" in style:  # these fade a part in, or unfold it
         return False
@@ -153,7 +158,7 @@ def _inherit(
     may_lie_on_anything = (
         _words(style, "position") in (["absolute"], ["fixed"], ["relative"]) and "background" not in style
     )
-    if may_lie_on_anything or "background-image" in style or tag.has_attr("background"):
+    if may_lie_on_anything or "background-image" in style or tag.has_attr("background") or tag.name == "svg":
         own = replace(own, background=None)
     if any(key in variant for variant in variants for key in ("visibility", "font-size", "color", "background")):
         return _Inherited()

@@ -204,3 +204,33 @@ def test_hidden_text_in_word(body, styles, hidden):
     text, notices = read("Word document", docx(f"<w:p>{run('Plain', SHOW)}</w:p>{body}", styles=styles))
     assert text.startswith("Plain") and ("secret" not in text) == text.endswith("[left out: hidden text]") == hidden
     assert notices == ["Left out of a: hidden text."] * hidden
+
+
+@pytest.mark.parametrize(
+    ("look", "parts", "shown"),
+    [
+        ("0020", {"firstRow": f"<w:rPr>{VANISH}</w:rPr>"}, "cdef"),
+        ("0000", {"firstRow": f"<w:rPr>{VANISH}</w:rPr>"}, "abcdef"),
+        ("0100", {"lastCol": f"<w:rPr>{WHITE}</w:rPr>"}, "ace"),
+        ("0020", {"firstRow": f"<w:rPr>{WHITE}</w:rPr><w:tcPr>{NAVY}</w:tcPr>"}, "abcdef"),
+        ("0020", {"wholeTable": f"<w:rPr>{WHITE}</w:rPr>", "firstRow": f"<w:tcPr>{NAVY}</w:tcPr>"}, "ab"),
+        ("0420", {"wholeTable": f"<w:rPr>{WHITE}</w:rPr>", "band1Horz": f"<w:tcPr>{NAVY}</w:tcPr>"}, "cd"),
+    ],
+)
+def test_a_part_of_a_tables_style_hides_only_its_own_cells(look, parts, shown):
+    inside = "".join(f'<w:tblStylePr w:type="{kind}">{xml}</w:tblStylePr>' for kind, xml in parts.items())
+    rows = ("".join(f"<w:tc>{paragraph(cell)}</w:tc>" for cell in row) for row in ("ab", "cd", "ef"))
+    table = f'<w:tblPr><w:tblStyle w:val="T"/><w:tblLook w:val="{look}"/></w:tblPr>'
+    table += "".join(f"<w:tr>{row}</w:tr>" for row in rows)
+    styles = f'<w:style w:type="table" w:styleId="T">{inside}</w:style>'
+    text, notices = read("Word document", docx(f"<w:tbl>{table}</w:tbl>", styles=styles))
+    assert "".join(filter(str.isalpha, text.partition("[")[0])) == shown and bool(notices) == (shown != "abcdef")
+
+
+@pytest.mark.parametrize(
+    ("pages", "switch", "hidden"), [("first", "", True), ("even", "", True), ("first", "<w:titlePg/>", False)]
+)
+def test_a_header_that_is_turned_off_is_hidden(pages, switch, hidden):
+    section = f'<w:sectPr><w:headerReference w:type="{pages}" r:id="header"/>{switch}</w:sectPr>'
+    text, notices = read("Word document", docx(paragraph("Plain") + section, header=paragraph("secret")))
+    assert ("secret" not in text) == bool(notices) == hidden

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pptx
 import pytest
+from pptx.dml.color import RGBColor
+from pptx.enum.dml import MSO_THEME_COLOR
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.messages import Page
@@ -48,6 +50,48 @@ def test_a_presentation_gives_each_slide_with_its_notes(read):
     assert read("download:3-", deck())[0] == [Page(f"{table}\n\n[left out: 1 picture]", "slide 4")]
 
 
+def labelled(slide, text, colour=None, left=0):
+    box = slide.shapes.add_textbox(left, 0, 100, 100)
+    box.text_frame.text = text
+    font = box.text_frame.paragraphs[0].runs[0].font
+    if colour is not None:
+        setattr(font.color, "rgb" if isinstance(colour, RGBColor) else "theme_color", colour)
+    return box
+
+
+def paint(fill, colour):
+    fill.solid()
+    fill.fore_color.rgb = colour
+
+
+def test_text_on_a_slide_in_the_colour_of_its_background_is_left_out(read):
+    slides, data, white, navy = pptx.Presentation(), io.BytesIO(), RGBColor(255, 255, 255), RGBColor(0, 0, 128)
+    light, dark = (slides.slides.add_slide(slides.slide_layouts[6]) for _ in range(2))
+    labelled(light, "secret", white)
+    labelled(light, "secret", MSO_THEME_COLOR.BACKGROUND_1)
+    paint(labelled(light, "Filled", white, left=200).fill, navy)
+    paint(labelled(light, "secret", navy, left=400).fill, navy)
+    light.shapes.add_shape(1, 600, 0, 100, 100)
+    labelled(light, "On a shape", white, left=650)
+    paint(dark.background.fill, navy)
+    labelled(dark, "On navy", white)
+    labelled(dark, "secret", navy)
+    slides.save(data)
+    texts = [page.text for page in read("a.pptx", data.getvalue())[0]]
+    assert texts == ["Filled\n\nOn a shape", "On navy\n\n[left out: hidden text]"]
+
+
+def test_a_slide_has_the_words_that_it_shows_from_its_layout_and_master(read):
+    slides, data = pptx.Presentation(), io.BytesIO()
+    first, second, bare = (slides.slides.add_slide(slides.slide_layouts[layout]) for layout in (6, 5, 6))
+    first.slide_layout.element.cSld.spTree.append(labelled(first, "In thousands.").element)
+    slides.slide_master.element.cSld.spTree.append(labelled(second, "Draft").element)
+    bare.element.set("showMasterSp", "0")
+    slides.save(data)
+    pages = [Page("[master: In thousands. Draft]", "slide 1"), Page("[master: Draft]", "slide 2")]
+    assert read("a.pptx", data.getvalue()) == (pages, [])
+
+
 @pytest.mark.parametrize(("name", "file"), [("a.rtf", "rtf"), ("a.doc", "rtf"), ("a.doc", "doc"), ("download", "doc")])
 def test_doc_and_rtf_lose_hidden_and_deleted_text_and_mark_raised_and_struck_text(read, name, file):
     (page,), notices = read(name, (FILES / f"offer.{file}").read_bytes())
@@ -59,6 +103,22 @@ def test_doc_and_rtf_lose_hidden_and_deleted_text_and_mark_raised_and_struck_tex
         "[left out: hidden text; headers and footers]",
     ]
     assert notices == [f"Left out of {name}: hidden text; headers and footers."]
+
+
+@pytest.mark.parametrize("name", ["white.rtf", "white.doc"])
+def test_white_text_in_doc_and_rtf_stays_only_where_something_paints_behind_it(read, name):
+    paragraphs = ["Plain again pale shaded", "On navy", "Banner", "Cell", "End", "[left out: hidden text]"]
+    assert read(name, (FILES / name).read_bytes())[0] == [Page("\n\n".join(paragraphs))]
+
+
+def test_ending_a_deletion_does_not_show_hidden_text_in_rtf(read):
+    data = rb"{\rtf1 a{\v b\deleted c\deleted0 d\pard e\plain f}}"
+    assert read("a.rtf", data)[0] == [Page("af\n\n[left out: hidden text]")]
+
+
+def test_words_xml_that_is_named_doc_is_not_sent_as_markup(read):
+    with pytest.raises(LlmchatError, match="Save it as DOCX"):
+        read("a.doc", '<?xml version="1.0"?><w:wordDocument><w:body/></w:wordDocument>')
 
 
 def test_rtf_keeps_text_after_a_misplaced_star_and_after_binary_data(read):

@@ -23,6 +23,12 @@ from llmchat.core.documents.web import page_text
         ("<select multiple><option selected>a<option>b<option selected>c</select>", "a, c"),
         ("<input type=radio> No <input type=radio checked> Yes", "☐ No ☒ Yes"),
         ("Town: <input value=Leeds><input type=hidden value=x><input type=password value=y>", "Town: Leeds"),
+        (
+            "<svg><title>a</title><text>Sales<tspan x=0>in <tspan>M</tspan>ay</tspan></text><text>42</text></svg>",
+            "[drawing: Sales in May; 42]",
+        ),
+        ("<svg><switch><foreignObject><p>Start</p></foreignObject><text>Sta...</text></switch>", "[drawing: Start]"),
+        ("Go<svg hidden><title>arrow</title><path/></svg>", "Go"),
         ('<img src=a> <img src=a alt=""> <img src=a width=1 height=1>', "[picture]"),
     ],
 )
@@ -73,3 +79,8 @@ def test_hidden_words_are_left_out(css, attributes):
 )
 def test_words_that_a_reader_can_see_stay(css, attributes):
     assert page_text(page(css, attributes)) == ("Seen\n\nword **word**", False)
+
+
+@pytest.mark.parametrize("html", ["<svg><g display=none><text>word</text></g></svg>", "<dialog>word</dialog>"])
+def test_a_hidden_label_of_a_drawing_and_a_closed_dialog_are_left_out(html):
+    assert page_text(f"<p>Seen</p>{html}") == ("Seen", True)

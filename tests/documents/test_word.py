@@ -158,3 +158,12 @@ def test_text_is_struck_or_raised_by_its_style_too():
     styles = "".join(f'<w:style w:styleId="{id}"><w:rPr>{look}</w:rPr></w:style>' for id, look in looks.items())
     body = f"{paragraph('90', 'Old')}<w:p>{run('10')}{run('6', val('rStyle', 'Power'))}</w:p>"
     assert text(body, styles=styles) == "~~90~~\n\n10^6"
+
+
+def test_a_clause_of_a_german_document_is_not_numbered_in_english_words():
+    level = f'<w:lvl w:ilvl="0">{val("start", 2)}{val("numFmt", "ordinalText")}{val("lvlText", "Teil %1")}</w:lvl>'
+    lists = f'<w:abstractNum w:abstractNumId="0">{level}</w:abstractNum>'
+    lists += f'<w:num w:numId="1">{val("abstractNumId", 0)}</w:num>'
+    styles = f"<w:docDefaults><w:rPrDefault><w:rPr>{val('lang', 'de-DE')}</w:rPr></w:rPrDefault></w:docDefaults>"
+    clause = f"<w:p><w:pPr><w:numPr>{val('numId', 1)}</w:numPr></w:pPr>{run('x')}</w:p>"
+    assert text(clause, numbering=lists, styles=styles) == "Teil 2 x"

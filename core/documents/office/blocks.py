@@ -10,7 +10,7 @@ import anydoc
 from llmchat.core.documents import markdown
 from llmchat.core.documents.cell_numbers import repeated
 from llmchat.core.documents.converter import ConversionJob
-from llmchat.core.documents.reading import HIDDEN_TEXT, counts, locked
+from llmchat.core.documents.reading import HIDDEN_TEXT, Converted, counts, locked, naming_left_out
 from llmchat.core.documents.word.number_styles import spelled
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import fenced, one_line
@@ -30,6 +30,14 @@ def parsed(job: ConversionJob, data: bytes, format: anydoc.Format) -> anydoc.Doc
         raise locked(job) from None
     except anydoc.ResourceLimitError:
         raise LlmchatError(f"{job.name} is too large or too deeply nested to read. Save it as PDF.") from None
+
+
+def read_swapped(job: ConversionJob, data: bytes, format: anydoc.Format, unread: list[str]) -> Converted:
+    """Yield the page of a DOC or RTF file in which bold stands for hidden text. `unread` names what anydoc skips."""
+    document = parsed(job, data, format)
+    writer = Writer(document, swapped=True)
+    page = job.span.lines_of(writer.text(document.blocks), job.name)
+    return naming_left_out(job.name, page, writer.left_out + unread)
 
 
 class Writer:

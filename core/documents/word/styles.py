@@ -5,13 +5,15 @@ The file does not hold those numbers. Word counts them as it draws, and people r
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from llmchat.core.documents.office_xml import Element, Package, attribute, find, find_all, is_on, name, value
 from llmchat.core.documents.word.number_styles import spelled
+from llmchat.core.documents.word.table_styles import parts_by_cell
 
 _WHITE, _BLACK = "FFFFFF", "000000"
 _HIGHLIGHTS = {"none": "", "white": _WHITE, "black": _BLACK}
+_IN_WORDS = ("ordinal", "ordinalText", "cardinalText")
 _HEADING = re.compile(r"title|heading ?([1-9]?)", re.IGNORECASE)
 
 
@@ -29,8 +31,12 @@ class Styles:
         self._hides_by_default = any(
             is_on(find(root, "docDefaults/rPrDefault/rPr/vanish")) for root in package.parts("styles")
         )
-        self._hiding = {style for style in self._styles if self._hides(style)}
-        self._styled_properties = {name(one) for style in self._styles.values() for one in find_all(style, "rPr/*")}
+        self._hiding = {style for style in self._styles if _hides(self._lineage(style))}
+        looks = (look for style in self._styles.values() for look in style.iter("{*}rPr"))
+        self._styled_properties = {name(one) for look in looks for one in look}
+        self._cell_styles: dict[Element, list[Element]] = {}  # for the cells of the tables that were met so far
+        languages = (value(root, "docDefaults/rPrDefault/rPr/lang") for root in package.parts("styles"))
+        self._language = next(languages, "") or "en"
         # White text may lie on a coloured page, or on a drawing that floats on it.
         self._has_plain_paper = not any(
             name(one) != "shape" or "absolute" in one.get("style", "")
@@ -51,14 +57,23 @@ class Styles:
         return is_on(self.run_property(run, switch))
 
     def run_property(self, run: Element, key: str) -> Element:
-        """Return a property such as "color" from the run, or else its character style, or else its paragraph's."""
+        """Return a property such as "color" from the run, or else the style of its characters, paragraph or table."""
         if (own := find(run, f"rPr/{key}")) is not None:
             return own
         if key not in self._styled_properties:
             return None
         paragraph = next(run.iterancestors("{*}p"), None)
         styles = [*self._lineage(value(run, "rPr/rStyle")), *self._lineage(value(paragraph, "pPr/pStyle"))]
+        styles += self._table_styles(next(run.iterancestors("{*}tc"), None))
         return next((found for style in styles for found in find_all(style, f"rPr/{key}")), None)
+
+    def _table_styles(self, cell: Element) -> list[Element]:
+        """Return the parts of a table's style that hold for the cell, the strongest first."""
+        if cell is not None and cell not in self._cell_styles:
+            table = next(cell.iterancestors("{*}tbl"), cell)
+            style = value(table, "tblPr/tblStyle", self._usual.get("table", ""))
+            self._cell_styles |= parts_by_cell(table, list(self._lineage(style)))
+        return self._cell_styles.get(cell, [])
 
     def _blends_in(self, run: Element) -> bool:
         colour = attribute(self.run_property(run, "color"), "val", "auto").upper()
@@ -67,16 +82,18 @@ class Styles:
         return colour != "AUTO" and colour == self._background(run)
 
     def _background(self, run: Element) -> str | None:
-        """Return the colour behind a run, or None if a drawing or a table's style may paint it."""
+        """Return the colour behind a run, or None if a drawing may paint it."""
         shadings = [self.run_property(run, "shd")]
-        for holder in run.iterancestors("{*}p", "{*}tc", "{*}tbl", "{*}txbxContent"):
+        for holder in run.iterancestors("{*}p", "{*}tc", "{*}txbxContent"):
             if name(holder) == "p":
-                styles = self._lineage(value(holder, "pPr/pStyle"))
+                styles = list(self._lineage(value(holder, "pPr/pStyle")))
                 shadings += [find(each, "pPr/shd") for each in (holder, *styles)]
+            elif name(holder) == "tc":
+                row, table = (next(holder.iterancestors(f"{{*}}{kind}"), None) for kind in ("tr", "tbl"))
+                styles = self._table_styles(holder)
+                shadings += [find(each, path) for path in ("pPr/shd", "tcPr/shd") for each in (holder, *styles)]
+                shadings += [find(row, "tblPrEx/shd"), *(find(each, "tblPr/shd") for each in (table, *styles))]
             else:
-                shadings += find_all(holder, "tcPr/shd") + find_all(holder, "tblPr/shd")
-            styles = self._lineage(value(holder, "tblPr/tblStyle"))
-            if name(holder) == "txbxContent" or any(True for style in styles for _ in style.iter("{*}shd")):
                 return _fill(shadings, None)
         return _fill(shadings, _WHITE if self._has_plain_paper else None)
 
@@ -84,18 +101,13 @@ class Styles:
         """Follow ECMA-376, 17.7.3: the run's switch decides, or else the defaults, or else each style toggles it."""
         if (own := find(run, "rPr/vanish")) is not None:
             return is_on(own)
-        if self._hides_by_default or not self._hiding:
+        if self._hides_by_default or "vanish" not in self._styled_properties:
             return self._hides_by_default
         named = {"character": value(run, "rPr/rStyle")}
-        for kind, element, path in (("paragraph", "p", "pPr/pStyle"), ("table", "tbl", "tblPr/tblStyle")):
-            if (holder := next(run.iterancestors(f"{{*}}{element}"), None)) is not None:
-                named[kind] = value(holder, path)
+        named["paragraph"] = value(next(run.iterancestors("{*}p"), None), "pPr/pStyle")
         styles = (style if style in self._styles else self._usual.get(kind) for kind, style in named.items())
-        return sum(style in self._hiding for style in styles) % 2 == 1
-
-    def _hides(self, style: str) -> bool:
-        switches = (switch for each in self._lineage(style) for switch in find_all(each, "rPr/vanish"))
-        return is_on(next(switches, None))
+        table_hides = _hides(self._table_styles(next(run.iterancestors("{*}tc"), None)))
+        return (table_hides + sum(style in self._hiding for style in styles)) % 2 == 1
 
     def heading(self, paragraph: Element) -> str:
         """Return the Markdown that starts a heading of the paragraph's level, or nothing if it is none."""
@@ -117,7 +129,8 @@ class Styles:
             if of_level not in counts:
                 return ""
             is_all_digits = is_on(find(level_format, "isLgl"))
-            return _label_of(counts[of_level], None if is_all_digits else self._level_format(number, of_level))
+            own_format = None if is_all_digits else self._level_format(number, of_level)
+            return _label_of(counts[of_level], own_format, value(own_format, "rPr/lang", self._language))
 
         text = re.sub("%([1-9])", numbered, value(level_format, "lvlText"))
         return f"{'  ' * level}{text} " if text else ""
@@ -173,6 +186,11 @@ class Styles:
         return _of_level(find_all(self._definitions.get(self._definition(number)), "lvl"), level)
 
 
+def _hides(styles: Iterable[Element]) -> bool:
+    """Return whether the first of the styles that has a switch for hidden text turns it on."""
+    return is_on(next((switch for style in styles for switch in find_all(style, "rPr/vanish")), None))
+
+
 def _fill(shadings: list[Element], otherwise: str | None) -> str | None:
     """Return the colour of the first shading that paints anything, or None if that has a pattern."""
     for shading in shadings:
@@ -187,9 +205,11 @@ def _of_level(elements: list[Element], level: int) -> Element:
     return next((element for element in elements if attribute(element, "ilvl") == str(level)), None)
 
 
-def _label_of(count: int, level_format: Element) -> str:
+def _label_of(count: int, level_format: Element, language: str) -> str:
     """Return the count in the level's numbering style. Newer styles stand beside a fallback for older programs."""
     style = next(iter(() if level_format is None else level_format.iter("{*}numFmt")), None)
     if padded := re.match("0+1,", attribute(style, "format")):  # such as "001, 002, 003, ..."
         return str(count).zfill(len(padded[0]) - 1)
+    if attribute(style, "val") in _IN_WORDS and not language.lower().startswith("en"):
+        return str(count)  # Word spells it in the document's language, so English words would be wrong
     return spelled(count, attribute(style, "val"))

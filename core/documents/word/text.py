@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from functools import cached_property
 from itertools import groupby
 
@@ -23,6 +22,7 @@ from llmchat.core.documents.office_xml import (
 from llmchat.core.documents.reading import HIDDEN_TEXT, counts
 from llmchat.core.documents.word.equations import latex
 from llmchat.core.documents.word.styles import Styles
+from llmchat.core.documents.word.table_styles import nearest
 from llmchat.core.text import decode
 from llmchat.core.values.pictures import media_type
 
@@ -74,7 +74,17 @@ class Document:
         return [HIDDEN_TEXT] * self._has_hidden_text + counts(self._objects)
 
     def _margins(self, kind: str) -> list[str]:
-        return markdown.margins(kind, map(self._inside, self._package.parts(kind)))
+        """Return the headers or footers. Word keeps those for the first and for even pages when they are turned off."""
+        document = self._package.document
+        is_shown = {
+            "first": any(map(is_on, document.iter("{*}titlePg"))),
+            "even": any(is_on(find(root, "evenAndOddHeaders")) for root in self._package.parts("settings")),
+        }
+        references = [(attribute(one, "id"), attribute(one, "type")) for one in document.iter(f"{{*}}{kind}Reference")]
+        unused = {id for id, _ in references} - {id for id, pages in references if is_shown.get(pages, True)}
+        parts = self._package.linked_parts(kind)
+        self._has_hidden_text |= any(text.strip() for id in unused for text in texts(parts.get(id), "t"))
+        return markdown.margins(kind, (self._inside(part) for id, part in parts.items() if id not in unused))
 
     def _mark(self, element: Element) -> str:
         if name(element) != "r":
@@ -172,11 +182,11 @@ class Document:
     def _table(self, table: Element) -> str:
         rows = list[list[str]]()
         origins: dict[int, str] = {}  # by column, the last cell that is not a part of the one above it
-        for row in _nearest(table, "tr"):
+        for row in nearest(table, "tr"):
             if find(row, "trPr/del") is not None:
                 continue
             rows.append(cells := [""] * min(int(value(row, "trPr/gridBefore", "0")), MAX_COLUMNS))
-            for cell in _nearest(row, "tc"):
+            for cell in nearest(row, "tc"):
                 merge, text = find(cell, "tcPr/vMerge"), self._inside(cell)
                 if merge is not None and attribute(merge, "val") != "restart" and not text.strip():
                     text = repeated(origins.get(len(cells), ""))
@@ -209,15 +219,6 @@ class Document:
         text, hides = web.page_text(web.from_mhtml(data) if is_archive else decode(data, "A file inside the document"))
         self._has_hidden_text |= hides
         return text
-
-
-def _nearest(element: Element, wanted: str) -> Iterator[Element]:
-    """Yield the outermost descendants of that name. Rows and cells may be wrapped, such as in a form's control."""
-    for child in element:
-        if name(child) == wanted:
-            yield child
-        else:
-            yield from _nearest(child, wanted)
 
 
 def _description(properties: Element) -> str:
