@@ -107,6 +107,23 @@ def test_a_card_that_is_not_there_is_an_error(computer, device, words):
         computer.taken(device)
 
 
+def test_a_card_that_has_been_unplugged_is_one_line():
+    with pytest.raises(LlmchatError, match="is gone"):
+        Card("A", "Vulkan", 99, GB).open()
+
+
+def test_a_model_that_fails_on_a_card_runs_on_the_cpu_unless_the_card_was_asked_for():
+    def start(device):
+        if device == "card":
+            raise LlmchatError("A has failed: no kernel. Start again.")
+        return device
+
+    assert devices.start_on(None, "card", "CPU", start, (notices := []).append) == "CPU"
+    assert [notice.text for notice in notices] == ["A has failed: no kernel. So this model runs on the CPU."]
+    with pytest.raises(LlmchatError, match="no kernel"):
+        devices.start_on("gpu", "card", "CPU", start, ignore)
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"key": 1}', "\0"])
 def test_a_damaged_survey_is_made_anew(computer, tmp_path, text):
     computer.add("A", "Vulkan", 8 * GB, 5)

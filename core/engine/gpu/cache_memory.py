@@ -15,7 +15,7 @@ from llmchat.core.engine.kernels.tables import FULL, NOTES, PAGE, SLIDING, STATE
 from llmchat.core.engine.pages import Allocation, CacheSizes
 from llmchat.core.weights.spec import Attention, Bytes, DeltaNet, Mixer, Recurrent
 
-RESERVE = 512 << 20  # bytes that are left for the buffers of passes, for the desktop, and for a buffer that grows
+RESERVE = 512 << 20  # bytes that are left for the buffers of passes, for draft trees, and for the desktop
 FIRST_BYTES = 64 << 20  # that a pool starts with
 FIRST_SLOTS = range(2, 17)
 
@@ -40,7 +40,8 @@ def slot_sizes(layout: CacheLayout, kv_bits: int) -> dict[int, dict[Mixer, int]]
         sizes[kind][layer] = 4 * LayerCache(None, kind, layer.kv_heads, layer.head_size, kv_bits).page_words
     for mixer in layout.recurrent:
         shares = shares_of(mixer)
-        sizes[STATES][mixer], sizes[NOTES][mixer] = (4 * shares.parts * shares.threads * n for n in shares[2:])
+        thread_bytes = 4 * shares.parts * shares.threads
+        sizes[STATES][mixer], sizes[NOTES][mixer] = (thread_bytes * shares.state, thread_bytes * shares.note)
     return sizes
 
 
@@ -50,26 +51,37 @@ def cache_sizes(layout: CacheLayout, kv_bits: int) -> CacheSizes:
 
 
 class Pool:
-    """The allocations of one kind. It grows when it is full, and shrinks only with its model."""
+    """The allocations of one kind. The lowest slots are taken first, so that its end is mostly unused."""
 
     def __init__(self, driver: Driver, sizes: dict[Mixer, int]) -> None:
-        self._driver, self.slot_bytes = driver, sum(sizes.values())
+        self._driver, self.slot_bytes, self.widest = driver, sum(sizes.values()), max(sizes.values(), default=0)
         self.count = max(FIRST_SLOTS[0], min(FIRST_BYTES // max(1, self.slot_bytes), FIRST_SLOTS[-1]))
-        self.most = driver.largest_buffer // max(sizes.values(), default=1)
+        self.most = driver.largest_buffer // max(1, self.widest)
         self.layers = {layer: Slots(size, driver.allocate(self.count * size)) for layer, size in sizes.items()}
-        self.unused = list(reversed(range(self.count)))
+        self.used: set[int] = set()
 
-    def grow(self) -> None:
-        """Double it, but leave the other pools half of the free memory. One layer at a time has two buffers."""
-        affordable = (self._driver.free() - RESERVE) // max(1, 2 * self.slot_bytes)
-        count = min(self.count + max(1, min(self.count, affordable)), self.most)
-        if count == self.count:
-            raise out_of_memory(self._driver.name)
-        for layer, (size, old) in self.layers.items():
-            self.layers[layer] = Slots(size, self._driver.allocate(count * size))
-            self._driver.copy(Region(old, 0, self.count * size), self.layers[layer].buffer, 0)
-            self._driver.read([Region(old, 0, 4)])  # so that the old one is free before the next is made
-        self.unused += reversed(range(self.count, count))
+    @property
+    def needed(self) -> int:
+        """The fewest slots that it could shrink to."""
+        return max(self.used.copy(), default=0) + 1
+
+    def take(self) -> int | None:
+        slot = next((slot for slot in range(self.count) if slot not in self.used), None)
+        if slot is not None:
+            self.used.add(slot)
+        return slot
+
+    def resize(self, count: int) -> None:
+        """Move to new buffers. One layer at a time has two."""
+        kept = min(count, self.count)
+        self.count = kept  # which is right for old and new buffers alike, should this be interrupted
+        for layer in self.layers:
+            size, old = self.layers[layer]
+            new = self._driver.allocate(count * size)
+            self._driver.copy(Region(old, 0, kept * size), new, 0)
+            self.layers[layer] = Slots(size, new)
+            self._driver.read([Region(new, 0, 4)])  # so that the old one is free before the next is made
+            del old
         self.count = count
 
     def regions(self, allocation: Allocation) -> list[Region]:
@@ -95,19 +107,36 @@ class CardMemory:
         return self._pools[kind].layers[layer].buffer
 
     def free(self) -> int:
+        """Count what the card has left, and what pools could give up. A pool's gaps serve only its own kind."""
         pools = [pool for pool in self._pools.values() if pool.slot_bytes]
-        addressable = sum((pool.most - pool.count) * pool.slot_bytes for pool in pools)
-        unused = sum(len(pool.unused) * pool.slot_bytes for pool in pools)
-        return unused + max(0, min(self._driver.free() - RESERVE, addressable))
+        taken = [(pool, len(pool.used) if len(pools) == 1 else pool.needed) for pool in pools]
+        room = self._driver.free() - RESERVE + sum((pool.count - slots) * pool.slot_bytes for pool, slots in taken)
+        # Even the last step of growth needs one layer's old buffer beside its new one.
+        pool, slots = taken[0]
+        room -= (room + slots * pool.slot_bytes) * pool.widest // (pool.slot_bytes + pool.widest)
+        return max(0, min(room, sum((pool.most - slots) * pool.slot_bytes for pool, slots in taken)))
 
     def allocate(self, kind: int, *, sparse: bool = False) -> Allocation:
         pool = self._pools[kind]
-        if not pool.unused:
-            self._on_growth()
-            pool.grow()
-        allocation = Allocation(kind, pool.unused.pop() + 1)
-        weakref.finalize(allocation, pool.unused.append, allocation.handle - 1).atexit = False
+        while (slot := pool.take()) is None:
+            self._grow(pool)
+        allocation = Allocation(kind, slot + 1)
+        weakref.finalize(allocation, pool.used.discard, slot).atexit = False
         return allocation
+
+    def _grow(self, pool: Pool) -> None:
+        """Double a pool, but take only half of the free memory. If there is none, the other pools shrink first."""
+
+        def affordable() -> int:
+            return (self._driver.free() - RESERVE - pool.count * pool.widest) // max(1, 2 * pool.slot_bytes)
+
+        if pool.count >= pool.most:
+            raise out_of_memory(self._driver.name)
+        self._on_growth()
+        for other in self._pools.values():
+            if affordable() < 1 and other.needed < other.count:
+                other.resize(other.needed)
+        pool.resize(min(pool.count + max(1, min(pool.count, affordable())), pool.most))
 
     def copy(self, page: Allocation) -> Allocation:
         copy, pool = self.allocate(page.kind), self._pools[page.kind]

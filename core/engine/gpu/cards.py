@@ -27,13 +27,16 @@ class Card:
         return f"{self.model} ({self.interface})"
 
     def open(self) -> "Driver":
-        if self.interface == "CUDA":
-            from llmchat.core.engine.gpu.cuda import Cuda
+        try:
+            if self.interface == "CUDA":
+                from llmchat.core.engine.gpu.cuda import driver_of
 
-            return Cuda(self.index)
-        from llmchat.core.engine.gpu.webgpu import WebGpu
+                return driver_of(self.index)
+            from llmchat.core.engine.gpu.webgpu import WebGpu
 
-        return WebGpu(self.index)
+            return WebGpu(self.index)
+        except (OSError, IndexError):
+            raise LlmchatError(f"{self.name}, or its driver, is gone. Run `llmchat devices`.") from None
 
 
 class Speed(NamedTuple):
@@ -56,11 +59,12 @@ class Verdict:
     fault: str = ""
     speed: Speed | None = None
     cpu_speed: Speed | None = None
+    passing: bool = False  # whether the fault may be gone at the next start, as a lack of memory may
 
     @classmethod
     def read(cls, saved: dict[str, Any]) -> "Verdict":
-        speeds = (Speed(*saved[name]) if saved[name] else None for name in ("speed", "cpu_speed"))
-        return cls(saved["driver"], saved["fault"], *speeds)
+        speed, cpu_speed = (Speed(*saved[name]) if saved[name] else None for name in ("speed", "cpu_speed"))
+        return cls(saved["driver"], saved["fault"], speed, cpu_speed, saved["passing"])
 
     @property
     def gain(self) -> float:

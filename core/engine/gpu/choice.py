@@ -61,7 +61,9 @@ class Survey:
         return max(faster, key=lambda pair: pair[1].gain, default=None)
 
     def save(self) -> None:
-        verdicts = [[dataclasses.asdict(each) for each in pair] for pair in self.verdicts.items()]
+        verdicts = [
+            [dataclasses.asdict(each) for each in pair] for pair in self.verdicts.items() if not pair[1].passing
+        ]
         cards = [dataclasses.asdict(card) for card in self.cards or ()]
         with suppress(OSError):  # without a cache, the next start tries the cards again
             self._file.parent.mkdir(parents=True, exist_ok=True)

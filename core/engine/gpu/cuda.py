@@ -2,10 +2,12 @@
 
 import ctypes
 import sys
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -98,6 +100,8 @@ class Cuda:
             c_void_p, "cuDevicePrimaryCtxRetain", self._cuda.ask(c_int, "cuDeviceGet", index)
         )
         self._stream, self._capturing = (self._new("cuStreamCreate", NON_BLOCKING) for _ in range(2))
+        self._recording = threading.Lock()  # a server's models share the card, and each has its own thread
+        self._kernels: dict[str, c_void_p] = {}  # by their source
         self._spare_blocks: dict[int, list[c_void_p]] = defaultdict(list)
 
     def free(self) -> int:
@@ -146,11 +150,24 @@ class Cuda:
         return Ptx(threads, self._architecture)
 
     def compile(self, source: str) -> c_void_p:
-        module = self._new("cuModuleLoadData", source.encode())
-        self._release_with(self, "cuModuleUnload", module)
-        return self._new("cuModuleGetFunction", module, b"main")
+        if source not in self._kernels:
+            module = self._new("cuModuleLoadData", source.encode())
+            self._kernels[source] = self._new("cuModuleGetFunction", module, b"main")
+        return self._kernels[source]
 
     def record(self, calls: Sequence[tuple[Call, Any]], *, long: bool) -> Callable[[], None]:
+        with self._recording:
+            graph = self._captured(calls)
+        runnable = self._new("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+        self._do("cuGraphDestroy", graph)
+
+        def start(buffers: object = calls) -> None:  # the graph has only their addresses
+            self._do("cuGraphLaunch", runnable, self._stream)
+
+        self._release_with(start, "cuGraphExecDestroy", runnable)
+        return start
+
+    def _captured(self, calls: Sequence[tuple[Call, Any]]) -> c_void_p:
         """A kernel may start while the one before it is running, and fetch its weights meanwhile."""
         overlap, graph = LaunchAttribute(OVERLAP_ATTRIBUTE, (1,)), c_void_p()
         self._do("cuStreamBeginCapture_v2", self._capturing, RELAXED_CAPTURE)
@@ -162,14 +179,7 @@ class Cuda:
                 self._do("cuLaunchKernelEx", byref(config), kernel, parameters, None)
         finally:
             self._do("cuStreamEndCapture", self._capturing, byref(graph))
-        runnable = self._new("cuGraphInstantiateWithFlags", graph, c_uint64(0))
-        self._do("cuGraphDestroy", graph)
-
-        def start(buffers: object = calls) -> None:  # the graph has only their addresses
-            self._do("cuGraphLaunch", runnable, self._stream)
-
-        self._release_with(start, "cuGraphExecDestroy", runnable)
-        return start
+        return graph
 
     def _locked_block(self, size: int) -> Bytes:
         """Return memory that the card can write directly. It is used again once no array refers to it."""
@@ -201,6 +211,12 @@ class Cuda:
 
 def _at(buffer: Buffer, start: int) -> c_void_p:
     return c_void_p(buffer.handle.value + start)
+
+
+@cache
+def driver_of(index: int) -> Cuda:
+    """Open a card once for the process: its context and its streams serve every model that is loaded."""
+    return Cuda(index)
 
 
 def usable_cards() -> list[tuple[int, str, int]]:

@@ -1,5 +1,6 @@
 """The calls of a pass, in order. Steps on rows wait here, so that as many as possible become one kernel."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,7 +76,7 @@ class CallList:
     def _flush(self) -> None:
         sections = []
         for chain in self._chains:
-            geometry = Geometry(chain.width, chain.piece or BLOCK)
+            geometry = Geometry(chain.width, chain.piece or math.gcd(chain.width, BLOCK))
             sections.append(Section(rows.chain, geometry.workgroups, (*self.count, geometry, tuple(chain.steps))))
         if sections:
             self._calls.append(Call.of(rows.THREADS, self.tokens, *sections))

@@ -21,9 +21,21 @@ from llmchat.core.engine.gpu.cards import Card, Speed, Verdict, list_cards
 from llmchat.core.engine.gpu.device import Gpu
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.sequences import Span
-from llmchat.core.errors import LlmchatError
+from llmchat.core.errors import LlmchatError, OutOfMemoryError
 from llmchat.core.weights.convert import matrices
-from llmchat.core.weights.spec import Attention, FeedForward, Floats, Layer, Linear, Matrix, Network, Norm, Rope
+from llmchat.core.weights.spec import (
+    Attention,
+    DeltaNet,
+    Experts,
+    FeedForward,
+    Floats,
+    Layer,
+    Linear,
+    Matrix,
+    Network,
+    Norm,
+    Rope,
+)
 from llmchat.core.weights.tensors import size_of
 
 MOST_SECONDS = 300
@@ -40,9 +52,8 @@ def random_matrix(random: np.random.Generator, kind: Type, rows: int, columns: i
     data = np.frombuffer(bytearray(random.bytes(rows * columns // format.columns * format.size)), np.uint8)
     for field, size in format.layout.items():
         if field in SCALES[kind]:
-            data.reshape(-1, format.size)[:, start : start + size] = np.array([SCALES[kind][field]], np.float16).view(
-                np.uint8
-            )
+            half = np.array([SCALES[kind][field]], np.float16)
+            data.reshape(-1, format.size)[:, start : start + size] = half.view(np.uint8)
         start += size
     return Matrix(kind, rows, columns, lambda first, stop: data.reshape(rows, -1)[first:stop])
 
@@ -63,9 +74,24 @@ def random_network(width: int, layers: int) -> Network:
     return Network(table, tuple(layer() for _ in range(layers)), norm, table, context=1024, identity="self-check")
 
 
+def with_every_kind_of_layer(net: Network) -> Network:
+    """Add a delta net and a mixture of experts. All experts are chosen, since rounding could tip a close choice."""
+    random, width, norm, heads = np.random.default_rng(1), net.embedding.columns, net.output_norm, 2
+    inner, head_norm = heads * HEAD_SIZE, Norm(np.ones(HEAD_SIZE, np.float32), norm.epsilon)
+
+    def linear(rows: int, columns: int = width) -> Linear:
+        return Linear(random_matrix(random, Type.Q8_0, rows, columns))
+
+    taps, rates = random.uniform(-1, 1, (4, 3 * inner)).astype(np.float32), np.full(heads, -0.1, np.float32)
+    projections = (linear(3 * inner), linear(inner), linear(heads), linear(heads), linear(width, inner))
+    mixer = DeltaNet(*projections, taps, rates, rates, head_norm, heads, HEAD_SIZE, heads, HEAD_SIZE, tiled=False)
+    experts = Experts(linear(2), linear(2 * inner), linear(2 * inner), linear(2 * width, inner), chosen=2)
+    return dataclasses.replace(net, layers=(*net.layers, Layer(norm, mixer, norm, experts)))
+
+
 def fault_of(gpu: Gpu, width: int) -> str:
     """Compare the card's logits with the CPU's, and with its own for a batch, a single token and a draft tree."""
-    net, tokens = random_network(width, layers=1), list(range(TOKENS))
+    net, tokens = with_every_kind_of_layer(random_network(width, layers=1)), list(range(TOKENS))
     with (
         closing(Engine(net, context=net.context)) as cpu,
         closing(Engine(net, context=net.context, device=gpu)) as card,
@@ -102,7 +128,7 @@ def verdict_on(card: Card) -> Verdict:
         fault = fault_of(gpu, SMALLEST_WIDTH if card.software else WIDTH)
         speeds = (None, None) if fault or card.software else (speed_of(gpu), speed_of(Cpu()))
     except LlmchatError as error:
-        return Verdict(fault=str(error).split(". ")[0])
+        return Verdict(fault=str(error).split(". ")[0], passing=isinstance(error, OutOfMemoryError))
     return Verdict(gpu.driver.identity, fault, *speeds)
 
 

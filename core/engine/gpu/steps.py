@@ -47,11 +47,11 @@ ITEMS_AT_ONCE = 48  # the width of attention's grid; with more items, each workg
 TILINGS = {
     (True, False): Tiling(tokens=16, bands=1, chunks=8, height=16),
     (True, True): Tiling(tokens=64, bands=4, chunks=1),
-    (False, False): Tiling(tokens=8, bands=1, chunks=16),
+    (False, False): Tiling(tokens=8, bands=1, chunks=8),
     (False, True): Tiling(tokens=32, bands=4, chunks=1),
 }
 QUERY_ROWS = {(True, False): 16, (True, True): 32, (False, False): 8, (False, True): 8}
-MOST_QUERY_FLOATS = 8192  # that a workgroup's shared memory holds
+MOST_QUERY_FLOATS = 11_000  # with their scores, in the 48 KB of shared memory that CUDA gives a workgroup
 LAYERS_TO_SETTLE = 16  # in one call; a kernel has a limited number of buffers
 
 
@@ -113,9 +113,11 @@ class GpuSteps(Steps):
         cache, tokens = self._loaded.memory.layer_cache(layer), self.calls.tokens
         window, horizon = min(layer.window or EVERYTHING, EVERYTHING), LAST_SEEN if layer.two_way else POSITION
         queries = attention.Queries(layer.heads, layer.scale, window, horizon, self._buffers.parts())
-        height = min(QUERY_ROWS[self._case()], 1 << (MOST_QUERY_FLOATS // cache.room).bit_length() - 1)
+        height = QUERY_ROWS[self._case()]
+        if height * (cache.room + attention_tiles.SCORES_PITCH) > MOST_QUERY_FLOATS:
+            height = QUERY_ROWS[self._loaded.tensor_cores, False]
         lines = layer.kv_heads * -(-min(tokens, BLOCK_TOKENS) * (layer.heads // layer.kv_heads) // height)
-        items = (self._table, ITEM_COUNT + self.calls.count_at, ITEMS_AT_ONCE)
+        items = (self._table, ITEM_COUNT + self.calls.count_at - TOKEN_COUNT, ITEMS_AT_ONCE)
         section = Section(attention.attend, lines, (self._buffers[q], *items, cache, queries, height))
 
         self._spread_outliers(q, cache)

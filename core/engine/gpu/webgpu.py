@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import psutil
 import wgpu
 from numpy.typing import NDArray
 from wgpu.backends.wgpu_native.extras import set_instance_extras
@@ -25,8 +26,9 @@ from llmchat.core.text import one_line
 from llmchat.core.weights.spec import Bytes
 
 # Desktops reset a card that is busy with one submission for about two seconds.
-CALLS_IN_SUBMISSION, LONG_CALLS_IN_SUBMISSION = 128, 16
+CALLS_IN_SUBMISSION, LONG_CALLS_IN_SUBMISSION = 128, 3
 STAGED_BYTES = 64 << 20  # of writes, which wgpu holds in memory until the next submission is done
+METAL_SHARE = 2 / 3  # of a Mac's memory, that Metal lets a process keep on the card
 USAGE = wgpu.BufferUsage
 
 
@@ -43,7 +45,9 @@ def has_own_memory(adapter: Any) -> bool:
 
 
 def free_memory(adapter: Any) -> int:
-    if sys.platform == "darwin" or adapter.info["adapter_type"] == "CPU":
+    if sys.platform == "darwin":
+        return min(memory.free(), int(METAL_SHARE * psutil.virtual_memory().total))
+    if adapter.info["adapter_type"] == "CPU":
         return memory.free()
     free = vulkan.free_memory(adapter.info["vendor_id"], adapter.info["device_id"])
     return free if has_own_memory(adapter) else min(free, memory.free())
