@@ -92,7 +92,7 @@ class Tokenizer:
         if vocabulary.splits is not None:
             from llmchat.core.tokenizers.bpe import ByteLevelBpe
 
-            encode = ByteLevelBpe(vocabulary, self.pieces, left_out).encode
+            encode: Callable[[str], list[int]] = ByteLevelBpe(vocabulary, self.pieces, left_out).encode
         elif vocabulary.merges is not None:
             from llmchat.core.tokenizers.merges import MergeListBpe
 

@@ -11,8 +11,9 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.values.messages import Image, Message, ToolCall, ToolResult
 from llmchat.core.values.openai_shape import data_url, read_messages
 from llmchat.core.values.pictures import checked_picture, upright_rgb, upright_size
-from llmchat.serve import anthropic_messages, openai_responses
+from llmchat.serve import anthropic_messages, responses_input
 from llmchat.serve.fields import Fields
+from llmchat.serve.stored_responses import StoredResponses
 from tests.documents.samples import saved
 
 NOISE = PIL.Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8))
@@ -84,7 +85,8 @@ def test_the_pictures_of_results_follow_all_the_results_as_the_users():
         {"type": "function_call_output", "call_id": "b", "output": "None."},
     ]
     anthropic = anthropic_messages._messages(Fields({"role": "user", "content": blocks}))
-    for given in (chat, anthropic, openai_responses._input(Fields({"input": items}))):
+    responses = responses_input.take_messages(Fields({"input": items}), StoredResponses())
+    for given in (chat, anthropic, responses):
         assert read_messages([expected[0], *given]) == expected
     [asked] = read_messages([expected[0], *chat, Message.of("user", "And?")])[2:]
     assert (asked.text, [*asked.all(Image)]) == ("And?", [shot])
