@@ -122,7 +122,7 @@ def ask(request, command):
             for text in texts:
                 if not user.session.failed:
                     await user.say(text)
-            if user.session.failed:
+            if user.session.failed or user.session.chat.id is None:  # nothing was sent: the app asks what to do
                 await user.painted()
                 raise LlmchatError(user.session.notice or user.screen)
             await user.rests()
