@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import contextmanager
 
+import httpx2
 import pytest
 
 from llmchat.core.backends.remote.client import Client
@@ -85,8 +86,10 @@ def test_every_option_that_is_accepted_arrives(model, url):
     same |= {"dry_multiplier": 0.5, "dry_base": 1.25, "dry_allowed_length": 3, "dry_penalty_last_n": 11}
     finish(model, **same, temp=0.25, typical=0.5, dynatemp_exp=2, mirostat_ent=3, mirostat_lr=0.5)
     renamed = {"temperature": 0.25, "typical_p": 0.5, "dynatemp_exponent": 2, "mirostat_tau": 3, "mirostat_eta": 0.5}
-    with Client(url)._request("/slots", None, 60, None) as response:
-        assert json.load(response)[0]["params"].items() >= (same | renamed).items()
+    client = Client(url)
+    headers = {"Authorization": f"Bearer {client.key}"}
+    [slot, *_] = httpx2.get(f"{client.url.removesuffix('/v1')}/slots", headers=headers, trust_env=False).json()
+    assert slot["params"].items() >= (same | renamed).items()
 
 
 def test_a_grammar_and_a_schema(model, tmp_path):
