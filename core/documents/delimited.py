@@ -5,12 +5,13 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from statistics import median_high
 
 from llmchat.core.values.messages import Page
 
 SHEET = "sheet "  # a sheet's page is labelled with this and its name
+EXPORTED_SHEET = f"{SHEET}1"  # the label of a bank's text or web page that is named .xls
 PIPED = "stdin"  # the name of a file that was piped in
 
 _SUFFIXES = (".csv", ".tsv")
@@ -28,8 +29,16 @@ class Layout:
 
 def is_table(file_name: str, page: Page) -> bool:
     """Return whether the page is a sheet or a CSV file, also one that was attached to an e-mail."""
-    is_sheet = page.label.startswith(SHEET) or f", {SHEET}" in page.label
-    return is_sheet or file_name.lower().endswith(_SUFFIXES) or page.label.lower().endswith(_SUFFIXES)
+    return _is_sheet(page) or file_name.lower().endswith(_SUFFIXES) or page.label.lower().endswith(_SUFFIXES)
+
+
+def is_from_workbook(page: Page) -> bool:
+    """Return whether we wrote the page's CSV from stored values, so that its delimiter and decimal mark are known."""
+    return _is_sheet(page) and not page.label.endswith(EXPORTED_SHEET)
+
+
+def _is_sheet(page: Page) -> bool:
+    return page.label.startswith(SHEET) or f", {SHEET}" in page.label
 
 
 def rows_of(text: str, delimiter: str) -> Iterator[list[str]]:
@@ -43,9 +52,9 @@ def as_csv(rows: Iterable[Iterable[str]]) -> str:
     return text.getvalue().removesuffix("\n")
 
 
-def layout_of(text: str) -> Layout:
+def layout_of(text: str, known_delimiter: str = "") -> Layout:
     sample = text[:_SAMPLE_CHARACTERS]
-    delimiter = max(_DELIMITERS, key=lambda candidate: _rows_of_one_width(sample, candidate))
+    delimiter = known_delimiter or max(_DELIMITERS, key=lambda candidate: _rows_of_one_width(sample, candidate))
     stream = io.StringIO(sample)
     rows, starts = list[list[str]](), [0]
     for row in islice(csv.reader(stream, delimiter=delimiter, skipinitialspace=True), _SAMPLE_ROWS):
@@ -59,8 +68,10 @@ def _rows_of_one_width(sample: str, delimiter: str) -> float:
     """Score a delimiter by how many rows it cuts into the same number of cells."""
     rows = list(islice(rows_of(sample, delimiter), _SAMPLE_ROWS))
     widths = Counter(len(row) for row in rows if len(row) > 1)
+    below_titles = list(filter(None, dropwhile(lambda row: len(row) < 2, rows)))
     # A text that no delimiter cuts throughout has one column, and is read with the comma.
-    return max(widths.values(), default=0.5 if delimiter == "," else 0)
+    cuts_throughout = 2 * widths.total() > len(below_titles)
+    return max(widths.values()) if cuts_throughout else 0.5 if delimiter == "," else 0
 
 
 def _header_row(rows: list[list[str]]) -> int:

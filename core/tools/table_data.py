@@ -41,15 +41,15 @@ class Table:
 
 
 @lru_cache(maxsize=64)  # the app describes the tools again as the user types
-def read_table(text: str) -> Table:
+def read_table(text: str, *, is_from_workbook: bool) -> Table:
     """Return the rows below the header, without totals and footnotes."""
-    layout = layout_of(text)
+    layout = layout_of(text, "," if is_from_workbook else "")
     try:
         rows = [[cell.strip() for cell in row] for row in rows_of(text, layout.delimiter)]
     except csv.Error:
         raise LlmchatError("a quote in it is never closed") from None
     above, body = rows[: layout.header_row], rows[layout.header_row :]
-    body = [row for row in body if any(row) and not (_REMARK.match(row[0]))]
+    body = [row for row in body if any(row) and not _REMARK.match(row[0])]
     if not body:
         raise LlmchatError("it has no rows")
     header = [] if _is_data(body) else body.pop(0)
@@ -59,7 +59,7 @@ def read_table(text: str) -> Table:
     width = max(map(len, [header, *body]))
     names = _names(header + [""] * (width - len(header)), above[-1] if above else [])
     cells = [[row[at] if at < len(row) else "" for row in body] for at in range(width)]
-    decimal_mark = _decimal_mark(cells, layout.delimiter)
+    decimal_mark = "." if is_from_workbook else _decimal_mark(cells, layout.delimiter)
     columns = [
         column
         for at, (name, own) in enumerate(zip(names, cells, strict=True))

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from llmchat.core.documents.cell_numbers import plain
-from llmchat.core.documents.delimited import PIPED, SHEET, as_csv, is_table
+from llmchat.core.documents.delimited import PIPED, SHEET, as_csv, is_from_workbook, is_table
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import one_line
 from llmchat.core.tools.table_data import Column, Table, read_table
@@ -41,7 +41,8 @@ class Tables:
                 part = page.label.rpartition(", ")[2].removeprefix(SHEET).removeprefix("attachment ")
                 title = f"{PurePath(file.name).stem} {part if len(pages) > 1 else ''}"
                 try:
-                    self._tables[_identifier(title, self._tables)] = read_table(page.text)
+                    table = read_table(page.text, is_from_workbook=is_from_workbook(page))
+                    self._tables[_identifier(title, self._tables)] = table
                 except LlmchatError as error:
                     self._unreadable.append(f"{one_line(title)} is no table, since {error}.")
 

@@ -96,7 +96,7 @@ def test_a_slide_has_the_words_that_it_shows_from_its_layout_and_master(read):
 def test_doc_and_rtf_lose_hidden_and_deleted_text_and_mark_raised_and_struck_text(read, name, file):
     (page,), notices = read(name, (FILES / f"offer.{file}").read_bytes())
     assert page.text.split("\n\n") == [
-        "Café costs 10^6 € in C:\\v, not ~~1200~~.",
+        "**Café** costs 10^6 € in C:\\v, not ~~1200~~.",
         "| Item | Price |\n| --- | --- |\n| Tea | 5 |",
         "End[^1]",
         "[^1]: A note.",
@@ -106,8 +106,16 @@ def test_doc_and_rtf_lose_hidden_and_deleted_text_and_mark_raised_and_struck_tex
 
 
 @pytest.mark.parametrize("name", ["white.rtf", "white.doc"])
-def test_white_text_in_doc_and_rtf_stays_only_where_something_paints_behind_it(read, name):
-    paragraphs = ["Plain again pale shaded", "On navy", "Banner", "Cell", "End", "[left out: hidden text]"]
+def test_doc_and_rtf_lose_text_that_a_colour_or_a_style_hides_and_the_notes_that_it_cites(read, name):
+    paragraphs = [
+        "Plain again pale shaded",
+        "On navy",
+        "Banner",
+        "Cell",
+        "# Head",
+        "End ~~old~~",
+        "[left out: hidden text]",
+    ]
     assert read(name, (FILES / name).read_bytes())[0] == [Page("\n\n".join(paragraphs))]
 
 

@@ -208,6 +208,16 @@ def test_a_merged_cell_stands_in_each_of_its_rows(read):
     assert read("a.xlsx", xlsx(fill))[0] == read("a.xls", xls(fill_xls))[0] == expected
 
 
+def test_a_merged_cell_is_seen_although_its_first_row_and_column_are_hidden(read):
+    def fill(book, sheet):
+        sheet.merge_range("A1:B2", "North")
+        sheet.write("C3", 5)
+        sheet.set_column("A:A", options={"hidden": True})
+        sheet.set_row(0, options={"hidden": True})
+
+    assert read("a.xlsx", xlsx(fill))[0][0].text.startswith("North,\n,5\n")
+
+
 def test_text_boxes_and_raised_digits_are_kept_and_other_objects_named(read):
     def fill(book, sheet):
         sheet.write_rich_string("A1", "10", book.add_format({"font_script": 1}), "6", " cells")

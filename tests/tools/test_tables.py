@@ -11,7 +11,7 @@ import pytest
 from llmchat.core.config.settings import Settings
 from llmchat.core.tools import tables
 from llmchat.core.tools.sources import ToolSources
-from llmchat.core.values.messages import File, Message, ToolCall
+from llmchat.core.values.messages import File, Message, Page, ToolCall
 from llmchat.core.values.request import Request
 from tests.cli.shell import run
 from tests.documents.samples import xlsx
@@ -74,6 +74,7 @@ def test_a_table_as_people_save_it_gives_the_same_mean(text):
         ("a,b\n12/01/2026,1\n02/03/2026,2", "SELECT max(a) FROM t", "day and month cannot be told apart"),
         ("x,1.5\ny,2", "SELECT sum(column_2) FROM t", "\n3.5"),
         (",2025,,2026,\nArea,Q1,Q2,Q1,Q2\nx,1,2,3,4", "SELECT q1_2026 FROM t", "\n3"),
+        ("Note\na; b\nc\nd\ne; f\ng", "SELECT count(note) FROM t", "\n5"),
         ("Mass\n1.5\n2", "SELECT sum(mass) FROM t", "\n3.5"),
         (SALES, "SELECT price FROM t", "no such column: price. Give one SELECT on these tables:\nt(region TEXT"),
     ],
@@ -98,6 +99,12 @@ def test_what_could_mislead_is_handled_or_said(text, sql, words):
 def test_only_a_select_runs(tmp_path, monkeypatch, sql):
     monkeypatch.chdir(tmp_path)
     assert query(SALES, sql).startswith("Error:") and not Path("made.db").exists()
+
+
+@pytest.mark.parametrize(("label", "total"), [("sheet Stock", "8400"), ("sheet 1", "8.4")], ids=["workbook", "bank"])
+def test_only_in_an_exported_text_does_one_column_decide_anothers_decimal_mark(label, total):
+    sheet = File("t.xls", (Page('Count,Size\n"3,600","1,5"\n"4,800","2,5"', label),))
+    assert tables.Tables([sheet]).query("SELECT sum(count) AS n FROM t", threading.Event()) == f"n\n{total}"
 
 
 def test_time_memory_and_rows_are_bounded(monkeypatch):

@@ -10,7 +10,7 @@ import anydoc
 from llmchat.core.documents import markdown
 from llmchat.core.documents.cell_numbers import repeated
 from llmchat.core.documents.converter import ConversionJob
-from llmchat.core.documents.reading import HIDDEN_TEXT, Converted, counts, locked, naming_left_out
+from llmchat.core.documents.reading import Converted, counts, locked, naming_left_out
 from llmchat.core.documents.word.number_styles import spelled
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import fenced, one_line
@@ -32,23 +32,21 @@ def parsed(job: ConversionJob, data: bytes, format: anydoc.Format) -> anydoc.Doc
         raise LlmchatError(f"{job.name} is too large or too deeply nested to read. Save it as PDF.") from None
 
 
-def read_swapped(job: ConversionJob, data: bytes, format: anydoc.Format, unread: list[str]) -> Converted:
-    """Yield the page of a DOC or RTF file in which bold stands for hidden text. `unread` names what anydoc skips."""
+def read_edited(job: ConversionJob, data: bytes, format: anydoc.Format, left_out: list[str]) -> Converted:
+    """Yield the page of a DOC or RTF file that was edited so that italics stand for raised text."""
     document = parsed(job, data, format)
-    writer = Writer(document, swapped=True)
+    writer = Writer(document, italic_is_raised=True)
     page = job.span.lines_of(writer.text(document.blocks), job.name)
-    return naming_left_out(job.name, page, writer.left_out + unread)
+    return naming_left_out(job.name, page, left_out + writer.left_out)
 
 
 class Writer:
-    def __init__(self, document: anydoc.Document, *, swapped: bool = False) -> None:
-        """`swapped` says that the file was edited so that bold stands for hidden text, and italics for raised text."""
-        self._swapped = swapped
+    def __init__(self, document: anydoc.Document, *, italic_is_raised: bool = False) -> None:
+        self._italic_is_raised = italic_is_raised
         self._notes = {note.id: note for note in document.notes}
         self._assets = document.assets
         self._cited: list[anydoc.Note] = []
         self._objects = Counter[str]()
-        self._has_hidden_text = False
 
     def text(self, blocks: Sequence[anydoc.Block]) -> str:
         """Return the blocks, followed by the footnotes that they cite."""
@@ -61,7 +59,7 @@ class Writer:
     @property
     def left_out(self) -> list[str]:
         """The names of what all calls of `text` have left out."""
-        return [HIDDEN_TEXT] * self._has_hidden_text + counts(self._objects)
+        return counts(self._objects)
 
     def _blocks(self, blocks: Sequence[anydoc.Block]) -> str:
         return "\n\n".join(text for block in blocks if (text := self._block(block).strip("\n")).strip())
@@ -108,15 +106,12 @@ class Writer:
     def _mark(self, style: anydoc.Style | None) -> str:
         if not style:
             return ""
-        if self._swapped and style.italic:
+        if self._italic_is_raised and style.italic:
             return markdown.RAISED
         return markdown.STRUCK if style.strike else "**" if style.bold else "*" if style.italic else ""
 
     def _inline(self, inline: anydoc.Inline) -> str:
         match inline.kind:
-            case "text" if self._swapped and inline.style and inline.style.bold:
-                self._has_hidden_text |= bool((inline.text or "").strip())
-                return ""
             case "link":
                 return self._inlines(inline.content or ())
             case "image":
@@ -124,7 +119,7 @@ class Writer:
                 is_picture = asset is None or self._assets[asset].media_type.startswith("image/")
                 self._objects["picture" if is_picture else "embedded object"] += 1
                 return markdown.picture(inline.alt or "") if is_picture else "[embedded object]"
-            case "note_ref" if note := self._notes.pop(inline.note_id or "", None):
+            case "note_ref" if (note := self._notes.pop(inline.note_id or "", None)) and note.blocks:
                 self._cited.append(note)
                 return f"[^{len(self._cited)}]"
             case "line_break":

@@ -1,23 +1,22 @@
-"""An RTF file as Markdown, with its tracked changes accepted.
-
-anydoc reports bold and italic text, but not hidden, deleted or raised text. So the file's control words are swapped
-first: what cannot be seen becomes bold, raised text becomes italic, and true bold and italics are dropped.
-"""
+"""An RTF file as Markdown, with its tracked changes accepted."""
 
 import re
 from typing import NamedTuple
 
 from llmchat.core.documents.converter import ConversionJob
-from llmchat.core.documents.office.blocks import read_swapped
-from llmchat.core.documents.reading import Converted
+from llmchat.core.documents.office.blocks import read_edited
+from llmchat.core.documents.reading import HIDDEN_TEXT, Converted
 
-_CODE = re.compile(rb"\\(?:([a-z]+)(-?[0-9]+)? ?|.)|[{}]", re.DOTALL)
-_SWAPS = {b"super": b"i", b"sub": b"i0", b"nosupersub": b"i0", b"b": b"ul", b"i": b"ul"}
+_CODE = re.compile(rb"\\(?:([a-z]+)(-?[0-9]+)? ?|'..|.)|[{}]", re.DOTALL)
+_SWAPS = {b"super": b"i", b"sub": b"i0", b"nosupersub": b"i0", b"i": b"ul"}
+_CHARACTER = re.compile(rb"\\(u-?[0-9]|'|[\\{}])")  # the codes that stand for text
+# Groups that hold no text of the page. Index and contents entries are always hidden.
+_NOT_TEXT = (b"stylesheet", b"listtable", b"fldinst", b"xe", b"tc", b"pict", b"bkmkstart", b"bkmkend", b"datafield")
 _UNREAD = {"headers and footers": rb"\\(header|footer)[lrf]?\b(?![0-9])", "comments": rb"\\annotation\b"}
 _COLOUR_TABLE = re.compile(rb"\\colortbl([^}]*)")
 _FLOATING = re.compile(rb"\\(shp|do|background)\b")  # any text may lie on these
 _CELL_SHADING = re.compile(rb"\\(cl|tr|tscell)(cbpat|shdng|pct)(?:raw)?[1-9]")
-_WHITE = (255, 255, 255)
+_WHITE, _BLACK = (255, 255, 255), (0, 0, 0)
 
 Colour = tuple[int, ...]
 
@@ -37,7 +36,15 @@ class _Look(NamedTuple):
     intbl: int = 0  # the paragraph is in a table
 
 
-_WORDS = {word.encode() for word in _Look._fields}
+class _Group(NamedTuple):
+    """The state between two braces."""
+
+    look: _Look = _Look()
+    holds_text: bool = True
+    is_hidden_note: bool = False  # a footnote whose mark is hidden
+
+
+_WORDS = {word.encode() for word in (*_Look._fields, "plain", "pard")}
 
 
 class _Colours:
@@ -53,6 +60,8 @@ class _Colours:
     def hides(self, look: _Look) -> bool:
         if look.v or look.deleted:
             return True
+        if look.highlight and look.cf not in self._table:  # on shading, an automatic colour stays readable
+            return self._table.get(look.highlight) == _BLACK
         if look.cf not in self._table or look.chshdng or look.shading:
             return False
         behind = look.highlight or look.chcbpat or look.cb or look.cbpat
@@ -61,31 +70,36 @@ class _Colours:
 
 
 def read(job: ConversionJob) -> Converted:
+    data, has_hidden_text = _edited(job.data)
     unread = [what for what, code in _UNREAD.items() if re.search(code, job.data)]
-    return read_swapped(job, _swapped(job.data), "rtf", unread)
+    return read_edited(job, data, "rtf", [HIDDEN_TEXT] * has_hidden_text + unread)
 
 
-def _swapped(data: bytes) -> bytes:
-    colours, look, outer_looks = _Colours(data), _Look(), list[_Look]()
-    pieces, at = [], 0
+def _edited(data: bytes) -> tuple[bytes, bool]:
+    """Return the file with raised text as italics and without what cannot be seen, and whether that had any words."""
+    colours, group, outer_groups = _Colours(data), _Group(), list[_Group]()
+    kept, removed, at = list[bytes](), list[bytes](), 0
     while code := _CODE.search(data, at):
         word, number = code[1], code[2] or b""
-        end = code.end() + (max(int(number or 0), 0) if word == b"bin" else 0)  # so many bytes of a picture follow
-        swapped = b"\\%s%s " % (_SWAPS[word], number) if word in _SWAPS else data[code.start() : end]
+        is_hidden = group.holds_text and (group.is_hidden_note or colours.hides(group.look))
+        (removed if is_hidden else kept).append(data[at : code.start()])
+        at = code.end() + (max(int(number or 0), 0) if word == b"bin" else 0)  # so many bytes of a picture follow
+        written = b"\\%s%s " % (_SWAPS[word], number) if word in _SWAPS else data[code.start() : at]
         if code[0] == b"{":
-            outer_looks.append(look)
+            outer_groups.append(group)
         elif code[0] == b"}":
-            look = outer_looks.pop() if outer_looks else look
-        elif word in _WORDS or word in (b"plain", b"pard"):
-            was_hidden = word != b"plain" and colours.hides(look)  # that word ends bold, too
-            look = _after(look, word.decode(), int(number or 1))
-            if colours.hides(look) != was_hidden or (word == b"pard" and was_hidden):
-                swapped += b"\\b%d " % colours.hides(look)
-        elif code[0] == b"\\*" and data.startswith(b"\\cs", end) and b"{" not in data[code.start() - 3 : end]:
-            swapped = b""  # OpenOffice wrote this within text, and anydoc would skip the rest of the group
-        pieces += [data[at : code.start()], swapped]
-        at = end
-    return b"".join([*pieces, data[at:]])
+            group = outer_groups.pop() if outer_groups else group
+        elif word in _WORDS:
+            group = group._replace(look=_after(group.look, word.decode(), int(number or 1)))
+        elif word in _NOT_TEXT or word == b"footnote":
+            group = group._replace(holds_text=group.holds_text and word == b"footnote", is_hidden_note=is_hidden)
+        elif is_hidden and _CHARACTER.match(written):
+            removed.append(written)
+            written = b""
+        elif code[0] == b"\\*" and data.startswith(b"\\cs", at) and b"{" not in data[code.start() - 3 : at]:
+            written = b""  # OpenOffice wrote this within text, and anydoc would skip the rest of the group
+        kept.append(written)
+    return b"".join([*kept, data[at:]]), any(text.strip() for text in removed)
 
 
 def _after(look: _Look, word: str, number: int) -> _Look:

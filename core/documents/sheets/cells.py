@@ -38,12 +38,17 @@ def sheet_text(values: list[list[Any]], start: Place, look: SheetLook) -> tuple[
     invisible = sorted(_replace_with_texts(values, start, look))
     lost["invisible cell"] = [f"{_column_name(column)}{row + 1}" for row, column in invisible]
     is_shown = [at not in no_columns for at in range(width)]
-    rows = [at for at in range(height) if at not in no_rows and any(compress(values[at], is_shown))]
-    for (first, column), (last, _) in look.merged:
-        if 0 <= first - top < height and 0 <= column - left < width and (text := values[first - top][column - left]):
-            # It stands in each of its rows that is shown, also if its first is not.
-            for at, row in enumerate(rows[bisect_left(rows, first - top) : bisect_right(rows, last - top)]):
-                values[row][column - left] = repeated(text) if at else text
+    shown_rows = [at for at in range(height) if at not in no_rows]
+    for (first, first_column), (last, last_column) in look.merged:
+        if 0 <= first - top < height and 0 <= first_column - left < width:
+            # It stands in each of its rows that is shown, in the first of its columns that is.
+            text, columns = values[first - top][first_column - left], range(first_column - left, last_column - left + 1)
+            column = next((at for at in columns if at < width and is_shown[at]), columns.start)
+            covered = shown_rows[bisect_left(shown_rows, first - top) : bisect_right(shown_rows, last - top)]
+            for at, row in enumerate(covered if text else ()):
+                if not at or any(compress(values[row], is_shown)):
+                    values[row][column] = repeated(text) if at else text
+    rows = [at for at in shown_rows if any(compress(values[at], is_shown))]
     table = as_csv(compress(values[row], is_shown) for row in rows)
     boxes = [f"[text box: {one_line(text)}]" for text in look.text_boxes if text.strip()]
     left_out = [f"{kind}{'s' * (len(names) > 1)} {listed(names)}" for kind, names in lost.items() if names]

@@ -4,7 +4,7 @@ import re
 
 from llmchat.core.documents import web
 from llmchat.core.documents.converter import ConversionJob
-from llmchat.core.documents.delimited import SHEET
+from llmchat.core.documents.delimited import EXPORTED_SHEET, SHEET
 from llmchat.core.documents.office_xml import Element, attribute, find, find_all, parse
 from llmchat.core.documents.reading import HIDDEN_TEXT, Converted, naming_left_out
 from llmchat.core.documents.sheets.cells import sheet_text
@@ -24,7 +24,9 @@ def read(job: ConversionJob) -> Converted:
     has_hidden_text = False
     if re.search(r"(?i)<(table|html)\b", text):
         text, has_hidden_text = web.page_text(text, tables_as_csv=True)
-    yield from naming_left_out(job.name, Page(text.strip("\n"), f"{SHEET}1"), [HIDDEN_TEXT] * has_hidden_text, gap="\n")
+    yield from naming_left_out(
+        job.name, Page(text.strip("\n"), EXPORTED_SHEET), [HIDDEN_TEXT] * has_hidden_text, gap="\n"
+    )
 
 
 def _xml_sheets(job: ConversionJob, book: Element) -> Converted:
@@ -51,7 +53,7 @@ def _xml_sheet(sheet: Element, codes: dict[str, str]) -> tuple[str, list[str]]:
             columns = _extent(cell, column, "MergeAcross")
             place, column = (rows.start, columns.start), columns.stop
             cells[place] = _value(find(cell, "Data"))
-            look.merged.append((place, (rows.start + int(attribute(cell, "MergeDown", "0")), columns.start)))
+            look.merged.append((place, (rows.start + int(attribute(cell, "MergeDown", "0")), columns[-1])))
             code = codes.get(attribute(cell, "StyleID"), "")
             look.styles[rows.start][columns.start] = CellStyle(
                 _NAMED_FORMATS.get(code, code if re.search("[0#;]", code) else "")

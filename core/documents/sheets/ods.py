@@ -55,8 +55,9 @@ def _add_cells(look: SheetLook, row: Element, rows: range, styles: Styles, colum
         columns = range(column, column := column + _count(cell, "columns-repeated"))
         if not (kind := attribute(cell, "value-type")):
             continue
-        if (height := _count(cell, "rows-spanned")) > 1:
-            look.merged.append(((rows[0], columns[0]), (rows[0] + height - 1, columns[0])))
+        height, width = _count(cell, "rows-spanned"), _count(cell, "columns-spanned")
+        if height * width > 1:
+            look.merged.append(((rows[0], columns[0]), (rows[0] + height - 1, columns[0] + width - 1)))
         lines = find_all(cell, "p")
         text = "\n".join(_text(line, styles) for line in lines)
         is_marked = any(mark in text for mark in (markdown.RAISED, markdown.STRUCK))
