@@ -91,6 +91,11 @@ def tables_in(rows: list[Row], order: dict[Cell, int]) -> Iterator[Table]:
         while end > start + 1 and len(rows[end - 1]) == 1 and rows[end - 1][0].left < columns[0][1]:
             end -= 1
         if end > start + 1 and _is_table(table := Table(rows[start:end], columns), order):
+            if prose := _prose_beside(table, order):
+                rest = [[cell for cell in row if cell not in prose] for row in table.rows]
+                yield from tables_in([row for row in rest if row], order)
+                start = top = end
+                continue
             _join_headers(table)
             if (
                 top < start
@@ -180,6 +185,20 @@ def _is_table(table: Table, order: dict[Cell, int]) -> bool:
     columns = table.by_column(list(table.column_of))
     is_prose = any(map(is_running_text, columns)) or all(cell.is_long for cell in full[0])
     return len(full) > 0.7 * len(table.rows) and not is_prose
+
+
+def _prose_beside(table: Table, order: dict[Cell, int]) -> set[Cell]:
+    """Return the first or last column if it is text that runs beside the table, and that the file has apart from it."""
+    if len(table.columns) < 3 or not table.is_row_by_row(order):
+        return set()
+    columns = table.by_column(list(table.column_of))
+    for own in (set(columns[0]), set(columns[-1])):
+        if sum(cell.is_long for cell in own) > max(len(own) / 2, 1):
+            places = [order[cell] for cell in table.column_of if cell not in own]
+            first, last = min(places), max(places)
+            if not any(first < order[cell] < last for cell in own):
+                return own
+    return set()
 
 
 def _join_headers(table: Table) -> None:

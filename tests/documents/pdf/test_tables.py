@@ -99,3 +99,17 @@ def test_a_table_that_goes_on_without_its_header_gets_it_again():
 def test_a_list_is_no_table():
     rows = [["1.", "Open the lid"], ["2.", "Pour"], ["3.", "Wait"]]
     assert text_of(drawn(table(rows, widths=40))) == "1. Open the lid\n2. Pour\n3. Wait"
+
+
+def test_text_that_runs_beside_a_table_is_no_column_of_it():
+    lines = [f"and line {letter} of the text goes on beside it" for letter in "abcd"]
+
+    def draw(canvas):
+        for number, row in enumerate(STATEMENT):
+            for column, cell in enumerate(row):
+                canvas.drawString(30 + 60 * column, 700 - 12 * number, cell)
+        for number, line in enumerate(lines):
+            canvas.drawString(350, 700 - 12 * number, line)
+
+    text = text_of(drawn(draw))
+    assert table_rows(text) == STATEMENT and text.endswith("\n".join(lines))
