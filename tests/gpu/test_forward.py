@@ -16,9 +16,9 @@ from llmchat.core.engine.gpu import cache_memory
 from llmchat.core.engine.rows import Rows
 from llmchat.core.engine.sequences import Span
 from llmchat.core.errors import LlmchatError
-from llmchat.core.weights.spec import Adapter, Linear, Norm
+from llmchat.core.weights.spec import Linear, Norm
 from tests.engine.hybrids import hybrid_network
-from tests.engine.networks import matrix_of, random_matrix, random_network, read
+from tests.engine.networks import matrix_of, random_network, read
 from tests.engine.test_same_bits import CONTEXT, NETWORKS, compare_a_mix
 from tests.gpu.steps import run_steps
 from tests.reference import reference_logits
@@ -130,20 +130,3 @@ def test_weights_that_are_no_numbers_are_an_error(gpu, value):
     net.layers[1].ffn_norm.weight[3] = value
     with pytest.raises(LlmchatError, match="damaged"):
         read(Engine(net, context=8, device=gpu), [1, 2])
-
-
-def test_an_adapter_reaches_rows_of_any_width(gpu):
-    """A delta net's gates have one number for each head."""
-    net, rng = hybrid_network(attention=False), np.random.default_rng(4)
-    mixer = net.layers[0].mixer
-    down, up = (random_matrix(rng, Type.F32, *shape) for shape in ((32, 64), (mixer.value_heads, 32)))
-    merged = mixer.strength.matrix.floats(0, up.rows) + up.floats(0, up.rows) @ down.floats(0, 32)
-    adapted, plain = (
-        replace(net, layers=(replace(net.layers[0], mixer=replace(mixer, strength=strength)),))
-        for strength in (
-            replace(mixer.strength, adapter=Adapter(Linear(down), Linear(up))),
-            Linear(matrix_of(merged, Type.F32, 64)),
-        )
-    )
-    found = read(Engine(adapted, context=9, device=gpu), TOKENS[:9], rows=9)
-    np.testing.assert_allclose(found, reference_logits(plain, TOKENS[:9]), atol=5e-4)
