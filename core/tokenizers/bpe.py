@@ -3,13 +3,13 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import pairwise
 
 import tiktoken
 
 from llmchat.core.tokenizers.alphabet import spell
-from llmchat.core.tokenizers.merges import MergeListBpe, substrings
+from llmchat.core.tokenizers.merges import MergeListBpe
 from llmchat.core.tokenizers.splits import IN_ONE_PATTERN, cut
 from llmchat.core.tokenizers.vocabulary import BYTE, Vocabulary
 
@@ -57,7 +57,8 @@ class _Tiktoken:
         if len(seen) + len(data) > _SHORT_TEXTS:
             self._index(self._ranks)
             return None
-        parts = (data[place] for place in substrings(data, self._longest))
+        sizes = range(2, self._longest + 1)
+        parts = (data[at : at + size] for size in sizes for at in range(len(data) - size + 1))
         given = self._given.union(filter(self._ranks.__contains__, parts))
         if not seen or given != self._given:
             self._index({piece: self._ranks[piece] for piece in given})
@@ -89,10 +90,10 @@ class ByteLevelBpe:
                 names[token] = spell(pieces[token])
 
         self._names, self._whole_pieces = names, vocabulary.whole_pieces
-        self._merges = dict.fromkeys(vocabulary.merges or ())
         self._has_merges = vocabulary.merges is not None
         self._ids = {names[token]: token for token in ranks.values()} if self._has_merges else {}
-        made = [id for merge in self._merges if (id := self._ids.get(merge.replace(" ", ""))) is not None]
+        self._by_merges = MergeListBpe(self._ids, vocabulary.merges or (), whole_pieces=self._whole_pieces)
+        made = [id for merge in self._by_merges.ranks if (id := self._ids.get(merge.replace(" ", ""))) is not None]
         self._merges_follow_ids = made == sorted(made)
         self._is_built_by_merges = cache(self._check_merges_of)
 
@@ -110,18 +111,14 @@ class ByteLevelBpe:
             # Checking every token at load would take seconds, so each is checked when it first comes up.
             if not self._has_merges or all(map(self._is_built_by_merges, set(ids))):
                 return ids
-        return self._by_merges.encode([spell(piece.encode()) for piece in cut(text, self._splits)])
-
-    @cached_property
-    def _by_merges(self) -> MergeListBpe:
-        return MergeListBpe(self._ids, list(self._merges), whole_pieces=self._whole_pieces)
+        return self._by_merges.encode(spell(piece.encode()) for piece in cut(text, self._splits))
 
     def _check_merges_of(self, token: int) -> bool:
         """Return whether tiktoken's rule builds this token from its bytes by listed merges alone."""
         symbols = list(self._names[token])
         while joins := [(self._ids[a + b], at) for at, (a, b) in enumerate(pairwise(symbols)) if a + b in self._ids]:
             at = min(joins)[1]
-            if f"{symbols[at]} {symbols[at + 1]}" not in self._merges:
+            if f"{symbols[at]} {symbols[at + 1]}" not in self._by_merges.ranks:
                 return False
             symbols[at : at + 2] = [symbols[at] + symbols[at + 1]]
         return len(symbols) == 1 or self._whole_pieces

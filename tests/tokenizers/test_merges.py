@@ -22,13 +22,6 @@ from tests.tokenizers.samples import (
 )
 from tests.tokenizers.vendors import hugging_face, random_texts
 
-
-@pytest.fixture(autouse=True)
-def few_lookups(monkeypatch):
-    """Short words get a model of their own tokens, and longer ones the full model."""
-    monkeypatch.setattr("llmchat.core.tokenizers.merges.MAX_LOOKUPS", 60)
-
-
 METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
 
 
@@ -49,7 +42,7 @@ def invented(letters, dice):
 
 
 def words(letters, dice):
-    return ["".join(dice.choices(letters, k=dice.randrange(14))) for _ in range(300)]
+    return ["".join(dice.choices(letters, k=dice.randrange(longest))) for longest in [14] * 300 + [900] * 9]
 
 
 @pytest.mark.parametrize("whole_pieces", [False, True])
