@@ -68,7 +68,7 @@ def _rows_of_one_width(sample: str, delimiter: str) -> float:
     """Score a delimiter by how many rows it cuts into the same number of cells."""
     rows = list(islice(rows_of(sample, delimiter), _SAMPLE_ROWS))
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    below_titles = list(filter(None, dropwhile(lambda row: len(row) < 2, rows)))
+    below_titles = [row for row in dropwhile(lambda row: len(row) < 2, rows) if row]
     # A text that no delimiter cuts throughout has one column, and is read with the comma.
     cuts_throughout = 2 * widths.total() > len(below_titles)
     return max(widths.values()) if cuts_throughout else 0.5 if delimiter == "," else 0

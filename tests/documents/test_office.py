@@ -141,11 +141,12 @@ def test_an_opendocument_text(read):
     def span(style, text):
         return f'<text:span text:style-name="{style}">{text}</text:span>'
 
+    note = '<text:note text:id="n"><text:note-body><text:p>secret</text:p></text:note-body></text:note>'
     comment = "<office:annotation><dc:creator>Ana</dc:creator><text:p>Low</text:p></office:annotation>"
     body = (
         f'<text:h text:outline-level="2">Offer{span("hidden", "secret")}</text:h>'
         f"<text:p>10{span('raised', '6')} H{span('lowered', '2')}O {span('struck', '1200')}{comment}.</text:p>"
-        f"<text:p>{span('white', 'secret')}{span('hidden', span('struck', 'secret'))}End</text:p>"
+        f"<text:p>{span('white', 'secret')}{span('hidden', span('struck', 'secret') + note)}End</text:p>"
         '<text:section text:display="none"><text:p>secret</text:p></text:section>'
     )
     styles = {

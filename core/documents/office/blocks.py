@@ -40,6 +40,11 @@ def read_edited(job: ConversionJob, data: bytes, format: anydoc.Format, left_out
     return naming_left_out(job.name, page, left_out + writer.left_out)
 
 
+def _has_content(note: anydoc.Note) -> bool:
+    """Return whether anything is left of a note. One that hidden text cites has been emptied."""
+    return any(block.kind != "paragraph" or block.content for block in note.blocks)
+
+
 class Writer:
     def __init__(self, document: anydoc.Document, *, italic_is_raised: bool = False) -> None:
         self._italic_is_raised = italic_is_raised
@@ -119,7 +124,7 @@ class Writer:
                 is_picture = asset is None or self._assets[asset].media_type.startswith("image/")
                 self._objects["picture" if is_picture else "embedded object"] += 1
                 return markdown.picture(inline.alt or "") if is_picture else "[embedded object]"
-            case "note_ref" if (note := self._notes.pop(inline.note_id or "", None)) and note.blocks:
+            case "note_ref" if (note := self._notes.pop(inline.note_id or "", None)) and _has_content(note):
                 self._cited.append(note)
                 return f"[^{len(self._cited)}]"
             case "line_break":

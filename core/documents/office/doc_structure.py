@@ -101,7 +101,7 @@ class Streams:
 
     def pieces(self) -> Iterator[Piece]:
         data = self.part(Part.PIECES)
-        while data[:1] == b"\x01":  # formatting from a quick save comes first
+        while data and data[0] == 1:  # formatting from a quick save comes first
             data = data[3 + _number(data, 1) :]
         for characters, entry in _ranges(data[5 : 5 + _number(data, 1, 4)], 8):
             start = _number(entry, 2, 4)

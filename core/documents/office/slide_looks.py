@@ -43,7 +43,7 @@ class SlideLook:
         return colour is not None and colour == self._background(run)
 
     def _background(self, run: Element) -> str | None:
-        holder = next(run.iterancestors("{*}tc", "{*}sp"), None)
+        holder: Element = next(run.iterancestors("{*}tc", "{*}sp"), None)
         fill = _fill(find(holder, "tcPr" if name(holder) == "tc" else "spPr"))
         if fill is not None and name(fill) != "noFill":
             return self._colour(fill)
@@ -95,7 +95,7 @@ def _fill(properties: Element) -> Element:
 def _box(shape: Element) -> _Box | None:
     """Return where a shape lies, or None if it is turned or has its place from the layout."""
     frame = next(shape.iter("{*}xfrm"), None)
-    if find(frame, "off") is None or frame.get("rot", "0") != "0":
+    if find(frame, "off") is None or attribute(frame, "rot", "0") != "0":
         return None
     left, top = (int(attribute(find(frame, "off"), key, "0")) for key in ("x", "y"))
     width, height = (int(attribute(find(frame, "ext"), key, "0")) for key in ("cx", "cy"))

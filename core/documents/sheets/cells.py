@@ -5,7 +5,7 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from functools import cache
-from itertools import compress
+from itertools import chain, compress
 from string import ascii_uppercase
 from typing import Any
 
@@ -61,7 +61,7 @@ def _replace_with_texts(values: list[list[Any]], start: Place, look: SheetLook) 
     """Put each cell's text in the place of its value. Return the places of those that cannot be seen."""
     top, left = start
     invisible, waiting = list[Place](), list[tuple[int, int, CellStyle, float]]()
-    for (row, column), text in (look.texts | dict.fromkeys(look.uncomputed, "")).items():
+    for (row, column), text in chain(look.texts.items(), ((place, "") for place in look.uncomputed)):
         if 0 <= row - top < len(values) and 0 <= column - left < len(line := values[row - top]):
             value = line[column - left]
             line[column - left] = with_stored(text, value) if text and _is_number(value) else text

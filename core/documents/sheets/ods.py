@@ -3,15 +3,19 @@
 import io
 import zipfile
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 
 from llmchat.core.documents import markdown
-from llmchat.core.documents.office_xml import Element, attribute, find_all, name, streamed
+from llmchat.core.documents.office_xml import Element, attribute, name, streamed
 from llmchat.core.documents.opendocument import Styles, member
 from llmchat.core.documents.sheets.looks import PLAIN, CellStyle, SheetLook
 
 CONTENT = "content.xml"
 
+# Each cell is asked for several names, which is many times faster with their namespaces.
+_OFFICE, _TABLE, _TEXT = (f"{{urn:oasis:names:tc:opendocument:xmlns:{one}:1.0}}" for one in ("office", "table", "text"))
+_PARAGRAPH = _TEXT + "p"
 _OBJECTS = {"annotation": "comment", "object": "chart", "image": "picture"}
 _SHAPES = ("{*}text-box", "{*}custom-shape", "{*}rect", "{*}ellipse")
 _EVERY_CELL = ((0, 0), (2**31, 2**31))
@@ -53,23 +57,26 @@ def _add_cells(look: SheetLook, row: Element, rows: range, styles: Styles, colum
     column = 0
     for cell in row:
         columns = range(column, column := column + _count(cell, "columns-repeated"))
-        if not (kind := attribute(cell, "value-type")):
+        if not (kind := cell.get(_OFFICE + "value-type")):
             continue
         height, width = _count(cell, "rows-spanned"), _count(cell, "columns-spanned")
         if height * width > 1:
             look.merged.append(((rows[0], columns[0]), (rows[0] + height - 1, columns[0] + width - 1)))
-        lines = find_all(cell, "p")
-        text = "\n".join(_text(line, styles) for line in lines)
-        is_marked = any(mark in text for mark in (markdown.RAISED, markdown.STRUCK))
-        own_style = attribute(cell, "style-name")
+        lines = [_text(line, styles) if len(line) else line.text or "" for line in cell if line.tag == _PARAGRAPH]
+        text = "\n".join(lines)
+        shows_nothing = bool(lines) and not text and kind != "string"  # by its format, which leaves an empty paragraph
+        is_marked = markdown.RAISED in text or markdown.STRUCK in text
         for place in product(rows, columns):
-            style_name = own_style or "".join(column_styles[place[1] : place[1] + 1])
-            # A cell whose format shows nothing has an empty paragraph.
-            invisible = styles.is_invisible([style_name]) or (bool(lines) and not text and kind != "string")
-            if (style := CellStyle(0, _is_struck(styles, style_name), invisible)) != PLAIN:
+            style_name = cell.get(_TABLE + "style-name") or "".join(column_styles[place[1] : place[1] + 1])
+            if (style := _cell_style(styles, style_name, shows_nothing)) != PLAIN:
                 look.styles[place[0]][place[1]] = style
             if text and (is_marked or kind in ("float", "percentage", "currency")):
                 look.texts[place] = text
+
+
+@lru_cache(maxsize=1024)
+def _cell_style(styles: Styles, style: str, shows_nothing: bool) -> CellStyle:
+    return CellStyle(0, _is_struck(styles, style), shows_nothing or styles.is_invisible([style]))
 
 
 def _text(element: Element, styles: Styles) -> str:
@@ -97,4 +104,4 @@ def _add_drawings(look: SheetLook, element: Element) -> None:
 
 
 def _count(element: Element, what: str) -> int:
-    return int(attribute(element, f"number-{what}", "1"))
+    return int(element.get(f"{_TABLE}number-{what}", 1))
