@@ -234,3 +234,9 @@ def test_a_header_that_is_turned_off_is_hidden(pages, switch, hidden):
     section = f'<w:sectPr><w:headerReference w:type="{pages}" r:id="header"/>{switch}</w:sectPr>'
     text, notices = read("Word document", docx(paragraph("Plain") + section, header=paragraph("secret")))
     assert ("secret" not in text) == bool(notices) == hidden
+
+
+def test_a_picture_within_a_word_document_is_named():
+    picture = '<w:p><w:r><w:drawing><inline><extent cx="9" cy="9"/><pic/></inline></w:drawing></w:r></w:p>'
+    text, notices = read("Word document", docx(paragraph("Plain") + picture))
+    assert (text, notices) == ("Plain\n\n[picture]\n\n[left out: 1 picture]", ["Left out of a: 1 picture."])

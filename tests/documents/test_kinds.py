@@ -279,3 +279,8 @@ def test_too_many_pixels(monkeypatch):
     monkeypatch.setattr(pictures, "MAX_PIXELS", 63)
     with pytest.raises(LlmchatError, match="million pixels"):
         checked_picture("a", saved(square()))
+
+
+def test_the_words_after_a_printed_picture_in_a_notebook_stay(read):
+    cell = {"cell_type": "raw", "source": f"data:image/png;base64,{'A' * 76}\n{'A' * 76}\nAll tests passed"}
+    assert read("a.ipynb", json.dumps({"cells": [cell]}))[0][0].text == "[picture]\nAll tests passed"

@@ -119,6 +119,13 @@ def test_doc_and_rtf_lose_text_that_a_colour_or_a_style_hides_and_the_notes_that
     assert read(name, (FILES / name).read_bytes())[0] == [Page("\n\n".join(paragraphs))]
 
 
+def test_a_doc_that_lists_an_unused_sector_past_its_end_is_read(read):
+    data = (FILES / "white.doc").read_bytes()
+    start = 512 * (1 + int.from_bytes(data[76:80], "little"))  # of the table, in which a free sector is FFFFFFFF
+    padded = data[: start + 508] + b"\xfe\xff\xff\xff" + data[start + 512 :]
+    assert padded != data and read("a.doc", padded) == read("a.doc", data)
+
+
 def test_ending_a_deletion_does_not_show_hidden_text_in_rtf(read):
     data = rb"{\rtf1 a{\v b\deleted c\deleted0 d\pard e\plain f}}"
     assert read("a.rtf", data)[0] == [Page("af\n\n[left out: hidden text]")]
