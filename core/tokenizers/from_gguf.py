@@ -33,6 +33,7 @@ _USUAL_PRE = {
 }
 _OLLAMA_KEYS = ("add_padding_token", "add_unknown_token", "eos_token_ids")  # llama.cpp's converter writes none of them
 _LLAMA3_END_OF_TURN = 128_009
+_SMOLLM_FIRST_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<repo_name>", "<reponame>", "<file_sep>"]
 _PHI3_MARKERS = slice(32_000, 32_011)
 # The normal tokens of vocabularies that their makers run on tiktoken. Converters derive their merges from their ids,
 # and reading those would double the time to load.
@@ -63,6 +64,8 @@ def _pre_tokenizer(architecture: str, named: str, tokens: list[str]) -> str:
         return "dbrx"  # transformers 5 drops Granite 4's pattern, and so the converter takes it for Docling's
     if named != "default":
         return named
+    if tokens[: len(_SMOLLM_FIRST_TOKENS)] == _SMOLLM_FIRST_TOKENS:
+        return "smollm"  # `ollama create` knows a pre-tokenizer only by its pattern, and SmolLM's files have none
     is_llama3 = tokens[_LLAMA3_END_OF_TURN : _LLAMA3_END_OF_TURN + 1] == ["<|eot_id|>"]
     return "llama-bpe" if is_llama3 else _USUAL_PRE.get(architecture, named)
 

@@ -85,6 +85,12 @@ def test_the_pre_tokenizer_that_a_file_should_have_named(architecture, pre, patt
     assert read_gguf(metadata | {"general.architecture": architecture}).splits == (pattern,)
 
 
+def test_a_smollm_that_ollama_converted_splits_off_each_digit():
+    control = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<repo_name>", "<reponame>", "<file_sep>"]
+    tokenizer = from_gguf("llama", [*ALPHABET, "ĠĠ"], control, model="gpt2", pre="default", merges=["Ġ Ġ"])
+    assert labels(tokenizer, tokenizer.encode("a  1  b")) == ["a", "  ", "1", " ", " ", "b"]
+
+
 def test_an_old_llama_3_without_a_pre_tokenizer():
     normal = [*ALPHABET, *(f"Ġ{number}" for number in range(128_000 - 256))]
     names = {0: "begin_of_text", 1: "end_of_text", 6: "start_header_id", 7: "end_header_id", 9: "eot_id"}
