@@ -90,9 +90,9 @@ class ByteLevelBpe:
                 names[token] = spell(pieces[token])
 
         self._names, self._whole_pieces = names, vocabulary.whole_pieces
-        self._has_merges = vocabulary.merges is not None
+        merges, self._has_merges = vocabulary.merges or (), vocabulary.merges is not None
         self._ids = {names[token]: token for token in ranks.values()} if self._has_merges else {}
-        self._by_merges = MergeListBpe(self._ids, vocabulary.merges or (), whole_pieces=self._whole_pieces)
+        self._by_merges = MergeListBpe(self._ids, merges, whole_pieces=self._whole_pieces, byte_level=True)
         made = [id for merge in self._by_merges.ranks if (id := self._ids.get(merge.replace(" ", ""))) is not None]
         self._merges_follow_ids = made == sorted(made)
         self._is_built_by_merges = cache(self._check_merges_of)
@@ -111,7 +111,7 @@ class ByteLevelBpe:
             # Checking every token at load would take seconds, so each is checked when it first comes up.
             if not self._has_merges or all(map(self._is_built_by_merges, set(ids))):
                 return ids
-        return self._by_merges.encode(spell(piece.encode()) for piece in cut(text, self._splits))
+        return self._by_merges.encode(cut(text, self._splits))
 
     def _check_merges_of(self, token: int) -> bool:
         """Return whether tiktoken's rule builds this token from its bytes by listed merges alone."""

@@ -10,6 +10,7 @@ from functools import lru_cache
 from heapq import heapify, heappop, heappush
 from itertools import count, pairwise
 
+from llmchat.core.tokenizers.alphabet import spell
 from llmchat.core.tokenizers.vocabulary import BYTE_NAMES, SPACE
 
 CACHED_PIECES, LONGEST_CACHED = 2**15, 256
@@ -18,9 +19,15 @@ _BYTE_NAME = list(BYTE_NAMES)
 
 class MergeListBpe:
     def __init__(
-        self, ids: dict[str, int], merges: Iterable[str], *, whole_pieces: bool, unknown: Sequence[int] = ()
+        self,
+        ids: dict[str, int],
+        merges: Iterable[str],
+        *,
+        whole_pieces: bool,
+        byte_level: bool = False,
+        unknown: Sequence[int] = (),
     ) -> None:
-        self._ids, self._whole_pieces, self._unknown = ids, whole_pieces, unknown
+        self._ids, self._whole_pieces, self._byte_level, self._unknown = ids, whole_pieces, byte_level, unknown
         self.ranks = dict(zip(merges, count(), strict=False))
         self._cached = lru_cache(CACHED_PIECES)(self._encode_piece)  # each turn encodes the earlier ones again
 
@@ -32,11 +39,14 @@ class MergeListBpe:
         return ids
 
     def _encode_piece(self, piece: str) -> list[int]:
+        if self._byte_level:
+            piece = spell(piece.encode())
         if self._whole_pieces and piece in self._ids and piece not in BYTE_NAMES:
             return [self._ids[piece]]
-        symbols, ids = [], []
+        symbols = []
         for letter in piece:
             symbols += [letter] if letter in self._ids else [_BYTE_NAME[byte] for byte in letter.encode()]
+        ids: list[int] = []
         for symbol in self._merge(symbols):
             ids += [self._ids[symbol]] if symbol in self._ids else self._unknown
         return ids
