@@ -39,7 +39,9 @@ def simplified(tool: Tool) -> Tool:
         description = " ".join(filter(None, [str(rest.pop("description", "")), to_json(rest) if rest else ""]))
         properties[name] = {"type": kind, "description": description}
     parameters = {"type": "object", "properties": properties, "required": required_of(tool.parameters)}
-    return Tool(tool.name, tool.description, parameters)
+    # A `$ref` that is quoted above would otherwise point at nothing.
+    definitions = {key: value for key, value in tool.parameters.items() if key in ("$defs", "definitions")}
+    return Tool(tool.name, tool.description + (f" {to_json(definitions)}" if definitions else ""), parameters)
 
 
 def calls_as_text(message: Message, syntax: CallSyntax) -> Message:

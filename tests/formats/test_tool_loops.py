@@ -40,6 +40,13 @@ def test_a_schema_that_a_template_refuses_is_simplified_and_the_others_stay():
     assert '"text": {"type": "string", "description": "A <b>"}' in text and "[TOOL_CALLS]get[ARGS]" in text
 
 
+def test_a_simplified_tool_keeps_what_its_references_point_to():
+    speaker = mistral_like("{% if tools and '$defs' in tools[0].function.parameters %}{{ 1 / 0 }}{% endif %}")
+    parameters = {"properties": {"unit": {"$ref": "#/$defs/Unit"}}, "$defs": {"Unit": {"enum": ["kelvin"]}}}
+    text = speaker.text(speaker.prompt(tools=[DAYS | {"parameters": parameters}]).ids)
+    assert '"unit": {"type": "string"' in text and "kelvin" in text
+
+
 def test_a_users_text_may_follow_a_result_though_the_template_refuses_that():
     speaker = mistral_like(
         "{% for m in messages if m.role in ('user', 'assistant') and not m.tool_calls %}"
