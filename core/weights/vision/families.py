@@ -1,4 +1,8 @@
-"""The families of encoders: which models have them, and what their files leave unsaid."""
+"""The families of encoders: which models have them, and what their files leave unsaid.
+
+To add one, give it an entry here, a function in assemble.py, and markers in backends/local/image_processor.py. Then add
+a small model to tests/pictures/families.py, and record it with tests/long/record_pictures.py.
+"""
 
 from dataclasses import dataclass
 from typing import Any
