@@ -21,7 +21,7 @@ from llmchat.core.weights.load import read_checkpoint
 from llmchat.core.weights.vision.find import find_vision
 
 READING_SPEED = 7  # tokens a second; below it, a reader waits for the model
-_THINKS = re.compile(r"enable_thinking|reasoning_effort|<think>(?!.*</think>)", re.DOTALL)
+_THINKS = re.compile(r"enable_thinking|reasoning_effort|\[THINK\]|<think>(?!.*</think>)", re.DOTALL)
 _CALLS_TOOLS = re.compile(r"\b(xml_)?tools\b")
 
 
@@ -52,7 +52,7 @@ def _abilities(name: str, path: Path) -> list[str]:
 
 def best_suited(offers: Iterable[Offer]) -> Offer | None:
     """Return the largest of the suggested models that fits the memory and keeps up with a reader."""
-    speed._own_bandwidth.cache_clear()  # the last measurement may be from a busy moment, such as the start
+    speed.measured_bandwidth.cache_clear()  # the last measurement may be from a busy moment, such as the start
     quick = [offer for offer in offers if (offer.speed or 0) >= READING_SPEED]
     suited = [offer for offer in quick if offer.fits and offer.name in suggestions()]
     return max(suited, key=lambda offer: offer.memory, default=None)

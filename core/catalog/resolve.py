@@ -57,11 +57,8 @@ def fetch_draft_model(repository: Repository, report: Report) -> None:
         try:
             download(its, report, with_encoder=False)  # drafting never shows it a picture
         except LlmchatError as error:
-            report(
-                Notice(
-                    *error.args, f" The model runs without it; `llmchat models pull {draft_model.name}` tries again."
-                )
-            )
+            advice = f" The model runs without it; `llmchat models pull {draft_model.name}` tries again."
+            report(Notice(*error.args, advice))
 
 
 def find_here(name: str) -> Path | None:

@@ -28,7 +28,8 @@ def bandwidth(threads: int, size: int = PROBE) -> float:
 
 
 @cache
-def _own_bandwidth() -> float | None:
+def measured_bandwidth() -> float | None:
+    """Return this machine's memory bandwidth, or None if there is no memory to spare for measuring."""
     return bandwidth(default_threads()) if memory.free() > 2 * PROBE else None
 
 
@@ -49,5 +50,5 @@ def expected_speed(bytes_per_token: int, size: int) -> float | None:
     """Return tokens a second for a model of this size, or None if there is no memory to spare for measuring."""
     if fits_card(size):
         return _best_card()[1] / bytes_per_token
-    own = _own_bandwidth()
-    return SHARE * own / bytes_per_token if own else None
+    measured = measured_bandwidth()
+    return SHARE * measured / bytes_per_token if measured else None

@@ -1,4 +1,4 @@
-"""The choices in which models write a call's arguments, and reading them back."""
+"""The notations in which models write a call's arguments, and reading them back."""
 
 import ast
 import json

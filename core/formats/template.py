@@ -50,9 +50,7 @@ class Template(PromptFormat):
         names = tokenizer.marker_names
         bos, eos = ("" if token is None else names.get(token, "") for token in (tokenizer.bos, tokenizer.eos))
         self._variables = {"bos_token": bos, "eos_token": eos, "add_generation_prompt": True, "tools": None}
-        self._variables["preserve_thinking"] = (
-            False  # or each old answer, which comes without its thought, gets an empty one
-        )
+        self._variables["preserve_thinking"] = False  # or Qwen3.8 gives each earlier answer an empty thought
         # Some templates print whatever level they are given, so an unusual one counts only if the template names it.
         named = [level for level in LEVELS if level in USUAL_LEVELS or level in source]
         self._possible_levels = named if "reasoning_effort" in source else []

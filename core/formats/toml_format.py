@@ -97,9 +97,9 @@ class TomlFormat(PromptFormat):
 
     def render(self, content: PromptContent, tokenizer: Tokenizer) -> str:
         format = self.suited_to(tokenizer)
-        is_native, thinks = self.calls and content.uses_tools, content.think not in (None, "off")
-        messages = content.messages
-        if not is_native:
+        tool_layout = TOOL_LAYOUTS[self.calls] if self.calls and content.uses_tools else None
+        messages, thinks = content.messages, content.think not in (None, "off")
+        if not tool_layout:
             messages = without_tool_parts(messages, content.tools, self.default_system, generic_calls())
         messages = format._turns(messages)
         if self.think_on and thinks:
@@ -107,8 +107,8 @@ class TomlFormat(PromptFormat):
             messages.insert(0, Message.of("system", self.think_on + system))
         level = str(content.think) if content.think in LEVELS else DEFAULT_LEVEL
         start = format.start.replace(DATE, content.date.isoformat()).replace(LEVEL, level)
-        if self.calls and is_native:
-            text = TOOL_LAYOUTS[self.calls](start, messages, list(content.tools))
+        if tool_layout:
+            text = tool_layout(start, messages, list(content.tools))
         else:
             turns = [getattr(format, message.role).replace(CONTENT, message.text) for message in messages]
             opening = format.assistant.partition(CONTENT)[0]

@@ -37,10 +37,8 @@ def read_sentencepiece(data: bytes) -> Vocabulary:
         kinds.append(expect(piece.get(PieceField.TYPE, NORMAL), int, "token type"))
     if ModelField.TRAINER not in settings or ModelField.NORMALIZER not in settings:
         raise DamagedError("it ends before its settings")
-    trainer, normalizer = (
-        dict(read_fields(settings[ModelField.TRAINER])),
-        dict(read_fields(settings[ModelField.NORMALIZER])),
-    )
+    trainer = dict(read_fields(settings[ModelField.TRAINER]))
+    normalizer = dict(read_fields(settings[ModelField.NORMALIZER]))
     if trainer.get(TrainerField.MODEL_TYPE) != BPE:
         raise UnsupportedError("a SentencePiece model type other than BPE, such as Unigram")
     if (

@@ -32,9 +32,8 @@ def feed_forward(tensors: Tensors, config: Config, width: int) -> FeedForward | 
         hidden = config.count("shared_expert_intermediate_size", high=MAX_WIDTH)
         gate, up = (tensors.matrix(f"ffn_{name}_shexp.weight", hidden, width) for name in ("gate", "up"))
         shared = FeedForward(Linear(gate), Linear(up), Linear(tensors.matrix("ffn_down_shexp.weight", width, hidden)))
-        return replace(
-            experts, shared=shared, shared_gate=Linear(tensors.matrix("ffn_gate_inp_shexp.weight", 1, width))
-        )
+        shared_gate = Linear(tensors.matrix("ffn_gate_inp_shexp.weight", 1, width))
+        return replace(experts, shared=shared, shared_gate=shared_gate)
     return experts
 
 

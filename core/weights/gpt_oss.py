@@ -9,7 +9,7 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from llmchat.core.weights.checkpoint import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH, Checkpoint, Tensors
-from llmchat.core.weights.rows import alternating, each_transposed
+from llmchat.core.weights.rows import alternating, each_transposed, in_memory
 from llmchat.core.weights.spec import Bytes, Matrix
 
 BLOCK = 32  # weights that share a scale
@@ -28,15 +28,10 @@ def rearranged(checkpoint: Checkpoint) -> Checkpoint:
             prefix + "ffn_gate_exps.weight": gate,
             prefix + "ffn_up_exps.weight": up,
             prefix + "ffn_down_exps.weight": _weights(tensors, "ffn_down_exps", count, width, hidden),
-            prefix + "ffn_gate_exps.bias": _in_memory(biases[:, 0::2].copy().view(np.uint8)),
-            prefix + "ffn_up_exps.bias": _in_memory(biases[:, 1::2].copy().view(np.uint8)),
+            prefix + "ffn_gate_exps.bias": in_memory(biases[:, 0::2]),
+            prefix + "ffn_up_exps.bias": in_memory(biases[:, 1::2]),
         }
     return replace(checkpoint, tensors=tensors.left | new)
-
-
-def _in_memory(floats: Bytes) -> Matrix:
-    rows, size = floats.shape
-    return Matrix(GGMLQuantizationType.F32, rows, size // 4, lambda start, stop: floats[start:stop])
 
 
 def _weights(tensors: Tensors, name: str, count: int, rows: int, columns: int) -> Matrix:

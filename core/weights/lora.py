@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import xxhash
-from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.weights.convert import BLOCK, substitute
 from llmchat.core.weights.files import damaged, digest
 from llmchat.core.weights.lora_files import Lora, Update, not_plain
-from llmchat.core.weights.spec import Adapter, Attention, DeltaNet, Experts, Floats, Layer, Linear, Matrix, Network
+from llmchat.core.weights.rows import in_memory
+from llmchat.core.weights.spec import Adapter, Attention, DeltaNet, Experts, Floats, Layer, Linear, Network
 
 Order = NDArray[np.intp]
 
@@ -103,12 +103,10 @@ def _targets(layer: Layer, lora: Lora, permuted: bool) -> dict[str, list[list[_T
     return ways
 
 
-def _whole(linear: Linear | None, rows: Order | None = None, columns: Order | None = None) -> list[_Target]:
+def _whole(linear: Linear | None, rows: Order | None = None, columns: Order | slice = slice(None)) -> list[_Target]:
     if not linear:
         return []
-    return [
-        _Target(linear, np.arange(linear.rows) if rows is None else rows, slice(None) if columns is None else columns)
-    ]
+    return [_Target(linear, np.arange(linear.rows) if rows is None else rows, columns)]
 
 
 def _fused(*parts: list[_Target]) -> list[_Target]:
@@ -165,9 +163,5 @@ def _joined(pairs: list[tuple[Floats, Floats]]) -> Adapter:
     """Join several updates of one layer into one of their summed rank, padded with zeros to a whole block."""
     down, up = np.vstack([down for down, _ in pairs]), np.hstack([up for _, up in pairs])
     padding = -len(down) % BLOCK
-    return Adapter(_in_memory(np.pad(down, ((0, padding), (0, 0)))), _in_memory(np.pad(up, ((0, 0), (0, padding)))))
-
-
-def _in_memory(values: Floats) -> Linear:
-    data = np.ascontiguousarray(values, np.float16).view(np.uint8)
-    return Linear(Matrix(GGMLQuantizationType.F16, len(values), values.shape[1], lambda start, stop: data[start:stop]))
+    down, up = np.pad(down, ((0, padding), (0, 0))), np.pad(up, ((0, 0), (0, padding)))
+    return Adapter(Linear(in_memory(down.astype(np.float16))), Linear(in_memory(up.astype(np.float16))))

@@ -90,9 +90,8 @@ def _read_gguf(path: Path) -> Lora:
     config = Config(header.metadata, path)
 
     def scale(module: str, rank: int) -> float:
-        return (
-            config.number("adapter.lora.alpha") / rank if config.get("adapter.lora.alpha") else 1
-        )  # as llama.cpp does
+        """Return alpha over the rank or, as llama.cpp does, 1 if the file states no alpha."""
+        return config.number("adapter.lora.alpha") / rank if config.get("adapter.lora.alpha") else 1
 
     updates = _updates(path, list(header.entries), scale)
     return Lora(path, {update.module: update for update in updates}, from_gguf=True, permuted=family.permuted)

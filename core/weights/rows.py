@@ -6,10 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 from gguf import GGMLQuantizationType
+from numpy.typing import NDArray
 
 from llmchat.core.weights.spec import Bytes, Matrix
 
 _turned = threading.local()  # one matrix for each thread, in whatever order the rows of the experts are read
+
+
+def in_memory(values: NDArray[np.float16] | NDArray[np.float32]) -> Matrix:
+    kind = GGMLQuantizationType.F16 if values.dtype == np.float16 else GGMLQuantizationType.F32
+    data = np.ascontiguousarray(values).view(np.uint8)
+    return Matrix(kind, len(values), values.shape[1], lambda start, stop: data[start:stop])
 
 
 def slice_rows(matrix: Matrix, first: int, rows: int) -> Matrix:

@@ -23,7 +23,7 @@ def home(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(ollama, "SYSTEM_STORE", home / "service")
     monkeypatch.setattr(transfer, "WAITS", (0, 0))
-    monkeypatch.setattr(speed, "_own_bandwidth", cache(lambda: 20e9))
+    monkeypatch.setattr(speed, "measured_bandwidth", cache(lambda: 20e9))
     monkeypatch.setattr(quant_cache, "cache_folder", lambda: home / "cache")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))

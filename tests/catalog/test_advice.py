@@ -12,7 +12,7 @@ from tests.tiny_models import write_gguf
 
 @pytest.mark.parametrize(("bytes_a_second", "best"), [(1e9, None), (1e10, "gemma3-1b"), (1e12, "qwen3-4b")])
 def test_the_largest_suggestion_that_fits_and_is_quick_enough_suits_best(monkeypatch, bytes_a_second, best):
-    monkeypatch.setattr(speed, "_own_bandwidth", cache(lambda: bytes_a_second))
+    monkeypatch.setattr(speed, "measured_bandwidth", cache(lambda: bytes_a_second))
     monkeypatch.setattr(Offer, "fits", property(lambda offer: offer.memory < 5e9))
     sizes = {"gemma3-1b": 1e9, "qwen3-4b": 3e9, "a stranger": 4e9, "gpt-oss-20b": 12e9}
     found = advice.best_suited(

@@ -153,7 +153,7 @@ class ImageProcessor:
         return f"{markers.padding}{opening}{placeholders}{markers.closing}{markers.padding}"
 
     def inputs(self, ids: Sequence[int], messages: Sequence[Message]) -> tuple[list[int], list[PromptImage]]:
-        """Return the prompt with `Embedded` tokens in placeholder of its placeholders, and its pictures."""
+        """Return the prompt with `Embedded` tokens in place of its placeholders, and its pictures."""
         inputs, placeholders = list(ids), (index for index, token in enumerate(ids) if token == self._placeholder_id)
         pictures = [PromptImage(picture, _key(picture)) for message in messages for picture in message.all(Image)]
         for image in pictures:
@@ -230,9 +230,7 @@ class ImageProcessor:
             if embeddings:
                 yield
             encoded = yield from self._encoder.encode(tile)
-            embeddings.append(
-                encoded / self._embedding_scale
-            )  # the pass scales every embedding, but should only text's
+            embeddings.append(encoded / self._embedding_scale)  # undoes the forward pass's scale, which is for text
         return embeddings
 
     def _evict(self, in_use: Sequence[ImageEncoding]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from llmchat.core.weights.architectures import architecture
 from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.files import damaged, digest, read_object
-from llmchat.core.weights.gguf_file import TensorEntry, read_header
+from llmchat.core.weights.gguf_file import read_header
 from llmchat.core.weights.safetensors_file import read_entries, shards
 from llmchat.core.weights.tensors import TensorFile
 from llmchat.core.weights.vision.families import FAMILIES
@@ -95,9 +94,7 @@ def read_encoder(source: EncoderSource) -> Checkpoint:
 
     tensors, spellings, versions = {}, {}, []
     for part in shards(path) if is_folder else [path]:
-        entries: Iterable[TensorEntry] = (
-            read_entries(part, _NOT_THE_ENCODERS) if is_folder else read_header(part).entries
-        )
+        entries = read_entries(part, _NOT_THE_ENCODERS) if is_folder else list(read_header(part).entries)
         names = {entry.name: _usual_name(entry.name) for entry in entries}
         wanted = {
             own for own, usual in names.items() if usual.startswith(("v.", "mm.")) and not usual.startswith(_UNUSED)
