@@ -1,30 +1,26 @@
-"""JSON and event streams over HTTP. It follows no redirect and uses no proxy, so the key reaches one host only."""
+"""JSON and event streams over HTTP. It follows no redirect and uses no proxy, so the key reaches one host only.
 
-import asyncio
+It uses `http.client`, since httpx2 and the event loop that a cancel would need take longer to import than all the rest.
+"""
+
+import http.client
 import json
 import ssl
 import threading
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-import httpx2
-import truststore
-
+from llmchat.core.backends.remote.connection import CancellableSocket, Cancelled
 from llmchat.core.config.address import KEY_VARIABLE, api_key, parse_address
 from llmchat.core.errors import LlmchatError, OptionName
-from llmchat.core.system.threads import WAIT_STEP, Channel, run_in_thread
-from llmchat.core.text import one_line
+from llmchat.core.text import one_line, reason
 
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 30
 SILENCE_SECONDS = 1800  # a server may load a model, queue and read a long prompt before its first word
 MAX_ANSWER = 16 * 2**20  # bytes of one answer or event
 QUOTED = 400  # characters of a server's own words in an error
-
-
-class Cancelled(Exception):
-    """A request was broken off at the user's wish."""
 
 
 class ServerError(LlmchatError):
@@ -45,57 +41,71 @@ class Client:
 
     def ask(self, path: str, body: object = None, *, slow: bool = False, cancel: threading.Event | None = None) -> Any:
         """GET the path's JSON, or POST the body to it. A path with a leading slash lies beside /v1, not in it."""
-        [answer] = _cancellable(self._request(path, body, SILENCE_SECONDS if slow else ANSWER_SECONDS), cancel)
-        return self._parse(answer)
+        with self._request(path, body, SILENCE_SECONDS if slow else ANSWER_SECONDS, cancel) as response:
+            return self._parse(response.read(MAX_ANSWER))
 
     def stream(self, path: str, body: object, cancel: threading.Event | None) -> Generator[Any, None, None]:
         """Yield each event's JSON, up to the end of the connection or to `[DONE]`, which comes as None."""
-        with closing(_cancellable(self._request(path, body, SILENCE_SECONDS, events=True), cancel)) as events:
-            for event in events:
-                if event == b"[DONE]":
-                    yield None
-                    return
-                yield self._parse(event)
+        with self._request(path, body, SILENCE_SECONDS, cancel) as response:
+            data = bytearray()
+            while line := response.readline(MAX_ANSWER):
+                if cancel and cancel.is_set():  # also with lines still in the buffer
+                    raise Cancelled
+                field, _, value = line.partition(b":")
+                if field == b"data":
+                    data += value
+                elif field == b"error":  # older llama-servers send this, and then [DONE] as if all were well
+                    raise self._refusal(500, value)
+                elif line.lstrip().startswith((b"{", b"<")) or len(data) > MAX_ANSWER:
+                    raise self.not_compatible()
+                if not line.strip() and (event := bytes(data).strip()):
+                    if event == b"[DONE]":
+                        yield None
+                        return
+                    data.clear()
+                    yield self._parse(event)
 
-    async def _request(self, path: str, body: object, silence: float, *, events: bool = False) -> AsyncIterator[bytes]:
-        """Yield the whole answer, or with `events` the data of each server-sent event."""
-        url = self.url.removesuffix("/v1") + path if path.startswith("/") else f"{self.url}/{path}"
-        headers = {"Content-Type": "application/json", "User-Agent": "llmchat", "Accept-Encoding": "identity"}
+    @contextmanager
+    def _request(
+        self, path: str, body: object, silence: float, cancel: threading.Event | None
+    ) -> Iterator[http.client.HTTPResponse]:
+        base = self.address.path
+        path = base.removesuffix("/v1") + path if path.startswith("/") else f"{base}/{path}"
+        headers = {"Content-Type": "application/json", "User-Agent": "llmchat"}
         if self.key:
             headers["Authorization"] = f"Bearer {self.key}"
-        method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
-        timeout = httpx2.Timeout(silence, connect=CONNECT_SECONDS)
-        certificates = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # the system's own
-        try:
-            async with (
-                httpx2.AsyncClient(verify=certificates, timeout=timeout, trust_env=False) as http,
-                http.stream(method, url, content=content, headers=headers) as response,
-            ):
-                if response.status_code != 200:
-                    raise self._refusal(response.status_code, await self._whole(response))
-                if events:
-                    async for event in httpx2.EventSource(response, MAX_ANSWER):
-                        if data := event.data.strip():
-                            yield data.encode()
-                else:
-                    yield await self._whole(response)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            cause = one_line(str(error), QUOTED) or "it does not answer"
-            raise LlmchatError(f"Cannot reach {self.url}: {cause}. Check the URL, and that the server runs.") from None
-        except httpx2.TimeoutException:
-            raise LlmchatError(f"{self.url} sent nothing for {silence} seconds. Check the server.") from None
-        except httpx2.SSEError:
-            raise self.not_compatible() from None
-        except (httpx2.HTTPError, OSError):
-            raise self.hung_up() from None
+        connection = self._connect()
+        with closing(connection.sock):  # hanging up is also how these servers are told to stop generating
+            connection.sock = CancellableSocket(connection.sock, silence, cancel)
+            try:
+                data = None if body is None else json.dumps(body).encode()
+                connection.request("GET" if data is None else "POST", path, data, headers)
+                with connection.getresponse() as response:
+                    if response.status != 200:
+                        raise self._refusal(response.status, response.read(MAX_ANSWER))
+                    yield response
+            except TimeoutError:
+                raise LlmchatError(f"{self.url} sent nothing for {silence} seconds. Check the server.") from None
+            except (OSError, http.client.HTTPException):
+                raise self.hung_up() from None
 
-    async def _whole(self, response: httpx2.Response) -> bytes:
-        data = bytearray()
-        async for chunk in response.aiter_raw():
-            data += chunk
-            if len(data) > MAX_ANSWER:
-                raise self.not_compatible()
-        return bytes(data)
+    def _connect(self) -> http.client.HTTPConnection:
+        if self.address.scheme == "https":
+            import truststore
+
+            context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            connection: http.client.HTTPConnection = http.client.HTTPSConnection(
+                self.address.netloc, timeout=CONNECT_SECONDS, context=context
+            )
+        else:
+            connection = http.client.HTTPConnection(self.address.netloc, timeout=CONNECT_SECONDS)
+        try:
+            connection.connect()
+        except OSError as error:
+            connection.close()
+            cause = one_line(reason(error), QUOTED)
+            raise LlmchatError(f"Cannot reach {self.url}: {cause}. Check the URL, and that the server runs.") from None
+        return connection
 
     def hung_up(self) -> LlmchatError:
         return LlmchatError(f"{self.url} closed the connection before it had finished. Check that the server runs.")
@@ -130,7 +140,7 @@ class Client:
             return ServerError(
                 f"{self.url} redirects elsewhere. Give the final URL to ", OptionName("server"), ".", status=status
             )
-        said = httpx2.codes.get_reason_phrase(status)
+        said = http.client.responses.get(status, "")
         with suppress(ValueError, RecursionError, AttributeError, IndexError):
             answer = json.loads(body)
             answer = answer[0] if isinstance(answer, list) else answer  # Google's API
@@ -138,36 +148,3 @@ class Client:
             said = str(error if isinstance(error, str) else error.get("message") or error.get("detail") or said)
         said = said.replace(self.key, "[key]") if self.key else said
         return ServerError(f"{self.url} answered with error {status}: {one_line(said, QUOTED)}", status=status)
-
-
-def _cancellable(source: AsyncIterator[bytes], cancel: threading.Event | None) -> Generator[bytes]:
-    """Yield what a request yields, from an event loop on another thread. A cancel, or closing this, hangs up.
-
-    Hanging up is how these servers are told to stop generating. A blocking read would not do, since on Windows neither
-    Ctrl-C nor another thread can wake one.
-    """
-    channel, hang_up = Channel[bytes](), threading.Event()
-
-    async def forward() -> None:
-        async for data in source:
-            channel.put(data)
-
-    async def run() -> None:
-        task = asyncio.create_task(forward())
-        while not (task.done() or hang_up.is_set()):
-            await asyncio.wait([task], timeout=WAIT_STEP)
-        task.cancel()
-        await task
-
-    def check_cancel() -> None:
-        if cancel and cancel.is_set():
-            raise Cancelled
-
-    future = run_in_thread(lambda: asyncio.run(run()), "llmchat-http")
-    future.add_done_callback(lambda _: channel.close(future.exception()))
-    try:
-        for data in channel.read(check_cancel):
-            check_cancel()
-            yield data
-    finally:
-        hang_up.set()

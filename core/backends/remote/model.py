@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from llmchat.core.backends import truncation
 from llmchat.core.backends.backend import Ability, Fit
 from llmchat.core.backends.remote import ollama
-from llmchat.core.backends.remote.client import Cancelled, Client, ServerError
+from llmchat.core.backends.remote.client import Client, ServerError
+from llmchat.core.backends.remote.connection import Cancelled
 from llmchat.core.backends.remote.dialects import OLLAMA, Body
 from llmchat.core.backends.remote.discovery import discover
 from llmchat.core.backends.remote.stream import ReplyStream

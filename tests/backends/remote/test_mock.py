@@ -378,6 +378,7 @@ def test_refusals_get_one_line(server, refusal, message):
         ([], "closed the connection"),
         ([b'data: {"choi'], "closed the connection"),
         ([{"error": {"message": "out of memory"}}, DONE], "out of memory"),
+        ([b'error: {"code":500,"message":"context full"}\n\n', DONE], "context full"),  # as older llama-servers have it
         ([delta(finish="abort"), DONE], "broke off"),
         ([b"data: nonsense\n\n"], "does not answer as"),
         ([{"choices": [{"delta": {"content": 5}}]}], "does not answer as"),
@@ -396,6 +397,11 @@ def test_nobody_listens():
         pass
     with pytest.raises(LlmchatError, match="Cannot reach"):
         connect(gone)
+
+
+def test_a_stream_needs_no_content_type(server):
+    server.fixed[CHAT] = (200, f"data: {json.dumps(delta('Hi', 'stop'))}\n\n".encode())
+    assert finish(server).text == "Hi"
 
 
 def test_cancel_hangs_up_on_a_silent_server(server):
