@@ -48,7 +48,8 @@ def output(*command: object) -> str:
 def run_ours(model: Path, case: Case, args: argparse.Namespace) -> Run:
     counts = ("--prompt", case.prompt, "--tokens", args.tokens, "--depth", args.depth, "--repeats", 1)
     command = (sys.executable, "-m", "llmchat", "bench", "-m", model, "-t", args.threads, "--kv-bits", case.kv_bits)
-    return Run(*case, US, "", **json.loads(output(*command, *counts, "--json")))
+    result = json.loads(output(*command, *counts, "--device", "cpu", "--json"))
+    return Run(*case, US, "", *(result[test] for test in TESTS))
 
 
 def run_peer(model: Path, case: Case, name: str, program: str, done: list[Run], args: argparse.Namespace) -> list[Run]:
