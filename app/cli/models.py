@@ -1,6 +1,7 @@
 """`llmchat models`: list, pull, info and remove."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.status import Status
@@ -30,11 +31,15 @@ def show(args: Namespace) -> None:
             offer.note or offer.source,
         ]
 
-    found, others = sort_out(find_models())
+    models = find_models()
+    embedders = [model for model in models if _embeds(model.path)]
+    found, others = sort_out([model for model in models if model not in embedders])
     if found:
         print_table([["ON THIS MACHINE", "SIZE", "TYPE", "MEMORY", "SPEED", "FROM"], *map(row, found)])
     else:
         print("No model is on this machine yet.")
+    if embedders:
+        print(f"\nFor search, `llmchat embed` and reranking: {one_line(', '.join(one.name for one in embedders), 400)}")
     if others:
         names = one_line(", ".join(model.name for model in others), 200)
         print(f"\nFound, but cannot run (`llmchat models info NAME` says why): {names}")
@@ -42,6 +47,13 @@ def show(args: Namespace) -> None:
         print()
         print_table([["TO DOWNLOAD", "SIZE", "TYPE", "MEMORY", "SPEED", ""], *map(row, suggested)])
     print("\nChat with one: llmchat -m NAME")
+
+
+def _embeds(path: Path) -> bool:
+    try:
+        return is_encoder(path) and bool(StoredEncoder(path))
+    except (LlmchatError, OSError):
+        return False
 
 
 def pull(args: Namespace) -> None:
@@ -66,7 +78,18 @@ def info(args: Namespace) -> None:
         raise not_found(args.name)
     print_table(metadata_rows(path))  # first, since it is what explains a model that cannot run
     print()
-    print_table(summary_rows(args.name, path, as_flag))
+    print_table(_encoder_rows(path) if is_encoder(path) else summary_rows(args.name, path, as_flag))
+
+
+def _encoder_rows(path: Path) -> list[tuple[str, str]]:
+    net = StoredEncoder(path).net
+    vectors = f"vectors of {net.dimensions} numbers, with {net.pooling}-token pooling"
+    return [
+        ("Path", str(path)),
+        ("Gives", "a score for a question and a text" if net.is_reranker else vectors),
+        ("Reads", f"{net.max_tokens:,} tokens"),
+        ("Prefixes", f"{net.query_prefix!r} for questions, {net.document_prefix!r} for documents"),
+    ]
 
 
 def remove(args: Namespace) -> None:

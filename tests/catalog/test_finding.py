@@ -238,7 +238,7 @@ def test_the_suggestions_for_a_size_of_machine_fit_it(gigabytes, largest, monkey
 def test_what_cannot_run_is_set_apart(home):
     folder, store = settings_folder(home), home / ".ollama" / "models"
     write_gguf(folder / "good.gguf")
-    write_gguf(folder / "bert.gguf", metadata={"general.architecture": "bert"})
+    write_gguf(folder / "t5.gguf", metadata={"general.architecture": "t5"})
     write_gguf(folder / "embedder.gguf", metadata={"llama.pooling_type": 3})
     os.truncate(write_gguf(folder / "half.gguf"), 200_000)
     if os.name == "posix":
@@ -246,9 +246,10 @@ def test_what_cannot_run_is_set_apart(home):
     ollama(store, "registry.ollama.ai/library/lora/latest", "adapter")
     (store / "manifests/registry.ollama.ai/library/lora/.DS_Store").write_bytes(b"\0\0\0\1")
     assert [offer.name for offer in found_models()] == ["good"]
-    assert "says why): bert, embedder, half\n" in run("models")[1]
-    status, out, err = run("models", "info", "bert")
-    assert status == 1 and "general.architecture" in out and "the architecture 'bert'" in err
+    assert "reranking: embedder\n\nFound, but cannot run" in run("models")[1]
+    assert "says why): half, t5\n" in run("models")[1]
+    status, out, err = run("models", "info", "t5")
+    assert status == 1 and "general.architecture" in out and "the architecture 't5'" in err
 
 
 def test_memory_is_judged_by_what_runs_not_by_the_file(home, monkeypatch):
