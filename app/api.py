@@ -220,6 +220,8 @@ def _reply_options(values: dict[str, Any]) -> ReplyOptions:
     """Where the command line has only text, Python may also give a dict."""
     if misplaced := sorted(values.keys() & ModelOptions.spellings().keys()):
         raise UsageError(OptionName(misplaced[0]), " is an option of llmchat.load.")
+    if values.get("project"):
+        raise UsageError('project is for the app and the command line. Give its paths as file, with long="search".')
     try:
         if isinstance(schema := values.get("json_schema"), dict):
             values["json_schema"] = json.dumps(schema)

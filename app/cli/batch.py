@@ -51,7 +51,8 @@ def run(args: argparse.Namespace) -> None:
                 try:
                     fields = _fields(line)
                     echo |= {name: fields[name] for name in ECHOED if name in fields}
-                    yield Turn(Request(_messages(fields, setup.system), options), toolbox=toolbox, whole=True)
+                    request = Request(_messages(fields, setup.system), options)
+                    yield Turn(request, toolbox=toolbox, whole=True, paths=settings.paths_of(options))
                 except LlmchatError as error:
                     yield LlmchatError(f"Line {number}: ", *error.args)
 

@@ -6,6 +6,7 @@ import sys
 from llmchat.cli.arguments import as_flag, read_options
 from llmchat.cli.streams import say
 from llmchat.core.config.options import ModelOptions, ReplyOptions, nearest
+from llmchat.core.embedding.open import find_embedder
 from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.text import check_unicode
 
@@ -17,6 +18,8 @@ def run(args: argparse.Namespace) -> None:
     model, reply = read_options(args, ModelOptions), read_options(args, ReplyOptions)
     for name in ("generate", "prompt", "system", "system_name", "suffix"):
         check_unicode(getattr(args, name) or "", "The prompt" if name in ("generate", "prompt") else as_flag(name))
+    if reply.embedder:
+        find_embedder(reply.embedder)  # a wrong name is told now, and not at the first search
     notice = _resolve_system(args)
     if args.generate is not None:
         from llmchat.cli import generate

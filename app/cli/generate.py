@@ -1,11 +1,13 @@
 """--generate: one reply on stdout."""
 
 import argparse
+import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 from llmchat.cli.opening import named, open_for_pipe
 from llmchat.cli.printing import print_turn
@@ -29,6 +31,8 @@ def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyO
     raw = bool(args.raw) or args.suffix is not None
     if raw and any(value is not None for value in (args.system, args.format, args.save, args.resume, args.tool)):
         raise UsageError("--raw and --suffix have no conversation: drop --system, --format, --tool, --save, --resume.")
+    if raw and args.project:
+        raise UsageError("--raw and --suffix have no conversation: drop --project.")
     with ExitStack() as stack:
         status = stack.enter_context(Status())
         settings, given = load_settings(), Setup(given_model, args.system, given_reply)
@@ -53,8 +57,9 @@ def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyO
             else:
                 # What was piped in is nowhere on the disk, so neither may its vectors be.
                 on_disk = all(file.name != PIPED for file in question.all(File))
+                on_disk &= not any(Path(name).is_fifo() for name in args.file if os.path.exists(name))
                 request = Request(with_system_prompt(setup.system, [question]), options, keeps_vectors=on_disk)
-            turn = Turn(request, toolbox=toolbox)
+            turn = Turn(request, toolbox=toolbox, paths=settings.paths_of(options))
             events = turn.run(backend)
         with closing(events), _cancel_on_interrupt(turn.signals.cancel) as interrupted:
             exact = raw or bool(options.grammar)

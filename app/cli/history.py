@@ -12,7 +12,9 @@ from llmchat.core.text import check_unicode
 
 def show(args: Namespace) -> None:
     with Store.open() as store:
-        _print([(conversation, {}) for conversation in store.conversations()], args.json, "No conversation is saved.")
+        projects = {id: {"project": name} for id, name in store.projects().items()}
+        rows = [(conversation, projects.get(conversation.id, {})) for conversation in store.conversations()]
+    _print(rows, args.json, "No conversation is saved.")
 
 
 def search(args: Namespace) -> None:
@@ -32,6 +34,7 @@ def _print(rows: list[tuple[Conversation, dict[str, str]]], as_json: bool, nothi
     width = max((len(str(conversation.id)) for conversation, _ in rows), default=0)
     for conversation, more in rows:
         title = (conversation.title or "Untitled") + (" (pinned)" if conversation.pinned else "")
+        title += f" (project {more['project']})" if "project" in more else ""
         print(f"{conversation.id:>{width}}  {local_time(conversation.updated)}  {title}")
         if more.get("excerpt"):
             print(f"{'':{width}}  {more['excerpt']}")

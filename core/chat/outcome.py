@@ -7,7 +7,7 @@ from llmchat.core.backends.backend import Fit
 from llmchat.core.chat.turn import TurnEvent
 from llmchat.core.errors import IncompleteError, LlmchatError
 from llmchat.core.values.events import CONTEXT_FULL, Finished, Notice, Piece, Progress, Sources, left_out
-from llmchat.core.values.messages import Message, Part, Text, ToolCall, ToolResult
+from llmchat.core.values.messages import Message, Part, Passage, Text, ToolCall, ToolResult
 from llmchat.core.values.utf8 import Utf8Stream
 
 BETWEEN = "\n\n"  # what a model said before it called a tool, and after
@@ -20,6 +20,7 @@ class Outcome:
         self.finished: Finished | None = None  # the last reply's, but with the parts of them all
         self.messages: list[Message] = []  # what the turn adds to the conversation
         self._stream, self._gap = Utf8Stream(), ""
+        self._sources: tuple[Passage, ...] = ()
         self._invalid_calls: list[ToolCall] = []  # the model was told of them; to the caller they would look valid
 
     def add(self, event: TurnEvent) -> str:
@@ -27,14 +28,16 @@ class Outcome:
         if isinstance(event, Piece) and not event.reasoning and (text := self._stream.feed(event.data)):
             gap, self._gap = self._gap, ""
             return gap + text
-        if isinstance(event, ToolResult):
+        if isinstance(event, Sources):
+            self._sources = event.passages
+        elif isinstance(event, ToolResult):
             earlier = self.messages.pop().parts if self.messages[-1].role == "tool" else ()
             self.messages.append(Message("tool", (*earlier, event)))
         elif isinstance(event, Finished):
             self.messages.append(event.message)
             self._invalid_calls += event.invalid_calls
             parts = tuple(part for part in _joined(self.messages).parts if part not in self._invalid_calls)
-            self.finished = replace(event, message=Message("assistant", parts))
+            self.finished = replace(event, message=Message("assistant", parts), sources=self._sources)
             self._stream, self._gap = Utf8Stream(), BETWEEN if self.finished.text else ""
         return ""
 
@@ -76,5 +79,6 @@ def summary(finished: Finished) -> dict[str, Any]:
     """Return the object that `--json` and each line of `batch` print."""
     calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in finished.tool_calls]
     facts = ("prompt_ids", "ids", "stop_reason", "seed", "prompt_tps", "generate_tps")
-    words = {"text": finished.text, "reasoning": finished.reasoning, "tool_calls": calls}
+    words: dict[str, Any] = {"text": finished.text, "reasoning": finished.reasoning, "tool_calls": calls}
+    words["sources"] = [vars(passage) for passage in finished.sources]
     return words | {name: getattr(finished, name) for name in facts}

@@ -79,7 +79,7 @@ class Recorder:
         if isinstance(event, Fit):
             self._begin_reply(event)
         elif isinstance(event, Sources) and self._record:
-            self._record = replace(self._record, sources=list(event.labels))
+            self._record = replace(self._record, sources=list(event.labels), passages=list(event.passages))
         elif isinstance(event, Piece | ToolCall):
             self._builder.add(event)
             self._unsaved = True

@@ -1,6 +1,6 @@
 """The one place where a run's options, a conversation's and the settings file's are merged."""
 
-from llmchat.core.config.model_choice import choose_model
+from llmchat.core.config.model_choice import choose_model, switched
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.config.settings import Settings
 from llmchat.core.history.conversation import Setup
@@ -9,8 +9,13 @@ from llmchat.core.history.conversation import Setup
 def resolve_setup(settings: Settings, given: Setup, stored: Setup | None = None, *, app: bool = False) -> Setup:
     """Merge the command line's options over a `stored` conversation's, or a new one's, and the settings file's.
 
-    The file's reply options are not copied in, so a later change to them reaches old conversations too.
+    The file's reply options are not copied in, so a later change to them reaches old conversations too. Those of
+    a project that the command line names are: they come right after the command line's own.
     """
+    if given.options.project:
+        project = settings.project(given.options.project)
+        system = project.system if given.system is None else given.system
+        given = Setup(switched(given.model.anchored(), project.model), system, given.options.over(project.reply))
     stored = stored or Setup(system=settings.system)
     return Setup(
         choose_model(settings, given.model, stored.model, app=app),

@@ -24,7 +24,7 @@ def title_turn(chat: Chat, toolbox: Toolbox | None) -> Turn:
     request = replace(turn.request, options=options, tools=replace(turn.request.tools, choice="none"))
     turn.signals.answer_now.set()
     turn.signals.background.set()
-    return replace(turn, request=request, toolbox=toolbox)
+    return replace(turn, request=request, toolbox=toolbox, paths=())
 
 
 def write_title(backend: Backend, turn: Turn) -> str:

@@ -42,9 +42,16 @@ class Turn:
     signals: Signals = field(default_factory=Signals)
     skips_old_pictures: bool = False  # a model without vision gets the names of earlier pictures, and is not refused
     asks_before_long_wait: bool = False  # files that take long to read whole raise `LongWaitError`, not only a notice
+    paths: tuple[str, ...] = ()  # of a project, whose files are read when the turn runs
 
     def run(self, backend: Backend, fit: Fit | None = None) -> Generator[TurnEvent]:
         """Yield the turn's events. A bad request raises before the first. `fit` may come from `measure`."""
+        if self.paths:
+            from llmchat.core.documents.project_files import with_project_files  # its readers are slow to import
+
+            with_files = yield from with_project_files(self.request, self.paths, self.signals.cancel)
+            yield from replace(self, request=with_files, paths=()).run(backend)
+            return
         request, dropped = self._request_for(backend), self.dropped
         skipped_pictures = request.messages != self.request.messages
         validator = ReplyValidator(request)
@@ -85,7 +92,7 @@ class Turn:
     def measure(self, backend: Backend) -> Fit:
         """Count the prompt without using the network, since it may never be sent. Raises what sending it would."""
         request = self._request_for(backend)
-        if is_shortened(request):
+        if self.paths or is_shortened(request):
             return Fit(self.dropped, None)  # what is read of the files is chosen when it is sent
         return self._fit(backend, request, self.dropped, asking=False)
 

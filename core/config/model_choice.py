@@ -27,7 +27,8 @@ def choose_model(
     if not chosen.server:
         return chosen.over(last) if chosen.model == last.model else chosen
     parse_address(chosen.server)  # one with a password must not get as far as the store
-    if api_key() and chosen.server not in (given.server, settings.model.server):
+    named = [given.server, settings.model.server, *(project.model.server for project in settings.projects.values())]
+    if api_key() and chosen.server not in named:
         problem = f"This conversation ran on {chosen.server}, which {KEY_VARIABLE} may not be meant for."
         raise LlmchatError(f"{problem} Name that server with ", OptionName("server"), ", or unset the key.")
     return chosen

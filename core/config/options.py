@@ -247,6 +247,10 @@ class ReplyOptions(OptionSet):
         str, "the embedding model for search by meaning, or none (default: granite-embedding, if it is here)",
         placeholder="MODEL", file=True, imported=False,
     )  # fmt: skip
+    project: str | None = option(
+        str, "a table [project.NAME] of the settings file: its model, settings and files",
+        placeholder="NAME", imported=False,
+    )  # fmt: skip
     temp: float | None = sampler(
         float, "temperature; 0 is greedy", common=True, low=0, high=1000, default=0.8, aliases=("temperature",)
     )

@@ -19,7 +19,12 @@ _OWN_KEYS = {
     "model_folders": Option(str, "more folders to find models in", repeatable=True, file=True),
     "resume_cache_gb": Option(float, "most disk space for instant resume; 0 turns it off", low=0, high=10**6),
 }
-_KEYS = ModelOptions.table() | ReplyOptions.table() | _OWN_KEYS
+_OPTIONS = {name: option for name, option in (ModelOptions.table() | ReplyOptions.table()).items() if name != "project"}
+_KEYS = _OPTIONS | _OWN_KEYS
+_PROJECT_KEYS = _OPTIONS | {
+    "system": _OWN_KEYS["system"],
+    "file": Option(str, "the files, folders and globs that its conversations search", repeatable=True, file=True),
+}
 _SERVER_KEYS = {
     "command": Option(str, "the program to start", file=True),
     "args": Option(str, "its arguments", repeatable=True),
@@ -44,6 +49,16 @@ class McpServer:
 
 
 @dataclass(frozen=True)
+class Project:
+    """A table [project.NAME] of the file."""
+
+    model: ModelOptions
+    reply: ReplyOptions
+    system: str | None
+    paths: tuple[str, ...]  # absolute
+
+
+@dataclass(frozen=True)
 class Settings:
     model: ModelOptions = field(default_factory=ModelOptions)
     reply: ReplyOptions = field(default_factory=ReplyOptions)
@@ -52,6 +67,19 @@ class Settings:
     model_folders: tuple[Path, ...] = ()
     resume_cache_gb: float = 4.0
     mcp: Mapping[str, McpServer] = field(default_factory=dict)
+    projects: Mapping[str, Project] = field(default_factory=dict)
+
+    def project(self, name: str) -> Project:
+        if name not in self.projects:
+            meant = nearest(name, self.projects)
+            fix = f"the nearest is {meant!r}" if meant else "`/project save NAME` in the app makes one"
+            raise UsageError(f"{settings_path()} has no project {one_line(name, 80)!r}; {fix}.")
+        return self.projects[name]
+
+    def paths_of(self, options: ReplyOptions) -> tuple[str, ...]:
+        """Return the paths of the options' project. A conversation whose project is gone has none."""
+        project = self.projects.get(options.project or "")
+        return project.paths if project else ()
 
 
 def settings_path() -> Path:
@@ -66,6 +94,7 @@ def load_settings() -> Settings:
     try:
         document = tomllib.loads(text)
         servers = _servers(document.pop("mcp", {}))
+        projects = _projects(document.pop("project", {}), path.parent)
         values = _checked(document, _KEYS)
         folders = values.pop("model_folders", ())
         return Settings(
@@ -73,6 +102,7 @@ def load_settings() -> Settings:
             ReplyOptions(**_pick(values, ReplyOptions.table())).anchored(path.parent),
             model_folders=tuple(path.parent / os.path.expanduser(folder) for folder in folders),
             mcp=servers,
+            projects=projects,
             **_pick(values, _OWN_KEYS),
         )
     except UsageError as error:
@@ -88,7 +118,7 @@ def _checked(table: dict[str, Any], keys: dict[str, Option]) -> dict[str, Any]:
     for key, value in table.items():
         name = key.replace("-", "_")
         if isinstance(value, dict):
-            raise UsageError(f"the file has no tables but [mcp.NAME]; remove the line [{key}].")
+            raise UsageError(f"the file has no tables but [mcp.NAME] and [project.NAME]; remove the line [{key}].")
         if name.lower().endswith("key"):
             raise UsageError(f"a server's key does not belong in a file; set {KEY_VARIABLE} instead.")
         if name not in keys:
@@ -102,6 +132,27 @@ def _checked(table: dict[str, Any], keys: dict[str, Option]) -> dict[str, Any]:
         if not is_json and any(escaped in path for escaped in "\b\t\n\f\r"):  # "D:\new" is valid TOML for another name
             raise UsageError(OptionName(name), f" holds a control character. {_WINDOWS_PATH}")
     return values
+
+
+def _projects(tables: object, folder: Path) -> dict[str, Project]:
+    """Read the projects. As in the rest of the file, a relative path starts at the file's `folder`."""
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise UsageError("give each project a table of its own, as in [project.taxes].")
+    projects = {}
+    for name, table in tables.items():
+        try:
+            values = _checked(table, _PROJECT_KEYS)
+            if "" in values.get("file", ()):
+                raise UsageError("file is empty. Give it a path, or leave it out.")
+            projects[name] = Project(
+                ModelOptions(**_pick(values, ModelOptions.table())).anchored(folder),
+                ReplyOptions(**_pick(values, ReplyOptions.table())).anchored(folder),
+                values.get("system"),
+                tuple(os.path.abspath(folder / os.path.expanduser(path)) for path in values.get("file", ())),
+            )
+        except UsageError as error:
+            raise UsageError(f"in [project.{name}], {error}") from None
+    return projects
 
 
 def _servers(tables: object) -> dict[str, McpServer]:

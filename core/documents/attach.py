@@ -22,17 +22,24 @@ MAX_FILES = 10_000
 MAX_TOTAL = 2 * MAX_TEXT_BYTES  # characters of text and bytes of pictures
 
 LeftOut = dict[str, list[str]]  # names within a folder, by their cause
+Version = tuple[int, ...]  # changes with a file
+Remembered = dict[tuple[str, FileRange], tuple[Version, File | Image]]  # by real path and range
 
 
 def read_attachments(
-    names: Iterable[str | Path], *, encoding: str | None = None, report: Report = ignore, pipe: BinaryIO | None = None
+    names: Iterable[str | Path],
+    *,
+    encoding: str | None = None,
+    report: Report = ignore,
+    pipe: BinaryIO | None = None,
+    remembered: Remembered | None = None,
 ) -> list[File | Image]:
     """Read files, folders and globs. Each file comes once, in the order given, under a name that no other has.
 
-    The name `-` stands for the `pipe`, if there is one.
+    The name `-` stands for the `pipe`, if there is one. A file in `remembered` is read only if it has changed.
     """
     with closing(Converter(report)) as converter:
-        found = _Attachments(converter, encoding, report)
+        found = _Attachments(converter, encoding, report, {} if remembered is None else remembered)
         for name in names:
             found.add(os.fspath(name), pipe)
     found.tell_what_is_left_out()
@@ -40,8 +47,8 @@ def read_attachments(
 
 
 class _Attachments:
-    def __init__(self, converter: Converter, encoding: str | None, report: Report) -> None:
-        self._converter, self._encoding, self._report = converter, encoding, report
+    def __init__(self, converter: Converter, encoding: str | None, report: Report, remembered: Remembered) -> None:
+        self._converter, self._encoding, self._report, self._remembered = converter, encoding, report, remembered
         self._parts: dict[tuple[str, FileRange], tuple[Path, File | Image]] = {}  # by real path, with the path as given
         self._size = 0
         self._left_out: list[tuple[str, Path, LeftOut]] = []  # of each folder or glob: its name and its folder
@@ -120,7 +127,12 @@ class _Attachments:
     def _read(self, path: Path, name: str, span: FileRange, *, in_folder: bool = False) -> File | Image:
         if known := self._parts.get(_key(path, span)):
             return known[1]
-        return read_file(path, one_line(name), span, self._converter, encoding=self._encoding, in_folder=in_folder)
+        key, version = _key(path, span), _version(path)
+        old_version, part = self._remembered.get(key, (None, None))
+        if not (part and version and version == old_version):
+            part = read_file(path, one_line(name), span, self._converter, encoding=self._encoding, in_folder=in_folder)
+            self._remembered[key] = version, part
+        return part
 
     def _keep(self, path: Path, span: FileRange, part: File | Image, name: str) -> None:
         if (key := _key(path, span)) in self._parts:
@@ -137,6 +149,14 @@ def _causes(left_out: LeftOut) -> str:
 
 def _encoding_advice(left_out: LeftOut) -> list[str]:
     return [" Name it with ", OptionName("encoding"), "."] if "in another encoding" in left_out else []
+
+
+def _version(path: Path) -> Version:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):  # which reading will report
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _key(path: Path, span: FileRange) -> tuple[str, FileRange]:

@@ -87,7 +87,7 @@ def _search(
             yield notice
     taken = _fitting(task, search, (numbers or every)[:MOST_PASSAGES], task.space)
     chosen = [search.passages[number] for number in sorted(taken)]
-    yield Sources(tuple(dict.fromkeys(search.passages[number].place for number in taken)), tuple(chosen))
+    yield Sources(tuple(dict.fromkeys(passage.place for passage in chosen)), tuple(chosen))
     return chosen
 
 

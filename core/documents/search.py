@@ -51,13 +51,15 @@ class _Index:
 
 
 _index_of = lru_cache(maxsize=2)(_Index)  # the conversation's files, and those of a tool
+_making = threading.Lock()  # so that searches which begin together share an index and an embedder
 
 
 class Search:
     """A search of some files for one request. Until it has been `prepare`d, it goes by words alone."""
 
     def __init__(self, files: Sequence[File], request: Request, size: int = PASSAGE) -> None:
-        self._index, self._request = _index_of(tuple(files), size), request
+        with _making:
+            self._index, self._request = _index_of(tuple(files), size), request
         self._vectors: TextVectors | None = None
         self.passages = self._index.passages
 
@@ -67,7 +69,8 @@ class Search:
         """Get the passages' vectors. `users` names a conversation for each passage, if it is not the request's own."""
         index, request = self._index, self._request
         try:
-            self._vectors = self._find_vectors()
+            with _making:
+                self._vectors = self._find_vectors()
         except LlmchatError as error:
             if request.options.embedder:
                 raise

@@ -25,6 +25,7 @@ class SearchModel:
     def __init__(self, name: str, path: Path) -> None:
         self.embedder = Embedder(name, path)
         self.remembered: dict[bytes, bytes] = {}
+        self.lock = threading.Lock()  # so that two searches at once do not both embed a text
         if self.embedder.is_reranker:
             raise LlmchatError(f"{name} is a reranker. For search, name another ", OptionName("embedder"), ".")
 
@@ -68,11 +69,12 @@ class TextVectors:
 
         Models differ widely in the cosines that they give unrelated texts, and this takes that difference out.
         """
-        cosines = self._rows @ self.model.embedder.embed([question], query=True, truncate=True)[0]
+        cosines: Floats = self._rows @ self.model.embedder.embed([question], query=True, truncate=True)[0]
         known = cosines[self._has_row]
         if not known.size or not known.std():
             return np.zeros_like(cosines)
-        return np.where(self._has_row, (cosines - known.mean()) / known.std(), np.float32(0))
+        deviations: Floats = np.where(self._has_row, (cosines - known.mean()) / known.std(), np.float32(0))
+        return deviations
 
     def _fill(self, cache: VectorCache, most_new: int, cancel: threading.Event) -> Iterator[Progress]:
         remembered, places = self.model.remembered, dict[bytes, list[int]]()
@@ -97,5 +99,8 @@ class TextVectors:
             if cancel.is_set():
                 return
             keys = new[start : start + STEP]
-            vectors = self.model.embedder.embed([self._texts[places[key][0]] for key in keys], truncate=True)
-            take({key: vector.astype(np.float16).tobytes() for key, vector in zip(keys, vectors, strict=True)})
+            with self.model.lock:
+                take({key: halves for key in keys if (halves := remembered.get(key))})
+                keys = [key for key in keys if key in places]
+                vectors = self.model.embedder.embed([self._texts[places[key][0]] for key in keys], truncate=True)
+                take({key: vector.astype(np.float16).tobytes() for key, vector in zip(keys, vectors, strict=True)})

@@ -10,7 +10,7 @@ from llmchat.core.config.options import ModelOptions, OptionSet, ReplyOptions
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import one_line
 from llmchat.core.values.events import Finished, StopReason
-from llmchat.core.values.messages import Message, Role
+from llmchat.core.values.messages import Message, Passage, Role
 
 MAX_TITLE = 200
 TITLE_REACH = 4000  # characters of a message that are tidied to make its title
@@ -64,6 +64,7 @@ class ReplyRecord:
     generate_tps: float = 0.0
     ids: list[int] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)  # the passages of a long document that were read
+    passages: list[Passage] = field(default_factory=list)  # their texts, since the files may change
     invalid: bool = False  # it does not satisfy its JSON Schema
 
     def finished(self, event: Finished) -> Self:
@@ -71,8 +72,18 @@ class ReplyRecord:
         facts = {name: getattr(event, name) for name in (*names, "reasoning_tokens")}
         return replace(self, **facts, invalid=bool(event.invalid))
 
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        record = cls(**json.loads(text))
+        return replace(record, passages=[Passage(**values) for values in vars(record)["passages"]])
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the fields as JSON values. Most replies have no passages, and leave that field out."""
+        values = {name: value for name, value in vars(self).items() if name != "passages"}
+        return values | {"passages": list(map(vars, self.passages))} if self.passages else values
+
     def to_json(self) -> str:
-        return json.dumps(vars(self), separators=(",", ":"))
+        return json.dumps(self.as_dict(), separators=(",", ":"))
 
 
 class Node(NamedTuple):
@@ -94,7 +105,7 @@ class Node(NamedTuple):
     def reply(self) -> ReplyRecord | None:
         """The parsed record. A damaged one counts as none, so that the message can still be read and exported."""
         try:
-            return None if self.record is None else ReplyRecord(**json.loads(self.record))
+            return None if self.record is None else ReplyRecord.from_json(self.record)
         except (ValueError, TypeError):
             return None
 

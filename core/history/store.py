@@ -86,6 +86,12 @@ class Store:
         query = f"SELECT {CONVERSATION_COLUMNS} FROM conversations ORDER BY pinned DESC, updated DESC, id DESC"
         return self._heads(self._database.rows(f"{query} LIMIT ? OFFSET ?", (limit, offset)))
 
+    def projects(self) -> dict[int, str]:
+        """Return the project of each conversation that was started in one."""
+        project = "json_extract(setup, '$.options.project')"
+        query = f"SELECT id, {project} FROM conversations WHERE instr(setup, '\"project\"') AND json_valid(setup)"
+        return {id: one_line(name) for id, name in self._database.rows(query) if isinstance(name, str)}
+
     def search(self, query: str, limit: int = 50) -> list[search.Hit]:
         return search.find(self._database, query, limit)
 

@@ -100,6 +100,7 @@ class Finished:
     reasoning_tokens: int = 0
     stop_text: str | None = None  # the stop string that ended it
     invalid: str | None = None  # why the whole answer or a call breaks its schema; a turn fills it in
+    sources: tuple[Passage, ...] = ()  # what was read in place of whole files; `Outcome` fills it in
     invalid_calls: tuple[ToolCall, ...] = ()  # those of the message that a toolbox is going to refuse
 
     @property

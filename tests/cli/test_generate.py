@@ -42,6 +42,7 @@ def test_json(scripted):
         "text": "Hello.",
         "reasoning": "",
         "tool_calls": [],
+        "sources": [],
         "prompt_ids": [72, 105],
         "ids": [*b"Hello.", 257],
         "stop_reason": "eos",

@@ -72,7 +72,7 @@ def run(backend, *messages, signals=None, **options):
 def test_a_fact_in_300_pages_is_found_with_its_page(put):
     put({"report.pdf": pdf(report_pages(300, 217))})
     messages, events = run(Quoter(), Message.of("user", QUESTION, *read_attachments(["report.pdf"])), long="search")
-    assert events[0].labels[0] == "report.pdf, page 217"
+    assert "report.pdf, page 217" in events[0].labels
     assert any(page.label == "page 217" and "7341" in page.text for page in messages[0].all(File)[0].pages)
 
 
@@ -86,7 +86,7 @@ def test_a_later_question_searches_again_and_a_vague_one_uses_the_one_before():
 
 def test_a_question_may_name_a_page():
     _, events = run(Quoter(), Message.of("user", "What is on page 12?", report()), long="search")
-    assert events[0].labels[0] == "report.pdf, page 12"
+    assert "report.pdf, page 12" in events[0].labels
 
 
 def test_without_a_match_the_beginning_is_read_and_that_is_said():
@@ -97,7 +97,7 @@ def test_without_a_match_the_beginning_is_read_and_that_is_said():
 def test_a_follow_up_that_matches_nothing_says_whose_passages_it_gets():
     asked = Message.of("user", QUESTION, report()), Message.of("assistant", "7341"), Message.of("user", "Zebras?")
     _, (notice, sources) = run(Quoter(), *asked, long="search")
-    assert "those for the question before" in notice.text and sources.labels[0] == "report.pdf, page 41"
+    assert "those for the question before" in notice.text and "report.pdf, page 41" in sources.labels
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_search_offers_reading_for_a_summary(question):
 @pytest.mark.parametrize("question", ["Summarise page 41", "Summarise what it says about the access code"])
 def test_a_summary_of_one_thing_is_searched_for(question):
     _, events = run(Quoter(), Message.of("user", question, report()), long="search")
-    assert events[-1].labels[0] == "report.pdf, page 41"
+    assert "report.pdf, page 41" in events[-1].labels
 
 
 @pytest.mark.parametrize("way", ["search", "read"])

@@ -53,11 +53,12 @@ def test_markdown_and_text_show_the_active_branch(store):
 def test_thoughts_stand_apart_and_files_calls_and_results_are_shown(store):
     archive = store.archive(with_every_part(store))
     text = export.render(archive, "txt")
-    assert "[User]\n(File: report.pdf)\n    [page 1]\n    Turnover rose.\n" in text
+    assert "[User]\n(File: report.pdf)\n\n" in text
+    assert "[Files]\n(File: report.pdf)\n    [page 1]\n    Turnover rose.\n" in text
     assert "(Picture: dot.png)\n\nWhat is the sum?" in text
     assert '(Thinking)\n    I should add.\n\n(Call: add)\n    {\n      "a": 2,' in text
     assert "[Tool]\n(Result: add)\n    five\n\n(Failed: add)\n    overflow" in text
-    assert text.endswith("[Assistant]\nIt is 5.\n(m · read report.pdf, page 2)\n")
+    assert "[Assistant]\nIt is 5.\n(m · read report.pdf, page 2)\n\n[Files]" in text
     assert "**Thinking**\n\n```\nI should add.\n```\n\n**Call: add**" in export.render(archive, "md")
     page = seen(archive, "html")
     assert page.tags.count("details") == 6
@@ -74,7 +75,7 @@ def test_hostile_text_stays_text_in_every_part(kind):
     if kind != "txt":
         assert not ACTIVE & set(seen(archive, kind).tags)
         text = seen(archive, kind).text
-    assert text.count(printable(HOSTILE)) == 7
+    assert text.count(printable(HOSTILE)) == (7 if kind == "html" else 8)  # an appendix repeats the file's name
 
 
 def test_json_holds_every_branch_the_setup_and_the_seeds(store):

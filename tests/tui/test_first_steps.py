@@ -128,7 +128,7 @@ async def test_a_model_that_cannot_see_goes_on_after_a_picture():
 async def test_the_settings_show_every_value_in_force_and_fold_the_rare_samplers():
     async with running(size=(80, 60)) as user:
         await user.press("ctrl+s")
-        await user.sees("no limit", "ask when a file", "rarely used samplers")
+        await user.sees("no limit", "ask when files take long", "rarely used samplers")
         shown = {field.name: field.placeholder for field in user.app.screen.query("Field")}
         assert [shown[name] for name in ("think", "kv_bits", "context")] == ["the model's own", "16", "4096"]
         assert "mirostat" not in user.screen

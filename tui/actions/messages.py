@@ -32,6 +32,14 @@ def _text(main: Main, index: int) -> str:
     return printable("\n\n".join(result.text for result in message.all(ToolResult)) or message.text_with_files)
 
 
+def sources(main: Main, _: str) -> None:
+    """Show the sources of the selected reply, or else of the last reply that has any."""
+    index = _target(main, "assistant") + main.branch_start
+    nodes = main.transcript.nodes[: index + 1]
+    with_sources = [node for node in nodes if (reply := node.reply) and reply.passages]
+    main.show_sources(with_sources[-1] if with_sources and main.transcript.selected is None else nodes[-1])
+
+
 def stop(main: Main, _: str) -> None:
     main.session.stop()
 

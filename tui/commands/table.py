@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from llmchat.tui.actions import chats, files, messages, setup, writing
+from llmchat.tui.actions import chats, files, messages, projects, setup, writing
 from llmchat.tui.commands import menus
 from llmchat.tui.commands.command import Command
 
@@ -59,6 +59,7 @@ GROUPS: dict[str, list[Command]] = {
         Command("save", "Write a code block to a file", messages.save_code, argument="N PATH"),
         Command("tokens", "See token probabilities, and branch", messages.tokens, reading="t",
                 hint="tokens", needs="logprobs"),
+        Command("sources", "See the passages behind a reply", messages.sources, reading="s"),
         Command("fold", "Open or fold a thought, call or file", messages.fold, reading="space"),
         Command("raw", "Switch between Markdown and raw text", messages.raw, reading="v"),
         Command("", "Scroll a line up", lambda main, _: main.transcript.scroll_lines(-1), reading="k"),
@@ -75,6 +76,8 @@ GROUPS: dict[str, list[Command]] = {
                 when=lambda main: main.place != "chats", hint="chats"),
         Command("", "Close the list", chats.close_sidebar, chats="escape ctrl+o", hint="close"),
         Command("new", "Start a new conversation", chats.new, "ctrl+n", hint="new"),
+        Command("project", "Start one in a project, or save one", projects.project, argument="[save] NAME",
+                complete=projects.names),
         Command("temporary", "Start one that is never stored", partial(chats.new, temporary=True)),
         Command("rename", "Rename a conversation", chats.rename, chats="f2", argument="[TITLE]", hint="rename"),
         Command("pin", "Keep a conversation at the top, or not", chats.pin, chats="ctrl+t", hint="pin"),

@@ -45,13 +45,18 @@ def model_label(name: str) -> str:
     return shortened(printable(shown_name(name)), LONGEST_NAME)
 
 
-def _listed(sources: list[str]) -> str:
-    """Join labels such as "a.pdf, page 3", naming each file once for all its places."""
-    places: dict[str, list[str]] = {}
-    for source in sources:
-        file, _, place = source.rpartition(", ")
-        places.setdefault(file, []).append(place)
-    return "; ".join(", ".join(filter(None, [file, *found])) for file, found in places.items())
+def _listed(sources: list[str], style: Style, link: Style | None) -> Line:
+    """Join labels such as "a.pdf, page 3", naming a file once for a run of its places. Each `link` opens its source."""
+    line, last_file = [Segment("Read: ", style)], None
+    for number, source in enumerate(sources):
+        file, _, place = printable(source).rpartition(", ")
+        if number:
+            line.append(Segment(", " if file == last_file else "; ", style))
+        if file and file != last_file:
+            line.append(Segment(f"{file}, ", style))
+        line.append(Segment(place, clickable(link, number) if link else style))
+        last_file = file
+    return line
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,7 @@ class MessageLines:
         lines = [] if look.after_tool and len(node.siblings) < 2 else [self._heading(name, node)]
         calls, answer = message.all(ToolCall), printable(message.text)
         if reply and reply.sources:
-            lines += self._sources(reply.sources)
+            lines += self._sources(reply)
         if thought := message.reasoning.strip():
             if look.activity == "thinking" and not (answer or calls):
                 return lines + self._thinking(thought)
@@ -171,9 +176,9 @@ class MessageLines:
         self._answer = answer
         return self._markdown.lines(answer)
 
-    def _sources(self, labels: list[str]) -> list[Line]:
-        text = printable(_listed(labels))
-        lines = wrap_text(f"Read: {text}", self.look.width, self.look.palette.muted)
+    def _sources(self, reply: ReplyRecord) -> list[Line]:
+        labels, muted = reply.sources, self.look.palette.muted
+        lines = wrap(_listed(labels, muted, muted + Style(underline=True) if reply.passages else None), self.look.width)
         if len(lines) > FOLDED_SOURCE_LINES and not self._open:
             title = f"{counted(len(labels), 'passage')} in all · {TO_UNFOLD}"
             lines[FOLDED_SOURCE_LINES:] = [self._fold(title, is_open=False)]

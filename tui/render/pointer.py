@@ -10,7 +10,7 @@ from rich.style import Style
 from llmchat.tui.render.wrap import TAB, Line, plain, styled, width_of
 
 Point = tuple[int, int]  # row and cell
-Click = Literal["previous", "next", "fold"]
+Click = Literal["previous", "next", "fold"] | int  # a number stands for one of a reply's sources
 
 
 def clickable(style: Style, click: Click) -> Style:

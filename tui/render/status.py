@@ -4,7 +4,7 @@ from collections import Counter
 
 from rich.segment import Segment
 
-from llmchat.core.text import printable
+from llmchat.core.text import one_line, printable
 from llmchat.core.values.events import Progress
 from llmchat.core.values.messages import File, Image
 from llmchat.core.weights.files import size_text
@@ -35,6 +35,7 @@ _STAGES = {
     "load": "loading",
     "picture": "looking",
     "prompt": "reading",
+    "embed": "indexing for search",
     "import": "importing",
 }
 
@@ -42,6 +43,8 @@ _STAGES = {
 def title(session: Session, width: int, palette: Palette, raw: bool) -> Line:
     chat = session.chat
     marks = [mark for mark, holds in (("raw", raw), ("temporary: nothing is stored", chat.temporary)) if holds]
+    if project := chat.options.project:
+        marks.append(f"project {shortened(one_line(project), width // 4)}")
     elsewhere = Counter(each.mark for each in session.background if each.mark)
     marks += [f"{count} {mark}" for mark, count in elsewhere.items()] + (["^O"] if elsewhere else [])
     right = [Segment(" · ".join(marks) + "  ", palette.code)]
@@ -88,6 +91,8 @@ def notes(session: Session, width: int, palette: Palette) -> list[Line]:
     lines += _queued(session, room, palette) + _attached(session, room, palette) + _mentions(session, room, palette)
     if tasks := session.attaching.tasks:
         lines.append([Segment("+ ", palette.code), *_progress(tasks[0].progress, _FILES, palette)])
+    if session.fetching:
+        lines.append([Segment("◌ ", palette.accent), *_progress(session.fetching.progress, "downloading", palette)])
     if session.importing:
         lines.append([Segment("◌ ", palette.accent), *_progress(session.importing.progress, "importing", palette)])
     return [[Segment(MARGIN), *line] for line in lines]

@@ -17,6 +17,7 @@ from llmchat.tui.render import status
 from llmchat.tui.render.pointer import Click
 from llmchat.tui.render.wrap import Line
 from llmchat.tui.screens.dialogs import ask_to_stop_replies
+from llmchat.tui.screens.sources import SourcesView
 from llmchat.tui.session.session import Session
 from llmchat.tui.session.state import ModelInUseError
 from llmchat.tui.terminal import clipboard
@@ -116,9 +117,17 @@ class Main(Screen[None]):
         if self.transcript.selected is not None:
             self.transcript.select(self.transcript.selected)
 
+    def show_sources(self, node: Node, number: int = 0) -> None:
+        """Show the passages that a reply was made from, starting at one of its sources."""
+        if not ((reply := node.reply) and reply.passages):
+            raise LlmchatError("This message has no passages to show. A reply has them after a search of its files.")
+        self.app.push_screen(SourcesView(reply.passages, reply.sources[number] if reply.sources else ""))
+
     def _clicked(self, index: int, click: Click) -> None:
         if click == "fold":
             self.transcript.fold(index)
+        elif isinstance(click, int):
+            self.attempt(partial(self.show_sources, self.transcript.nodes[index], click))
         else:
             self.attempt(partial(self.switch, self.transcript.nodes[index], 1 if click == "next" else -1))
 

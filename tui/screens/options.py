@@ -24,7 +24,7 @@ RARE = [name for name, option in EDITABLE.items() if option.sampler and not opti
 UNSET = {
     "max_tokens": "no limit",
     "seed": "a new one for each reply",
-    "long": "ask when a file does not fit",
+    "long": "ask when files take long",
     "no_speculate": "false",
     "tokenizer": "the model's own",
     "quant": "q8_0, or a GGUF file's own",

@@ -8,7 +8,7 @@ from typing import Literal
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.recorder import Recorder
 from llmchat.core.config.options import ModelOptions
-from llmchat.core.documents.choice import DocumentTooLongError
+from llmchat.core.documents.long import ChoiceError
 from llmchat.core.errors import LlmchatError, StoreLockedError
 from llmchat.core.history.conversation import Node, ReplyRecord
 from llmchat.core.values.events import Notice
@@ -186,7 +186,7 @@ class OpenConversation:
             self.unsent.take_back_queue()
         if reply.took_question_back:
             self._give_back()
-        if isinstance(reply.problem, DocumentTooLongError):
+        if isinstance(reply.problem, ChoiceError):
             choose = partial(self._retry_long, reply.took_question_back)
             self.ask(long_files.offer(self._state, self.chat, reply.problem, reply.request, choose))
         elif reply.problem:
@@ -197,12 +197,18 @@ class OpenConversation:
             self.next_prompt.prepare(after_reply=True)
 
     def _retry_long(self, message_is_in_composer: bool, way: str) -> None:
-        chat = self.chat
-        chat.configure(replace(chat.setup, options=replace(chat.setup.options, long=way)))
+        """Ask again, and read the files that way. Reading them for a summary leaves later questions with search."""
+        chat, before = self.chat, self.chat.setup
+        was_searching = chat.options.long == "search" or (
+            not chat.options.long and chat.settings.paths_of(chat.options)
+        )
+        chat.configure(replace(before, options=replace(before.options, long=way)))
         if message_is_in_composer:
             self.send()
         else:
             self.answer(1 + max(index for index, node in enumerate(chat.branch) if node.role == "user"))
+        if was_searching and self.reply:  # whose turn has its own copy of the options
+            chat.configure(before)
 
     def _update_compared(self) -> None:
         """Keep copies of both compared replies, since only one of them is on the branch at a time."""

@@ -9,7 +9,7 @@ from llmchat.core.errors import UsageError
 from llmchat.core.history.conversation import Setup
 
 _ALL = ReplyOptions.table() | ModelOptions.table()
-del _ALL["model"], _ALL["server"]  # /model changes these
+del _ALL["model"], _ALL["server"], _ALL["project"]  # /model and /project change these
 _COMMON = [*ReplyOptions.having("common"), *ModelOptions.having("common")]
 EDITABLE = {name: _ALL[name] for name in [*sorted(_COMMON, key=lambda name: not _ALL[name].sampler), *_ALL]}
 

@@ -4,15 +4,15 @@ Its methods run on the app's thread and raise `LlmchatError`.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from llmchat.core.backends.backend import Ability, Backend
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.setup import resolve_setup
 from llmchat.core.config.model_choice import remember_model
-from llmchat.core.config.options import ModelOptions
-from llmchat.core.config.settings import Settings
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import Project, Settings
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Archive, Setup, setup_from_json, setup_to_json
 from llmchat.core.history.store import Store
@@ -41,7 +41,7 @@ class Session(State):
         self._given = given
         self._new_setup = self._resolve_new_setup()
         self._configured: set[int | None] = set()  # conversations that have had this run's options, and keep theirs
-        setup = self._new_setup if conversation is None else self._setup_of(conversation)
+        setup = self._new_setup if conversation is None else self._setup_of(conversation, resumed=True)
         self.current = OpenConversation(self, Chat(store, settings, setup, conversation), self._catch_up)
         self.current.in_view = True
         self.background: list[OpenConversation] = []  # those that were left with something still to do or to read
@@ -82,7 +82,7 @@ class Session(State):
     def busy(self) -> bool:
         """Whether there is something in view for Esc to stop."""
         in_conversation = self.current.reply or self.unsent.queued or self.attaching.tasks
-        return bool(in_conversation or self.importing or self.loader.downloading)
+        return bool(in_conversation or self.fetching or self.importing or self.loader.downloading)
 
     def stop(self) -> None:
         """Stop the first of the things that `busy` stands for."""
@@ -90,6 +90,8 @@ class Session(State):
             self.attaching.stop()
         elif self.current.reply or self.unsent.queued:
             self.current.stop(take_back=True)
+        elif self.fetching:
+            self.fetching.cancel.set()
         elif self.importing:
             self.importing.cancel.set()
         else:
@@ -119,8 +121,8 @@ class Session(State):
     def close(self) -> None:
         self.changed = self.grew = nothing
         self._closing = True
-        if self.importing:
-            self.importing.cancel.set()
+        for task in filter(None, (self.importing, self.fetching)):
+            task.cancel.set()
         try:
             self.save_all()
         finally:
@@ -155,13 +157,20 @@ class Session(State):
         """Bring a saved conversation into view. That loads no model, and stores nothing."""
         self._show(self.find_open(conversation) or self._opened(self.store, self._setup_of(conversation), conversation))
 
-    def new(self, *, temporary: bool = False) -> None:
+    def new(self, *, temporary: bool = False, project: str | None = None) -> None:
+        setup = self._new_setup
+        if project:
+            base = (
+                replace(setup, system=self.settings.system, options=ReplyOptions()) if setup.options.project else setup
+            )
+            setup = resolve_setup(self.settings, Setup(options=ReplyOptions(project=project)), base, app=True)
+            self.tools.check(setup.options.tool or ())
         unsaved = None if temporary else self.find_open(None)
         if unsaved:
             unsaved.unsent.try_to_save()
         if unsaved and (unsaved.unsent.queued or unsaved.unsent.store_is_locked):
             return self._show(unsaved)  # there is one draft for a new conversation, and this one has it
-        self._show(self._opened(Store.temporary() if temporary else self.store, self._new_setup))
+        self._show(self._opened(Store.temporary() if temporary else self.store, setup))
 
     def delete(self, conversation: int) -> None:
         if opened := self.find_open(conversation):
@@ -212,11 +221,18 @@ class Session(State):
 
     # Models and options
 
-    def _setup_of(self, conversation: int) -> Setup:
+    def _setup_of(self, conversation: int, *, resumed: bool = False) -> Setup:
         stored = self.store.setup(conversation)
         if conversation in self._configured:
             return stored
-        return resolve_setup(self.settings, self._given, stored, app=True)
+        # Browsing the list must not move conversations into the command line's project.
+        given = replace(self._given, options=self._given.options.without([] if resumed else ["project"]))
+        return resolve_setup(self.settings, given, stored, app=True)
+
+    def use_projects(self, projects: Mapping[str, Project]) -> None:
+        self.settings = replace(self.settings, projects=projects)
+        for conversation in self.conversations:
+            conversation.chat.settings = self.settings
 
     def _resolve_new_setup(self) -> Setup:
         saved = self.store.preferences().get(DEFAULT_SETUP)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from llmchat.core.backends.backend import Backend
 from llmchat.core.chat.chat import Chat
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.config.settings import Settings
+from llmchat.core.embedding.open import DEFAULT_EMBEDDER
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.store import Store
 from llmchat.core.tools.sources import ToolSources
@@ -67,6 +69,7 @@ class State:
         self.loader = ModelLoader(self.worker, finder, self.new_task)
         self.tools = ToolSources(settings)
         self.replying: list[Chat] = []  # those whose reply is using the loaded model
+        self.fetching: WorkerTask | None = None  # the download of the embedder
 
     def backend_of(self, chat: Chat) -> Backend | None:
         """Return the conversation's model, if that is the one that is loaded."""
@@ -81,6 +84,22 @@ class State:
     def toolbox(self, chat: Chat, approve: Approve = only_trusted) -> Toolbox | None:
         """Return the tools that are on in a conversation."""
         return _ConversationTools(self.tools, chat).toolbox(chat.options.tool, approve)
+
+    def fetch_embedder(self) -> None:
+        """Download the default embedder, which the user has just asked for."""
+        from llmchat.core.catalog.resolve import locate
+
+        def fetched(_: object) -> None:
+            self.fetching = None
+            self.say(f"{DEFAULT_EMBEDDER} is here, so search goes by meaning too. Send your message again.")
+
+        def failed(problem: LlmchatError) -> None:
+            self.fetching = None
+            self.complain(problem)
+
+        if not self.fetching:
+            self.fetching = task = self.new_task()
+            self.file_worker.submit(partial(locate, DEFAULT_EMBEDDER, task.report), fetched, failed)
 
     def new_task(self) -> WorkerTask:
         return WorkerTask(self.post, self.tell)

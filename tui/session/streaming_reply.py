@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Literal
 
 from llmchat.core.backends.backend import Fit
@@ -67,7 +68,8 @@ class StreamingReply:
         if self.signals.cancel.is_set():
             return None
         first, finished = True, None
-        with closing(self._recorder.turn.run(self._state.loader.loaded(self._model))) as events:
+        turn = replace(self._recorder.turn, asks_before_long_wait=True)
+        with closing(turn.run(self._state.loader.loaded(self._model))) as events:
             for event in events:
                 self._events.append((time.perf_counter(), event))
                 if isinstance(event, Finished):

@@ -22,7 +22,7 @@ def can_get_title(state: State, conversation: OpenConversation) -> bool:
     asked = sum(len(node.message.text_with_files) for node in chat.branch if node.role == "user")
     reply = chat.branch[-1].reply if asked >= LEAST_ASKED else None
     # A server is never asked, and the passages of a long file are chosen anew for each message.
-    return bool(reply and not cut_short(reply) and not chat.setup.model.server and not chat.options.long)
+    return bool(reply and not cut_short(reply) and not chat.setup.model.server and not reply.sources)
 
 
 def write_next_title(state: State, conversations: Iterable[OpenConversation]) -> None:

@@ -2,7 +2,6 @@
 
 import datetime
 from collections.abc import Callable
-from itertools import groupby
 
 from textual import events, on
 
@@ -21,9 +20,11 @@ def _day(conversation: Conversation) -> datetime.date:
     return datetime.datetime.fromtimestamp(conversation.updated, datetime.UTC).astimezone().date()
 
 
-def _group(conversation: Conversation) -> str:
+def _group(conversation: Conversation, project: str | None) -> str:
     if conversation.pinned:
         return "Pinned"
+    if project:
+        return f"Project {project}"
     day = _day(conversation)
     ago = (datetime.date.today() - day).days
     return next((name for days, name in _PERIODS.items() if ago <= days), f"{day:%B %Y}")
@@ -70,7 +71,10 @@ class Sidebar(Picker):
         if query:
             return list(map(_found, self._store.search(query, self._limit)))
         choices: list[Choice] = []
-        for heading, group in groupby(self._store.conversations(self._limit), _group):
+        projects, groups = self._store.projects(), dict[str, list[Conversation]]()
+        for conversation in self._store.conversations(self._limit):  # a project stands where its newest one would
+            groups.setdefault(_group(conversation, projects.get(conversation.id)), []).append(conversation)
+        for heading, group in groups.items():
             if choices:
                 choices.append(Choice(None, ""))
             choices += [Choice(None, heading), *map(self._listed, group)]

@@ -11,7 +11,7 @@ from llmchat.core.errors import OptionName, UsageError
 Body = dict[str, Any]  # of a request, or a part of one
 
 # Options that need no field of their own: llmchat applies them itself, or they never change a reply.
-_OURS = frozenset({"no_speculate", "tool", "long", "embedder", "think"})
+_OURS = frozenset({"no_speculate", "tool", "long", "embedder", "project", "think"})
 LARGEST_BIAS = 100  # in OpenAI's API, where its negative is a ban
 RANDOM_SEED = 2**32 - 1  # as llama-server reads it
 

@@ -36,7 +36,7 @@ from llmchat.core.history.readers.fields import (
 from llmchat.core.history.readers.tree import titled, with_one_active
 from llmchat.core.history.writers.json_export import VERSION
 from llmchat.core.values.events import StopReason
-from llmchat.core.values.messages import File, Image, Message, Page, Part, Reasoning, Role, Text, ToolResult
+from llmchat.core.values.messages import File, Image, Message, Page, Part, Passage, Reasoning, Role, Text, ToolResult
 
 
 def read(values: JsonObject, context: Context) -> Archive:
@@ -181,6 +181,8 @@ def _reply(values: JsonObject, context: Context) -> ReplyRecord:
     }
     reply["options"] = _options(ReplyOptions, reply["options"], context).given()
     reply["sources"] = get_list(values, "sources", str)
+    passages = get_list(values, "passages", dict)
+    reply["passages"] = [Passage(*(get(one, key, "") for key in ("file", "label", "text"))) for one in passages]
     reply["seed"] = None if values.get("seed") is None else get(values, "seed", 0)
     reply["stop_reason"] = get(values, "stop_reason", "") or None
     if reply["stop_reason"] not in (None, *get_args(StopReason)):

@@ -97,7 +97,8 @@ def _block(block: PrintedPart, role: Role) -> str:
         image = prepared_for_export(block)
         picture = f'<img src="{data_url(image)}" alt="">' if image.data else ""
         return f"<figure>{picture}<figcaption>{escape(picture_heading(block))}</figcaption></figure>"
-    body = _plain(block.text) if block.is_prose else f"<pre><code>{escape(block.text)}</code></pre>"
+    text = block.text or ""
+    body = _plain(text) if block.is_prose else f"<pre><code>{escape(text)}</code></pre>"
     return f"<details><summary>{escape(block.heading)}</summary>{body}</details>"
 
 

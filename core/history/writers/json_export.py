@@ -55,7 +55,7 @@ def _conversation(archive: Archive) -> dict[str, Any]:
     def entry(node: Node) -> dict[str, Any]:
         said = {"role": node.role, "content": _content(node.message)}
         place = {"id": numbers[node.id], "parent": numbers.get(node.parent), "active": bool(node.active)}
-        record = {"reply": vars(reply)} if (reply := node.reply) else {}
+        record = {"reply": reply.as_dict()} if (reply := node.reply) else {}
         return {**said, **place, "created": iso_time(node.created), **record}
 
     branch = active_branch(archive.nodes)

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block.table import escapedSplit
 from markdown_it.token import Token
 
-from llmchat.core.history.writers.printout import PrintedPart, Printout, picture_heading
+from llmchat.core.history.writers.printout import PrintedPart, Printout, picture_heading, with_appendices
 from llmchat.core.markup.parser import MAX_NESTING, is_web_link
 from llmchat.core.text import fenced
 from llmchat.core.values.messages import Image, Text
@@ -34,7 +34,7 @@ _WITH_TABLES, _WITHOUT_TABLES = _Viewer().enable("table"), _Viewer()
 
 def render(page: Printout) -> str:
     parts = [f"# {_line(page.title)}", page.date]
-    for section in page.sections:
+    for section in with_appendices(page).sections:
         parts += [f"## {section.label}", *map(_block, section.blocks)]
         if section.note:
             parts.append(f"*{_line(section.note)}*")
@@ -46,7 +46,8 @@ def _block(block: PrintedPart) -> str:
         return _contained(block.text)
     if isinstance(block, Image):
         return f"**{_line(picture_heading(block))}**"
-    return f"**{_line(block.heading)}**\n\n{fenced(block.text)}"
+    heading = f"**{_line(block.heading)}**"
+    return heading if block.text is None else f"{heading}\n\n{fenced(block.text)}"
 
 
 def _drops_cells(tokens: Iterable[Token], lines: list[str]) -> bool:

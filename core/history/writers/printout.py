@@ -1,8 +1,9 @@
 """The active branch as a reader sees it, which the Markdown, text and HTML exports lay out."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Literal
 
 from llmchat.core.history.conversation import Archive, Node, active_branch
 from llmchat.core.text import one_line, printable
@@ -18,11 +19,12 @@ _CUT = {
 
 @dataclass(frozen=True)
 class Aside:
-    """A part that stands under its own heading: a thought, a file, a tool call or its result."""
+    """A part that stands under its own heading: a thought, a file, a source, a tool call or its result."""
 
     heading: str
-    text: str
+    text: str | None  # None if it stands in an appendix
     is_prose: bool = False
+    appendix: Literal["Sources", "Files"] | None = None  # where it goes in an export that cannot fold it
 
 
 PrintedPart = Text | Aside | Image
@@ -35,10 +37,11 @@ class Section:
     role: Role
     blocks: list[PrintedPart]
     note: str = ""  # the model, its speed, why the reply was cut, and the passages that it read
+    heading: str = ""  # of an appendix
 
     @property
     def label(self) -> str:
-        return self.role.capitalize()
+        return self.heading or self.role.capitalize()
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,28 @@ def printout(archive: Archive) -> Printout:
     system = archive.setup["system"]
     sections = [Section("system", [Text(printable(system))])] if system else []
     for node in active_branch(archive.nodes):
-        sections.append(Section(node.role, list(map(_block, node.message.parts)), _note(node)))
+        sections.append(Section(node.role, [*map(_block, node.message.parts), *_sources(node)], _note(node)))
     return Printout(
         one_line(archive.conversation.title) or "Untitled", local_time(archive.conversation.created), sections
     )
+
+
+def with_appendices(page: Printout) -> Printout:
+    """Return the page with the chat first, and then the texts of its sources and its files, each only once."""
+    moved: dict[str, dict[PrintedPart, None]] = {"Sources": {}, "Files": {}}
+    sections = []
+    for section in page.sections:
+        blocks: list[PrintedPart] = []
+        for block in section.blocks:
+            if not (isinstance(block, Aside) and block.appendix):
+                blocks.append(block)
+                continue
+            moved[block.appendix][block] = None
+            if block.appendix == "Files":  # a reply's note names its sources already
+                blocks.append(Aside(block.heading, None))
+        sections.append(replace(section, blocks=blocks))
+    appendices = [Section("user", list(blocks), heading=heading) for heading, blocks in moved.items() if blocks]
+    return replace(page, sections=sections + appendices)
 
 
 def local_time(seconds: float) -> str:
@@ -77,13 +98,18 @@ def _block(part: Part) -> PrintedPart:
         case Reasoning():
             return Aside("Thinking", printable(part.text), is_prose=True)
         case File():
-            return Aside(_heading("File", part.name), printable(part.text))
+            return Aside(_heading("File", part.name), printable(part.text), appendix="Files")
         case ToolCall():
             arguments = json.dumps(part.arguments, ensure_ascii=False, indent=2)
             return Aside(_heading("Call", part.name), printable(arguments))
         case ToolResult():
             return Aside(_heading("Failed" if part.failed else "Result", part.name), printable(part.text))
     return part
+
+
+def _sources(node: Node) -> list[Aside]:
+    passages = reply.passages if (reply := node.reply) else []
+    return [Aside(_heading("Source", one.place), printable(one.text), appendix="Sources") for one in passages]
 
 
 def _note(node: Node) -> str:

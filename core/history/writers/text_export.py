@@ -2,12 +2,12 @@
 
 from textwrap import indent
 
-from llmchat.core.history.writers.printout import PrintedPart, Printout, Section, picture_heading
+from llmchat.core.history.writers.printout import PrintedPart, Printout, Section, picture_heading, with_appendices
 from llmchat.core.values.messages import Image, Text
 
 
 def render(page: Printout) -> str:
-    return "\n\n".join([f"{page.title}\n{page.date}", *map(_section, page.sections)]) + "\n"
+    return "\n\n".join([f"{page.title}\n{page.date}", *map(_section, with_appendices(page).sections)]) + "\n"
 
 
 def _section(section: Section) -> str:
@@ -20,4 +20,4 @@ def _block(block: PrintedPart) -> str:
         return block.text
     if isinstance(block, Image):
         return f"({picture_heading(block)})"
-    return f"({block.heading})\n{indent(block.text, '    ')}"
+    return f"({block.heading})" + ("" if block.text is None else f"\n{indent(block.text, '    ')}")

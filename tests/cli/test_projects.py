@@ -1,0 +1,93 @@
+"""Projects in the settings file and on the command line, and the sources that --json and the exports give."""
+
+import json
+import tomllib
+
+import pytest
+
+from llmchat.core.config.project_file import save_project
+from llmchat.core.config.settings import settings_path
+from llmchat.core.errors import LlmchatError
+from tests.cli.shell import refusal, run
+
+LEASE = "".join(f"Clause {number}: {'the rent is 900' if number == 444 else 'be kind'}.\n" for number in range(999))
+
+
+def settings(text):
+    settings_path().parent.mkdir(exist_ok=True)
+    settings_path().write_text(text, "utf-8")
+
+
+@pytest.fixture
+def flat(tmp_path):
+    (folder := tmp_path / "flat").mkdir()
+    (folder / "lease.txt").write_text(LEASE)
+    (folder / ".env").write_text("rent password")
+    settings('[project.flat]\nsystem = "Be a lawyer."\nmax_tokens = 2\nfile = "../flat"\n')
+    return folder
+
+
+def test_each_question_searches_the_files_as_they_are(flat, scripted):
+    first = json.loads(run("--generate", "The rent?", "--project", "flat", "--save", "--json").out)
+    prompt = scripted.asked[-1][0]
+    assert "Be a lawyer." in prompt and "rent is 900" in prompt and "password" not in prompt
+    assert first["stop_reason"] == "length"
+    assert all(source["file"] == "flat/lease.txt" and source["text"] in prompt for source in first["sources"])
+    assert first["sources"][0]["label"].startswith("lines 4")
+
+    (flat / "lease.txt").write_text(LEASE.replace("is 900", "is 950"))
+    assert run("--generate", "And the rent now?", "--resume").status == 0
+    assert "rent is 950" in scripted.asked[-1][0] and "is 900" not in scripted.asked[-1][0]
+    assert "(project flat)" in run("list").out
+
+
+def test_the_command_line_wins_and_a_wrong_name_or_path_is_told(flat, scripted):
+    run("--generate", "The rent?", "--project", "flat", "-s", "Be brief.")
+    assert "Be brief." in scripted.asked[-1][0] and "lawyer" not in scripted.asked[-1][0]
+    assert "the nearest is 'flat'" in refusal("--generate", "Hi", "--project", "flot", status=2)
+    flat.rename(flat.with_name("moved"))
+    assert "In the project flat: " in refusal("--generate", "Hi", "--project", "flat")
+
+
+def test_an_import_keeps_the_sources_and_joins_no_project(flat, scripted, tmp_path, monkeypatch):
+    run("--generate", "The rent?", "--project", "flat", "--save")
+    run("export", "--all", "-o", str(tmp_path / "backup.json"))
+    monkeypatch.setenv("LLMCHAT_DATA", str(tmp_path / "other"))
+    assert run("import", str(tmp_path / "backup.json")).status == 0
+    assert "project" not in run("list").out and "the rent is 900" in run("export", "--as", "html").out
+
+
+@pytest.mark.parametrize("kind", ["md", "txt"])
+def test_an_export_has_the_chat_first_then_the_sources_then_the_files(flat, scripted, kind):
+    run("--generate", "The rent?", "-f", str(flat / "lease.txt"), "--long", "search", "--save")
+    run("--generate", "How much rent, again?", "--resume")
+    text = run("export", "--as", kind).out
+    order = ["File: lease.txt", "How much rent, again?", "Source: lease.txt, lines 4", "rent is 900", "Clause 998"]
+    assert sorted(order, key=text.index) == order and text.count("Clause 998") == 1
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        "# Mine\ntemp = 0.5  # calm",
+        '# Mine\n[project.other]  # calm\ntop_k = 3\n\n[mcp.notes]\ncommand = "notes"\n',
+        '[project."my flat"]\n# Mine\nmax-tokens = 9  # calm\ntop_k = 3\n[mcp.notes]\ncommand = "n"\n[project.b]\n',
+        "# Mine\nproject = { other = { top_k = 3 } }  # calm\n",
+    ],
+)
+def test_saving_changes_only_the_project_and_keeps_comments(before):
+    settings(before)
+    values = {"max_tokens": 9, "system": 'Say "hi"\nand \\ go', "file": ["C:\\new\\tax"]}
+    save_project("my flat", values)
+    text, expected = settings_path().read_text("utf-8"), tomllib.loads(before.replace("max-tokens", "max_tokens"))
+    expected.setdefault("project", {})["my flat"] = values
+    assert tomllib.loads(text.replace("max-tokens", "max_tokens")) == expected
+    assert not before or ("# Mine" in text and "# calm" in text)
+
+
+def test_a_file_whose_other_settings_would_change_is_left_alone():
+    settings(before := "project.other.top_k = 3\ntemp = 0.5\n")  # a table here would take in the line below
+    with pytest.raises(LlmchatError, match="table of its own"):
+        save_project("flat", {"top_k": 4})
+    assert settings_path().read_text("utf-8") == before

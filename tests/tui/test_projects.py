@@ -1,0 +1,32 @@
+"""Saving a project in the app, and chatting in it."""
+
+from llmchat.core.config.settings import load_settings, settings_path
+from tests.tui.user import running
+
+
+async def test_a_saved_project_brings_its_setup_and_its_files_as_they_are_now(tmp_path):
+    (folder := tmp_path / "flat").mkdir()
+    (folder / "lease.txt").write_text("The rent is 900.")
+    (tmp_path / "diary.txt").write_text("Private.")
+    async with running() as user:
+        await user.say("/system Be a lawyer.", "/set temp 0.25", f"/attach {folder} {tmp_path / 'diary.txt'}")
+        await user.say("/detach diary.txt", "/project save my flat", "/detach flat/lease.txt")
+        project = load_settings().projects["my flat"]
+        assert (project.system, project.reply.temp, project.paths) == ("Be a lawyer.", 0.25, (str(folder),))
+
+        (folder / "lease.txt").write_text("The rent is 950.")
+        await user.say("/new", "Outside", "/project my flat", "What is the rent?")
+        await user.sees("project my flat", "Read: flat/lease.txt")
+        assert "Be a lawyer." in user.prompt and "950" in user.prompt
+        await user.press("ctrl+o")
+        await user.sees("Project my flat", "Today")
+
+
+async def test_another_project_is_replaced_only_after_asking():
+    settings_path().parent.mkdir(exist_ok=True)
+    settings_path().write_text(before := "[project.flat]\ntemp = 0.1\n")
+    async with running() as user:
+        await user.say("/project save flat")
+        await user.sees("There is a project")
+        await user.press("enter")
+        assert settings_path().read_text() == before
