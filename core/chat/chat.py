@@ -81,8 +81,8 @@ class Chat:
         # The date is the first day's, or a template that prints it would change the prompt at midnight.
         request = Request(tuple(messages), self.options, start=start, date=self._date, conversation=self.saved_id)
         request = replace(request, keeps_vectors=self.saved_id is not None)
-        paths = self.settings.paths_of(self.options)
-        return Turn(request, dropped_before(before), toolbox, skips_old_pictures=True, paths=paths)
+        paths, lost = self.settings.paths_of(self.options), self.options.project not in (None, *self.settings.projects)
+        return Turn(request, dropped_before(before), toolbox, skips_old_pictures=True, paths=paths, lost_project=lost)
 
     def turn_of(self, index: int, *, toolbox: Toolbox | None = None) -> Turn:
         """Return the turn that made the reply at `index`, with its seed, to continue it or to get its logprobs."""

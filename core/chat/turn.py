@@ -43,6 +43,7 @@ class Turn:
     skips_old_pictures: bool = False  # a model without vision gets the names of earlier pictures, and is not refused
     asks_before_long_wait: bool = False  # files that take long to read whole raise `LongWaitError`, not only a notice
     paths: tuple[str, ...] = ()  # of a project, whose files are read when the turn runs
+    lost_project: bool = False  # the conversation's project is no longer in the settings file
 
     def run(self, backend: Backend, fit: Fit | None = None) -> Generator[TurnEvent]:
         """Yield the turn's events. A bad request raises before the first. `fit` may come from `measure`."""
@@ -63,6 +64,10 @@ class Turn:
                 fit = self._fit(backend, request, dropped)
             with closing(backend.reply(prompt_request(request, fit.dropped), self.signals, fit.prompt)) as events:
                 yield fit
+                if self.lost_project and rounds == 1:
+                    yield Notice(
+                        f"The settings file has no project {request.options.project}, so its files are not read."
+                    )
                 if skipped_pictures and rounds == 1:
                     yield Notice(f"{shown_name(backend.name)} cannot see pictures, so it gets only their names.")
                 watched = watch_prefill(events, request, asks=self.asks_before_long_wait and rounds == 1)

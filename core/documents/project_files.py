@@ -1,56 +1,70 @@
 """A project's files, as they are when a question is asked."""
 
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from dataclasses import replace
 from functools import lru_cache
 
 from llmchat.core.documents.attach import Remembered, read_attachments
 from llmchat.core.errors import LlmchatError
-from llmchat.core.values.events import Notice, Progress
+from llmchat.core.system.threads import Channel, run_in_thread
+from llmchat.core.values.events import Notice, Progress, Report
 from llmchat.core.values.messages import File
 from llmchat.core.values.request import Request
 
-_reading = threading.Lock()  # so that the questions of a batch do not each read the same files
+
+class _Stopped(BaseException):
+    """Raised into the reading, which no library's `except Exception` may keep going."""
 
 
-class _StoppedError(Exception):
-    pass
+class _ProjectFiles:
+    """It is kept for the next question, so that only files that changed are read again."""
+
+    def __init__(self, paths: tuple[str, ...]) -> None:
+        self.told: set[str] = set()  # the notices that an earlier question got
+        self._paths = paths
+        self._remembered: Remembered = {}
+        self._lock = threading.Lock()  # so that the questions of a batch do not each read the same files
+
+    def read(self, report: Report) -> list[File]:
+        with self._lock:
+            parts = read_attachments(self._paths, report=report, remembered=self._remembered)
+        for part in parts:
+            if not isinstance(part, File):
+                report(Notice(f"{part.name} is a picture, so it is not searched."))
+        return [part for part in parts if isinstance(part, File)]
 
 
-@lru_cache(maxsize=1)
-def _remembered(paths: Sequence[str]) -> Remembered:
-    """Return the files that were read for the last question, so that only those that changed are read again."""
-    return {}
+_files_at = lru_cache(maxsize=1)(_ProjectFiles)
 
 
 def with_project_files(
     request: Request, paths: tuple[str, ...], cancel: threading.Event
 ) -> Generator[Progress | Notice, None, Request]:
     """Return the request with these files attached to its first question, and searched unless it says otherwise."""
-    notices: list[Notice] = []
+    project, events, left = _files_at(paths), Channel[Progress | Notice](), threading.Event()
+    messages = list(request.messages)
+    first, *later = [index for index, message in enumerate(messages) if message.role == "user"] or [len(messages) - 1]
 
     def report(event: Progress | Notice) -> None:
-        if cancel.is_set():
-            raise _StoppedError
+        if cancel.is_set() or left.is_set():
+            raise _Stopped
         if isinstance(event, Notice):
-            notices.append(event)
+            if later and event.text in project.told:
+                return
+            project.told.add(event.text)
+        events.put(event)
 
-    yield Progress("document", 0, 0)
+    reading = run_in_thread(lambda: project.read(report), "llmchat-project")  # so that its progress can be yielded
+    reading.add_done_callback(lambda done: events.close(done.exception()))
     try:
-        with _reading:
-            parts = read_attachments(paths, report=report, remembered=_remembered(paths))
-    except _StoppedError:
+        yield from events.read()
+    except _Stopped:
         return request
     except LlmchatError as error:
         raise LlmchatError(f"In the project {request.options.project}: ", *error.args) from None
-    notices += [
-        Notice(f"{part.name} is a picture, so it is not searched.") for part in parts if not isinstance(part, File)
-    ]
-    messages, files = list(request.messages), [part for part in parts if isinstance(part, File)]
-    first, *later = [index for index, message in enumerate(messages) if message.role == "user"] or [len(messages) - 1]
-    if not later:  # what is left out of a folder is said once
-        yield from notices
-    messages[first] = replace(messages[first], parts=(*files, *messages[first].parts))
+    finally:
+        left.set()
+    messages[first] = replace(messages[first], parts=(*reading.result(), *messages[first].parts))
     options = replace(request.options, long=request.options.long or "search")
     return replace(request, messages=tuple(messages), options=options)

@@ -7,6 +7,7 @@ import pytest
 
 from llmchat.core.config.project_file import save_project
 from llmchat.core.config.settings import settings_path
+from llmchat.core.documents import attach
 from llmchat.core.errors import LlmchatError
 from tests.cli.shell import refusal, run
 
@@ -39,6 +40,19 @@ def test_each_question_searches_the_files_as_they_are(flat, scripted):
     assert run("--generate", "And the rent now?", "--resume").status == 0
     assert "rent is 950" in scripted.asked[-1][0] and "is 900" not in scripted.asked[-1][0]
     assert "(project flat)" in run("list").out
+    settings("")
+    assert "has no project flat, so its files are not read" in run("--generate", "Still?", "--resume").err
+
+
+def test_a_file_that_has_not_changed_is_not_read_again(flat, scripted, monkeypatch):
+    read, read_file = [], attach.read_file
+    monkeypatch.setattr(
+        attach, "read_file", lambda path, *args, **more: read.append(path) or read_file(path, *args, **more)
+    )
+    run("--generate", "The rent?", "--project", "flat")
+    (flat / "new.txt").write_text("The rent is late.")
+    run("--generate", "The rent?", "--project", "flat")
+    assert [path.name for path in read] == ["lease.txt", "new.txt"] and "is late" in scripted.asked[-1][0]
 
 
 def test_the_command_line_wins_and_a_wrong_name_or_path_is_told(flat, scripted):

@@ -1,7 +1,7 @@
 """Saving a project in the app, and chatting in it."""
 
 from llmchat.core.config.settings import load_settings, settings_path
-from tests.tui.user import running
+from tests.tui.user import running, stored
 
 
 async def test_a_saved_project_brings_its_setup_and_its_files_as_they_are_now(tmp_path):
@@ -30,3 +30,13 @@ async def test_another_project_is_replaced_only_after_asking():
         await user.sees("There is a project")
         await user.press("enter")
         assert settings_path().read_text() == before
+
+
+async def test_browsing_moves_no_conversation_into_the_command_lines_project():
+    settings_path().parent.mkdir(exist_ok=True)
+    settings_path().write_text('[project.flat]\nsystem = "Be a lawyer."\n')
+    old = stored("Hi", "Hello")
+    async with running(options={"project": "flat"}) as user:
+        assert user.session.chat.setup.system == "Be a lawyer."
+        user.session.open(old)
+        assert (user.session.chat.options.project, user.session.chat.setup.system) == (None, None)

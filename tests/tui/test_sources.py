@@ -52,3 +52,16 @@ async def test_a_long_wait_offers_search_though_the_file_fits(tmp_path, monkeypa
         await user.say("")
         await user.sees("Hello.")
         assert BOOK[:3000].strip() in user.prompt and user.session.chat.options.long == "whole"
+
+
+async def test_the_embedder_is_downloaded_only_when_that_is_chosen(tmp_path, monkeypatch):
+    fetched = []
+    monkeypatch.setattr("llmchat.core.catalog.resolve.locate", lambda name, report: fetched.append(name))
+    (tmp_path / "book.txt").write_text(BOOK)
+    async with running() as user:
+        await user.say(f"/attach {tmp_path / 'book.txt'}", "Who is the zebra?")
+        await user.sees("First download granite-embedding (0.2 GB)")
+        assert not fetched
+        await user.press("down", "down", "enter")
+        await user.sees("granite-embedding is here")
+        assert fetched == ["granite-embedding"] and user.unsent == "Who is the zebra?"
