@@ -1,1 +1,1 @@
-"""A network, its key/value cache and a team of threads, behind `rewind` and `feed`."""
+"""The inference engine, which turns token ids into logits. Start at engine.py, or at docs/engine.md."""

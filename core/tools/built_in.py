@@ -1,4 +1,4 @@
-"""The built-in tools, as a model is told of them. They only read."""
+"""The built-in tools, as a model is told of them. They must only read, since outside the app they run unasked."""
 
 import datetime
 import threading
@@ -17,7 +17,10 @@ from llmchat.core.values.request import Request, Tool
 
 
 def built_in(name: str, start: Path, open_conversation: Callable[[], int | None]) -> list[Function]:
-    """Return the functions of the tool that a user calls `name`. `start` is the folder that llmchat started in."""
+    """Return the functions of the tool that a user calls `name`. `start` is the folder that llmchat started in.
+
+    A name without a `case` is taken for `files`.
+    """
     match name:
         case "calculator":
             about = "Work out an arithmetic expression exactly."
@@ -79,7 +82,11 @@ def _text(description: str, **more: object) -> dict[str, Any]:
 def _function(
     name: str, description: str, work: Callable[..., str], *, stoppable: bool = False, **parameters: dict[str, Any]
 ) -> Function:
-    """Return `work` as a tool. If `stoppable`, it also gets the event `unwanted`. The toolbox checks the arguments."""
+    """Return `work` as a function that the model calls by `name`.
+
+    Each of `parameters` is the JSON Schema of one of its keywords, which is required unless it has a default. The
+    toolbox checks the arguments. If `stoppable`, `work` also gets `unwanted`, an event that tells it to give up.
+    """
 
     def run(arguments: dict[str, Any], unwanted: threading.Event) -> str:
         values = {key: arguments.get(key, schema.get("default")) for key, schema in parameters.items()}

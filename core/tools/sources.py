@@ -15,6 +15,7 @@ from llmchat.core.tools.toolbox import Approve, Function, Toolbox, only_trusted,
 if TYPE_CHECKING:
     from llmchat.core.tools.mcp_client import McpConnection
 
+# Each name that users give, with the line that they see. What the model sees is in built_in.py.
 BUILT_IN = {
     "calculator": "Do arithmetic",
     "clock": "Tell today's date and the time",

@@ -11,7 +11,7 @@ from gguf import GGMLQuantizationType, quants
 from llmchat.core.weights.spec import Bytes, DeltaNet, Experts, Floats, Linear, Matrix, Network
 from llmchat.core.weights.tensors import row_bytes
 
-# The tensor types that the engine multiplies as they are stored.
+# The tensor types that the engine multiplies as they are stored: the keys of `FORMATS`, which is a layer above.
 KERNEL_TYPES = (
     *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "IQ4_XS"),
     *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "MXFP4", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"),

@@ -1,4 +1,7 @@
-"""GGML's tensor types: those of the `gguf` package, and the newer ones that it cannot name or decode yet."""
+"""GGML's tensor types: those of the `gguf` package, and the newer ones that it cannot name or decode yet.
+
+Those that the engine multiplies as they are stored are `KERNEL_TYPES` in convert.py.
+"""
 
 from enum import IntEnum
 

@@ -36,7 +36,8 @@ class Block(ABC):
         """Load a half-precision number as a float."""
 
     @abstractmethod
-    def word(self, field: str, offset: Index = 0) -> Value: ...
+    def word(self, field: str, offset: Index = 0) -> Value:
+        """Load four bytes. `offset` counts bytes from the field's start, and is a multiple of 4."""
 
     @abstractmethod
     def look_up(self, table: list[int], indices: Value) -> Value:

@@ -4,6 +4,11 @@
 
 A block of 32 to 256 columns shares the two floats, and a group of 16 or 32 the two integers.
 No type has both a zero and an offset.
+
+A format's functions run while a kernel is compiled, and read fields through the `Block` of block.py. `quants` returns
+a 32-bit word with the quants of four neighbouring columns, one to a byte. Its column counts from the block's start, and
+is either an int or a `Value` that only the running kernel knows. So it cannot go into an `if`: use arithmetic, or for
+a `Value` its `compare` and `where`. A group's number is always an int.
 """
 
 from collections.abc import Callable
@@ -20,15 +25,15 @@ from llmchat.core.weights.tensor_types import NewerType, TensorType
 @dataclass(frozen=True, eq=False)
 class Format:
     layout: dict[str, int]  # a block's fields and their bytes, in the file's order
-    bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes plus a lift, and 32 plain floats
-    quants: Callable[[Block, Index], Value] | None = None  # column -> a word of four quants from there on; or its float
+    bits: int  # quants are unsigned and below 2 ** bits; but 8 means signed bytes (see `Block.lift`), and 32 floats
+    quants: Callable[[Block, Index], Value] | None = None  # with 32 bits, it returns the column's one float
     zero: int = 0
     scale: Callable[[Block], Value] = lambda b: b.half("d")
     offset: Callable[[Block], Value] | None = None
     group_scale: Callable[[Block, int], Value] | None = None  # group -> an integer that fits a signed byte
     group_offset: Callable[[Block, int], Value] | None = None  # the same
     columns: int = 32  # in a block
-    group: int = 32
+    group: int = 32  # columns in a group
     codebook: Callable[[Block, Index], codebooks.FourWords] | None = None  # in place of `quants`: see codebooks.py
 
     @property

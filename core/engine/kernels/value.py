@@ -104,10 +104,12 @@ class Value:
         return self._new(self.builder.fneg(self.ir))
 
     def compare(self, relation: str, other: Operand) -> "Value":
+        """Return a condition for `where`, as in `x.compare("<", 3)`. Python's own comparisons do not work here."""
         compare = self.builder.fcmp_ordered if self.element == F32 else self.builder.icmp_signed
         return self._new(compare(relation, self.ir, self.like(other).ir))
 
     def where(self, condition: "Value", otherwise: Operand) -> "Value":
+        """Return this value where `condition`, a result of `compare`, holds, and `otherwise` elsewhere."""
         return self._new(self.builder.select(condition.ir, self.ir, self.like(otherwise).ir))
 
     def at_least(self, floor: Operand) -> "Value":
