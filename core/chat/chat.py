@@ -93,6 +93,11 @@ class Chat:
             return turn
         return replace(turn, request=replace(turn.request, spare_seed=reply.seed))
 
+    def discard(self) -> None:
+        """Close a temporary conversation. Its branch goes too, so that a stopped reply finds nothing to complete."""
+        self.branch = []
+        self.store.close()
+
     def reload(self) -> None:
         if self.id is not None:
             head = self.store.conversation(self.id)

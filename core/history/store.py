@@ -30,7 +30,7 @@ from llmchat.core.history.unsent import NEW_CONVERSATION, UnsentMessages
 from llmchat.core.text import one_line
 from llmchat.core.values.messages import Message
 
-QUICK_SCRUB = 16 * 2**20  # a store up to this size is rewritten without a pause that anyone would notice
+QUICK_SCRUB = 16 * 2**20  # a store up to this size is rewritten in about a tenth of a second
 
 
 class Store:
@@ -58,6 +58,11 @@ class Store:
         self._wipe()
         self._database.close()
         self.path = None
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self._database.size
 
     def __enter__(self) -> Self:
         return self
@@ -117,12 +122,15 @@ class Store:
             self.conversation(conversation)
             rows.update(db, "conversations", conversation, pinned=pinned)
 
-    def delete(self, conversation: int) -> Archive:
-        """Remove a conversation from the disk, and return the only copy left, which `undelete` takes."""
+    def delete(self, conversation: int, *, scrub_up_to: int | None = None) -> Archive:
+        """Remove a conversation from the disk, and return the only copy left, which `undelete` takes.
+
+        In a store of more than `scrub_up_to` bytes, or `QUICK_SCRUB`, its traces stay until any connection closes.
+        """
         with self._database.writing():
             archive = self.archive(conversation)
             self._remove(conversation)
-        self._wipe(up_to=QUICK_SCRUB)
+        self._wipe(up_to=scrub_up_to or QUICK_SCRUB)
         return archive
 
     def discard_if_empty(self, conversation: int) -> bool:

@@ -1,5 +1,6 @@
 """Where tools come from, by the names that users give: our own, and the MCP servers of the settings file."""
 
+import copy
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -33,6 +34,12 @@ class ToolSources:
         self._folder = Path.cwd()
         self._connections: dict[str, McpConnection] = {}
         self._lock = threading.Lock()
+
+    def for_conversation(self, open_conversation: Callable[[], int | None]) -> "ToolSources":
+        """Return sources that share these MCP connections, and whose built-in tools serve another conversation."""
+        sources = copy.copy(self)
+        sources._open_conversation = open_conversation
+        return sources
 
     def describe(self) -> dict[str, str]:
         """Return each name that a user can give, with what it stands for."""

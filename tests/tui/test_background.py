@@ -1,9 +1,14 @@
 """Replies that go on out of view, queued follow-ups, titles, and a store that another program has locked."""
 
+import threading
+
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.errors import LlmchatError
+from llmchat.core.history.database import Database
 from llmchat.core.history.store import Store
+from llmchat.tui.session import session
 from tests.backends.remote.mock import delta
+from tests.history.helpers import stored_bytes
 from tests.scripted import ScriptedModel
 from tests.tui.user import calling, running, stored
 
@@ -224,12 +229,62 @@ async def test_with_the_store_locked_keys_work_and_everything_is_saved_afterward
             user.model.release.set()
             await user.sees(STORY, "history locked")
             await user.enter("/pin")
-            await user.until(lambda: "locked" in user.session.notice)
+            await user.sees("saved as soon as it is free")
+            await user.enter("/rename Llamas")
+            await user.enter("/set temp 0.25")
             await user.press("x", "ctrl+n")
             await user.enter("sum")
             await user.sees("waiting for another program")
             user.main.attempt(lambda: user.main.go_to(older))
             await user.press("y")
         await user.sees("2 unread")
+        await user.until(lambda: user.store.setup(story).options.temp == 0.25)
+        assert user.store.conversation(story).pinned and user.store.conversation(story).title == "Llamas"
         assert texts(user.store, story) == ["story", STORY] and texts(user.store, story + 1) == ["sum", "Two."]
         await user.until(lambda: [user.store.unsent(each).text for each in (story, older, None)] == ["x", "y", ""])
+
+
+async def test_leaving_a_temporary_chat_ends_its_reply_and_stores_nothing():
+    async with running(STORY, "Four.") as user:
+        await user.say("/temporary")
+        await begin_story(user)
+        await user.enter("a secret")
+        await user.press("ctrl+n")
+        await user.rests()
+        assert not user.session.replying and user.unsent == "" and user.session.background == []
+        await user.say("sum")
+        assert user.saved == ["sum", "Four."] and user.store.recent_prompts() == ["sum"]
+        assert user.store.new_unsent() == []
+
+
+async def test_a_change_that_waits_for_the_store_is_made_at_quitting():
+    older = stored("q", "A.")
+    async with running(resume=older) as user:
+        with Store.open() as other, other.transaction():
+            await user.enter("/pin")
+            await user.press("ctrl+q")
+            await user.until(lambda: "again to quit without saving" in user.session.notice)
+        user.session.save_all()
+        assert user.store.conversation(older).pinned
+
+
+async def test_a_conversation_that_another_window_deletes_stops_its_reply_and_loses_its_mark():
+    async with running(STORY) as user:
+        story = await begin_story(user)
+        await user.enter("and then?")
+        await user.press("ctrl+n")
+        with Store.open() as other:
+            other.delete(story)
+        await user.press("x")
+        await user.until(lambda: user.idle and not user.session.background)
+        assert len(user.model.asked) == 1 and user.store.conversations() == [] and not user.session.failed
+
+
+async def test_a_larger_store_is_wiped_off_the_apps_thread(monkeypatch):
+    threads, scrub = [], Database.scrub
+    doomed = stored("wombats", "A.")
+    monkeypatch.setattr(session, "INSTANT_SCRUB", 1)
+    monkeypatch.setattr(Database, "scrub", lambda self: (threads.append(threading.current_thread()), scrub(self)))
+    async with running(resume=doomed) as user:
+        await user.say("/delete")
+        assert threads and threading.current_thread() not in threads and b"wombats" not in stored_bytes()

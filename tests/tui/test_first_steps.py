@@ -50,6 +50,9 @@ async def test_a_file_that_changed_meanwhile_is_neither_replaced_nor_undone(fold
         (folder / "other.py").write_text("edited")
         await user.say("/undo")
         assert user.session.failed and cart.read_text() == (folder / "other.py").read_text() == "edited"
+        (folder / "other.py").write_bytes(b"total = 0\nprint(total)\n")
+        await user.say("/undo")  # a refused one can be tried again
+        assert not (folder / "other.py").exists()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="links need a privilege")

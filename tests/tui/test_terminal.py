@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack
 
@@ -183,6 +184,23 @@ def test_a_kill_in_the_editor_leaves_nothing_of_a_temporary_conversation(server,
     while os.listdir(tmp_path / "tmp"):
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def test_a_reply_is_saved_while_the_editor_is_open(server, tmp_path):
+    def reply():
+        yield delta("Once ")
+        editing.wait(PATIENCE)
+        yield from [delta("upon a time."), delta(finish="stop")]
+
+    editing, server.stream = threading.Event(), reply()
+    with Terminal("--server", server.url, **editor_that('echo "is open"; read _', tmp_path)) as terminal:
+        terminal.sees("llama3")
+        terminal.send("story\r")
+        terminal.sees("Once")
+        terminal.send("\x07")
+        terminal.sees("is open")
+        editing.set()
+        terminal.until(lambda: saved() == ["story", "Once upon a time."])
 
 
 def test_an_edit_that_is_not_utf8_is_kept_and_opens_again(server, tmp_path):

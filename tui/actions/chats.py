@@ -1,6 +1,7 @@
 """Commands on a conversation: the one marked in the sidebar, or else the open one."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -26,6 +27,14 @@ def _target(main: Main) -> tuple[Store, int]:
     return store, conversation
 
 
+def _write(main: Main, store: Store, write: Callable[[], object], done: Callable[[], object]) -> None:
+    if store is main.session.store:
+        main.session.writes.add(write, done)
+    else:  # a temporary chat's, which is never locked and may be closed soon
+        write()
+        done()
+
+
 def close_sidebar(main: Main, _: str) -> None:
     main.sidebar.display = False
     main.focus_on(main.composer)
@@ -46,7 +55,9 @@ def rename(main: Main, title: str) -> None:
     store, conversation = _target(main)
 
     def accept(title: str) -> None:
-        store.rename(conversation, title)
+        _write(main, store, partial(store.rename, conversation, title), renamed)
+
+    def renamed() -> None:
         for opened in main.session.conversations:
             if opened.chat.store is store and opened.chat.id == conversation:
                 opened.chat.title, opened.needs_title = store.conversation(conversation).title, False
@@ -62,9 +73,13 @@ def rename(main: Main, title: str) -> None:
 def pin(main: Main, _: str) -> None:
     store, conversation = _target(main)
     head = store.conversation(conversation)
-    store.pin(conversation, not head.pinned)
+
+    def done() -> None:
+        main.sidebar.show()
+        main.session.say(f"{quoted(head.title)} is {'no longer pinned' if head.pinned else 'pinned'}.")
+
     main.sidebar.show(conversation)
-    main.session.say(f"{quoted(head.title)} is {'no longer pinned' if head.pinned else 'pinned'}.")
+    _write(main, store, partial(store.pin, conversation, not head.pinned), done)
 
 
 def delete(main: Main, _: str) -> None:
@@ -88,9 +103,14 @@ def undo(main: Main, _: str) -> None:
     if not undoable:
         raise LlmchatError("No conversation was deleted and no file was saved since the app started.")
     last = undoable[-1]
+
+    def failed(problem: LlmchatError) -> None:
+        session.undoable.insert(0, last)  # it holds the only copy of the old file, but must not block the others
+        session.complain(problem)
+
     if isinstance(last, CodeFile):
         done = f"Removed {last.path} again." if last.old is None else f"The old {last.path} is back."
-        session.file_worker.submit(last.undo, lambda _: session.say(done), session.complain)
+        session.file_worker.submit(last.undo, lambda _: session.say(done), failed)
     else:
         conversation = session.store.undelete(last)
         main.sidebar.show(conversation)

@@ -109,4 +109,4 @@ def theme(main: Main, _: str) -> None:
     if main.app.theme == "plain":
         raise LlmchatError("NO_COLOR is set, so the app keeps the terminal's own colours.")
     main.app.theme = "light" if main.app.theme == "dark" else "dark"
-    main.session.store.save_preference("theme", main.app.theme)
+    main.session.writes.add(partial(main.session.store.save_preference, "theme", main.app.theme))

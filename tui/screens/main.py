@@ -54,7 +54,7 @@ class Main(Screen[None]):
         self.composer: Composer = Composer()
         self.sidebar = Sidebar(session.store, lambda *hit: self.attempt(partial(self.go_to, *hit)))
         self.completions = Completions(self._complete)
-        self.editor = ExternalEditor()
+        self.editor = ExternalEditor(while_open=session.save_replies)
         self.last_notice = ""  # what was showing when the present command began, such as "press it again"
         self._hints, self._offers = hints, offers
         self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}

@@ -6,16 +6,17 @@ Its methods run on the app's thread and raise `LlmchatError`.
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from llmchat.core.backends.backend import Ability, Backend
 from llmchat.core.chat.chat import Chat
-from llmchat.core.chat.setup import resolve_setup
+from llmchat.core.chat.setup import check_before_loading, resolve_setup
 from llmchat.core.config.model_choice import remember_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.config.settings import Project, Settings
-from llmchat.core.errors import LlmchatError
+from llmchat.core.errors import LlmchatError, StoreLockedError
 from llmchat.core.history.conversation import Archive, Setup, setup_from_json, setup_to_json
-from llmchat.core.history.store import Store
+from llmchat.core.history.store import QUICK_SCRUB, Store
 from llmchat.core.values.request import Request
 from llmchat.tui.session.attaching import Attaching
 from llmchat.tui.session.code_file import CodeFile
@@ -29,6 +30,7 @@ from llmchat.tui.session.worker import Post, Timer, WorkerTask, nothing
 
 SAVE_WITHIN = 0.4  # seconds
 LAST_WRITE_WITHIN = 5  # seconds that quitting waits for an export or a /save
+INSTANT_SCRUB = 2 * 2**20  # bytes; a store up to this size is rewritten within a frame
 DEFAULT_SETUP = "default setup"  # the store's preference that /default writes
 
 
@@ -102,6 +104,11 @@ class Session(State):
             if conversation.reply:
                 conversation.stop()
 
+    def save_replies(self) -> None:
+        for conversation in self.conversations:
+            if conversation.reply:
+                conversation.reply.save()
+
     def save_all(self) -> None:
         """Stop every reply, and save it and every unsent message. If one fails, the others are still saved."""
         self.attaching.stop()
@@ -115,6 +122,7 @@ class Session(State):
                 conversation.unsent.save()
             except LlmchatError as error:
                 problems.append(error)
+        self.writes.finish()
         if problems:
             raise problems[0]
 
@@ -135,6 +143,8 @@ class Session(State):
         """Send what is queued, save what is typed, and close the background conversations that have nothing left."""
         if self._closing:
             return
+        for deleted in [each for each in self.background if each.chat.gone]:  # in another window
+            self._close(deleted)
         for conversation in self.conversations:
             try:
                 conversation.send_queued()
@@ -146,6 +156,10 @@ class Session(State):
             each for each in self.background if each.mark or each.unsent.store_is_locked or can_get_title(self, each)
         ]
         self.changed()
+
+    def _close(self, conversation: OpenConversation) -> None:
+        self.background = [each for each in self.background if each is not conversation]
+        conversation.stop()
 
     # Conversations
 
@@ -178,11 +192,13 @@ class Session(State):
             opened.unsent.save()
         if self.loader.backend:
             self.loader.backend.forget(conversation)
-        self.undoable.append(self.store.delete(conversation))
+        self.undoable.append(self.store.delete(conversation, scrub_up_to=INSTANT_SCRUB))
+        if INSTANT_SCRUB < self.store.size <= QUICK_SCRUB:  # a larger one would be locked for too long
+            self.file_worker.submit(lambda: Store.open().close(), nothing, nothing)
         if opened is self.current:
             self.unsent.clear()
             self.new()
-        self.background = [each for each in self.background if each is not opened]
+        self._catch_up()
 
     def select(self, message: int) -> None:
         """Show the branch that runs through this message."""
@@ -213,7 +229,7 @@ class Session(State):
                 self._configured.add(left.chat.id)
         left.leave()
         if left.chat.temporary:
-            left.chat.store.close()
+            left.chat.discard()
         self.background = [each for each in self.background if each is not conversation]
         self.current, self.notice = conversation, ""
         conversation.enter()
@@ -244,12 +260,12 @@ class Session(State):
         """Have new conversations start with this one's setup. Only the settings file makes a server the default."""
         setup = self.chat.setup
         lasting = replace(setup, model=ModelOptions()) if setup.model.server else setup
-        self.store.save_preference(DEFAULT_SETUP, json.dumps(setup_to_json(lasting)))
+        self.writes.add(partial(self.store.save_preference, DEFAULT_SETUP, json.dumps(setup_to_json(lasting))))
         self._new_setup = setup
 
     def reset_default(self) -> None:
-        self.store.save_preference(DEFAULT_SETUP, "")
-        self._new_setup = self._resolve_new_setup()
+        self.writes.add(partial(self.store.save_preference, DEFAULT_SETUP, ""))
+        self._new_setup = resolve_setup(self.settings, self._given, None, app=True)
 
     def choose_model(self, named: ModelOptions) -> None:
         """Use a model for this conversation and for new ones, in place of the command line's."""
@@ -276,14 +292,32 @@ class Session(State):
         options = setup.options.over(self.settings.reply)
         self.tools.check([name for name in options.tool or () if name not in (self.chat.options.tool or ())])
         if self.backend and setup.model == before.model and setup.options != before.options:
-            self.backend.check(Request(options=options))
+            self._check_options(self.backend, options)
         if load := chosen or setup.model != before.model:
             self.check_may_load(setup.model)
-        self.chat.configure(setup)
+        self._save_setup(self.chat, setup)
         if load:
             instead = before.model if self.loader.backend else None
             self.load(download=chosen or self.loader.downloading, instead=instead, failed=failed)
         self.current.next_prompt.after_pause.restart()
+
+    def _check_options(self, backend: Backend, options: ReplyOptions) -> None:
+        """Raise for a wrong option. Fitting a grammar to the vocabulary is slow, so the worker does that part."""
+        model = self.chat.setup.model
+        if (options.grammar or options.json_schema) and not model.server:
+            check_before_loading(model, options)
+            whole, options = Request(options=options), options.without(["grammar", "json_schema"])
+            self.worker.submit(partial(backend.check, whole), nothing, self.complain)
+        backend.check(Request(options=options))
+
+    def _save_setup(self, chat: Chat, setup: Setup) -> None:
+        try:
+            chat.configure(setup)
+        except StoreLockedError:
+            if setup.options.tool != chat.setup.options.tool:  # an "always" must end at once, and lives in the store
+                raise
+            chat.setup = setup
+            self.writes.add(lambda: chat.configure(chat.setup))
 
     def load(
         self, *, download: bool, instead: ModelOptions | None = None, failed: Callable[[], object] = nothing

@@ -12,8 +12,9 @@ from llmchat.core.embedding.open import DEFAULT_EMBEDDER
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.store import Store
 from llmchat.core.tools.sources import ToolSources
-from llmchat.core.tools.toolbox import Approve, Function, Toolbox, only_trusted
+from llmchat.core.tools.toolbox import Approve, Toolbox, only_trusted
 from llmchat.core.values.events import Notice
+from llmchat.tui.session.deferred_writes import DeferredWrites
 from llmchat.tui.session.model_loader import Finder, ModelLoader
 from llmchat.tui.session.wording import quoted, worded
 from llmchat.tui.session.worker import Post, Worker, WorkerTask, nothing
@@ -45,17 +46,6 @@ class ModelInUseError(LlmchatError):
         super().__init__(f"Changing the model stops the {replies} being written in {titles}.")
 
 
-class _ConversationTools(ToolSources):
-    """Built-in tools that know which conversation calls them, also out of view, and the MCP servers that all share."""
-
-    def __init__(self, shared: ToolSources, chat: Chat) -> None:
-        super().__init__(chat.settings, lambda: chat.saved_id)
-        self._shared = shared
-
-    def _functions(self, name: str) -> list[Function]:
-        return self._shared.functions([name]) if name in self._servers else super()._functions(name)
-
-
 class State:
     """The shared part of a session. It belongs to the app's thread."""
 
@@ -68,6 +58,7 @@ class State:
         self.file_worker = Worker(post)  # so that a long PDF holds up neither keys nor replies
         self.loader = ModelLoader(self.worker, finder, self.new_task)
         self.tools = ToolSources(settings)
+        self.writes = DeferredWrites(post, self.say)
         self.replying: list[Chat] = []  # those whose reply is using the loaded model
         self.fetching: WorkerTask | None = None  # the download of the embedder
 
@@ -83,7 +74,7 @@ class State:
 
     def toolbox(self, chat: Chat, approve: Approve = only_trusted) -> Toolbox | None:
         """Return the tools that are on in a conversation."""
-        return _ConversationTools(self.tools, chat).toolbox(chat.options.tool, approve)
+        return self.tools.for_conversation(lambda: chat.saved_id).toolbox(chat.options.tool, approve)
 
     def fetch_embedder(self) -> None:
         """Download the default embedder, which the user has just asked for."""

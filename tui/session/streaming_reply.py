@@ -63,6 +63,12 @@ class StreamingReply:
         self.stopped = True
         self._end()
 
+    def save(self) -> None:
+        """Store what is due, while the event loop cannot run. A failure is met again when it does."""
+        with suppress(LlmchatError):
+            self._take_events()
+            self._recorder.save()
+
     def _produce(self) -> Finished | None:
         """Run the turn on its own thread, and return the end of its last reply."""
         if self.signals.cancel.is_set():

@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from textual.app import App, SuspendNotSupported
 
 from llmchat.core.errors import LlmchatError
+from llmchat.core.system.threads import run_in_thread, wait_for
 from llmchat.core.text import read_text, reason
 
 # It waits until its input is closed, which also happens when the app is killed.
@@ -20,7 +22,9 @@ _REMOVER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ign
 class ExternalEditor:
     """Runs the editor. A file that cannot be read back opens again the next time, so an edit is never lost."""
 
-    def __init__(self) -> None:
+    def __init__(self, while_open: Callable[[], object]) -> None:
+        """The editor blocks the app's event loop, so `while_open` is called again and again in its place."""
+        self._while_open = while_open
         self._unread: tuple[str, Path] | None = None  # the text that went out, and the file that did not come back
         self._removers: list[subprocess.Popen[bytes]] = []
 
@@ -31,7 +35,7 @@ class ExternalEditor:
             command = _command(setting)
             again = self._unread if self._unread and self._unread[0] == text and self._unread[1].exists() else None
             path = again[1] if again else self._new_file(text, secret)
-            problem = _run(app, [*command, str(path)])
+            problem = _run(app, [*command, str(path)], self._while_open)
         except (OSError, ValueError, SuspendNotSupported) as error:
             raise LlmchatError(f"Cannot run the editor {setting}: {reason(error)}.") from None
         if problem:
@@ -63,11 +67,11 @@ class ExternalEditor:
         return path
 
 
-def _run(app: App[None], command: list[str]) -> str:
+def _run(app: App[None], command: list[str], while_open: Callable[[], object]) -> str:
     """Run the editor with the app suspended, and return what went wrong, if anything."""
     with app.suspend():  # which does not take the terminal back after an exception
         try:
-            status = subprocess.run(command, check=False).returncode
+            status = wait_for(run_in_thread(subprocess.Popen(command).wait, "llmchat-editor"), while_open)
         except OSError as error:
             return f"did not start ({reason(error)})"
     return f"ended with status {status}" if status else ""
