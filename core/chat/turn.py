@@ -128,8 +128,8 @@ class Turn:
         if not pictured or "vision" in backend.abilities:
             return request
         if not self.skips_old_pictures or all(message.role != "user" for message in messages[pictured[-1] + 1 :]):
-            problem = f"{shown_name(backend.name)} cannot see pictures. Leave them out, or choose another "
-            raise LlmchatError(problem, OptionName("model"), ".", _mmproj_hint(backend.name))
+            problem = f"{shown_name(backend.name)} cannot see pictures. Attach NAME:text for the text in one"
+            raise LlmchatError(problem, ", or choose another ", OptionName("model"), ".", _mmproj_hint(backend.name))
         return replace(request, messages=tuple(map(_with_pictures_named, messages)))
 
     def _with_tools(self) -> Request:

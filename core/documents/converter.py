@@ -6,7 +6,7 @@ interrupted. In a process of its own, that costs one line of error.
 
 import json
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llmchat.core.documents.ranges import FileRange
 from llmchat.core.errors import LlmchatError
@@ -17,6 +17,7 @@ from llmchat.core.values.messages import Page
 
 MAX_MEMORY = 2 * 2**30
 MAX_SECONDS = 120  # for one page or sheet
+SKIPPED_SCAN = "[left out: a scan that was not read]"
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,14 @@ class ConversionJob:
     name: str
     data: bytes
     span: FileRange
+    reads_scans: bool = True  # each takes seconds
 
 
 class Converter:
     """The handle on the child process, which starts with the first document and serves until `close`."""
 
-    def __init__(self, report: Report) -> None:
-        self.report = report
+    def __init__(self, report: Report, *, reads_scans: bool = True) -> None:
+        self.report, self._reads_scans = report, reads_scans
         self._child: Child | None = None
 
     def pages(self, job: ConversionJob) -> tuple[Page, ...]:
@@ -41,7 +43,7 @@ class Converter:
         except OSError as error:
             raise LlmchatError(f"Cannot start the process that reads {job.name}: {reason(error)}.") from None
         try:
-            answer = self._exchange(self._child, job)
+            answer = self._exchange(self._child, replace(job, reads_scans=self._reads_scans))
         except BaseException:
             self.close()  # its next lines would be about this job
             raise

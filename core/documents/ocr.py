@@ -15,6 +15,8 @@ from llmchat.core.documents.layout.cells import Cell
 _SURE = 0.8  # the lowest score of a line that is kept, from 0 to 1
 _MOSTLY = 0.7  # of the lines' length. With less of it sure, a page is upside down, or in a script that the model lacks
 _GREEK = re.compile("[\u0370-\u03ff]")
+# Of Cyrillic and Greek, the model reads only the letters that look like Latin ones: Москва in capitals gives MOCKBA.
+_LOOKALIKES = frozenset("ABCEHIKMNOPTXYZaceopxy")
 _LONG_LINE = 15  # its width over its height
 _SHORTEST_SIDE = 64  # pixels
 
@@ -46,6 +48,11 @@ class _Line:
         return min(self.width, self.height)
 
     @property
+    def has_only_lookalikes(self) -> bool:
+        letters = set(filter(str.isalpha, self.text))
+        return bool(letters) and letters <= _LOOKALIKES
+
+    @property
     def is_sure(self) -> bool:
         """Whether to trust the text. Of a script that the model lacks, it may be sure of the digits and signs alone."""
         if self.score < _SURE or len(_GREEK.findall(self.text)) > len(self.text) / 3:  # it has only some Greek letters
@@ -65,10 +72,14 @@ def read_lines(picture: PIL.Image.Image) -> tuple[list[Cell], bool]:
         lines = max(lines, _lines(picture.rotate(180)), key=_share_sure)
     # The detector also takes smudges and parts of a photo for text, but those have no line's shape.
     thickest = max(picture.size) / 10
-    has_unread = any(not line.is_sure and line.thickness < min(line.length / 2, thickest) for line in lines)
+    unread = sum(line.length for line in lines if not line.is_sure and line.thickness < min(line.length / 2, thickest))
     if _share_sure(lines) < _MOSTLY / 2:  # what seems sure among so much else is chance
-        return [], has_unread
-    return _straightened([line for line in lines if line.is_sure]), has_unread
+        return [], unread > 0
+    sure = [line for line in lines if line.is_sure]
+    unmistakable = [line for line in sure if not line.has_only_lookalikes]
+    if unread > sum(line.length for line in unmistakable if any(map(str.isalpha, line.text))):
+        sure = unmistakable  # the page is mostly in another script
+    return _straightened(sure) if sure else [], unread > 0
 
 
 def _share_sure(lines: list[_Line]) -> float:

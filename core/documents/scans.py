@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
 from llmchat.core.documents.converter import ConversionJob
@@ -22,6 +23,7 @@ UNREAD = "[left out: text that could not be recognised]"
 
 _FAINTEST = 16  # the contrast of a page that is not blank, from 0 to 255
 _WORTH_AN_ESTIMATE = 15  # seconds
+_NEEDS = "Reading scans needs ONNX Runtime, which has no wheel for Python 3.15. Install llmchat with Python 3.14."
 
 T = TypeVar("T")
 
@@ -36,6 +38,14 @@ class Recognised:
     def text(self) -> str:
         """The words, between the marks that tell a model how far to trust them."""
         return "\n".join([MARK, self.words] * bool(self.words) + [UNREAD] * self.has_unread)
+
+
+def are_read(job: ConversionJob) -> bool:
+    return job.reads_scans and find_spec("onnxruntime") is not None
+
+
+def skipped_notice(name: str) -> Notice:
+    return Notice(f"Left out of {name}: its scans. {_NEEDS}")
 
 
 def recognise(picture: "PIL.Image.Image") -> Recognised:
@@ -90,6 +100,8 @@ def nothing_recognised(name: str) -> LlmchatError:
 
 def read_picture(job: ConversionJob) -> Iterator[Page | Progress | Notice]:
     """Yield the text in a photo of a page, or in each page of a TIFF file."""
+    if not are_read(job):
+        raise LlmchatError(f"Cannot read the text in {job.name}. {_NEEDS}")
     picture = checked_picture(job.name, job.data)
     count = frame_count(picture) if picture.media_type == "image/tiff" else 1
     found: dict[int, Recognised] = {}

@@ -10,7 +10,7 @@ from contextlib import closing
 from itertools import accumulate, islice
 from pathlib import Path
 
-from llmchat.core.documents.converter import Converter
+from llmchat.core.documents.converter import SKIPPED_SCAN, Converter
 from llmchat.core.documents.folders import walk
 from llmchat.core.documents.gate import Gate
 from llmchat.core.documents.kinds import NotTextError, read_file
@@ -28,6 +28,7 @@ MOST_PASSAGES = 4
 MOST_RANKED = 2**24  # characters of the first files, among which the closest passages are looked for
 HIT_WIDTH = 200
 SEARCH_SECONDS = 60  # after which the remaining files are only named
+_SCANS = "scanned pages are read only when the user attaches the file"  # they take seconds each
 
 
 class _OutOfTimeError(Exception):
@@ -69,12 +70,14 @@ class Folder:
                 raise _OutOfTimeError
 
         names = walk(gate, place, lambda cause, name: None) if place.is_dir() else [Path()]
-        with closing(Converter(check_time)) as converter:
+        with closing(Converter(check_time, reads_scans=False)) as converter:
             for file in (place / name for name in names):
                 try:
                     check_time()
                     content = self._text(file, converter)
                     hits += self._hits(file, content, wanted)
+                    if SKIPPED_SCAN in content:
+                        skipped[_SCANS].append(f"parts of {self._name(file)}")
                     if (size := size + len(content)) <= MOST_RANKED:
                         files.append(File.of(self._name(file), content))
                 except (LlmchatError, _OutOfTimeError) as error:
@@ -91,14 +94,15 @@ class Folder:
         file = self._admitted(Gate(self._root), path)
         if not file.is_file():
             raise LlmchatError(f"{path} is not a file. Use list_files.")
-        with closing(Converter(ignore)) as converter:
+        with closing(Converter(ignore, reads_scans=False)) as converter:
             lines, start = self._text(file, converter).split("\n"), max(int(first_line), 1) - 1
         if start >= len(lines):
             raise LlmchatError(f"{path} has only {len(lines):,} lines.")
         sizes = accumulate(len(line) + 1 for line in lines[start : start + MOST_LINES])
         end = start + max(1, sum(size <= READ_AT_ONCE for size in sizes))
         more = [f"[{len(lines):,} lines in all. For more, give first_line {end + 1}.]"] if end < len(lines) else []
-        return "\n".join([*lines[start:end], *more])
+        scans = [f"[The {_SCANS}.]"] if any(SKIPPED_SCAN in line for line in lines[start:end]) else []
+        return "\n".join([*lines[start:end], *scans, *more])
 
     def _admitted(self, gate: Gate, path: str) -> Path:
         """Return where the path leads, or raise unless it passes the gate. Only a user can name a file past that."""

@@ -1,8 +1,10 @@
 import io
 import subprocess
 import sys
+import threading
 import zipfile
 from itertools import count
+from pathlib import Path
 
 import PIL.Image
 import pypdfium2
@@ -13,9 +15,12 @@ from reportlab.pdfbase.ttfonts import TTFont
 
 from llmchat.core.documents import ocr, scans
 from llmchat.core.documents.attach import read_attachments
+from llmchat.core.documents.converter import SKIPPED_SCAN
 from llmchat.core.errors import LlmchatError
+from llmchat.core.tools.folder import Folder
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Image, Page
+from llmchat.core.values.request import Request
 from tests.documents.pdf.making import STATEMENT, drawn, read, table_rows
 from tests.documents.samples import docx, saved, square, zipped
 
@@ -132,6 +137,7 @@ def test_a_scan_in_a_word_document_is_read_in_its_place(put):
     members = {name: archive.read(name) for name in archive.namelist()}
     put({"a.docx": zipped(members | {"word/image.xml": saved(picture_of(letter))})})
     assert read_attachments(["a.docx"])[0].text == f"Annex\n\n{RECOGNISED}"
+    assert Folder(Path()).read_file("a.docx", 1).startswith(f"Annex\n\n{SKIPPED_SCAN}")
 
 
 def test_a_long_wait_is_told_once_the_first_page_has_shown_the_pace(monkeypatch):
@@ -160,7 +166,8 @@ def test_recognising_opens_no_socket_and_switches_telemetry_off(tmp_path):
     script = """
 import os, sys, PIL.Image
 def watch(event, details):
-    assert event not in ("socket.connect", "socket.getaddrinfo")
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        os._exit(1)  # a library could catch an exception
     if event == "import" and details[0] == "onnxruntime":
         print(os.environ.get("ORT_DISABLE_TELEMETRY"))
 os.environ.pop("ORT_DISABLE_TELEMETRY", None)
@@ -186,3 +193,32 @@ def test_a_line_in_a_script_that_the_model_lacks_is_named():
         canvas.drawString(60, 600, "το συμβολαιο ληγει τον μαρτιο")
 
     assert scans.recognise(picture_of(draw)).text == f"{RECOGNISED}\n{scans.UNREAD}"
+
+
+def test_capitals_that_look_latin_are_kept_only_on_a_page_in_latin_script():
+    def page(*lines):
+        def draw(canvas):
+            for number, line in enumerate(lines):
+                canvas.setFont("Helvetica" if line.isascii() else "Symbol", 22)
+                canvas.drawString(60, 700 - 40 * number, line)
+
+        return scans.recognise(picture_of(draw)).text
+
+    # MOCKBA is how the Russian for Moscow looks in capitals.
+    assert page("MOCKBA PECTOPAH BETEP", "το συμβολαιο ληγει", "1500.00") == f"{scans.MARK}\n1500.00\n{scans.UNREAD}"
+    assert page(*LINES.split("\n"), "TAX", "το συμβολαιο ληγει") == f"{RECOGNISED}\nTAX\n{scans.UNREAD}"
+
+
+def test_the_files_tool_searches_the_text_and_names_the_scans_without_reading_them(put):
+    data = drawn(scanned(picture_of(letter)), lambda canvas: canvas.drawString(50, 700, "Animals"))
+    tool = Folder(put({"a.pdf": data}))
+    hit, remark = tool.search_files("animals", ".", threading.Event(), Request()).split("\n")
+    assert remark == "[Not searched, as scanned pages are read only when the user attaches the file: parts of a.pdf]"
+    assert tool.read_file("a.pdf", int(hit.split(":")[1])) == "Animals"
+    assert "only when the user attaches" in tool.read_file("a.pdf", 1)
+
+
+def test_without_onnx_runtime_the_scans_are_named_and_the_text_is_kept(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    pages, (notice,) = read(drawn(lambda canvas: canvas.drawString(50, 700, "Main"), scanned(picture_of(letter))))
+    assert pages == ["Main", SKIPPED_SCAN] and "Install llmchat with Python 3.14" in notice

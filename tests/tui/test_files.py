@@ -5,10 +5,13 @@ import re
 import threading
 
 import PIL.Image
+import psutil
 
 from llmchat.core.documents import attach
 from llmchat.core.values.events import Progress
 from llmchat.core.values.messages import Image, Message
+from tests.documents.pdf.making import drawn
+from tests.documents.test_scans import letter, picture_of, scanned
 from tests.support import SMALL_MODEL
 from tests.tui.user import running, stored
 
@@ -87,6 +90,21 @@ async def test_keys_work_while_a_file_is_read_and_enter_waits_for_it(folder, mon
         go_on.set()
         await user.sees("Hello.")
         assert "at last\n```\n\nWhy?" in user.prompt
+
+
+async def test_escape_stops_the_reading_of_a_scan_and_ends_its_process(folder):
+    def converters():
+        return [child for child in psutil.Process().children() if "llmchat.core.documents.convert" in child.cmdline()]
+
+    (folder / "scan.pdf").write_bytes(drawn(*[scanned(picture_of(letter))] * 40))
+    async with running() as user:
+        await user.enter("/attach scan.pdf")
+        await user.until(lambda: any(child.memory_info().rss > 200 * 2**20 for child in converters()))  # it recognises
+        await user.press("escape")
+        await user.rests()
+        assert attached(user) == [] and converters() == []
+        await user.say("Still there?")
+        await user.sees("Hello.")
 
 
 async def test_a_file_past_the_context_is_searched_for_each_question(folder):

@@ -9,13 +9,13 @@ import pypdfium2
 from pypdfium2 import raw
 
 from llmchat.core.documents import scans
-from llmchat.core.documents.converter import ConversionJob
+from llmchat.core.documents.converter import SKIPPED_SCAN, ConversionJob
 from llmchat.core.documents.layout.tables import Table
 from llmchat.core.documents.pdf.annotations import take_annotations
 from llmchat.core.documents.pdf.page import PageText, read_page, remove_text
 from llmchat.core.documents.pdf.visibility import may_hide_layers
 from llmchat.core.documents.ranges import counted, listed
-from llmchat.core.errors import LlmchatError
+from llmchat.core.documents.reading import locked
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Page
 
@@ -36,7 +36,12 @@ def pdf_pages(job: ConversionJob) -> Iterator[Page | Progress | Notice]:
             table = pages[number].table
 
         found: dict[int, scans.Recognised] = {}
-        for step in scans.with_progress(job.name, [number for number in numbers if pages[number].is_scan]):
+        scanned = [number for number in numbers if pages[number].is_scan]
+        if scanned and not scans.are_read(job):
+            yield scans.skipped_notice(job.name)
+            pages |= {number: _with_scan_skipped(pages[number]) for number in scanned}
+            scanned = []
+        for step in scans.with_progress(job.name, scanned):
             if isinstance(step, int):
                 found[step] = _recognised(document, step)
                 pages[step] = _with_scan(pages[step], found[step])
@@ -58,7 +63,7 @@ def _opened(job: ConversionJob) -> pypdfium2.PdfDocument:
         document = pypdfium2.PdfDocument(job.data)
     except pypdfium2.PdfiumError as error:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-            raise LlmchatError(f"{job.name} is locked with a password. Save a copy without one.") from None
+            raise locked(job) from None
         raise
     document.init_forms()
     return document
@@ -86,13 +91,21 @@ def _with_scan(page: PageText, scan: scans.Recognised) -> PageText:
     return replace(page, pictures=0 if scan.text or scan.is_blank else max(page.pictures, 1))
 
 
+def _with_scan_skipped(page: PageText) -> PageText:
+    return replace(page, text=f"{SKIPPED_SCAN}\n{page.text}".strip(), pictures=0)
+
+
 def _with_marks(page: PageText, scan: scans.Recognised, files: list[str]) -> str:
     """Return the text, with a line on how it came about and a line on what it lacks."""
     left_out = ["hidden text"] * page.has_hidden_text
     left_out += [counted(page.pictures, "picture")] if page.pictures else []
-    left_out += [f"the attached files {listed(files)}"] if files else []
+    left_out += _attached(files)
     last_line = f"[left out: {'; '.join(left_out)}]" if left_out else ""
     return "\n".join(filter(None, [scans.MARK * page.is_recognised, scan.text, page.text, last_line]))
+
+
+def _attached(files: list[str]) -> list[str]:
+    return [f"the attached files {listed(files)}"] if files else []
 
 
 def _notices(
@@ -107,6 +120,6 @@ def _notices(
         "pictures": [number for number, page in pages.items() if page.pictures],
     }
     left_out = [f"{loss} on {scans.page_list(numbers)}" for loss, numbers in pages_by_loss.items() if numbers]
-    left_out += [f"the attached files {listed(files)}"] if files else []
+    left_out += _attached(files)
     if left_out:
         yield Notice(f"Left out of {name}: {'; '.join(left_out)}.")

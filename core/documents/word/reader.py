@@ -1,16 +1,19 @@
 """A DOCX file as one page of Markdown, with its scans recognised and what it leaves out named."""
 
 from llmchat.core.documents import markdown, scans
-from llmchat.core.documents.converter import ConversionJob
+from llmchat.core.documents.converter import SKIPPED_SCAN, ConversionJob
 from llmchat.core.documents.reading import Converted, counts, naming_left_out
 from llmchat.core.documents.word.text import SCAN, Document
 
 
 def read(job: ConversionJob) -> Converted:
     document = Document(job.data)
-    text = document.text()
+    text, pictures = document.text(), document.scans
+    if pictures and not scans.are_read(job):
+        yield scans.skipped_notice(job.name)
+        text, pictures = text.replace(SCAN, SKIPPED_SCAN), []
     found = []
-    for step in scans.with_progress(job.name, document.scans):
+    for step in scans.with_progress(job.name, pictures):
         if isinstance(step, bytes):
             found.append(scans.recognise_file(job.name, step))
         else:
