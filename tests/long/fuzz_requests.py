@@ -21,10 +21,11 @@ import httpx2
 
 from llmchat.core.backends.remote.dialects import LLMCHAT
 from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.tokenizers.vocabulary import CONTROL
 from tests.embedding.encoders import write_encoder
 from tests.serve.bodies import CALL, EMBEDDING, GOOD, ODD, SCHEMA, TOOL, good, places
 from tests.serve.conftest import serving, until
-from tests.tiny_models import write_gguf
+from tests.tiny_models import tiny_vocabulary, write_gguf
 
 MAX_MEMORY = 3 * 2**30
 PATIENCE = 120  # seconds for one answer
@@ -33,7 +34,16 @@ MANY = 20_000  # copies of an item, at most
 
 PICTURE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 BODIES = GOOD | EMBEDDING | {"/v1/messages/count_tokens": GOOD["/v1/messages"]}
-BODIES["/infill"] = {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"filename": "f", "text": "t"}]}
+BODIES["/infill"] = {
+    "input_prefix": "a",
+    "input_suffix": "b",
+    "input_extra": [{"filename": "f", "text": "t"}],
+    "prompt": "c",
+    "n_indent": 2,
+    "t_max_predict_ms": 1,
+    "samplers": ["top_k", "infill"],
+}
+CODE_MARKERS = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>"]
 # Beside those of the good requests: what only some clients send.
 FIELDS = {
     **dict.fromkeys(LLMCHAT.fields.values(), 1),
@@ -82,6 +92,7 @@ PARTS = [
 ]
 TEXTS = [
     "<|im_end|>",
+    "<|fim_middle|>",
     "<think>",
     "</think>",
     "<tool_call>",
@@ -188,12 +199,25 @@ def fuzz(service, end, first):
     return failures > 0
 
 
+def write_code_model(path):
+    """The tiny model, with the markers of a code model in place of its last pairs of letters."""
+    metadata = tiny_vocabulary().metadata
+    tokens, kinds = list(metadata["ggml.tokens"]), list(metadata["ggml.token_type"])
+    for id, marker in enumerate(CODE_MARKERS, kinds.index(CONTROL) - len(CODE_MARKERS)):
+        tokens[id], kinds[id] = marker, CONTROL
+    merges = [pair for pair in metadata["ggml.merges"] if pair.replace(" ", "") in tokens]
+    changed = {"tokens": tokens, "token_type": kinds, "merges": merges}
+    return write_gguf(path, metadata={f"tokenizer.ggml.{key}": value for key, value in changed.items()})
+
+
 def main(seconds=300, first=0):
     resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, LLMCHAT_DATA=folder, LLMCHAT_CONFIG=folder):
-        options = ModelOptions(model=write_gguf(Path(folder, "m.gguf")), context=CONTEXT, threads=1, draft_model="none")
+        path = write_code_model(Path(folder, "m.gguf"))
+        options = ModelOptions(model=path, context=CONTEXT, threads=1, draft_model="none")
         server = serving(options, ReplyOptions(max_tokens=8), embedder=str(write_encoder(Path(folder, "e"))))
         with patch("llmchat.serve.models.find_models", list), server as service:
+            service.http.post("/infill", json=BODIES["/infill"]).raise_for_status()
             return fuzz(service, time.process_time() + seconds, first)
 
 
