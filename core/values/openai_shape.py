@@ -91,13 +91,13 @@ def result_message(call_id: str, name: str, content: Iterable[Part]) -> Message:
 
 
 def read_past_call(entry: object) -> ToolCall:
-    """Convert a call of an earlier turn. Broken arguments are kept as text, or the conversation could never go on."""
+    """Convert a call of an earlier turn. Arguments that are no JSON object become its "input", so a chat goes on."""
     try:
         return read_call(entry)
     except LlmchatError:
         match entry:
-            case {"function": {"name": str(name), "arguments": str(text)}, **others}:
-                return read_call({"id": others.get("id"), "name": name, "arguments": {"input": text}})
+            case {"function": {"name": name, "arguments": given}, **others}:
+                return read_call({"id": others.get("id"), "name": name, "arguments": {"input": given}})
         raise
 
 

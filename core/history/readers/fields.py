@@ -13,7 +13,7 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.history.parts import shallow
 from llmchat.core.history.readers.sources import ImportSource
 from llmchat.core.values.messages import File, Image, Role, ToolCall
-from llmchat.core.values.openai_shape import ROLES, read_call
+from llmchat.core.values.openai_shape import ROLES, read_past_call
 from llmchat.core.values.pictures import media_type
 
 MAX_MESSAGES = 100_000
@@ -136,12 +136,7 @@ def from_base64(text: str) -> bytes | None:
 
 def tool_call(name: str, arguments: object, id: str = "") -> ToolCall:
     """Build a tool call. Arguments that are no JSON object, such as a program's text, become its "input"."""
-    name = name or "tool"
-    try:
-        call = read_call({"id": id, "name": name, "arguments": arguments})
-    except LlmchatError:
-        call = read_call({"id": id, "name": name, "arguments": {"input": arguments}})
-    return shallow(call)
+    return shallow(read_past_call({"id": id, "function": {"name": name or "tool", "arguments": arguments}}))
 
 
 def check_count(messages: int) -> None:
