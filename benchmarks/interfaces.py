@@ -355,7 +355,7 @@ def main():
         chdir(folder),
         patch.dict(os.environ, LLMCHAT_DATA=folder, LLMCHAT_CONFIG=folder),
         patch("llmchat.core.backends.open.open_model", lambda *_, **__: model),
-        patch("llmchat.serve.models.open_model", lambda *_: model),
+        patch("llmchat.serve.models.open_backend", lambda *_, **__: model),
         serving(options, ReplyOptions()) as service,
     ):
         write_settings()

@@ -219,7 +219,7 @@ def test_a_numba_that_does_not_load_is_one_line(monkeypatch, tmp_path):
 
 def test_a_connection_past_the_limit_is_closed_and_the_server_goes_on(monkeypatch, scripted):
     monkeypatch.setattr(server, "MAX_CONNECTIONS", 1)
-    monkeypatch.setattr("llmchat.serve.models.open_model", lambda *_: scripted)
+    monkeypatch.setattr("llmchat.serve.models.open_backend", lambda *_, **__: scripted)
     monkeypatch.setattr("llmchat.serve.models.find_models", list)
 
     def is_answered():

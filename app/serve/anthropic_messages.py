@@ -11,17 +11,15 @@ from llmchat.core.values.events import Finished
 from llmchat.core.values.messages import File, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult, join_texts
 from llmchat.core.values.openai_shape import read_call, read_image, read_messages, read_tool, write_call
 from llmchat.core.values.request import Request, ToolChoice, Tools
-from llmchat.serve.exchange import Delta, Exchange, Shared
+from llmchat.serve.exchange import ERROR_TYPES, Delta, Exchange, Shared
 from llmchat.serve.fields import Fields, Json, Refusal
 from llmchat.serve.models import Models
+from llmchat.serve.openai_common import HOSTED_TOOLS
 from llmchat.serve.reply_options import EFFORTS, MAX_COUNT, schema_option
 
-_ERRORS = {
-    401: "authentication_error",
-    403: "permission_error",
+_ERROR_TYPES = ERROR_TYPES | {
     404: "not_found_error",
     413: "request_too_large",
-    429: "rate_limit_error",
     500: "api_error",
     503: "overloaded_error",
 }
@@ -30,7 +28,6 @@ _STOPS = {"stop": "stop_sequence", "length": "max_tokens", "context": "model_con
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:.*")
 _UNUSED_USAGE = ("cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier")
 _TOOL_CHOICES: dict[str, ToolChoice] = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
-_HOSTED_TOOLS = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor")  # which the vendor would run
 _TEXT = {"type": "text"}
 
 
@@ -92,7 +89,7 @@ class AnthropicMessages(Exchange):
 
     @staticmethod
     def error(refusal: Refusal) -> Json:
-        kind = _ERRORS.get(refusal.status, "invalid_request_error")
+        kind = _ERROR_TYPES.get(refusal.status, "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": str(refusal)}}
 
     def _message(self, content: list[Json]) -> Json:
@@ -169,7 +166,7 @@ def _think(thinking: Fields, effort: str | None, defaults: ReplyOptions) -> int 
 def _tools(body: Fields) -> Tools:
     offered = []
     for tool in body.each("tools"):
-        if str(tool.rest().get("type")).startswith(_HOSTED_TOOLS):
+        if str(tool.rest().get("type")).startswith(HOSTED_TOOLS):
             continue
         tool.choice("type", "custom")
         about = {"name": tool.need("name", str), "description": tool.take("description", str)}

@@ -19,6 +19,8 @@ _QUERY_TYPES, _DOCUMENT_TYPES = ("query", "search_query"), ("document", "passage
 
 def openai_embeddings(body: Fields, models: Models) -> Json:
     """Answer POST /v1/embeddings."""
+    if not body.rest().get("input"):
+        raise body.wrong("input", "is missing or empty")
     in_base64 = body.choice("encoding_format", "float", "base64") == "base64"
     with models.using_embedder(body.take("model", str) or "", take_keep_alive(body)) as embedder:
         vectors, tokens = _embed(body, "input", embedder, truncate=False)
@@ -92,7 +94,7 @@ def _embed(body: Fields, field: str, embedder: Embedder, *, truncate: bool) -> t
 
 
 def _checked_texts(body: Fields, field: str, given: list[object]) -> list[str]:
-    """Refuse token ids too, since those that clients send are of OpenAI's tokenizer and would give nonsense."""
+    """Return the texts. Token ids are refused, since clients make them with the tokenizer of OpenAI."""
     texts = [text for text in given if isinstance(text, str)]
     if len(texts) < len(given):
         raise body.wrong(field, "must be text, not token ids. In LangChain, set check_embedding_ctx_length=False")

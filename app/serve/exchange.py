@@ -23,6 +23,8 @@ from llmchat.serve.fields import Fields, Json, Refusal
 from llmchat.serve.reply_options import take_keep_alive, take_max_tokens, take_options
 from llmchat.serve.stored_responses import StoredResponses
 
+ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
 
 @dataclass(frozen=True)
 class Shared:
@@ -158,8 +160,10 @@ class Exchange(ABC):
     def whole(self) -> Json: ...
 
     @staticmethod
-    @abstractmethod
-    def error(refusal: Refusal) -> Json: ...
+    def error(refusal: Refusal) -> Json:
+        """Return the body of an error. This is OpenAI's shape, which llama-server has too."""
+        kind = "server_error" if refusal.status >= 500 else ERROR_TYPES.get(refusal.status, "invalid_request_error")
+        return {"error": {"message": str(refusal), "type": kind, "param": refusal.param, "code": refusal.code}}
 
     def error_event(self, refusal: Refusal) -> Json:
         """Return the last event of a stream that fails after its status has gone out."""

@@ -15,7 +15,7 @@ from llmchat.core.values.messages import Message, ToolCall
 from llmchat.core.values.request import RawText, Request
 from llmchat.serve.exchange import Delta, Exchange, seconds_taken, uncut
 from llmchat.serve.fields import Fields, Json
-from llmchat.serve.openai_common import logprobs_json, openai_error
+from llmchat.serve.openai_common import logprobs_json
 from llmchat.serve.reply_options import MAX_COUNT, MAX_TOP_LOGPROBS
 from llmchat.serve.tokens import prompt_of_ids
 
@@ -26,8 +26,6 @@ _FILE_MARKER = "<|file_sep|>"
 
 
 class LlamaCompletion(Exchange):
-    error = staticmethod(openai_error)
-
     def read(self, body: Fields) -> list[Request]:
         self._indent = body.number("n_indent", 0, MAX_INDENT) or 0
         self._milliseconds = body.number("t_max_predict_ms", -1, MAX_COUNT) or -1

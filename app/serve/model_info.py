@@ -93,7 +93,7 @@ def capabilities_of_loaded(model: LocalModel) -> list[str]:
 
 @lru_cache(maxsize=256)
 def capabilities_of_file(path: Path, modified: datetime) -> list[str]:
-    """Return the same for a model that is not loaded. That takes its tokenizer, so the answer is cached."""
+    """Return what a model that is not loaded can do with text. That takes its tokenizer, so the answer is cached."""
     tokenizer = load_tokenizer(path)
     with suppress(LlmchatError):
         return _capabilities(tokenizer, choose_format(tokenizer))

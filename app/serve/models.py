@@ -11,7 +11,7 @@ from pathlib import Path
 
 from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.backends.local.prompt_cache import PromptCache
-from llmchat.core.backends.open import open_model
+from llmchat.core.backends.open import open_backend
 from llmchat.core.catalog.names import DEFAULT_MODEL, TASK_MODELS, shown_name
 from llmchat.core.catalog.resolve import find_here
 from llmchat.core.catalog.stores import FoundModel, find_models
@@ -29,7 +29,7 @@ from llmchat.serve.model_info import ModelInfo, capabilities_of_file, capabiliti
 # search has an embedder and a reranker.
 MOST_LOADED = 2
 # Agents ask for their vendor's hosted models, also for side tasks that no setting reaches. These can never be here.
-_VENDOR_NAME = re.compile(r"claude-|gpt-(?!oss)|chatgpt-|codex-|gemini-|o\d(-|$)")
+_VENDOR_NAME = re.compile(r"claude-|gpt-[3-9]|chatgpt-|codex-|gemini-|o\d(-|$)")
 
 
 @dataclass
@@ -41,15 +41,15 @@ class _Loaded:
 
 
 class Models:
-    """Any thread may use it. A model that nobody uses gives way when another needs its place or its memory."""
+    """The loaded models, for any thread. An idle one gives way when another needs its place or its memory."""
 
     def __init__(
         self, options: ModelOptions, report: Report, *, embedder: str | None = None, prompt_cache_gb: float = 0
     ) -> None:
-        """Load the model of `options`, which answers the requests that name none, as `embedder` does for vectors."""
+        """Load the model of `options`, which is the default. `embedder` is the default for vectors."""
         self._embedder = embedder or DEFAULT_EMBEDDER
         self._options, self._prompt_cache_gb = options, prompt_cache_gb
-        first = self._open(options, report)
+        first = self._open(options, report, download=True)
         self._default = FoundModel(shown_name(first.name), find_here(options.model or DEFAULT_MODEL) or Path(), "")
         self._default_names = {_key(name) for name in (first.name, self._default.name, options.model or first.name)}
         self._default_facts = ModelInfo(self._default.name, first.context, "vision" in first.abilities)
@@ -118,7 +118,7 @@ class Models:
 
     @contextmanager
     def using_embedder(self, name: str, keep_alive: float = math.inf) -> Iterator[Embedder]:
-        """Do the same for an embedding model or a reranker."""
+        """Load an embedding model or a reranker if need be, and keep it as `using` keeps a language model."""
         found = self._default_embedder() if _key(name) in ("", "default") else self.find(name)
         if not self._embeds(found):
             raise Refusal(f"{found.name} is no embedding model. Choose one, such as {DEFAULT_EMBEDDER}.", param="model")
@@ -184,8 +184,10 @@ class Models:
         model = found.name if found.source == "ollama" else str(found.path)
         return switched(ModelOptions(model=model), replace(self._options, quant=None))
 
-    def _open(self, options: ModelOptions, report: Report = ignore) -> LocalModel:
-        model = open_model(options, report)
+    def _open(self, options: ModelOptions, report: Report = ignore, *, download: bool = False) -> LocalModel:
+        """Load a language model. The default one too may have been removed from the disk since it was unloaded."""
+        model = open_backend(options, report, chat=False, download=download)
+        assert isinstance(model, LocalModel)
         if self._prompt_cache_gb:
             model.prompt_cache = PromptCache(model.engine, self._prompt_cache_gb)
         return model

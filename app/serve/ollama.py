@@ -98,7 +98,8 @@ class OllamaExchange(Exchange):
 class OllamaChat(OllamaExchange):
     def read(self, body: Fields) -> list[Request]:
         request, messages, tools = self.read_request(body), _take_messages(body), take_tools(body)
-        tools = replace(tools, offered=tuple(map(_with_valid_types, tools.offered)))
+        for tool in tools.offered:
+            _mend_unions(tool)
         return [replace(request, messages=messages, tools=tools)] if messages else []
 
     def content(self, message: Message, calls_before: int = 0) -> Json:
@@ -185,11 +186,10 @@ def _take_images(fields: Fields) -> list[Image]:
     return [replace(image, media_type=media_type(image.data) or image.media_type) for image in images]
 
 
-def _with_valid_types(tool: Tool) -> Tool:
-    """Mend a union of types, which ollama's Python client writes as one string: "string, integer"."""
+def _mend_unions(tool: Tool) -> None:
+    """Make a list of each union of types, which ollama's Python client writes as one string: "string, integer"."""
     properties = tool.parameters.get("properties")
     for schema in properties.values() if isinstance(properties, dict) else ():
         match schema:
             case {"type": str(union)} if ", " in union:
                 schema["type"] = union.split(", ")
-    return tool

@@ -1,4 +1,4 @@
-"""What OpenAI's three APIs share."""
+"""What OpenAI's three APIs share, and the others borrow from them."""
 
 import math
 from abc import abstractmethod
@@ -10,17 +10,15 @@ from llmchat.core.values.events import Alternative, Finished, TokenLogprobs
 from llmchat.core.values.openai_shape import read_tool
 from llmchat.core.values.request import Request, Tool, Tools
 from llmchat.serve.exchange import Exchange
-from llmchat.serve.fields import Fields, Json, Refusal
+from llmchat.serve.fields import Fields, Json
 
 MAX_CHOICES = 16
 UNLIKELY = -9999.0  # OpenAI's logprob for a token with no chance at all
-
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-
-
-def openai_error(refusal: Refusal) -> Json:
-    kind = "server_error" if refusal.status >= 500 else _TYPES.get(refusal.status, "invalid_request_error")
-    return {"error": {"message": str(refusal), "type": kind, "param": refusal.param, "code": refusal.code}}
+# How the types begin of the tools that OpenAI or Anthropic would run itself. The client never gets a call of one.
+HOSTED_TOOLS = (
+    *("web_search", "web_fetch", "file_search", "tool_search"),
+    *("code_execution", "code_interpreter", "image_generation", "advisor", "mcp"),
+)
 
 
 def take_tools(body: Fields) -> Tools:
@@ -60,7 +58,6 @@ def finish_reason(finished: Finished) -> str:
 class ChoicesExchange(Exchange):
     """The two APIs that answer with a list of choices."""
 
-    error = staticmethod(openai_error)
     answer_object: str
     chunk_object: str
 

@@ -11,7 +11,7 @@ from llmchat.core.values.openai_shape import read_messages, write_call, write_to
 from llmchat.core.values.request import Request
 from llmchat.serve.exchange import Delta, Exchange, Update
 from llmchat.serve.fields import Fields, Json, Refusal
-from llmchat.serve.openai_common import finish_reason, logprobs_json, openai_error
+from llmchat.serve.openai_common import finish_reason, logprobs_json
 from llmchat.serve.reply_options import EFFORTS, MAX_TOP_LOGPROBS, schema_option, take_think
 from llmchat.serve.responses_input import CUSTOM_INPUT, item_id, take_messages, take_tools
 from llmchat.serve.stored_responses import StoredResponse
@@ -21,7 +21,6 @@ LOGPROBS = "message.output_text.logprobs"
 
 class Response(Exchange):
     id_prefix = "resp_"
-    error = staticmethod(openai_error)
 
     def read(self, body: Fields) -> list[Request]:
         self._sequence = count()

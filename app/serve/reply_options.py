@@ -62,7 +62,11 @@ def take_options(body: Fields, **own: Any) -> ReplyOptions:
     if (schema := body.take("json_schema", dict)) is not None:
         values["json_schema"] = json.dumps(schema)
     own["repeat_penalty"] = body.take_any("repetition_penalty")
-    values |= {name: value for name, value in own.items() if value is not None}
+    for name, value in own.items():
+        if value not in (None, []):
+            if values.get(name) not in (None, [], value):
+                raise body.wrong(wire_name(name), "is given under two names, with different values. Leave one out")
+            values[name] = value
     if type(values["seed"]) is int:  # OpenAI's have 64 bits and a sign; to llama-server, -1 is a random one
         values["seed"] = None if values["seed"] == -1 else values["seed"] % SEEDS
     if values["top_k"] == -1:  # vLLM's way to keep all

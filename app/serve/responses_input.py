@@ -6,7 +6,7 @@ from llmchat.core.values.messages import Message, Part, Reasoning, Text, ToolCal
 from llmchat.core.values.openai_shape import ROLES, read_image, read_past_call, read_tool, result_message
 from llmchat.core.values.request import Tool, Tools
 from llmchat.serve.fields import Fields, Json
-from llmchat.serve.openai_common import take_tool_choice
+from llmchat.serve.openai_common import HOSTED_TOOLS, take_tool_choice
 from llmchat.serve.stored_responses import StoredResponses
 
 CUSTOM_INPUT = "input"  # the one parameter of the function that stands for a custom tool
@@ -29,14 +29,15 @@ def take_tools(body: Fields) -> tuple[Tools, dict[str, ClientTool]]:
     offered: list[Tool] = []
     by_name: dict[str, ClientTool] = {}
     for entry in body.each("tools"):
-        kind = entry.take("type", str) or "function"
+        kind = str(entry.rest().get("type"))
+        if kind.startswith(HOSTED_TOOLS):
+            continue
         namespace = entry.need("name", str) if kind == "namespace" else None
-        members = [(one.take("type", str), one) for one in entry.each("tools")] if namespace else [(kind, entry)]
-        for member_kind, member in members:
-            if member_kind in (None, "function", "custom"):
-                tool = _custom_tool(member) if member_kind == "custom" else read_tool(member.rest())
-                offered.append(replace(tool, name=_flat_name(tool.name, namespace)))
-                by_name[offered[-1].name] = ClientTool(tool.name, namespace, member_kind == "custom")
+        for member in entry.each("tools") if namespace else [entry]:
+            custom = member.rest().get("type") == "custom"
+            tool = _custom_tool(member) if custom else read_tool(member.rest())
+            offered.append(replace(tool, name=_flat_name(tool.name, namespace)))
+            by_name[offered[-1].name] = ClientTool(tool.name, namespace, custom)
     tools = take_tool_choice(body, tuple(offered))
     if tools.only and tools.only not in by_name:  # it may be a namespace's
         tools = replace(tools, only=next((flat for flat, one in by_name.items() if one.name == tools.only), tools.only))
@@ -46,7 +47,8 @@ def take_tools(body: Fields) -> tuple[Tools, dict[str, ClientTool]]:
 def take_messages(body: Fields, stored: StoredResponses) -> list[Message]:
     """Take the input. A thought, a text and calls are items of their own there, and parts of one message here."""
     items = body.each("input", text_as={"role": "user"}, text_in="content")
-    return join_runs((_message(item, stored) for item in items), "assistant")
+    referenced: set[str] = set()
+    return join_runs((_message(item, stored, referenced) for item in items), "assistant")
 
 
 def item_id(prefix: str, response_id: str, index: int) -> str:
@@ -68,12 +70,12 @@ def _custom_tool(tool: Fields) -> Tool:
     return read_tool({"name": name, "description": description, "parameters": parameters})
 
 
-def _message(item: Fields, stored: StoredResponses) -> Message:
+def _message(item: Fields, stored: StoredResponses, referenced: set[str]) -> Message:
     kind = item.choice("type", "message", "reasoning", "item_reference", "web_search_call", *_CALLS, *_RESULTS)
     if kind == "web_search_call":  # of a conversation that began on a vendor's server
         return Message("assistant")
     if kind == "item_reference":
-        return Message("assistant", (_referenced(item, stored),))
+        return Message("assistant", (_stored_item(item, stored, referenced),))
     if kind == "reasoning":
         thought = "".join(part.need("text", str) for part in item.each("content"))
         return Message("assistant", (Reasoning(thought),) if thought else ())
@@ -87,8 +89,13 @@ def _message(item: Fields, stored: StoredResponses) -> Message:
     return Message(role, _content(item, "content", pictures=role == "user"))
 
 
-def _referenced(item: Fields, stored: StoredResponses) -> Part:
-    response, _, index = item.need("id", str).partition("_")[2].partition("_")
+def _stored_item(item: Fields, stored: StoredResponses, referenced: set[str]) -> Part:
+    """Return the part that a reference names. Each may come once, or a small body could stand for gigabytes."""
+    id = item.need("id", str).partition("_")[2]
+    if id in referenced:
+        raise item.wrong("id", "names the same item as an earlier reference")
+    referenced.add(id)
+    response, _, index = id.partition("_")
     parts = {str(at): part for at, part in enumerate(stored.get(f"resp_{response}").messages[-1].parts)}
     if index not in parts:
         raise item.wrong("id", "names no item of that response")

@@ -30,7 +30,6 @@ from llmchat.serve.llama_server import LlamaCompletion, LlamaInfill
 from llmchat.serve.models import Models
 from llmchat.serve.ollama import API_VERSION, OllamaChat, OllamaExchange, OllamaGenerate
 from llmchat.serve.openai_chat import ChatCompletion
-from llmchat.serve.openai_common import openai_error
 from llmchat.serve.openai_completions import TextCompletion
 from llmchat.serve.openai_responses import Response
 from llmchat.serve.reply_options import wire_name
@@ -38,7 +37,7 @@ from llmchat.serve.request_body import parse_body, receive_body
 from llmchat.serve.turn_runner import TurnRunner
 
 MAX_REPLIES = 64  # that run or wait
-KEEP_ALIVE = 2.0  # seconds of silence after which a stream gets its filler
+FILLER_SECONDS = 2.0  # of silence, after which a stream gets its filler
 
 T = TypeVar("T")
 PlainAnswer = Callable[[Fields, Models], Json]  # for a path that generates no reply
@@ -142,7 +141,7 @@ class Service:
             return _json(exchange.whole())
         # The status waits for the first sign of life, so that a refusal can still have its own.
         while not (job.begun or job.done.done()):
-            if not await job.wait(KEEP_ALIVE) and job.prepared:
+            if not await job.wait(FILLER_SECONDS) and job.prepared:
                 break
         if job.done.done() and not job.begun:
             _check(job)
@@ -197,7 +196,7 @@ async def _stream(job: TurnRunner) -> AsyncIterator[str]:
     try:
         yield framed([*exchange.opening(), *job.deliver()])
         while not job.done.done():
-            yield framed(job.deliver()) if await job.wait(KEEP_ALIVE) else exchange.filler
+            yield framed(job.deliver()) if await job.wait(FILLER_SECONDS) else exchange.filler
         yield framed(job.deliver())
         _check(job)
         yield framed(exchange.closing())
@@ -232,7 +231,7 @@ def _failed(http: HttpRequest, error: Exception) -> HttpResponse:
     elif path.startswith("/messages") or "anthropic-version" in http.headers:
         answer = AnthropicMessages.error(refusal)
     else:
-        answer = openai_error(refusal)
+        answer = Exchange.error(refusal)
     response = _json(answer, refusal.status)
     if refusal.status == 429:
         response.headers["Retry-After"] = "1"

@@ -19,7 +19,7 @@ class StoredResponse:
 
 
 class StoredResponses:
-    """Any thread may use it. Past its limits, the response that was used longest ago is forgotten."""
+    """Responses by their ids, for any thread. Past the limits, the one that was used longest ago is forgotten."""
 
     def __init__(self) -> None:
         self._responses: OrderedDict[str, StoredResponse] = OrderedDict()

@@ -18,7 +18,7 @@ from llmchat.serve.models import Models
 
 
 class TurnRunner:
-    """It is made on the event loop. Each reply has a thread, and they all share the engine's passes."""
+    """An exchange at work, made on the event loop. Each reply has a thread, and all share the engine's passes."""
 
     def __init__(self, exchange: Exchange, models: Models) -> None:
         self.exchange = exchange

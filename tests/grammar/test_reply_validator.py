@@ -27,7 +27,7 @@ def thinks():
 def http(scripted, monkeypatch):
     monkeypatch.delenv("LLMCHAT_API_KEY", raising=False)
     monkeypatch.setattr("llmchat.serve.models.find_models", list)
-    monkeypatch.setattr("llmchat.serve.models.open_model", lambda *_: scripted)
+    monkeypatch.setattr("llmchat.serve.models.open_backend", lambda *_, **__: scripted)
     with serving() as service:
         yield service.http
 

@@ -45,7 +45,7 @@ def no_other_models(tmp_path, monkeypatch):
 
 @pytest.fixture
 def service(scripted, monkeypatch):
-    monkeypatch.setattr("llmchat.serve.models.open_model", lambda *_: scripted)
+    monkeypatch.setattr("llmchat.serve.models.open_backend", lambda *_, **__: scripted)
     with serving() as service:
         yield service
 

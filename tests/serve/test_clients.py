@@ -50,6 +50,13 @@ def test_a_hosted_tool_is_passed_over_unless_it_is_demanded(openai, anthropic):
         send(anthropic, False, tools=hosted, tool_choice={"type": "tool", "name": "web_search"})
 
 
+@pytest.mark.parametrize("kind", ["local_shell", "apply_patch", "fuction"])
+def test_a_tool_that_the_client_would_run_is_never_passed_over(openai, kind):
+    for tool in ({"type": kind}, {"type": "namespace", "name": "n", "tools": [{"type": kind}]}):
+        with pytest.raises(BadRequestError, match=f"type {kind} cannot be offered"):
+            respond(openai, False, input="Hi", tools=[tool])
+
+
 @both_ways
 @pytest.mark.parametrize("name", ["claude-sonnet-4-5", "gpt-5.1-codex", "default"])
 def test_a_vendors_name_means_the_default_model(anthropic, name, streamed):
@@ -66,8 +73,9 @@ def test_claude_codes_later_system_messages_and_found_tools(anthropic, scripted)
     assert "user\nEnvironment\n\nHi<" in prompt and "Grep can be called now.\n\nReminder" in prompt
 
 
-def test_an_open_models_name_never_does(service):
-    assert service.http.post(CHAT, json={"model": "gpt-oss:20b", "messages": HI}).status_code == 404
+@pytest.mark.parametrize("name", ["gpt-oss:20b", "gpt-neox-20b", "gpt-2"])
+def test_an_open_models_name_is_never_the_default_model(service, name):
+    assert service.http.post(CHAT, json={"model": name, "messages": HI}).status_code == 404
 
 
 @both_ways
@@ -79,6 +87,12 @@ def test_copilot_goes_on_from_a_stored_response(openai, scripted, streamed):
     assert second.previous_response_id == first.id and "Rules" not in scripted.asked[1][0]
     assert "One<|im_end|>\n<|im_start|>assistant\nFirst.<|im_end|>\n<|im_start|>user\nTwo" in scripted.asked[1][0]
     assert "assistant\nFirst." in scripted.asked[2][0]
+
+
+def test_a_stored_item_cannot_be_multiplied(openai):
+    id = respond(openai, False, input="Hi").output[0].id
+    with pytest.raises(BadRequestError, match="same item"):
+        respond(openai, False, input=[*({"type": "item_reference", "id": one} for one in (id, f"x{id}")), *HI])
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_RESPONSES", 1), ("MAX_BYTES", 1500)])
@@ -124,6 +138,15 @@ def test_a_conversation_goes_on_after_a_call_that_was_cut(openai, scripted):
 def test_the_fields_of_other_servers(service, scripted, fields, options):
     assert service.http.post("/chat/completions", json={"messages": HI, **fields}).status_code == 200
     assert {name: getattr(scripted.asked[0][1], name) for name in options} == options
+
+
+def test_one_option_under_two_names_must_have_one_value(service):
+    def status(**fields):
+        return service.http.post(CHAT, json={"messages": HI, **fields}).status_code
+
+    assert status(repeat_penalty=1.5, repetition_penalty=1.5) == 200
+    assert status(repeat_penalty=1.5, repetition_penalty=1.2) == 400
+    assert status(json_schema={"required": ["a"]}, response_format={"type": "json_object"}) == 400
 
 
 def test_ignore_eos_and_a_completion_without_a_limit(service, scripted):

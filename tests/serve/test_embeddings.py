@@ -19,7 +19,7 @@ from tests.serve.test_openai import HI
 def post(scripted, tmp_path, monkeypatch):
     found = [FoundModel(name, write_encoder(tmp_path / name, name), "") for name in ("bert", "bert-reranker")]
     monkeypatch.setattr("llmchat.serve.models.find_models", lambda: found)
-    monkeypatch.setattr("llmchat.serve.models.open_model", lambda *_: scripted)
+    monkeypatch.setattr("llmchat.serve.models.open_backend", lambda *_, **__: scripted)
     with serving(embedder=str(found[0].path)) as service:
 
         def post(path, **body):
@@ -42,6 +42,8 @@ def test_each_api_gives_the_models_vectors(post):
     assert [one["name"] for one in post.http.get("/api/ps").json()["models"]] == ["scripted:latest", "bert:latest"]
     with pytest.raises(BadRequestError, match="not token ids"):
         openai.embeddings.create(model="bert", input=[[1, 2]])
+    with pytest.raises(BadRequestError, match="empty"):
+        openai.embeddings.create(model="bert", input="")
 
 
 def test_only_ollamas_api_cuts_a_long_text_unasked(post):

@@ -32,7 +32,7 @@ class Coder:
 @pytest.fixture
 def coder(monkeypatch):
     model = ScriptedModel(["1\n  y = 2\nz = 3"], context=400, speaker=Coder())
-    monkeypatch.setattr("llmchat.serve.models.open_model", lambda *_: model)
+    monkeypatch.setattr("llmchat.serve.models.open_backend", lambda *_, **__: model)
     with serving() as service:
         model.post = lambda path, **body: service.http.post(path, json=body).json()
         yield model

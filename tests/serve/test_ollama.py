@@ -37,7 +37,7 @@ def two_models(tmp_path, monkeypatch):
 
 
 def test_answers_have_the_keys_and_types_of_a_real_ollamas(tmp_path, scripted, monkeypatch):
-    monkeypatch.setattr("llmchat.serve.models.open_model", lambda *_: scripted)
+    monkeypatch.setattr("llmchat.serve.models.open_backend", lambda *_, **__: scripted)
     with serving(ModelOptions(model=str(write_gguf(tmp_path / "m.gguf")))) as service:
         assert shapes(service.http, "scripted:latest") == json.loads(RECORDED.read_text())
         assert (service.http.get("/").text, service.http.head("/").status_code) == ("Ollama is running", 200)
@@ -114,7 +114,7 @@ def test_pictures_are_plain_base64(service):
 
 
 def test_a_slow_stream_stays_json_lines_and_a_failure_is_its_last_line(service, scripted, monkeypatch):
-    monkeypatch.setattr(routes, "KEEP_ALIVE", 0.01)
+    monkeypatch.setattr(routes, "FILLER_SECONDS", 0.01)
     scripted.hold_after, scripted.fail_after = 0, (2, LlmchatError("It broke."))
     with service.http.stream("POST", "/api/chat", json={"messages": HI}) as response:
         chunks = response.iter_text()
@@ -148,3 +148,14 @@ def test_keep_alive(two_models):
 def test_a_request_never_changes_the_models(service, method, path):
     response = service.http.request(method, f"/api/{path}", json={"model": "llama3"})
     assert response.status_code == 403 and "`llmchat models " in response.json()["error"]
+
+
+def test_a_default_model_that_was_unloaded_and_removed_is_not_downloaded(tmp_path, monkeypatch):
+    here, downloads = {"owner/repo": write_gguf(tmp_path / "m.gguf")}, []
+    monkeypatch.setattr("llmchat.core.catalog.resolve.cached", lambda _: here.get("owner/repo"))
+    monkeypatch.setattr("llmchat.core.catalog.download.download", lambda *given, **_: downloads.append(given))
+    with serving(ModelOptions(model="owner/repo", threads=1)) as service:
+        lines(service, "/api/generate", keep_alive=0)
+        here.clear()
+        answer = service.http.post("/api/chat", json={"messages": HI}).json()
+    assert not downloads and "llmchat models pull" in answer["error"]

@@ -24,6 +24,7 @@ from tests.serve.conftest import serving, until
 from tests.tiny_models import TINY, write_gguf
 
 CHAT = "/v1/chat/completions"
+PATHS = ["/", *routes.GETS, *routes.POSTS, *routes.EXCHANGES, *routes.REFUSED]
 HI = {"messages": [{"role": "user", "content": "Hi"}]}
 
 
@@ -43,10 +44,14 @@ def test_a_foreign_host_or_origin_is_refused(service, scripted, headers, status)
     assert response.headers.get("access-control-allow-origin") == (headers.get("Origin") if status == 200 else None)
 
 
-@pytest.mark.parametrize("path", ["/", *routes.GETS, *routes.POSTS, *routes.EXCHANGES, *routes.REFUSED])
+@pytest.mark.parametrize("path", PATHS)
 def test_the_guards_hold_on_every_path(service, monkeypatch, path):
-    for headers in ({"Host": "evil.invalid"}, {"Origin": "https://evil.invalid"}):
-        assert "This server" in service.http.post(path, headers=headers).text
+    for headers, words in [
+        ({"Host": "evil.invalid"}, "--allow-host"),
+        ({"Origin": "http://evil.invalid"}, "web pages"),
+    ]:
+        refused = service.http.request("GET" if path in ("/", *routes.GETS) else "POST", path, headers=headers)
+        assert refused.status_code == 403 and words in refused.text
     if path in routes.POSTS | routes.EXCHANGES:
         monkeypatch.setattr(request_body, "MAX_BODY", 10)
         assert service.http.post(path, json=HI).status_code == 413
@@ -70,7 +75,7 @@ def test_the_key(service):
         ]:
             encoded = {name: value.encode("latin-1") for name, value in headers.items()}
             assert guarded.http.get("/v1/models", headers=encoded).status_code == status
-        assert {guarded.http.post(path).status_code for path in ("/", *routes.GETS, *routes.EXCHANGES)} == {401}
+        assert {guarded.http.post(path).status_code for path in PATHS} == {401}
         assert guarded.http.options(CHAT).status_code == 405
 
 
@@ -134,7 +139,7 @@ def test_a_full_queue_is_a_429_and_a_client_that_leaves_frees_its_place(service,
 
 
 def test_a_slow_prompt_gets_comments_meanwhile(service, scripted, monkeypatch):
-    monkeypatch.setattr(routes, "KEEP_ALIVE", 0.01)
+    monkeypatch.setattr(routes, "FILLER_SECONDS", 0.01)
     scripted.hold_after = 0
     with service.http.stream("POST", CHAT, json=HI | {"stream": True}) as response:
         lines = response.iter_lines()

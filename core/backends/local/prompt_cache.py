@@ -17,7 +17,7 @@ MIN_GAIN = 256  # tokens that a file must save, to be worth loading whole
 
 
 class PromptCache:
-    """For the scheduler's thread. A file serves any prompt that begins as it does, for as far as they agree."""
+    """Saves and restores prompts on the scheduler's thread. A file serves any prompt for as far as the two agree."""
 
     def __init__(self, engine: "Engine", cap_gb: float) -> None:
         self._engine, self._snapshots = engine, Snapshots(cap_gb, FOLDER)
