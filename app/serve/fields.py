@@ -85,10 +85,6 @@ class Fields:
     def inner(self, name: str) -> "Fields":
         return Fields(self.take(name, dict) or {}, self._prefix + name)
 
-    def flatten(self, name: str) -> None:
-        """Move the fields of an inner object up into this one."""
-        self._values |= self.inner(name).rest()
-
     def rest(self) -> Json:
         """Return the fields that have not been taken."""
         return self._values

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from pathlib import Path
 
-from llmchat.core.backends.local.model import LocalModel
 from llmchat.core.catalog.listing import describe
 from llmchat.core.catalog.ollama import modelfile
 from llmchat.core.catalog.stores import FoundModel
@@ -84,27 +84,19 @@ def _read_info(found: FoundModel, modified: float) -> ModelInfo:
     return replace(info, parameters=sum(matrix.rows * matrix.columns for matrix in weights))
 
 
-def capabilities_of_loaded(model: LocalModel) -> list[str]:
-    """Return what a model can do with text, in ollama's words."""
+def text_capabilities(tokenizer: Tokenizer, chat_format: Callable[[], PromptFormat]) -> list[str]:
+    """Return what a model can do with text, in ollama's words. A format without tool calls is taught ours."""
+    found = ["completion"]
     with suppress(LlmchatError):  # a base model has no chat format
-        return _capabilities(model.tokenizer, model.format)
-    return _capabilities(model.tokenizer, None)
+        found += ["tools", "thinking"] if chat_format().own_thought(tokenizer) else ["tools"]
+    with suppress(LlmchatError):
+        infill_prompt("", "", tokenizer)
+        found.append("insert")
+    return found
 
 
 @lru_cache(maxsize=256)
 def capabilities_of_file(path: Path, modified: datetime) -> list[str]:
     """Return what a model that is not loaded can do with text. That takes its tokenizer, so the answer is cached."""
     tokenizer = load_tokenizer(path)
-    with suppress(LlmchatError):
-        return _capabilities(tokenizer, choose_format(tokenizer))
-    return _capabilities(tokenizer, None)
-
-
-def _capabilities(tokenizer: Tokenizer, format: PromptFormat | None) -> list[str]:
-    found = ["completion"]
-    if format:  # one that has no syntax for calls is taught ours
-        found += ["tools", "thinking"] if format.own_thought(tokenizer) else ["tools"]
-    with suppress(LlmchatError):
-        infill_prompt("", "", tokenizer)
-        found.append("insert")
-    return found
+    return text_capabilities(tokenizer, lambda: choose_format(tokenizer))

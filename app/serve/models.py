@@ -23,7 +23,7 @@ from llmchat.core.errors import OutOfMemoryError
 from llmchat.core.text import one_line
 from llmchat.core.values.events import Report, ignore
 from llmchat.serve.fields import Refusal
-from llmchat.serve.model_info import ModelInfo, capabilities_of_file, capabilities_of_loaded, read_info
+from llmchat.serve.model_info import ModelInfo, capabilities_of_file, read_info, text_capabilities
 
 # Of language models, and again of embedders: an editor often has one model for chat and one for completion, and a
 # search has an embedder and a reranker.
@@ -78,8 +78,8 @@ class Models:
         found, info = self.find(name), self.info(name)
         if info.embeds:
             return ["embedding"]
-        if (loaded := self._loaded.get(found)) and isinstance(loaded.model, LocalModel):
-            text = capabilities_of_loaded(loaded.model)
+        if (loaded := self._loaded.get(found)) and isinstance(model := loaded.model, LocalModel):
+            text = text_capabilities(model.tokenizer, lambda: model.format)
         else:
             text = capabilities_of_file(found.path, info.modified)
         return [*text, "vision"] if info.vision else text

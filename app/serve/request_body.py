@@ -42,5 +42,5 @@ def parse_body(body: bytes) -> Fields:
         fields = Fields(json.loads(mended) if halves else value, size=len(body))
     except (ValueError, RecursionError):
         raise Refusal("The body is not valid JSON, or is nested too deeply.") from None
-    fields.flatten("options")  # ollama's, which its users also send to the other APIs
+    fields.rest().update(fields.inner("options").rest())  # ollama's, which its users also send to the other APIs
     return fields
