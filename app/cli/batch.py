@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 
 from llmchat.cli.arguments import as_flag, read_options
 from llmchat.cli.commands import BATCH_LINE
-from llmchat.cli.lines import TextLines
+from llmchat.cli.lines import TextLines, parse_json_line, raise_if_lines_failed
 from llmchat.cli.opening import open_for_pipe
 from llmchat.cli.status import Status
 from llmchat.core.chat.batch import run_batch
@@ -69,17 +69,11 @@ def run(args: argparse.Namespace) -> None:
                 status.clear()
             print(json.dumps(echoes.popleft() | record, ensure_ascii=sys.stdout.isatty()), flush=True)
             status(Progress("answer", done, total))
-    if failed:
-        raise LlmchatError(f'{failed:,} of {done:,} lines failed. Their results hold the cause, as "error".')
+    raise_if_lines_failed(failed, done)
 
 
 def _fields(line: str | LlmchatError) -> dict[str, object]:
-    if isinstance(line, LlmchatError):
-        raise line
-    try:
-        entry = json.loads(line)
-    except (ValueError, RecursionError):
-        raise LlmchatError(f"It is not JSON. Give {BATCH_LINE}, on one line.") from None
+    entry = parse_json_line(line, BATCH_LINE)
     return entry if isinstance(entry, dict) else {"prompt": entry}
 
 

@@ -5,13 +5,12 @@ import sys
 
 from llmchat.cli.arguments import as_flag, read_options
 from llmchat.cli.streams import say
-from llmchat.core.config.options import ModelOptions, ReplyOptions, nearest
+from llmchat.core.config.options import ModelOptions, ReplyOptions, may_be_a_name, nearest
 from llmchat.core.embedding.open import find_embedder
 from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.text import check_unicode
 
 _ONLY_GENERATE = ("raw", "suffix", "save", "json", "show_thinking")
-_MOST_WORDS_OF_A_NAME = 3  # a longer -s is not looked up among the named prompts
 
 
 def run(args: argparse.Namespace) -> None:
@@ -47,7 +46,7 @@ def _resolve_system(args: argparse.Namespace) -> str:
     if args.system is not None and args.system_name is not None:
         raise UsageError("Give -s or --system-name, not both.")
     name = args.system if args.system_name is None else args.system_name
-    if args.system_name is None and not 0 < len((name or "").split()) <= _MOST_WORDS_OF_A_NAME:
+    if args.system_name is None and not may_be_a_name(name or ""):
         return ""
     from llmchat.core.history.database import store_path  # only here, since most replies need no store
     from llmchat.core.history.store import Store

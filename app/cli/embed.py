@@ -8,7 +8,7 @@ from typing import Any
 
 from llmchat.cli.arguments import as_flag, read_options
 from llmchat.cli.commands import EMBED_LINE
-from llmchat.cli.lines import TextLines
+from llmchat.cli.lines import TextLines, parse_json_line, raise_if_lines_failed
 from llmchat.cli.status import Status
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.config.settings import load_settings
@@ -47,21 +47,14 @@ def run(args: argparse.Namespace) -> None:
                 print(json.dumps(result | record), flush=True)
             done += len(some)
             status(Progress("embed", done, total))
-    if failed:
-        raise LlmchatError(f'{failed:,} of {done:,} lines failed. Their results hold the cause, as "error".')
+    raise_if_lines_failed(failed, done)
 
 
 def _entry(line: str | LlmchatError) -> tuple[str, object]:
     """Return a line's text, and its id if it has one."""
-    if isinstance(line, LlmchatError):
-        raise line
-    try:
-        entry = json.loads(line)
-    except (ValueError, RecursionError):
-        raise LlmchatError(f"It is not JSON. Give {EMBED_LINE}, on one line.") from None
-    match entry:
+    match parse_json_line(line, EMBED_LINE):
         case str(text):
             return text, None
-        case {"text": str(text)}:
-            return text, entry.get("id")
+        case {"text": str(text), **others}:
+            return text, others.get("id")
     raise LlmchatError(f"It holds no text. Give {EMBED_LINE}.")

@@ -1,6 +1,7 @@
 """A text file that is read line by line as it comes, where a bad line costs only that line."""
 
 import codecs
+import json
 import os
 import re
 import sys
@@ -86,3 +87,18 @@ class TextLines:
                 begun.append(rest)
                 length += len(rest)
         yield "".join(begun)
+
+
+def parse_json_line(line: str | LlmchatError, expected: str) -> object:
+    """Return the value on a line of `TextLines`, or raise what is wrong with it. `expected` describes a good line."""
+    if isinstance(line, LlmchatError):
+        raise line
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        raise LlmchatError(f"It is not JSON. Give {expected}, on one line.") from None
+
+
+def raise_if_lines_failed(failed: int, done: int) -> None:
+    if failed:
+        raise LlmchatError(f'{failed:,} of {done:,} lines failed. Their results hold the cause, as "error".')

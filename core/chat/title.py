@@ -21,7 +21,7 @@ def title_turn(chat: Chat, toolbox: Toolbox | None) -> Turn:
     """Return the turn that asks for a title. It has the tools and thinking of the others, and so their prompt."""
     turn = chat.turn(unsent=Message.of("user", QUESTION), start=ReplyStart(message=Message.of("assistant", OPENING)))
     options = ReplyOptions(temp=0, max_tokens=MAX_TOKENS, stop=('"', "\n"), think=chat.options.think)
-    request = replace(turn.request, options=options, tools=replace(turn.request.tools, choice="none"))
+    request = replace(turn.request, options=options, tools=replace(turn.request.tools, choice="none"), is_aside=True)
     turn.signals.answer_now.set()
     turn.signals.background.set()
     return replace(turn, request=request, toolbox=toolbox, paths=())

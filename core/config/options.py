@@ -12,6 +12,7 @@ from llmchat.core.errors import OptionName, UsageError
 from llmchat.core.text import check_unicode
 
 LIKENESS = 0.7  # below this, a hint at another name is more misleading than none
+MOST_WORDS_OF_A_NAME = 3
 LONGEST_NAME = 100  # characters of a wrong name that are compared
 SEEDS = 2**32
 MAX_BIAS = 1e30  # so that a logit stays finite as a float32
@@ -85,6 +86,11 @@ class Option:
 
 # Past the default, a CPU's passes grow in step with their tokens.
 PARALLEL = Option(int, "replies that are made together", low=1, high=256, default=16)
+
+
+def may_be_a_name(text: str) -> bool:
+    """Return whether a text is short enough to be meant as the name of a system prompt, and not as the prompt."""
+    return 0 < len(text.split()) <= MOST_WORDS_OF_A_NAME
 
 
 def nearest(name: str, known: Collection[str]) -> str | None:

@@ -59,6 +59,7 @@ class Request:
     date: datetime.date = field(default_factory=datetime.date.today)  # what a chat template takes for today
     top_logprobs: int | None = None  # also report each token's logprob, and this many of the likeliest in its place
     conversation: int | None = None  # the saved one whose KV cache is kept in a resume file
+    is_aside: bool = False  # a short side question, such as for a title, for which no resume file is written or read
     keeps_vectors: bool = False  # whether search may write the vectors that it makes to the disk
     spare_seed: int = field(default_factory=lambda: secrets.randbits(31))  # some servers take no more bits
 

@@ -3,6 +3,7 @@
 import threading
 
 from llmchat.core.config.options import ModelOptions
+from llmchat.core.engine.resume import Snapshots
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.database import Database
 from llmchat.core.history.store import Store
@@ -214,6 +215,25 @@ async def test_a_title_gives_way_to_a_reply_and_never_replaces_the_users():
         assert user.store.conversation().title == "Mine"
 
 
+async def test_a_title_writes_no_resume_file_and_is_no_part_of_one(monkeypatch):
+    model, written = Titling([STORY], resume_cache_gb=1), []
+    monkeypatch.setattr(
+        Snapshots, "save", lambda _, name, engine, tokens: written.append((name, bytes(t % 256 for t in tokens)))
+    )
+    async with running(opener=lambda *_: model, titles=True) as user:
+        user.model, model.hold_after = model, 1
+        await user.enter("a story of a llama")
+        await user.until(model.holding.is_set)
+        story = user.session.chat.id
+        await user.press("ctrl+n")
+        await user.enter("hi")
+        await user.sees(STORY)
+        model.release.set()
+        await user.until(lambda: user.store.conversation(story).title == "Llama tales")
+        assert story + 1 not in dict(written)  # a reply in view would have had to wait for that
+    assert written and not any(b"Write a title" in text for _, text in written)
+
+
 async def test_a_server_is_not_asked_for_a_title(server):
     async with running(model=ModelOptions(server=server.url), titles=True) as user:
         await user.say("a story of a llama")
@@ -249,7 +269,7 @@ async def test_leaving_a_temporary_chat_ends_its_reply_and_stores_nothing():
         await user.say("/temporary")
         await begin_story(user)
         await user.enter("a secret")
-        await user.press("ctrl+n")
+        await user.press("ctrl+n", "ctrl+z")
         await user.rests()
         assert not user.session.replying and user.unsent == "" and user.session.background == []
         await user.say("sum")

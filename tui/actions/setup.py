@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from llmchat.core.config.options import ModelOptions, nearest
+from llmchat.core.config.options import ModelOptions, may_be_a_name, nearest
 from llmchat.core.errors import LlmchatError
 from llmchat.tui.screens.dialogs import Confirm
 from llmchat.tui.screens.main import Main
@@ -15,8 +15,6 @@ from llmchat.tui.screens.tools import ToolPicker
 from llmchat.tui.session.options import EDITABLE, spelling, with_typed
 from llmchat.tui.session.state import Answer
 from llmchat.tui.session.wording import quoted
-
-MOST_WORDS_OF_A_NAME = 3  # a longer text is meant as a prompt, however much it looks like a name
 
 
 def with_model(main: Main, title: str, name: str, use: Callable[[ModelOptions], object]) -> None:
@@ -61,8 +59,7 @@ def system(main: Main, name: str) -> None:
         session.configure(replace(session.chat.setup, system=text or None))
 
     prompts = session.store.system_prompts()
-    may_be_typo = name not in prompts and 0 < len(name.split()) <= MOST_WORDS_OF_A_NAME
-    if may_be_typo and (meant := nearest(name, prompts)):
+    if name not in prompts and may_be_a_name(name) and (meant := nearest(name, prompts)):
         texts = {f"Use the prompt named {quoted(meant)}": prompts[meant], f"Use {quoted(name)} as the prompt": name}
         answers = [Answer(label, partial(main.attempt, partial(use, text))) for label, text in texts.items()]
         main.app.push_screen(Confirm("System prompt", f"No prompt is named {quoted(name)}.", answers))
@@ -91,12 +88,12 @@ def set_option(main: Main, argument: str) -> None:
 def default(main: Main, argument: str) -> None:
     session = main.session
     if argument == "reset":
-        session.reset_default()
+        session.setups.reset_default()
         session.say("New conversations start from your settings file again.")
     elif argument:
         raise LlmchatError("/default takes nothing after it, or reset.")
     else:
-        session.make_default()
+        session.setups.make_default(session.chat.setup)
         kept = "system prompt and settings" if session.chat.setup.model.server else "model, system prompt and settings"
         session.say(f"New conversations start with this one's {kept}. /default reset ends that.")
 

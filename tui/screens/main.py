@@ -60,6 +60,7 @@ class Main(Screen[None]):
         self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}
         self._shown = ""  # the composer's text when it last agreed with the unsent message
         self._shown_signs = frozenset[int]()  # and which of its @ signs were typed
+        self._shown_chat = session.chat
 
     def compose(self) -> ComposeResult:
         yield self._bars["title"]
@@ -197,6 +198,10 @@ class Main(Screen[None]):
             unsent.text = self._shown = typed(unsent.text)
             self.composer.set_text(self._shown)
             self._text_changed()
+        if self.session.chat is not self._shown_chat:
+            if self._shown_chat.temporary:  # or Ctrl+Z would bring its text into a draft that is stored
+                self.composer.history.clear()
+            self._shown_chat = self.session.chat
         title = "" if unsent.editing is None else "Editing: Enter makes a new branch"
         if (self.composer.border_title or "") != title:
             self.composer.border_title = title

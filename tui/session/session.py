@@ -3,19 +3,18 @@
 Its methods run on the app's thread and raise `LlmchatError`.
 """
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
 from llmchat.core.backends.backend import Ability, Backend
 from llmchat.core.chat.chat import Chat
-from llmchat.core.chat.setup import check_before_loading, resolve_setup
+from llmchat.core.chat.setup import check_before_loading
 from llmchat.core.config.model_choice import remember_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.config.settings import Project, Settings
 from llmchat.core.errors import LlmchatError, StoreLockedError
-from llmchat.core.history.conversation import Archive, Setup, setup_from_json, setup_to_json
+from llmchat.core.history.conversation import Archive, Setup
 from llmchat.core.history.store import QUICK_SCRUB, Store
 from llmchat.core.values.request import Request
 from llmchat.tui.session.attaching import Attaching
@@ -23,6 +22,7 @@ from llmchat.tui.session.code_file import CodeFile
 from llmchat.tui.session.model_loader import Finder
 from llmchat.tui.session.open_conversation import Mark, OpenConversation
 from llmchat.tui.session.options import changed_model
+from llmchat.tui.session.setups import Setups
 from llmchat.tui.session.state import State
 from llmchat.tui.session.titles import can_get_title, write_next_title
 from llmchat.tui.session.unsent import Unsent
@@ -31,7 +31,6 @@ from llmchat.tui.session.worker import Post, Timer, WorkerTask, nothing
 SAVE_WITHIN = 0.4  # seconds
 LAST_WRITE_WITHIN = 5  # seconds that quitting waits for an export or a /save
 INSTANT_SCRUB = 2 * 2**20  # bytes; a store up to this size is rewritten within a frame
-DEFAULT_SETUP = "default setup"  # the store's preference that /default writes
 
 
 class Session(State):
@@ -40,10 +39,8 @@ class Session(State):
     ) -> None:
         """`given` holds only what was on the command line."""
         super().__init__(store, settings, finder, post)
-        self._given = given
-        self._new_setup = self._resolve_new_setup()
-        self._configured: set[int | None] = set()  # conversations that have had this run's options, and keep theirs
-        setup = self._new_setup if conversation is None else self._setup_of(conversation, resumed=True)
+        self.setups = Setups(self, given)
+        setup = self.setups.of_new() if conversation is None else self.setups.of_saved(conversation, resumed=True)
         self.current = OpenConversation(self, Chat(store, settings, setup, conversation), self._catch_up)
         self.current.in_view = True
         self.background: list[OpenConversation] = []  # those that were left with something still to do or to read
@@ -144,7 +141,8 @@ class Session(State):
         if self._closing:
             return
         for deleted in [each for each in self.background if each.chat.gone]:  # in another window
-            self._close(deleted)
+            self.background = [each for each in self.background if each is not deleted]
+            deleted.stop()
         for conversation in self.conversations:
             try:
                 conversation.send_queued()
@@ -157,10 +155,6 @@ class Session(State):
         ]
         self.changed()
 
-    def _close(self, conversation: OpenConversation) -> None:
-        self.background = [each for each in self.background if each is not conversation]
-        conversation.stop()
-
     # Conversations
 
     def find_open(self, conversation: int | None) -> OpenConversation | None:
@@ -169,15 +163,12 @@ class Session(State):
 
     def open(self, conversation: int) -> None:
         """Bring a saved conversation into view. That loads no model, and stores nothing."""
-        self._show(self.find_open(conversation) or self._opened(self.store, self._setup_of(conversation), conversation))
+        opened = self.find_open(conversation)
+        self._show(opened or self._opened(self.store, self.setups.of_saved(conversation), conversation))
 
     def new(self, *, temporary: bool = False, project: str | None = None) -> None:
-        setup = self._new_setup
+        setup = self.setups.of_new(project)
         if project:
-            base = (
-                replace(setup, system=self.settings.system, options=ReplyOptions()) if setup.options.project else setup
-            )
-            setup = resolve_setup(self.settings, Setup(options=ReplyOptions(project=project)), base, app=True)
             self.tools.check(setup.options.tool or ())
         unsaved = None if temporary else self.find_open(None)
         if unsaved:
@@ -226,7 +217,7 @@ class Session(State):
             left.unsent.try_to_save()  # on a full disk this raises, and the text stays in view
             self.background.append(left)
             if left.chat.setup_is_saved:
-                self._configured.add(left.chat.id)
+                self.setups.configured.add(left.chat.id)
         left.leave()
         if left.chat.temporary:
             left.chat.discard()
@@ -237,47 +228,19 @@ class Session(State):
 
     # Models and options
 
-    def _setup_of(self, conversation: int, *, resumed: bool = False) -> Setup:
-        stored = self.store.setup(conversation)
-        if conversation in self._configured:
-            return stored
-        # Browsing the list must not move conversations into the command line's project.
-        given = replace(self._given, options=self._given.options.without([] if resumed else ["project"]))
-        return resolve_setup(self.settings, given, stored, app=True)
-
     def use_projects(self, projects: Mapping[str, Project]) -> None:
         self.settings = replace(self.settings, projects=projects)
         for conversation in self.conversations:
             conversation.chat.settings = self.settings
 
-    def _resolve_new_setup(self) -> Setup:
-        saved = self.store.preferences().get(DEFAULT_SETUP)
-        return resolve_setup(
-            self.settings, self._given, setup_from_json(json.loads(saved)) if saved else None, app=True
-        )
-
-    def make_default(self) -> None:
-        """Have new conversations start with this one's setup. Only the settings file makes a server the default."""
-        setup = self.chat.setup
-        lasting = replace(setup, model=ModelOptions()) if setup.model.server else setup
-        self.writes.add(partial(self.store.save_preference, DEFAULT_SETUP, json.dumps(setup_to_json(lasting))))
-        self._new_setup = setup
-
-    def reset_default(self) -> None:
-        self.writes.add(partial(self.store.save_preference, DEFAULT_SETUP, ""))
-        self._new_setup = resolve_setup(self.settings, self._given, None, app=True)
-
     def choose_model(self, named: ModelOptions) -> None:
         """Use a model for this conversation and for new ones, in place of the command line's."""
-        given, new_setup, setup = self._given, self._new_setup, self.chat.setup
-
-        def failed() -> None:
-            self._given, self._new_setup = given, new_setup
-
-        self.configure(replace(setup, model=changed_model(setup.model, named)), failed, chosen=True)
-        flags = given.model.without([*ModelOptions.having("remembered"), *ModelOptions.having("of_model")])
-        self._given = replace(given, model=replace(flags, server=flags.server and named.server))
-        self._new_setup = replace(new_setup, model=changed_model(new_setup.model, named))
+        setup, undo = self.chat.setup, self.setups.choose_model(named)
+        try:
+            self.configure(replace(setup, model=changed_model(setup.model, named)), undo, chosen=True)
+        except LlmchatError:
+            undo()
+            raise
 
     def switch_tool(self, name: str) -> bool:
         """Switch a tool on or off, and return whether it is on now."""

@@ -194,6 +194,8 @@ class LocalModel:
             job.encode = partial(self._image_processor.encode, pictures)
         if self.prompt_cache and request.messages:  # an editor's raw prompts change too often to be worth a file
             return self._run_with_prompt_cache(job, self.prompt_cache)
+        if request.is_aside:
+            return self.scheduler.run(job, first=lambda: None)
         return self.scheduler.run(job, first=partial(self._resumer.enter, request.conversation, lambda: job.inputs))
 
     def _run_with_prompt_cache(self, job: Job, cache: PromptCache) -> Generator[Any]:
