@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
 from llmchat.core.config.settings import load_settings, settings_path
 from llmchat.core.errors import LlmchatError
 from llmchat.core.system.files import make_private_folder, replacing
@@ -16,6 +14,8 @@ from llmchat.core.text import read_text, reason
 
 def save_project(name: str, values: Mapping[str, object]) -> None:
     """Make [project.NAME] hold exactly these keys. A key whose value is the same is not touched."""
+    import tomlkit  # only here, since the app would wait for it at every start
+
     load_settings()  # a file with a mistake is reported, and not rewritten
     path = Path(os.path.realpath(settings_path()))  # it may be a link into the user's dotfiles
     before = read_text(path) if path.exists() else ""

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import dropwhile, islice
-from statistics import median_high
 
 from llmchat.core.values.messages import Page
 
@@ -79,7 +78,7 @@ def _header_row(rows: list[list[str]]) -> int:
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     if not (counts := sorted(filter(None, filled))):
         return 0
-    usual = median_high(counts[len(counts) // 2 :])
+    usual = counts[len(counts) * 3 // 4]  # the upper quartile
     for number, (row, count) in enumerate(zip(rows, filled, strict=True)):
         if not count or row[0].rstrip().endswith(":"):
             continue

@@ -11,7 +11,6 @@ from textual.widgets import Label, Static
 
 from llmchat.core.config.options import ReplyOptions
 from llmchat.core.errors import LlmchatError
-from llmchat.core.system.limits import default_threads
 from llmchat.tui.screens.dialogs import Dialog, ask_to_stop_replies
 from llmchat.tui.session.options import EDITABLE, shown, spelling, with_typed
 from llmchat.tui.session.session import Session
@@ -110,6 +109,8 @@ def _in_force(session: Session) -> dict[str, str]:
         unset |= {name: "unavailable on a server" for name, option in EDITABLE.items() if option.local}
     else:
         unset = {name: shown(option.default) for name, option in EDITABLE.items() if option.default is not None}
+        from llmchat.core.system.limits import default_threads  # only here, since psutil is slow to import
+
         unset["threads"] = str(default_threads())
     return {name: shown(values.get(name)) or unset.get(name) or _unset(name) for name in EDITABLE}
 
