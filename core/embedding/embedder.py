@@ -93,7 +93,8 @@ class Embedder:
         if not isinstance(text, str):
             raise UsageError(f"An embedder takes texts, not {type(text).__name__}.")
         check_length(len(text))
-        return self._tokenizer.encode(prefix + check_unicode(text).strip())  # sentence-transformers strips too
+        text = prefix + check_unicode(text).strip()  # sentence-transformers strips too
+        return self._tokenizer.encode(text.lower() if self._net.lower_case else text)
 
     def _excess(self, tokens: int, truncate: bool) -> int:
         """Return how many tokens have to go, or raise if none may."""

@@ -1,6 +1,7 @@
 """Small text encoders with random weights, as Hugging Face folders and as GGUF files."""
 
 import json
+import re
 import string
 import zlib
 
@@ -22,8 +23,12 @@ _GEMMA = {"use_bidirectional_attention": True, "sliding_window": 40, "sliding_wi
 ENCODERS = {  # each with its config.json and its pooling; a reranker has none
     "bert": (_BERT, "mean_tokens"),
     "xlm-roberta": (_XLM, "cls_token"),
+    "roberta": (_XLM | {"model_type": "roberta"}, "mean_tokens"),
     "nomic-bert": (_BERT | {"model_type": "nomic_bert"}, "mean_tokens"),
     "qwen3": (_DECODER | {"model_type": "qwen3"}, "lasttoken"),
+    "qwen2": (_DECODER | {"model_type": "qwen2"}, "lasttoken"),
+    "llama": (_DECODER | {"model_type": "llama"}, "mean_tokens"),
+    "mistral": (_DECODER | {"model_type": "mistral", "sliding_window": 40}, "lasttoken"),
     "gemma": (_DECODER | _GEMMA | {"model_type": "gemma3_text", "query_pre_attn_scalar": 32}, "mean_tokens"),
     "bert-reranker": (_BERT | {"id2label": {"0": "score"}}, None),
     "xlm-reranker": (_XLM | {"id2label": {"0": "score"}}, None),
@@ -71,10 +76,13 @@ def _decoder_shapes(config):
     layer = {"self_attn.q_proj": (128, WIDTH), "self_attn.o_proj": (WIDTH, 128), "mlp.down_proj": (WIDTH, INNER)}
     layer |= dict.fromkeys(("self_attn.k_proj", "self_attn.v_proj"), (64, WIDTH))
     layer |= dict.fromkeys(("mlp.gate_proj", "mlp.up_proj"), (INNER, WIDTH))
-    layer |= dict.fromkeys(("self_attn.q_norm", "self_attn.k_norm"), (32,))
+    if config["model_type"] in ("qwen3", "gemma3_text"):
+        layer |= dict.fromkeys(("self_attn.q_norm", "self_attn.k_norm"), (32,))
     gemmas = ("pre_feedforward", "post_feedforward") if config["model_type"] == "gemma3_text" else ()
     layer |= {f"{norm}_layernorm": (WIDTH,) for norm in ("input", "post_attention", *gemmas)}
     shapes = {f"layers.{i}.{part}.weight": shape for i in range(LAYERS) for part, shape in layer.items()}
+    if config["model_type"] == "qwen2":
+        shapes |= {key.replace("weight", "bias"): shapes[key][:1] for key in shapes if re.search("[qkv]_proj", key)}
     return shapes | {"embed_tokens.weight": (VOCABULARY, WIDTH), "norm.weight": (WIDTH,)}
 
 
@@ -135,7 +143,7 @@ def write_encoder(folder, name="bert", files=None):
 def write_encoder_gguf(path, name):
     """Write the model under the tensor names and keys that the `gguf` package gives llama.cpp's converter."""
     config, pooling = ENCODERS[name]
-    kinds = {"nomic-bert": "NOMIC_BERT", "qwen3": "QWEN3", "gemma": "GEMMA_EMBEDDING"}
+    kinds = {"nomic-bert": "NOMIC_BERT", "qwen3": "QWEN3", "qwen2": "QWEN2", "gemma": "GEMMA_EMBEDDING"}
     architecture = gguf.MODEL_ARCH[kinds.get(name, "BERT")]
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture])
     writer.add_block_count(LAYERS)
@@ -158,7 +166,7 @@ def write_encoder_gguf(path, name):
     names = gguf.get_tensor_name_map(architecture, LAYERS)
     for key, values in _weights(name).items():
         key = f"model.{key}" if "head_dim" in config else key.removeprefix("roberta.")
-        values = values[2:] if "position_emb" in key and name.startswith("xlm") else values
+        values = values[2:] if "position_emb" in key and "roberta" in config["model_type"] else values
         values = values + 1 if name == "gemma" and values.ndim == 1 else values
         writer.add_tensor(names.get_name(key, try_suffixes=(".weight", ".bias")), values)
     for number, weight in enumerate(dense_layers(name), 2):

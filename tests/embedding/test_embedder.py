@@ -27,7 +27,7 @@ def test_a_folder_gives_the_results_of_transformers(name, tmp_path):
         assert results(embedder) == pytest.approx(EXPECTED[name], abs=5e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in ENCODERS if name != "bert-reranker"])
+@pytest.mark.parametrize("name", [name for name in ENCODERS if name not in ("bert-reranker", "llama", "mistral")])
 def test_a_gguf_file_gives_the_results_of_transformers(name, tmp_path):
     with open_embedder(str(write_encoder_gguf(tmp_path / "model.gguf", name)), quantised=False) as embedder:
         assert results(embedder) == pytest.approx(EXPECTED[name], abs=5e-4)
@@ -67,6 +67,13 @@ def test_a_long_text_is_refused_unless_it_may_be_cut(tmp_path):
             reranker.embed("dog")
 
 
+def test_text_is_put_in_lower_case_where_the_model_asks_for_it(tmp_path):
+    cased = write_encoder(tmp_path / "cased", "xlm-roberta")
+    uncased = write_encoder(tmp_path / "uncased", "xlm-roberta", {"sentence_bert_config.json": {"do_lower_case": True}})
+    with llmchat.load_embedder(cased) as one, llmchat.load_embedder(uncased) as other:
+        assert other.tokenize("The DOG") == one.tokenize("the dog") != one.tokenize("The DOG")
+
+
 def test_prefixes_come_from_the_model_and_special_tokens_never_from_the_text(tmp_path):
     prompts = {"config_sentence_transformers.json": {"prompts": {"query": "the ", "document": "and "}}}
     plain = llmchat.load_embedder(write_encoder(tmp_path / "plain"))
@@ -82,6 +89,9 @@ def test_prefixes_come_from_the_model_and_special_tokens_never_from_the_text(tmp
         ({"1_Pooling/config.json": {"pooling_mode_max_tokens": True}}, "the pooling 'max_tokens'"),
         ({"modules.json": [{"path": "", "type": "SpladePooling"}]}, "the module 'SpladePooling'"),
         ({"modules.json": {"a": 1}}, "not a list of modules"),
+        ({"config.json": ENCODERS["bert"][0] | {"is_decoder": True}}, "is_decoder"),
+        ({"config.json": ENCODERS["nomic-bert"][0] | {"prenorm": True}}, "prenorm"),
+        ({"modules.json": [{"path": "", "type": "Transformer"}]}, "names no pooling"),
         ({"config.json": {"model_type": "mpnet"}}, "architecture 'mpnet', and llmchat embeds with BERT"),
         ({"config.json": ENCODERS["bert"][0] | {"intermediate_size": 128}}, "is 96 x 64, not 128 x 64"),
     ],

@@ -32,6 +32,17 @@ _NOMIC_KEYS = {  # those of its makers' own code -> those of transformers; of tw
     "layer_norm_epsilon": "layer_norm_eps",
     "rotary_emb_base": "rope_theta",
 }
+# Any other value of one of these keys means another network with the same tensors.
+_ASSUMED = {
+    "is_decoder": False,
+    "position_embedding_type": "absolute",
+    "causal": False,
+    "prenorm": False,
+    "parallel_block": False,
+    "activation_function": "swiglu",
+    "rotary_emb_fraction": 1.0,
+    "rotary_emb_interleaved": False,
+}
 _GGUF_KEYS = KEYS | {"attention.layer_norm_epsilon": "layer_norm_eps"}
 _ACTIVATIONS: dict[str, Activation] = {
     "gelu": "exact gelu",
@@ -73,6 +84,9 @@ _IGNORED = re.compile(r".*\.(position_ids|token_type_ids|inv_freq)$|cls\.|lm_hea
 
 
 def read_bert_folder(folder: Path, config: Config) -> Checkpoint:
+    for key, assumed in _ASSUMED.items():
+        if config.get(key) not in (None, assumed):
+            raise unsupported(folder, f"{key} set to {str(config.get(key))[:80]!r}")
     if config.get("model_type") in NOMIC:
         renamed = {ours: config.get(theirs) for theirs, ours in _NOMIC_KEYS.items() if config.get(theirs) is not None}
         config = Config(_NOMIC_DEFAULTS | dict(config.values) | renamed, config.path)

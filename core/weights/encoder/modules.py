@@ -30,17 +30,21 @@ _POOLINGS: dict[str, Pooling] = {
 
 def with_modules(encoder: TextEncoder, folder: Path) -> TextEncoder:
     """Return the encoder with what the folder's modules add to it."""
-    lengths = _optional(folder / "sentence_bert_config.json")
-    encoder = replace(encoder, max_tokens=min(encoder.max_tokens, lengths.count("max_seq_length", encoder.max_tokens)))
+    reading = _optional(folder / "sentence_bert_config.json")
+    max_tokens = min(encoder.max_tokens, reading.count("max_seq_length", encoder.max_tokens))
+    encoder = replace(encoder, max_tokens=max_tokens, lower_case=reading.get("do_lower_case") is True)
     if encoder.is_reranker:
         return encoder
-    for kind, place in _modules(folder):
+    modules = _modules(folder)
+    for kind, place in modules:
         if kind == "Pooling":
             encoder = replace(encoder, pooling=_pooling(place / "config.json"))
         elif kind == "Dense":
             encoder = replace(encoder, head=(*encoder.head, _dense(place)))
         elif kind not in ("Transformer", "Normalize"):
             raise unsupported(folder, f"the module {kind[:80]!r}")
+    if "Pooling" not in dict(modules):
+        raise damaged(folder / MODULES, "it names no pooling")
     settings = _optional(folder / "config_sentence_transformers.json")
     prompts = Config(settings.table("prompts"), settings.path)
     usual = prompts.text(settings.text("default_prompt_name", ""), "")

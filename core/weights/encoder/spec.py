@@ -45,6 +45,7 @@ class TextEncoder:
     output_norm: Norm | None = None
     head: tuple[Dense, ...] = ()
     is_reranker: bool = False  # it reads a question and a text together, and its head gives one score
+    lower_case: bool = False  # texts are put in lower case before the tokenizer gets them
     query_prefix: str = ""
     document_prefix: str = ""
 
