@@ -17,10 +17,7 @@ from llmchat.core.values.request import Request, Tool
 
 
 def built_in(name: str, start: Path, open_conversation: Callable[[], int | None]) -> list[Function]:
-    """Return the functions of the tool that a user calls `name`. `start` is the folder that llmchat started in.
-
-    A name without a `case` is taken for `files`.
-    """
+    """Return the functions of the tool that a user calls `name`. `start` is the folder that llmchat started in."""
     match name:
         case "calculator":
             about = "Work out an arithmetic expression exactly."
@@ -37,7 +34,13 @@ def built_in(name: str, start: Path, open_conversation: Callable[[], int | None]
             return [_searching("search_conversations", about, search, words=words)]
         case "tables":
             return [_tables(Request())]
-    folder, where = Folder(start), _text("A folder inside the working folder", default=".")
+        case "files":
+            return _files(Folder(start))
+    raise ValueError(f"There is no built-in tool {name!r}.")
+
+
+def _files(folder: Folder) -> list[Function]:
+    where = _text("A folder inside the working folder", default=".")
     return [
         _function("list_files", "List the files and folders in a folder.", folder.list_files, path=where),
         _searching(
