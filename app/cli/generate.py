@@ -1,13 +1,11 @@
 """--generate: one reply on stdout."""
 
 import argparse
-import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
 from llmchat.cli.opening import named, open_for_pipe
 from llmchat.cli.printing import print_turn
@@ -55,10 +53,9 @@ def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyO
             if raw:
                 request = Request(options=options, raw=RawText(question.text, args.suffix))
             else:
-                # What was piped in is nowhere on the disk, so neither may its vectors be.
-                on_disk = all(file.name != PIPED for file in question.all(File))
-                on_disk &= not any(Path(name).is_fifo() for name in args.file if os.path.exists(name))
-                request = Request(with_system_prompt(setup.system, [question]), options, keeps_vectors=on_disk)
+                # No conversation could be deleted to wipe them, so only a project's own files leave vectors.
+                keeps = bool(options.project) and not question.all(File)
+                request = Request(with_system_prompt(setup.system, [question]), options, keeps_vectors=keeps)
             turn = Turn(request, toolbox=toolbox, paths=settings.paths_of(options))
             events = turn.run(backend)
         with closing(events), _cancel_on_interrupt(turn.signals.cancel) as interrupted:

@@ -33,12 +33,13 @@ def read_attachments(
     report: Report = ignore,
     pipe: BinaryIO | None = None,
     remembered: Remembered | None = None,
+    converter: Converter | None = None,
 ) -> list[File | Image]:
     """Read files, folders and globs. Each file comes once, in the order given, under a name that no other has.
 
     The name `-` stands for the `pipe`, if there is one. A file in `remembered` is read only if it has changed.
     """
-    with closing(Converter(report)) as converter:
+    with closing(converter or Converter(report)) as converter:
         found = _Attachments(converter, encoding, report, {} if remembered is None else remembered)
         for name in names:
             found.add(os.fspath(name), pipe)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from llmchat.core.documents.attach import Remembered, read_attachments
+from llmchat.core.documents.kept_conversions import KeepingConverter
+from llmchat.core.embedding.vector_cache import UNSAVED
 from llmchat.core.errors import LlmchatError
 from llmchat.core.system.threads import Channel, run_in_thread
 from llmchat.core.values.events import Notice, Progress, Report
@@ -26,9 +28,10 @@ class _ProjectFiles:
         self._remembered: Remembered = {}
         self._lock = threading.Lock()  # so that the questions of a batch do not each read the same files
 
-    def read(self, report: Report) -> list[File]:
+    def read(self, report: Report, request: Request) -> list[File]:
+        converter = KeepingConverter(report, (request.conversation or UNSAVED) if request.keeps_vectors else None)
         with self._lock:
-            parts = read_attachments(self._paths, report=report, remembered=self._remembered)
+            parts = read_attachments(self._paths, report=report, remembered=self._remembered, converter=converter)
         for part in parts:
             if not isinstance(part, File):
                 report(Notice(f"{part.name} is a picture, so it is not searched."))
@@ -55,7 +58,8 @@ def with_project_files(
             project.told.add(event.text)
         events.put(event)
 
-    reading = run_in_thread(lambda: project.read(report), "llmchat-project")  # so that its progress can be yielded
+    # It reads in a thread, so that its progress can be yielded.
+    reading = run_in_thread(lambda: project.read(report, request), "llmchat-project")
     reading.add_done_callback(lambda done: events.close(done.exception()))
     try:
         yield from events.read()

@@ -1,5 +1,6 @@
 """Finding the passages that answer a question, by their meaning and their words together."""
 
+import re
 import threading
 from collections import deque
 from collections.abc import Generator, Sequence
@@ -28,6 +29,8 @@ WORD_WEIGHT = 2.0
 # An embedder can hardly tell one name or number from another. So the passages that have a rare one, and then the best
 # match by words, get these ranks at least.
 WORD_PLACES = (1, 2, 4, 6)
+# The dots in a table of contents mean nothing, but can be a quarter of a manual's tokens.
+_LEADER, _SHORT_LEADER = re.compile(r"\.(?: ?\.){3,}"), "..."
 
 ONLY_BY_WORDS = Notice(
     "Search goes by words only. To search by meaning too, get its model with "
@@ -117,5 +120,5 @@ class Search:
 
         index, model = self._index, search_model(*found)
         if not index.vectors or index.vectors.model is not model:
-            index.vectors = TextVectors(model, [passage.text for passage in self.passages])
+            index.vectors = TextVectors(model, [_LEADER.sub(_SHORT_LEADER, passage.text) for passage in self.passages])
         return index.vectors

@@ -1,5 +1,7 @@
 """The vectors that search keeps on the disk, each under a digest of its model and its text.
 
+The text of a project's documents is kept in the same way, by documents/kept_conversions.py.
+
 A vector reveals much of its text. So only its owner can read the file, each vector stays only while something that
 used it does, and what is deleted is overwritten. A cache that cannot be read or written only makes search slower.
 """
@@ -14,7 +16,8 @@ from llmchat.core.system.files import make_private_folder
 
 FILE_NAME = "vectors.db"
 MOST_BYTES = 256 * 2**20  # about 250,000 passages of granite-embedding
-UNSAVED = 0  # in place of a conversation's id, for a command that saves none
+UNSAVED = 0  # in place of a conversation's id, for a project's question that saves none
+UNSAVED_SECONDS = 30 * 24 * 3600  # after which such a use ends
 KEYS_AT_ONCE = 500
 LOCK_SECONDS = 5
 
@@ -53,17 +56,19 @@ class VectorCache:
                 db.executescript(_SETUP)
                 db.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", ((key, vectors[key]) for _, key in uses))
                 db.executemany("REPLACE INTO uses VALUES (?, ?, ?)", ((*use, now) for use in uses))
+                _expire(db)
                 while _bytes_in_use(db) > MOST_BYTES:
                     db.execute(f"DELETE FROM uses WHERE (conversation, key) IN ({_OLDEST_EIGHTH})")
                     _drop_unused(db)
 
     def sweep(self, exists: Callable[[int], bool]) -> None:
-        """Remove the vectors that only deleted conversations used."""
+        """Remove the vectors that only deleted conversations used, or unsaved questions long ago."""
         with suppress(sqlite3.Error), self._opened() as db:
             users = db.execute("SELECT DISTINCT conversation FROM uses WHERE conversation != ?", [UNSAVED]).fetchall()
             if deleted := [user for user in users if not exists(*user)]:
                 db.executemany("DELETE FROM uses WHERE conversation = ?", deleted)
                 _drop_unused(db)
+            _expire(db)
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
@@ -83,6 +88,14 @@ class VectorCache:
 def _bytes_in_use(db: sqlite3.Connection) -> int:
     pages, free, size = (db.execute(f"PRAGMA {n}").fetchone()[0] for n in ("page_count", "freelist_count", "page_size"))
     return int((pages - free) * size)
+
+
+def _expire(db: sqlite3.Connection) -> None:
+    """End the old uses of unsaved questions. It looks first, since closing a store should not wait for a lock."""
+    old, values = "FROM uses WHERE conversation = ? AND time < ?", (UNSAVED, time.time() - UNSAVED_SECONDS)
+    if db.execute(f"SELECT 1 {old}", values).fetchone():
+        db.execute(f"DELETE {old}", values)
+        _drop_unused(db)
 
 
 def _drop_unused(db: sqlite3.Connection) -> None:

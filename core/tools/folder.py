@@ -7,6 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
 
@@ -84,6 +85,8 @@ class Folder:
                     skipped[_CAUSES.get(type(error), "unreadable")].append(self._name(file))
                 if len(hits) > MOST_HITS:
                     return "\n".join([*hits[:MOST_HITS], "[There are more. Search for something more exact.]"])
+        if request.conversation is None:  # an unsaved command leaves no vectors of the working folder
+            request = replace(request, keeps_vectors=False)
         if not hits and (closest := Search(files, request).for_tool(text, MOST_PASSAGES, unwanted)):
             hits = ["No line holds that. These passages are the closest, and may be about something else:"]
             hits += [f"\n{passage.place}:\n{passage.text}" for passage in closest]

@@ -1,14 +1,23 @@
 """Projects in the settings file and on the command line, and the sources that --json and the exports give."""
 
 import json
+import threading
 import tomllib
 
 import pytest
 
+from llmchat.core.chat.chat import Chat
+from llmchat.core.config.options import ReplyOptions
 from llmchat.core.config.project_file import save_project
-from llmchat.core.config.settings import settings_path
-from llmchat.core.documents import attach
+from llmchat.core.config.settings import load_settings, settings_path
+from llmchat.core.documents import attach, project_files
+from llmchat.core.documents.converter import Converter
 from llmchat.core.errors import LlmchatError
+from llmchat.core.history.conversation import Setup
+from llmchat.core.history.store import Store
+from llmchat.core.system.folders import data_folder
+from llmchat.core.values.events import Notice, Progress
+from llmchat.core.values.messages import Message, Page
 from tests.cli.shell import refusal, run
 
 LEASE = "".join(f"Clause {number}: {'the rent is 900' if number == 444 else 'be kind'}.\n" for number in range(999))
@@ -53,6 +62,39 @@ def test_a_file_that_has_not_changed_is_not_read_again(flat, scripted, monkeypat
     (flat / "new.txt").write_text("The rent is late.")
     run("--generate", "The rent?", "--project", "flat")
     assert [path.name for path in read] == ["lease.txt", "new.txt"] and "is late" in scripted.asked[-1][0]
+
+
+def test_a_new_process_converts_no_document_again_until_its_conversation_is_deleted(flat, scripted, monkeypatch):
+    converted, notice = [], "Left out of flat/pets.rtf: 1 picture."
+
+    def convert(converter, job):
+        converted.append(job.name)
+        converter.report(Notice(notice))
+        return (Page(f"The rent for a parrot is {job.data.split()[-1].decode()}", "page 1"),)
+
+    def ask():
+        project_files._files_at.cache_clear()  # which a new process would not have
+        return run("--generate", "The rent for a parrot?", "--project", "flat", "--save")
+
+    monkeypatch.setattr(Converter, "pages", convert)
+    (flat / "pets.rtf").write_text(r"{\rtf1 } 12")
+    assert notice in ask().err and notice in ask().err
+    assert len(converted) == 1 and "parrot is 12" in scripted.asked[-1][0]
+    (flat / "pets.rtf").write_text(r"{\rtf1 } 15")
+    assert ask().status == 0 and "parrot is 15" in scripted.asked[-1][0]
+    kept = data_folder() / "vectors.db"
+    run("delete", "1")
+    assert b"parrot is 12" in kept.read_bytes()
+    run("delete", "2")
+    assert b"parrot is 12" not in kept.read_bytes() and b"parrot is 15" in kept.read_bytes()
+
+
+def test_a_temporary_chat_keeps_no_text_of_a_project(flat):
+    (flat / "pets.rtf").write_text(r"{\rtf1 Parrots are welcome.}")
+    chat = Chat(Store.temporary(), load_settings(), Setup(options=ReplyOptions(project="flat")))
+    turn = chat.turn(unsent=Message.of("user", "Parrots?"))
+    events = list(project_files.with_project_files(turn.request, turn.paths, threading.Event()))
+    assert any(isinstance(event, Progress) for event in events) and not data_folder().exists()
 
 
 def test_the_command_line_wins_and_a_wrong_name_or_path_is_told(flat, scripted):

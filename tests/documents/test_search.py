@@ -7,7 +7,7 @@ import pytest
 
 from llmchat.core.chat.chat import Chat
 from llmchat.core.config.options import ReplyOptions
-from llmchat.core.config.settings import Settings
+from llmchat.core.config.settings import Settings, settings_path
 from llmchat.core.documents import search as searching
 from llmchat.core.documents.search import Search
 from llmchat.core.embedding import vector_cache, vectors
@@ -160,6 +160,23 @@ def test_without_the_embedder_search_goes_by_words_and_says_so_once(embedded):
     assert prepared(FILES, Request())[1] == []
     with pytest.raises(LlmchatError, match="no model 'nonsense'"):
         prepared(FILES, Request(options=ReplyOptions(embedder="nonsense")))
+
+
+def test_an_unsaved_question_keeps_only_a_projects_vectors_and_those_for_a_month(tiny, server, put, monkeypatch):
+    put({"papers/" + name: text for name, text in TEXTS.items()})
+    settings_path().parent.mkdir(exist_ok=True)
+    settings_path().write_text(f"[project.flat]\nfile = '{os.path.abspath('papers')}'")
+    asking = ["--generate", "Dogs?", "--server", server.url, "--long", "search", "--embedder", tiny.embedder]
+    assert run(*asking, "-f", "papers").status == 0 and not on_disk()
+    assert run(*asking, "--project", "flat").status == 0 and halves(tiny, TEXTS["lease.txt"]) in on_disk()
+    monkeypatch.setattr(vector_cache, "UNSAVED_SECONDS", -1)
+    Store.open().close()
+    assert halves(tiny, TEXTS["lease.txt"]) not in on_disk()
+
+
+def test_the_dots_of_a_table_of_contents_are_not_embedded(tiny, embedded):
+    prepared([File.of("a", f"Weak keys{' .' * 40} 12")], Request(options=tiny))
+    assert embedded == ["Weak keys ... 12"]
 
 
 def test_piped_input_is_searched_and_leaves_no_vector(tiny, server):

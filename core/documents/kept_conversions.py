@@ -1,0 +1,55 @@
+"""Keeping the text of a project's documents on the disk, so that a new process need not convert them again."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+
+from llmchat.core.documents.converter import ConversionJob, Converter
+from llmchat.core.embedding.vector_cache import VectorCache
+from llmchat.core.system.folders import data_folder
+from llmchat.core.values.events import Notice, Progress, Report
+from llmchat.core.values.messages import Page
+
+_ABOUT_THE_WAIT = "Reading them takes about"  # such a notice is not repeated, since there is no wait the second time
+
+
+class KeepingConverter(Converter):
+    """The text lies among search's vectors, so it has their permissions and bound, and is wiped as they are."""
+
+    def __init__(self, report: Report, conversation: int | None) -> None:
+        """What is converted is kept for that `conversation`. With None, nothing is written."""
+        super().__init__(self._note)
+        self._outer_report, self._conversation = report, conversation
+        self._cache, self._notices = VectorCache(data_folder()), list[str]()
+
+    def pages(self, job: ConversionJob) -> tuple[Page, ...]:
+        key, self._notices = _key(job), []
+        if kept := self._cache.read([key]).get(key):
+            notices, texts_and_labels = json.loads(kept)
+            for notice in notices:
+                self._outer_report(Notice(notice))
+            pages = tuple(Page(*page) for page in texts_and_labels)
+        else:
+            pages = super().pages(job)
+            kept = json.dumps([self._notices, [(page.text, page.label) for page in pages]]).encode()
+        if self._conversation is not None:
+            self._cache.write([(self._conversation, key)], {key: kept})
+        return pages
+
+    def _note(self, event: Progress | Notice) -> None:
+        if isinstance(event, Notice) and _ABOUT_THE_WAIT not in event.text:
+            self._notices.append(event.text)
+        self._outer_report(event)
+
+
+def _key(job: ConversionJob) -> bytes:
+    digest = hashlib.sha256(repr((_readers_version(), job.kind, job.name, job.span)).encode())
+    digest.update(job.data)
+    return digest.digest()[:16]
+
+
+@cache
+def _readers_version() -> int:
+    """Return a number that changes when llmchat is upgraded, since the new readers may give better text."""
+    return max(path.stat().st_mtime_ns for path in Path(__file__).parent.rglob("*.py"))
