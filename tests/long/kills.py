@@ -44,6 +44,28 @@ def without_ids(conversation):
     return re.sub(r"call_\w{24}", "", repr(conversation)), [message.attachments for message in conversation]
 
 
+class SlowReply:
+    """A reply of numbered words from the mock server. After them it ends, or falls silent."""
+
+    def __init__(self, prefix, length, ends=False):
+        self.prefix, self.length, self.ends = prefix, length, ends
+        self.sent = []  # (time, word)
+
+    def events(self):
+        for number in range(self.length):
+            yield delta(word := f"{self.prefix}{number} ")
+            self.sent.append((time.monotonic(), word))
+            time.sleep(0.05)
+        for _ in range(0 if self.ends else 1000):
+            yield b": silent\n\n"
+            time.sleep(0.05)
+        yield delta(finish="stop")
+
+    def due(self, killed):
+        """What must be in the store after a kill at that time."""
+        return "".join(word for moment, word in self.sent if moment < killed - LOSS).rstrip()
+
+
 class Trials:
     """Each trial kills one process, checks what is particular to it, and says where the kill landed."""
 
@@ -108,32 +130,52 @@ class Trials:
         return "in the reply"
 
     def app(self, mark):
-        """The real app on a terminal. Its reply comes from the mock server, which may fall silent."""
-        sent, length = [], self.random.choice([10, 1000])
-
-        def words():
-            for number in range(1000):
-                if number < length:
-                    yield delta(f"w{number} ")
-                    sent.append((time.monotonic(), f"w{number} "))
-                else:
-                    yield b": silent\n\n"
-                time.sleep(0.05)
-
-        self.server.stream = words()
-        victim = Victim("--server", self.server.url, terminal=True)
-        victim.wait_for(lambda: b"llama3" in victim.screen)
+        """The real app on a terminal, or the editor that it opens. The mock server's reply may fall silent."""
+        reply, in_editor = SlowReply("w", self.random.choice([10, 1000])), self.random.random() < 0.4
+        self.server.stream = reply.events()
+        victim = self.start_app()
         victim.type(f"{mark}\r")
         victim.wait_for(lambda: b"w1" in victim.screen)
-        victim.type("unsent")
-        victim.wait_for(lambda: b"unsent" in victim.screen)
+        victim.type("unsent\a" if in_editor else "unsent")  # the bell is Ctrl+G
+        victim.wait_for(lambda: (b"editing" if in_editor else b"unsent") in victim.screen)
         drafted = time.monotonic()
         killed = victim.kill(self.random.uniform(0, 2.5))
-        stored, due = self.added(), "".join(text for moment, text in sent if moment < killed - LOSS)
-        assert stored[0] == mark and stored[1].startswith(due), (stored, due)
+        stored = self.added()
+        assert stored[0] == mark and stored[1].startswith(reply.due(killed)), (stored, reply.due(killed))
         with Store.open() as store:
             assert drafted > killed - LOSS or store.unsent(max(self.known)).text == "unsent"
-        return "in the reply" if len(sent) < length else "in a silence"
+        return "in the editor" if in_editor else "in the reply" if len(reply.sent) < reply.length else "in a silence"
+
+    def queueing(self, mark):
+        """Two conversations, one out of view, each with a reply and two follow-ups. None of those may be lost."""
+        replies = {side: SlowReply(side, self.random.choice([15, 30, 1000]), ends=True) for side in "ab"}
+        self.server.stream = [delta("Done."), delta(finish="stop")]
+        victim = self.start_app()
+        for side, reply in replies.items():
+            self.server.streams = [reply.events()]
+            victim.type(f"\x0e{mark}{side}\r")  # after Ctrl+N
+            victim.wait_for(lambda side=side: f"{side}1 ".encode() in victim.screen)
+            victim.type(f"first{side}\rsecond{side}\rdraft{side}")
+            victim.wait_for(lambda side=side: f"draft{side}".encode() in victim.screen)
+        killed = victim.kill(self.random.uniform(0, 2))  # a message that is shown as queued is saved already
+        new, places = {each[0].text: each for each in self.all_added()}, set()
+        assert sorted(new) == [f"{mark}a", f"{mark}b"]
+        for conversation, (side, reply) in zip(sorted(self.known)[-2:], replies.items(), strict=True):
+            _, answer, *rest = new[f"{mark}{side}"]
+            assert answer.text.startswith(reply.due(killed)), (answer, reply.due(killed))
+            with Store.open() as store:
+                unsent = store.unsent(conversation).text.split()
+            sent = [message.text for message in rest if message.role == "user"]
+            # A kill between sending a follow-up and saving the draft leaves it in both.
+            assert list(dict.fromkeys(sent + unsent))[:2] == [f"first{side}", f"second{side}"], (sent, unsent)
+            assert side == "b" or unsent[-1] == "drafta"  # leaving a conversation saves its draft
+            places.add("sent" if sent else "queued")
+        return f"with follow-ups {' and '.join(sorted(places))}"
+
+    def start_app(self, *options):
+        victim = Victim("--server", self.server.url, *options, terminal=True)
+        victim.wait_for(lambda: b"llama3" in victim.screen)
+        return victim
 
     def importing(self, mark):
         texts = [f"{mark} {number} " * 10 for number in range(1000)]
@@ -217,11 +259,10 @@ class Trials:
         self.newest()
         return "between a call and its result" if rest and rest[-1].all(ToolCall) else "between two calls"
 
-    def asking_leave(self, mark):
+    def asking_permission(self, mark):
         """The real app, with files attached: unsent, or sent and waiting for the user to allow a call."""
         self.server.stream, sends = calling("calculate", expression="6 * 7"), self.random.random() < 0.6
-        victim = Victim("--server", self.server.url, "--tool", "calculator", terminal=True)
-        victim.wait_for(lambda: b"llama3" in victim.screen)
+        victim = self.start_app("--tool", "calculator")
         victim.type(f"/attach {self.document} {self.picture}\r")
         victim.wait_for(lambda: b"+ square.png" in victim.screen)
         victim.type(f"{mark}\r" if sends else mark)
@@ -292,10 +333,12 @@ def main(kills=200, seed=0):
         (folder / "cache" / "kernels").symlink_to(kernels.absolute())
         os.environ |= {key: str(folder / place) for key, place in (places | {"LLMCHAT_CACHE": "cache"}).items()}
         os.environ |= {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": "", "LLMCHAT_API_KEY": ""}
+        os.environ["VISUAL"] = "sh -c 'echo editing; read _'"
         trials, landed = Trials(folder, server, seed), Counter()
         # The test suite's short run ends after the first five. It leaves out the app, whose checks are timed.
         kinds = [trials.generating, trials.importing, trials.deleting, trials.caching, trials.downloading]
-        kinds += [trials.using_tools, trials.seeing, trials.unpacking, trials.asking_leave, trials.app]
+        kinds += [trials.using_tools, trials.seeing, trials.unpacking, trials.asking_permission]
+        kinds += [trials.app, trials.queueing] * 2
         turn = 0
         while landed.total() < kills:
             kind, before = kinds[landed.total() % len(kinds)], Victim.killed

@@ -2,7 +2,8 @@
 
 Text, documents and imported conversations go to the real 135M model, pictures to a tiny random one on the same engine,
 and tools to a scripted one, since neither of those calls any. The app must not crash, its memory must stay flat, and
-a reply must be what a model with an empty cache and no drafting writes for the same messages and seed.
+a reply must be what a model with an empty cache and no drafting writes for the same messages and seed. Some replies
+run out of view, beside another and with a follow-up queued, and the model writes titles in between.
 """
 
 import asyncio
@@ -33,7 +34,7 @@ from llmchat.core.values.messages import File, Image, ToolResult
 from llmchat.core.values.request import Request, Signals
 from tests.documents.samples import QUESTION, docx, paragraph, pdf, report_pages, saved, square
 from tests.history import samples
-from tests.history.helpers import messages
+from tests.history.helpers import messages, stored_bytes
 from tests.pictures.tiny_vision import write_seeing_folder
 from tests.scripted import ScriptedModel, call, thought
 from tests.support import SMALL_MODEL
@@ -52,9 +53,11 @@ PROMPTS = [
     "A table, please",
     "More",
 ]
-STEPS = {"send": 8, "stop": 3, "edit": 3, "regenerate": 3, "continue": 1, "attach": 3}
+SECRET = "A secret about a wombat"
+STEPS = {"send": 8, "stop": 3, "edit": 3, "regenerate": 3, "continue": 1, "attach": 3, "queue": 2}
 BETWEEN = ["nothing", "nothing", "branch", "switch", "resize", "scroll", "new", "tokens", "delete", "import"]
-RARE = 0.3  # the chance that one of the last three is really done
+BETWEEN += ["background", "temporary"]
+RARE = 0.3  # the chance that "tokens", "delete" or "import" is really done
 MOST_QUESTIONS = 30  # in one turn
 CHECKED = 0.15  # of the replies
 GROWTH = 20 * 2**20  # allowed from the second quarter of the run to the last
@@ -99,6 +102,20 @@ async def open_an_import(user, rng):
     assert user.session.chat.id == conversation and user.session.chat.branch
 
 
+async def reply_in_background(user, rng, fresh):
+    """Leave a reply and its follow-up, and ask in a new conversation. All three must be answered as if alone."""
+    await begin(user, SMALL_MODEL)
+    left, asked = user.session.chat, rng.choices(PROMPTS, k=2)
+    for prompt in asked:
+        await user.enter(prompt)
+    await user.press("ctrl+n")
+    await user.enter(rng.choice(PROMPTS))
+    await user.until(lambda: user.idle and not user.session.replying)
+    assert [message.text for message in messages(user.store, left.id)[::2]] == asked
+    check(fresh, left)
+    check(fresh, user.session.chat)
+
+
 async def between(user, rng, what, counts):
     if what == "branch":
         await user.press("tab", *["up"] * rng.randrange(4), rng.choice(["left", "right"]), "escape")
@@ -111,6 +128,11 @@ async def between(user, rng, what, counts):
         await user.press(*rng.choices(["pageup", "pagedown", "ctrl+home", "ctrl+end"], k=3))
     elif what == "new":
         await begin(user, rng.choice([SMALL_MODEL, SEEING, CALLING]))
+    elif what == "temporary":  # which is left while its reply comes
+        await user.say("/temporary")
+        await user.enter(SECRET)
+        await asyncio.sleep(rng.random() * 0.5)
+        await user.press("ctrl+n")
     elif what == "nothing" or rng.random() > RARE:
         return
     elif what == "import":
@@ -129,12 +151,15 @@ async def turn(user, rng, what):
     elif what == "continue":
         await user.enter("/continue")
     elif what == "attach":
-        await user.enter(f"{QUESTION} @{rng.choice(PICTURES if model_of(user) == SEEING else DOCUMENTS)}")
+        await user.paste(f"{QUESTION} ")
+        await user.press(*f"@{rng.choice(PICTURES if model_of(user) == SEEING else DOCUMENTS)}", "enter")  # typed
     else:
         await user.paste(rng.choice(PROMPTS))
         await asyncio.sleep(rng.choice([0, 0, 0.2]))  # sometimes long enough for the engine to read ahead
         await user.press("enter")
-    if what == "stop":
+    if what == "queue":
+        await user.enter(rng.choice(PROMPTS))
+    elif what == "stop":
         await asyncio.sleep(rng.random() * 0.3)
         await user.press("escape")
     session = user.session
@@ -177,9 +202,13 @@ async def soak(turns, rng):
     write_files()
     fresh = {Path(name).name: open_model(replace(MODEL, model=name)) for name in (SMALL_MODEL, SEEING)}
     counts, memory, resident = Counter(), [], []
-    async with running(model=MODEL, options={"max_tokens": 8}, opener=opener) as user:
+    async with running(model=MODEL, options={"max_tokens": 8}, opener=opener, titles=True) as user:
         for number in range(1, turns + 1):
-            await between(user, rng, rng.choice(BETWEEN), counts)
+            if (pause := rng.choice(BETWEEN)) == "background":
+                await reply_in_background(user, rng, fresh[Path(SMALL_MODEL).name])
+                counts["background"] += 1
+            else:
+                await between(user, rng, pause, counts)
             (what,) = rng.choices(list(STEPS), list(STEPS.values())) if user.session.chat.branch else ["send"]
             newest = max((node.id for node in user.session.chat.branch), default=0)
             await turn(user, rng, what)
@@ -205,8 +234,11 @@ async def soak(turns, rng):
                     f"{number} turns, {memory[-1] >> 20} of {resident[-1] >> 20} MiB in use, {dict(counts)}", flush=True
                 )
                 await begin(user, rng.choice([SEEING, CALLING]))
+    assert SECRET.encode() not in stored_bytes(), "a temporary chat was stored"
     assert counts["replied"] > turns / 2, "most turns came to nothing"
-    assert all(counts[kind] for kind in ("File", "Image", "ToolResult", "imported", "checked")), "too few turns"
+    assert all(counts[kind] for kind in ("File", "Image", "ToolResult", "imported", "checked", "background")), (
+        "too few turns"
+    )
     assert median(memory[15:]) - median(memory[5:10]) < GROWTH, "the memory grows"
     assert max(resident[15:]) - max(resident[5:10]) < ONE_MODEL, "freed models stay resident"
 
