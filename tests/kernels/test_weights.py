@@ -8,7 +8,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 
 from llmchat.core.engine.cpu import weights as weights_module
-from llmchat.core.engine.cpu.kernels.matmul import interleaving_kernel
+from llmchat.core.engine.cpu.kernels.interleaving import interleaving_kernel
 from llmchat.core.engine.cpu.weights import Weights
 from llmchat.core.values.events import ignore
 from llmchat.core.weights.spec import Matrix

@@ -7,8 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from llmchat.core.engine.cpu.kernels.interleaving import interleaving_kernel
 from llmchat.core.engine.cpu.kernels.jit import Kernel
-from llmchat.core.engine.cpu.kernels.matmul import ROWS, interleaving_kernel
+from llmchat.core.engine.cpu.kernels.matmul import ROWS
 from llmchat.core.engine.cpu.thread_pool import call
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.value import CACHE_LINE

@@ -10,13 +10,11 @@ from collections.abc import Callable
 from functools import cache
 
 from llmchat.core.engine.cpu.kernels.jit import Bytes, Floats, Kernel, as_floats, intrinsic
-from llmchat.core.engine.cpu.kernels.repacking import is_repacked, repack
 from llmchat.core.engine.cpu.kernels.rounding import TILE, Rounding
 from llmchat.core.engine.cpu.kernels.simd.target import ISA
-from llmchat.core.engine.cpu.kernels.strip import StripBlock
 from llmchat.core.engine.cpu.kernels.tile import VECTOR, Packed, Stream, Totals, Unpacked, multiply_block
 from llmchat.core.engine.kernels.formats import FORMATS, Format
-from llmchat.core.engine.kernels.value import F32, I8, Address, Value, cases, loop
+from llmchat.core.engine.kernels.value import F32, Address, Value, cases, loop
 from llmchat.core.weights.tensor_types import TensorType
 
 BATCH = 288  # the most tokens in one product: room for the 280 of a picture whose tokens all see each other
@@ -131,34 +129,3 @@ def product_kernel(kind: TensorType) -> Kernel:
                     write_out(sums, count, width, out + token * step, step)
 
     return Kernel(multiply, f"-{kind.name}")
-
-
-@cache
-def interleaving_kernel(kind: TensorType) -> Kernel:
-    """Return the kernel that arranges a file's rows as block.py describes."""
-    format = FORMATS[kind]
-    size = format.size
-
-    @intrinsic()
-    def interleave_block(source: Address, stride: Value, target: Address) -> None:
-        for lane in loop(stride.like(ROWS)):
-            offset = 0
-            for field in format.layout.values():
-                piece = min(field, format.piece)
-                for place in range(offset, offset + field, piece):
-                    (target + place * ROWS + lane * piece).store((source + lane * stride + place).load(I8, piece))
-                offset += field
-        if is_repacked(format):
-            assert format.quants
-            block = StripBlock(target, format.layout)
-            quants = [format.quants(block, column) for column in range(0, format.columns, 4)]
-            words = [word for first in range(0, len(quants), 4) for word in repack(quants[first : first + 4])]
-            for index, word in enumerate(words):
-                (target + index * VECTOR).store(word)
-
-    def interleave(unit: int, scratch: Bytes, source: Bytes, strips: int, blocks: int, target: Bytes) -> None:
-        for start in range(0, strips * ROWS * blocks * size, ROWS * blocks * size):
-            for block in range(blocks):
-                interleave_block(source + start + block * size, blocks * size, target + start + block * size * ROWS)
-
-    return Kernel(interleave, f"-{kind.name}")
