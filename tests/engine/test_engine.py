@@ -216,3 +216,14 @@ def test_closing_ends_the_threads():
     assert len(pool) == 2 and not any(thread.is_alive() for thread in pool)
     with pytest.raises(LlmchatError, match="closed"):
         read(engine, [1])
+
+
+@pytest.mark.parametrize("length", [0, 32, 64])
+def test_what_other_kernels_left_in_the_scratch_memory_cannot_reach_a_tree(engine, length):
+    """The tree starts a new vector of slots, in which the page has no key."""
+    sequence = holding(engine, TOKENS[:length]) if length else engine.sequence()
+    tree = Span(sequence, [1, 2, 3], [-1, 0, 0], rows=3)
+    (expected,) = engine.run([tree])
+    sequence.keep([])
+    engine.device.pool._scratch[:] = 255  # as floats, these are not numbers
+    np.testing.assert_array_equal(engine.run([tree])[0], expected)

@@ -91,6 +91,8 @@ def attend_kernel(format: KvFormat) -> Kernel:
             slots = (reach + LANES - 1) // LANES * LANES
             all_seen = common_start <= origin and origin + PAGE <= common_end
             prefetch_scales(next_page)
+            for slot in range(max(0, in_page), slots):  # another kernel may have left a NaN, which no weight of 0 hides
+                unscales[slot] = 0
             for part in range(2):  # as a loop over the page and the tree, the vector code is compiled once
                 source, count = (page, in_page) if part == 0 else (tree, in_tree)
                 if count > 0:
