@@ -42,7 +42,7 @@ def passes(spans: Sequence[Span], size: int) -> Iterator[list[Span]]:
         yield batch
 
 
-class Counts(NamedTuple):
+class PassSize(NamedTuple):
     """How many rows of each table a pass has."""
 
     spans: int
@@ -57,7 +57,7 @@ class Batch:
 
     def __init__(self, size: int, context: int, *, block_tokens: int) -> None:
         self.size, self.block_tokens = size, block_tokens  # the most tokens in a pass, and in a block of queries
-        self.counts = Counts(0, 0)
+        self.counts = PassSize(0, 0)
         self.ids: list[int] = []
         self.positions: list[int | Axes] = []  # for RoPE; after a picture, they may lag behind those in the cache
         self.tokens = np.zeros((size, TOKEN), np.int64)
@@ -78,7 +78,7 @@ class Batch:
         if spans[0].sequence.cache.sizes.state:
             rows = ([*start, *end] for start, end in zip(starts, ends, strict=True))
             self._set_moves([_moves(*each) for each in zip(spans, rows, states, strict=True)])
-        self.counts = Counts(len(spans), len(self.ids), self._block_count, *with_logits)
+        self.counts = PassSize(len(spans), len(self.ids), self._block_count, *with_logits)
 
     def describe_path(self, sequence: TokenSequence, path: Sequence[int], states: States) -> None:
         """Fill the tables for keeping these pending nodes."""
@@ -87,7 +87,7 @@ class Batch:
         self.tokens[: len(path)] = [(place, node, start, place, *tables) for place, node in enumerate(path, start)]
         if sequence.cache.sizes.state:
             self._set_moves([_chain(sequence, [(FROM_NOTE, _note(sequence, node)) for node in path], states)])
-        self.counts = Counts(1, len(path))
+        self.counts = PassSize(1, len(path))
 
     def _add_page_table(self, table: PageTable, positions: int) -> int:
         """Copy the handles of the first `positions` to the list of pages, and return where that of page 0 is."""

@@ -29,26 +29,26 @@ def most(tokens: int, window: int) -> int:
     return SPARE + NEEDED + tokens // stride(window)
 
 
-class Prompt(NamedTuple):
+class LastPrompt(NamedTuple):
     """The last prompt that a sequence was rewound to. Prefill while the user types makes it longer, step by step."""
 
     new_from: int = 0  # where its last message starts, as far as can be told
     end: int = 0
     answered: bool = False
 
-    def followed_by(self, kept: int, end: int) -> "Prompt":
+    def followed_by(self, kept: int, end: int) -> "LastPrompt":
         """Return the next prompt, of which `kept` tokens are cached."""
         is_new_turn = self.answered and end > self.end + NEAR  # a retry or an edit adds little or nothing
-        return Prompt(kept if is_new_turn else min(self.new_from, kept), end)
+        return LastPrompt(kept if is_new_turn else min(self.new_from, kept), end)
 
 
-def due(start: int, end: int, prompt: Prompt) -> list[int]:
+def due(start: int, end: int, prompt: LastPrompt) -> list[int]:
     """Return the checkpoints to make on the way from `start` to `end`, in order."""
     steps = range(start - start % STEP + STEP, end + 1, STEP)
     return sorted(position for position in {*steps, prompt.end - MARGIN} if start < position <= end)
 
 
-def least_useful(positions: Iterable[int], window: int, prompt: Prompt, end: int) -> int | None:
+def least_useful(positions: Iterable[int], window: int, prompt: LastPrompt, end: int) -> int | None:
     """Return the checkpoint to give up, if there are too many. Those that an edit and a retry need always stay.
 
     A checkpoint saves the tokens since the one before it, and is the likelier to be wanted the nearer it is to the end.

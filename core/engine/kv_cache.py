@@ -19,7 +19,7 @@ class KVCache:
         self.full, self.sliding = PageTable(memory, FULL, context), PageTable(memory, SLIDING, context)
         self.state = memory.empty_state  # the recurrent layers', after all the tokens
         self.checkpoints = {0: self.state}  # by position; these are never written again, so they can be shared
-        self._prompt = checkpoints.Prompt()
+        self._prompt = checkpoints.LastPrompt()
 
     def table(self, kind: int) -> PageTable:
         return self.full if kind == FULL else self.sliding

@@ -7,7 +7,7 @@ import pytest
 
 from llmchat.core.backends.open import open_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
-from llmchat.core.engine.checkpoints import MARGIN, NEAR, Prompt, least_useful
+from llmchat.core.engine.checkpoints import MARGIN, NEAR, LastPrompt, least_useful
 from llmchat.core.values.messages import Message
 from llmchat.core.values.request import Request, Signals
 from tests.tiny_models import MODELS, write_gguf
@@ -57,7 +57,7 @@ def test_each_turn_reads_little_but_what_is_new(family, tmp_path):
 
 
 def test_words_added_to_the_last_message_leave_it_the_checkpoint_at_its_start():
-    edited = Prompt(new_from=2700, end=3000, answered=True).followed_by(kept=3000 - MARGIN, end=3005)
+    edited = LastPrompt(new_from=2700, end=3000, answered=True).followed_by(kept=3000 - MARGIN, end=3005)
     assert least_useful([0, 2048, 2560, 2690, 2700, 2816, 2992, 2997, 3072], 0, edited, 3100) != 2700
     next_turn = edited._replace(answered=True).followed_by(kept=3100, end=3200)
     assert least_useful([0, 2048, 2560, 2690, 2700, 2816, 3100, 3192], 0, next_turn, 3200) == 2700
