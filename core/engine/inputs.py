@@ -13,27 +13,40 @@ from numpy.typing import NDArray
 
 from llmchat.core.engine.embedded import Axes, Embedded
 from llmchat.core.engine.rows import Rows
-from llmchat.core.weights.spec import Floats, Matrix, Rope
-from llmchat.core.weights.tensor_types import dequantize
+from llmchat.core.weights.spec import Bytes, Floats, Matrix, Rope
+from llmchat.core.weights.tensor_types import TensorType, dequantize
 
 KEPT_BYTES = 4 << 20  # of each table
 STRETCH = 64  # positions whose angles are made together
 KEPT_STRETCHES = 32
 
+Decode = Callable[[Bytes, TensorType], Floats]  # turns stored rows into floats
+
+
+def decode_with_numpy(stored: Bytes, kind: TensorType) -> Floats:
+    with np.errstate(all="ignore"):  # damage is reported once, from the logits
+        return dequantize(stored, kind)
+
 
 class Inputs:
     """A forward pass asks for the rows that it needs, and the device has them filled in before each pass."""
 
-    def __init__(self) -> None:
+    def __init__(self, decode: Decode = decode_with_numpy) -> None:
+        self._decode = decode
         self._embeddings: dict[Matrix, tuple[Rows, Embeddings]] = {}
         self._ropes: dict[Rope, tuple[Rows, RopeTable]] = {}
         self._own: Rows | None = None
         self._deepstack: Rows | None = None
 
+    @property
+    def tables(self) -> list[Matrix]:
+        """The tables of embeddings that were asked for."""
+        return list(self._embeddings)
+
     def embeddings(self, table: Matrix, *, stand_in: int | None = None) -> Rows:
         """Each token's row of the table. An `Embedded` token gets the row of `stand_in`, or else its own vector."""
         rows = Rows.named(f"embedding {len(self._embeddings)}", table.columns)
-        return self._embeddings.setdefault(table, (rows, Embeddings(table, stand_in)))[0]
+        return self._embeddings.setdefault(table, (rows, Embeddings(table, stand_in, self._decode)))[0]
 
     def own_vectors(self, width: int) -> Rows:
         """Each token's own vector, for a network all of whose tokens are `Embedded`."""
@@ -71,8 +84,8 @@ class Inputs:
 class Embeddings:
     """Rows of a table that stays in its file, and so takes no memory."""
 
-    def __init__(self, table: Matrix, stand_in: int | None) -> None:
-        self._table, self._stand_in = table, stand_in
+    def __init__(self, table: Matrix, stand_in: int | None, decode: Decode = decode_with_numpy) -> None:
+        self._table, self._stand_in, self._decode = table, stand_in, decode
         self._kept: dict[int, Floats] = {}
 
     def fill(self, tokens: Sequence[int], out: Floats) -> None:
@@ -82,8 +95,7 @@ class Embeddings:
             self._kept.clear()
         if missing := {token for token in tokens if token not in self._kept and not isinstance(token, Embedded)}:
             stored = np.concatenate([self._table.read(token, token + 1) for token in missing])
-            with np.errstate(all="ignore"):  # damage is reported once, from the logits
-                self._kept.update(zip(missing, dequantize(stored, self._table.kind), strict=True))
+            self._kept.update(zip(missing, self._decode(stored, self._table.kind), strict=True))
         for row, token in enumerate(tokens):
             out[row] = token.vector()[: self._table.columns] if isinstance(token, Embedded) else self._kept[token]
 

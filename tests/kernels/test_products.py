@@ -8,7 +8,7 @@ from llmchat.core.engine.cpu.kernels.matmul import BATCH, product_kernel
 from llmchat.core.engine.cpu.kernels.rounding import TILE, Rounding, rounding_kernel
 from llmchat.core.engine.cpu.plan import Plan
 from llmchat.core.engine.cpu.thread_pool import ThreadPool
-from llmchat.core.engine.cpu.weights import Weights, strips
+from llmchat.core.engine.cpu.weights import Weights, decode, strips
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.system.memory import allocate
 from llmchat.core.values.events import ignore
@@ -135,3 +135,9 @@ def test_types_of_one_and_two_bits_equal_llama_cpps_dequantisation(row):
     matrix = matrix_of(np.frombuffer(bytes.fromhex(row["row"]), np.uint8)[None], kind, 256)
     assert matrix.floats(0, 1)[0].tolist() == row["weights"]
     np.testing.assert_allclose(product(matrix, np.eye(256))[:, 0], row["weights"], rtol=1e-5)
+
+
+@every_type
+def test_embeddings_are_decoded_to_the_bits_that_gguf_gives(kind):
+    matrix = random_matrix(np.random.default_rng(8), kind, 5, 512)
+    assert decode(matrix.read(0, 5), kind).tobytes() == matrix.floats(0, 5).tobytes()

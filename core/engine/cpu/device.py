@@ -10,10 +10,11 @@ from llmchat.core.engine.checks import checked_matrices
 from llmchat.core.engine.cpu.buffers import Buffers
 from llmchat.core.engine.cpu.cache_memory import HostMemory
 from llmchat.core.engine.cpu.kernels import attention, matmul, schedule
-from llmchat.core.engine.cpu.kernels.jit import Kernel, machine_facts
+from llmchat.core.engine.cpu.kernels.decoding import DECODED, decoding_kernel
+from llmchat.core.engine.cpu.kernels.jit import Kernel, address_of, machine_facts
 from llmchat.core.engine.cpu.steps import LOGITS, CpuSteps, heads_together
 from llmchat.core.engine.cpu.thread_pool import ThreadPool
-from llmchat.core.engine.cpu.weights import Weights
+from llmchat.core.engine.cpu.weights import Weights, decode
 from llmchat.core.engine.device import Output, Runner
 from llmchat.core.engine.inputs import Inputs
 from llmchat.core.engine.kernels import cache
@@ -58,7 +59,7 @@ class CpuRunner:
         self, net: Network, weights: Weights, context: int, kv_bits: int, pool: ThreadPool, report: Report
     ) -> None:
         layout = CacheLayout(net)
-        self._pool, self._buffers, self._inputs, self._vocabulary = pool, Buffers(), Inputs(), net.output.rows
+        self._pool, self._buffers, self._inputs, self._vocabulary = pool, Buffers(), Inputs(decode), net.output.rows
         self.memory = HostMemory(layout, kv_bits)
         widest = max((heads_together(layer, pool.threads) for layer in layout.owners), default=1)
         self.batch = Batch(matmul.BATCH, context, block_tokens=attention.QUERIES // widest)
@@ -74,7 +75,7 @@ class CpuRunner:
                 a_path.recur(mixer, recurrent_inputs(mixer), out=Rows.named("mixed", mixer.output.columns))
         self._forward, self._settle = a_pass.plan, a_path.plan
 
-        loaders = weights.kernels
+        loaders = weights.kernels + [decoding_kernel(each.kind) for each in self._inputs.tables if each.kind in DECODED]
         compile_kernels([*loaders, *self._forward.kernels, *self._settle.kernels, schedule.work], report)
         weights.fill(pool.threads, report)
 
@@ -83,7 +84,7 @@ class CpuRunner:
         logits = np.empty((counts.logit_tokens, padded(self._vocabulary)), np.float32)
         self._inputs.fill(self.batch.ids, self.batch.positions, self._buffers.__getitem__)
         self._buffers.damaged[0] = 0
-        self._pool.run(self._forward, counts._asdict() | {LOGITS.name: logits.ctypes.data})
+        self._pool.run(self._forward, counts._asdict() | {LOGITS.name: address_of(logits)})
         if self._buffers.damaged[0]:
             return None
         return Output(logits[:, : self._vocabulary], self._hidden[: len(logits)].copy())

@@ -1,15 +1,15 @@
 """Kernel calls, written down once and then run for every pass, without Python between them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from llmchat.core.engine.cpu.kernels.jit import Kernel
+from llmchat.core.engine.cpu.kernels.jit import Kernel, address_of
 from llmchat.core.engine.cpu.kernels.schedule import ARGUMENTS, CALLS, KERNEL, ROW, UNITS, WAITS
 
 
@@ -24,8 +24,16 @@ class Count:
         return Count(self.name, self.times * factor)
 
 
-Counts = dict[str, int]  # their values in one pass, by name
+CountValues = Mapping[str, int]  # what they are in one pass, by name
 Words = NDArray[np.int64]
+KEPT_TABLES = 16  # of a plan; decoding goes back and forth between a few sizes of pass
+
+
+class Table(NamedTuple):
+    """A plan with its counts filled in, as the kernel `work` reads it."""
+
+    words: Words
+    address: int
 
 
 class Plan:
@@ -39,6 +47,7 @@ class Plan:
         self._open_step: tuple[list[int], int | Count] | None = None  # what `fuse` may join, and its units
         self._together_since: int | None = None
         self._ending: tuple[int, Count] | None = None
+        self._tables: dict[tuple[int, ...], Table] = {}  # by the values of `_shaping_names`
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -83,8 +92,36 @@ class Plan:
         """Make a pass stop here if the count is 0."""
         self._ending, self._open_step = (len(self._rows), count), None
 
-    def table(self, counts: Counts) -> Words:
-        """Fill in the table for a pass. It is a new array, since a late thread may still be reading the last one."""
+    def table(self, counts: CountValues) -> Table:
+        """Return the table for a pass.
+
+        A late thread may still be reading the units of an earlier pass, so other units get another table. It finds
+        no unit left to take, so the arguments can change in place.
+        """
+        shape = tuple([counts[name] for name in self._shaping_names])
+        if shape not in self._tables:
+            if len(self._tables) == KEPT_TABLES:
+                self._tables.clear()
+            words = self._filled(counts)
+            self._tables[shape] = Table(words, address_of(words))
+        table = self._tables[shape]
+        for row, column, count in self._other_blanks:
+            if row < len(table.words):
+                table.words[row, column] = counts[count.name] * count.times
+        return table
+
+    @cached_property
+    def _shaping_names(self) -> list[str]:
+        """The counts that decide a step's units, or where a pass ends."""
+        names = {count.name for place, count in self._blanks if place % ROW == UNITS}
+        return list(names | {self._ending[1].name} if self._ending else names)
+
+    @cached_property
+    def _other_blanks(self) -> list[tuple[int, int, Count]]:
+        """The row, the column and the count of each blank that those leave open."""
+        return [(*divmod(place, ROW), count) for place, count in self._blanks if count.name not in self._shaping_names]
+
+    def _filled(self, counts: CountValues) -> Words:
         table = self._template.copy()
         names, (places, which, times) = self._blanks_by_name
         table.ravel()[places] = np.array([counts[name] for name in names], np.int64)[which] * times

@@ -7,16 +7,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from llmchat.core.engine.cpu.kernels.decoding import DECODED, decoding_kernel
 from llmchat.core.engine.cpu.kernels.interleaving import interleaving_kernel
 from llmchat.core.engine.cpu.kernels.jit import Kernel
 from llmchat.core.engine.cpu.kernels.matmul import ROWS
 from llmchat.core.engine.cpu.thread_pool import call
+from llmchat.core.engine.inputs import decode_with_numpy
 from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.value import CACHE_LINE
 from llmchat.core.engine.strips import load_all, read_strips, size_in_strips
 from llmchat.core.system import memory
 from llmchat.core.values.events import Report
-from llmchat.core.weights.spec import Bytes, Matrix
+from llmchat.core.weights.spec import Bytes, Floats, Matrix
+from llmchat.core.weights.tensor_types import TensorType
 
 PIECE = 1 << 18  # bytes read at once: few enough to be in the CPU's cache when they are rearranged
 TOUCHED = 1 << 30  # the most bytes that `touch` takes from the system; a tokenizer has loaded by then
@@ -39,6 +42,16 @@ def _require(size: int) -> None:
 def _touch(piece: Bytes) -> int:
     piece[:: mmap.PAGESIZE] = 0
     return piece.size
+
+
+def decode(stored: Bytes, kind: TensorType) -> Floats:
+    """Turn a file's rows into floats, with a kernel if their type has one."""
+    if kind not in DECODED or stored.shape[1] % FORMATS[kind].size:  # a row of floats may have any length
+        return decode_with_numpy(stored, kind)
+    blocks = stored.size // FORMATS[kind].size
+    out = np.empty((len(stored), blocks // len(stored) * FORMATS[kind].columns), np.float32)
+    call(decoding_kernel(kind), np.ascontiguousarray(stored), blocks, out)
+    return out
 
 
 class Weights:

@@ -15,6 +15,7 @@ from typing import Any, Generic, Self, TypeVar
 import llvmlite
 import numpy as np
 from llvmlite import binding as llvm
+from numpy.typing import NDArray
 
 from llmchat.core.engine.cpu.kernels.simd import target
 from llmchat.core.engine.kernels import cache
@@ -94,10 +95,15 @@ def _native_machine() -> Any:
     return machine.create_target_machine(cpu=target.CPU, features=target.FEATURES, opt=3, jit=True)
 
 
+def address_of(array: NDArray[Any]) -> int:
+    """Return where an array starts. `array.ctypes` would take several times as long, in every pass."""
+    return int(array.__array_interface__["data"][0])
+
+
 def _word(kind: type, value: Any) -> int:
     if kind is float:
         return int(struct.unpack("q", struct.pack("d", value))[0])
-    return value.ctypes.data if isinstance(value, np.ndarray) else int(value or 0)
+    return address_of(value) if isinstance(value, np.ndarray) else int(value or 0)
 
 
 class Kernel:
