@@ -162,8 +162,10 @@ def _opened(image: Image, frame: int = 0) -> Iterator["PIL.Image.Image"]:
     name = _called(image.name)
     decoder = _known_type(image.name, image.data).removeprefix("image/").upper()
     if decoder == "HEIF":
-        import pi_heif  # the decoder alone, whose libraries are under the LGPL; pillow-heif's wheels are under the GPL
-
+        try:
+            import pi_heif  # the decoder alone, under the LGPL; pillow-heif's wheels are under the GPL
+        except ImportError:
+            raise LlmchatError(f"{name} needs pi-heif, which has no wheel for Python 3.15. Save it as JPEG.") from None
         pi_heif.register_heif_opener(thumbnails=False)
     too_large = LlmchatError(f"{name} has more than the limit of {MAX_PIXELS // 10**6} million pixels. Scale it down.")
     try:
