@@ -4,7 +4,9 @@ Each request on stdin is a pickled `ConversionJob`. Each line on stdout is a JSO
 """
 
 import faulthandler
+import gc
 import json
+import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
@@ -131,6 +133,8 @@ def _serve(job: ConversionJob) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # our matrices are tiny, and NumPy's idle threads spin
+    gc.set_threshold(50_000)  # readers make many small objects, and few cycles
     with suppress(EOFError):
         while True:
             _serve(pickle.load(sys.stdin.buffer))

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from llmchat.core.documents.attach import read_attachments
 from llmchat.core.errors import LlmchatError
 from llmchat.core.tools.folder import Folder
+from llmchat.core.values.request import Request
 from tests.documents.samples import saved, square
 from tests.documents.test_attach import names, posix_only
 
@@ -33,6 +35,10 @@ def git(*arguments, folder=".", **options):
     done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", **options)
     assert done.returncode in (0, 1), done.stderr  # check-ignore gives 1 where nothing is ignored
     return done.stdout
+
+
+def tool_finds(text, path):
+    return Folder(Path()).search_files(text, path, threading.Event(), Request())
 
 
 def tool_reads(path):
@@ -62,8 +68,8 @@ def test_a_link_does_not_carry_a_secret_past_the_gate(put):
         assert tool_reads(path) is None
     tool = Folder(Path())
     assert tool.list_files("docker") == "docker/a.png\ndocker/a.txt"
-    assert tool.search_files("SECRET", ".") == "No text file holds that."
-    for look in (lambda: tool.list_files("secrets"), lambda: tool.search_files("SECRET", "secrets")):
+    assert tool_finds("SECRET", ".").startswith("No file that was searched holds that.")
+    for look in (lambda: tool.list_files("secrets"), lambda: tool_finds("SECRET", "secrets")):
         with pytest.raises(LlmchatError, match="secrets is ignored by git"):
             look()
     assert read_attachments(["config.yml"])[0].text == "SECRET"
@@ -174,7 +180,7 @@ def test_folders_globs_and_the_tool_agree_with_git_on_a_random_tree(put, home, s
     texts = {file.read_text(encoding="utf-8") for file in passing}
 
     assert {file for file in files if tool_reads(file)} == passing
-    hits = Folder(Path()).search_files("<", ".").split("\n")
+    hits = tool_finds("<", ".").split("\n")
     assert {Path(hit.split(":")[0]) for hit in hits if ":1: " in hit} == passing
     for name in (".", "**/*", "*"):
         if passing:

@@ -52,7 +52,8 @@ class Table:
         order = order if self.is_row_by_row(order) else {}
         for cells in map(self.by_column, self.rows):
             if grid and _wraps(grid[-1], cells, order):
-                grid[-1] = [above + below for above, below in zip(grid[-1], cells, strict=True)]
+                for above, below in zip(grid[-1], cells, strict=True):
+                    above += below
             else:
                 grid.append(cells)
         texts = [[_cell_text(cells) for cells in row] for row in grid]
@@ -226,7 +227,7 @@ def _wraps(above: list[list[Cell]], below: list[list[Cell]], order: dict[Cell, i
     pairs = [(upper[-1], lower[0]) for upper, lower in zip(above, below, strict=True) if upper and lower]
     lines = [cells[0] for cells in below if cells]
     if not pairs:  # short cells are often centred beside a wrapped one
-        return lines[0].baseline - max(cell.baseline for cells in above for cell in cells) < 0.9 * lines[0].size
+        return lines[0].baseline - max(cells[-1].baseline for cells in above if cells) < 0.9 * lines[0].size
     if not order or len(pairs) < len(lines) or len(pairs) == sum(map(bool, above)) > 1:
         return False
     return all(

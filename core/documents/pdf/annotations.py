@@ -18,7 +18,15 @@ _TICKED = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
 _CHOSEN = (raw.FPDF_FORMFIELD_COMBOBOX, raw.FPDF_FORMFIELD_LISTBOX)
 _WITHOUT_COMMENT = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_WIDGET)
 # These may show text of their own, or cover the page's.
-_PAINTED = (raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_STAMP, raw.FPDF_ANNOT_SQUARE)
+_PAINTED = (
+    raw.FPDF_ANNOT_WIDGET,
+    raw.FPDF_ANNOT_STAMP,
+    raw.FPDF_ANNOT_SQUARE,
+    raw.FPDF_ANNOT_CIRCLE,
+    raw.FPDF_ANNOT_POLYGON,
+    raw.FPDF_ANNOT_INK,
+)
+_DARKEST_HIGHLIGHT = 16  # from 0 to 255; a darker one blacks its text out
 
 
 @dataclass
@@ -27,6 +35,8 @@ class Annotations:
     tick_boxes: list[tuple[Corners, bool]] = field(default_factory=list)
     strike_outs: list[Corners] = field(default_factory=list)
     comments: list[str] = field(default_factory=list)
+    has_ink: bool = False  # something drawn by hand, such as a signature
+    files: list[str] = field(default_factory=list)
     has_painted: bool = False  # some count only once they are flattened into the page
 
 
@@ -50,12 +60,27 @@ def _read(note: Any, form: Any, found: Annotations) -> bool:
         return False
     if kind == raw.FPDF_ANNOT_STRIKEOUT:
         found.strike_outs += _marked_lines(note)
+    found.has_ink |= kind == raw.FPDF_ANNOT_INK
+    if kind == raw.FPDF_ANNOT_FILEATTACHMENT and (file := raw.FPDFAnnot_GetFileAttachment(note)):
+        found.files.append(_text(raw.FPDFAttachment_GetName, file))
     if kind not in _WITHOUT_COMMENT and (text := _text(raw.FPDFAnnot_GetStringValue, note, b"Contents")):
         if kind == raw.FPDF_ANNOT_FREETEXT:
             found.values.append((_corners(note), text))
         else:
             found.comments.append(markdown.comment(_text(raw.FPDFAnnot_GetStringValue, note, b"T"), text))
-    return kind in _PAINTED
+    return kind in _PAINTED or (kind == raw.FPDF_ANNOT_HIGHLIGHT and _black_out(note))
+
+
+def _black_out(note: Any) -> bool:
+    """If the highlight is black, give it the appearance of black boxes, and return True."""
+    raw.FPDFAnnot_SetAP(note, 0, None)  # PDFium tells the colour only of an annotation without an appearance
+    channels = [ctypes.c_uint(255) for _ in range(4)]
+    raw.FPDFAnnot_GetColor(note, raw.FPDFANNOT_COLORTYPE_Color, *channels)
+    *colour, opacity = (channel.value for channel in channels)
+    if max(colour) >= _DARKEST_HIGHLIGHT or opacity < 255:
+        return False
+    content = "".join(f"0 g {x:f} {y:f} {x2 - x:f} {y2 - y:f} re f " for x, y, x2, y2 in _marked_lines(note))
+    return bool(raw.FPDFAnnot_SetAP(note, 0, (ctypes.c_ushort * (len(content) + 1))(*content.encode())))
 
 
 def _read_field(note: Any, form: Any, found: Annotations) -> bool:

@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from llmchat.core.documents.pdf.bulk import Flags, Floats
+from llmchat.core.documents.pdf.bulk import Flags, Floats, Integers
 
 LEFT, TOP, RIGHT, BOTTOM = range(4)
 
-_PAIRS_AT_ONCE = 20_000
-_BOXES_IN_A_BAND = 128
+Test = Callable[[Floats, Floats], Flags]
+
+_PAIRS_AT_ONCE = 100_000
+_FEWEST_TO_HALVE = 16
 
 
 class Frame:
@@ -38,8 +40,9 @@ def moved_points(points: Floats, matrix: Floats) -> Floats:
 
 def moved(corners: Floats, matrix: Floats) -> Floats:
     """Return the boxes after the transform. Each row of `corners` is x and y of two opposite corners."""
-    one, other = moved_points(corners[:, :2], matrix), moved_points(corners[:, 2:], matrix)
-    return np.concatenate([np.minimum(one, other), np.maximum(one, other)], axis=1)
+    # NumPy is far faster along a few long rows than along many short ones.
+    one, other = matrix[:2].T @ corners.T.astype(float).reshape(2, 2, -1) + matrix[2, :, None]
+    return np.concatenate([np.minimum(one, other), np.maximum(one, other)]).T
 
 
 def widths(boxes: Floats) -> Floats:
@@ -70,20 +73,29 @@ def centred_in(inner: Floats, outer: Floats) -> Flags:
     return (outer[..., LEFT] <= x) & (x <= outer[..., RIGHT]) & (outer[..., TOP] <= y) & (y <= outer[..., BOTTOM])
 
 
-def with_any(boxes: Floats, others: Floats, test: Callable[[Floats, Floats], Flags]) -> Flags:
-    """Return for each box whether the test holds between it and any of the others. Both may have further columns.
-
-    The test must fail for two boxes of which one lies wholly above the other, since most such pairs are skipped.
-    """
+def with_any(boxes: Floats, others: Floats, test: Test) -> Flags:
+    """Return for each box whether the test holds between it and any of the others."""
     found = np.zeros(len(boxes), bool)
-    if not len(others):
-        return found
-    if len(boxes) * len(others) <= _PAIRS_AT_ONCE:
-        return np.any(test(boxes[:, None], others[None]), axis=1, out=found)
-    from_the_top = np.argsort(boxes[:, TOP])
-    for start in range(0, len(boxes), _BOXES_IN_A_BAND):
-        band = from_the_top[start : start + _BOXES_IN_A_BAND]
-        own = boxes[band]
-        near = others[(others[:, BOTTOM] >= own[0, TOP]) & (others[:, TOP] <= own[:, BOTTOM].max())]
-        found[band] = test(own[:, None], near[None]).any(axis=1)
+    if len(others):
+        found[pairs(boxes, others, test)[0]] = True
     return found
+
+
+def pairs(boxes: Floats, others: Floats, test: Test) -> tuple[Integers, Integers]:
+    """Return the indices of each box and other box between which the test holds. Both may have further columns.
+
+    The test must fail for boxes that do not touch, since most such pairs are skipped.
+    """
+    if len(boxes) * len(others) <= _PAIRS_AT_ONCE or len(boxes) <= _FEWEST_TO_HALVE:
+        own, other = np.nonzero((boxes[:, TOP, None] <= others[:, BOTTOM]) & (boxes[:, BOTTOM, None] >= others[:, TOP]))
+        holds = test(boxes[own], others[other]) if len(own) else own
+        return own[holds], other[holds]
+    # Halve the boxes along their longer extent, and compare each half only with the others that are near it.
+    found = []
+    for half in np.array_split(np.argsort(boxes[:, np.ptp(boxes[:, :2], axis=0).argmax()]), 2):
+        some = boxes[half]
+        near = np.flatnonzero(touch(others, np.concatenate([some[:, :2].min(axis=0), some[:, 2:4].max(axis=0)])))
+        own, other = pairs(some, others[near], test)
+        found.append((half[own], near[other]))
+    own, other = map(np.concatenate, zip(*found, strict=True))
+    return own, other

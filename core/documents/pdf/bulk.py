@@ -61,7 +61,7 @@ def outputs(name: str, owner: int | None, items: Sequence[int], kind: type, coun
 def _function(name: str) -> tuple[Callable[..., Any], list[bool]]:
     """Return PDFium's function without the types of its arguments, and which of those are pointers."""
     typed = getattr(raw, name)
-    result = ctypes.c_void_p if hasattr(typed.restype, "contents") else typed.restype
+    result = ctypes.c_size_t if hasattr(typed.restype, "contents") else typed.restype
     untyped: Any = ctypes.PYFUNCTYPE(result)(address(typed))
     untyped.argtypes = None
     return untyped, [hasattr(kind, "contents") for kind in typed.argtypes]

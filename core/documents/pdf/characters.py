@@ -86,7 +86,7 @@ class Characters:
         """Return the page's text in pieces. The lines that a shape or a field touches are always cut into words."""
         lines = self.lines
         texts = [self.text[start:end] for start, end in zip(lines.starts.tolist(), lines.ends.tolist(), strict=True)]
-        is_cut = is_touched | (self.objects(lines.starts) != self.objects(lines.ends - 1))
+        is_cut = is_touched | self._are_drawn_in_parts(lines)
         is_cut |= widths(lines.boxes) > _WIDEST_PROSE * heights(lines.boxes) * (lines.ends - lines.starts + 1)
         is_cut |= np.array(["  " in text for text in texts], bool)
         is_spelled = np.array([not text.isascii() and bool(RIGHT_TO_LEFT.search(text)) for text in texts], bool)
@@ -97,8 +97,11 @@ class Characters:
         line = np.searchsorted(lines.starts, starts, "right") - 1
         is_chosen = is_cut[line] & ~is_spelled[line] & (line >= 0) & (starts < lines.ends[line])
         words = self._measured(starts[is_chosen], ends[is_chosen])
-        # A long run of digits may be the end of one cell, which runs into the next.
-        is_doubtful = words.is_mixed | (self.are_digits(words.starts) & (words.ends - words.starts > _LONGEST_NUMBER))
+        # A long run of digits may be the end of one cell, which runs into the next. Any may be padded with white ones.
+        lengths = (words.ends - words.starts) * self.are_digits(words.starts)
+        is_doubtful = words.is_mixed | (lengths > _LONGEST_NUMBER)
+        if len(numbers := np.flatnonzero(lengths > 1)):
+            is_doubtful[numbers] |= self._are_drawn_in_parts(words[numbers])
         if is_doubtful.any():
             words = words.replaced(is_doubtful, self._spelled(words[is_doubtful]))
         if is_spelled.any():
@@ -107,8 +110,11 @@ class Characters:
 
     def objects(self, indices: Integers) -> Integers:
         """Return the text object that draws each of these characters."""
-        found = each("FPDFText_GetTextObject", self.handle, indices.tolist())
-        return np.array([item or 0 for item in found], np.int64)
+        return np.array(each("FPDFText_GetTextObject", self.handle, indices.tolist()), np.int64)
+
+    def _are_drawn_in_parts(self, pieces: Pieces) -> Flags:
+        in_parts: Flags = self.objects(pieces.starts) != self.objects(pieces.ends - 1)
+        return in_parts
 
     def baselines(self, indices: Integers) -> Floats:
         origins = outputs("FPDFText_GetCharOrigin", self.handle, indices.tolist(), np.float64, 2)

@@ -19,6 +19,7 @@ _MOST_SMALL_PATHS = 3000  # more are a map or a chart, and no form
 class Drawing:
     def __init__(self, page: int, frame: Frame) -> None:
         self.texts: dict[int, int] = {}  # the place of each text object in the order of drawing
+        self.clipped: set[int] = set()  # the objects in a form XObject that is itself clipped
         self._shapes: list[tuple[list[int], Floats]] = []
         self._count = 0
         self._add(each("FPDFPage_GetObject", page, range(call("FPDFPage_CountObjects", page))), frame.matrix)
@@ -59,9 +60,11 @@ class Drawing:
                 if is_ticked or (inside & is_stroked).any():
                     yield small[at, :4], bool(is_ticked)
 
-    def _add(self, objects: list[int], matrix: Floats) -> None:
+    def _add(self, objects: list[int], matrix: Floats, is_clipped: bool = False) -> None:
         """Add the objects of the page, or of a form XObject with this transform."""
         kinds = each("FPDFPageObj_GetType", objects)
+        if is_clipped:
+            self.clipped.update(objects)
         if kinds.count(_TEXT) == len(kinds):
             self.texts.update(zip(objects, range(self._count, self._count + len(objects)), strict=True))
             self._count += len(objects)
@@ -75,7 +78,7 @@ class Drawing:
                 inner = outputs("FPDFPageObj_GetMatrix", None, [item], np.float32, 6, 1).reshape(3, 2) @ matrix[:2]
                 inner[2] += matrix[2]
                 indices = range(call("FPDFFormObj_CountObjects", item))
-                self._add(each("FPDFFormObj_GetObject", item, indices), inner)
+                self._add(each("FPDFFormObj_GetObject", item, indices), inner, is_clipped or are_clipped([item])[0])
             else:
                 shapes.append(item)
                 facts.append((self._count - 1, kind))
@@ -100,6 +103,10 @@ def _is_open(path: int) -> bool:
     ends = each("FPDFPath_GetPathSegment", [path, path], [0, call("FPDFPath_CountSegments", path) - 1])
     first, last = outputs("FPDFPathSegment_GetPoint", None, ends, np.float32, 2)
     return not (np.allclose(first, last, atol=0.1) or call("FPDFPathSegment_GetClose", ends[1]))
+
+
+def are_clipped(objects: list[int]) -> Flags:
+    return np.array(each("FPDFClipPath_CountPaths", each("FPDFPageObj_GetClipPath", objects))) > 0
 
 
 def fill_colours(objects: list[int]) -> Floats:

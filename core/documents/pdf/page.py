@@ -1,5 +1,6 @@
 """The text of one page as a reader sees it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from llmchat.core.documents.layout.cells import Cell
 from llmchat.core.documents.layout.page import page_text
 from llmchat.core.documents.layout.tables import Table
 from llmchat.core.documents.pdf import boxes, forms
-from llmchat.core.documents.pdf.annotations import Annotations, Corners
+from llmchat.core.documents.pdf.annotations import EMPTY, Annotations, Corners
 from llmchat.core.documents.pdf.boxes import centred_in, heights, shared, widths, with_any
 from llmchat.core.documents.pdf.bulk import Flags, Floats, address, each
 from llmchat.core.documents.pdf.characters import BREAKING_HYPHEN, Characters, Pieces
@@ -19,7 +20,8 @@ from llmchat.core.documents.pdf.drawing import Drawing
 from llmchat.core.documents.pdf.spans import cells_of, crosses
 from llmchat.core.documents.pdf.visibility import hidden_text
 
-_SMALLEST_PICTURE = 40  # points on each side; a smaller one is an icon or a bullet
+_SMALLEST_PICTURE = 40 * 40  # square points; a smaller one is an icon or a bullet
+_THINNEST_PICTURE = 8  # points; a thinner one is a border
 _SCAN_SHARE = 0.4  # of the page, which its pictures cover
 _LONGEST_STAMP = 250  # characters of real text on a scan
 _OUTLINES = 200  # paths, which may be letters if a page has next to no text
@@ -34,6 +36,7 @@ class PageText:
     is_recognised: bool = False  # the text is what an OCR program put on a scan
     has_hidden_text: bool = False
     pictures: int = 0
+    files: Sequence[str] = ()  # those pinned to the page
     table: Table | None = None  # the last one, which the next page may continue
 
 
@@ -41,7 +44,8 @@ def read_page(page: pypdfium2.PdfPage, notes: Annotations, table: Table | None, 
     """Read the page. `table` is the last one of the page before."""
     characters = Characters(page)
     if characters.are_nonsense():
-        return PageText("\n".join(notes.comments), is_scan=True)
+        values = [value for _, value in notes.values if value != EMPTY]  # the picture that is recognised lacks them
+        return PageText("\n".join([*values, *notes.comments]), is_scan=True, files=notes.files)
     frame = characters.frame
     drawing = Drawing(address(page.raw), frame)
 
@@ -70,14 +74,16 @@ def read_page(page: pypdfium2.PdfPage, notes: Annotations, table: Table | None, 
 
     length = int((shown.ends - shown.starts).sum())
     pictures = drawing.pictures
-    pictures = pictures[np.minimum(widths(pictures), heights(pictures)) >= _SMALLEST_PICTURE]
+    pictures = pictures[np.minimum(widths(pictures), heights(pictures)) >= _THINNEST_PICTURE]
+    picture_count = int((widths(pictures) * heights(pictures) >= _SMALLEST_PICTURE).sum())
     is_recognised = bool(is_layer.any())
     return PageText(
         "\n".join([_tidied(text), *notes.comments]).strip(),
         is_scan=not is_recognised and _is_scan(drawing, frame.width * frame.height, length),
         is_recognised=is_recognised,
         has_hidden_text=bool(has_hidden_text),
-        pictures=0 if is_recognised else len(pictures),
+        pictures=(0 if is_recognised else picture_count) + notes.has_ink,
+        files=notes.files,
         table=table,
     )
 
@@ -86,11 +92,8 @@ def remove_text(page: pypdfium2.PdfPage) -> None:
     """Keep the text that can be read as it is from being drawn, so that it is not recognised a second time."""
     characters = Characters(page)
     if not characters.are_nonsense():
-        each(
-            "FPDFPageObj_SetIsActive",
-            np.unique(characters.objects(np.arange(len(characters.text)))).tolist(),
-            0,
-        )
+        objects = np.unique(characters.objects(np.arange(len(characters.text))))
+        each("FPDFPageObj_SetIsActive", objects.tolist(), False)
 
 
 def _are_touched(lines: Floats, drawing: Drawing, on_top: Floats) -> Flags:

@@ -48,6 +48,7 @@ def pdf_pages(job: ConversionJob) -> Iterator[Page | Progress | Notice]:
             else:
                 yield step
         files = [document.get_attachment(at).get_name() for at in range(document.count_attachments())]
+        files += [name for page in pages.values() for name in page.files]
 
     has_words = any(scan.words for scan in found.values()) or any(page.text for page in pages.values())
     if not has_words and not all(scan.is_blank for scan in found.values()):

@@ -92,19 +92,17 @@ def crosses(text: Floats, rule: Floats) -> Flags:
 def _are_struck(characters: Characters, pieces: Pieces, rules: Floats, strike_outs: Floats) -> Flags:
     is_struck = with_any(pieces.boxes, strike_outs, boxes.centred_in)
     level = rules[widths(rules) > heights(rules)]
-    at = np.flatnonzero(with_any(pieces.boxes, level, crosses) & ~pieces.is_askew)
-    if not len(at):
+    piece, rule = boxes.pairs(pieces.boxes, level, crosses)
+    if not len(piece):
         return is_struck
-    baselines, sizes = characters.baselines(pieces.starts[at]), characters.sizes(pieces.starts[at])[0]
-    for index, baseline, size in zip(at, baselines, sizes, strict=True):
-        box = pieces.boxes[index]
-        height = (baseline - middles(level, 1)) / max(size, 1)
-        through = level[(height > 0.15) & (height < 0.5) & (shared(box, level, 0) > 0)]
-        if shared(box, through, 0).sum() > 0.6 * widths(box):
-            # A line of a chart or of a table goes on past the text that it happens to cross.
-            line = pieces.boxes[crosses(pieces.boxes, through[0])]
-            is_struck[index] = widths(through[0]) < widths(line).sum() * 1.5 + size
-    return is_struck
+    text, starts = pieces.boxes[piece], pieces.starts[piece]
+    sizes = characters.sizes(starts)[0]
+    height = (characters.baselines(starts) - middles(level[rule], 1)) / np.maximum(sizes, 1)
+    # A line of a chart or of a table goes on past the text that it happens to cross.
+    ends_with_text = widths(level[rule]) < np.bincount(rule, widths(text))[rule] * 1.5 + sizes
+    strikes = (height > 0.15) & (height < 0.5) & ends_with_text & ~pieces.is_askew[piece]
+    struck_width = np.bincount(piece, shared(text, level[rule], 0) * strikes, len(pieces))
+    return is_struck | (struck_width > 0.6 * widths(pieces.boxes))
 
 
 def _with_wingdings(characters: Characters, start: int, end: int) -> str:

@@ -5,22 +5,25 @@ Colours and boxes clear nearly all text of suspicion. For the rest, the page is 
 
 import re
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 import pypdfium2
 
 from llmchat.core.documents.pdf import boxes
-from llmchat.core.documents.pdf.boxes import Frame, centred_in, heights, widths, with_any
+from llmchat.core.documents.pdf.boxes import Frame, centred_in, heights, shared, widths, with_any
 from llmchat.core.documents.pdf.bulk import Flags, Floats, Integers, each
 from llmchat.core.documents.pdf.characters import Characters, Pieces
-from llmchat.core.documents.pdf.drawing import BRIGHTNESS, ORDER, Drawing, fill_colours
+from llmchat.core.documents.pdf.drawing import BRIGHTNESS, ORDER, Drawing, are_clipped, fill_colours
 
 _FILLED, _INVISIBLE = 0, 3  # modes of rendering text
 _SMALLEST = 1.0  # points
 _CLEAR_CONTRAST = 0.2  # in brightness, from 0 to 1
 _FAINTEST = 8  # the change of a pixel, from 0 to 255
 _LONGEST_SIDE = 2000  # pixels
+_CHANNELS = 4  # bytes of a pixel
+_MOST_LAYERS = 6  # of text in one place that are told apart
 _LAYER_OFF = re.compile(rb"/OFF\s*(?:\[\s*)?\d|State\s*/OFF")
 _OBJECT_STREAM = re.compile(rb"/ObjStm.{0,300}?stream\r?\n", re.DOTALL)
 _LONGEST_OBJECT_STREAM = 2**20
@@ -61,11 +64,13 @@ def hidden_text(
         is_tiny[is_tiny] = characters.sizes(pieces.starts[is_tiny])[0] <= _SMALLEST
     is_hidden = ((is_invisible | is_tiny) & ~is_layer) | is_outside
 
-    is_clipped = np.array(each("FPDFClipPath_CountPaths", each("FPDFPageObj_GetClipPath", objects)))[which] > 0
-    is_suspect = is_clipped | (opacity < _CLEAR_CONTRAST) | _may_blend_in(text, drawing.areas) | has_layers
+    is_clipped = are_clipped(objects)
+    if drawing.clipped:
+        is_clipped |= [item in drawing.clipped for item in objects]
+    is_suspect = is_clipped[which] | (opacity < _CLEAR_CONTRAST) | _may_blend_in(text, drawing.areas) | has_layers
     is_suspect &= ~is_hidden & ~is_layer
     if is_suspect.any():
-        is_hidden[is_suspect] = _leave_no_ink(page, frame, pieces.boxes[is_suspect], unique[which[is_suspect]])
+        is_hidden[is_suspect] = _leave_no_ink(page, frame, text[is_suspect], unique[which[is_suspect]])
     return is_hidden, is_layer
 
 
@@ -107,7 +112,7 @@ def _leave_no_ink(page: pypdfium2.PdfPage, frame: Frame, places: Floats, objects
     page.set_rotation(90 * frame.quarters)
     # Only the middle of a box counts, since its edges may hold ink of the neighbours.
     margins = np.column_stack([np.minimum(widths(places), heights(places)), heights(places)]) * [0.15, 0.2]
-    inner = np.column_stack([np.floor((places[:, :2] + margins) * scale), np.ceil((places[:, 2:] - margins) * scale)])
+    inner = np.column_stack([np.floor((places[:, :2] + margins) * scale), np.ceil((places[:, 2:4] - margins) * scale)])
     inner = np.where((heights(places) < 3)[:, None], inner + np.array([-1, -3, 1, 1]), inner)
     size = np.ceil([frame.width * scale, frame.height * scale])
     inner = np.clip(inner, 0, [*size, *size]).astype(int)
@@ -120,12 +125,35 @@ def _leave_no_ink(page: pypdfium2.PdfPage, frame: Frame, places: Floats, objects
         )
         bitmap.fill_rect((255, 255, 255, 255), 0, 0, bitmap.width, bitmap.height)
         pypdfium2.raw.FPDF_RenderPageBitmap(bitmap, page, -area[0], -area[1], int(size[0]), int(size[1]), 0, 0)
-        pixels: Integers = bitmap.to_numpy().astype(np.int16)
+        pixels: Integers = bitmap.to_numpy().reshape(bitmap.height, -1)
         return pixels
 
-    suspects = np.unique(objects).tolist()
-    with_them = drawn()
-    each("FPDFPageObj_SetIsActive", suspects, False)
-    changed = abs(drawn() - with_them) > _FAINTEST
-    each("FPDFPageObj_SetIsActive", suspects, True)
-    return np.array([not changed[top:bottom, left:right].any() for left, top, right, bottom in inner.tolist()])
+    leaves_no_ink, before = np.zeros(len(places), bool), drawn()
+    for layer in _layers(places, objects):
+        each("FPDFPageObj_SetIsActive", np.unique(objects[layer]).tolist(), False)
+        after = drawn()
+        changed = np.maximum(before, after) - np.minimum(before, after) > _FAINTEST
+        leaves_no_ink[layer] = [
+            not np.count_nonzero(changed[top:bottom, _CHANNELS * left : _CHANNELS * right])
+            for left, top, right, bottom in inner[layer].tolist()
+        ]
+        before = after
+    each("FPDFPageObj_SetIsActive", np.unique(objects).tolist(), True)
+    return leaves_no_ink
+
+
+def _layers(text: Floats, objects: Integers) -> Iterator[Integers]:
+    """Yield the indices of the text from the bottom up, so that a correction's ink is not taken for the original's."""
+
+    def lies_on(upper: Floats, lower: Floats) -> Flags:
+        is_level = shared(upper, lower, 1) > 0.7 * np.minimum(heights(upper), heights(lower))
+        return is_level & (shared(upper, lower, 0) > heights(upper) / 2) & (lower[..., ORDER] < upper[..., ORDER])
+
+    left = np.arange(len(text))
+    for _ in range(_MOST_LAYERS - 1):
+        is_higher = np.isin(objects[left], objects[left][with_any(text[left], text[left], lies_on)])
+        if not is_higher.any():
+            break
+        yield left[~is_higher]
+        left = left[is_higher]
+    yield left

@@ -4,7 +4,7 @@ import pytest
 from llmchat.core.documents.pdf.boxes import touch, with_any
 
 
-@pytest.mark.parametrize("count", [0, 20, 400])
+@pytest.mark.parametrize("count", [0, 20, 900])
 def test_skipping_distant_pairs_misses_no_box(count):
     rng = np.random.default_rng(count)
     corners = rng.integers(0, 500, (2, count, 2))
