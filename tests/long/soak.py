@@ -41,6 +41,7 @@ from tests.support import SMALL_MODEL
 from tests.tui.user import running
 
 MODEL = ModelOptions(model=SMALL_MODEL, context=320, threads=1)
+OPTIONS = {"max_tokens": 8, "embedder": "none"}  # one that happens to be installed would load, and look like growth
 SEEING, CALLING = "seeing", "calling"  # the names of the other two
 DOCUMENTS, PICTURES = ["note.docx", "note.html", "report.pdf", "report.pdf:2"], ["red.png", "green.jpg", "blue.webp"]
 CALLS = [thought("A sum.") + call("calculate", expression="6 * 7"), "42.", call("read_file", path="note.html"), "Tea."]
@@ -56,7 +57,7 @@ PROMPTS = [
 SECRET = "A secret about a wombat"
 STEPS = {"send": 8, "stop": 3, "edit": 3, "regenerate": 3, "continue": 1, "attach": 3, "queue": 2}
 BETWEEN = ["nothing", "nothing", "branch", "switch", "resize", "scroll", "new", "tokens", "delete", "import"]
-BETWEEN += ["background", "temporary"]
+BETWEEN += ["background", "temporary", "project"]
 RARE = 0.3  # the chance that "tokens", "delete" or "import" is really done
 MOST_QUESTIONS = 30  # in one turn
 CHECKED = 0.15  # of the replies
@@ -72,6 +73,8 @@ def write_files():
     for name, kind in zip(PICTURES, ["PNG", "JPEG", "WEBP"], strict=True):
         Path(name).write_bytes(saved(square(Path(name).stem, size=(40, 20)), kind))
     write_seeing_folder(Path(SEEING))
+    Path("config").mkdir()
+    Path("config/settings.toml").write_text('[project.notes]\nfile = ["../note.html", "../report.pdf"]')
 
 
 def opener(options, report, download):
@@ -128,6 +131,10 @@ async def between(user, rng, what, counts):
         await user.press(*rng.choices(["pageup", "pagedown", "ctrl+home", "ctrl+end"], k=3))
     elif what == "new":
         await begin(user, rng.choice([SMALL_MODEL, SEEING, CALLING]))
+    elif what == "project":
+        await user.say("/project notes")
+        assert user.session.chat.options.project == "notes"
+        counts["project"] += 1
     elif what == "temporary":  # which is left while its reply comes
         await user.say("/temporary")
         await user.enter(SECRET)
@@ -181,8 +188,9 @@ def check(fresh, chat):
     options = replace(ReplyOptions.parse(node.reply.options), seed=node.reply.seed, no_speculate=True)
     fresh.engine._sequences.clear()
     asked = prompt_messages(chat.setup.system, before)
-    if node.reply.sources:  # the passages have to be found again
-        *_, finished = Turn(Request(tuple(asked), options), node.reply.dropped).run(fresh)
+    paths = chat.settings.paths_of(options)
+    if paths or node.reply.sources:  # the passages have to be found again
+        *_, finished = Turn(Request(tuple(asked), options), node.reply.dropped, paths=paths).run(fresh)
     else:
         *_, finished = fresh.reply(Request(tuple(kept(asked, node.reply.dropped)), options), Signals())
     assert finished.cached_tokens == 0
@@ -202,7 +210,7 @@ async def soak(turns, rng):
     write_files()
     fresh = {Path(name).name: open_model(replace(MODEL, model=name)) for name in (SMALL_MODEL, SEEING)}
     counts, memory, resident = Counter(), [], []
-    async with running(model=MODEL, options={"max_tokens": 8}, opener=opener, titles=True) as user:
+    async with running(model=MODEL, options=OPTIONS, opener=opener, titles=True) as user:
         for number in range(1, turns + 1):
             if (pause := rng.choice(BETWEEN)) == "background":
                 await reply_in_background(user, rng, fresh[Path(SMALL_MODEL).name])
