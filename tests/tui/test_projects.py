@@ -22,6 +22,16 @@ async def test_a_saved_project_brings_its_setup_and_its_files_as_they_are_now(tm
         await user.sees("Project my flat", "Today")
 
 
+async def test_a_folder_is_not_saved_if_that_would_bring_back_a_detached_file(tmp_path):
+    (folder := tmp_path / "flat").mkdir()
+    (folder / "lease.txt").write_text("The rent is 900.")
+    (folder / "diary.txt").write_text("Private.")
+    async with running() as user:
+        await user.say(f"/attach {folder}", "/detach flat/diary.txt", "/project save flat")
+        await user.sees("A project would read all of")
+        assert not load_settings().projects
+
+
 async def test_another_project_is_replaced_only_after_asking():
     settings_path().parent.mkdir(exist_ok=True)
     settings_path().write_text(before := "[project.flat]\ntemp = 0.1\n")

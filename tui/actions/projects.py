@@ -59,7 +59,13 @@ def _ask_to_save(main: Main, name: str) -> None:
 def _save(main: Main, name: str) -> None:
     session, chat = main.session, main.session.chat
     messages = [*(node.message for node in chat.branch), session.unsent.message]
-    attached, unknown = session.attaching.paths_of([file for message in messages for file in message.all(File)])
+    files = [file for message in messages for file in message.all(File)]
+    attached, unknown = session.attaching.paths_of(files)
+    if partial_paths := [path for path in attached if session.attaching.is_partly_detached(path, files)]:
+        raise LlmchatError(
+            f"A project would read all of {partial_paths[0]}, also what you detached."
+            " Attach all of it, or only the files that you want, and save again."
+        )
     paths = list(dict.fromkeys([*chat.settings.paths_of(chat.options), *attached]))
     values = chat.setup.model.given() | chat.setup.options.without(["project"]).given()
     save_project(

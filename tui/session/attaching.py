@@ -26,6 +26,7 @@ class Attaching:
         self._state, self._unsent, self._added = state, unsent, added
         self._afterwards: Callable[[], object] = nothing
         self._paths: dict[int, list[str]] = {}  # what was named for each file that was read, by the file's hash
+        self._given_by: dict[str, set[int]] = {}  # the hashes of the files of each folder or glob
 
     def read(self, names: Sequence[str], encoding: str | None = None, failed: Callable[[], object] = nothing) -> None:
         task = self._state.new_task()
@@ -49,6 +50,10 @@ class Attaching:
         paths = [path for file in files for path in self._paths.get(hash(file), [])]
         return paths, [file.name for file in files if hash(file) not in self._paths]
 
+    def is_partly_detached(self, path: str, files: Sequence[File]) -> bool:
+        """Return whether the folder or glob, when it was last read, gave a file that is not among these."""
+        return not self._given_by.get(path, set()) <= set(map(hash, files))
+
     def add(self, parts: Sequence[File | Image]) -> None:
         self._unsent().attach(parts)
         self._added()
@@ -70,9 +75,14 @@ class Attaching:
         """Note for each file the path that names it, or else the folders and globs that were read with it."""
         paths = [os.path.abspath(os.path.expanduser(name)) for name in names]
         single = {path: Path(file) for path in paths if os.path.isfile(file := split_range(path)[0])}
+        many = [path for path in paths if path not in single]
+        self._given_by |= {path: set() for path in many}
         for part in parts:
             own = [path for path, file in single.items() if file.as_posix().endswith(f"/{part.name}")]
-            self._paths[hash(part)] = own or [path for path in paths if path not in single]
+            self._paths[hash(part)] = own or many
+            if isinstance(part, File) and not own:
+                for path in many:
+                    self._given_by[path].add(hash(part))
 
     def _read(self, task: WorkerTask, names: Sequence[str], parts: list[File | Image]) -> None:
         if task in self.tasks:
