@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from llmchat.core.embedding.tokenizer import load_encoder_tokenizer
-from llmchat.core.engine.cpu.text_encoder import EncoderInput, TextEncoderRunner, groups
-from llmchat.core.engine.cpu.thread_pool import ThreadPool
+from llmchat.core.engine.cpu.text_encoder import EncoderInput, groups
+from llmchat.core.engine.cpu.text_encoder_threads import ThreadedTextEncoder
 from llmchat.core.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.system.limits import default_threads
 from llmchat.core.text import check_unicode
@@ -17,6 +17,8 @@ from llmchat.core.tokenizers.tokenizer import check_length
 from llmchat.core.values.events import Report, ignore
 from llmchat.core.weights.encoder.load import StoredEncoder
 from llmchat.core.weights.spec import Floats
+
+GROUPS_AT_ONCE = 12  # for each thread; after them, a long job lets other callers in
 
 Texts = str | Iterable[str]  # a text alone is a list of one
 
@@ -38,9 +40,9 @@ class Embedder:
         self.name, self.version = name, stored.version
         self.dimensions, self.max_tokens = self._net.dimensions, self._net.max_tokens
         self.is_reranker = self._net.is_reranker
-        self._pool, self._lock = ThreadPool(threads or default_threads()), threading.Lock()
+        self.threads, self._lock = threads or default_threads(), threading.Lock()
         net = stored.runnable(quantised=quantised, report=report)
-        self._runner: TextEncoderRunner | None = TextEncoderRunner(net, self._pool, report)
+        self._runner: ThreadedTextEncoder | None = ThreadedTextEncoder(net, self.threads, report)
 
     def embed(self, texts: Texts, *, query: bool = False, truncate: bool = False) -> Floats:
         """Return a row of length 1 for each text. With `query`, they get the model's prefix for questions."""
@@ -80,8 +82,9 @@ class Embedder:
     def close(self) -> None:
         """Give the memory and the threads back."""
         with self._lock:
+            if self._runner:
+                self._runner.close()
             self._runner = None
-            self._pool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -118,13 +121,14 @@ class Embedder:
         if not all(text.ids and min(text.ids) >= 0 and max(text.ids) < size for text in texts):
             raise LlmchatError(f"Each text needs at least one token, and the model's ids run from 0 to {size - 1}.")
         rows: list[Floats] = []
+        every, at_once = list(groups(texts)), GROUPS_AT_ONCE * self.threads
         with np.errstate(all="ignore"):  # damage is reported once, from the result
-            for group in groups(texts):
-                with self._lock:  # for one group only, so that a long job lets other threads in
+            for start in range(0, len(every), at_once):
+                with self._lock:
                     if not self._runner:
                         raise LlmchatError("The embedder is closed. Load it again.")
-                    pooled = self._runner.run(group)
-                rows += map(self._through_head, pooled)
+                    pooled = self._runner.run(every[start : start + at_once])
+                rows += map(self._through_head, np.concatenate(pooled))
         result = np.array(rows, np.float32).reshape(len(texts), self.dimensions)
         if not np.isfinite(result).all():
             raise LlmchatError(f"{self.name} is damaged: it gives no numbers. Download it again.")

@@ -15,7 +15,7 @@ from llmchat.core.system.folders import data_folder
 from llmchat.core.values.events import Progress
 from llmchat.core.weights.spec import Floats
 
-STEP = 16  # texts that are embedded between two reports
+STEP = 16  # texts that each thread embeds between two reports
 MOST_REMEMBERED = 100_000  # vectors in memory
 
 
@@ -93,12 +93,12 @@ class TextVectors:
 
         take({key: halves for key in places if (halves := remembered.get(key))})
         take(cache.read(list(places)))
-        new = list(places)[:most_new]
-        for start in range(0, len(new), STEP):
+        new, step = list(places)[:most_new], STEP * self.model.embedder.threads
+        for start in range(0, len(new), step):
             yield Progress("embed", start, len(new))
             if cancel.is_set():
                 return
-            keys = new[start : start + STEP]
+            keys = new[start : start + step]
             with self.model.lock:
                 take({key: halves for key in keys if (halves := remembered.get(key))})
                 keys = [key for key in keys if key in places]

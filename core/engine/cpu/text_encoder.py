@@ -32,7 +32,7 @@ from llmchat.core.weights.convert import matrices
 from llmchat.core.weights.encoder.spec import TextEncoder
 from llmchat.core.weights.spec import Bytes, Floats, Rope
 
-GROUP_TOKENS = 4 * BATCH  # more would leave the CPU's caches; a longer text is a group of its own
+GROUP_TOKENS = 2 * BATCH  # more are no faster, and harder to share out evenly; a longer text is a group of its own
 GROUP_TEXTS = 32  # each takes a page, however short it is
 
 Table = NDArray[np.int64]  # a row of kernels/tables.py for each token
@@ -69,18 +69,22 @@ class _Chunk(NamedTuple):
 class TextEncoderRunner:
     """One thread at a time may use it."""
 
-    def __init__(self, net: TextEncoder, pool: ThreadPool, report: Report) -> None:
+    def __init__(self, net: TextEncoder, pool: ThreadPool, weights: Weights | None = None) -> None:
+        """Without the `weights` of another runner, it has to `load` its own."""
         self._net, self._pool, self._buffers, self._inputs = net, pool, Buffers(), Inputs()
-        self._weights, self._embeddings = Weights(matrices(net.layers)), Embeddings(net.embedding, None)
+        self.weights, self._embeddings = weights or Weights(matrices(net.layers)), Embeddings(net.embedding, None)
         layers = [layer.attention for layer in net.layers]
         self._half_page = max(map(PagePlace(FULL, 0).size, layers))
         self._places = {layer: PagePlace(FULL, index % 2 * self._half_page) for index, layer in enumerate(layers)}
         self._block_tokens = attention.QUERIES // heads_together(layers[0], pool.threads)
         self._pages: list[Bytes] = []
         self._chunks = [self._new_chunk(0)]
+
+    def load(self, report: Report) -> None:
+        """Compile the kernels, and read the weights."""
         kernels = [kernel for stage in self._chunks[0].stages for kernel in stage.kernels]
-        compile_kernels([*self._weights.kernels, *kernels, schedule.work], report)
-        self._weights.fill(pool.threads, report)
+        compile_kernels([*self.weights.kernels, *kernels, schedule.work], report)
+        self.weights.fill(self._pool.threads, report)
 
     def run(self, group: Sequence[EncoderInput]) -> Floats:
         """Return a pooled row for each text of one of the `groups`. No bit of it depends on the other texts."""
@@ -119,7 +123,7 @@ class TextEncoderRunner:
         q = Rows.named(f"q {number}", net.layers[0].attention.query.rows)
         stages = []
         for attending, storing in zip((None, *net.layers), (*net.layers, None), strict=True):
-            do = CpuSteps(self._inputs, self._weights, self._buffers, batch, self._pool.threads, self._places, {})
+            do = CpuSteps(self._inputs, self.weights, self._buffers, batch, self._pool.threads, self._places, {})
             if attending:
                 text_encoder.attend(do, net, attending, x, q)
             else:
