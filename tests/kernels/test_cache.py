@@ -66,7 +66,11 @@ def test_kernels_import_nothing_that_their_key_would_miss():
     assert len(files) > 20
     for file in files:
         for line in re.findall(r"^ *(?:from|import) (?:llmchat|\.).*", file.read_text("utf-8"), re.MULTILINE):
-            assert file.stem == "cache" or re.match(r" *from llmchat\.core\.engine(\.\w+)?\.kernels", line), file
+            followed = re.match(r" *from llmchat\.core\.engine(\.\w+)?\.kernels", line)
+            names_types = re.fullmatch(
+                r"from llmchat\.core\.weights\.tensor_types import (NewerType, )?TensorType", line
+            )
+            assert file.stem == "cache" or followed or names_types, file  # a type's name is in its kernel's name
 
 
 def test_what_was_long_unused_is_removed(tmp_path):

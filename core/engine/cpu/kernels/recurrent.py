@@ -14,7 +14,6 @@ from llmchat.core.engine.cpu.kernels.simd.target import ISA
 from llmchat.core.engine.kernels import formulas
 from llmchat.core.engine.kernels.tables import FROM_NOTE, IN_SCRATCH, MAX_VALUE_HEADS, MOVE, NOTE, ROW, SOURCE, TARGET
 from llmchat.core.engine.kernels.value import F32, Address, Value, Variable, loop
-from llmchat.core.engine.rows import VECTOR as ROW_VECTOR
 
 VECTOR = 4 * LANES  # bytes
 GROUP = MAX_VALUE_HEADS
@@ -154,7 +153,7 @@ def delta_net(
     """
     span, head = unit // key_heads, unit % key_heads
     size, keys, heads = 2 * key_size + group * value_size, key_heads * key_size, key_heads * group
-    padded_heads = (heads + ROW_VECTOR - 1) // ROW_VECTOR * ROW_VECTOR  # floats in a row of strengths or decays
+    padded_heads = (heads + LANES - 1) // LANES * LANES  # floats in a row of strengths or decays
     own_heads, matrices_start = value_heads + head * group, earlier * size
     state_offset = state_start + 4 * head * (matrices_start + group * value_size * key_size)
     own, slot = as_floats(scratch), size + 2 * GATES  # a token's q, k and v, its gates, then its overlap
