@@ -23,6 +23,10 @@ def check_pictures(tokens: Sequence[int], size: int) -> None:
 
 def passes(spans: Sequence[Span], size: int) -> Iterator[list[Span]]:
     """Yield the same work in order, `size` tokens at a time. A tree stays whole, as does a two-way picture."""
+    lengths = [len(span.tokens) for span in spans]
+    if all(lengths) and 0 < sum(lengths) <= size:  # as for every token of a reply, so it is worth a short way
+        yield list(spans)
+        return
     batch: list[Span] = []
     room = size
     for span in spans:
@@ -104,6 +108,8 @@ class Batch:
     def _add(self, span: Span, start: int, stop: int, tables: Row) -> range:
         """Give these of the span's tokens the next rows, and return the rows."""
         sequence, rows = span.sequence, range(len(self.ids), len(self.ids) + stop - start)
+        if not rows:
+            return rows
         length = len(sequence.tokens)
         self.ids.extend(span.tokens[start:stop])
         uncounted = sequence.cache.uncounted + count_uncounted(span.tokens[:start])

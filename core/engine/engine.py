@@ -75,6 +75,8 @@ class Engine:
             if output is None:
                 self._sequences.clear()
                 raise LlmchatError("The model is damaged: its output is not a number. Download it again.")
+            if len(spans) == 1 and batch[0] is spans[0] and spans[0].rows:  # nothing was cut or has to be shared out
+                return [output]
             start = 0
             for span in batch:
                 if span.rows:
