@@ -95,10 +95,11 @@ def test_a_page_whose_font_does_not_name_its_letters_is_recognised():
     def draw(canvas):
         canvas.setFont("Vera", 22)
         canvas.drawString(60, 700, "Überall Äpfel")
+        canvas.acroForm.textfield(name="town", value="Leeds", x=60, y=600, borderWidth=0)
 
     pdfmetrics.registerFont(TTFont("Vera", "Vera.ttf", asciiReadable=False))  # ReportLab brings this font along
     data = drawn(draw).replace(b"/ToUnicode", b"/NoUnicode")
-    assert read(data)[0] == [f"{scans.MARK}\nÜberall Äpfel"]
+    assert read(data)[0] == [f"{scans.MARK}\nÜberall Äpfel\nLeeds"]
 
 
 def test_a_picture_without_text_is_named_and_alone_it_is_refused():

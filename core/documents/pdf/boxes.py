@@ -95,7 +95,7 @@ def pairs(boxes: Floats, others: Floats, test: Test) -> tuple[Integers, Integers
     for half in np.array_split(np.argsort(boxes[:, np.ptp(boxes[:, :2], axis=0).argmax()]), 2):
         some = boxes[half]
         near = np.flatnonzero(touch(others, np.concatenate([some[:, :2].min(axis=0), some[:, 2:4].max(axis=0)])))
-        own, other = pairs(some, others[near], test)
-        found.append((half[own], near[other]))
+        in_half, in_near = pairs(some, others[near], test)
+        found.append((half[in_half], near[in_near]))
     own, other = map(np.concatenate, zip(*found, strict=True))
     return own, other

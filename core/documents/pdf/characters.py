@@ -189,10 +189,13 @@ class Characters:
         return self._measured(indices, indices + 1)
 
     def _measured(self, starts: Integers, ends: Integers) -> Pieces:
-        indices = np.concatenate([starts, ends - 1]).tolist()
+        is_longer = ends - starts > 1
+        indices = np.concatenate([starts, ends[is_longer] - 1]).tolist()
         corners = outputs("FPDFText_GetLooseCharBox", self.handle, indices, np.float32, 4, 1)
         both = boxes.moved(corners, self.frame.matrix)
-        first, last = both[: len(starts)], both[len(starts) :]
+        first = both[: len(starts)]
+        last = np.copy(first)
+        last[is_longer] = both[len(starts) :]
         around = np.concatenate([np.minimum(first, last)[:, :2], np.maximum(first, last)[:, 2:]], axis=1)
         return Pieces(starts, ends, around, differ(first, last), np.zeros(len(starts), bool))
 
