@@ -45,13 +45,14 @@ BLOCK_TOKENS = 16  # neighbouring tokens whose queries read the cache together
 ITEMS_AT_ONCE = 48  # the width of attention's grid; with more items, each workgroup takes several
 # By whether there are tensor cores, and whether a pass has many tokens.
 TILINGS = {
-    (True, False): Tiling(tokens=16, bands=1, chunks=8, height=16),
-    (True, True): Tiling(tokens=64, bands=4, chunks=1),
-    (False, False): Tiling(tokens=8, bands=1, chunks=8),
-    (False, True): Tiling(tokens=32, bands=4, chunks=1),
+    (True, False): Tiling(tokens=32, strips=1, chunks=8),
+    (True, True): Tiling(tokens=64, strips=4, chunks=1),
+    (False, False): Tiling(tokens=8, strips=1, chunks=8),
+    (False, True): Tiling(tokens=32, strips=4, chunks=1),
 }
 QUERY_ROWS = {(True, False): 16, (True, True): 32, (False, False): 8, (False, True): 8}
 MOST_QUERY_FLOATS = 11_000  # with their scores, in the 48 KB of shared memory that CUDA gives a workgroup
+FEW_ROWS = 512  # so few, as a router has, fill a card only if their chunks are shared out
 LAYERS_TO_SETTLE = 16  # in one call; a kernel has a limited number of buffers
 
 
@@ -75,7 +76,7 @@ class GpuSteps(Steps):
 
     def multiply(self, x: Rows, products: list[Product]) -> None:
         outputs = [(layer, self._buffers[out]) for layer, out in products]
-        self._products(product.dense, x, outputs, self._token_tiles(), *self.calls.count)
+        self._products(product.dense, x, outputs, None, *self.calls.count)
 
     def norm(self, x: Rows, norm: Norm | None, *, out: Rows | None = None) -> None:
         if norm:
@@ -159,7 +160,7 @@ class GpuSteps(Steps):
 
     def logits(self, x: Rows, output: Matrix, cap: float) -> None:
         out = self._buffers.logits(self.calls.tokens, output.rows)
-        self._products(product.logits, x, [(Linear(output), out)], self._token_tiles(), *self.calls.count, cap)
+        self._products(product.logits, x, [(Linear(output), out)], None, *self.calls.count, cap)
 
     def look_up(self, table: Matrix, *, out: Rows) -> None:
         self._row_step(embedding.look_up, out, self._table, table.kind, self._weights[table], out=out)
@@ -181,9 +182,6 @@ class GpuSteps(Steps):
     def _tiling(self) -> Tiling:
         return TILINGS[self._case()]
 
-    def _token_tiles(self) -> int:
-        return -(-self.calls.tokens // self._tiling().tokens)
-
     def _row_step(self, function: Any, *arguments: Any, out: Rows, piece: int | None = None) -> None:
         on_card = [self._buffers[each] if isinstance(each, Rows) else each for each in arguments]
         self.calls.row_step(function, *on_card, width=out.width, writes=[self._buffers[out]], piece=piece)
@@ -200,10 +198,20 @@ class GpuSteps(Steps):
         return [inputs[form] for form in forms]
 
     def _products(
-        self, kernel: Any, x: Rows, outputs: list[tuple[Linear, Strided]], tiles: int, *more: Any, stacked: int = 1
+        self,
+        kernel: Any,
+        x: Rows,
+        outputs: list[tuple[Linear, Strided]],
+        tiles: int | None,
+        *more: Any,
+        stacked: int = 1,
     ) -> None:
-        """Multiply x by each layer in one call, in so many tiles of tokens. A matrix may be `stacked` experts."""
+        """Multiply x by each layer in one call. For `stacked` experts, there are at most so many `tiles` of pairs."""
         tiling, sections = self._tiling(), []
+        if tiles is None:
+            if sum(layer.rows for layer, _ in outputs) <= FEW_ROWS:
+                tiling = TILINGS[self._loaded.tensor_cores, False]
+            tiles = -(-self.calls.tokens // tiling.tokens)
         for (layer, out), source in zip(outputs, self._product_inputs(x, [each for each, _ in outputs]), strict=True):
             weights, bias = self._weights[layer.matrix], self._weights.vector(layer.bias)
             factors = Factors(layer.matrix.kind, layer.rows // stacked, layer.columns, weights, bias, source, out)

@@ -1,8 +1,8 @@
 """Matrix products, generated for each tensor type from its description.
 
 A result is the sum of its chunks of columns, added in order, and a chunk's sum starts from zero. So the bits are the
-same whether the teams of a workgroup take several chunks of one band of rows, which keeps a card busy with few tokens,
-or each takes a band of its own, which lets a prompt's bands share their reading of the input.
+same whether the teams of a workgroup take several chunks of one strip, which keeps a card busy with few tokens,
+or each takes a strip of its own, which lets a prompt's strips share their reading of the input.
 """
 
 from collections.abc import Callable
@@ -21,20 +21,20 @@ from llmchat.core.engine.kernels.formats import FORMATS
 from llmchat.core.engine.kernels.value import I32, Index, Value
 from llmchat.core.weights.tensor_types import TensorType
 
+PITCH = STRIP + 4  # floats from one token's sums to the next in shared memory; the four more avoid bank conflicts
 LOGITS_START = 4  # words before the logits, the first of which gets the pass's serial number if one is not finite
 
 
 class Tiling(NamedTuple):
-    """What a workgroup takes. Either `bands` or `chunks` is 1."""
+    """What a workgroup takes. Either `strips` or `chunks` is 1."""
 
     tokens: int
-    bands: int
+    strips: int
     chunks: int  # at a time
-    height: int = STRIP  # the rows in a band, which one team takes; the tensor cores may have half a strip
 
     @property
     def threads(self) -> int:
-        return TEAM * self.bands * self.chunks
+        return TEAM * self.strips * self.chunks
 
 
 class Factors(NamedTuple):
@@ -55,11 +55,8 @@ class Factors(NamedTuple):
         most = 64 if format.bits == 32 else 256
         return max(size for size in range(format.columns, most + 1, format.columns) if self.columns % size == 0)
 
-    def height(self, tiling: Tiling) -> int:
-        return STRIP if FORMATS[self.kind].bits == 32 else tiling.height
-
     def workgroups(self, tiling: Tiling) -> int:
-        return -(-self.rows // (self.height(tiling) * tiling.bands))
+        return -(-self.rows // (STRIP * tiling.strips))
 
 
 class Tokens(NamedTuple):
@@ -102,25 +99,24 @@ def _in_order(g: Target, tiling: Tiling, count: Pointer) -> Tokens:
 
 def _multiply(g: Target, line: Value, factors: Factors, tiling: Tiling, tokens: Tokens, finish: Finish) -> None:
     format, chunk, chunks = FORMATS[factors.kind], factors.chunk, factors.columns // factors.chunk
-    (team, lane), height = divmod(g.thread, TEAM), factors.height(tiling)
-    tile = tiles.TensorTile(g, lane, height) if isinstance(g, Ptx) and format.bits != 32 else tiles.DotTile(g, lane)
+    team, lane = divmod(g.thread, TEAM)
+    tile = tiles.TensorTile(g, lane) if isinstance(g, Ptx) and format.bits != 32 else tiles.DotTile(g, lane)
     decode = tiles.float_chunk if format.bits == 32 else tiles.quantised_chunk
 
     strips, block_words = -(-factors.rows // STRIP), format.size * STRIP // 4
     strip_words = factors.columns // format.columns * block_words
-    strip, first_row = divmod((line * tiling.bands + team % tiling.bands) * height, STRIP)
-    weights = factors.weights + (strip.at_most(strips - 1) + tokens.expert * strips) * strip_words
+    strip = (line * tiling.strips + team % tiling.strips).at_most(strips - 1)
+    weights = factors.weights + (strip + tokens.expert * strips) * strip_words
 
-    # Each team has room for a sum for each of its rows and tokens. Teams that share a band have the totals apart.
-    pitch = height + 4  # floats from one token's sums to the next; the four more avoid bank conflicts
-    area, together = tiling.tokens * pitch, tiling.chunks > 1
-    totals = g.shared("sums", (tiling.bands + together * tiling.chunks) * area)
+    # Each team has room for a sum for each of its rows and tokens. Teams that share a strip have the totals apart.
+    area, together = tiling.tokens * PITCH, tiling.chunks > 1
+    totals = g.shared("sums", (tiling.strips + together * tiling.chunks) * area)
     parts = totals + together * area
 
     with g.when(tokens.size.compare(">", 0)):
         if together:
             g.prefetch(weights, strip_words)
-        for cell in g.loop(g.thread, tiling.bands * area, g.threads):
+        for cell in g.loop(g.thread, tiling.strips * area, g.threads):
             (totals + cell).store(g.constant(0.0))
         g.barrier()
 
@@ -129,7 +125,7 @@ def _multiply(g: Target, line: Value, factors: Factors, tiling: Tiling, tokens: 
             with g.when(own_chunk.compare("<", chunks)):
                 start = weights + own_chunk * (chunk // format.columns * block_words)
                 blocks: list[Block] = [
-                    tiles.RowsBlock(start + index * block_words, format, first_row + tile.first_row, tile.rows)
+                    tiles.RowsBlock(start + index * block_words, format, tile.first_row, tile.rows)
                     for index in range(chunk // format.columns)
                 ]
                 multiply = decode(tile, format, blocks, factors.x, factors.columns, own_chunk * chunk)
@@ -137,19 +133,19 @@ def _multiply(g: Target, line: Value, factors: Factors, tiling: Tiling, tokens: 
                 for step in g.loop(0, tokens.size, tile.tokens):
                     sums = multiply(_inputs_from(tokens, step))
                     for token, own in zip(tile.own_tokens, sums, strict=True):
-                        place = parts + team * area + (step + token) * pitch + tile.first_row
+                        place = parts + team * area + (step + token) * PITCH + tile.first_row
                         total = own if together else Value.of_lanes(place.floats(tile.rows)) + g.pin(own)
                         place.store(*total.all_lanes())
             if together:
-                _add_parts(g, totals, tiling, height, tokens.size, first_chunk.like(chunks) - first_chunk)
+                _add_parts(g, totals, tiling, tokens.size, first_chunk.like(chunks) - first_chunk)
 
         g.barrier()
-        width = tiling.bands * height
+        width = tiling.strips * STRIP
         for cell in g.loop(g.thread, tokens.size * width, g.threads):
             token, own_row = divmod(cell, width)
             row = line * width + own_row
             with g.when(row.compare("<", factors.rows)):
-                total = (totals + own_row // height * area + token * pitch + own_row % height).float()
+                total = (totals + own_row // STRIP * area + token * PITCH + own_row % STRIP).float()
                 if factors.bias:
                     total += (factors.bias + row + tokens.expert * factors.rows).float()
                 (factors.out.row(tokens.output_number(token)) + row).store(finish(total))
@@ -160,14 +156,14 @@ def _inputs_from(tokens: Tokens, step: Value) -> Callable[[Index], Value]:
     return lambda token: tokens.input_number((step + token).at_most(tokens.size - 1))
 
 
-def _add_parts(g: Target, totals: Pointer, tiling: Tiling, height: int, count: Value, chunks_left: Value) -> None:
+def _add_parts(g: Target, totals: Pointer, tiling: Tiling, count: Value, chunks_left: Value) -> None:
     """Add each team's chunk to the totals, in order."""
     g.barrier()
-    for cell in g.loop(g.thread, count * height, g.threads):
-        place = totals + cell // height * (height + 4) + cell % height
+    for cell in g.loop(g.thread, count * STRIP, g.threads):
+        place = totals + cell // STRIP * PITCH + cell % STRIP
         total = place.float()
         for team in range(tiling.chunks):
-            part = (place + (1 + team) * tiling.tokens * (height + 4)).float()
+            part = (place + (1 + team) * tiling.tokens * PITCH).float()
             total = g.pin(total + part.where(chunks_left.compare(">", team), 0.0))
         place.store(total)
     g.barrier()

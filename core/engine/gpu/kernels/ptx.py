@@ -149,6 +149,8 @@ class Ptx(Target):
         builder.call(self._body, [*entry.args, *[word(None)] * (MOST_BUFFERS - len(self.buffers))])
         builder.ret_void()
         self._module.add_named_metadata("nvvm.annotations", [entry, "maxntidx", I32(self.threads)])
+        # Otherwise the assembler saves registers by loading each input just before its use, at up to thrice the time.
+        self._module.add_named_metadata("nvvm.annotations", [entry, "minctasm", I32(1)])
         text = str(self._module)
         for array, words in self.shared_sizes.items():
             sized = f"internal addrspace({SHARED}) global [{words} x i32] undef, align 16"

@@ -1,4 +1,4 @@
-"""The inside of a product: how a team of 32 threads multiplies a strip of 32 rows, or half of one, by a few tokens.
+"""The inside of a product: how a team of 32 threads multiplies a strip of 32 rows by a few tokens.
 
 A thread decodes a chunk of columns into its registers once, and then goes through the tokens.
 """
@@ -82,12 +82,11 @@ class DotTile:
 
 
 class TensorTile:
-    """Four threads share two or four rows, and the tensor cores take eight tokens at a time."""
+    """Four threads share four rows, and the tensor cores take eight tokens at a time."""
 
-    tokens = 8
+    rows, tokens = 4, 8
 
-    def __init__(self, g: Ptx, lane: Value, height: int) -> None:
-        self.rows = height // 8
+    def __init__(self, g: Ptx, lane: Value) -> None:
         quad, self._place = divmod(lane, 4)
         self.g, self.first_row = g, quad * self.rows
         self.own_tokens: list[Index] = [self._place * 2, self._place * 2 + 1]
