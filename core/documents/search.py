@@ -20,7 +20,6 @@ if TYPE_CHECKING:  # it brings in the engine
     from llmchat.core.embedding.vectors import TextVectors
 
 PASSAGE = 1000  # bytes
-OVERLAP = 150  # characters, so that a sentence at a cut is whole in one of the two
 MOST_NEW = 10_000  # passages that one question waits for to be embedded: a minute or two on a laptop
 MOST_NEW_FOR_TOOL = 2000  # a tool shows no progress
 # A passage's score is its closeness in meaning, in standard deviations, plus this times the square of the share of the
@@ -47,7 +46,7 @@ class _Index:
     """What is known of some files' passages. It is kept for the next question about the same files."""
 
     def __init__(self, files: tuple[File, ...], size: int) -> None:
-        self.passages = passages(files, size, OVERLAP)
+        self.passages = passages(files, size)
         self.words = WordIndex(self.passages)
         self.vectors: TextVectors | None = None
         self.has_told_of_embedder = False

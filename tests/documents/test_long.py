@@ -247,6 +247,6 @@ def test_passages_are_bounded_lose_nothing_and_know_their_lines(seed):
     text = "".join(rng.choices(["word", "中文", "🦙", " ", ". ", "\n", "\n\n", "x" * 90], k=300))
     file, lines = File("a", (Page(text, "lines 11-999"),)), text.split("\n")
     assert "".join("".join(passage.text for passage in passages([file], 64)).split()) == "".join(text.split())
-    for passage in passages([file], 64, overlap=20):
+    for passage in passages([file], 64):
         numbers = [int(number) - 11 for number in re.findall(r"\d+", passage.label)]
         assert len(passage.text.encode()) <= 64 and passage.text in "\n".join(lines[numbers[0] : numbers[-1] + 1])
