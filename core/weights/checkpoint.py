@@ -85,6 +85,9 @@ class Tensors:
         offset = 0 if self.checkpoint.from_gguf else self.family.norm_offset
         return self.vector(name, size) + np.float32(offset)
 
+    def layer_norm(self, name: str, size: int, epsilon: float) -> Norm:
+        return Norm(self.vector(f"{name}.weight", size), epsilon, self.vector(f"{name}.bias", size))
+
     def discard(self, *names: str) -> None:
         for name in names:
             self.left.pop(self.prefix + name, None)

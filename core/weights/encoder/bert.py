@@ -192,5 +192,4 @@ def _linear(tensors: Tensors, name: str, rows: int, columns: int) -> Linear:
 
 
 def _layer_norm(tensors: Tensors, name: str, width: int) -> Norm:
-    epsilon = tensors.checkpoint.config.number("layer_norm_eps", 1e-12)
-    return Norm(tensors.vector(f"{name}.weight", width), epsilon, tensors.vector(f"{name}.bias", width))
+    return tensors.layer_norm(name, width, tensors.checkpoint.config.number("layer_norm_eps", 1e-12))

@@ -27,9 +27,6 @@ class Parts(Tensors):
         if not sizes_fit:
             raise damaged(self.path, "the sizes of its encoder of pictures do not fit together")
 
-    def layer_norm(self, name: str, size: int, epsilon: float) -> Norm:
-        return Norm(self.vector(f"{name}.weight", size), epsilon, self.vector(f"{name}.bias", size))
-
     def rms_norm(self, name: str | None, size: int) -> Norm:
         """Take an RMSNorm. One without a name has no weights."""
         weight = self.norm_weight(f"{name}.weight", size) if name else np.ones(size, np.float32)
