@@ -41,10 +41,6 @@ class Floats(Pointer[float]):
     element = "float32"
 
 
-class Halves(Pointer[int]):
-    element = "int16"
-
-
 class Bytes(Pointer[int]):
     element = "uint8"
 
