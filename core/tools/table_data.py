@@ -21,7 +21,7 @@ _SUMMARY = re.compile(
     r"(?i)((grand |sub-? ?)?totals?|sum|average|mean|summe|gesamt|totale|totaal|合计|合計|总计)( \W.*)?:?"
     r"|.+ (sub)?total:?"
 )
-_DAY_OR_MONTH_FIRST = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4})( .*)?")
+_DAY_OR_MONTH_FIRST = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d\d|\d{4})( .*)?")
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}|\+[0-9]{8,}")  # digits that are no amount: a postcode, an account, a phone
 _EXACT_IN_A_FLOAT = 2**53
 
@@ -181,9 +181,15 @@ def _number(amount: Amount) -> float | int:
 def _text_column(name: str, cells: list[str]) -> Column:
     """Return the cells as text. Dates become ISO's, which sort rightly, if it is clear where their day stands."""
     column = Column(name, [cell or None for cell in cells])
-    if not any(cells) or not all(_DAY_OR_MONTH_FIRST.fullmatch(cell) for cell in cells if cell):
-        return column
     dates = [_DAY_OR_MONTH_FIRST.fullmatch(cell) for cell in cells]
+    if not any(dates):
+        return column
+    words = [cell for cell, date in zip(cells, dates, strict=True) if not (date or _NO_VALUE.fullmatch(cell))]
+    if len(words) >= sum(map(bool, dates)):
+        return column
+    if words or any(len(date[4]) == 2 for date in dates if date):  # 26/01/13 may also begin with its year
+        column.remarks.append("has words or two-digit years among its dates, so they sort only as text")
+        return column
     has_dots = all(date[2] == "." for date in dates if date)  # which nobody writes with the month first
     readings = [_iso_dates(dates, day=1, month=3), None if has_dots else _iso_dates(dates, day=3, month=1)]
     possible = [reading for reading in readings if reading]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from decimal import Decimal
 from functools import cache, partial
+from itertools import chain, count, pairwise
 from pathlib import PurePath
 from typing import Any
 
@@ -28,7 +29,12 @@ MAX_DESCRIPTION = 4000  # characters; further tables are only named
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _STEPS_BETWEEN_CHECKS = 1000  # of SQLite's virtual machine; each may add `MAX_VALUE` bytes
+_FIRST_LINES = 11  # of piped input, among which a header and a row must stand
 _CLOCK = re.compile(r"(-?)(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?")
+# A window that may lack its own row. Python's sqlite3 crashes the process if our `_Sum` meets one that is empty.
+_MAY_HAVE_EMPTY_WINDOW = re.compile(
+    r"(?is)(?=.*\bOVER\b).*\b(PRECEDING(?!\s+AND\s+(CURRENT|\w+\s+FOLLOWING))|FOLLOWING(?!\s*\))|EXCLUDE|FILTER)\b"
+)
 
 
 class Tables:
@@ -64,7 +70,9 @@ class Tables:
                 read[table or "", column or ""] = None
             return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
 
-        with closing(self._database(refusals)) as database:
+        with closing(self._database()) as database:
+            if not _MAY_HAVE_EMPTY_WINDOW.match(sql):
+                _replace_sums(database, refusals)
             database.set_authorizer(authorize)
             database.set_progress_handler(_Limits(unwanted, refusals).are_passed, _STEPS_BETWEEN_CHECKS)
             try:
@@ -75,14 +83,13 @@ class Tables:
                 raise LlmchatError("\n".join([refusals[0], *self._remarks(read)]) if refusals else problem) from None
             if not cursor.description:
                 raise LlmchatError("Give one SELECT.")
-            lines = [
-                as_csv([[name for name, *_ in cursor.description], *(map(_shown, row) for row in rows[:MAX_ROWS])])
-            ]
+            header = [name for name, *_ in cursor.description]
+        lines = [as_csv([header, *(map(_shown, row) for row in rows[:MAX_ROWS])])]
         if len(rows) > MAX_ROWS:
             lines.append(f"[Only the first {MAX_ROWS} rows. Use WHERE, GROUP BY or count().]")
         return "\n".join([*lines, *["[No rows]"] * (not rows), *self._remarks(read)])
 
-    def _database(self, refusals: list[str]) -> sqlite3.Connection:
+    def _database(self) -> sqlite3.Connection:
         database = sqlite3.connect(":memory:")
         database.execute("PRAGMA temp_store = MEMORY")  # or a large sort would write the user's data to the disk
         for name, table in self._tables.items():
@@ -97,9 +104,6 @@ class Tables:
             database.executemany(f'INSERT INTO "{name}" VALUES ({", ".join("?" * len(columns))})', rows)
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE)
         database.create_function("hours", 1, _hours, deterministic=True)
-        for name in ("sum", "total", "avg"):
-            aggregate: Any = partial(_Sum, refusals, divides=name == "avg")
-            database.create_window_function(name, 1, aggregate)
         return database
 
     def _remarks(self, read: Iterable[tuple[str, str]]) -> list[str]:
@@ -152,6 +156,12 @@ class _Sum:
     finalize = value
 
 
+def _replace_sums(database: sqlite3.Connection, refusals: list[str]) -> None:
+    for name in ("sum", "total", "avg"):
+        aggregate: Any = partial(_Sum, refusals, divides=name == "avg")
+        database.create_window_function(name, 1, aggregate)
+
+
 def _hours(value: object) -> float | None:
     """Return 37.5 for "37:30"."""
     if not (found := _CLOCK.fullmatch(str(value))):
@@ -161,9 +171,10 @@ def _hours(value: object) -> float | None:
 
 def _is_piped_table(file: File, text: str) -> bool:
     """Return whether piped input, which has no name to say so, starts like a table."""
-    return (
-        file.name == PIPED and len(file.pages) == 1 and bool(re.match(r"(.*\n){0,9}(.*[,;\t].*\n){2}", text[:20_000]))
-    )
+    if file.name != PIPED or len(file.pages) > 1:
+        return False
+    has_cells = [bool(re.search("[,;\t]", line)) for line in text.split("\n", _FIRST_LINES)[:_FIRST_LINES]]
+    return any(map(all, pairwise(has_cells)))
 
 
 def _columns(table: Table) -> dict[str, Column]:
@@ -181,9 +192,8 @@ def _identifier(title: str, taken: dict[str, Any]) -> str:
     """Return a name that SQL takes without quotes, which small models forget, and that is not taken yet."""
     name = "_".join(re.findall(r"[^\W_]+", title.lower().replace("%", " percent ")))[:60] or "unnamed"
     name = name if _needs_no_quotes(name) else f"_{name}"
-    return next(
-        one for number in range(1, len(taken) + 2) if (one := f"{name}_{number}" if number > 1 else name) not in taken
-    )
+    numbered = (f"{name}_{number}" for number in count(2))
+    return next(one for one in chain([name], numbered) if one not in taken)
 
 
 @cache

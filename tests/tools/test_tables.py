@@ -1,9 +1,12 @@
 """SQL over the conversation's sheets and CSV files."""
 
 import random
+import sqlite3
 import statistics
 import threading
+from contextlib import closing
 from decimal import Decimal
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -40,6 +43,28 @@ def test_numbers_divide_as_numbers_and_text_matches_in_any_case():
     assert query(SALES, "SELECT sum(unit_price) OVER (ROWS 1 PRECEDING) AS s FROM t") == "s\n5\n7\n2"
 
 
+def test_every_window_gives_what_sqlite_gives_also_where_it_is_empty():
+    with closing(sqlite3.connect(":memory:")) as plain:
+        plain.executescript("CREATE TABLE t (unit_price); INSERT INTO t VALUES (5), (2), (NULL)")
+        bounds = ["UNBOUNDED PRECEDING", "2 PRECEDING", "1 PRECEDING", "CURRENT ROW", "1 FOLLOWING", "2 FOLLOWING"]
+        frames = [f"BETWEEN {start} AND {end}" for start, end in combinations([*bounds, "UNBOUNDED FOLLOWING"], 2)]
+        frames += ["CURRENT ROW", "CURRENT ROW EXCLUDE CURRENT ROW"]
+        windows = [f"OVER (ORDER BY unit_price {unit} {one})" for unit in ("ROWS", "RANGE", "GROUPS") for one in frames]
+        for window in [*windows, "FILTER (WHERE unit_price > 9) OVER ()"]:
+            sql = f"SELECT sum(unit_price) {window} AS s FROM t"
+            expected = [str(value).replace("None", "NULL") for (value,) in plain.execute(sql)]
+            assert query(SALES, sql).split("\n")[1:] == expected, window
+
+
+@pytest.mark.parametrize(
+    ("text", "described"),
+    [("Sales\na,b\nx,1", "stdin(a TEXT, b REAL)"), ("Dear Ann,\nThanks\nYours, Bob\n", "None"), ("a, " * 9999, "None")],
+    ids=["one row", "letter", "one long line"],
+)
+def test_piped_input_is_a_table_if_it_starts_like_one(text, described):
+    assert tables.Tables([File.of("stdin", text)]).describe().startswith(described)
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -67,10 +92,14 @@ def test_a_table_as_people_save_it_gives_the_same_mean(text):
         ("a,b\nSmith [1],5\nJones [2],6", "SELECT max(a) FROM t", "\nSmith [1]"),
         ("a,b\nx,1\ny,2\nz,20.09 [3]", "SELECT sum(b) FROM t", "\n3\n[b has 1 cell without a number"),
         ("a,b\nx,37:30", "SELECT sum(b) FROM t", "use hours(column)"),
+        ("a,b\nx,37:30", "SELECT sum(b) OVER (ROWS BETWEEN 2 PRECEDING AND CURRENT ROW) FROM t", "use hours(column)"),
         ("a,b\nx,37:30\ny,0:15", "SELECT sum(hours(b)) FROM t", "\n37.75"),
         ("a,b\n00501,4000123456789012345", "SELECT * FROM t", "\n00501,4000123456789012345"),
         ("a,b\nx,9007199254740993", "SELECT b FROM t", "\n9007199254740993"),
         ("a,b\n13/01/2026,1\n02/03/2026,2", "SELECT max(a) FROM t", "\n2026-03-02"),
+        ("a,b\n13/01/2026,1\nn/a,3\n02/03/2026,2", "SELECT max(a) FROM t", "\n2026-03-02"),
+        ("a,b\n13/01/2026,1\nopen,3\n02/03/2026,2", "SELECT max(a) FROM t", "sort only as text"),
+        ("a,b\n1/13/26,1\n10/3/26,2", "SELECT max(a) FROM t", "sort only as text"),
         ("a,b\n12/01/2026,1\n02/03/2026,2", "SELECT max(a) FROM t", "day and month cannot be told apart"),
         ("x,1.5\ny,2", "SELECT sum(column_2) FROM t", "\n3.5"),
         (",2025,,2026,\nArea,Q1,Q2,Q1,Q2\nx,1,2,3,4", "SELECT q1_2026 FROM t", "\n3"),
