@@ -126,6 +126,12 @@ def test_a_doc_that_lists_an_unused_sector_past_its_end_is_read(read):
     assert padded != data and read("a.doc", padded) == read("a.doc", data)
 
 
+def test_a_doc_whose_sectors_form_a_loop_is_refused_before_any_limit(read):
+    looped = (FILES / "white.doc").read_bytes().replace(b"4\0\0\x005\0\0\0", b"4\0\0\x001\0\0\0", 1)
+    with pytest.raises(LlmchatError, match="is damaged, or is no Word document"):
+        read("a.doc", looped)
+
+
 def test_ending_a_deletion_does_not_show_hidden_text_in_rtf(read):
     data = rb"{\rtf1 a{\v b\deleted c\deleted0 d\pard e\plain f}}"
     assert read("a.rtf", data)[0] == [Page("af\n\n[left out: hidden text]")]

@@ -31,6 +31,7 @@ def read(job: ConversionJob) -> Converted:
         raise locked(job)
     table_name = "1Table" if main[_FLAGS] & _HAS_TABLE_1 else "0Table"
     streams = Streams(main, file.openstream(table_name).read())
+    _check_sector_chains(file)
     left_out = [HIDDEN_TEXT] * blank_hidden_text(streams) + _unread(streams, file)
     _show_raised_as_italic(streams)
     file.write_stream("WordDocument", bytes(streams.main))
@@ -39,6 +40,18 @@ def read(job: ConversionJob) -> Converted:
     listed_size = (file.num_fat_sectors * file.sectorsize // 4 + 1) * file.sectorsize
     data = copy.getvalue().ljust(min(listed_size, len(job.data) + file.sectorsize**2), b"\0")
     return read_edited(job, data, "doc", left_out)
+
+
+def _check_sector_chains(file: olefile.OleFileIO) -> None:
+    """Raise if a stream's sectors form a loop, which olefile would follow without end when it writes."""
+    for entry in filter(None, file.direntries):
+        table = (file.minifat if entry.is_minifat else file.fat) or ()
+        sector, seen = entry.isectStart, set()
+        while sector < len(table):
+            if sector in seen:
+                raise ValueError("a loop of sectors")
+            seen.add(sector)
+            sector = table[sector]
 
 
 def _unread(streams: Streams, file: olefile.OleFileIO) -> list[str]:
