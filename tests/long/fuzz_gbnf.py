@@ -1,4 +1,4 @@
-"""Fuzz the GBNF reader and what llguidance makes of it: python -m tests.long.fuzz_gbnf [SECONDS]. Needs atheris."""
+"""Fuzz the GBNF reader and llguidance: python -m tests.long.fuzz_gbnf [libFuzzer options]. Needs atheris."""
 
 import random
 import sys
@@ -14,6 +14,7 @@ with atheris.instrument_imports(include=["llmchat.core.grammar"]):
     from llmchat.core.text import decode, printable
     from tests.grammar.reference import LETTERS, accepts, random_grammar, recognises
 
+LIMITS = ["-max_total_time=600", "-timeout=20", "-rss_limit_mb=1024"]
 SYNTAX = r"""# all of the syntax
 root ::= (item ",")+ <[3,5-7]>? !<think>*
   | "\x41\u00e9\U0001F642\t\\\"" [^\]\-a-z]{2,30}
@@ -44,6 +45,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as corpus:
         for seed, text in enumerate([SYNTAX, *(random_grammar(random.Random(seed)) for seed in range(200))]):
             Path(corpus, str(seed)).write_bytes(text.encode())
-        limits = [f"-max_total_time={(sys.argv[1:] or [600])[0]}", "-timeout=20", "-rss_limit_mb=1024"]
-        atheris.Setup([sys.argv[0], corpus, *limits], check)
+        atheris.Setup([sys.argv[0], *LIMITS, *sys.argv[1:], corpus], check)
         atheris.Fuzz()

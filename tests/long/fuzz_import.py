@@ -1,4 +1,4 @@
-"""Fuzz the importer, and the exports of what it accepts: python -m tests.long.fuzz_import [SECONDS]. Needs atheris."""
+"""Fuzz the importer and the exports: python -m tests.long.fuzz_import [libFuzzer options]. Needs atheris."""
 
 import copy
 import io
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 
+LIMITS = ["-max_total_time=600", "-timeout=30", "-rss_limit_mb=1024", "-max_len=16384", "-len_control=0"]
 KEYS = [*ModelOptions.table(), *ReplyOptions.table(), "reply", "tool_calls", "other_branches"]
 KEYS += ["system", "images", "thinking", "function_call", "output", "files", "parent", "recipient", "origin", "drafts"]
 ODD = [None, True, -1, 0, 3, 1e999, 2**70, 0.5, "", "\ud800", "0001-01-01T00:00+23:00", [], [[]], {}, {"a": {}}]
@@ -98,9 +99,7 @@ def main():
         reply = f"<think>a</think>{HOSTILE}\n\n|a|b|\n|-|-|\n\n> - [x](y)\n```c\nint x;"
         messages = [{"role": "user", "content": [{"text": "Hi"}]}, {"role": "assistant", "content": reply}]
         Path(corpus, "list").write_text(json.dumps(messages))
-        seconds = sys.argv[1] if len(sys.argv) > 1 else 600
-        caps = [f"-max_total_time={seconds}", "-timeout=30", "-rss_limit_mb=1024", "-max_len=16384", "-len_control=0"]
-        atheris.Setup([sys.argv[0], corpus, *caps, *sys.argv[2:]], check, custom_mutator=mutate)
+        atheris.Setup([sys.argv[0], *LIMITS, *sys.argv[1:], corpus], check, custom_mutator=mutate)
         atheris.Fuzz()
 
 
