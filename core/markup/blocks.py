@@ -41,9 +41,8 @@ def paragraph(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     while number < state.lineMax and not state.isEmpty(number):
         line, indent = _line(state, number), state.sCount[number] - state.blkIndent
         in_formula = awaited and indent >= 0 and not _FENCE.match(line)
-        if (
-            not in_formula and indent < _CODE_INDENT and state.sCount[number] >= 0
-        ):  # a quote marks its lazy lines with -1
+        is_lazy = state.sCount[number] < 0  # it continues a quote without a > of its own
+        if not in_formula and not is_lazy and indent < _CODE_INDENT:
             if indent >= 0 and _UNDERLINE.fullmatch(line):
                 tag = "h1" if line[0] == "=" else "h2"
                 break

@@ -7,6 +7,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from llmchat.core.catalog.names import shown_name
+from llmchat.core.documents.ranges import counted
 from llmchat.core.history.conversation import Node, ReplyRecord
 from llmchat.core.text import printable
 from llmchat.core.values.messages import File, Image, ToolCall, ToolResult
@@ -35,10 +36,6 @@ CUT = {
     "context": "incomplete: the context is full",
     "stop": "incomplete: a stop string came before the grammar's end",
 }
-
-
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}" if number == 1 else f"{number:,} {thing}s"
 
 
 def model_label(name: str) -> str:

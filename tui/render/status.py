@@ -4,11 +4,12 @@ from collections import Counter
 
 from rich.segment import Segment
 
+from llmchat.core.documents.ranges import counted
 from llmchat.core.text import one_line, printable
 from llmchat.core.values.events import Progress
 from llmchat.core.values.messages import File, Image
 from llmchat.core.weights.files import size_text
-from llmchat.tui.render.message import counted, model_label
+from llmchat.tui.render.message import model_label
 from llmchat.tui.render.palette import Palette
 from llmchat.tui.render.wrap import Line, filled, shortened, spread, styled, width_of, wrap, wrap_text
 from llmchat.tui.session.session import Session
