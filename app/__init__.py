@@ -1,6 +1,5 @@
-"""Chat with a language model on your own CPU. Each name here is imported at its first use."""
+"""Chat with a language model on your own computer. Each name here is imported at its first use."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -27,7 +26,9 @@ _HOMES = {"Embedder": "core.embedding.embedder", "LlmchatError": "core.errors", 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'llmchat' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"llmchat.{_HOMES.get(name, 'api')}"), name)
+    from importlib import import_module
+
+    return getattr(import_module(f"llmchat.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

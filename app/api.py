@@ -15,12 +15,9 @@ from llmchat.core.chat.batch import run_batch
 from llmchat.core.chat.outcome import Outcome
 from llmchat.core.chat.turn import Turn, TurnEvent
 from llmchat.core.config.options import PARALLEL, ModelOptions, ReplyOptions
-from llmchat.core.config.settings import load_settings
-from llmchat.core.documents.attach import read_attachments
 from llmchat.core.embedding.open import open_embedder
 from llmchat.core.errors import LlmchatError, OptionName, UsageError
 from llmchat.core.tokenizers.tokenizer import Tokenizer
-from llmchat.core.tools.sources import ToolSources
 from llmchat.core.tools.toolbox import Function, Toolbox
 from llmchat.core.values.events import Finished, Notice, Progress, Report
 from llmchat.core.values.messages import Message
@@ -30,6 +27,7 @@ from llmchat.core.weights.spec import Floats
 
 if TYPE_CHECKING:
     from llmchat.core.embedding.embedder import Embedder
+    from llmchat.core.tools.sources import ToolSources
 
 Messages = Iterable[Message | Mapping[str, Any]] | str  # a text is one message of the user's
 Files = str | Path | Sequence[str | Path]
@@ -96,6 +94,8 @@ class LoadedModel:
         """The assistant's next turn. `file` is attached to the last message."""
         chosen, turns = _reply_options(options), _messages(messages, system)
         if file:
+            from llmchat.core.documents.attach import read_attachments
+
             names = [file] if isinstance(file, str | Path) else file
             attachments = read_attachments(names, encoding=encoding, report=self._report)
             turns = (*turns[:-1], Message(turns[-1].role, (*attachments, *turns[-1].parts)))
@@ -160,6 +160,9 @@ class LoadedModel:
             tools = [tools]
         functions = list(map(_function, tools))
         if options.tool:
+            from llmchat.core.config.settings import load_settings
+            from llmchat.core.tools.sources import ToolSources
+
             self._sources = self._sources or ToolSources(load_settings())
             self._sources.check(options.tool)
             functions += self._sources.functions(options.tool)

@@ -1,7 +1,6 @@
 """The full-screen app: starting it, and every way out of it."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -180,7 +179,6 @@ def run(
     """Run the app, and return the lines to print after it. `notice` shows at its start."""
     check_before_loading(model, reply)
     quirks.adapt()
-    gc.freeze()  # or each full collection would walk through all that was imported
     sys.setswitchinterval(SWITCH_INTERVAL)
     with Store.open() as store:
         app = ChatApp(store, Setup(model, system, reply), files=files, encoding=encoding, resume=resume)

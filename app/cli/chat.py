@@ -1,8 +1,10 @@
 """llmchat without a command: the app, or with --generate one reply. Each imports only what it needs."""
 
 import argparse
+import gc
 import sys
 
+from llmchat.cli import collector
 from llmchat.cli.arguments import as_flag, read_options
 from llmchat.cli.streams import say
 from llmchat.core.config.options import ModelOptions, ReplyOptions, may_be_a_name, nearest
@@ -36,6 +38,8 @@ def run(args: argparse.Namespace) -> None:
     vars(sys)["__stderr__"] = sys.stdout
     from llmchat.tui import app
 
+    gc.freeze()  # or each full collection would walk through all that was imported
+    collector.resume()  # a late first collection would be a long one, for which a key might wait
     opening = {"system": args.system, "files": args.file, "encoding": args.encoding, "resume": args.resume}
     for line in app.run(model, reply, **opening, notice=notice):
         print(line)

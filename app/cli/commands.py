@@ -1,9 +1,8 @@
 """The commands and their arguments. A command's own module is imported only when it runs, so that help is quick."""
 
-from argparse import ArgumentParser, _SubParsersAction
+from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from llmchat.cli.arguments import add_options, add_reply_options
 from llmchat.core.config.options import PARALLEL, ModelOptions, Option, ReplyOptions
@@ -21,15 +20,16 @@ BENCH_COUNTS = {
 }
 
 
-def add_command(commands: "_SubParsersAction[Any]", name: str) -> None:
+def set_up_command(parser: ArgumentParser, name: str) -> None:
+    """Make the parser that of a command."""
     runner, help, add_arguments = COMMANDS[name]
-    add_arguments(_add_parser(commands, name, runner, help))
+    _describe(parser, runner, help)
+    add_arguments(parser)
 
 
-def _add_parser(commands: "_SubParsersAction[Any]", name: str, runner: str, help: str) -> ArgumentParser:
-    parser: ArgumentParser = commands.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}.")
+def _describe(parser: ArgumentParser, runner: str, help: str) -> None:
+    parser.description = f"{help[0].upper()}{help[1:]}."
     parser.set_defaults(runner=runner)
-    return parser
 
 
 def _add_number(parser: ArgumentParser, name: str, option: Option) -> None:
@@ -101,13 +101,15 @@ def _delete(parser: ArgumentParser) -> None:
 
 def _models(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION")
-    _add_parser(actions, "list", "models.show", "show the models on this machine, and some to download (the default)")
+    help = "show the models on this machine, and some to download (the default)"
+    _describe(actions.add_parser("list", help=help), "models.show", help)
     for name, help, takes in (
         ("pull", "download a model, or the rest of it", "owner/repo[:QUANT] or a short name"),
         ("info", "show a model's metadata and the prompt format chosen", "anything that --model takes"),
         ("remove", "delete what llmchat fetched or made for a model", "a name from the list, or a path"),
     ):
-        _add_parser(actions, name, f"models.{name}", help).add_argument("name", metavar="NAME", help=takes)
+        _describe(action := actions.add_parser(name, help=help), f"models.{name}", help)
+        action.add_argument("name", metavar="NAME", help=takes)
 
 
 def _tokenize(parser: ArgumentParser) -> None:

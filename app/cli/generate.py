@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from llmchat.cli.arguments import as_flag
 from llmchat.cli.opening import named, open_for_pipe
 from llmchat.cli.printing import print_turn
 from llmchat.cli.status import Status
@@ -16,21 +17,20 @@ from llmchat.core.chat.turn import Turn
 from llmchat.core.config.model_choice import remember_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.config.settings import load_settings
-from llmchat.core.documents.delimited import PIPED
 from llmchat.core.errors import UsageError
 from llmchat.core.history.conversation import Setup
 from llmchat.core.text import EncodingError, read_text
 from llmchat.core.values.messages import File, Image, Message, with_system_prompt
 from llmchat.core.values.request import RawText, Request
 
+_NOT_WITH_RAW = ("system_name", "system", "format", "tool", "project", "save", "resume")
+
 
 def run(args: argparse.Namespace, given_model: ModelOptions, given_reply: ReplyOptions) -> None:
     """Print one reply. Whatever can be refused without the model is refused before it loads."""
     raw = bool(args.raw) or args.suffix is not None
-    if raw and any(value is not None for value in (args.system, args.format, args.save, args.resume, args.tool)):
-        raise UsageError("--raw and --suffix have no conversation: drop --system, --format, --tool, --save, --resume.")
-    if raw and args.project:
-        raise UsageError("--raw and --suffix have no conversation: drop --project.")
+    if raw and (misplaced := [name for name in _NOT_WITH_RAW if getattr(args, name) is not None]):
+        raise UsageError(f"--raw and --suffix have no conversation: drop {as_flag(misplaced[0])}.")
     with ExitStack() as stack:
         status = stack.enter_context(Status())
         settings, given = load_settings(), Setup(given_model, args.system, given_reply)
@@ -80,6 +80,8 @@ def _question(args: argparse.Namespace, raw: bool, status: Status, long: str | N
     except EncodingError as error:
         raise error.with_offer() from None
     if piped and typed and long in ("search", "read"):  # only a file can be searched
+        from llmchat.core.documents.delimited import PIPED
+
         files, piped = [*files, File.of(PIPED, piped)], ""
     text = "\n\n".join(filter(None, [piped, typed]))
     if not (files or text.strip()):

@@ -1,12 +1,11 @@
 """Run one command, and turn whatever ends it into a message and an exit status."""
 
-import atexit
-import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
 
+from llmchat.cli import collector
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.parser import parse
 from llmchat.cli.streams import flush, prepare_streams, reader_left, say
@@ -14,12 +13,10 @@ from llmchat.core.errors import LlmchatError, UsageError
 from llmchat.core.system.files import remove_parts_on_signals
 from llmchat.core.text import one_line, reason
 
-# Starting makes some 200,000 objects that all stay. By default, the collector would go through them again and again.
-COLLECTOR_THRESHOLDS = (50_000, 3, 1)
-
 
 def main(argv: Sequence[str] | None = None) -> int:
-    _start_and_end_quickly()
+    collector.postpone()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine has its own threads, and idle ones of NumPy spin
     prepare_streams()
     remove_parts_on_signals()
     try:
@@ -44,9 +41,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"llmchat: Cannot {place}: {reason(error)}.")
         return 1
     return 0
-
-
-def _start_and_end_quickly() -> None:
-    gc.set_threshold(*COLLECTOR_THRESHOLDS)
-    atexit.register(gc.freeze)  # the system takes the memory back anyway
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine has its own threads, and idle ones of NumPy spin

@@ -1,12 +1,11 @@
 """The whole command line: its options, its commands and its help."""
 
 import argparse
-from collections.abc import Collection
 from functools import partial
 
 from llmchat import __version__
 from llmchat.cli.arguments import Parser, add_options, add_reply_options
-from llmchat.cli.commands import COMMANDS, add_command
+from llmchat.cli.commands import COMMANDS, set_up_command
 from llmchat.core.config.options import ModelOptions, ReplyOptions, nearest
 from llmchat.core.errors import UsageError
 
@@ -29,22 +28,34 @@ examples:
 def parse(argv: list[str]) -> argparse.Namespace:
     """Parse the arguments. The result's `runner` names the function in this package that carries them out."""
     first = argv[0] if argv else ""
-    if first in COMMANDS:
-        parser = build_parser([first])
-    elif first.startswith("-") and any(word.partition("=")[0] == "--generate" for word in argv):
-        parser = build_parser([])
+    if first in COMMANDS:  # only the parser that is needed is built, since all of them take milliseconds
+        parser, argv = Parser(f"llmchat {first}"), argv[1:]
+        set_up_command(parser, first)
     else:
-        parser = build_parser()
+        generates = first.startswith("-") and any(word.partition("=")[0] == "--generate" for word in argv)
+        parser = _main_parser(with_commands=bool(argv) and not generates)
     args, unknown = parser.parse_known_args(argv)
+    if command := getattr(args, "command", None):
+        raise UsageError(f"Put the options after the command: llmchat {command} ...")
     if unknown:
-        raise UsageError(_unknown(unknown[0], args.commands[args.command] if args.command else parser))
-    if args.command and args.command != first:
-        raise UsageError(f"Put the options after the command: llmchat {args.command} ...")
+        raise UsageError(_unknown(unknown[0], parser))
     return args
 
 
-def build_parser(commands: Collection[str] = tuple(COMMANDS)) -> Parser:
-    """Build the parser. Without commands, a bare word is the prompt, so that options may stand before it."""
+def build_parser() -> Parser:
+    """Build the parser of the whole command line, with the arguments of every command."""
+    parser = _main_parser(with_commands=True)
+    for name, command in parser.get_default("commands").items():
+        command.add_argument("-h", "--help", action="help", help="show this help message and exit")
+        set_up_command(command, name)
+    return parser
+
+
+def _main_parser(*, with_commands: bool) -> Parser:
+    """Build the parser of the app and --generate, which knows only the names of the commands.
+
+    Without them, a bare word is the prompt, so that options may stand before it.
+    """
     layout = partial(argparse.RawDescriptionHelpFormatter, max_help_position=32)
     parser = Parser(
         "llmchat",
@@ -54,7 +65,7 @@ def build_parser(commands: Collection[str] = tuple(COMMANDS)) -> Parser:
         formatter_class=layout,
         allow_abbrev=False,
     )
-    parser.set_defaults(runner="chat.run", command=None, prompt=None)
+    parser.set_defaults(runner="chat.run", prompt=None)
     parser.add_argument(
         "--version", action="version", version=f"llmchat {__version__}", help="show the version and exit"
     )
@@ -67,10 +78,10 @@ def build_parser(commands: Collection[str] = tuple(COMMANDS)) -> Parser:
     add("--generate", metavar="PROMPT", nargs="?", const="", help="answer piped input, then PROMPT, and exit")
     add_options(common, ReplyOptions, _COMMON_REPLY)
 
-    if commands:
+    if with_commands:
         subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", prog="llmchat")
-        for name in commands:
-            add_command(subparsers, name)
+        for name, (_, help, _) in COMMANDS.items():
+            subparsers.add_parser(name, help=help, add_help=False)
         parser.set_defaults(commands=subparsers.choices)
     else:
         parser.add_argument("prompt", nargs="?", help=argparse.SUPPRESS)

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
 
-from llmchat.core.weights.gguf_file import part_names
-
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TASK_MODELS = {  # short names of models that do one job and do not chat
     "granite-embedding": "ibm-granite/granite-embedding-107m-multilingual",
@@ -86,6 +84,8 @@ def stem(file: str) -> str:
 
 def gguf_models(files: Collection[str]) -> dict[str, str]:
     """Return the first file of each GGUF model, keyed by its quant where that tells it from the rest."""
+    from llmchat.core.weights.gguf_file import part_names  # the app does not wait for it at its start
+
     firsts = {part_names(file)[0] for file in files if file.lower().endswith(".gguf") and not _SIDECAR.search(file)}
     # Some repositories have a model both whole and split. The shorter name, which is the whole one, wins.
     by_stem = {stem(file): file for file in sorted(firsts, key=lambda file: (-len(file), file))}

@@ -14,8 +14,7 @@ from itertools import count
 from llmchat.core.backends.backend import Backend, Fit
 from llmchat.core.backends.truncation import kept
 from llmchat.core.catalog.names import parse_repository, shown_name
-from llmchat.core.documents.choice import explain, watch_prefill
-from llmchat.core.documents.long import is_shortened, shorten
+from llmchat.core.documents.choice import explain, is_shortened, watch_prefill
 from llmchat.core.documents.question import count_tokens
 from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.grammar.reply_validator import ReplyValidator
@@ -57,6 +56,8 @@ class Turn:
         skipped_pictures = request.messages != self.request.messages
         validator = ReplyValidator(request)
         if is_shortened(request):
+            from llmchat.core.documents.long import shorten  # most turns need no search
+
             self.check(backend)  # before minutes of reading
             request, fit = (yield from shorten(backend, request, self.signals)), None
         for rounds in count(1):

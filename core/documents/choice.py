@@ -1,22 +1,24 @@
-"""When the user has to choose how files are read, with the option `long`, and how long each way takes."""
+"""When the user has to choose how files are read, with the option `long`."""
 
 import math
 import time
 from collections.abc import Iterable, Iterator
 
-from llmchat.core.backends.backend import Backend
-from llmchat.core.documents.long import MOST_PASSAGES, ChoiceError, is_shortened
-from llmchat.core.documents.question import BYTES_IN_A_TOKEN, LEAST_SPACE, TEMPLATE_TOKENS, FileQuestion, last_question
-from llmchat.core.documents.search import PASSAGE
+from llmchat.core.documents.question import BYTES_IN_A_TOKEN, last_question
 from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.values.events import Event, Notice, Progress
 from llmchat.core.values.messages import File
 from llmchat.core.values.request import Request
 
-USUAL_NOTE, USUAL_ANSWER = 100, 200  # the tokens that an estimate assumes
-SAMPLE = 20_000  # characters from which an estimate counts tokens
 LONG_WAIT = 60  # seconds of prefill, from which searching is worth offering
 TIMED_FOR = 2  # seconds of prefill, from which its speed is known
+
+
+class ChoiceError(LlmchatError):
+    """The user has to choose how the files are read. The app shows the `problem`, and offers the `ways`."""
+
+    problem: str
+    ways: tuple[str, ...]  # values of the option `long`
 
 
 class DocumentTooLongError(PromptTooLongError, ChoiceError):
@@ -49,6 +51,11 @@ class LongWaitError(ChoiceError):
         )
 
 
+def is_shortened(request: Request) -> bool:
+    """Return whether the model gets passages or notes in place of the request's files."""
+    return request.options.long in ("search", "read") and any(message.all(File) for message in request.messages)
+
+
 def explain(error: PromptTooLongError, request: Request) -> LlmchatError:
     """Return an error that names the option `long`, if the last question has files; otherwise the error itself."""
     if is_shortened(request) or not any(message.role == "user" for message in request.messages):
@@ -76,20 +83,3 @@ def watch_prefill(events: Iterable[Event], request: Request, *, asks: bool) -> I
                     raise LongWaitError(seconds)
                 watching = False
                 yield Notice(*LongWaitError(seconds).args)
-
-
-def estimate(backend: Backend, request: Request, prompt_tps: float, generate_tps: float) -> dict[str, float]:
-    """Return roughly how many seconds "search", "read" and "whole" take at these speeds, including the answer."""
-    task = FileQuestion.of(backend, request)
-    text = "".join(file.text for file in task.files)
-    step = max(len(text) * PASSAGE // SAMPLE, PASSAGE)  # so that the sample is spread over all of it
-    sample = "".join(text[at : at + PASSAGE] for at in range(0, len(text), step))
-    tokens = len(text) * task.count(sample) / max(len(sample), 1)
-    parts = math.ceil(tokens / max(task.part_size, LEAST_SPACE))
-    searched = min(task.space, MOST_PASSAGES * PASSAGE * tokens / max(len(text.encode()), 1))
-    notes = parts * min(USUAL_NOTE, task.note_size)
-    return {
-        "whole": (tokens + TEMPLATE_TOKENS) / prompt_tps + USUAL_ANSWER / generate_tps,
-        "search": (max(searched, 0) + TEMPLATE_TOKENS) / prompt_tps + USUAL_ANSWER / generate_tps,
-        "read": (tokens + notes + parts * 2 * TEMPLATE_TOKENS) / prompt_tps + (notes + USUAL_ANSWER) / generate_tps,
-    }

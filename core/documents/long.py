@@ -11,11 +11,12 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 
 from llmchat.core.backends.backend import Backend
+from llmchat.core.documents.choice import ChoiceError
 from llmchat.core.documents.notes import NOTES, take_notes
 from llmchat.core.documents.question import ASSUMED_CONTEXT, LEAST_SPACE, FileQuestion
 from llmchat.core.documents.search import PASSAGE, Search
 from llmchat.core.documents.words import content_words, words_of
-from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
+from llmchat.core.errors import OptionName, PromptTooLongError
 from llmchat.core.values.events import Notice, Progress, Sources
 from llmchat.core.values.messages import File, Passage
 from llmchat.core.values.request import Request, Signals
@@ -37,23 +38,11 @@ _FILLERS = re.compile(
 )
 
 
-class ChoiceError(LlmchatError):
-    """The user has to choose how the files are read. The app shows the `problem`, and offers the `ways`."""
-
-    problem: str
-    ways: tuple[str, ...]  # values of the option `long`
-
-
 class SummaryError(ChoiceError):
     problem, ways = "Search finds a few passages, so it cannot summarise the files.", ("read",)
 
     def __init__(self) -> None:
         super().__init__(f"{self.problem} To go through all of them, set ", OptionName("long"), " to read.")
-
-
-def is_shortened(request: Request) -> bool:
-    """Return whether the model gets passages or notes in place of the request's files."""
-    return request.options.long in ("search", "read") and any(message.all(File) for message in request.messages)
 
 
 def shorten(

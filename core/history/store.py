@@ -2,7 +2,7 @@
 
 import json
 import math
-import secrets
+import os
 import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -75,7 +75,7 @@ class Store:
     def create(self, setup: Setup, title: str = "") -> int:
         """Create a conversation and return its id. Without a title, the first message gives one."""
         now = time.time()
-        return self.add(Archive(Conversation(0, title, now, now), _portable(setup), [], origin=secrets.token_hex(16)))
+        return self.add(Archive(Conversation(0, title, now, now), _portable(setup), [], origin=os.urandom(16).hex()))
 
     def conversation(self, conversation: int | None = None) -> Conversation:
         """Return the conversation with this id, or the newest."""

@@ -1,7 +1,6 @@
 """What was typed and not yet sent. A draft belongs to its window until that closes or dies; then any may take it up."""
 
 import os
-import secrets
 import time
 from typing import NamedTuple
 
@@ -25,7 +24,7 @@ class _Seen(NamedTuple):
 class UnsentMessages:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._owner = f"{os.getpid()} {time.time()} {secrets.token_hex(4)}"
+        self._owner = f"{os.getpid()} {time.time()} {os.urandom(4).hex()}"
         self._seen: dict[int, _Seen] = {}
         self._has_written = False
 

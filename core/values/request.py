@@ -1,9 +1,9 @@
 """What is asked of a model. The app, the command line, Python and the server all come down to this."""
 
 import datetime
-import secrets
 import threading
 from dataclasses import dataclass, field
+from random import SystemRandom
 from typing import Any, Literal
 
 from llmchat.core.config.options import ReplyOptions
@@ -61,7 +61,7 @@ class Request:
     conversation: int | None = None  # the saved one whose KV cache is kept in a resume file
     is_aside: bool = False  # a short side question, such as for a title, for which no resume file is written or read
     keeps_vectors: bool = False  # whether search may write the vectors that it makes to the disk
-    spare_seed: int = field(default_factory=lambda: secrets.randbits(31))  # some servers take no more bits
+    spare_seed: int = field(default_factory=lambda: SystemRandom().getrandbits(31))  # some servers take no more bits
 
     @property
     def files(self) -> list[File]:

@@ -114,6 +114,29 @@ def test_importing_the_package_imports_nothing_else():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
+def test_the_app_starts_without_the_search_or_a_reader_of_models():
+    script = "import sys, llmchat.cli.main, llmchat.cli.chat, llmchat.tui.app; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    late = ("numpy", "llmchat.core.weights.gguf_file", "llmchat.core.documents.search")
+    assert "llmchat.core.chat.turn" in imported and not [name for name in imported if name.startswith(late)]
+
+
+def test_garbage_is_collected_after_the_start_and_then_as_usual():
+    script = """
+import gc
+from llmchat.cli import collector
+collector.postpone()
+kept = []
+for _ in range(2):
+    before, made = sum(stats["collections"] for stats in gc.get_stats()), len(kept)
+    while sum(stats["collections"] for stats in gc.get_stats()) == before:
+        kept += ([] for _ in range(1000))
+    print(len(kept) - made)
+"""
+    first, second = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    assert first > 150_000 and 45_000 < second < 55_000
+
+
 def test_the_lowest_64_bit_number_in_a_schema_does_not_crash():
     low = -(2**63)
     ways = [{"enum": [low, 2]}, {"const": [{"n": low}]}, {"type": "integer", "minimum": low + 1}]

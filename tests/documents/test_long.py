@@ -12,7 +12,8 @@ from llmchat.core.backends.remote.model import RemoteModel
 from llmchat.core.chat.turn import Turn
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.documents.attach import read_attachments
-from llmchat.core.documents.choice import LongWaitError, estimate, explain, watch_prefill
+from llmchat.core.documents.choice import LongWaitError, explain, watch_prefill
+from llmchat.core.documents.estimate import estimate
 from llmchat.core.documents.long import SummaryError, shorten
 from llmchat.core.documents.passages import passages
 from llmchat.core.documents.search import Search

@@ -8,8 +8,7 @@ from llmchat.core.backends.backend import Backend
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.turn import Turn
 from llmchat.core.config.options import ReplyOptions
-from llmchat.core.documents.choice import estimate
-from llmchat.core.documents.long import ChoiceError
+from llmchat.core.documents.choice import ChoiceError
 from llmchat.core.embedding.open import DEFAULT_EMBEDDER, DEFAULT_EMBEDDER_SIZE, find_embedder
 from llmchat.core.history.conversation import ReplyRecord
 from llmchat.core.values.events import Finished
@@ -55,6 +54,8 @@ def offer(state: State, chat: Chat, error: ChoiceError, request: Request, chosen
 
 def _seconds(backend: Backend, request: Request, last: ReplyRecord | None, cancel: threading.Event) -> dict[str, float]:
     """Estimate each way's time, on the worker. A server gets no trial, so its last reply gives the speeds."""
+    from llmchat.core.documents.estimate import estimate  # it brings in the search
+
     speeds: Finished | ReplyRecord | None = last
     if backend.count("") is not None:
         length = min(TRIAL_CHARACTERS, (backend.context or 0) // 4)  # it fits even if a character takes several tokens

@@ -8,7 +8,7 @@ from typing import Literal
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.recorder import Recorder
 from llmchat.core.config.options import ModelOptions
-from llmchat.core.documents.long import ChoiceError
+from llmchat.core.documents.choice import ChoiceError
 from llmchat.core.errors import LlmchatError, StoreLockedError
 from llmchat.core.history.conversation import Node, ReplyRecord
 from llmchat.core.values.events import Notice
