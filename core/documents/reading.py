@@ -24,7 +24,7 @@ def locked(job: ConversionJob) -> LlmchatError:
 
 
 def check_container(job: ConversionJob) -> None:
-    """Raise if the file is locked, or is a ZIP archive that says that it unpacks to too much."""
+    """Raise if the file is locked, or is a ZIP archive with a damaged index or one that unpacks to too much."""
     if job.data.startswith(COMPOUND_FILE):
         if "EncryptedPackage".encode("utf-16-le") in job.data:
             raise locked(job)
@@ -34,6 +34,9 @@ def check_container(job: ConversionJob) -> None:
         raise LlmchatError(f"{job.name} unpacks to more than the limit of {MAX_UNPACKED >> 20} MiB. Use a part of it.")
     if _OPENDOCUMENT_MANIFEST in archive.namelist() and b"encryption-data" in archive.read(_OPENDOCUMENT_MANIFEST):
         raise locked(job)
+    # Opening compares a member's two copies of its name. A damaged one would pass for a missing part, such as styles.
+    for member in archive.infolist():
+        archive.open(member).close()
 
 
 def counts(by_unit: dict[str, int]) -> list[str]:

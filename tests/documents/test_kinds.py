@@ -184,6 +184,12 @@ def test_what_cannot_be_read_is_named(read, name, data, words):
         read(name, data)
 
 
+def test_a_part_whose_name_is_damaged_does_not_pass_for_a_missing_one(read):
+    before, _, after = workbook(lambda book: book.active.append([datetime.date(2026, 2, 1)])).rpartition(b"xl/styles")
+    with pytest.raises(LlmchatError, match="is damaged"):
+        read("a.xlsx", before + b"xl/sty,es" + after)
+
+
 def test_an_archive_that_says_that_it_is_huge_is_not_unpacked(read):
     data = bytearray(docx(""))
     size = data.index(b"PK\x01\x02") + 24  # in the central directory
