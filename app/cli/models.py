@@ -57,13 +57,13 @@ def _embeds(path: Path) -> bool:
 
 
 def pull(args: Namespace) -> None:
-    from llmchat.core.catalog.download import fetch_encoder  # the Hub's client is slow to import
+    from llmchat.core.catalog.download import fetch_rest  # the Hub's client is slow to import
 
     try:
         with Status() as report:
             name = check_unicode(args.name, "The name")
             if (here := find_here(name)) and (repository := parse_repository(name)):
-                fetch_encoder(repository, here, report)
+                fetch_rest(repository, here, report)
                 fetch_draft_model(repository, report)
             path = locate(name, report, with_draft_model=True)
         (StoredEncoder if is_encoder(path) else read_checkpoint)(path)  # which raise if it cannot run

@@ -68,21 +68,14 @@ def open_model(
 
     name = options.model or DEFAULT_MODEL
     format = load_format(options.format) if options.format else None
-    path = locate(name, report, with_draft_model=options.draft_model is None, with_tokenizer=not options.tokenizer)
+    path = locate(
+        name, report, use="writing", with_draft_model=options.draft_model is None, with_tokenizer=not options.tokenizer
+    )
     own = modelfile(name, path)
     adapters = [(own.adapter, 1.0)] if own.adapter else []
     if options.lora:
         adapters.append((locate_adapter(options.adapter()[0], report), options.adapter()[1]))
-    try:
-        network = load_network(path, quant=options.quant, context=options.context, adapters=adapters, report=report)
-    except LlmchatError:
-        from llmchat.core.weights.encoder.load import is_encoder
-
-        if is_encoder(path):
-            raise LlmchatError(
-                f"{name} is an embedding model, which cannot write text. Choose another model."
-            ) from None
-        raise
+    network = load_network(path, quant=options.quant, context=options.context, adapters=adapters, report=report)
     card = open_card(options.device, network, options.context or network.context, options.kv_bits or 16, report)
     cpu = Cpu(options.threads)  # a vision encoder runs there in any case
     if not card:

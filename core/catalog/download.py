@@ -14,26 +14,33 @@ from socksio import SOCKSError
 
 from llmchat.core.catalog import transfer
 from llmchat.core.catalog.hub_cache import repository_folder
-from llmchat.core.catalog.names import Repository, gguf_models, pick_gguf, quant_of
+from llmchat.core.catalog.names import Repository, Use, gguf_models, pick_gguf, quant_of
 from llmchat.core.errors import LlmchatError, OptionName
 from llmchat.core.text import one_line, reason
 from llmchat.core.tokenizers.from_folder import TOKENIZER_NAMES
 from llmchat.core.tokenizers.load import check_gguf_tokenizer, load_tokenizer
 from llmchat.core.values.events import Notice, Progress, Report
-from llmchat.core.weights.encoder.bert import BERTS
+from llmchat.core.weights.architectures import BERTS
+from llmchat.core.weights.encoder.load import check_encoder_family, is_encoder
 from llmchat.core.weights.encoder.modules import MODULE_FILES
-from llmchat.core.weights.files import ROTATED, size_text, unsupported
-from llmchat.core.weights.from_gguf import checked_architecture
-from llmchat.core.weights.from_safetensors import ROTATION_FILE, folder_architecture, read_config
+from llmchat.core.weights.files import ROTATED, only_embeds, size_text, unsupported
+from llmchat.core.weights.from_gguf import checked_architecture, gguf_embeds
+from llmchat.core.weights.from_safetensors import (
+    MODULES_FILE,
+    ROTATION_FILE,
+    folder_architecture,
+    folder_embeds,
+    read_config,
+)
 from llmchat.core.weights.gguf_file import leading_projector, parse_header, part_names, read_metadata
 from llmchat.core.weights.lock import locked, size_now
 from llmchat.core.weights.lora_files import PEFT_FILES
 from llmchat.core.weights.safetensors_file import INDEX, SINGLE, shards
 from llmchat.core.weights.tensors import checked_type
 from llmchat.core.weights.vision.families import FAMILIES, SMOLVLM, families_of_gguf
-from llmchat.core.weights.vision.find import by_speed, encoders_near, is_encoder
+from llmchat.core.weights.vision.find import by_speed, encoders_near, is_mmproj
 
-ENCODER_HEADER = 2**14  # bytes; such a file has few keys, and no vocabulary
+MMPROJ_HEADER = 2**14  # bytes; such a file has few keys, and no vocabulary
 WINDOWS_PATH = 248  # characters; from there on Windows refuses a folder, unless long paths are switched on
 SETTINGS = (
     "generation_config.json",
@@ -47,18 +54,26 @@ SETTINGS = (
 )
 
 
-def download(repository: Repository, report: Report, *, with_encoder: bool = True, with_tokenizer: bool = True) -> Path:
+def download(
+    repository: Repository,
+    report: Report,
+    *,
+    use: Use | None = None,
+    with_mmproj: bool = True,
+    with_tokenizer: bool = True,
+) -> Path:
     """Fetch what is missing of the current version, and return the model's file or folder.
 
+    A model that is not for this `use` is refused before its weights come.
     Without `with_tokenizer`, the user has named another tokenizer, so the model's own need not be one that we can run.
     """
     with _connected(repository):
-        version = _Version(repository, report)
+        version = _Version(repository, report, use=use)
         has_safetensors = "config.json" in version.files and (SINGLE in version.files or INDEX in version.files)
         if has_safetensors and not repository.quant:
             return version.safetensors(with_tokenizer=with_tokenizer)
         first = _gguf_file(repository, version.files, has_safetensors)
-        return version.gguf(first, with_encoder=with_encoder, with_tokenizer=with_tokenizer)
+        return version.gguf(first, with_mmproj=with_mmproj, with_tokenizer=with_tokenizer)
 
 
 def download_adapter(repository: Repository, report: Report) -> Path:
@@ -78,20 +93,28 @@ def download_adapter(repository: Repository, report: Report) -> Path:
         return version.snapshot / (file or "")
 
 
-def fetch_encoder(repository: Repository, model: Path, report: Report) -> None:
-    """Fetch the mmproj file of a GGUF model that came without it. Text works anyway, so a failure is only a notice."""
+def fetch_rest(repository: Repository, model: Path, report: Report) -> None:
+    """Fetch what another program left out of a model: a GGUF model's mmproj file, or an embedding model's modules."""
     snapshots = repository_folder(repository.id) / "snapshots"
-    if not model.is_file() or not model.is_relative_to(snapshots) or encoders_near(model):
-        return
-    families = families_of_gguf(read_metadata(model).get("general.architecture"))
-    if not families or SMOLVLM in families:  # its architecture is Llama's, and hardly any of those see
+    if not model.is_relative_to(snapshots) or not (_lacks_modules(model) or _lacks_mmproj(model)):
         return
     try:
         with _connected(repository):
             version = _Version(repository, report, commit=model.relative_to(snapshots).parts[0])
-            version.fetch(version.picture_encoder())
-    except LlmchatError as error:
-        report(Notice(*error.args, " Until then the model cannot see pictures."))
+            version.fetch(version.modules() if model.is_dir() else version.mmproj())
+    except LlmchatError as error:  # text works without an mmproj file, and a reranker without modules
+        report(Notice(*error.args, "" if model.is_dir() else " Until then the model cannot see pictures."))
+
+
+def _lacks_modules(model: Path) -> bool:
+    return model.is_dir() and is_encoder(model) and not (model / MODULES_FILE).exists()
+
+
+def _lacks_mmproj(model: Path) -> bool:
+    if model.is_dir() or encoders_near(model):
+        return False
+    families = families_of_gguf(read_metadata(model).get("general.architecture"))
+    return bool(families) and SMOLVLM not in families  # its architecture is Llama's, and hardly any of those see
 
 
 @contextmanager
@@ -126,9 +149,11 @@ def _gguf_file(repository: Repository, files: Collection[str], has_safetensors: 
 class _Version:
     """A repository's current commit. A model that llmchat cannot run is refused before its weights are fetched."""
 
-    def __init__(self, repository: Repository, report: Report, commit: str | None = None) -> None:
+    def __init__(
+        self, repository: Repository, report: Report, commit: str | None = None, use: Use | None = None
+    ) -> None:
         """With `commit`, files are added to that one, which is here already."""
-        self.repository, self.report, self._is_current = repository, report, commit is None
+        self.repository, self.report, self._is_current, self._use = repository, report, commit is None, use
         try:
             info = HfApi(constants.ENDPOINT).model_info(repository.id, timeout=transfer.TIMEOUT)
             self.commit = commit or bytes.fromhex(info.sha or "?").hex()  # it becomes a folder's name
@@ -141,43 +166,62 @@ class _Version:
         self.snapshot, self.work = self.folder / "snapshots" / self.commit, self.folder / "llmchat" / self.commit
 
     def safetensors(self, *, with_tokenizer: bool) -> Path:
-        self.fetch(self.missing(["config.json"] if SINGLE in self.files else ["config.json", INDEX]), announce=False)
-        if (config := read_config(self.snapshot)).get("model_type") not in BERTS:
+        first = ["config.json"] if SINGLE in self.files else ["config.json", INDEX]
+        self.fetch(self.missing(first + [MODULES_FILE] * (MODULES_FILE in self.files)), announce=False)
+        config = read_config(self.snapshot)
+        self._check_use(config.get("model_type"), embeds=folder_embeds(config))
+        if config.get("model_type") not in BERTS:
             folder_architecture(config, self.repository.id)
         if ROTATION_FILE in self.files:
             raise unsupported(self.repository.id, ROTATED)
         small = [name for name in (*SETTINGS, *TOKENIZER_NAMES) if name in self.files]
-        self.fetch(self.missing(small + sorted(filter(MODULE_FILES.fullmatch, self.files))), announce=False)
-        if with_tokenizer and config.get("model_type") not in BERTS:
+        self.fetch(self.missing(small) + self.modules(), announce=False)
+        if with_tokenizer and not folder_embeds(config):
             load_tokenizer(self.snapshot)
         # The weights come last, so that a model whose weights are here is complete.
         self.fetch(self.missing([path.name for path in shards(self.snapshot)]))
         return self.snapshot
 
-    def gguf(self, first: str, *, with_encoder: bool, with_tokenizer: bool) -> Path:
+    def gguf(self, first: str, *, with_mmproj: bool, with_tokenizer: bool) -> Path:
         files = self.missing(part_names(first))
         for file in files:
             if not size_now(self.work / f"{file.name}.part"):  # a download that has begun was checked then
                 self._check_header(file, is_first=file.name == first, with_tokenizer=with_tokenizer)
-        self.fetch([*self.picture_encoder(), *files] if with_encoder else files)
+        self.fetch([*self.mmproj(), *files] if with_mmproj else files)
         return self.snapshot / first
 
     def _check_header(self, file: transfer.RemoteFile, *, is_first: bool, with_tokenizer: bool) -> None:
         """Refuse a file by its header. Of a split model, only the first part has the metadata."""
         name = Path(str(self.repository))
         header = parse_header(transfer.RemoteStart(file), name)
-        if is_first and header.metadata.get("general.architecture") not in BERTS:
-            checked_architecture(header.metadata, name, embedding=True)
+        architecture = header.metadata.get("general.architecture")
+        if is_first:
+            self._check_use(architecture, embeds=gguf_embeds(header.metadata))
+        if is_first and architecture not in BERTS:
+            checked_architecture(header.metadata, name, embedding=gguf_embeds(header.metadata))
             if with_tokenizer:
                 check_gguf_tokenizer(header.metadata, name)
         for entry in header.entries:
             checked_type(entry, name)
 
-    def picture_encoder(self) -> list[transfer.RemoteFile]:
+    def _check_use(self, architecture: object, *, embeds: bool) -> None:
+        if embeds and self._use == "writing":
+            raise only_embeds(str(self.repository))
+        if not embeds and self._use == "embedding":
+            raise LlmchatError(f"{self.repository} is not an embedding model. Choose one, such as granite-embedding.")
+        if embeds:
+            check_encoder_family(architecture, str(self.repository))
+
+    def modules(self) -> list[transfer.RemoteFile]:
+        """Return those of sentence-transformers' files that are missing, with the list of modules last."""
+        names = filter(MODULE_FILES.fullmatch, self.files)
+        return self.missing(sorted(names, key=lambda name: (name == MODULES_FILE, name)))
+
+    def mmproj(self) -> list[transfer.RemoteFile]:
         """Return the mmproj file to fetch, if one is missing and llmchat runs its kind."""
-        names = [name for name in self.files if is_encoder(name) and re.fullmatch(r"[^/]*\.gguf", name)]
+        names = [name for name in self.files if is_mmproj(name) and re.fullmatch(r"[^/]*\.gguf", name)]
         files = self.missing(by_speed(names)[:1])
-        return [file for file in files if leading_projector(transfer.first_bytes(file, ENCODER_HEADER)) in FAMILIES]
+        return [file for file in files if leading_projector(transfer.first_bytes(file, MMPROJ_HEADER)) in FAMILIES]
 
     def missing(self, names: list[str]) -> list[transfer.RemoteFile]:
         for name in names:

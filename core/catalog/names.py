@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
+from typing import Literal
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TASK_MODELS = {  # short names of models that do one job and do not chat
@@ -13,6 +14,8 @@ TASK_MODELS = {  # short names of models that do one job and do not chat
     "granite-docling": "ibm-granite/granite-docling-258M",
 }
 USUAL_QUANTS = ("Q4_K_M", "Q4_0", "Q8_0")  # in this order, when a name does not say
+
+Use = Literal["writing", "embedding"]  # what a model is wanted for; reranking counts as embedding
 
 _REPOSITORY = re.compile(
     r"(?:(?:https?://)?(?:huggingface\.co|hf\.co)/)?(?P<id>\w[\w.-]{0,95}/\w[\w.-]{0,95})"

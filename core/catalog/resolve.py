@@ -8,6 +8,7 @@ from llmchat.core.catalog.hub_cache import cached
 from llmchat.core.catalog.names import (
     Repository,
     Suggestion,
+    Use,
     gguf_models,
     parse_repository,
     suggestion_for,
@@ -22,7 +23,14 @@ from llmchat.core.weights.safetensors_file import shards
 FILE_ENDINGS = (".gguf", ".safetensors", ".bin", ".json", ".model")
 
 
-def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False, with_tokenizer: bool = True) -> Path:
+def locate(
+    name: str,
+    report: Report = ignore,
+    *,
+    use: Use | None = None,
+    with_draft_model: bool = False,
+    with_tokenizer: bool = True,
+) -> Path:
     """Return a model's path. If no complete copy is here, download it, and perhaps the draft model that it names."""
     if path := find_here(name):
         return path
@@ -35,7 +43,7 @@ def locate(name: str, report: Report = ignore, *, with_draft_model: bool = False
     if with_draft_model and model and draft_model:
         both = f"{model.name} ({size_text(model.size)}) comes with {draft_model.name} ({size_text(draft_model.size)})"
         report(Notice(f"{both}, a draft model that makes its replies faster."))
-    path = download(repository, report, with_tokenizer=with_tokenizer)
+    path = download(repository, report, use=use, with_tokenizer=with_tokenizer)
     if with_draft_model:
         fetch_draft_model(repository, report)
     return path
@@ -55,7 +63,7 @@ def fetch_draft_model(repository: Repository, report: Report) -> None:
         from llmchat.core.catalog.download import download
 
         try:
-            download(its, report, with_encoder=False)  # drafting never shows it a picture
+            download(its, report, with_mmproj=False)  # drafting never shows it a picture
         except LlmchatError as error:
             advice = f" The model runs without it; `llmchat models pull {draft_model.name}` tries again."
             report(Notice(*error.args, advice))

@@ -40,7 +40,7 @@ def open_embedder(
     from llmchat.core.embedding.embedder import Embedder
 
     name = name or DEFAULT_EMBEDDER
-    if not (path := locate(name, report) if download else find_here(name)):
+    if not (path := locate(name, report, use="embedding") if download else find_here(name)):
         raise LlmchatError(f"{name} is not on this computer. Get it with `llmchat models pull {name}`.")
     shown = Path(os.path.abspath(name)).name if os.path.exists(name) else name
     return Embedder(shown, path, threads=threads, quantised=quantised, report=report)

@@ -220,6 +220,10 @@ GGUF_NAMES = {  # `general.architecture`, where it is not the `model_type`
     "gptoss": "gpt_oss",
     "lfm2moe": "lfm2_moe",
 }
+# These only embed or rerank. encoder/bert.py reads them.
+ROBERTAS = ("roberta", "xlm-roberta")
+NOMIC = ("nomic_bert", "nomic-bert")  # in config.json and in GGUF
+BERTS = ("bert", *ROBERTAS, *NOMIC)
 
 
 def architecture(name: object, path: Path | str) -> Architecture:

@@ -59,6 +59,10 @@ def unsupported(path: Path | str, what: str) -> LlmchatError:
     return LlmchatError(f"{path} needs {what}, which llmchat lacks. ", *ELSEWHERE)
 
 
+def only_embeds(path: Path | str) -> LlmchatError:
+    return LlmchatError(f"{path} is an embedding model, which cannot write text. Choose another model.")
+
+
 def unreadable(path: Path, error: OSError) -> LlmchatError:
     return LlmchatError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
 

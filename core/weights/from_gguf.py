@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from llmchat.core.errors import LlmchatError
-from llmchat.core.weights.architectures import COMMON, GGUF_NAMES, Architecture, architecture
+from llmchat.core.weights.architectures import BERTS, COMMON, GGUF_NAMES, Architecture, architecture
 from llmchat.core.weights.checkpoint import MAX_HEAD_SIZE, MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import ROTATED, damaged, digest, unsupported
+from llmchat.core.weights.files import ROTATED, damaged, digest, only_embeds, unsupported
 from llmchat.core.weights.from_safetensors import MTP_PREFIX, mtp_name
 from llmchat.core.weights.gguf_file import parts, read_header
 from llmchat.core.weights.gguf_fixups import FIXUPS
@@ -98,12 +98,18 @@ ENDINGS = {  # of tensors' names in some files, mostly ollama's -> the usual one
 }
 
 
+def gguf_embeds(metadata: Mapping[str, Any]) -> bool:
+    """Return whether the metadata is that of an embedding model or a reranker."""
+    name = metadata.get("general.architecture")
+    return name in BERTS or bool(metadata.get(f"{name}.pooling_type"))
+
+
 def checked_architecture(metadata: Mapping[str, Any], path: Path, *, embedding: bool) -> Architecture:
     if (kind := metadata.get("general.type", "model")) != "model":  # a LoRA adapter, an image encoder, statistics
         raise LlmchatError(f"{path} is a file of the type {str(kind)[:80]!r}. Give the model that it goes with.")
     name = metadata.get("general.architecture")
-    if not embedding and (metadata.get(f"{name}.attention.causal") is False or metadata.get(f"{name}.pooling_type")):
-        raise LlmchatError(f"{path} is an embedding model, which cannot write text. Choose another model.")
+    if not embedding and (gguf_embeds(metadata) or metadata.get(f"{name}.attention.causal") is False):
+        raise only_embeds(path)
     if "prism.hadamard.version" in metadata:
         raise unsupported(path, ROTATED)
     return architecture(name, path)

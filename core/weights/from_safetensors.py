@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from llmchat.core.errors import LlmchatError
-from llmchat.core.weights.architectures import COMMON, Architecture, architecture
+from llmchat.core.weights.architectures import BERTS, COMMON, Architecture, architecture
 from llmchat.core.weights.checkpoint import MAX_LAYERS, Checkpoint
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import ROTATED, damaged, digest, read_object, unsupported
+from llmchat.core.weights.files import ROTATED, damaged, digest, only_embeds, read_object, unsupported
 from llmchat.core.weights.fp8 import widened
 from llmchat.core.weights.gpt_oss import rearranged
 from llmchat.core.weights.safetensors_file import read_entries, shards
@@ -91,6 +91,7 @@ IGNORED = re.compile(
     r"|.*\.rotary_emb\.inv_freq$"
 )
 ROTATION_FILE = "hadamard_packing.json"
+MODULES_FILE = "modules.json"  # of sentence-transformers
 WRAPPERS = ("idefics3", "smolvlm", "mistral3", "lfm2_vl")  # multimodal models whose text part names its own family
 SYNONYMS = {
     "num_experts": "num_local_experts",
@@ -115,6 +116,11 @@ def read_config(folder: Path) -> Config:
     taps = whole.table("vision_config").get("deepstack_visual_indexes")
     deepstack = {"n_deepstack_layers": len(taps)} if isinstance(taps, list) else {}
     return whole.updated({**whole.table("text_config"), **deepstack, "model_type": name})
+
+
+def folder_embeds(config: Config) -> bool:
+    """Return whether the folder of this config.json holds an embedding model or a reranker."""
+    return config.get("model_type") in BERTS or os.path.exists(config.path.with_name(MODULES_FILE))
 
 
 def _quant_method(config: Config) -> object:
@@ -190,8 +196,10 @@ def _stored_tensors(folder: Path, config: Config) -> tuple[dict[str, Matrix], st
     return widened(stored, config) if is_fp8 else stored, digest(versions)
 
 
-def read_safetensors(folder: Path) -> Checkpoint:
+def read_safetensors(folder: Path, *, embedding: bool = False) -> Checkpoint:
     stated = read_config(folder)
+    if not embedding and folder_embeds(stated):
+        raise only_embeds(folder)
     family = folder_architecture(stated, folder)
     if os.path.exists(folder / ROTATION_FILE):
         raise unsupported(folder, ROTATED)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from llmchat.core.weights.architectures import Architecture
+from llmchat.core.weights.architectures import NOMIC, ROBERTAS, Architecture
 from llmchat.core.weights.checkpoint import MAX_HEAD_SIZE, MAX_HEADS, MAX_LAYERS, MAX_WIDTH, Checkpoint, Tensors
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.encoder.spec import Dense, EncoderLayer, TextEncoder
@@ -16,10 +16,6 @@ from llmchat.core.weights.rope import make_rope, rope_config
 from llmchat.core.weights.safetensors_file import SINGLE, read_entries
 from llmchat.core.weights.spec import Activation, Attention, FeedForward, Floats, Linear, Norm, Rope
 from llmchat.core.weights.tensors import TensorFile
-
-ROBERTAS = ("roberta", "xlm-roberta")
-NOMIC = ("nomic_bert", "nomic-bert")  # in config.json and in GGUF
-BERTS = ("bert", *ROBERTAS, *NOMIC)
 
 _NOMIC_DEFAULTS = {"hidden_act": "silu", "rope_theta": 1000.0}
 _NOMIC_KEYS = {  # those of its makers' own code -> those of transformers; of two for one, the later wins

@@ -7,15 +7,16 @@ from gguf import GGMLQuantizationType, PoolingType
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Report, ignore
+from llmchat.core.weights.architectures import BERTS
 from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.convert import BLOCK, FLOATS, KERNEL_TYPES, converted, matrices, substitute
-from llmchat.core.weights.encoder.bert import BERTS, assemble_bert, read_bert_folder, read_bert_gguf
+from llmchat.core.weights.encoder.bert import assemble_bert, read_bert_folder, read_bert_gguf
 from llmchat.core.weights.encoder.decoders import DECODERS, assemble_decoder
-from llmchat.core.weights.encoder.modules import MODULES, with_modules
+from llmchat.core.weights.encoder.modules import with_modules
 from llmchat.core.weights.encoder.spec import Pooling, TextEncoder
 from llmchat.core.weights.files import damaged, digest, unsupported
-from llmchat.core.weights.from_gguf import read_gguf
-from llmchat.core.weights.from_safetensors import read_config, read_safetensors
+from llmchat.core.weights.from_gguf import gguf_embeds, read_gguf
+from llmchat.core.weights.from_safetensors import folder_embeds, read_config, read_safetensors
 from llmchat.core.weights.gguf_file import read_metadata
 from llmchat.core.weights.quant_cache import cached_copies
 
@@ -25,11 +26,7 @@ _POOLINGS: dict[int, Pooling] = {PoolingType.CLS: "first", PoolingType.MEAN: "me
 
 def is_encoder(path: Path) -> bool:
     """Return whether the model's files say that it embeds or reranks, rather than writes."""
-    if path.is_dir():
-        return (path / MODULES).is_file() or read_config(path).get("model_type") in BERTS
-    metadata = read_metadata(path)
-    name = metadata.get("general.architecture")
-    return name in BERTS or bool(metadata.get(f"{name}.pooling_type"))
+    return folder_embeds(read_config(path)) if path.is_dir() else gguf_embeds(read_metadata(path))
 
 
 class StoredEncoder:
@@ -52,7 +49,7 @@ class StoredEncoder:
         return replace(self.net, layers=substitute(self.net.layers, dict(zip(new, copies, strict=True))))
 
 
-def _check_family(name: object, path: Path) -> None:
+def check_encoder_family(name: object, path: Path | str) -> None:
     if name not in (*BERTS, *DECODERS):
         families = "BERT, RoBERTa, XLM-RoBERTa, nomic-bert, Qwen, Llama, Mistral and Gemma 3"
         problem = f"{path} has the architecture {str(name)[:80]!r}, and llmchat embeds with {families}."
@@ -61,18 +58,18 @@ def _check_family(name: object, path: Path) -> None:
 
 def _from_folder(folder: Path) -> tuple[Checkpoint, TextEncoder]:
     config = read_config(folder)
-    _check_family(config.get("model_type"), folder)
+    check_encoder_family(config.get("model_type"), folder)
     if config.get("model_type") in BERTS:
         checkpoint = read_bert_folder(folder, config)
         return checkpoint, with_modules(assemble_bert(checkpoint), folder)
-    checkpoint = read_safetensors(folder)
+    checkpoint = read_safetensors(folder, embedding=True)
     two_way = config.get("use_bidirectional_attention") is True or config.get("is_causal") is False
     return checkpoint, with_modules(assemble_decoder(checkpoint, two_way=two_way), folder)
 
 
 def _from_gguf(path: Path) -> tuple[Checkpoint, TextEncoder]:
     metadata = read_metadata(path)
-    _check_family(name := metadata.get("general.architecture"), path)
+    check_encoder_family(name := metadata.get("general.architecture"), path)
     if name in BERTS:
         checkpoint = read_bert_gguf(path, metadata)
         encoder = assemble_bert(checkpoint)

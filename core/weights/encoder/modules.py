@@ -10,10 +10,10 @@ from llmchat.core.text import read_text
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.encoder.spec import Dense, Pooling, TextEncoder
 from llmchat.core.weights.files import damaged, read_object, unsupported
+from llmchat.core.weights.from_safetensors import MODULES_FILE
 from llmchat.core.weights.safetensors_file import SINGLE, read_entries
 from llmchat.core.weights.tensors import TensorFile
 
-MODULES = "modules.json"
 # The files that a download must bring along.
 MODULE_FILES = re.compile(
     r"(modules|sentence_bert_config|config_sentence_transformers)\.json|\d+_\w+/(config\.json|model\.safetensors)"
@@ -44,7 +44,7 @@ def with_modules(encoder: TextEncoder, folder: Path) -> TextEncoder:
         elif kind not in ("Transformer", "Normalize"):
             raise unsupported(folder, f"the module {kind[:80]!r}")
     if "Pooling" not in dict(modules):
-        raise damaged(folder / MODULES, "it names no pooling")
+        raise damaged(folder / MODULES_FILE, "it names no pooling")
     settings = _optional(folder / "config_sentence_transformers.json")
     prompts = Config(settings.table("prompts"), settings.path)
     usual = prompts.text(settings.text("default_prompt_name", ""), "")
@@ -58,11 +58,11 @@ def _optional(path: Path) -> Config:
 
 def _modules(folder: Path) -> list[tuple[str, Path]]:
     """Return the kind and the folder of each module, in the order in which a text passes them."""
-    path = folder / MODULES
+    path = folder / MODULES_FILE
     if not path.is_file():
         raise LlmchatError(
-            f"{folder} has no {MODULES}, so it is not an embedding model, or not all of one. "
-            "Download all of it, or choose another, such as granite-embedding."
+            f"{folder} has no {MODULES_FILE}, so it is not an embedding model, or not all of one. "
+            "Get the rest with `llmchat models pull`, or choose another, such as granite-embedding."
         )
     try:
         return [(entry["type"].rpartition(".")[2], folder / entry["path"]) for entry in json.loads(read_text(path))]

@@ -62,7 +62,7 @@ def encoders_near(model: Path) -> list[Path]:
     is_split = len(part_names(model.name)) > 1  # publishers give those a folder each, below the mmproj file
     own = _words(model.name)
     for folder in model.parents[: 2 if is_split else 1]:
-        encoders = by_speed(path.name for path in folder.glob("*.gguf") if is_encoder(path.name))
+        encoders = by_speed(path.name for path in folder.glob("*.gguf") if is_mmproj(path.name))
         is_alone = not _other_models(folder, model)
         named = [name for name in encoders if _words(name) == own]
         others = [name for name in encoders if name not in named and (is_alone or not _words(name))]
@@ -71,13 +71,13 @@ def encoders_near(model: Path) -> list[Path]:
     return []
 
 
-def is_encoder(file: str) -> bool:
+def is_mmproj(file: str) -> bool:
     return "mmproj" in file.lower()
 
 
 def _other_models(folder: Path, model: Path) -> list[Path]:
     own = _words(model.name)
-    return [path for path in folder.glob("*.gguf") if not is_encoder(path.name) and _words(path.name) != own]
+    return [path for path in folder.glob("*.gguf") if not is_mmproj(path.name) and _words(path.name) != own]
 
 
 def _is_in_doubt(encoder: Path, model: Path) -> bool:
