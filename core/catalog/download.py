@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import HfApi, constants, errors, get_session
+from huggingface_hub import constants, errors, get_session
 from huggingface_hub.utils import httpx
 from socksio import SOCKSError
 
@@ -87,7 +87,8 @@ def download_adapter(repository: Repository, report: Report) -> Path:
                 f"{repository} is not one PEFT or GGUF adapter. Check the name, or add a file after a colon."
             )
         files = version.missing([file] if file else list(PEFT_FILES))
-        if file and files and "adapter.type" not in parse_header(transfer.RemoteStart(files[0]), Path(file)).metadata:
+        start = transfer.RemoteStart(files[0], version.waiting) if file and files else None
+        if start and "adapter.type" not in parse_header(start, Path(str(repository))).metadata:
             raise LlmchatError(f"{repository} is a model, not an adapter. Give it to ", OptionName("model"), ".")
         version.fetch(files)
         return version.snapshot / (file or "")
@@ -154,14 +155,9 @@ class _Version:
     ) -> None:
         """With `commit`, files are added to that one, which is here already."""
         self.repository, self.report, self._is_current, self._use = repository, report, commit is None, use
-        try:
-            info = HfApi(constants.ENDPOINT).model_info(repository.id, timeout=transfer.TIMEOUT)
-            self.commit = commit or bytes.fromhex(info.sha or "?").hex()  # it becomes a folder's name
-            self.files = {str(sibling.rfilename) for sibling in info.siblings or ()}
-        except errors.HFValidationError:
-            raise
-        except (ValueError, TypeError, LookupError, AttributeError):  # such as a hotel network's sign-in page
-            raise httpx.DecodingError("the answer is not the Hub's") from None
+        self.waiting = partial(report, Progress("download", 0, 0))  # which lets the user stop a wait
+        current, self.files = transfer.list_files(repository.id, self.waiting)
+        self.commit = commit or current
         self.folder = repository_folder(repository.id)
         self.snapshot, self.work = self.folder / "snapshots" / self.commit, self.folder / "llmchat" / self.commit
 
@@ -193,7 +189,7 @@ class _Version:
     def _check_header(self, file: transfer.RemoteFile, *, is_first: bool, with_tokenizer: bool) -> None:
         """Refuse a file by its header. Of a split model, only the first part has the metadata."""
         name = Path(str(self.repository))
-        header = parse_header(transfer.RemoteStart(file), name)
+        header = parse_header(transfer.RemoteStart(file, self.waiting), name)
         architecture = header.metadata.get("general.architecture")
         if is_first:
             self._check_use(architecture, embeds=gguf_embeds(header.metadata))
@@ -221,7 +217,8 @@ class _Version:
         """Return the mmproj file to fetch, if one is missing and llmchat runs its kind."""
         names = [name for name in self.files if is_mmproj(name) and re.fullmatch(r"[^/]*\.gguf", name)]
         files = self.missing(by_speed(names)[:1])
-        return [file for file in files if leading_projector(transfer.first_bytes(file, MMPROJ_HEADER)) in FAMILIES]
+        start = transfer.first_bytes(files[0], MMPROJ_HEADER, self.waiting) if files else b""
+        return files if leading_projector(start) in FAMILIES else []
 
     def missing(self, names: list[str]) -> list[transfer.RemoteFile]:
         for name in names:
@@ -230,7 +227,7 @@ class _Version:
             if name not in self.files:
                 raise LlmchatError(f"{self.repository.id} lacks its file {one_line(name)}. Choose another model.")
         absent = [name for name in names if not (self.snapshot / name).exists()]
-        return [transfer.look_up(self.repository.id, self.commit, name) for name in absent]
+        return [transfer.look_up(self.repository.id, self.commit, name, self.waiting) for name in absent]
 
     def fetch(self, files: list[transfer.RemoteFile], *, announce: bool = True) -> None:
         total = sum(file.size for file in files)

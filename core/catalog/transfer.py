@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import huggingface_hub as hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx, parse_ratelimit_headers
 
 from llmchat.core.errors import LlmchatError
 from llmchat.core.system.files import sync
@@ -27,6 +27,7 @@ REPORT_BYTES = 2**18
 SHA256_DIGITS = 64
 
 T = TypeVar("T")
+Waiting = Callable[[], None]  # called again and again during a wait; it may raise to give up
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,22 @@ class RemoteFile:
     etag: str  # for a large file, its SHA-256
 
 
-def look_up(repository_id: str, commit: str, name: str) -> RemoteFile:
+def list_files(repository_id: str, waiting: Waiting) -> tuple[str, set[str]]:
+    """Return a repository's current commit and the names of its files. Without a connection, it fails at once."""
+    request = partial(hub.HfApi(constants.ENDPOINT).model_info, repository_id, timeout=TIMEOUT)
+    try:
+        info = patiently(request, waiting, failures=errors.HfHubHTTPError)
+        commit = bytes.fromhex(info.sha or "?").hex()  # it becomes a folder's name
+        return commit, {str(sibling.rfilename) for sibling in info.siblings or ()}
+    except errors.HFValidationError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError):  # such as a hotel network's sign-in page
+        raise httpx.DecodingError("the answer is not the Hub's") from None
+
+
+def look_up(repository_id: str, commit: str, name: str, waiting: Waiting) -> RemoteFile:
     url = hub.hf_hub_url(repository_id, name, revision=commit)
-    metadata = patiently(partial(hub.get_hf_file_metadata, url, timeout=TIMEOUT))
+    metadata = patiently(partial(hub.get_hf_file_metadata, url, timeout=TIMEOUT), waiting)
     if metadata.size is None:
         raise LlmchatError(f"{constants.ENDPOINT} gives no size for {name}. Check HF_ENDPOINT and your proxy.")
     return RemoteFile(name, url, metadata.size, metadata.etag or "")
@@ -54,16 +68,19 @@ def _get(file: RemoteFile, span: str | None) -> Iterator[httpx.Response]:
         yield response
 
 
-def first_bytes(file: RemoteFile, count: int) -> bytes:
-    with _get(file, f"0-{count - 1}") as response:
-        return next(response.iter_bytes(count), b"")
+def first_bytes(file: RemoteFile, count: int, waiting: Waiting) -> bytes:
+    def request() -> bytes:
+        with _get(file, f"0-{count - 1}") as response:
+            return next(response.iter_bytes(count), b"")
+
+    return patiently(request, waiting)
 
 
 class RemoteStart:
     """The start of a remote file, sliced like bytes, and fetched as far as it is read."""
 
-    def __init__(self, file: RemoteFile) -> None:
-        self._file, self._data = file, b""
+    def __init__(self, file: RemoteFile, waiting: Waiting) -> None:
+        self._file, self._waiting, self._data = file, waiting, b""
 
     def __len__(self) -> int:
         return self._file.size
@@ -71,7 +88,7 @@ class RemoteStart:
     def __getitem__(self, span: slice) -> bytes:
         if len(self._data) < (stop := span.indices(len(self))[1]):
             count = min(len(self), max(stop, FIRST_HEADER_BYTES, 8 * len(self._data)))
-            self._data = patiently(partial(first_bytes, self._file, count))
+            self._data = first_bytes(self._file, count, self._waiting)
         return self._data[span]
 
 
@@ -83,20 +100,30 @@ def is_passing(error: Exception) -> bool:
     return isinstance(error, httpx.TransportError)
 
 
-def patiently(request: Callable[[], T], while_waiting: Callable[[], None] = lambda: None) -> T:
-    """Make a request, and after a passing failure wait and make it again. `while_waiting` may raise to give up."""
+def patiently(request: Callable[[], T], waiting: Waiting, failures: type[httpx.HTTPError] = httpx.HTTPError) -> T:
+    """Make a request, and after one of these `failures` that may pass, wait and make it again."""
     for wait in WAITS:
         try:
             return request()
-        except httpx.HTTPError as error:
+        except failures as error:
             if not is_passing(error):
                 raise
-            asked = error.response.headers.get("Retry-After", "") if isinstance(error, errors.HfHubHTTPError) else ""
-        deadline = time.monotonic() + (min(int(asked), LONGEST_WAIT) if asked.isdecimal() else wait)
+            deadline = time.monotonic() + min(_asked_wait(error) or wait, LONGEST_WAIT)
         while time.monotonic() < deadline:
-            while_waiting()
+            waiting()
             time.sleep(WAIT_STEP)
     return request()
+
+
+def _asked_wait(error: Exception) -> int:
+    """Return the seconds that the server asks us to wait, or 0. The Hub states them in its RateLimit header."""
+    if not isinstance(error, errors.HfHubHTTPError):
+        return 0
+    headers = error.response.headers
+    if (limit := parse_ratelimit_headers(headers)) and not limit.remaining:
+        return int(limit.reset_in_seconds) + 1  # in case they were rounded down
+    asked = headers.get("Retry-After", "")
+    return int(asked) if asked.isdecimal() else 0
 
 
 def fetch(file: RemoteFile, part: Path, show: Callable[[int], None]) -> None:

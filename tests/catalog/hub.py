@@ -21,6 +21,7 @@ class Hub:
         self.answer = None  # (status, body) for every request
         self.ranges = True
         self.outages = []  # (status, headers) for the next requests of whole large files
+        self.listing_outages = []  # and for those of a repository's list of files
         self.tamper = lambda body: body  # what arrives of a large file; if it is short, the connection drops
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
         self.url, self.storage = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
@@ -53,6 +54,9 @@ class _Handler(BaseHTTPRequestHandler):
         if not match or match[1] not in hub.repositories:
             return self.send(404, b"{}", {"X-Error-Code": "RepoNotFound"})
         files, name = hub.repositories[match[1]], match[2]
+        if not name and hub.listing_outages:
+            status, headers = hub.listing_outages.pop(0)
+            return self.send(status, b"", headers)
         if not name:
             listing = {"id": match[1], "sha": hub.commit, "siblings": [{"rfilename": name} for name in files]}
             return self.send(200, json.dumps(listing).encode())

@@ -140,13 +140,31 @@ def test_an_interrupted_download_is_never_used_and_resumes(hub, gguf, ranges):
     assert not ranges or hub.sent == len(gguf) - 200_000
 
 
-def test_an_outage_and_a_rate_limit_are_waited_out(hub, gguf, monkeypatch):
-    monkeypatch.setattr(transfer, "WAITS", (1, 2, 4))
+@pytest.fixture
+def slept(monkeypatch):
+    """The seconds of each sleep between tries, none of which really passes."""
     slept = []
+    monkeypatch.setattr(transfer, "WAITS", (1, 2, 4))
     monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept)))
-    hub.outages = [(503, {}), (429, {"Retry-After": 20}), (502, {})]
+    return slept
+
+
+@pytest.mark.parametrize("where", ["outages", "listing_outages"])
+@pytest.mark.parametrize("limit", [{"Retry-After": 20}, {"RateLimit": '"api";r=0;t=19'}])
+def test_an_outage_and_a_rate_limit_are_waited_out(hub, gguf, slept, where, limit):
+    setattr(hub, where, [(503, {"RateLimit": '"api";r=400;t=250'}), (429, limit), (502, {})])
     assert locate(NAME).read_bytes() == gguf
     assert sum(slept) == pytest.approx(1 + 20 + 4, abs=0.2)
+
+
+def test_the_wait_for_the_list_of_files_can_be_stopped(hub, gguf, slept):
+    def interrupt(event):
+        raise KeyboardInterrupt
+
+    hub.listing_outages = [(429, {"Retry-After": 200})]
+    with pytest.raises(KeyboardInterrupt):
+        locate(NAME, interrupt)
+    assert len(hub.requests) == 1 and not slept
 
 
 def test_a_refusal_that_lasts_is_reported(hub, gguf):
@@ -282,9 +300,9 @@ def test_a_proxy_of_an_unknown_kind_or_that_is_no_proxy(hub, gguf, set_proxy):
             locate(NAME)
 
 
-def test_offline(hub, gguf, monkeypatch):
+def test_offline(hub, gguf, slept, monkeypatch):
     hub.close()
-    assert "Check the connection" in refusal(NAME)
+    assert "Check the connection" in refusal(NAME) and not slept
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert "HF_HUB_OFFLINE" in refusal(NAME)
 
