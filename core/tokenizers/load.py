@@ -35,7 +35,9 @@ def load_tokenizer(path: Path, *, model: Path | None = None) -> Tokenizer:
     with _explained(path):
         vocabulary = _read(path)
         if model is not None:
-            _take_chat_settings(vocabulary, model)
+            template, ends = chat_settings(model)
+            vocabulary.chat_template = template or vocabulary.chat_template
+            vocabulary.end_ids |= {token for token in ends if 0 <= token < len(vocabulary.tokens)}
         return Tokenizer(vocabulary)
 
 
@@ -104,10 +106,7 @@ def _from_bytes(data: bytes, path: Path) -> Vocabulary:
     )
 
 
-def _take_chat_settings(vocabulary: Vocabulary, model: Path) -> None:
-    try:
-        template, ends = folder_chat_settings(model) if model.is_dir() else gguf_chat_settings(read_metadata(model))
-    except DamagedError as error:
-        raise damaged(model, str(error)) from None
-    vocabulary.chat_template = template or vocabulary.chat_template
-    vocabulary.end_ids |= {token for token in ends if 0 <= token < len(vocabulary.tokens)}
+def chat_settings(model: Path) -> tuple[str | None, set[int]]:
+    """Return a model's chat template and the ids that end a reply, without loading its vocabulary."""
+    with _explained(model):
+        return folder_chat_settings(model) if model.is_dir() else gguf_chat_settings(read_metadata(model))

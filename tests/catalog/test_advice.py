@@ -6,8 +6,9 @@ import pytest
 
 from llmchat.core.catalog import advice, speed
 from llmchat.core.catalog.listing import Offer, found_models
+from tests.catalog.test_finding import ollama, settings_folder
 from tests.pictures.tiny_vision import write_mmproj
-from tests.tiny_models import write_gguf
+from tests.tiny_models import tiny_vocabulary, write_gguf
 
 
 @pytest.mark.parametrize(("bytes_a_second", "best"), [(1e9, None), (1e10, "gemma3-1b"), (1e12, "qwen3-4b")])
@@ -30,3 +31,25 @@ def test_a_model_that_is_not_suggested_is_described_by_its_files(tmp_path):
     offers = found_models()
     described = advice.descriptions(offers)
     assert {offer.name: described[offer.model] for offer in offers} == {"plain": "Text only", "seeing": "Sees pictures"}
+
+
+@pytest.mark.parametrize(
+    ("special", "description"),
+    [
+        (["<start_of_turn>", "<end_of_turn>"], "Text only"),  # Gemma 3
+        (["<tool_call>", "</tool_call>"], "Calls tools"),  # Qwen2.5
+        (["<tool_call>", "<think>", "</think>"], "Thinks, calls tools"),  # Qwen3.5
+        (["<|channel>", "<channel|>", "<|tool_call>"], "Thinks, calls tools"),  # Gemma 4
+        (["<|channel|>", "<|call|>"], "Thinks, calls tools"),  # gpt-oss
+    ],
+)
+def test_a_model_of_ollama_without_a_template_is_described_by_its_special_tokens(home, special, description):
+    path = ollama(home / ".ollama" / "models", "registry.ollama.ai/library/tiny/latest")
+    tokens = tiny_vocabulary().metadata["ggml.tokens"][: -len(special)] + special
+    write_gguf(path, metadata={"tokenizer.chat_template": None, "tokenizer.ggml.tokens": tokens})
+    assert advice.descriptions(found_models()) == {"tiny:latest": description}
+
+
+def test_a_model_with_a_damaged_template_gets_no_description(home):
+    path = write_gguf(settings_folder(home) / "odd.gguf", metadata={"tokenizer.chat_template": 7})
+    assert advice.descriptions(found_models()) == {str(path): ""}
