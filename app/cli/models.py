@@ -12,6 +12,7 @@ from llmchat.core.catalog.names import parse_repository
 from llmchat.core.catalog.remove import remove as remove_model
 from llmchat.core.catalog.resolve import fetch_draft_model, find_here, locate, not_found
 from llmchat.core.catalog.stores import find_models
+from llmchat.core.config.settings import load_settings
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import check_unicode, one_line
 from llmchat.core.weights.encoder.load import StoredEncoder, is_encoder
@@ -20,7 +21,10 @@ from llmchat.core.weights.load import read_checkpoint
 
 
 def show(args: Namespace) -> None:
+    device = load_settings().model.device
+
     def row(offer: Offer) -> list[str]:
+        offer = offer.on(device)
         speed = offer.speed_text if offer.fits else "too big"
         return [
             offer.name,

@@ -7,6 +7,7 @@ from llmchat.core.catalog.defaults import default_sampling
 from llmchat.core.catalog.listing import Offer, describe
 from llmchat.core.catalog.ollama import modelfile
 from llmchat.core.catalog.stores import FoundModel
+from llmchat.core.config.settings import load_settings
 from llmchat.core.errors import LlmchatError, Spelling
 from llmchat.core.formats.load import choose_format
 from llmchat.core.text import one_line
@@ -30,7 +31,7 @@ def metadata_rows(path: Path) -> list[tuple[str, str]]:
 def summary_rows(name: str, path: Path, spelling: Spelling) -> list[tuple[str, str]]:
     checkpoint = read_checkpoint(path)
     network, longest = assemble(checkpoint, context=None), assemble(checkpoint, context=2**31).context
-    offer = describe(FoundModel(path.name, path, ""), str(path))
+    offer = describe(FoundModel(path.name, path, ""), str(path)).on(load_settings().model.device)
     weights: Counter[str] = Counter()
     for matrix in matrices(network):
         weights[matrix.kind.name] += matrix.rows * matrix.columns

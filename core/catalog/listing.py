@@ -44,11 +44,15 @@ class Offer:
     read: int = 0  # bytes of weights that a token reads
     quant: str | None = None  # for safetensors, the one that these figures are for
     other_quants: tuple["Offer", ...] = ()  # the same model as it would run with each of the others
+    device: str | None = None  # the `--device` that its speed and fit are for
+
+    def on(self, device: str | None) -> "Offer":
+        return replace(self, device=device, other_quants=tuple(other.on(device) for other in self.other_quants))
 
     @property
     def speed(self) -> float | None:
         """Tokens a second, without drafting. The first use measures the memory, for a fraction of a second."""
-        return expected_speed(self.read, self.memory) if self.read else None
+        return expected_speed(self.read, self.memory, self.device) if self.read else None
 
     @property
     def speed_text(self) -> str:
@@ -56,11 +60,12 @@ class Offer:
         if not speed or not self.fits:
             return ""
         two_digits = float(f"{speed:.2g}")
-        return f"~{two_digits:g} tok/s{' on GPU' if fits_card(self.memory) else ''}"
+        return f"~{two_digits:g} tok/s{' on GPU' if fits_card(self.memory, self.device) else ''}"
 
     @property
     def fits(self) -> bool:
-        return fits_card(self.memory) or self.memory <= min(USABLE * psutil.virtual_memory().total, container_memory())
+        room = min(USABLE * psutil.virtual_memory().total, container_memory())
+        return self.memory <= room or fits_card(self.memory, self.device)
 
 
 def found_models() -> list[Offer]:

@@ -34,21 +34,27 @@ def measured_bandwidth() -> float | None:
 
 
 @cache
-def _best_card() -> tuple[int, float]:
-    """Return the memory and the decoding speed of the card that `auto` takes, if one has been checked."""
+def _card(device: str | None) -> tuple[int, float]:
+    """Return the memory and the decoding speed of the card that this `--device` takes, if it has been timed."""
     from llmchat.core.engine.gpu.choice import Survey
 
-    card, verdict = (hardware_signs() and Survey().best_known()) or (None, None)
-    return (card.memory, verdict.speed.decoding) if card and verdict and verdict.speed else (0, 0.0)
+    choice = (device or "auto").lower()
+    if choice == "cpu" or not hardware_signs():
+        return 0, 0.0
+    for card, verdict in sorted(Survey().verdicts.items(), key=lambda pair: -pair[1].gain):
+        is_taken = {"auto": verdict.gain > 1, "gpu": not card.software}.get(choice, choice in card.name.lower())
+        if is_taken and verdict.speed:
+            return card.memory, verdict.speed.decoding
+    return 0, 0.0
 
 
-def fits_card(size: int) -> bool:
-    return size <= _best_card()[0]
+def fits_card(size: int, device: str | None) -> bool:
+    return size <= _card(device)[0]
 
 
-def expected_speed(bytes_per_token: int, size: int) -> float | None:
+def expected_speed(bytes_per_token: int, size: int, device: str | None) -> float | None:
     """Return tokens a second for a model of this size, or None if there is no memory to spare for measuring."""
-    if fits_card(size):
-        return _best_card()[1] / bytes_per_token
+    if fits_card(size, device):
+        return _card(device)[1] / bytes_per_token
     measured = measured_bandwidth()
     return SHARE * measured / bytes_per_token if measured else None

@@ -93,7 +93,7 @@ async def test_the_main_screens(theme, monkeypatch):
         Offer("small", "small", "suggested", 10**9, "BF16", 15 * 10**8, "Quick; with tiny (269 MB)", 4, "q8_0")
     ]
     monkeypatch.setattr(Offer, "fits", True)
-    monkeypatch.setattr(listing, "expected_speed", lambda read, size: 5.0 * read)
+    monkeypatch.setattr(listing, "expected_speed", lambda read, size, device: 5.0 * read)
     monkeypatch.setattr(models, "offers", lambda: (offers, suggested))
     stored("A poem", "No.")
     async with running(resume=stored("How do I reverse a string?", REPLY)) as user:

@@ -59,7 +59,7 @@ class ModelPicker(Choose):
         from llmchat.core.catalog import advice
 
         try:
-            found, suggested = offers()
+            found, suggested = ([offer.on(self._current.device) for offer in group] for group in offers())
             self._descriptions = advice.descriptions(found + suggested)
             # This measures the memory's bandwidth, which must not hold up the drawing.
             self._best = best.model if (best := advice.best_suited(found + suggested)) else None
