@@ -20,13 +20,14 @@ MOST_REMEMBERED = 100_000  # vectors in memory
 
 
 class SearchModel:
-    """An embedder that stays loaded, with the vectors that it has made lately, in halves and by their keys."""
+    """An embedder that stays loaded, with the vectors that it has made lately, as 16-bit floats by their keys."""
 
     def __init__(self, name: str, path: Path) -> None:
         self.embedder = Embedder(name, path)
         self.remembered: dict[bytes, bytes] = {}
         self.lock = threading.Lock()  # so that two searches at once do not both embed a text
         if self.embedder.is_reranker:
+            self.embedder.close()
             raise LlmchatError(f"{name} is a reranker. For search, name another ", OptionName("embedder"), ".")
 
     def key(self, text: str) -> bytes:

@@ -6,19 +6,15 @@ from pathlib import Path
 from llmchat.core.text import read_text
 from llmchat.core.tokenizers.from_json import Json, add_token
 from llmchat.core.tokenizers.vocabulary import DamagedError, Vocabulary, expect, expect_list
-from llmchat.core.weights.files import read_object
+from llmchat.core.weights.files import read_optional
 
 TOKENIZER_NAMES = ("tokenizer.json", "tokenizer.model", "tekken.json", "tokenizer.bin")  # the best first
 _ID = re.compile("[0-9]{1,9}")
 
 
-def _optional(folder: Path, name: str) -> Json:
-    return read_object(folder / name) if (folder / name).is_file() else {}
-
-
 def folder_chat_settings(folder: Path) -> tuple[str | None, set[int]]:
     """Return the chat template, and the ids that end a reply."""
-    settings = _optional(folder, "tokenizer_config.json") | _optional(folder, "chat_template.json")
+    settings = read_optional(folder / "tokenizer_config.json") | read_optional(folder / "chat_template.json")
     template = settings.get("chat_template")
     if (folder / "chat_template.jinja").is_file():
         template = read_text(folder / "chat_template.jinja")
@@ -27,21 +23,21 @@ def folder_chat_settings(folder: Path) -> tuple[str | None, set[int]]:
         template = next((entry.get("template") for entry in named if entry.get("name") == "default"), None)
     ends = []
     for name in ("config.json", "generation_config.json"):
-        if (ids := _optional(folder, name).get("eos_token_id")) is not None:
+        if (ids := read_optional(folder / name).get("eos_token_id")) is not None:
             ends += expect_list(ids if isinstance(ids, list) else [ids], int, "eos_token_id")
     return expect(template or "", str, "chat template") or None, set(ends)
 
 
 def add_folder_settings(vocabulary: Vocabulary, folder: Path, *, is_json: bool) -> None:
     """Apply the folder's settings. A tokenizer.json wins on the tokens that it lists, and on how text is prepared."""
-    config = _optional(folder, "tokenizer_config.json")
+    config = read_optional(folder / "tokenizer_config.json")
     _add_tokens(vocabulary, folder, config, replacing=not is_json)
     if not is_json and config.get("add_prefix_space") is False:
         vocabulary.add_space_prefix = False
     if config.get("tokenizer_class") in ("LlamaTokenizer", "LlamaTokenizerFast"):
         vocabulary.space_after_markers = config.get("legacy") is True  # transformers 5 overrides tokenizer.json
 
-    special = _optional(folder, "special_tokens_map.json") | config
+    special = read_optional(folder / "special_tokens_map.json") | config
     vocabulary.bos = _token_id(vocabulary, special.get("bos_token"), vocabulary.bos)
     vocabulary.eos = _token_id(vocabulary, special.get("eos_token"), vocabulary.eos)
     if isinstance(config.get("add_bos_token"), bool):
@@ -59,7 +55,7 @@ def _add_tokens(vocabulary: Vocabulary, folder: Path, config: Json, *, replacing
 
     # By id, where tokenizer_config.json says more of a token than added_tokens.json does.
     added: dict[int, Json] = {}
-    for name, token in _optional(folder, "added_tokens.json").items():
+    for name, token in read_optional(folder / "added_tokens.json").items():
         if is_free(expect(token, int, "added token's id")):
             added[token] = {"content": name}
     for number, entry in expect(config.get("added_tokens_decoder") or {}, dict, "added_tokens_decoder").items():

@@ -118,3 +118,8 @@ def read_object(path: Path) -> dict[str, Any]:
     if is_deeper_than(document, MAX_JSON_DEPTH):
         raise damaged(path, f"it is nested more than {MAX_JSON_DEPTH} deep")
     return document
+
+
+def read_optional(path: Path) -> dict[str, Any]:
+    """Read a JSON file that a model need not have. One that is absent counts as empty."""
+    return read_object(path) if os.path.isfile(path) else {}

@@ -148,7 +148,7 @@ def _layer_names(*, post_norms: bool) -> dict[str, str]:
     }
 
 
-def _gguf_name(name: str, layer_names: dict[str, str]) -> str:
+def gguf_name(name: str, *, post_norms: bool) -> str:
     """Return a tensor's GGUF name. One that we do not know keeps its name, and is later refused by it."""
     inner = TEXT_MODEL.sub("", name)
     if not (layer := LAYER.fullmatch(inner)):
@@ -158,16 +158,13 @@ def _gguf_name(name: str, layer_names: dict[str, str]) -> str:
         return f"blk.{index}.ffn_{EXPERT_MATRICES[one[2]]}.{one[1]}.weight"
     if together := ALL_EXPERTS.fullmatch(rest):
         return f"blk.{index}.ffn_{together[1]}_exps.{together[2] or 'weight'}"
+    layer_names = _layer_names(post_norms=post_norms)
     return f"blk.{index}.{layer_names[rest]}" if rest in layer_names else name
-
-
-def gguf_name(name: str, family: Architecture) -> str:
-    return _gguf_name(name, _layer_names(post_norms=family.post_norms))
 
 
 def mtp_name(name: str) -> str:
     """Return the GGUF name of a tensor of the MTP block, given without the block's prefix."""
-    return MTP_NAMES.get(name) or _gguf_name(name, _layer_names(post_norms=False))
+    return MTP_NAMES.get(name) or gguf_name(name, post_norms=False)
 
 
 def _usual_spellings(layers: int, layer_names: dict[str, str]) -> dict[str, str]:
@@ -217,7 +214,7 @@ def read_safetensors(folder: Path, *, embedding: bool = False) -> Checkpoint:
     for name, matrix in stored.items():
         if (inner := TEXT_MODEL.sub("", name)).startswith(MTP_PREFIX):
             mtp[mtp_name(inner.removeprefix(MTP_PREFIX))] = matrix
-        elif (ours := _gguf_name(name, layer_names)) in tensors:
+        elif (ours := gguf_name(name, post_norms=family.post_norms)) in tensors:
             raise damaged(folder, f"it has the tensor {name[:200]!r} under two names")
         else:
             tensors[ours], spellings[ours] = matrix, name

@@ -13,15 +13,15 @@ from llmchat.core.errors import OptionName, UsageError
 from llmchat.core.values.events import Notice, Report, ignore
 from llmchat.core.weights.assemble import assemble
 from llmchat.core.weights.checkpoint import Checkpoint
-from llmchat.core.weights.convert import conversions, substitute
-from llmchat.core.weights.files import digest, read_object, size_text
+from llmchat.core.weights.convert import conversions
+from llmchat.core.weights.files import digest, read_optional, size_text
 from llmchat.core.weights.from_gguf import read_gguf
 from llmchat.core.weights.from_safetensors import read_safetensors
 from llmchat.core.weights.gguf_file import part_names, read_metadata
 from llmchat.core.weights.lock import size_now
 from llmchat.core.weights.lora import with_adapters
 from llmchat.core.weights.lora_files import read_lora
-from llmchat.core.weights.quant_cache import cached_copies, drop_copies
+from llmchat.core.weights.quant_cache import drop_copies, with_copies
 from llmchat.core.weights.safetensors_file import shards
 from llmchat.core.weights.spec import Network
 from llmchat.core.weights.tensors import size_of
@@ -87,16 +87,14 @@ def _quantised(network: Network, checkpoint: Checkpoint, quant: str | None, repo
         kinds = ", ".join(sorted({old.kind.name for old in new}))
         before, after = (size_text(sum(map(size_of, side))) for side in (new, new.values()))
         report(Notice(f"{kinds} tensors run as Q8_0: {before} become {after}, in memory and in llmchat's cache."))
-    copies = cached_copies(list(new.values()), checkpoint, applied, report)
-    converted: Network = substitute(network, dict(zip(new, copies, strict=True)))
+    converted = with_copies(network, new, checkpoint, applied, report)
     return replace(converted, identity=digest(network.identity, applied))
 
 
 def generation_defaults(path: Path) -> ReplyOptions:
     """Return the sampling settings that the model's files recommend."""
     if os.path.isdir(path):
-        file = path / "generation_config.json"
-        stated = read_object(file) if os.path.exists(file) else {}
+        stated = read_optional(path / "generation_config.json")
         values = {name: stated.get(key) for name, (key, _) in SAMPLING_KEYS.items()}
         banned = stated.get("suppress_tokens")
     else:

@@ -76,7 +76,8 @@ def _read_peft(folder: Path, family: Architecture) -> Lora:
         return alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
 
     updates = _updates(folder / PEFT_WEIGHTS, read_entries(folder / PEFT_WEIGHTS), scale)
-    named = {gguf_name(f"{update.module}.weight", family).removesuffix(".weight"): update for update in updates}
+    names = (gguf_name(f"{update.module}.weight", post_norms=family.post_norms) for update in updates)
+    named = {name.removesuffix(".weight"): update for name, update in zip(names, updates, strict=True)}
     return Lora(folder, named, from_gguf=False, permuted=False)
 
 

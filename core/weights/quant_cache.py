@@ -14,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import accumulate
 from pathlib import Path
+from typing import TypeVar
 
 from llmchat.core.system import memory
 from llmchat.core.system.files import sync
@@ -22,6 +23,7 @@ from llmchat.core.system.limits import default_threads
 from llmchat.core.text import reason
 from llmchat.core.values.events import Notice, Progress, Report
 from llmchat.core.weights.checkpoint import Checkpoint
+from llmchat.core.weights.convert import substitute
 from llmchat.core.weights.files import digest, size_text
 from llmchat.core.weights.gguf_file import TensorEntry
 from llmchat.core.weights.lock import locked, size_now
@@ -30,6 +32,8 @@ from llmchat.core.weights.tensors import TensorFile, size_of
 
 CHUNK = 2**22  # values written between two reports
 MOST_THREADS = 4  # each needs the GIL between NumPy's steps
+
+T = TypeVar("T")
 
 
 def copies_folder(source: Path) -> Path:
@@ -53,7 +57,16 @@ def drop_copies(source: Path, quant: str) -> None:
                 copy.unlink()
 
 
-def cached_copies(targets: list[Matrix], checkpoint: Checkpoint, quant: str, report: Report) -> list[Matrix]:
+def with_copies(part: T, new: dict[Matrix, Matrix], checkpoint: Checkpoint, quant: str, report: Report) -> T:
+    """Return a network, or a part of one, in which each matrix of `new` is replaced by its converted, cached copy."""
+    if not new:
+        return part
+    copies = _cached_copies(list(new.values()), checkpoint, quant, report)
+    converted: T = substitute(part, dict(zip(new, copies, strict=True)))
+    return converted
+
+
+def _cached_copies(targets: list[Matrix], checkpoint: Checkpoint, quant: str, report: Report) -> list[Matrix]:
     """Return the same matrices, read from a cached copy on the disk if one exists or can be made."""
     layout = [(int(target.kind), target.rows, target.columns) for target in targets]
     *offsets, total = [0, *accumulate(map(size_of, targets))]

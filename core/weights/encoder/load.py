@@ -9,7 +9,7 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Report, ignore
 from llmchat.core.weights.architectures import BERTS
 from llmchat.core.weights.checkpoint import Checkpoint
-from llmchat.core.weights.convert import BLOCK, FLOATS, KERNEL_TYPES, converted, matrices, substitute
+from llmchat.core.weights.convert import BLOCK, FLOATS, KERNEL_TYPES, converted, matrices
 from llmchat.core.weights.encoder.bert import assemble_bert, read_bert_folder, read_bert_gguf
 from llmchat.core.weights.encoder.decoders import DECODERS, assemble_decoder
 from llmchat.core.weights.encoder.modules import with_modules
@@ -18,7 +18,7 @@ from llmchat.core.weights.files import damaged, digest, unsupported
 from llmchat.core.weights.from_gguf import gguf_embeds, read_gguf
 from llmchat.core.weights.from_safetensors import folder_embeds, read_config, read_safetensors
 from llmchat.core.weights.gguf_file import read_metadata
-from llmchat.core.weights.quant_cache import cached_copies
+from llmchat.core.weights.quant_cache import with_copies
 
 COPY = "encoder"  # what the cache calls the converted matrices
 _POOLINGS: dict[int, Pooling] = {PoolingType.CLS: "first", PoolingType.MEAN: "mean", PoolingType.LAST: "last"}
@@ -35,7 +35,13 @@ class StoredEncoder:
     def __init__(self, path: Path) -> None:
         self._checkpoint, self.net = _from_folder(path) if path.is_dir() else _from_gguf(path)
         _check_sizes(self.net, path)
-        settings = (self.net.pooling, self.net.max_tokens, self.net.document_prefix, len(self.net.head))
+        settings = (
+            self.net.pooling,
+            self.net.max_tokens,
+            self.net.document_prefix,
+            self.net.lower_case,
+            len(self.net.head),
+        )
         self.version = digest(self._checkpoint.version, settings)  # changes with anything that changes a vector
 
     def runnable(self, *, quantised: bool = True, report: Report = ignore) -> TextEncoder:
@@ -45,8 +51,7 @@ class StoredEncoder:
             for matrix in matrices(self.net.layers)
             if matrix.kind.name not in KERNEL_TYPES or (quantised and matrix.kind.name in FLOATS)
         }
-        copies = cached_copies(list(new.values()), self._checkpoint, COPY, report) if new else []
-        return replace(self.net, layers=substitute(self.net.layers, dict(zip(new, copies, strict=True))))
+        return replace(self.net, layers=with_copies(self.net.layers, new, self._checkpoint, COPY, report))
 
 
 def check_encoder_family(name: object, path: Path | str) -> None:

@@ -9,7 +9,7 @@ from llmchat.core.errors import LlmchatError
 from llmchat.core.text import read_text
 from llmchat.core.weights.config import Config
 from llmchat.core.weights.encoder.spec import Dense, Pooling, TextEncoder
-from llmchat.core.weights.files import damaged, read_object, unsupported
+from llmchat.core.weights.files import damaged, read_object, read_optional, unsupported
 from llmchat.core.weights.from_safetensors import MODULES_FILE
 from llmchat.core.weights.safetensors_file import SINGLE, read_entries
 from llmchat.core.weights.tensors import TensorFile
@@ -53,7 +53,7 @@ def with_modules(encoder: TextEncoder, folder: Path) -> TextEncoder:
 
 
 def _optional(path: Path) -> Config:
-    return Config(read_object(path) if path.is_file() else {}, path)
+    return Config(read_optional(path), path)
 
 
 def _modules(folder: Path) -> list[tuple[str, Path]]:

@@ -3,9 +3,9 @@
 from gguf import GGMLQuantizationType
 
 from llmchat.core.values.events import Report, ignore
-from llmchat.core.weights.convert import FLOATS, KERNEL_TYPES, converted, matrices, substitute
+from llmchat.core.weights.convert import FLOATS, KERNEL_TYPES, converted, matrices
 from llmchat.core.weights.files import digest
-from llmchat.core.weights.quant_cache import cached_copies
+from llmchat.core.weights.quant_cache import with_copies
 from llmchat.core.weights.spec import Matrix
 from llmchat.core.weights.tensors import size_of
 from llmchat.core.weights.vision.assemble import assemble_vision
@@ -31,10 +31,7 @@ class StoredVision:
 
     def runnable(self, *, quantised: bool, report: Report = ignore) -> Vision:
         """Return the encoder, with floats as Q8_0 if `quantised`. The first conversion takes some seconds."""
-        new = self._conversions(quantised)
-        copies = cached_copies(list(new.values()), self._checkpoint, COPY, report) if new else []
-        net: Vision = substitute(self.net, dict(zip(new, copies, strict=True)))
-        return net
+        return with_copies(self.net, self._conversions(quantised), self._checkpoint, COPY, report)
 
     def _conversions(self, quantised: bool) -> dict[Matrix, Matrix]:
         """Map matrices to converted ones. An encoder mostly comes as floats in GGUF too, so any file is quantised."""

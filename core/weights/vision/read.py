@@ -8,7 +8,7 @@ from typing import Any
 from llmchat.core.weights.architectures import architecture
 from llmchat.core.weights.checkpoint import Checkpoint
 from llmchat.core.weights.config import Config
-from llmchat.core.weights.files import damaged, digest, read_object
+from llmchat.core.weights.files import damaged, digest, read_object, read_optional
 from llmchat.core.weights.gguf_file import read_header
 from llmchat.core.weights.safetensors_file import read_entries, shards
 from llmchat.core.weights.tensors import TensorFile
@@ -134,9 +134,9 @@ def _folder_config(folder: Path) -> Config:
 def _preprocessing(folder: Path) -> Config:
     """Read the image processor's settings, which newer versions of transformers keep in the processor's file."""
     newer, older = folder / "processor_config.json", folder / "preprocessor_config.json"
-    if os.path.exists(newer) and (values := Config(read_object(newer), newer).table("image_processor")):
+    if values := Config(read_optional(newer), newer).table("image_processor"):
         return Config(values, newer)
-    return Config(read_object(older) if os.path.exists(older) else {}, older)
+    return Config(read_optional(older), older)
 
 
 def _gguf_config(path: Path) -> Config:
