@@ -163,7 +163,8 @@ class _Version:
 
     def safetensors(self, *, with_tokenizer: bool) -> Path:
         first = ["config.json"] if SINGLE in self.files else ["config.json", INDEX]
-        self.fetch(self.missing(first + [MODULES_FILE] * (MODULES_FILE in self.files)), announce=False)
+        first += [MODULES_FILE] if MODULES_FILE in self.files else []
+        self.fetch(self.missing(first), announce=False)
         config = read_config(self.snapshot)
         self._check_use(config.get("model_type"), embeds=folder_embeds(config))
         if config.get("model_type") not in BERTS:
@@ -190,12 +191,12 @@ class _Version:
         """Refuse a file by its header. Of a split model, only the first part has the metadata."""
         name = Path(str(self.repository))
         header = parse_header(transfer.RemoteStart(file, self.waiting), name)
-        architecture = header.metadata.get("general.architecture")
         if is_first:
-            self._check_use(architecture, embeds=gguf_embeds(header.metadata))
-        if is_first and architecture not in BERTS:
-            checked_architecture(header.metadata, name, embedding=gguf_embeds(header.metadata))
-            if with_tokenizer:
+            architecture, embeds = header.metadata.get("general.architecture"), gguf_embeds(header.metadata)
+            self._check_use(architecture, embeds=embeds)
+            if architecture not in BERTS:
+                checked_architecture(header.metadata, name, embedding=embeds)
+            if with_tokenizer and not embeds:
                 check_gguf_tokenizer(header.metadata, name)
         for entry in header.entries:
             checked_type(entry, name)

@@ -6,6 +6,7 @@ from huggingface_hub import hf_hub_download
 
 import llmchat
 from llmchat.core.catalog.listing import found_models
+from llmchat.core.values.events import ignore
 from tests.cli.shell import refusal, run
 from tests.embedding.encoders import write_encoder, write_encoder_gguf
 from tests.tiny_models import TINY, write_folder, write_gguf
@@ -31,7 +32,7 @@ def test_an_embedder_is_refused_for_writing_before_its_weights_come_and_after(hu
     hub.add("maker/embedder", tmp_path / "source")
     assert "maker/embedder is an embedding model" in refusal("--generate", "Hello", "-m", "maker/embedder")
     assert hub.sent == 0
-    assert llmchat.load_embedder("maker/embedder").embed("A text").shape == (1, 64)
+    assert llmchat.load_embedder("maker/embedder", report=ignore).embed("A text").shape == (1, 64)
     assert "is an embedding model" in refusal("--generate", "Hello", "-m", "maker/embedder")
     assert found_models() == []
 
