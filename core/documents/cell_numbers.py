@@ -19,7 +19,8 @@ _NUMBER = re.compile(
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'’\s]{0,40}[0-9])?)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
     rf"(?P<after>\)?\s?(?P<suffix>%|{_UNIT})?[-)]?)"
 )
-_USUAL = re.compile(r"-?(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?")  # a shortcut for most cells
+# A shortcut for most cells: a sign, a currency, the digits and a percent sign
+_USUAL = re.compile(r"(-?)([$€£]?)((?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?)(%?)")
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－％", "0123456789.,-%")
 _STORED = re.compile(r"(.*) \[=(-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]{1,3})?)\]", re.DOTALL)
 # By the decimal mark. Groups have three digits, or two in India.
@@ -36,8 +37,10 @@ class Amount(NamedTuple):
 
 def read_number(cell: str, decimal_mark: str = ".") -> Amount | None:
     """Return the number in a cell, or None if it holds none. 15% is 0.15, and (300) is -300."""
-    if decimal_mark == "." and _USUAL.fullmatch(cell):
-        return Amount(Decimal(cell.replace(",", "")), "")
+    if decimal_mark == "." and (usual := _USUAL.fullmatch(cell)):
+        sign, currency, digits, percent = usual.groups()
+        value = Decimal(sign + digits.replace(",", ""))
+        return Amount(value / 100 if percent else value, currency or percent)
     if stored := _STORED.fullmatch(cell):
         unit = re.search(f"%|{_UNIT}", stored[1])
         return Amount(Decimal(stored[2]), unit[0] if unit else "")
@@ -55,12 +58,14 @@ def read_number(cell: str, decimal_mark: str = ".") -> Amount | None:
 
 def plain(number: float) -> str:
     """Return a whole number with all its digits, and any other with a spreadsheet's 15, so that 0.1 + 0.2 is 0.3."""
-    return str(int(number)) if abs(number) < 1e17 and number == int(number) else f"{number:.15g}"
+    return str(int(number)) if number % 1 == 0 and -1e17 < number < 1e17 else f"{number:.15g}"
 
 
 def with_stored(shown: str, number: float) -> str:
     """Return the cell as it is shown, followed by its stored number unless that can be read from it."""
-    stored, read = plain(number), read_number(shown)
+    if (stored := plain(number)) == shown:
+        return shown
+    read = read_number(shown)
     return shown if read and read.value == Decimal(stored) else followed_by(shown, stored)
 
 

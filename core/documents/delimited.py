@@ -33,7 +33,7 @@ def is_table(file_name: str, page: Page) -> bool:
 
 def is_from_workbook(page: Page) -> bool:
     """Return whether we wrote the page's CSV from stored values, so that its delimiter and decimal mark are known."""
-    return _is_sheet(page) and not page.label.endswith(EXPORTED_SHEET)
+    return _is_sheet(page) and page.label.rpartition(", ")[2] != EXPORTED_SHEET
 
 
 def _is_sheet(page: Page) -> bool:

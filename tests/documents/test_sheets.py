@@ -10,6 +10,7 @@ import pytest
 import xlwt
 
 from llmchat.core.documents.cell_numbers import read_number
+from llmchat.core.documents.delimited import is_from_workbook
 from llmchat.core.documents.sheets.number_formats import shown_numbers, simple_format
 from llmchat.core.values.messages import Page
 from tests.documents.samples import opendocument, saved, square, xlsx, zipped
@@ -123,7 +124,19 @@ def test_every_number_can_be_read_back_from_its_cell(read, seed):
 
 
 SIMPLE = [1, 4, 10, 39, "0.0%", '"€"#,##0', "#,##0.00;(#,##0.00)", "0;[Red]0", '0.000 "kg"', "#.00", "_($* #,##0.00_)"]
-OTHERS = ["00000", "0.0#", "#,##0,", "0.00E+00", "# ?/?", "[>5000]0;0.00", "[=7]0.0;0", '#"-"######0', ";;;", "@"]
+OTHERS = [
+    "#.0%",
+    "00000",
+    "0.0#",
+    "#,##0,",
+    "0.00E+00",
+    "# ?/?",
+    "[>5000]0;0.00",
+    "[=7]0.0;0",
+    '#"-"######0',
+    ";;;",
+    "@",
+]
 
 
 @pytest.mark.parametrize("code", SIMPLE + OTHERS)
@@ -252,6 +265,45 @@ def test_an_ods_file_gives_the_text_that_it_holds_for_each_cell(read):
         "[text box: In thousands]",
         "[left out: invisible cells C1, C2]",
     ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_of_an_ods_file_that_look_alike_keep_their_own_texts_and_secrets(read, seed):
+    rng = random.Random(seed)
+
+    def cell(kind):
+        """Its XML, and its texts in the CSV."""
+        n = rng.randrange(1, 99)
+        number = f'office:value-type="float" office:value="{n}.25"'
+        attributes, shown, texts = {
+            "rounded": (f'table:formula="of:=A{n}" {number}', f"{n}.3", [f"{n}.3 [={n}.25]"]),
+            "twice": (f'table:number-columns-repeated="2" {number}', f"€{n}.25", [f"€{n}.25"] * 2),
+            "escaped": (number, f"{n}&apos;", [f"{n}' [={n}.25]"]),
+            "white": (f'table:style-name="white" {number}', f"{n}.25", [""]),
+            "text": ('office:value-type="string"', f"no {n}", [f"no {n}"]),
+        }[kind]
+        return f"<table:table-cell {attributes}><text:p>{shown}</text:p></table:table-cell>", texts
+
+    shapes = [["twice", *rng.sample(["rounded", "escaped", "white", "text"], 3)] for _ in range(4)]
+    tables, expected = "", []
+    for column_style in ("plain", "white"):  # the same rows look otherwise under other columns
+        tables += f'<table:table table:name="{column_style}">'
+        tables += f'<table:table-column table:default-cell-style-name="{column_style}"/>'
+        expected.append([])
+        for _ in range(30):
+            cells, is_hidden = list(map(cell, rng.choice(shapes))), rng.random() < 0.2
+            start = '<table:table-row table:visibility="collapse">' if is_hidden else "<table:table-row>"
+            tables += start + "".join(xml for xml, _ in cells) + "</table:table-row>"
+            first, *rest = (text for _, texts in cells for text in texts)
+            expected[-1] += [] if is_hidden else [",".join([first * (column_style == "plain"), *rest])]
+        tables += "</table:table>"
+    pages, _ = read("a.ods", opendocument("spreadsheet", tables, white='fo:color="#ffffff"'))
+    assert [page.text.partition("\n[left out")[0].split("\n") for page in pages] == expected
+
+
+def test_a_sheet_whose_name_ends_as_an_exports_label_is_known_to_have_commas():
+    assert is_from_workbook(Page("", "sheet Balance sheet 1"))
+    assert not is_from_workbook(Page("", "attachment a.xls, sheet 1"))
 
 
 XML_2003 = """<?xml version="1.0" encoding="windows-1252"?>

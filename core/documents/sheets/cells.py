@@ -4,8 +4,9 @@ import datetime
 import math
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from functools import cache
-from itertools import chain, compress
+from itertools import compress
 from string import ascii_uppercase
 from typing import Any
 
@@ -14,13 +15,13 @@ from llmchat.core.documents.cell_numbers import plain, repeated, with_stored
 from llmchat.core.documents.delimited import as_csv
 from llmchat.core.documents.ranges import counted, listed
 from llmchat.core.documents.reading import counts
-from llmchat.core.documents.sheets.looks import CellStyle, NumberFormat, Place, SheetLook
+from llmchat.core.documents.sheets.looks import GENERAL, CellStyle, NumberFormat, Place, SheetLook
 from llmchat.core.documents.sheets.number_formats import shown_numbers, simple_format
 from llmchat.core.text import one_line
 
 _CELLS_AT_ONCE = 10_000  # that anydoc formats together, which bounds its memory
-_GENERAL = {0, "", "General", "GENERAL", "general"}
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].')  # in a number format
+_TEXT_OF: dict[type, Callable[[Any], str]] = {float: plain, int: str, str: str, datetime.date: str}
 
 
 def sheet_text(values: list[list[Any]], start: Place, look: SheetLook) -> tuple[str, list[str]]:
@@ -49,7 +50,7 @@ def sheet_text(values: list[list[Any]], start: Place, look: SheetLook) -> tuple[
                 if not at or any(compress(values[row], is_shown)):
                     values[row][column] = repeated(text) if at else text
     rows = [at for at in shown_rows if any(compress(values[at], is_shown))]
-    table = as_csv(compress(values[row], is_shown) for row in rows)
+    table = as_csv(compress(values[row], is_shown) if no_columns else values[row] for row in rows)
     boxes = [f"[text box: {one_line(text)}]" for text in look.text_boxes if text.strip()]
     left_out = [f"{kind}{'s' * (len(names) > 1)} {listed(names)}" for kind, names in lost.items() if names]
     if look.uncomputed:
@@ -61,10 +62,6 @@ def _replace_with_texts(values: list[list[Any]], start: Place, look: SheetLook) 
     """Put each cell's text in the place of its value. Return the places of those that cannot be seen."""
     top, left = start
     invisible, waiting = list[Place](), list[tuple[int, int, CellStyle, float]]()
-    for (row, column), text in chain(look.texts.items(), ((place, "") for place in look.uncomputed)):
-        if 0 <= row - top < len(values) and 0 <= column - left < len(line := values[row - top]):
-            value = line[column - left]
-            line[column - left] = with_stored(text, value) if text and _is_number(value) else text
 
     def put(row: int, column: int, style: CellStyle, text: str) -> None:
         if not text or (style.invisible and not _is_repainted((row, column), look)):
@@ -78,18 +75,31 @@ def _replace_with_texts(values: list[list[Any]], start: Place, look: SheetLook) 
             put(row, column, style, texts[style.number_format, number])
         waiting.clear()
 
+    columns = range(left, left + len(values[0]) if values else left)
+    for row, column in look.uncomputed:
+        look.texts[row][column] = ""
     for row, line in enumerate(values, top):
-        styles = look.styles.get(row, {})
-        for column, value in enumerate(line, left):
-            if (style := styles.get(column)) is None or value == "":
-                if type(value) is not str:
-                    line[column - left] = _unformatted(value)
-            elif style.number_format in _GENERAL or not _is_number(value):
-                put(row, column, style, "" if _hides_text(style.number_format) else _unformatted(value))
-            elif (simple := simple_format(style.number_format, value < 0)) and (cell := simple.cell(value)):
-                put(row, column, style, cell)
+        for column, text in look.texts.get(row, {}).items():
+            if column in columns:
+                value = line[column - left]
+                line[column - left] = with_stored(text, value) if text and _is_number(value) else text
+        for column, style in look.styles.get(row, {}).items():
+            if column not in columns or (value := line[column - left]) == "":
+                continue
+            number_format, struck, is_invisible = style
+            if type(value) not in (int, float) or number_format in GENERAL or not math.isfinite(value):
+                text = "" if _hides_text(number_format) else _unformatted(value)
+            elif (simple := simple_format(number_format, value < 0)) and (cell := simple.cell(value)):
+                text = cell
             else:
                 waiting.append((row, column, style, value))
+                continue
+            if struck or is_invisible or not text:
+                put(row, column, style, text)
+            else:
+                line[column - left] = text
+        # Most cells are done here, so no call is spent on a text, and only one on a number.
+        line[:] = [value if type(value) is str else _TEXT_OF.get(type(value), _unformatted)(value) for value in line]
         if len(waiting) >= _CELLS_AT_ONCE:
             format_waiting_numbers()
     format_waiting_numbers()
@@ -113,11 +123,9 @@ def _is_repainted(place: Place, look: SheetLook) -> bool:
 
 def _unformatted(value: object) -> str:
     """Return a value's text. Dates are in ISO's order, since 01/02/26 has several readings."""
+    if text_of := _TEXT_OF.get(type(value)):
+        return text_of(value)
     match value:
-        case float():
-            return plain(value)
-        case str():
-            return value
         case bool():
             return str(value).upper()
         case datetime.datetime() if value.time() == datetime.time():

@@ -17,6 +17,9 @@ class CellStyle(NamedTuple):
 
 
 PLAIN = CellStyle()
+GENERAL = {0, "", "General", "GENERAL", "general"}
+
+Styles = dict[int, CellStyle]  # those of a workbook that are not plain, by their index
 
 
 @dataclass
@@ -25,7 +28,8 @@ class SheetLook:
     hidden_columns: list[range] = field(default_factory=list)
     # By row, then by column, for the cells that are not plain
     styles: dict[int, dict[int, CellStyle]] = field(default_factory=lambda: defaultdict(dict))
-    texts: dict[Place, str] = field(default_factory=dict)  # where the file itself says what a cell shows
+    # Likewise, where the file itself says what a cell shows
+    texts: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
     merged: list[tuple[Place, Place]] = field(default_factory=list)  # the first and the last cell of each
     # The first and last cells of tables and conditional formats. They paint their own colours, so no text is invisible.
     repainted: list[tuple[Place, Place]] = field(default_factory=list)
@@ -33,9 +37,9 @@ class SheetLook:
     text_boxes: list[str] = field(default_factory=list)
     objects: Counter[str] = field(default_factory=Counter)  # how many of "picture", "chart" and "comment"
 
-    def set_style(self, place: Place, styles: list[CellStyle], index: int) -> None:
-        if index < len(styles) and styles[index] != PLAIN:
-            self.styles[place[0]][place[1]] = styles[index]
+
+def not_plain(styles: list[CellStyle]) -> Styles:
+    return {at: one for at, one in enumerate(styles) if one.number_format not in GENERAL or one.struck or one.invisible}
 
 
 def indexed_colour(index: int) -> str:

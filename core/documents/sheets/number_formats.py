@@ -11,15 +11,14 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from xml.sax.saxutils import quoteattr
-
-import anydoc
+from html import escape
 
 from llmchat.core.documents.cell_numbers import followed_by, plain, with_stored
 from llmchat.core.documents.sheets.looks import NumberFormat
 from llmchat.core.text import printable
 
 _SAMPLES = (1.0, 1.23412341, 123456789012.0)
+_FRACTION = 0.001234  # below 1 also as a percentage
 _ONE = re.compile(r"(?P<before>\D*)1(?P<percent>00)?(?:\.(?P<places>0+))?(?P<after>\D*)")  # how a simple format shows 1
 _CONDITION = re.compile(r"\[[<>=]")  # with one, a format may show other numbers in other ways
 _FIRST_CUSTOM = 164  # lower numbers are the built-in formats
@@ -52,6 +51,7 @@ class SimpleFormat:
     factor: int  # 100 for a percentage
     last_place: int  # 100 if the last digit that is shown is the number's hundredths
     is_readable: bool = False  # `read_number` understands the text around the digits
+    fewest_units: float = 1  # of the last place, below which the format shows numbers in another way, as .5 for 0.5
 
     def shown(self, number: float) -> str:
         return f"{self.before}{abs(number) * self.factor:{self.digits}}{self.after}"
@@ -59,32 +59,36 @@ class SimpleFormat:
     def cell(self, number: float) -> str | None:
         """Return what `shown_numbers` would, or None for a number that Python might round otherwise than Excel."""
         units = abs(number) * self.last_place
-        if not self.last_place <= units * self.factor < 1e11 or 0.499 < units % 1 < 0.501:
+        if not self.fewest_units <= units < 1e11 / self.factor or 0.499 < units % 1 < 0.501:
             return None
-        rounded = (units + 0.5) // 1 / self.last_place
+        shown, rounded = self.shown(number), (units + 0.5) // 1 / self.last_place
         if self.is_readable and rounded == abs(number):
-            return self.shown(number)
+            return shown
         stored = plain(number)
         is_exact = self.is_readable and rounded == abs(float(stored))
-        return self.shown(number) if is_exact else followed_by(self.shown(number), stored)
+        return shown if is_exact else followed_by(shown, stored)
 
 
 @cache
 def simple_format(number_format: NumberFormat, is_negative: bool) -> SimpleFormat | None:
     """Return the format as Python can apply it, or None unless that gives anydoc's text for every sample."""
     samples = [-sample if is_negative else sample for sample in _SAMPLES]
-    texts = list(_texts([(number_format, sample) for sample in samples]))
+    *texts, fraction_text = _texts([(number_format, sample) for sample in (*samples, _FRACTION)])
     if _CONDITION.search(str(number_format)) or not (one := _ONE.fullmatch(texts[0])):
         return None
     places, factor = len(one["places"] or ""), 100 if one["percent"] else 1
     for grouping in ("", ","):
         simple = SimpleFormat(one["before"], f"{grouping}.{places}f", one["after"], factor, factor * 10**places)
         if list(map(simple.shown, samples)) == texts:
-            return replace(simple, is_readable=with_stored(texts[0], samples[0]) == texts[0])
+            is_readable = with_stored(texts[0], samples[0]) == texts[0]
+            fewest_units = 1 if not is_negative and simple.shown(_FRACTION) == fraction_text else 10**places
+            return replace(simple, is_readable=is_readable, fewest_units=fewest_units)
     return None
 
 
 def _texts(numbers: list[Formatted]) -> Iterator[str]:
+    import anydoc  # late, since many sheets have no number formats
+
     (block,) = anydoc.to_document(_workbook(numbers), "xlsx").blocks
     assert block.table
     for _, slot in block.table.grid[1:]:
@@ -95,8 +99,8 @@ def _texts(numbers: list[Formatted]) -> Iterator[str]:
 def _workbook(numbers: list[Formatted]) -> bytes:
     styles = {each: index for index, each in enumerate(dict.fromkeys([0, *(each for each, _ in numbers)]))}
     ids = {each: each if isinstance(each, int) else _FIRST_CUSTOM + index for each, index in styles.items()}
-    codes = [(id, quoteattr(printable(each))) for each, id in ids.items() if isinstance(each, str)]
-    code_xml = "".join(f'<numFmt numFmtId="{id}" formatCode={code}/>' for id, code in codes)
+    codes = [(id, escape(printable(each)).replace("\n", "&#10;")) for each, id in ids.items() if isinstance(each, str)]
+    code_xml = "".join(f'<numFmt numFmtId="{id}" formatCode="{code}"/>' for id, code in codes)
     style_xml = "".join(f'<xf numFmtId="{id}"/>' for id in ids.values())
     # The first row and column are filled, so that no empty one is trimmed.
     rows = [f'<row><c><v>0</v></c><c s="{styles[each]}"><v>{n!r}</v></c></row>' for each, n in [(0, 0), *numbers]]

@@ -10,6 +10,7 @@ from llmchat.core.documents import markdown
 from llmchat.core.documents.office_xml import Element, attribute, name, streamed
 from llmchat.core.documents.opendocument import Styles, member
 from llmchat.core.documents.sheets.looks import PLAIN, CellStyle, SheetLook
+from llmchat.core.documents.sheets.ods_patterns import PATTERN, with_patterns
 
 CONTENT = "content.xml"
 
@@ -26,7 +27,17 @@ def looks(data: bytes, sheets: list[str]) -> Iterator[SheetLook]:
     styles, found = Styles(member(archive, "styles.xml")), dict[str, SheetLook]()
     look, row, column_styles = SheetLook(), 0, list[str]()
     wanted = ("automatic-styles", "table", "table-row", "table-column", "shapes", "conditional-formats")
-    for element in streamed(archive.read(CONTENT), *wanted):
+    xml, shown_rows = with_patterns(archive.read(CONTENT))
+    shown, patterns = iter(shown_rows), dict[str, SheetLook]()
+    for element in streamed(xml, *wanted):
+        if number := element.get(PATTERN):
+            if number not in patterns:
+                _add_cells(patterns.setdefault(number, SheetLook()), element, range(1), styles, column_styles)
+            pattern, texts = patterns[number], next(shown).split("\0")
+            look.styles[row] = pattern.styles[0]
+            look.texts[row] = {column: texts[int(paragraph)] for column, paragraph in pattern.texts[0].items()}
+            row += 1
+            continue
         is_hidden = attribute(element, "visibility") in ("collapse", "filter")
         match name(element):
             case "automatic-styles":
@@ -71,7 +82,7 @@ def _add_cells(look: SheetLook, row: Element, rows: range, styles: Styles, colum
             if (style := _cell_style(styles, style_name, shows_nothing)) != PLAIN:
                 look.styles[place[0]][place[1]] = style
             if text and (is_marked or kind in ("float", "percentage", "currency")):
-                look.texts[place] = text
+                look.texts[place[0]][place[1]] = text
 
 
 @lru_cache(maxsize=1024)

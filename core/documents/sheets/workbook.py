@@ -11,7 +11,7 @@ from llmchat.core.documents.converter import ConversionJob
 from llmchat.core.documents.delimited import SHEET
 from llmchat.core.documents.ranges import counted, listed
 from llmchat.core.documents.reading import COMPOUND_FILE, Converted, check_container, naming_left_out
-from llmchat.core.documents.sheets import ods, xls, xlsb, xlsx
+from llmchat.core.documents.sheets import ods, xlsb, xlsx
 from llmchat.core.documents.sheets.cells import sheet_text
 from llmchat.core.documents.sheets.looks import Place, SheetLook
 from llmchat.core.errors import LlmchatError
@@ -61,6 +61,8 @@ def _values(book: calamine.CalamineWorkbook, name: str, job: ConversionJob) -> t
 
 def _looks(data: bytes, all_sheets: list[str], sheets: list[str]) -> Iterator[SheetLook]:
     if data.startswith(COMPOUND_FILE):
+        from llmchat.core.documents.sheets import xls  # late, since no other format needs olefile
+
         return xls.looks(data, all_sheets, sheets)
     members = zipfile.ZipFile(io.BytesIO(data)).namelist()
     if ods.CONTENT in members:

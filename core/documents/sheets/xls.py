@@ -7,7 +7,16 @@ from enum import IntEnum
 
 import olefile
 
-from llmchat.core.documents.sheets.looks import WHITE, CellStyle, NumberFormat, Place, SheetLook, indexed_colour
+from llmchat.core.documents.sheets.looks import (
+    WHITE,
+    CellStyle,
+    NumberFormat,
+    Place,
+    SheetLook,
+    Styles,
+    indexed_colour,
+    not_plain,
+)
 
 
 class _Record(IntEnum):
@@ -17,7 +26,11 @@ class _Record(IntEnum):
     MUL_RK = 0xBD
 
 
-_CELLS = (0x06, 0xFD, 0x203, 0x204, 0x205, 0x27E)  # Formula, LabelSst, Number, Label, BoolErr and RK
+_CELLS = {0x06, 0xFD, 0x203, 0x204, 0x205, 0x27E}  # Formula, LabelSst, Number, Label, BoolErr and RK
+_NESTING = {_Record.BOF: 1, _Record.EOF: -1}
+_RECORD_START = struct.Struct("<HH")  # its kind and its size
+_CELL_START = struct.Struct("<HHH")  # its row, its column and the index of its style
+_NUMBER_IN_RUN = struct.Struct("<H4x")  # the index of its style, and its value
 _OBJECTS = {5: "chart", 8: "picture", 25: "comment"}  # by their type in an Obj record
 _ROW_IS_HIDDEN, _COLUMNS_ARE_HIDDEN, _FONT_IS_STRUCK = 0x20, 0x01, 0x08  # among their flags
 _BIFF8 = b"\x00\x06"  # the version since Excel 97
@@ -29,22 +42,24 @@ def looks(data: bytes, all_sheets: list[str], sheets: list[str]) -> Iterator[She
     head = list(_records(book, 0))
     offsets = [int.from_bytes(record[:4], "little") for kind, record in head if kind == _Record.BOUND_SHEET]
     starts, is_biff8 = dict(zip(all_sheets, offsets, strict=True)), book[4:6] == _BIFF8
-    styles = _styles(head) if is_biff8 else []
+    styles = _styles(head) if is_biff8 else {}
     for sheet in sheets:
         yield _look(_records(book, starts[sheet]), styles)
 
 
-def _look(records: Iterator[tuple[int, bytes]], styles: list[CellStyle]) -> SheetLook:
+def _look(records: Iterator[tuple[int, bytes]], styles: Styles) -> SheetLook:
     look, object_type, unread_characters = SheetLook(), 0, 0
     for kind, record in records:
         match kind:
             case _ if kind in _CELLS:
-                row, column, style = struct.unpack_from("<HHH", record)
-                look.set_style((row, column), styles, style)
+                row, column, index = _CELL_START.unpack_from(record)
+                if style := styles.get(index):
+                    look.styles[row][column] = style
             case _Record.MUL_RK:
                 row, first = struct.unpack_from("<HH", record)
-                for column, at in enumerate(range(4, len(record) - 7, 6), first):
-                    look.set_style((row, column), styles, *struct.unpack_from("<H", record, at))
+                for column, (index,) in enumerate(_NUMBER_IN_RUN.iter_unpack(record[4:-2]), first):
+                    if style := styles.get(index):
+                        look.styles[row][column] = style
             case _Record.ROW:
                 row, flags = struct.unpack_from("<H10xB", record)
                 if flags & _ROW_IS_HIDDEN:
@@ -81,7 +96,7 @@ def _characters(data: bytes) -> str:
     return data[1:].decode("utf-16-le" if data[:1] == b"\x01" else "latin-1", errors="replace")
 
 
-def _styles(head: list[tuple[int, bytes]]) -> list[CellStyle]:
+def _styles(head: list[tuple[int, bytes]]) -> Styles:
     def of_kind(wanted: _Record) -> list[bytes]:
         return [record for kind, record in head if kind == wanted]
 
@@ -103,17 +118,16 @@ def _styles(head: list[tuple[int, bytes]]) -> list[CellStyle]:
         background = {0: WHITE, 1: fill_colour}.get(pattern >> 2)  # no fill, or a solid one
         invisible = (palette.get(colour) or indexed_colour(colour)) == background
         styles.append(CellStyle(codes.get(number_format, number_format), bool(flags & _FONT_IS_STRUCK), invisible))
-    return styles
+    return not_plain(styles)
 
 
 def _records(book: bytes, at: int) -> Iterator[tuple[int, bytes]]:
     """Yield each record's kind and contents, for the book's head or the sheet that starts `at`, without its charts."""
-    depth = 0
-    while at + 4 <= len(book):
-        kind, size = struct.unpack_from("<HH", book, at)
+    depth, last_start = 0, len(book) - 4
+    while at <= last_start:
+        kind, size = _RECORD_START.unpack_from(book, at)
         at += 4 + size
-        depth += (kind == _Record.BOF) - (kind == _Record.EOF)
-        if kind == _Record.EOF and depth <= 0:
+        if kind in _NESTING and (depth := depth + _NESTING[kind]) <= 0:
             return
         if depth <= 1:
             yield kind, book[at - size : at]

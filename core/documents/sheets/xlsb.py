@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from llmchat.core.documents.office_xml import Package
-from llmchat.core.documents.sheets.looks import WHITE, CellStyle, NumberFormat, Place, SheetLook
+from llmchat.core.documents.sheets.looks import WHITE, CellStyle, NumberFormat, Place, SheetLook, Styles, not_plain
 from llmchat.core.documents.sheets.xlsx import add_drawings
 
 BOOK = "xl/workbook.bin"
@@ -37,13 +37,14 @@ def looks(data: bytes, sheets: list[str]) -> Iterator[SheetLook]:
         yield look
 
 
-def _look(data: bytes, styles: list[CellStyle]) -> SheetLook:
+def _look(data: bytes, styles: Styles) -> SheetLook:
     look, row = SheetLook(), 0
     for kind, record in _records(data):
         match kind:
             case _ if kind in _CELLS:
-                column, style = struct.unpack_from("<II", record)
-                look.set_style((row, column), styles, style & 0xFFFFFF)
+                column, index = struct.unpack_from("<II", record)
+                if style := styles.get(index & 0xFFFFFF):
+                    look.styles[row][column] = style
             case _Record.ROW_HDR:
                 row, _style, _height, flags = struct.unpack_from("<IIHH", record)
                 if flags & _ROW_IS_HIDDEN:
@@ -68,7 +69,7 @@ def _area(record: bytes, at: int) -> tuple[Place, Place]:
     return (top, left), (bottom, right)
 
 
-def _styles(data: bytes) -> list[CellStyle]:
+def _styles(data: bytes) -> Styles:
     codes, fonts, backgrounds = dict[int, NumberFormat](), list[bytes](), list[str | None]()
     styles = list[CellStyle]()
     for kind, record in _records(data):
@@ -86,7 +87,7 @@ def _styles(data: bytes) -> list[CellStyle]:
                 colour = _colour(fonts[font][12:20])
                 struck, invisible = fonts[font][2] & _FONT_IS_STRUCK, colour and colour == backgrounds[fill]
                 styles.append(CellStyle(codes.get(number_format, number_format), bool(struck), bool(invisible)))
-    return styles
+    return not_plain(styles)
 
 
 def _colour(color: bytes) -> str | None:

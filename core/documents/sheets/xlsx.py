@@ -1,7 +1,7 @@
 """How the sheets of an XLSX file look, by ECMA-376."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from llmchat.core.documents import markdown
@@ -18,7 +18,7 @@ from llmchat.core.documents.office_xml import (
     texts,
     value,
 )
-from llmchat.core.documents.sheets.looks import PLAIN, WHITE, CellStyle, Place, SheetLook, indexed_colour
+from llmchat.core.documents.sheets.looks import WHITE, CellStyle, Place, SheetLook, Styles, indexed_colour, not_plain
 from llmchat.core.documents.sheets.repeated_rows import without_repeated_rows
 
 _LAST_CELL = (2**20 - 1, 2**14 - 1)
@@ -29,7 +29,7 @@ def looks(data: bytes, sheets: list[str]) -> Iterator[SheetLook]:
     links = {sheet.get("name"): attribute(sheet, "id") for sheet in find_all(package.document, "sheets/sheet")}
     styles, marked_strings = _styles(package), _marked_strings(package)
     parts = [package.path_of(links[sheet]) for sheet in sheets]
-    zero_is_placeholder = _was_never_computed(package)
+    zero_is_placeholder = cache(lambda: _was_never_computed(package))  # it reads every sheet, so it waits for a formula
     for part in parts:
         look = _look(package.read(part), styles, marked_strings, zero_is_placeholder)
         look.repainted += [_area(table.get("ref", "")) for table in package.parts("table", part)]
@@ -50,11 +50,12 @@ def add_drawings(look: SheetLook, package: Package, part: str) -> None:
         look.objects["chart"] += len(list(drawing.iter("{*}chart")))
 
 
-def _look(xml: bytes, styles: list[CellStyle], marked_strings: dict[str, str], zero_is_placeholder: bool) -> SheetLook:
+def _look(
+    xml: bytes, styles: Styles, marked_strings: dict[str, str], zero_is_placeholder: Callable[[], bool]
+) -> SheetLook:
     look, row = SheetLook(), -1
     xml, repeats = without_repeated_rows(xml, marked_strings, zero_is_placeholder)
     # Looking into each cell takes most of the time, and many large sheets have nothing there to find.
-    has_styles = any(style != PLAIN for style in styles)
     has_contents = bool(marked_strings or re.search(rb"[<:](f[ >/]|r>)", xml))  # formulas, or runs of rich text
     for element in streamed(xml, "col", "row", "mergeCell", "conditionalFormatting"):
         match name(element):
@@ -68,15 +69,16 @@ def _look(xml: bytes, styles: list[CellStyle], marked_strings: dict[str, str], z
                 row, column = int(element.get("r") or row + 2) - 1, -1
                 if _is_hidden(element, "ht"):
                     look.hidden_rows.append(range(row, row + 1))
-                for cell in element if has_styles or has_contents else ():
+                for cell in element if styles or has_contents else ():
                     column = _column(address.rstrip("0123456789")) if (address := cell.get("r")) else column + 1
-                    look.set_style((row, column), styles, int(cell.get("s") or 0))
+                    if style := styles.get(int(cell.get("s") or 0)):
+                        look.styles[row][column] = style
                     if not (has_contents and len(cell)):
                         continue
-                    if name(cell[0]) == "f" and _lacks_value(cell, zero_is_placeholder):
+                    if name(cell[0]) == "f" and _lacks_value(cell, zero_is_placeholder()):
                         look.uncomputed.add((row, column))
                     elif text := _marked_text(cell, marked_strings):
-                        look.texts[row, column] = text
+                        look.texts[row][column] = text
     hidden = {rows.start for rows in look.hidden_rows}
     for row, like in repeats.items():
         look.styles[row] = look.styles[like]
@@ -121,7 +123,7 @@ def _area(reference: str) -> tuple[Place, Place]:
     return (corners[0], corners[-1]) if corners else ((0, 0), _LAST_CELL)
 
 
-def _styles(package: Package) -> list[CellStyle]:
+def _styles(package: Package) -> Styles:
     root = next(iter(package.parts("styles")), None)
     codes = {int(one.get("numFmtId")): one.get("formatCode", "") for one in find_all(root, "numFmts/numFmt")}
     fonts, fills = dict(enumerate(find_all(root, "fonts/font"))), dict(enumerate(find_all(root, "fills/fill")))
@@ -132,7 +134,7 @@ def _styles(package: Package) -> list[CellStyle]:
         invisible = colour is not None and colour == _background(fills.get(fill))
         struck = is_on(find(fonts.get(font), "strike"))
         styles.append(CellStyle(codes.get(number_format, number_format), struck, invisible))
-    return styles
+    return not_plain(styles)
 
 
 def _background(fill: Element) -> str | None:
