@@ -73,7 +73,7 @@ def decode(data: bytes, name: str, *, encoding: str | None = None) -> str:
     `name` says in an error where the bytes came from.
     """
     name = one_line(name)
-    if encoding and codec(encoding) and _is_utf8(data):
+    if encoding and codec(encoding) and is_utf8(data):
         encoding = None
     try:
         text: str = webencodings.decode(data, codec(encoding), errors="strict")[0]
@@ -87,7 +87,7 @@ def decode(data: bytes, name: str, *, encoding: str | None = None) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _is_utf8(data: bytes) -> bool:
+def is_utf8(data: bytes) -> bool:
     """Return whether the bytes are UTF-8. UTF-16 and ISO 2022 may be valid as that too, but have NULs or ESC $."""
     try:
         data.decode()

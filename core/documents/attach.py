@@ -23,7 +23,8 @@ MAX_TOTAL = 2 * MAX_TEXT_BYTES  # characters of text and bytes of pictures
 
 LeftOut = dict[str, list[str]]  # names within a folder, by their cause
 Version = tuple[int, ...]  # changes with a file
-Remembered = dict[tuple[str, FileRange], tuple[Version, File | Image]]  # by real path and range
+Key = tuple[str, FileRange]  # a file's real path, and the range of it
+Remembered = dict[Key, tuple[Version, File | Image]]
 
 
 def read_attachments(
@@ -50,7 +51,7 @@ def read_attachments(
 class _Attachments:
     def __init__(self, converter: Converter, encoding: str | None, report: Report, remembered: Remembered) -> None:
         self._converter, self._encoding, self._report, self._remembered = converter, encoding, report, remembered
-        self._parts: dict[tuple[str, FileRange], tuple[Path, File | Image]] = {}  # by real path, with the path as given
+        self._parts: dict[Key, tuple[Path, File | Image]] = {}  # with the path as given
         self._size = 0
         self._left_out: list[tuple[str, Path, LeftOut]] = []  # of each folder or glob: its name and its folder
 
@@ -58,14 +59,14 @@ class _Attachments:
         name, span = split_range(name)
         path = Path(os.path.expanduser(name))
         if name == "-" and pipe:
-            self._keep(path, span, read_pipe(pipe, PIPED, span, self._converter, self._encoding), PIPED)
+            self._keep(path, _key(path, span), read_pipe(pipe, PIPED, span, self._converter, self._encoding), PIPED)
         elif name and os.path.isdir(path):
             self._add_all(name, path, EVERYTHING, span)
         elif not os.path.lexists(path) and (glob := split_glob(path)) and os.path.isdir(glob[0]):
             self._add_all(name, *glob, span)
         else:
             try:
-                self._keep(path, span, self._read(path, name, span), path.name)
+                self._keep(path, key := _key(path, span), self._read(path, key, name), path.name)
             except EncodingError as error:
                 raise error.with_offer() from None
 
@@ -82,13 +83,14 @@ class _Attachments:
 
     def tell_what_is_left_out(self) -> None:
         """Report what folders and globs left out. It comes last, since a file that was also named is sent after all."""
-        sent = {Path(real) for real, _ in self._parts}
-        partly_sent = {above for path in sent for above in path.parents}
+        sent = {real for real, _ in self._parts}
+        holders = map(Path, set(map(os.path.dirname, sent)))
+        partly_sent = {str(above) for holder in holders for above in (holder, *holder.parents)}
         for name, folder, left_out in self._left_out:
             unsent: LeftOut = defaultdict(list)
             for cause, labels in left_out.items():
                 for label in labels:
-                    if (real := Path(os.path.realpath(folder / label))) not in sent:
+                    if (real := _key(folder / label, FileRange())[0]) not in sent:
                         is_partly_sent = real in partly_sent and not os.path.islink(folder / label)
                         unsent[cause].append(f"the rest of {label}" if is_partly_sent else label)
             if unsent:
@@ -107,8 +109,9 @@ class _Attachments:
         taken = 0
         for done, file in enumerate(files):
             self._report(Progress("document", done, len(files)))
+            path, label = folder / file, (shown / file).as_posix()
             try:
-                part = self._read(folder / file, (shown / file).as_posix(), span, in_folder=pattern == EVERYTHING)
+                part = self._read(path, key := _key(path, span), label, in_folder=pattern == EVERYTHING)
             except NotTextError:
                 left_out["not text"].append(file.as_posix())
             except EncodingError:
@@ -116,7 +119,7 @@ class _Attachments:
             except LlmchatError as error:
                 self._report(Notice("Left out: ", *error.args))
             else:
-                self._keep(folder / file, span, part, (shown / file).as_posix())
+                self._keep(path, key, part, label)
                 taken += 1
         if not taken:
             why = (
@@ -125,18 +128,18 @@ class _Attachments:
             raise LlmchatError(f"{one_line(name)} has no file to attach. ", *why)
         self._left_out.append((name, folder, left_out))
 
-    def _read(self, path: Path, name: str, span: FileRange, *, in_folder: bool = False) -> File | Image:
-        if known := self._parts.get(_key(path, span)):
+    def _read(self, path: Path, key: Key, name: str, *, in_folder: bool = False) -> File | Image:
+        if known := self._parts.get(key):
             return known[1]
-        key, version = _key(path, span), _version(path)
+        span, version = key[1], _version(path)
         old_version, part = self._remembered.get(key, (None, None))
         if not (part and version and version == old_version):
             part = read_file(path, one_line(name), span, self._converter, encoding=self._encoding, in_folder=in_folder)
             self._remembered[key] = version, part
         return part
 
-    def _keep(self, path: Path, span: FileRange, part: File | Image, name: str) -> None:
-        if (key := _key(path, span)) in self._parts:
+    def _keep(self, path: Path, key: Key, part: File | Image, name: str) -> None:
+        if key in self._parts:
             return
         self._parts[key] = Path(os.path.abspath(path)), replace(part, name=name)
         self._size += len(part.data) if isinstance(part, Image) else sum(len(page.text) for page in part.pages)
@@ -160,7 +163,7 @@ def _version(path: Path) -> Version:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _key(path: Path, span: FileRange) -> tuple[str, FileRange]:
+def _key(path: Path, span: FileRange) -> Key:
     """Return what is equal for any two names of the same part of the same file."""
     try:
         return os.path.normcase(os.path.realpath(path)), span

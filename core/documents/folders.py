@@ -36,24 +36,24 @@ def files_in(folder: Path, pattern: str, leave_out: LeaveOut) -> Iterator[Path]:
 def walk(gate: Gate, start: Path, leave_out: LeaveOut, pattern: str = EVERYTHING) -> Iterator[Path]:
     """Yield the files that match, sorted and relative to `start`. A folder that matches stands for all in it."""
     matches, steps = _matcher(pattern), pattern.split("/")
-    waiting, seen = [(start, False)], 0
+    waiting, seen = [(start, "", False)], 0
     while waiting:
-        path, wanted = waiting.pop()
-        name, is_folder = path.relative_to(start), os.path.isdir(path)
-        label = name.as_posix() + ("/" if is_folder else "")
-        if path != start:
-            wanted = wanted or matches(name.as_posix())
-            may_hold_matches = is_folder and (EVERYTHING in steps or len(name.parts) < len(steps))
+        path, name, wanted = waiting.pop()
+        is_folder = os.path.isdir(path)
+        label = (name or ".") + ("/" if is_folder else "")
+        if name:
+            wanted = wanted or matches(name)
+            may_hold_matches = is_folder and (EVERYTHING in steps or name.count("/") + 1 < len(steps))
             if not (wanted or may_hold_matches):
                 continue
-            if cause := gate.refusal(path) or _obstacle(path):
+            if cause := gate.refusal(path) or _obstacle(path, is_folder):
                 leave_out(cause, label)
                 continue
         if not is_folder:
-            yield name
+            yield Path(name)
             continue
         try:
-            entries = sorted(path.iterdir(), reverse=True)
+            entries = sorted(os.listdir(path), key=os.path.normcase, reverse=True)
         except OSError:
             leave_out("unreadable", label)
             continue
@@ -61,20 +61,20 @@ def walk(gate: Gate, start: Path, leave_out: LeaveOut, pattern: str = EVERYTHING
         if seen > MAX_ENTRIES:
             problem = f"{one_line(str(start))} holds more than the limit of {MAX_ENTRIES:,} files."
             raise LlmchatError(f"{problem} Name a folder inside it.")
-        waiting += [(entry, wanted) for entry in entries]
+        waiting += [(path / entry, f"{name}/{entry}" if name else entry, wanted) for entry in entries]
 
 
-def _obstacle(path: Path) -> str | None:
+def _obstacle(path: Path, is_folder: bool) -> str | None:
     """Return why a path that passes the gate is still neither entered nor read, or None."""
     try:
         status = path.lstat()
     except OSError:
         return "unreadable"
-    if os.path.isdir(path):
+    if is_folder:
         return "linked to a folder" if is_link(status) else None  # which could lead in a circle
-    if not os.path.exists(path):
-        return "linked to nothing"
-    return None if os.path.isfile(path) else "not text"
+    if os.path.isfile(path):
+        return None
+    return "not text" if os.path.exists(path) else "linked to nothing"
 
 
 def _matcher(glob: str) -> Callable[[str], bool]:

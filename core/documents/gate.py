@@ -51,7 +51,8 @@ class Gate:
         # The name is checked first, since Windows would log in to a share just to resolve it.
         if refusal := self._refusal_by_name(path):
             return refusal
-        refusal = self._refusal_by_name(Path(os.path.realpath(path)))
+        real = os.path.realpath(path)
+        refusal = None if real == str(path) else self._refusal_by_name(Path(real))
         return _OF_A_LINK[refusal] if refusal else None
 
     def _refusal_by_name(self, path: Path) -> Refusal | None:

@@ -7,7 +7,7 @@ from llmchat.core.documents.converter import ConversionJob, Converter
 from llmchat.core.documents.ranges import FileRange
 from llmchat.core.documents.signatures import HEAD, OFFICE_FILE, SAVE_AS, TEXT_KINDS, kind_of
 from llmchat.core.errors import LlmchatError, OptionName
-from llmchat.core.text import MAX_TEXT_BYTES, decode, reason
+from llmchat.core.text import MAX_TEXT_BYTES, decode, is_utf8, reason
 from llmchat.core.values.events import Notice
 from llmchat.core.values.messages import File, Image
 from llmchat.core.values.pictures import checked_picture, frame_count, one_frame
@@ -77,9 +77,11 @@ def _part(
     if kind == "picture" and not span.as_text:
         return _picture(name, data, span, converter)
     if kind in TEXT_KINDS:
-        from llmchat.core.documents.web import declared_encoding
+        if not encoding and not is_utf8(data):
+            from llmchat.core.documents.web import declared_encoding  # late, since its libraries take long to load
 
-        data = decode(data, name, encoding=encoding or declared_encoding(data)).encode()
+            encoding = declared_encoding(data)
+        data = decode(data, name, encoding=encoding).encode()
     if not (pages := converter.pages(ConversionJob(kind, name, data, span))):
         raise LlmchatError(f"{name} holds no text. If a program shows some, copy it into a text file.")
     return File(name, pages)

@@ -4,7 +4,7 @@ import io
 import posixpath
 import zipfile
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -102,25 +102,41 @@ def texts(element: Element, wanted: str) -> list[str]:
 
 
 def name(element: Element) -> str:
-    return "" if element is None else str(element.tag).rpartition("}")[2]
+    return "" if element is None else _without_namespace(element.tag)
+
+
+@lru_cache(maxsize=4096)
+def _without_namespace(tag: object) -> str:
+    return str(tag).rpartition("}")[2]
+
+
+@cache
+def _steps(path: str) -> list[str]:
+    return [f"{{*}}{step}" for step in path.split("/")]
 
 
 def find_all(element: Element, path: str) -> list[Element]:
     """Return the elements at a path of names, such as "pPr/numPr". None has no children."""
     found = [] if element is None else [element]
-    for step in path.split("/"):
-        found = [child for parent in found for child in parent.iterchildren(f"{{*}}{step}")]
+    for step in _steps(path):
+        if len(found) == 1:  # as is usual, and twice as fast
+            found = list(found[0].iterchildren(step))
+        elif found:
+            found = [child for parent in found for child in parent.iterchildren(step)]
     return found
 
 
 def find(element: Element, path: str) -> Element:
     """Return the first element at the path, or None."""
-    return next(iter(find_all(element, path)), None)
+    found = find_all(element, path)
+    return found[0] if found else None
 
 
 def attribute(element: Element, wanted: str, usual: str = "") -> str:
-    attributes = () if element is None else element.items()
-    return next((text for key, text in attributes if key.rpartition("}")[2] == wanted), usual)
+    for key, text in () if element is None else element.items():
+        if _without_namespace(key) == wanted:
+            return str(text)
+    return usual
 
 
 def value(element: Element, path: str, usual: str = "") -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from llmchat.core.documents.converter import ConversionJob
 from llmchat.core.documents.layout.page import page_text
 from llmchat.core.documents.ranges import counted, listed
+from llmchat.core.documents.reading import Converted
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Page
@@ -98,7 +99,7 @@ def nothing_recognised(name: str) -> LlmchatError:
     )
 
 
-def read_picture(job: ConversionJob) -> Iterator[Page | Progress | Notice]:
+def read_picture(job: ConversionJob) -> Converted:
     """Yield the text in a photo of a page, or in each page of a TIFF file."""
     if not are_read(job):
         raise LlmchatError(f"Cannot read the text in {job.name}. {_NEEDS}")

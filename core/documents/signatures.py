@@ -53,10 +53,8 @@ def kind_of(data: bytes, name: str) -> str:
         # Banks and web applications give these names to whatever Excel or Word will open.
         if _MIME.search(head):
             return "web archive"
-        if suffix == ".doc" and _WORD_XML.search(
-            head
-        ):  # as text, it would be markup, hidden words and encoded pictures
-            return "unsupported"
+        if suffix == ".doc" and _WORD_XML.search(head):
+            return "unsupported"  # as text, it would be markup, hidden words and encoded pictures
         return SHEET_EXPORT if suffix == ".xls" else "web page" if _HTML.search(head) else "text"
     if suffix in _DOCUMENTS:
         return _DOCUMENTS[suffix]

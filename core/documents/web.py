@@ -14,7 +14,7 @@ from markdownify import MarkdownConverter
 from llmchat.core.documents import markdown
 from llmchat.core.documents.cell_numbers import repeated
 from llmchat.core.documents.delimited import as_csv
-from llmchat.core.documents.web_styles import apply_styles
+from llmchat.core.documents.web_styles import apply_styles, child_tags
 from llmchat.core.text import codec, decode, one_line
 
 MAX_SPAN = 1000  # columns of one cell, as in HTML's standard
@@ -85,9 +85,9 @@ class _Converter(MarkdownConverter):
         """Write a table ourselves. The library moves the cells beside a merged one, and puts a layout on one line."""
         convert = self.process_tag
         rows, beside = list[list[Tag]](), list[str]()
-        for child in node.find_all(recursive=False):
-            for row in child.find_all(recursive=False) if child.name in ("thead", "tbody", "tfoot") else [child]:
-                if cells := row.find_all(["td", "th"], recursive=False):
+        for child in child_tags(node):
+            for row in child_tags(child) if child.name in ("thead", "tbody", "tfoot") else [child]:
+                if cells := [cell for cell in child_tags(row) if cell.name in ("td", "th")]:
                     rows.append(cells)
                 else:
                     beside.append(convert(row, parent_tags))  # such as the caption
@@ -109,7 +109,7 @@ class _Converter(MarkdownConverter):
 def _drawing(svg: Tag) -> str:
     """Return the labels in a chart or a diagram."""
     for choices in svg.find_all("switch"):  # a browser draws the first, and the others are for simpler programs
-        for fallback in choices.find_all(recursive=False)[1:]:
+        for fallback in child_tags(choices)[1:]:
             fallback.extract()
     for line in svg.find_all(lambda tag: tag.name in ("br", "p", "div") or tag.has_attr("x") or tag.has_attr("dy")):
         line.insert(0, " ")
@@ -119,7 +119,7 @@ def _drawing(svg: Tag) -> str:
 
 def _formula(element: Tag) -> str:
     """Return MathML as LaTeX. Its bare text would make x squared "x2", and one half "12"."""
-    parts = [_formula(child) for child in element.find_all(recursive=False)]
+    parts = [_formula(child) for child in child_tags(element)]
     layout = _MATHML.get(element.name, "")
     if layout and layout.count("%s") == len(parts):
         return layout % tuple(parts)
@@ -167,10 +167,11 @@ def page_text(
     for formula in soup.find_all("math"):
         if source := formula.find("annotation", encoding="application/x-tex"):
             formula["alttext"] = source.get_text()
-    for tag in soup.find_all(lambda tag: _is_machinery(tag) and tag.name != "style"):
-        tag.clear()  # it keeps its place, by which a selector may count
+    for tag in _machinery(soup):
+        if tag.name != "style":
+            tag.clear()  # it keeps its place, by which a selector may count
     has_hidden_text = apply_styles(soup, linked_styles)
-    for tag in soup.find_all(_is_machinery):
+    for tag in _machinery(soup):
         tag.extract()
     for numbered in soup.find_all("ol"):
         number = _number(numbered, "start", 1)
@@ -214,6 +215,10 @@ def declared_encoding(page: bytes, label: str | None = None) -> str | None:
     """Return the encoding as a browser takes it: "iso-8859-1" is Windows-1252, and a declared UTF-16 is a mistake."""
     declared = webencodings.lookup(label or EncodingDetector.find_declared_encoding(page, is_html=True) or "utf-8")
     return None if not declared or declared.name.startswith("utf-") else str(declared.codec_info.name)
+
+
+def _machinery(soup: BeautifulSoup) -> list[Tag]:
+    return [tag for tag in soup.descendants if isinstance(tag, Tag) and _is_machinery(tag)]
 
 
 def _is_machinery(tag: Tag) -> bool:

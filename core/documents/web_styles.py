@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 from xml.etree import ElementTree
 
@@ -47,11 +48,12 @@ def apply_styles(soup: BeautifulSoup, linked: Sequence[str] | None = None) -> bo
     has_unknown_rules = linked is None and bool(soup.find("link", rel="stylesheet") or "@import" in "".join(sheets))
     has_scripts = soup.find("script") is not None
     matcher, removed = _matcher(sheets), list[str]()
-    for root in soup.find_all(recursive=False):
-        waiting = [(root, _wrapped(root), _Inherited(background=None if has_unknown_rules else _WHITE))]
+    for root in child_tags(soup):
+        wrapped = _wrapped(root) if matcher else None
+        waiting = [(root, wrapped, _Inherited(background=None if has_unknown_rules else _WHITE))]
         while waiting:
             tag, element, inherited = waiting.pop()
-            style, variants = _cascade(tag, matcher.match(element))
+            style, variants = _cascade(tag, matcher.match(element) if matcher else [])
             # Some pages hide all of themselves until a script has run, and formulas lie hidden behind pictures of them.
             if _hides(tag, style, variants, has_scripts) and tag.name not in ("html", "body") and not tag.find("math"):
                 removed.append(tag.extract().get_text())
@@ -63,9 +65,14 @@ def apply_styles(soup: BeautifulSoup, linked: Sequence[str] | None = None) -> bo
                 tag["data-struck"] = ""
             if "super" in _words(style, "vertical-align") and tag.name == "span":
                 tag.name = "sup"
-            children = zip(tag.find_all(recursive=False), element.iter_children(), strict=True)
+            children = zip(child_tags(tag), element.iter_children() if element else repeat(None), strict=False)
             waiting += [(child, wrapper, inherited) for child, wrapper in children]
     return any(character.isalnum() for text in removed for character in text)
+
+
+def child_tags(parent: Tag) -> list[Tag]:
+    """Return what `find_all(recursive=False)` would, in a tenth of its time."""
+    return [child for child in parent.contents if isinstance(child, Tag)]
 
 
 def _is_for_screens(style: Tag) -> bool:
@@ -83,14 +90,16 @@ def _wrapped(root: Tag) -> Any:
 
 
 def _matcher(sheets: Sequence[str]) -> Any:
-    matcher = cssselect2.Matcher()
+    """Return what finds the rules for an element, or None if no rule has a property that matters here."""
+    matcher, has_rules = cssselect2.Matcher(), False
     for sheet in sheets:
         for rule, is_conditional in _rules(tinycss2.parse_stylesheet(sheet, skip_comments=True), False):
             if declarations := _declarations(rule.content):
                 with suppress(cssselect2.SelectorError):  # a browser skips a rule that it does not know, too
                     for selector in cssselect2.compile_selector_list(rule.prelude):
                         matcher.add_selector(selector, (declarations, is_conditional))
-    return matcher
+                        has_rules = True
+    return matcher if has_rules else None
 
 
 def _rules(nodes: Sequence[Any], is_conditional: bool) -> Iterator[tuple[Any, bool]]:

@@ -14,15 +14,15 @@ from llmchat.core.documents.layout.tables import Table
 from llmchat.core.documents.pdf.annotations import take_annotations
 from llmchat.core.documents.pdf.page import PageText, read_page, remove_text
 from llmchat.core.documents.pdf.visibility import may_hide_layers
-from llmchat.core.documents.ranges import counted, listed
-from llmchat.core.documents.reading import locked
+from llmchat.core.documents.ranges import listed
+from llmchat.core.documents.reading import HIDDEN_TEXT, Converted, counts, locked
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Page
 
 _REPORT_EVERY = 0.05  # seconds
 
 
-def pdf_pages(job: ConversionJob) -> Iterator[Page | Progress | Notice]:
+def pdf_pages(job: ConversionJob) -> Converted:
     with closing(_opened(job)) as document:
         numbers = job.span.within(len(document), "page", job.name)
         has_layers = may_hide_layers(job.data)
@@ -98,8 +98,8 @@ def _with_scan_skipped(page: PageText) -> PageText:
 
 def _with_marks(page: PageText, scan: scans.Recognised, files: list[str]) -> str:
     """Return the text, with a line on how it came about and a line on what it lacks."""
-    left_out = ["hidden text"] * page.has_hidden_text
-    left_out += [counted(page.pictures, "picture")] if page.pictures else []
+    left_out = [HIDDEN_TEXT] * page.has_hidden_text
+    left_out += counts({"picture": page.pictures})
     left_out += _attached(files)
     last_line = f"[left out: {'; '.join(left_out)}]" if left_out else ""
     return "\n".join(filter(None, [scans.MARK * page.is_recognised, scan.text, page.text, last_line]))
@@ -117,7 +117,7 @@ def _notices(
         yield scans.recognised_notice(name, recognised)
     pages_by_loss = {
         "text that could not be recognised": [number for number, scan in found.items() if scan.has_unread],
-        "hidden text": [number for number, page in pages.items() if page.has_hidden_text],
+        HIDDEN_TEXT: [number for number, page in pages.items() if page.has_hidden_text],
         "pictures": [number for number, page in pages.items() if page.pictures],
     }
     left_out = [f"{loss} on {scans.page_list(numbers)}" for loss, numbers in pages_by_loss.items() if numbers]

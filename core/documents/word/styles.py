@@ -5,7 +5,8 @@ The file does not hold those numbers. Word counts them as it draws, and people r
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import cache, lru_cache
 
 from llmchat.core.documents.office_xml import Element, Package, attribute, find, find_all, is_on, name, value
 from llmchat.core.documents.word.number_styles import spelled
@@ -19,23 +20,25 @@ _HEADING = re.compile(r"title|heading ?([1-9]?)", re.IGNORECASE)
 
 class Styles:
     def __init__(self, package: Package) -> None:
-        def by_id(part: str, element: str, id: str) -> dict[str, Element]:
-            return {attribute(one, id): one for root in package.parts(part) for one in find_all(root, element)}
+        def by_id(roots: list[Element], element: str, id: str) -> dict[str, Element]:
+            return {attribute(one, id): one for root in roots for one in find_all(root, element)}
 
-        self._styles = by_id("styles", "style", "styleId")
+        roots = package.parts("styles")
+        self._styles = by_id(roots, "style", "styleId")
+        # Each run asks these the same few questions.
+        self._lineage, self._from_styles = cache(self._find_lineage), cache(self._find_in_styles)
+        self._level_format, self._fill_within = cache(self._find_level_format), lru_cache(1)(self._find_fill_within)
         self._usual = {
             attribute(style, "type"): id
             for id, style in self._styles.items()
             if attribute(style, "default") in ("1", "true", "on")
         }
-        self._hides_by_default = any(
-            is_on(find(root, "docDefaults/rPrDefault/rPr/vanish")) for root in package.parts("styles")
-        )
+        self._hides_by_default = any(is_on(find(root, "docDefaults/rPrDefault/rPr/vanish")) for root in roots)
         self._hiding = {style for style in self._styles if _hides(self._lineage(style))}
         looks = (look for style in self._styles.values() for look in style.iter("{*}rPr"))
         self._styled_properties = {name(one) for look in looks for one in look}
         self._cell_styles: dict[Element, list[Element]] = {}  # for the cells of the tables that were met so far
-        languages = (value(root, "docDefaults/rPrDefault/rPr/lang") for root in package.parts("styles"))
+        languages = (value(root, "docDefaults/rPrDefault/rPr/lang") for root in roots)
         self._language = next(languages, "") or "en"
         # White text may lie on a coloured page, or on a drawing that floats on it.
         self._has_plain_paper = not any(
@@ -43,8 +46,9 @@ class Styles:
             for root in (package.document, *package.parts("header"))
             for one in root.iter("{*}background", "{*}anchor", "{*}rect", "{*}shape")
         )
-        self._lists = by_id("numbering", "num", "numId")
-        self._definitions = by_id("numbering", "abstractNum", "abstractNumId")
+        numberings = package.parts("numbering")
+        self._lists = by_id(numberings, "num", "numId")
+        self._definitions = by_id(numberings, "abstractNum", "abstractNumId")
         self._counts: dict[str, dict[int, int]] = defaultdict(dict)  # by definition, then by level
         self._begun: set[tuple[str, int]] = set()  # lists, with a level
 
@@ -58,13 +62,15 @@ class Styles:
 
     def run_property(self, run: Element, key: str) -> Element:
         """Return a property such as "color" from the run, or else the style of its characters, paragraph or table."""
-        if (own := find(run, f"rPr/{key}")) is not None:
+        if (own := own_properties(run).get(key)) is not None:
             return own
         if key not in self._styled_properties:
             return None
-        paragraph = next(run.iterancestors("{*}p"), None)
-        styles = [*self._lineage(value(run, "rPr/rStyle")), *self._lineage(value(paragraph, "pPr/pStyle"))]
-        styles += self._table_styles(next(run.iterancestors("{*}tc"), None))
+        of_characters, of_paragraph, cell = _surroundings(run)
+        return self._from_styles(key, of_characters, of_paragraph, *self._table_styles(cell))
+
+    def _find_in_styles(self, key: str, of_characters: str, of_paragraph: str, *of_table: Element) -> Element:
+        styles = [*self._lineage(of_characters), *self._lineage(of_paragraph), *of_table]
         return next((found for style in styles for found in find_all(style, f"rPr/{key}")), None)
 
     def _table_styles(self, cell: Element) -> list[Element]:
@@ -72,7 +78,7 @@ class Styles:
         if cell is not None and cell not in self._cell_styles:
             table = next(cell.iterancestors("{*}tbl"), cell)
             style = value(table, "tblPr/tblStyle", self._usual.get("table", ""))
-            self._cell_styles |= parts_by_cell(table, list(self._lineage(style)))
+            self._cell_styles |= parts_by_cell(table, self._lineage(style))
         return self._cell_styles.get(cell, [])
 
     def _blends_in(self, run: Element) -> bool:
@@ -83,10 +89,13 @@ class Styles:
 
     def _background(self, run: Element) -> str | None:
         """Return the colour behind a run, or None if a drawing may paint it."""
-        shadings = [self.run_property(run, "shd")]
-        for holder in run.iterancestors("{*}p", "{*}tc", "{*}txbxContent"):
+        return self._fill_within(self.run_property(run, "shd"), *run.iterancestors("{*}p", "{*}tc", "{*}txbxContent"))
+
+    def _find_fill_within(self, own_shading: Element, *holders: Element) -> str | None:
+        shadings = [own_shading]
+        for holder in holders:
             if name(holder) == "p":
-                styles = list(self._lineage(value(holder, "pPr/pStyle")))
+                styles = self._lineage(value(holder, "pPr/pStyle"))
                 shadings += [find(each, "pPr/shd") for each in (holder, *styles)]
             elif name(holder) == "tc":
                 row, table = (next(holder.iterancestors(f"{{*}}{kind}"), None) for kind in ("tr", "tbl"))
@@ -99,14 +108,14 @@ class Styles:
 
     def _vanishes(self, run: Element) -> bool:
         """Follow ECMA-376, 17.7.3: the run's switch decides, or else the defaults, or else each style toggles it."""
-        if (own := find(run, "rPr/vanish")) is not None:
+        if (own := own_properties(run).get("vanish")) is not None:
             return is_on(own)
         if self._hides_by_default or "vanish" not in self._styled_properties:
             return self._hides_by_default
-        named = {"character": value(run, "rPr/rStyle")}
-        named["paragraph"] = value(next(run.iterancestors("{*}p"), None), "pPr/pStyle")
+        of_characters, of_paragraph, cell = _surroundings(run)
+        named = {"character": of_characters, "paragraph": of_paragraph}
         styles = (style if style in self._styles else self._usual.get(kind) for kind, style in named.items())
-        table_hides = _hides(self._table_styles(next(run.iterancestors("{*}tc"), None)))
+        table_hides = _hides(self._table_styles(cell))
         return (table_hides + sum(style in self._hiding for style in styles)) % 2 == 1
 
     def heading(self, paragraph: Element) -> str:
@@ -143,13 +152,13 @@ class Styles:
             level = level or value(holder, "pPr/numPr/ilvl")
         return number, int(level) if re.fullmatch("[0-8]", level) else 0
 
-    def _lineage(self, style: str) -> Iterator[Element]:
-        """Yield the style, then the one that it is based on, and so on."""
-        seen = set()
-        while style in self._styles and style not in seen:
-            seen.add(style)
-            yield self._styles[style]
+    def _find_lineage(self, style: str) -> list[Element]:
+        """Return the style, then the one that it is based on, and so on."""
+        found: dict[str, Element] = {}
+        while style in self._styles and style not in found:
+            found[style] = self._styles[style]
             style = value(self._styles[style], "basedOn")
+        return list(found.values())
 
     def _count(self, number: str, level: int) -> dict[int, int]:
         """Count one item, and return the count of each level. Lists of one definition share their counts."""
@@ -179,11 +188,24 @@ class Styles:
     def _override(self, number: str, level: int) -> Element:
         return _of_level(find_all(self._lists.get(number), "lvlOverride"), level)
 
-    def _level_format(self, number: str, level: int) -> Element:
+    def _find_level_format(self, number: str, level: int) -> Element:
         """Return the element that says how this level of the list is numbered, or None if there is no such list."""
         if (own := find(self._override(number, level), "lvl")) is not None:
             return own
         return _of_level(find_all(self._definitions.get(self._definition(number)), "lvl"), level)
+
+
+@lru_cache(maxsize=1)
+def own_properties(run: Element) -> dict[str, Element]:
+    """Return the properties that the run itself has, by name. It is asked for about ten in a row."""
+    return {name(one): one for properties in reversed(find_all(run, "rPr")) for one in reversed(properties)}
+
+
+@lru_cache(maxsize=1)
+def _surroundings(run: Element) -> tuple[str, str, Element]:
+    """Return the styles that the run and its paragraph name, and its cell if it is in a table."""
+    paragraph, cell = next(run.iterancestors("{*}p"), None), next(run.iterancestors("{*}tc"), None)
+    return attribute(own_properties(run).get("rStyle"), "val"), value(paragraph, "pPr/pStyle"), cell
 
 
 def _hides(styles: Iterable[Element]) -> bool:

@@ -21,7 +21,7 @@ from llmchat.core.documents.office_xml import (
 )
 from llmchat.core.documents.reading import HIDDEN_TEXT, counts
 from llmchat.core.documents.word.equations import latex
-from llmchat.core.documents.word.styles import Styles
+from llmchat.core.documents.word.styles import Styles, own_properties
 from llmchat.core.documents.word.table_styles import nearest
 from llmchat.core.text import decode
 from llmchat.core.values.pictures import media_type
@@ -33,7 +33,15 @@ _LEAST_SCAN = 45  # square inches; within Word's usual margins, a page has 58
 _FEW_CHARACTERS = 200  # a document of scans has no more of its own, such as page numbers
 _EMU_IN_AN_INCH, _POINTS_IN_AN_INCH = 914_400, 72
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-_UNSEEN = {"pPr", "rPr", "sdtPr", "del", "moveFrom", "rt"}  # properties, deleted text, and a word's pronunciation
+_UNSEEN = {
+    "pPr",
+    "rPr",
+    "tcPr",
+    "sdtPr",
+    "del",
+    "moveFrom",
+    "rt",
+}  # properties, deleted text, and a word's pronunciation
 # Two old fonts draw these in the places of other characters.
 _SYMBOLS = {
     "Symbol": dict(
@@ -93,7 +101,8 @@ class Document:
             return markdown.STRUCK
         if attribute(self._styles.run_property(element, "vertAlign"), "val") == "superscript":
             return markdown.RAISED
-        return "**" if is_on(find(element, "rPr/b")) else "*" if is_on(find(element, "rPr/i")) else ""
+        own = own_properties(element)
+        return "**" if is_on(own.get("b")) else "*" if is_on(own.get("i")) else ""
 
     def _picture(self, picture: Element) -> str:
         """Name a picture. One that fills most of a page is a scan, whose place in the text is marked."""
