@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 from llmchat.core.errors import LlmchatError, UsageError
@@ -52,6 +52,8 @@ class Toolbox:
     def __init__(self, find: Callable[[], Iterable[Function]], approve: Approve = only_trusted) -> None:
         """`find` is called once, on the turn's thread, since it may have to start a server."""
         self._find, self._approve = find, approve
+        # Before Python 3.12, a cached_property has one lock for all instances, so other turns would wait for a server.
+        self._functions = cache(lambda: _by_name(find()))
 
     def for_request(self, request: Request) -> "Toolbox":
         """Return the toolbox for one turn, whose tools know its conversation's files and its options."""
@@ -61,25 +63,17 @@ class Toolbox:
 
         return Toolbox(find, self._approve)
 
-    @cached_property
-    def _functions(self) -> dict[str, Function]:
-        functions: dict[str, Function] = {}
-        for function in self._find():
-            if functions.setdefault(function.tool.name, function) is not function:
-                raise UsageError(f"Two tools are named {function.tool.name}. Leave one of them out.")
-        return functions
-
     @property
     def offered(self) -> tuple[Tool, ...]:
-        return tuple(function.tool for function in self._functions.values())
+        return tuple(function.tool for function in self._functions().values())
 
     @property
     def runs_any(self) -> bool:
-        return any(function.run for function in self._functions.values())
+        return any(function.run for function in self._functions().values())
 
     def runs(self, calls: Sequence[ToolCall]) -> bool:
         """Return whether the toolbox answers these calls. A call of a tool that is only offered goes to the caller."""
-        known = [self._functions[call.name] for call in calls if call.name in self._functions]
+        known = [self._functions()[call.name] for call in calls if call.name in self._functions()]
         return bool(calls) and all(function.run for function in known)
 
     def run(self, call: ToolCall, cancel: threading.Event) -> ToolResult:
@@ -92,7 +86,7 @@ class Toolbox:
         return ToolResult(call.id, call.name, cut(text, MAX_RESULT).encode(errors="replace").decode(), failed)
 
     def _outcome(self, call: ToolCall, cancel: threading.Event) -> str:
-        function = self._functions.get(call.name)
+        function = self._functions().get(call.name)
         if function is None or (run := function.run) is None:
             raise LlmchatError(f"There is no tool {call.name}.")
         if fault := call_fault(call, [function.tool]):
@@ -115,3 +109,11 @@ class Toolbox:
             return wait_for(run_in_thread(partial(run, call.arguments, unwanted), "llmchat-tool"), check_still_wanted)
         finally:
             unwanted.set()
+
+
+def _by_name(found: Iterable[Function]) -> dict[str, Function]:
+    functions: dict[str, Function] = {}
+    for function in found:
+        if functions.setdefault(function.tool.name, function) is not function:
+            raise UsageError(f"Two tools are named {function.tool.name}. Leave one of them out.")
+    return functions

@@ -5,6 +5,7 @@ import json
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -152,6 +153,22 @@ def test_failing_hanging_and_wordy_tools_are_results(scripted, monkeypatch):
     box = toolbox.Toolbox(lambda: [llmchat.api._function(misbehave)])
     cut = box.run(ToolCall("misbehave", {"how": "talk"}), threading.Event()).text
     assert cut.count("é") == toolbox.MAX_RESULT and "Cut" in cut
+
+
+def test_a_server_that_is_starting_does_not_hold_up_another_turns_tools():
+    starting, released = threading.Event(), threading.Event()
+
+    def find_slowly():
+        starting.set()
+        assert released.wait(20)
+        return []
+
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(lambda: toolbox.Toolbox(find_slowly).offered)
+        starting.wait()
+        assert use("calculate", expression="6*7") == "42"
+        released.set()
+        assert slow.result() == ()
 
 
 def test_results_never_fill_the_context(scripted):
