@@ -51,7 +51,8 @@ def runs(data, folder):
             net = StoredVision(EncoderSource(path, family), WIDTH).runnable(quantised=False)
             width, height = tiling.tile_size(net, *NARROW)
             tokens = (width // net.token_side) * (height // net.token_side)
-            assert encode(net, np.zeros((height, width, 3), np.uint8)).shape == (tokens, WIDTH)
+            embeddings = encode(net, np.zeros((height, width, 3), np.uint8))
+            assert embeddings.shape == (tokens, WIDTH * (1 + len(net.deepstack)))
         except LlmchatError as error:
             assert "\n" not in str(error) and len(str(error)) < 2000
             return False
