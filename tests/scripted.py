@@ -3,6 +3,7 @@
 import json
 import threading
 import weakref
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
@@ -58,6 +59,9 @@ class CountedMemory:
         if self._most_pages is None:
             return memory.free()
         return (self._most_pages - len(self._taken)) * self.sizes.full_page
+
+    def gaps(self):
+        return Counter()
 
     def allocate(self, kind, sparse=False):
         allocation = Allocation(kind, 1)

@@ -1,5 +1,6 @@
 """The memory of a KV cache: pages of keys and values, which sequences with a common prefix share, and states."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -39,11 +40,17 @@ class CacheSizes:
 
     def sequence(self, tokens: int) -> int:
         """Return the most bytes that a sequence of this length holds."""
+        return self.by_kind(tokens).total()
+
+    def by_kind(self, tokens: int) -> Counter[int]:
+        """Return the most bytes of each kind of memory that a sequence of this length holds."""
         pages = pages_for(tokens)
         places = checkpoints.most(pages * PAGE, self.window) + 1 if tokens else 0  # its checkpoints, and its end
         around_a_place = pages_for(self.window) + 2  # a window need not start with a page, and a pass adds to its end
         sliding = min(pages, places * around_a_place)
-        return pages * self.full_page + sliding * self.sliding_page + places * self.state
+        return Counter(
+            {FULL: pages * self.full_page, SLIDING: sliding * self.sliding_page, STATES: places * self.state}
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +69,10 @@ class CacheMemory(Protocol):
     steady_share: float  # of the free memory, which is sure to be there a moment later too
 
     def free(self) -> int:
-        """Return how many more bytes could be allocated. Any thread may ask."""
+        """Return how many more bytes could be allocated, of whatever kind. Any thread may ask."""
+
+    def gaps(self) -> Counter[int]:
+        """Return, for each kind, further bytes that can serve only that kind. Any thread may ask."""
 
     def allocate(self, kind: int, *, sparse: bool = False) -> Allocation:
         """Make room whose contents are undefined. A `sparse` allocation will be mostly unused."""

@@ -3,6 +3,7 @@
 import threading
 import weakref
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -147,7 +148,7 @@ class Sequences:
         longer = [other for other in self._closed if other.reusable(cache.tokens) == len(cache.tokens)]
         self._mark_used(longer[0] if longer else cache)
         if len(self._closed) > 1:
-            bound = CACHE_SHARE * (self.memory.free() + self._held(self._closed))
+            bound = CACHE_SHARE * (self.memory.free() + self.memory.gaps().total() + self._held(self._closed))
             newest = self._held(self._closed[-1:])  # it stays whatever its size
             while len(self._closed) > MOST_CLOSED or self._held(self._closed) - newest > bound:
                 del self._closed[0]
@@ -207,16 +208,17 @@ class Sequences:
 
     def capacity(self) -> int:
         """Count the tokens that one sequence could hold, if it were alone. Any thread may ask."""
-        room = self.memory.steady_share * self.memory.free() + self._held(self._closed)
+        room, gaps = self.memory.steady_share * self.memory.free() + self._held(self._closed), self.memory.gaps()
         # The lengths whose bytes fit are the first of all lengths, so their number is the longest of them.
-        return bisect_right(range(1, self.context + 1), room, key=self.sizes.sequence)
+        return bisect_right(range(1, self.context + 1), room, key=lambda n: (self.sizes.by_kind(n) - gaps).total())
 
     def make_room(self, tokens: int, wanted: int) -> None:
         """Find the memory for a sequence to grow from `tokens` to `wanted`. The oldest closed ones are evicted."""
-        size = self.sizes.sequence
-        needed = size(wanted) - size(tokens)
-        promised = sum(max(0, size(other.reserved) - size(len(other.tokens))) for other in self._open)
-        room = self.memory.free() - promised
+        size = self.sizes.by_kind
+        growth = size(wanted) - size(tokens)
+        promised = sum((size(other.reserved) - size(len(other.tokens)) for other in self._open), Counter[int]())
+        in_gaps = self.memory.gaps() & (growth + promised)  # for each kind, the lesser of the two
+        needed, room = growth.total(), self.memory.free() + in_gaps.total() - promised.total()
         if needed <= room:
             return
         held = self._held(self._closed)

@@ -1,6 +1,8 @@
 """What a card's KV cache promises, it can give. The driver here only counts bytes."""
 
+import random
 import weakref
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -10,7 +12,10 @@ from llmchat.core.engine.gpu.cache_memory import RESERVE, CardMemory
 from llmchat.core.engine.gpu.driver import out_of_memory
 from llmchat.core.engine.gpu.kernels.calls import Buffer
 from llmchat.core.engine.kernels.tables import FULL, SLIDING
+from llmchat.core.engine.sequences import Sequences
+from llmchat.core.errors import BusyError
 from tests.engine.networks import random_network
+from tests.engine.test_sequences import feed, text, turn
 
 
 class CountingDriver:
@@ -60,3 +65,29 @@ def test_memory_that_one_kind_of_page_had_serves_another():
     memory = memory_of(6, [0, 0, 0, 0, 512, 512, 512, 512])
     count = len(fill(memory, FULL))
     assert len(fill(memory, SLIDING)) > 0.95 * count
+
+
+@pytest.mark.parametrize("windows", [[0] * 8, [0] * 4 + [512] * 4])
+def test_a_conversation_grows_into_the_gap_that_an_evicted_one_left(windows):
+    pool = Sequences(1 << 17, memory_of(2, windows))
+    most = pool.capacity()
+    assert most > 10_000
+    for seed in range(3):
+        assert turn(pool, text(seed, most * 3 // 4)) == most * 3 // 4
+        assert pool.capacity() > 0.9 * most
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_memory_that_was_set_aside_is_there_whatever_gaps_others_have_left(seed):
+    rng, pool, chats = random.Random(seed), Sequences(1 << 17, memory_of(24, [0] * 32 + [4096] * 32)), []
+    most, served = pool.capacity(), 0
+    for number in range(25):
+        if len(chats) == 2:
+            chats.pop(rng.randrange(2)).close()
+        chats.append(pool.open())
+        length = rng.choice([2000, 4000, rng.randrange(most)])
+        with suppress(BusyError):
+            chats[-1].reserve(length)
+            feed(pool, chats[-1], [number] * length)
+            served += 1
+    assert served > 15

@@ -1,5 +1,6 @@
 """The KV cache in the computer's memory: where each layer lies within a page or a state. A handle is an address."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -67,6 +68,9 @@ class HostMemory:
 
     def free(self) -> int:
         return memory.free()
+
+    def gaps(self) -> Counter[int]:
+        return Counter()
 
     def allocate(self, kind: int, *, sparse: bool = False) -> Allocation:
         array = memory.allocate(self.sizes.of(kind), np.uint8, huge=not sparse)

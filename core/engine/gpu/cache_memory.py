@@ -1,6 +1,7 @@
 """The KV cache on a card. Each layer has a buffer for each kind of memory, with a slot in it for every allocation."""
 
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -107,14 +108,17 @@ class CardMemory:
         return self._pools[kind].layers[layer].buffer
 
     def free(self) -> int:
-        """Count what the card has left, and what pools could give up. A pool's gaps serve only its own kind."""
-        pools = [pool for pool in self._pools.values() if pool.slot_bytes]
-        taken = [(pool, len(pool.used) if len(pools) == 1 else pool.needed) for pool in pools]
+        """Count what the card has left, and the unused ends of the pools, which they could give up."""
+        taken = [(pool, pool.needed) for pool in self._pools.values() if pool.slot_bytes]
         room = self._driver.free() - RESERVE + sum((pool.count - slots) * pool.slot_bytes for pool, slots in taken)
         # Even the last step of growth needs one layer's old buffer beside its new one.
         pool, slots = taken[0]
         room -= (room + slots * pool.slot_bytes) * pool.widest // (pool.slot_bytes + pool.widest)
         return max(0, min(room, sum((pool.most - slots) * pool.slot_bytes for pool, slots in taken)))
+
+    def gaps(self) -> Counter[int]:
+        """Count the free slots that lie below a used one, and so stay with their pool."""
+        return Counter({kind: (pool.needed - len(pool.used)) * pool.slot_bytes for kind, pool in self._pools.items()})
 
     def allocate(self, kind: int, *, sparse: bool = False) -> Allocation:
         pool = self._pools[kind]
