@@ -43,37 +43,41 @@ class Engine:
                 self.device.close()
             raise
         self._runner: Runner | None = runner
-        self._sequences = Sequences(context, runner.memory, partial(_settle, runner))
+        self._sequences: Sequences | None = Sequences(context, runner.memory, partial(_settle, runner))
         self._no_output = Output(
             *(np.empty((0, size), np.float32) for size in (network.output.rows, network.output.columns))
         )
 
     def sequence(self) -> TokenSequence:
         """Open a new, empty sequence. Close it when it is done."""
+        if not self._sequences:
+            raise LlmchatError(CLOSED)
         return self._sequences.open()
 
     def capacity(self) -> int:
         """Return the most tokens that a sequence can have: the context, or fewer if the memory would not hold them."""
-        return self._sequences.capacity()
+        sequences = self._sequences  # the engine's own thread may close it at any time
+        return sequences.capacity() if sequences else self.context
 
     def forward(self, spans: Sequence[Span]) -> list[Output]:
         """Add each span to its sequence, and return the output for its last `rows` tokens.
 
         If the memory does not suffice, it raises `BusyError` before any sequence has changed.
         """
-        if not (runner := self._runner):
+        runner, sequences = self._runner, self._sequences
+        if not (runner and sequences):
             raise LlmchatError(CLOSED)
         for span in spans:
             check_ids(span.tokens, self.vocabulary)
             check_pictures(span.tokens, runner.batch.size)
-        self._sequences.admit(spans)
+        sequences.admit(spans)
         pieces: dict[TokenSequence, list[Output]] = {span.sequence: [] for span in spans}
         for batch in passes(spans, runner.batch.size):
-            with self._sequences.extending(batch) as states:
+            with sequences.extending(batch) as states:
                 runner.batch.describe(batch, states)
                 output = runner.run()
             if output is None:
-                self._sequences.clear()
+                sequences.clear()
                 raise LlmchatError("The model is damaged: its output is not a number. Download it again.")
             if len(spans) == 1 and batch[0] is spans[0] and spans[0].rows:  # nothing was cut or has to be shared out
                 return [output]
@@ -105,9 +109,7 @@ class Engine:
 
     def close(self) -> None:
         """Close the device, and give the memory back."""
-        self._sequences.clear()
-        self._sequences.settle = lambda *_: None  # it would keep the weights alive
-        self._runner = None
+        self._runner = self._sequences = None
         self.device.close()
 
 

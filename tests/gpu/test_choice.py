@@ -1,5 +1,6 @@
 """Which device is taken, what is said when none can be, and a real model on a card from the command line."""
 
+import gc
 import json
 import os
 import subprocess
@@ -158,6 +159,19 @@ def test_a_full_card_gives_one_line_and_loses_nothing(gpu, monkeypatch):
     with pytest.raises(BusyError, match="Growing the cache"):
         engine.run([Span(sequence, [1] * 4000)])
     np.testing.assert_array_equal(engine.run([Span(sequence, [3])])[0], expected)
+
+
+def test_the_models_on_a_card_count_each_others_memory_until_they_are_closed(card):
+    if card.interface == "CUDA":
+        pytest.skip("its driver counts, and with other programs' memory")
+    gc.collect()  # the engines of earlier tests
+    first, second = Gpu(card.open()), Gpu(card.open())
+    before = first.free_memory()
+    engine = Engine(NET, context=8, device=second)
+    read(engine, [1, 2])
+    assert first.free_memory() < before
+    engine.close()
+    assert first.free_memory() == before
 
 
 def test_a_real_model_answers_as_transformers_does(card, small_model_folder):

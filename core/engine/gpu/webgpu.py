@@ -53,24 +53,52 @@ def free_memory(adapter: Any) -> int:
     return free if has_own_memory(adapter) else min(free, memory.free())
 
 
+class CardRoom:
+    """The memory that a card has left. It is measured when a model opens the card, and then kept by counting."""
+
+    def __init__(self, adapter: Any) -> None:
+        self._adapter, self._size = adapter, 0
+        self._lock, self._buffers = threading.Lock(), weakref.WeakSet[Buffer]()
+
+    def measure(self) -> None:
+        self._size = free_memory(self._adapter) + self._taken()
+
+    def free(self) -> int:
+        return self._size - self._taken()
+
+    def add(self, buffer: Buffer) -> None:
+        with self._lock:
+            self._buffers.add(buffer)
+
+    def _taken(self) -> int:
+        with self._lock:
+            return sum(buffer.size for buffer in self._buffers)
+
+
+@cache
+def room_on(index: int) -> CardRoom:
+    """Return a card's one count of its memory, which all the models on it share."""
+    return CardRoom(adapters()[index])
+
+
 class WebGpu:
     tensor_cores, language = False, "WGSL"
 
     def __init__(self, index: int) -> None:
-        self._adapter = adapters()[index]
-        info, limits = self._adapter.info, self._adapter.limits
+        adapter = adapters()[index]
+        info, limits = adapter.info, adapter.limits
         self.name: str = info["device"]
         self.identity = f"{self.name}, {info['backend_type']}, {info['description']}, wgpu {wgpu.__version__}"
         self.largest_buffer: int = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
         with self._errors():
-            self._device = self._adapter.request_device_sync(required_limits=dict(limits))
-        self._room, self._taken = free_memory(self._adapter), weakref.WeakSet[Buffer]()
+            self._device = adapter.request_device_sync(required_limits=dict(limits))
+        self._room = room_on(index)
+        self._room.measure()
         self._lock, self._staged = threading.RLock(), 0
         self._readable: Any = None
 
     def free(self) -> int:
-        with self._lock:
-            return self._room - sum(buffer.size for buffer in self._taken)
+        return self._room.free()
 
     def allocate(self, size: int, *, constant: bool = False) -> Buffer:
         with self._errors(), self._lock:
@@ -78,7 +106,7 @@ class WebGpu:
             handle = self._device.create_buffer(
                 size=whole_vectors, usage=USAGE.STORAGE | USAGE.COPY_SRC | USAGE.COPY_DST
             )
-            self._taken.add(buffer := Buffer(size, handle, constant=constant))
+            self._room.add(buffer := Buffer(size, handle, constant=constant))
         return buffer
 
     def write(self, buffer: Buffer, start: int, data: NDArray[Any]) -> None:
