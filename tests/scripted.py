@@ -73,6 +73,14 @@ class CountedMemory:
         return self.allocate(page.kind)
 
 
+def history(span, index):
+    """Return all that the token at `index` of a running span sees, itself included."""
+    sequence = span.sequence
+    if span.parents is None:
+        return [*sequence.tokens, *span.tokens[: index + 1]]
+    return [*sequence.tokens, *(sequence.pending[node] for node in sequence.path_to(span.nodes[index]))]
+
+
 class ScriptedEngine:
     """`row(tokens)` gives the logits that follow those tokens. The book-keeping is the real engine's."""
 
@@ -92,14 +100,14 @@ class ScriptedEngine:
         with self.sequences.extending(spans):
             self.fed += sum(len(span.tokens) for span in spans)
             self.passes += 1
-            self.tokens = spans[0].history(0 if spans[0].parents else len(spans[0].tokens) - 1)
+            self.tokens = history(spans[0], 0 if spans[0].parents else len(spans[0].tokens) - 1)
             return [self._rows(span) for span in spans]
 
     def forward(self, spans):
         return [Output(logits, logits[:, :0]) for logits in self.run(spans)]
 
     def _rows(self, span):
-        rows = [self.row(span.history(at)) for at in range(len(span.tokens) - span.rows, len(span.tokens))]
+        rows = [self.row(history(span, at)) for at in range(len(span.tokens) - span.rows, len(span.tokens))]
         return np.array(rows, np.float32).reshape(span.rows, self.vocabulary)
 
     def state_size(self, sequence):

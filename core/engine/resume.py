@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import xxhash
 
@@ -19,6 +19,10 @@ from llmchat.core.engine.prefix import shared_start
 from llmchat.core.errors import BusyError
 from llmchat.core.system.files import make_private_folder, replacing
 from llmchat.core.system.folders import data_folder
+
+if TYPE_CHECKING:  # the store imports this file, and must not wait for numpy
+    from llmchat.core.engine.engine import Engine
+    from llmchat.core.engine.sequences import TokenSequence
 
 MIN_TOKENS = 64  # fewer are read again about as fast
 ABANDONED = 3600  # seconds after which nobody is still writing a part file
@@ -28,19 +32,6 @@ _HEAD = struct.Struct(f"<{len(_MAGIC)}s16sI")  # magic, hash of the fingerprint,
 _CHECKSUM_BYTES, _ID_BYTES = 8, 4
 
 
-class Stateful(Protocol):
-    """The part of an engine that snapshots use. Its sequences are those of sequences.py, which needs numpy."""
-
-    @property
-    def fingerprint(self) -> str: ...
-    @property
-    def context(self) -> int: ...
-    def sequence(self) -> Any: ...
-    def state_size(self, sequence: Any, /) -> int: ...
-    def save_state(self, sequence: Any, file: BinaryIO, /) -> None: ...
-    def load_state(self, sequence: Any, file: BinaryIO, tokens: Sequence[int], /) -> None: ...
-
-
 class Snapshots:
     """The resume files, for the engine's thread. A file's failure is never raised: the prompt is just read again."""
 
@@ -48,13 +39,13 @@ class Snapshots:
         self._folder = data_folder() / folder
         self._cap = int(cap_gb * 1e9)
 
-    def save(self, name: int | str, engine: Stateful, tokens: Sequence[int]) -> bool:
+    def save(self, name: int | str, engine: "Engine", tokens: Sequence[int]) -> bool:
         """Write as many of the tokens as the engine has cached. A conversation's id is the name of its file."""
         with closing(engine.sequence()) as sequence:
             _reuse_cache(sequence, tokens)
             return self._save(self._folder / f"{name}.kv", engine, sequence)
 
-    def _save(self, path: Path, engine: Stateful, sequence: Any) -> bool:
+    def _save(self, path: Path, engine: "Engine", sequence: "TokenSequence") -> bool:
         tokens = sequence.tokens
         with suppress(OSError), open(path, "rb") as file:
             if shared_start(_read_head(file, engine), tokens) == len(tokens):
@@ -79,16 +70,15 @@ class Snapshots:
             return False
         return True
 
-    def restore(self, name: int | str, engine: Stateful, prompt: Sequence[int] | None = None, gain: int = 1) -> bool:
-        """Put the file in the engine's cache, if that then has `gain` more of its tokens, or of `prompt`."""
+    def restore(self, name: int | str, engine: "Engine", prompt: Sequence[int], gain: int = 1) -> bool:
+        """Put the file in the engine's cache, if that then has at least `gain` more of the prompt's tokens."""
         path = self._folder / f"{name}.kv"
         try:
             with open(path, "rb") as file:
                 tokens = _read_head(file, engine)
-                wanted = tokens if prompt is None else prompt
                 with closing(engine.sequence()) as sequence:
-                    cached = _reuse_cache(sequence, wanted)
-                if len(tokens) > engine.context or shared_start(tokens, wanted) < cached + gain:
+                    cached = _reuse_cache(sequence, prompt)
+                if len(tokens) > engine.context or shared_start(tokens, prompt) < cached + gain:
                     return False
                 whole = _load(file, engine, tokens)
             if whole:
@@ -99,7 +89,7 @@ class Snapshots:
             return False
         return whole
 
-    def contents(self, engine: Stateful) -> dict[str, Sequence[int]]:
+    def contents(self, engine: "Engine") -> dict[str, Sequence[int]]:
         """Return each file's tokens by its name. A file that is damaged or another engine's has none."""
         found = {}
         for path in self._folder.glob("*.kv"):
@@ -150,12 +140,12 @@ class _HashingFile:
         return count
 
 
-def _reuse_cache(sequence: Any, tokens: Sequence[int]) -> int:
+def _reuse_cache(sequence: "TokenSequence", tokens: Sequence[int]) -> int:
     """Give the sequence as many of the tokens as are cached, and count them. `rewind` leaves one out, hence the 0."""
-    return int(sequence.rewind([*tokens, 0]))
+    return sequence.rewind([*tokens, 0])
 
 
-def _load(file: BinaryIO, engine: Stateful, tokens: Sequence[int]) -> bool:
+def _load(file: BinaryIO, engine: "Engine", tokens: Sequence[int]) -> bool:
     hashing, whole = _HashingFile(file), False
     with closing(engine.sequence()) as sequence:
         sequence.reserve(len(tokens))
@@ -169,7 +159,7 @@ def _load(file: BinaryIO, engine: Stateful, tokens: Sequence[int]) -> bool:
     return whole
 
 
-def _read_head(file: BinaryIO, engine: Stateful) -> Sequence[int]:
+def _read_head(file: BinaryIO, engine: "Engine") -> Sequence[int]:
     """Return the file's tokens, or none if it is damaged or another engine's."""
     head = file.read(_HEAD.size)
     if len(head) < _HEAD.size:
@@ -181,5 +171,5 @@ def _read_head(file: BinaryIO, engine: Stateful) -> Sequence[int]:
     return struct.unpack(f"<{count}I", ids) if file.read(_CHECKSUM_BYTES) == xxhash.xxh3_64_digest(head + ids) else ()
 
 
-def _key(engine: Stateful) -> bytes:
+def _key(engine: "Engine") -> bytes:
     return xxhash.xxh3_128_digest(engine.fingerprint.encode())

@@ -47,16 +47,8 @@ class Span:
 
     @property
     def nodes(self) -> range:
-        """The node numbers of a tree's tokens. This and `history` are valid only while the span is being run."""
+        """The node numbers of a tree's tokens. They are valid only while the span is being run."""
         return range(len(self.sequence.pending) - len(self.tokens), len(self.sequence.pending))
-
-    def history(self, index: int) -> list[int]:
-        """Return all that the token at `index` sees, itself included."""
-        sequence = self.sequence
-        if self.parents is None:
-            return [*sequence.tokens, *self.tokens[: index + 1]]
-        path = sequence.path_to(self.nodes[index])
-        return [*sequence.tokens, *(sequence.pending[node] for node in path)]
 
 
 class TokenSequence:

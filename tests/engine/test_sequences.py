@@ -169,7 +169,7 @@ def test_a_span_that_makes_no_sense_never_reaches_a_kernel(tokens, parents, rows
 def test_only_a_path_from_a_root_can_be_kept(path):
     pool = Sequences(4096, CountedMemory())
     with pool.extending([span := Span(pool.open(), [7, 8, 9], [-1, 0, 0])]):
-        assert span.history(2) == [7, 9]
+        assert span.sequence.path_to(span.nodes[2]) == [0, 2]
     with pytest.raises(ValueError):
         span.sequence.keep(path)
     span.sequence.keep([0, 2])

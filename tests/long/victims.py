@@ -126,7 +126,7 @@ def _compare_logits(path, conversation):
     engine = model.engine
     with open(data_folder() / "resume" / f"{conversation}.kv", "rb") as file:
         tokens = [*resume._read_head(file, engine), ord("a")]
-    assert resume.Snapshots(1).restore(conversation, engine)
+    assert resume.Snapshots(1).restore(conversation, engine, tokens)
     with closing(engine.sequence()) as sequence:
         assert sequence.rewind(tokens) == len(tokens) - 1 > 0
         (resumed,) = engine.run([Span(sequence, tokens[-1:])])

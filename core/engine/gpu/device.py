@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from llmchat.core.engine.cache_layout import CacheLayout
@@ -60,7 +61,7 @@ class Gpu:
         with ThreadPoolExecutor(default_threads()) as pool:
             compiling = []
             for done, program in enumerate(missing):
-                source = self._source(program, lambda done=done: report(Progress("compile", done, len(missing))))  # type: ignore[misc]
+                source = self._source(program, partial(report, Progress("compile", done, len(missing))))
                 compiling.append(pool.submit(self.driver.compile, source))
             self._compiled.update(zip(missing, (each.result() for each in compiling), strict=True))
         return [(call, self._compiled[call.program]) for call in calls]
