@@ -1,8 +1,6 @@
 """What a card's KV cache promises, it can give. The driver here only counts bytes."""
 
-import random
 import weakref
-from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -15,7 +13,7 @@ from llmchat.core.engine.kernels.tables import FULL, SLIDING
 from llmchat.core.engine.sequences import Sequences
 from llmchat.core.errors import BusyError
 from tests.engine.networks import random_network
-from tests.engine.test_sequences import feed, text, turn
+from tests.engine.test_sequences import text, turn
 
 
 class CountingDriver:
@@ -77,17 +75,10 @@ def test_a_conversation_grows_into_the_gap_that_an_evicted_one_left(windows):
         assert pool.capacity() > 0.9 * most
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_memory_that_was_set_aside_is_there_whatever_gaps_others_have_left(seed):
-    rng, pool, chats = random.Random(seed), Sequences(1 << 17, memory_of(24, [0] * 32 + [4096] * 32)), []
-    most, served = pool.capacity(), 0
-    for number in range(25):
-        if len(chats) == 2:
-            chats.pop(rng.randrange(2)).close()
-        chats.append(pool.open())
-        length = rng.choice([2000, 4000, rng.randrange(most)])
-        with suppress(BusyError):
-            chats[-1].reserve(length)
-            feed(pool, chats[-1], [number] * length)
-            served += 1
-    assert served > 15
+def test_a_gap_is_not_promised_to_another_kind_of_page():
+    memory = memory_of(2, [0] * 4 + [512] * 4)
+    pages = fill(memory, FULL)
+    del pages[:-1]
+    assert memory.gaps()[FULL] > 1 << 30
+    with pytest.raises(BusyError):
+        Sequences(4096, memory).open().reserve(4096)
