@@ -51,9 +51,11 @@ def allocate(count: int, dtype: DTypeLike, *, huge: bool = False) -> NDArray[Any
     except OSError as error:
         problem = f"The system refused {size / 1e6:,.0f} MB of memory."
         raise OutOfMemoryError(f"{problem} Close other programs, or use a smaller model.") from error
-    if sys.platform == "linux" and alignment > 1:
-        with contextlib.suppress(OSError):  # not every kernel has them
-            region.madvise(mmap.MADV_HUGEPAGE)
     everything = np.frombuffer(region, np.uint8)
     start = -everything.ctypes.data % alignment
+    if sys.platform == "linux" and alignment > 1:
+        with contextlib.suppress(OSError):  # not every kernel has them
+            # The end gets small pages, or a KV page of just over 4 MiB would take up 6.
+            region.madvise(mmap.MADV_NOHUGEPAGE)
+            region.madvise(mmap.MADV_HUGEPAGE, start, size - size % HUGE_PAGE)
     return everything[start : start + size].view(dtype)
