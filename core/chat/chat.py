@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 
 from llmchat.core.chat.setup import with_changes
 from llmchat.core.chat.turn import Turn
@@ -89,6 +90,10 @@ class Chat:
         node = self.branch[index]
         reply = node.reply or ReplyRecord()
         turn = self.turn(index, start=ReplyStart(tuple(reply.ids), node.message), toolbox=toolbox)
+        # After tool calls, only the turn's first reply has the passages in its record.
+        of_this_turn = takewhile(lambda each: each.role != "user", reversed(self.branch[: index + 1]))
+        passages = tuple(passage for each in of_this_turn if (record := each.reply) for passage in record.passages)
+        turn = replace(turn, passages=passages)
         if reply.seed is None or not 0 <= reply.seed < SEEDS:
             return turn
         return replace(turn, request=replace(turn.request, spare_seed=reply.seed))

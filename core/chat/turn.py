@@ -15,12 +15,12 @@ from llmchat.core.backends.backend import Backend, Fit
 from llmchat.core.backends.truncation import kept
 from llmchat.core.catalog.names import parse_repository, shown_name
 from llmchat.core.documents.choice import explain, is_shortened, watch_prefill
-from llmchat.core.documents.question import count_tokens
+from llmchat.core.documents.question import FileQuestion, count_tokens
 from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.grammar.reply_validator import ReplyValidator
 from llmchat.core.tools.toolbox import Toolbox, cut
 from llmchat.core.values.events import Event, Finished, Notice, Progress, Sources, TokenLogprobs
-from llmchat.core.values.messages import Image, Message, Text, ToolResult
+from llmchat.core.values.messages import Image, Message, Passage, Text, ToolResult
 from llmchat.core.values.request import Request, Signals
 
 MAX_ROUNDS = 10  # of tool calls; then the model has to answer
@@ -43,6 +43,7 @@ class Turn:
     asks_before_long_wait: bool = False  # files that take long to read whole raise `LongWaitError`, not only a notice
     paths: tuple[str, ...] = ()  # of a project, whose files are read when the turn runs
     lost_project: bool = False  # the conversation's project is no longer in the settings file
+    passages: tuple[Passage, ...] = ()  # what the reply in `request.start` was given in place of the files
 
     def run(self, backend: Backend, fit: Fit | None = None) -> Generator[TurnEvent]:
         """Yield the turn's events. A bad request raises before the first. `fit` may come from `measure`."""
@@ -109,8 +110,11 @@ class Turn:
 
     def logprobs(self, backend: Backend) -> Iterator[Progress | TokenLogprobs]:
         """Yield the logprobs of each token of the reply in `request.start`."""
-        fit = self.measure(backend)
-        return backend.logprobs(prompt_request(self._request_for(backend), fit.dropped), self.signals.cancel)
+        request = self._request_for(backend)
+        if self.passages:
+            request = FileQuestion.of(backend, request).with_only(self.passages)
+        fit = self._fit(backend, request, self.dropped, asking=False)
+        return backend.logprobs(prompt_request(request, fit.dropped), self.signals.cancel)
 
     @cached_property
     def _tools(self) -> Toolbox | None:

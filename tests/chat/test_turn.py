@@ -15,15 +15,16 @@ from llmchat.core.backends.truncation import NOT_RUN, kept
 from llmchat.core.chat.chat import Chat
 from llmchat.core.chat.recorder import Recorder
 from llmchat.core.chat.turn import Turn
-from llmchat.core.config.options import ReplyOptions
-from llmchat.core.config.settings import Settings
+from llmchat.core.config.options import ModelOptions, ReplyOptions
+from llmchat.core.config.settings import Project, Settings
 from llmchat.core.history.conversation import Archive, Conversation, Setup, setup_to_json
 from llmchat.core.history.store import Store
+from llmchat.core.tools.sources import ToolSources
 from llmchat.core.values.events import Piece
-from llmchat.core.values.messages import Message, Reasoning, Text, ToolCall, ToolResult
+from llmchat.core.values.messages import File, Message, Reasoning, Text, ToolCall, ToolResult
 from llmchat.core.values.request import Request
 from tests.cli.shell import answer, run, saved
-from tests.scripted import ScriptedModel
+from tests.scripted import ScriptedModel, call
 
 HI = [{"role": "user", "content": "Hi"}]
 GREEDY = Setup(options=ReplyOptions(temp=0))
@@ -100,6 +101,26 @@ def test_a_reply_that_goes_on_never_shows_or_saves_less_than_it_had():
         recorder.save(now=True)
         assert store.branch(chat.id)[-1].message.text.startswith("One")
     assert chat.branch[-1].message.text == "One two" and chat.branch[-1].reply.seed == cut.reply.seed
+
+
+@pytest.mark.parametrize("in_project", [True, False])
+def test_logprobs_are_of_the_prompt_with_the_passages_that_the_reply_had(in_project, tmp_path, monkeypatch):
+    text = "".join(f"Paragraph {number}. {'Nothing happens. ' * 50}\n\n" for number in range(20)) + "The code is 7341."
+    (path := tmp_path / "notes.txt").write_text(text)
+    settings = Settings(projects={"notes": Project(ModelOptions(), ReplyOptions(), None, (str(path),))})
+    options = ReplyOptions(temp=0, embedder="none", long="search", project="notes" if in_project else None)
+    chat = Chat(Store.temporary(), settings, Setup(options=options))
+    model = ScriptedModel([call("calculate", expression="7341"), "7341"], context=8192)
+    question = Message.of("user", "Which code?", *([] if in_project else [File.of("notes.txt", text)]))
+    toolbox = ToolSources(settings).toolbox(["calculator"])
+    list(Recorder.ask(chat, question, "m", toolbox=toolbox).run(model))
+    path.write_text("The file has changed since.")
+    scored = []
+    monkeypatch.setattr(model, "logprobs", lambda request, _: scored.append(model.prompt(request).ids))
+    for index in (1, 3):
+        chat.turn_of(index, toolbox=toolbox).logprobs(model)
+    assert list(map(model.tokenizer.spell, scored)) == [prompt for prompt, _ in model.asked]
+    assert all("The code is 7341." in prompt for prompt, _ in model.asked)
 
 
 def test_a_conversation_keeps_its_date():
