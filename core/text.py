@@ -68,10 +68,7 @@ class EncodingError(LlmchatError):
 
 
 def decode(data: bytes, name: str, *, encoding: str | None = None) -> str:
-    """Decode by the byte order mark, or else as `encoding` or UTF-8. An error calls the bytes by their `name`.
-
-    `name` says in an error where the bytes came from.
-    """
+    """Decode by the byte order mark, or else as UTF-8, or else as `encoding`. An error calls the bytes `name`."""
     name = one_line(name)
     if encoding and codec(encoding) and is_utf8(data):
         encoding = None

@@ -1,1 +1,1 @@
-"""What llmchat needs of the operating system: files, folders, memory, cores and child processes."""
+"""What llmchat needs of the operating system: files, folders, memory, cores, threads and child processes."""

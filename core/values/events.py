@@ -18,7 +18,7 @@ StopReason = Literal["eos", "stop", "length", "context", "cancelled"]  # "stop" 
 class Progress:
     """How far a stage is: in bytes (download, convert, load, import), tokens (prompt), kernels, parts or lines.
 
-    A tool call is given only when it is whole. Until then each of its tokens tells the characters so far, of no total.
+    While a tool call is being written, the stage is "call", `done` counts its characters, and `total` is 0.
     """
 
     stage: Stage
