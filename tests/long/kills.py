@@ -18,12 +18,14 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+from llmchat.core.config.settings import settings_path
 from llmchat.core.history.importer import import_file
 from llmchat.core.history.store import Store
 from llmchat.core.system.folders import cache_folder, data_folder
 from llmchat.core.values.messages import File, Image, Message, ToolCall, ToolResult
 from tests.backends.remote.mock import MockServer, delta
-from tests.documents.samples import pdf, report_pages, saved, square
+from tests.documents.samples import FACT, QUESTION, pdf, report_pages, saved, square
+from tests.embedding.encoders import write_encoder
 from tests.history import samples
 from tests.history.helpers import PICTURE, chat, messages, stored_bytes
 from tests.long.victims import Victim, check_resume_file
@@ -83,6 +85,9 @@ class Trials:
         self.document.write_bytes(pdf(report_pages(PAGES, 1)))
         self.picture.write_bytes(saved(square()))
         self.seeing_model = write_seeing_folder(folder / "seeing")
+        write_encoder(folder / "encoder")
+        settings_path().parent.mkdir()
+        settings_path().write_text('[project.papers]\nfile = ["../papers.pdf"]\nembedder = "../encoder"')
 
     def publish(self, folder):
         """The mock server is also the model hub."""
@@ -171,6 +176,42 @@ class Trials:
             assert side == "b" or unsent[-1] == "drafta"  # leaving a conversation saves its draft
             places.add("sent" if sent else "queued")
         return f"with follow-ups {' and '.join(sorted(places))}"
+
+    def in_a_project(self, mark):
+        """A question about a project's new document, with a follow-up queued, in view or not. Its text and vectors
+        are written to vectors.db. What is left there must change no later answer, and go with the conversation.
+        """
+        pages = [f"{mark} {page}" for page in report_pages(PAGES, 1)]
+        (self.folder / "papers.pdf").write_bytes(pdf(pages))
+        reply, journal = SlowReply("w", 1000), data_folder() / "vectors.db-journal"
+        self.server.stream = reply.events()
+        victim = self.start_app("--project", "papers")
+        victim.type(f"{QUESTION}\rfollowing\rdraft")
+        victim.wait_for(lambda: b"draft" in victim.screen)
+        victim.type(self.random.choice(["", "\x0e"]))  # Ctrl+N
+        in_reply = self.random.random() < 0.4
+        victim.wait_for(lambda: reply.sent or (not in_reply and journal.exists()))
+        killed = victim.kill(self.random.uniform(0, 2.5) if in_reply else self.random.choice([0, 0, 0.05]))
+        landed = "in the reply" if reply.sent else "writing vectors.db" if journal.exists() else "before the reply"
+        question, answer = self.added()
+        conversation = max(self.known)
+        assert question == QUESTION and answer.startswith(reply.due(killed)), (answer, reply.due(killed))
+        with Store.open() as store:
+            assert store.projects() == {conversation: "papers"}
+            assert store.unsent(conversation).text.startswith("following")
+            assert not answer or store.branch(conversation)[-1].reply.passages
+        if self.random.random() < 0.5:
+            self.server.stream = [delta("Done."), delta(finish="stop")]
+            copy = shutil.copytree(data_folder(), self.folder / "copy", ignore=shutil.ignore_patterns("vectors.db*"))
+            again = "--generate", QUESTION, "--resume", conversation, "--json"
+            sources = [json.loads(Victim(*again, data=data).finish())["sources"] for data in (None, copy)]
+            assert sources[0] == sources[1] and FACT in " ".join(" ".join(one["text"] for one in sources[0]).split())
+            assert mark.encode() in (data_folder() / "vectors.db").read_bytes()
+            shutil.rmtree(copy)
+        Victim("delete", conversation).finish()
+        del self.known[conversation]
+        assert mark.encode() not in stored_bytes()
+        return landed
 
     def start_app(self, *options):
         victim = Victim("--server", self.server.url, *options, terminal=True)
@@ -338,7 +379,7 @@ def main(kills=200, seed=0):
         # The test suite's short run ends after the first five. It leaves out the app, whose checks are timed.
         kinds = [trials.generating, trials.importing, trials.deleting, trials.caching, trials.downloading]
         kinds += [trials.using_tools, trials.seeing, trials.unpacking, trials.asking_permission]
-        kinds += [trials.app, trials.queueing] * 2
+        kinds += [trials.app, trials.queueing, trials.in_a_project] * 2
         turn = 0
         while landed.total() < kills:
             kind, before = kinds[landed.total() % len(kinds)], Victim.killed
