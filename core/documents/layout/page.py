@@ -37,9 +37,11 @@ def page_text(cells: list[Cell], earlier: Table | None = None, *, is_in_order: b
 
 def _jumps_between(parts: list[list[Row]], cells: list[Cell]) -> bool:
     """Return whether the file draws its columns together, a line of each in turn."""
+    if len(parts) < 2:
+        return False
     part_of = {cell: at for at, part in enumerate(parts) for row in part for cell in row}
     jumps = sum(part_of.get(before) != part_of.get(after) for before, after in pairwise(cells) if after.is_long)
-    return len(parts) > 1 and jumps > len(parts) + sum(cell.is_long for cell in cells) / 4
+    return jumps > len(parts) + sum(cell.is_long for cell in cells) / 4
 
 
 def _as_line(row: Row) -> Row:

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from itertools import pairwise
-from statistics import median
+
+import numpy as np
 
 from llmchat.core.documents import markdown
 from llmchat.core.documents.layout.cells import Cell, Row, rows_of
@@ -16,7 +17,7 @@ _TICKS = (markdown.checkbox(True), markdown.checkbox(False))
 
 def with_fields(cells: list[Cell], fields: list[tuple[Floats, str]]) -> list[Cell]:
     """Return the cells with each field after its label. A field is a box and its text."""
-    size = median(cell.size for cell in cells) if cells else 10
+    size = float(np.median([cell.size for cell in cells])) if cells else 10
     in_order = [_as_cell(box, text, cells, size) for box, text in fields]
     added = set(in_order)
     rows = rows_of([*cells, *in_order])

@@ -1,6 +1,7 @@
 """The text of one page as a reader sees it."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from llmchat.core.documents.layout.cells import Cell
 from llmchat.core.documents.layout.page import page_text
 from llmchat.core.documents.layout.tables import Table
 from llmchat.core.documents.pdf import boxes, forms
-from llmchat.core.documents.pdf.annotations import EMPTY, Annotations, Corners
+from llmchat.core.documents.pdf.annotations import EMPTY, Annotations, Corners, take_annotations
 from llmchat.core.documents.pdf.boxes import centred_in, heights, shared, widths, with_any
 from llmchat.core.documents.pdf.bulk import Flags, Floats, address, each
 from llmchat.core.documents.pdf.characters import BREAKING_HYPHEN, Characters, Pieces
@@ -40,8 +41,18 @@ class PageText:
     table: Table | None = None  # the last one, which the next page may continue
 
 
-def read_page(page: pypdfium2.PdfPage, notes: Annotations, table: Table | None, *, has_layers: bool) -> PageText:
-    """Read the page. `table` is the last one of the page before."""
+def read_page(document: pypdfium2.PdfDocument, number: int, table: Table | None, has_layers: bool) -> PageText:
+    """Read a page, counted from 1. `table` is the last one of the page before."""
+    with closing(document[number - 1]) as page:
+        notes = take_annotations(page, document.formenv)
+        if not notes.has_painted:
+            return _read(page, notes, table, has_layers)
+        pypdfium2.raw.FPDFPage_Flatten(page, pypdfium2.raw.FLAT_NORMALDISPLAY)  # it shows once the page is loaded again
+    with closing(document[number - 1]) as page:
+        return _read(page, notes, table, has_layers)
+
+
+def _read(page: pypdfium2.PdfPage, notes: Annotations, table: Table | None, has_layers: bool) -> PageText:
     characters = Characters(page)
     if characters.are_nonsense():
         values = [value for _, value in notes.values if value != EMPTY]  # the picture that is recognised lacks them

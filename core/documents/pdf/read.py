@@ -1,7 +1,7 @@
 """A PDF's pages as text: first those that hold text, and then the scans, which take far longer."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 
@@ -10,9 +10,8 @@ from pypdfium2 import raw
 
 from llmchat.core.documents import scans
 from llmchat.core.documents.converter import SKIPPED_SCAN, ConversionJob
-from llmchat.core.documents.layout.tables import Table
-from llmchat.core.documents.pdf.annotations import take_annotations
 from llmchat.core.documents.pdf.page import PageText, read_page, remove_text
+from llmchat.core.documents.pdf.read_ahead import ReadAhead
 from llmchat.core.documents.pdf.visibility import may_hide_layers
 from llmchat.core.documents.ranges import listed
 from llmchat.core.documents.reading import HIDDEN_TEXT, Converted, counts, locked
@@ -25,16 +24,7 @@ _REPORT_EVERY = 0.05  # seconds
 def pdf_pages(job: ConversionJob) -> Converted:
     with closing(_opened(job)) as document:
         numbers = job.span.within(len(document), "page", job.name)
-        has_layers = may_hide_layers(job.data)
-        pages: dict[int, PageText] = {}
-        table, next_report = None, 0.0
-        for done, number in enumerate(numbers):
-            if time.monotonic() >= next_report:  # a report costs a tenth of a page's time
-                next_report = time.monotonic() + _REPORT_EVERY
-                yield Progress("document", done, len(numbers))
-            pages[number] = _page(document, number, table, has_layers)
-            table = pages[number].table
-
+        pages = yield from _text_pages(job, document, numbers)
         found: dict[int, scans.Recognised] = {}
         scanned = [number for number in numbers if pages[number].is_scan]
         if scanned and not scans.are_read(job):
@@ -70,14 +60,20 @@ def _opened(job: ConversionJob) -> pypdfium2.PdfDocument:
     return document
 
 
-def _page(document: pypdfium2.PdfDocument, number: int, table: Table | None, has_layers: bool) -> PageText:
-    with closing(document[number - 1]) as page:
-        notes = take_annotations(page, document.formenv)
-        if not notes.has_painted:
-            return read_page(page, notes, table, has_layers=has_layers)
-        raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)  # which shows only once the page is loaded again
-    with closing(document[number - 1]) as page:
-        return read_page(page, notes, table, has_layers=has_layers)
+def _text_pages(
+    job: ConversionJob, document: pypdfium2.PdfDocument, numbers: range
+) -> Generator[Progress, None, dict[int, PageText]]:
+    has_layers, pages = may_hide_layers(job.data), dict[int, PageText]()
+    table, next_report = None, 0.0
+    # The fields of a form may span pages, so one process reads them all.
+    with closing(ReadAhead(job.data, range(0) if document.formenv else numbers, has_layers)) as ahead:
+        for done, number in enumerate(numbers):
+            if time.monotonic() >= next_report:  # a report costs a tenth of a page's time
+                next_report = time.monotonic() + _REPORT_EVERY
+                yield Progress("document", done, len(numbers))
+            pages[number] = ahead.page(number, table) or read_page(document, number, table, has_layers)
+            table = pages[number].table
+    return pages
 
 
 def _recognised(document: pypdfium2.PdfDocument, number: int) -> scans.Recognised:

@@ -91,6 +91,8 @@ def crosses(text: Floats, rule: Floats) -> Flags:
 
 def _are_struck(characters: Characters, pieces: Pieces, rules: Floats, strike_outs: Floats) -> Flags:
     is_struck = with_any(pieces.boxes, strike_outs, boxes.centred_in)
+    if not len(rules):
+        return is_struck
     level = rules[widths(rules) > heights(rules)]
     piece, rule = boxes.pairs(pieces.boxes, level, crosses)
     if not len(piece):
