@@ -15,14 +15,8 @@ from dataclasses import replace
 from importlib import import_module
 
 from llmchat.core.documents.converter import MAX_SECONDS, ConversionJob
-from llmchat.core.documents.reading import (
-    COMPOUND_FILE,
-    HIDDEN_TEXT,
-    Converted,
-    check_container,
-    naming_left_out,
-)
-from llmchat.core.documents.signatures import OFFICE_FILE, SHEET_EXPORT
+from llmchat.core.documents.reading import HIDDEN_TEXT, Converted, check_container, naming_left_out
+from llmchat.core.documents.signatures import COMPOUND_FILE, OFFICE_FILE, SHEET_EXPORT
 from llmchat.core.errors import LlmchatError
 from llmchat.core.text import printable
 from llmchat.core.values.events import Notice, Progress
@@ -127,8 +121,10 @@ def _answers(job: ConversionJob) -> Iterator[list[object]]:
 def _serve(job: ConversionJob) -> None:
     faulthandler.dump_traceback_later(MAX_SECONDS, exit=True)
     for answer in _answers(job):
-        print(json.dumps(answer), flush=True)
-        faulthandler.dump_traceback_later(MAX_SECONDS, exit=True)  # each page has the whole time again
+        print(json.dumps(answer))
+        if answer[0] != "page":  # those come in runs of thousands, and a reader reports progress before slow work
+            sys.stdout.flush()
+            faulthandler.dump_traceback_later(MAX_SECONDS, exit=True)  # each page has the whole time again
     faulthandler.cancel_dump_traceback_later()
 
 
