@@ -18,6 +18,7 @@ from llmchat.core.values.messages import Page
 MAX_MEMORY = 2 * 2**30
 MAX_SECONDS = 120  # for one page or sheet
 SKIPPED_SCAN = "[left out: a scan that was not read]"
+WAIT_ESTIMATE = "Reading them takes about"  # the words by which that notice is known
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,15 @@ import json
 from functools import cache
 from pathlib import Path
 
-from llmchat.core.documents.converter import ConversionJob, Converter
+from llmchat.core.documents.converter import WAIT_ESTIMATE, ConversionJob, Converter
 from llmchat.core.embedding.vector_cache import VectorCache
 from llmchat.core.system.folders import data_folder
 from llmchat.core.values.events import Notice, Progress, Report
 from llmchat.core.values.messages import Page
 
-_ABOUT_THE_WAIT = "Reading them takes about"  # such a notice is not repeated, since there is no wait the second time
-
 
 class KeepingConverter(Converter):
-    """The text lies among search's vectors, so it has their permissions and bound, and is wiped as they are."""
+    """A converter that keeps its results among search's vectors, with their permissions, bound and wiping."""
 
     def __init__(self, report: Report, conversation: int | None) -> None:
         """What is converted is kept for that `conversation`. With None, nothing is written."""
@@ -38,7 +36,7 @@ class KeepingConverter(Converter):
         return pages
 
     def _note(self, event: Progress | Notice) -> None:
-        if isinstance(event, Notice) and _ABOUT_THE_WAIT not in event.text:
+        if isinstance(event, Notice) and WAIT_ESTIMATE not in event.text:  # the second time, there is no wait
             self._notices.append(event.text)
         self._outer_report(event)
 

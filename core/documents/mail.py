@@ -1,5 +1,6 @@
 """An e-mail as its headers and its text, followed by the pages of its attachments."""
 
+import codecs
 import email
 import email.policy
 import mimetypes
@@ -12,9 +13,9 @@ from llmchat.core.documents import web
 from llmchat.core.documents.converter import ConversionJob
 from llmchat.core.documents.ranges import FileRange
 from llmchat.core.documents.reading import HIDDEN_TEXT, Converted, naming_left_out
-from llmchat.core.documents.signatures import TEXT_KINDS, kind_of
+from llmchat.core.documents.signatures import TEXT_KINDS, UTF16_MARKS, kind_of
 from llmchat.core.errors import LlmchatError
-from llmchat.core.text import one_line
+from llmchat.core.text import decode, one_line
 from llmchat.core.values.events import Notice
 from llmchat.core.values.messages import Page
 
@@ -24,7 +25,8 @@ _SIGNATURES = ("application/pgp-signature", "application/pkcs7-signature", "appl
 
 def read(job: ConversionJob, convert: Callable[[ConversionJob], Converted]) -> Converted:
     """`convert` reads an attachment, and raises `LlmchatError` if it cannot."""
-    message = email.message_from_bytes(job.data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default)
+    source = decode(job.data, job.name).encode() if job.data.startswith(UTF16_MARKS) else job.data
+    message = email.message_from_bytes(source.removeprefix(codecs.BOM_UTF8).lstrip(), policy=email.policy.default)
     lines = [
         f"{header}: {one_line(_repaired(str(text)))}" for header in _HEADERS for text in message.get_all(header, ())
     ]

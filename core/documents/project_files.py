@@ -20,7 +20,7 @@ class _Stopped(BaseException):
 
 
 class _ProjectFiles:
-    """It is kept for the next question, so that only files that changed are read again."""
+    """A project's files as last read. They are kept, so that the next question reads only those that changed."""
 
     def __init__(self, paths: tuple[str, ...]) -> None:
         self.told: set[str] = set()  # the notices that an earlier question got

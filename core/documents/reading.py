@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from llmchat.core.documents.converter import ConversionJob
 from llmchat.core.documents.ranges import counted
+from llmchat.core.documents.signatures import COMPOUND_FILE
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Page
 
 MAX_UNPACKED = 512 * 2**20
-COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # starts Office's old formats, and the new ones when they are locked
 HIDDEN_TEXT = "hidden text"
 
 Converted = Iterator[Page | Progress | Notice]

@@ -6,6 +6,8 @@ from pathlib import PurePath
 from llmchat.core.values.pictures import media_type
 
 HEAD = 8000  # bytes that tell the kind; git looks for a NUL in as many
+COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # starts Office's old formats, and the new ones when they are locked
+UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 OFFICE_FILE = "office document"  # a container whose name does not say what it holds, as a pipe's does not
 SHEET_EXPORT = "exported sheet"
@@ -18,8 +20,7 @@ SAVE_AS = {
     ".avif": "PNG or JPEG",
 }
 
-_CONTAINERS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # ZIP, and Office's older compound file
-_BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_CONTAINERS = (b"PK\x03\x04", COMPOUND_FILE)  # the first is ZIP
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".heic", ".heif")
 _DOCUMENTS = {
     ".pdf": "PDF",
@@ -42,7 +43,7 @@ _HTML = re.compile(rb"(?i)<(html|body|table|p)\b")
 def kind_of(data: bytes, name: str) -> str:
     """Return the kind as a user would call it, "binary" or "unsupported". The bytes count for more than the name."""
     head, suffix = data[:HEAD], PurePath(name).suffix.lower()
-    is_text = b"\0" not in head or head.startswith(_BYTE_ORDER_MARKS)
+    is_text = b"\0" not in head or head.startswith(UTF16_MARKS)
     if head.startswith(b"%PDF-"):
         return "PDF"
     if _RTF.match(head):

@@ -37,7 +37,7 @@ class WordMatches(NamedTuple):
 
 
 class WordIndex:
-    """It lives in memory. Any thread may use it."""
+    """A full-text index of passages, in memory. Any thread may use it."""
 
     def __init__(self, passages: Sequence[Passage]) -> None:
         self._size, self._lock = len(passages), threading.Lock()

@@ -2,6 +2,7 @@
 
 import io
 import random
+import struct
 import textwrap
 import zipfile
 import zlib
@@ -105,6 +106,16 @@ def xlsx(fill):
     with xlsxwriter.Workbook(data) as book:
         fill(book, book.add_worksheet())
     return data.getvalue()
+
+
+def record(kind, body=b""):
+    """A record of XLSB."""
+    return bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7]) + bytes([len(body)]) + body
+
+
+def wide(text):
+    """A string of XLSB."""
+    return struct.pack("<I", len(text)) + text.encode("utf-16-le")
 
 
 def opendocument(kind, body, footer="", **styles):

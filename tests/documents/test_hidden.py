@@ -14,7 +14,7 @@ from llmchat.core.documents.convert import _READERS
 from llmchat.core.documents.converter import ConversionJob
 from llmchat.core.documents.ranges import FileRange
 from llmchat.core.values.events import Notice
-from tests.documents.samples import docx, paragraph, run, zipped
+from tests.documents.samples import docx, paragraph, record, run, wide, zipped
 
 
 def read(kind, data):
@@ -84,12 +84,6 @@ def ods(cells, rows, columns):
 
 def xlsb(cells, rows, columns):
     """By [MS-XLSB], since no Python library writes it."""
-
-    def record(kind, body=b""):
-        return bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7]) + bytes([len(body)]) + body
-
-    def wide(text):
-        return struct.pack("<I", len(text)) + text.encode("utf-16-le")
 
     def sheet(cells, rows, columns):
         data = record(129) + record(148, struct.pack("<4I", 0, 8, 0, 8)) + record(390)

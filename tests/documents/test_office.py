@@ -240,5 +240,5 @@ def test_an_e_mail_gives_its_headers_its_text_and_its_attachments(read):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_e_mail_that_an_editor_saved_reads_the_same(read, encoding):
-    text = "From: Zoë <z@example.com>\r\nSubject: Grüße\r\n\r\nCafé\r\n"
+    text = "From: Zoë <z@example.com>\r\nX-Spam: no\r\nSubject: Grüße\r\n\r\nCafé\r\n"
     assert read("a.eml", text.encode(encoding))[0] == [Page("From: Zoë <z@example.com>\nSubject: Grüße\n\nCafé")]

@@ -13,7 +13,7 @@ from llmchat.core.documents.cell_numbers import read_number
 from llmchat.core.documents.delimited import is_from_workbook
 from llmchat.core.documents.sheets.number_formats import shown_numbers, simple_format
 from llmchat.core.values.messages import Page
-from tests.documents.samples import opendocument, saved, square, xlsx, zipped
+from tests.documents.samples import opendocument, record, saved, square, wide, xlsx, zipped
 
 # What Excel shows, and in brackets what it stores if that cannot be read from the cell.
 SHOWN = [
@@ -66,12 +66,6 @@ def in_xls(cells):
 
 def in_xlsb(cells):
     """Written by [MS-XLSB], since no Python library does it."""
-
-    def record(kind, body=b""):
-        return bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7]) + bytes([len(body)]) + body
-
-    def wide(text):
-        return struct.pack("<I", len(text)) + text.encode("utf-16-le")
 
     count = struct.pack("<I", len(cells))
     styles = record(615, count)

@@ -10,10 +10,11 @@ import python_calamine as calamine
 from llmchat.core.documents.converter import ConversionJob
 from llmchat.core.documents.delimited import SHEET
 from llmchat.core.documents.ranges import counted, listed
-from llmchat.core.documents.reading import COMPOUND_FILE, Converted, check_container, naming_left_out
+from llmchat.core.documents.reading import Converted, check_container, naming_left_out
 from llmchat.core.documents.sheets import ods, xlsb, xlsx
 from llmchat.core.documents.sheets.cells import sheet_text
 from llmchat.core.documents.sheets.looks import Place, SheetLook
+from llmchat.core.documents.signatures import COMPOUND_FILE
 from llmchat.core.errors import LlmchatError
 from llmchat.core.values.events import Notice, Progress
 from llmchat.core.values.messages import Page
