@@ -28,6 +28,7 @@ FAST_MEAN, SLOW_MEAN = 0.1, 0.01  # the weight of the newest value in a running 
 MAX_DRAFTING_PASSES = 3  # a draft that seems to take longer was held up by another program
 PROBE_LOSS = 0.5  # the most tokens that a draft may be expected to gain, and still give way to timing a plain pass
 CALIBRATION_PRIOR = 2  # tokens that count as both expected and accepted, so that a few misses change little
+MAX_WASTED = 4  # passes' worth of drafting without an accepted token; each doubles the distance between two drafts
 
 CHILD_STEP = 0.5  # the chance that we expect of a leaf's best child, unless the leaf's own step was higher
 SURE_STEP = 0.8  # a child this likely needs no second opinion from the draft model
@@ -63,6 +64,8 @@ class Drafter:
         self._expected = self._accepted = 0.0  # draft tokens, in recent passes
         self._expansion_seconds = 0.0  # for one leaf, without the draft model
         self._draft_model_step = DRAFT_MODEL_STEP
+        self._wasted = 0.0  # plain passes' worth of drafting, since a draft token was last accepted
+        self._skipped = 0  # passes since the last draft
 
     @cached_property
     def sources(self) -> SharedSources:
@@ -86,6 +89,11 @@ class Drafter:
         for reply in replies:
             if reply.speculates and not reply.proposer:
                 reply.proposer = Proposer(reply.tokens, reply.reply, reply.sampler, self.sources)
+                self._wasted = 0
+        # Where a pass is as short as on a GPU, even a draft that comes out empty costs a tenth of it.
+        self._skipped = (self._skipped + 1) % 2 ** min(int(self._wasted), MAX_WASTED)
+        if self._skipped:
+            return bare
 
         began = self._clock()
         seconds = self._costs.seconds()[len(replies) - 1 :]  # of the pass, by its number of draft tokens
@@ -104,6 +112,7 @@ class Drafter:
         expected = sum(node.chance for node in chosen)
         drafting = min(self._clock() - began, MAX_DRAFTING_PASSES * seconds[0])
         plain_passes = (seconds[len(chosen)] + drafting) / seconds[0]
+        self._wasted += drafting / seconds[0]
         self._speedup += FAST_MEAN * ((1 + self._calibration * expected / len(replies)) / plain_passes - self._speedup)
         self._expected = (1 - SLOW_MEAN) * self._expected + expected
         self._accepted *= 1 - SLOW_MEAN
@@ -116,6 +125,8 @@ class Drafter:
     def note_path(self, reply: DraftedReply, path: list[int], hidden: Floats) -> None:
         """Learn which nodes of a reply's draft were accepted. `hidden` has the model's state after each node."""
         self._accepted += len(path) - 1
+        if len(path) > 1:
+            self._wasted = 0
         if isinstance(self.draft_model, MtpHead) and reply.proposer:
             self.draft_model.note_hidden(reply.proposer, hidden[path])
 

@@ -108,6 +108,18 @@ def test_trees_are_wide_where_a_pass_is_short_and_flat_as_on_a_gpu(monkeypatch):
     assert decode(192, lambda tokens: 0.02 * max(1, tokens / 4))[0] <= 5
 
 
+def test_looking_for_drafts_stops_where_passes_are_short_and_none_is_accepted_and_starts_again(monkeypatch):
+    """A pass takes 1 and expanding a node 0.13, as with a 1B model on an H100."""
+    clock = Clock(monkeypatch, expansion_seconds=0.13)
+    assert clock.speedup(model_over(noise(250)), asking("a", temp=0, max_tokens=500), 0.05) > 0.97
+
+    unforeseeable, text = (bytes(part) for part in np.random.default_rng(0).integers(33, 127, (2, 300), np.uint8))
+    model = ScriptedModel([(unforeseeable + text).decode()])
+    passes = clock.charge(model.engine, lambda tokens: 1 + 0.05 * (tokens - 1))
+    finish(model.reply(asking(text.decode(), temp=0), Signals()))
+    assert len(passes) < len(unforeseeable) + len(text) / 3
+
+
 def test_forced_tokens_are_drafted(clock, tmp_path):
     (path := tmp_path / "g.gbnf").write_text('root ::= [a-c]{3} "The quick brown fox jumps over my lazy dog!"', "utf-8")
     assert clock.speedup(model_over(babble), asking("a", grammar=path, seed=0), 0.02) > 4
