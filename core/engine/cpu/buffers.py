@@ -29,7 +29,7 @@ class Buffers:
         if (name, size) not in self._bytes:
             if size > SMALL:
                 memory.require(size, "A batch of tokens", "Close other programs, or use a smaller model.")
-            self._bytes[name, size] = memory.allocate(size, np.uint8)
+            self._bytes[name, size] = memory.allocate(size, np.uint8, huge=True)  # a product writes to many rows
         return self._bytes[name, size]
 
     def rounded(self, form: Rounding, columns: int) -> Bytes:

@@ -68,5 +68,5 @@ def save(file: Path, code: bytes) -> None:
         file.write_bytes(hashlib.sha256(code).digest() + code)
         for other in file.parent.iterdir():
             if time.time() - other.stat().st_mtime > UNUSED_SECONDS:
-                remove = shutil.rmtree if other.is_dir() else Path.unlink
+                remove = shutil.rmtree if other.is_dir() else Path.unlink  # 0.1.0 kept them in folders
                 remove(other)

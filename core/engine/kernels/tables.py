@@ -11,7 +11,7 @@ MAX_TREE = 64  # pending nodes in a sequence
 
 # A row for each token of the pass.
 POSITION = 0
-NODE = 1  # its number among the pending nodes of its sequence, or NO_NODE if it is no guess
+NODE = 1  # its number among the pending nodes of its sequence, or NO_NODE if it is no draft token
 SETTLED = 2  # how many positions are in their own pages by the time that it attends
 LAST_SEEN = 3  # in a two-way layer: its own position, or that of its picture's last token
 PAGE_TABLES = 4  # where its sequence's two page tables start in the list of pages, in the order below
