@@ -6,7 +6,6 @@ from pathlib import Path
 from llmchat.cli.arguments import as_flag
 from llmchat.cli.status import Status
 from llmchat.cli.table import print_table
-from llmchat.core.catalog.info import metadata_rows, summary_rows
 from llmchat.core.catalog.listing import Offer, sort_out, suggested_models
 from llmchat.core.catalog.names import parse_repository
 from llmchat.core.catalog.remove import remove as remove_model
@@ -77,6 +76,8 @@ def pull(args: Namespace) -> None:
 
 
 def info(args: Namespace) -> None:
+    from llmchat.core.catalog.info import metadata_rows, summary_rows  # it brings in the formats and tokenizers
+
     path = find_here(args.name)
     if path is None:
         raise not_found(args.name)

@@ -1,7 +1,8 @@
 """Which matrices of a network change their tensor type, and how. The work happens as the rows are read."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import is_dataclass, replace
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,30 +24,36 @@ NEARLY_HALF = np.nextafter(np.float32(0.5), np.float32(0))  # adding 0.5 would t
 STEP = 2**16  # values converted at a time, so that the temporary arrays stay in the processor's cache
 
 
-def _found_in(part: Any) -> Iterator[Matrix]:
-    if isinstance(part, Matrix):
-        yield part
-    elif isinstance(part, tuple):
-        for inner in part:
-            yield from _found_in(inner)
-    elif is_dataclass(part):
-        yield from _found_in(tuple(vars(part).values()))
+def _inner_parts(part: Any) -> Iterable[Any]:
+    """Return the items of a tuple or the fields of a dataclass. `is_dataclass` would make each start slower."""
+    if isinstance(part, tuple):
+        return part
+    return vars(part).values() if hasattr(part, "__dataclass_fields__") else ()
 
 
 def matrices(part: object) -> list[Matrix]:
     """Return each matrix of a network, or of a part of one, once and in a fixed order."""
-    return list(dict.fromkeys(_found_in(part)))
+    found: dict[Matrix, None] = {}
+
+    def look_through(parts: Iterable[object]) -> None:
+        for part in parts:
+            if isinstance(part, Matrix):
+                found[part] = None
+            elif part is not None:
+                look_through(_inner_parts(part))
+
+    look_through([part])
+    return list(found)
 
 
 def substitute(part: Any, new: Mapping[Any, Any]) -> Any:
     """Return a network, or a part of one, with matrices or linear layers replaced. A part without any stays as is."""
     if isinstance(part, Matrix) or (isinstance(part, Linear) and part in new):
         return new.get(part, part)
-    if not matrices(part):
+    inner = [substitute(one, new) for one in _inner_parts(part)]
+    if all(map(operator.is_, inner, _inner_parts(part))):
         return part
-    if isinstance(part, tuple):
-        return tuple(substitute(inner, new) for inner in part)
-    return replace(part, **{name: substitute(inner, new) for name, inner in vars(part).items()})
+    return tuple(inner) if isinstance(part, tuple) else replace(part, **dict(zip(vars(part), inner, strict=True)))
 
 
 def resident(network: Network) -> list[Matrix]:

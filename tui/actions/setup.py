@@ -1,4 +1,4 @@
-"""Commands on what the next reply is made with, and on the app's look."""
+"""Commands on what the next reply is made with, and on the app's look. Each dialog is imported when it opens."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,10 +8,6 @@ from llmchat.core.config.options import ModelOptions, may_be_a_name, nearest
 from llmchat.core.errors import LlmchatError
 from llmchat.tui.screens.dialogs import Confirm
 from llmchat.tui.screens.main import Main
-from llmchat.tui.screens.models import ModelPicker
-from llmchat.tui.screens.options import OptionsForm
-from llmchat.tui.screens.system_prompt import SystemPromptEditor
-from llmchat.tui.screens.tools import ToolPicker
 from llmchat.tui.session.options import EDITABLE, spelling, with_typed
 from llmchat.tui.session.state import Answer
 from llmchat.tui.session.wording import quoted
@@ -23,6 +19,8 @@ def with_model(main: Main, title: str, name: str, use: Callable[[ModelOptions], 
     if name:
         use(ModelOptions(name, server=own.server))
     else:
+        from llmchat.tui.screens.models import ModelPicker
+
         main.open(ModelPicker(title, own), use)
 
 
@@ -44,6 +42,8 @@ def tools(main: Main, name: str) -> None:
     if name:
         session.say(f"{name} is now {'on' if session.switch_tool(name) else 'off'}.")
     else:
+        from llmchat.tui.screens.tools import ToolPicker
+
         main.app.push_screen(ToolPicker(session))
 
 
@@ -66,6 +66,8 @@ def system(main: Main, name: str) -> None:
     elif name:
         use(prompts.get(name, name))
     else:
+        from llmchat.tui.screens.system_prompt import SystemPromptEditor
+
         main.app.push_screen(SystemPromptEditor(session.chat.setup.system or "", session.store, use))
 
 
@@ -74,6 +76,8 @@ def system_names(main: Main, typed: str) -> list[str]:
 
 
 def settings(main: Main, _: str) -> None:
+    from llmchat.tui.screens.options import OptionsForm
+
     main.app.push_screen(OptionsForm(main.session))
 
 
