@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 LINT = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
-OLDEST_PYTHON, OLDEST_GLIBC = (3, 11), (2, 31)
+OLDEST_PYTHON, OLDEST_GLIBC, OLDEST_MACOS = (3, 11), (2, 31), 14
 
 
 def obstacle() -> str | None:
@@ -33,6 +33,8 @@ def obstacle() -> str | None:
         return "llmchat needs a 64-bit Python."
     if sys.platform == "darwin" and platform.machine() != "arm64":
         return "llmchat needs a Mac with Apple Silicon and an arm64 Python: numba has no wheels for Intel Macs."
+    if sys.platform == "darwin" and int(platform.mac_ver()[0].partition(".")[0]) < OLDEST_MACOS:
+        return "llmchat needs macOS 14 or newer: the libraries that read scans have no wheels for older ones."
     if sysconfig.get_platform() == "win-arm64":
         return "llmchat needs the x64 Python, which Windows on Arm also runs: tiktoken has no wheels for the Arm one."
     if sys.platform == "linux":

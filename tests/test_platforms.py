@@ -38,10 +38,11 @@ def listed(folder, pattern="**"):
 
 
 @pytest.mark.parametrize(
-    ("system", "build", "libc", "cause"),
+    ("system", "build", "version", "cause"),
     [
-        ("darwin", "macosx-universal2-arm64", ("", ""), None),
-        ("darwin", "macosx-universal2-x86_64", ("", ""), "Apple Silicon"),
+        ("darwin", "macosx-universal2-arm64", ("14.0", ""), None),
+        ("darwin", "macosx-universal2-arm64", ("13.7.1", ""), "macOS 14"),
+        ("darwin", "macosx-universal2-x86_64", ("15.1", ""), "Apple Silicon"),
         ("win32", "win-amd64", ("", ""), None),
         ("win32", "win-arm64", ("", ""), "x64 Python"),
         ("linux", "linux-aarch64", ("glibc", "2.31"), None),
@@ -50,10 +51,11 @@ def listed(folder, pattern="**"):
         ("linux", "linux-x86_64", ("", ""), "glibc 2.31"),
     ],
 )
-def test_where_a_library_has_no_wheel_the_installer_says_so(monkeypatch, system, build, libc, cause):
+def test_where_a_library_has_no_wheel_the_installer_says_so(monkeypatch, system, build, version, cause):
     pretend(monkeypatch, run, system)
     monkeypatch.setattr(run, "sysconfig", SimpleNamespace(get_platform=lambda: build))
-    monkeypatch.setattr(run, "platform", SimpleNamespace(machine=lambda: build.split("-")[-1], libc_ver=lambda: libc))
+    machine = SimpleNamespace(machine=lambda: build.split("-")[-1], libc_ver=lambda: version, mac_ver=lambda: version)
+    monkeypatch.setattr(run, "platform", machine)
     assert cause in run.obstacle() if cause else run.obstacle() is None
 
 
