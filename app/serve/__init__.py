@@ -1,1 +1,1 @@
-"""llmchat serve: the APIs of OpenAI and Anthropic, over the same turn and scheduler as everything else."""
+"""llmchat serve: the APIs of OpenAI, Anthropic, ollama and llama-server, over the one turn and scheduler."""

@@ -201,7 +201,8 @@ def seconds_taken(finished: Finished) -> tuple[float, float]:
 def _nearest_think(model: LocalModel, request: Request) -> int | str | None:
     """Return what an effort means to this model: one without levels just thinks, and one that cannot think answers."""
     system = tuple(message for message in request.messages if message.role == "system")  # it may switch thinking off
-    for think in (request.options.think, "on"):
+    asked = request.options.think
+    for think in (asked, "high", "on") if asked == "xhigh" else (asked, "on"):
         with suppress(UsageError):
             model.prompt(Request(system, ReplyOptions(think=think)))
             return think

@@ -52,10 +52,10 @@ def tags(body: Fields, models: Models) -> Json:
 def running(body: Fields, models: Models) -> Json:
     """Answer ollama's GET /api/ps."""
     entries = []
-    for info, expires in models.loaded():
+    for info, expires, on_card in models.loaded():
         until = datetime.now(UTC) + NEVER if expires == math.inf else datetime.fromtimestamp(expires, UTC)
-        state = {"size": info.memory, "size_vram": 0, "expires_at": timestamp(until), "context_length": info.context}
-        entries.append(_entry(info) | state)
+        sizes = {"size": info.memory, "size_vram": info.memory if on_card else 0, "context_length": info.context}
+        entries.append(_entry(info) | sizes | {"expires_at": timestamp(until)})
     return {"models": entries}
 
 

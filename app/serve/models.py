@@ -64,9 +64,11 @@ class Models:
             unique.setdefault(_key(info.name), info)
         return list(unique.values())
 
-    def loaded(self) -> list[tuple[ModelInfo, float]]:
-        """Describe the models that are loaded, each with the time at which it will be unloaded."""
-        return [(info, one.expires) for found, one in self._loaded.copy().items() if (info := self._info(found))]
+    def loaded(self) -> Iterator[tuple[ModelInfo, float, bool]]:
+        """Describe each loaded model, with the time at which it will be unloaded and whether it is on a card."""
+        for found, one in self._loaded.copy().items():
+            if info := self._info(found):
+                yield info, one.expires, isinstance(one.model, LocalModel) and one.model.on_card
 
     def info(self, name: str) -> ModelInfo:
         if info := self._info(self.find(name)):

@@ -21,8 +21,8 @@ EFFORTS = {
     "low": "low",
     "medium": "medium",
     "high": "high",
-    "xhigh": "high",
-    "max": "high",
+    "xhigh": "xhigh",
+    "max": "xhigh",
 }
 
 _READ_APART = ("max_tokens", "logit_bias", "grammar", "json_schema")

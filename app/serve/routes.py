@@ -63,7 +63,6 @@ GETS: dict[str, PlainAnswer] = {
     "/api/ps": model_cards.running,
 }
 POSTS: dict[str, PlainAnswer] = {
-    "/tokenize": tokens.tokenize,
     "/detokenize": tokens.detokenize,
     "/v1/embeddings": embeddings.openai_embeddings,
     "/v1/rerank": embeddings.rerank,
@@ -71,6 +70,8 @@ POSTS: dict[str, PlainAnswer] = {
     "/api/embeddings": embeddings.ollama_embedding,
     "/api/show": model_cards.show,
 }
+# These make a chat's prompt, on which the server's own --think has a bearing.
+COUNTS = {"/tokenize": tokens.tokenize, "/v1/messages/count_tokens": count_tokens}
 # ollama's paths that change the models on the disk, each with what to do instead.
 REFUSED = {
     "/api/pull": "Run `llmchat models pull NAME`",
@@ -92,7 +93,7 @@ class Service:
         self._models, self._shared = models, Shared(defaults)
         self._check_sender = partial(check_sender, key=key, loopback=loopback, hosts=tuple(hosts))
         self._arriving = 0  # requests that are being received, or get a plain answer
-        posts = POSTS | {"/v1/messages/count_tokens": partial(count_tokens, shared=self._shared)}
+        posts = POSTS | {path: partial(answer, shared=self._shared) for path, answer in COUNTS.items()}
         handlers: list[tuple[str, Callable[..., Awaitable[HttpResponse]], list[str]]] = [
             *((path, partial(self._get, answer), ["GET"]) for path, answer in GETS.items()),
             *((path, partial(self._post, answer), ["POST"]) for path, answer in posts.items()),

@@ -6,18 +6,19 @@ from llmchat.core.formats.raw import encode_with_markers
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.openai_shape import read_messages
 from llmchat.core.values.request import Request
+from llmchat.serve.exchange import Shared
 from llmchat.serve.fields import Fields, Json, Refusal
 from llmchat.serve.models import Models
 from llmchat.serve.openai_common import take_tools
 
 
-def tokenize(body: Fields, models: Models) -> Json:
+def tokenize(body: Fields, models: Models, shared: Shared) -> Json:
     """Answer POST /tokenize: vLLM's form has a `prompt` or `messages`, and llama-server's has `content`."""
     name, with_pieces = body.take("model", str) or "", body.take("with_pieces", bool)
     texts = [text for field in ("prompt", "content") if (text := body.take(field, str)) is not None]
     with_start = any([body.take("add_special", bool), body.take("add_special_tokens", bool)])
     with_markers = body.take("parse_special", bool) is not False
-    request = Request(() if texts else read_messages(body.need("messages", list)), tools=take_tools(body))
+    request = Request(() if texts else read_messages(body.need("messages", list)), shared.defaults, take_tools(body))
     body.choice("add_generation_prompt", True)
     body.finish()
     with models.using(name) as model:

@@ -133,6 +133,15 @@ def test_models_are_described_without_being_loaded(two_models):
     assert list(loaded(two_models)) == ["m1:latest"]
 
 
+@pytest.mark.parametrize("on_card", [False, True])
+def test_ps_tells_whether_a_model_is_on_a_card(tmp_path, scripted, monkeypatch, on_card):
+    scripted.on_card = on_card
+    monkeypatch.setattr("llmchat.serve.models.open_backend", lambda *_, **__: scripted)
+    with serving(ModelOptions(model=str(write_gguf(tmp_path / "m.gguf")))) as service:
+        [model] = loaded(service).values()
+    assert model["size"] and model["size_vram"] == (model["size"] if on_card else 0)
+
+
 def test_keep_alive(two_models):
     assert lines(two_models, "/api/generate", model="m2", keep_alive="1h30m")[0]["done_reason"] == "load"
     left = datetime.fromisoformat(loaded(two_models)["m2:latest"]["expires_at"]) - datetime.now(UTC)

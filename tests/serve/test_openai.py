@@ -138,6 +138,14 @@ def test_thinking(openai, scripted, fields, think):
     assert scripted.asked[0][1].think == think
 
 
+@pytest.mark.parametrize(("highest", "think"), [((), "high"), (("xhigh",), "xhigh")])
+def test_the_highest_effort_is_the_models_highest_level(openai, scripted, monkeypatch, highest, think):
+    monkeypatch.setattr(type(scripted.format), "levels", lambda _: ("low", "medium", "high", *highest))
+    for effort in ("xhigh", "max"):
+        chat(openai, False, extra_body={"reasoning_effort": effort}, max_tokens=1)
+        assert scripted.asked[-1][1].think == think
+
+
 @both_ways
 @pytest.mark.parametrize(
     ("fields", "message"),

@@ -17,14 +17,17 @@ from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.errors import BusyError, LlmchatError
 from llmchat.core.system.folders import data_folder
 from llmchat.serve import request_body, routes
+from llmchat.serve.tokens import spell
 from tests.cli.shell import answer, finish, refusal, run, start
-from tests.scripted import call
+from tests.decode.reply.replying import Speaker
+from tests.formats.families import CHATML, THINK
+from tests.scripted import ScriptedModel, call
 from tests.serve.bodies import GOOD, spoiled
 from tests.serve.conftest import serving, until
 from tests.tiny_models import TINY, write_gguf
 
 CHAT = "/v1/chat/completions"
-PATHS = ["/", *routes.GETS, *routes.POSTS, *routes.EXCHANGES, *routes.REFUSED]
+PATHS = ["/", *routes.GETS, *routes.POSTS, *routes.COUNTS, *routes.EXCHANGES, *routes.REFUSED]
 HI = {"messages": [{"role": "user", "content": "Hi"}]}
 
 
@@ -52,7 +55,7 @@ def test_the_guards_hold_on_every_path(service, monkeypatch, path):
     ]:
         refused = service.http.request("GET" if path in ("/", *routes.GETS) else "POST", path, headers=headers)
         assert refused.status_code == 403 and words in refused.text
-    if path in routes.POSTS | routes.EXCHANGES:
+    if path in routes.POSTS | routes.COUNTS | routes.EXCHANGES:
         monkeypatch.setattr(request_body, "MAX_BODY", 10)
         assert service.http.post(path, json=HI).status_code == 413
 
@@ -164,6 +167,15 @@ def test_no_spoiled_body_is_a_500(service):
         path, body = spoiled(rng)
         response = service.http.post(path, content=json.dumps(body))
         assert response.status_code in (200, 400, 404) and "Internal error" not in response.text, body
+
+
+def test_a_chat_is_counted_with_the_servers_own_think(monkeypatch):
+    template = "{{ messages[-1].content }}<think>{% if enable_thinking is false %}</think>{% endif %}"
+    model = ScriptedModel(speaker=Speaker(template, CHATML, THINK))
+    monkeypatch.setattr("llmchat.serve.models.open_backend", lambda *_, **__: model)
+    with serving(defaults=ReplyOptions(think="off")) as service:
+        ids = service.http.post("/tokenize", json=HI).json()["tokens"]
+    assert spell(ids, model.tokenizer) == "Hi<think></think>"
 
 
 def test_llmchat_works_against_it(service, scripted, tmp_path):
