@@ -24,7 +24,7 @@ MAX_TOTAL = 2 * MAX_TEXT_BYTES  # characters of text and bytes of pictures
 LeftOut = dict[str, list[str]]  # names within a folder, by their cause
 Version = tuple[int, ...]  # changes with a file
 Key = tuple[str, FileRange]  # a file's real path, and the range of it
-Remembered = dict[Key, tuple[Version, File | Image]]
+Remembered = dict[Key, tuple[Version, File | Image, list[Notice]]]
 
 
 def read_attachments(
@@ -132,10 +132,14 @@ class _Attachments:
         if known := self._parts.get(key):
             return known[1]
         span, version = key[1], _version(path)
-        old_version, part = self._remembered.get(key, (None, None))
-        if not (part and version and version == old_version):
-            part = read_file(path, one_line(name), span, self._converter, encoding=self._encoding, in_folder=in_folder)
-            self._remembered[key] = version, part
+        old_version, part, notices = self._remembered.get(key, (None, None, []))
+        if part and version and version == old_version:
+            for notice in notices:
+                self._report(notice)
+            return part
+        told = len(self._converter.notices)
+        part = read_file(path, one_line(name), span, self._converter, encoding=self._encoding, in_folder=in_folder)
+        self._remembered[key] = version, part, self._converter.notices[told:]
         return part
 
     def _keep(self, path: Path, key: Key, part: File | Image, name: str) -> None:

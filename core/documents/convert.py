@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 
-from llmchat.core.documents.converter import MAX_SECONDS, ConversionJob
+from llmchat.core.documents.converter import MAX_SECONDS, ConversionJob, WaitNotice
 from llmchat.core.documents.reading import HIDDEN_TEXT, Converted, check_container, naming_left_out
 from llmchat.core.documents.signatures import COMPOUND_FILE, OFFICE_FILE, SHEET_EXPORT
 from llmchat.core.errors import LlmchatError
@@ -110,7 +110,7 @@ def _answers(job: ConversionJob) -> Iterator[list[object]]:
             if isinstance(found, Progress):
                 yield ["progress", found.done, found.total]
             elif isinstance(found, Notice):
-                yield ["notice", found.text]
+                yield ["wait" if isinstance(found, WaitNotice) else "notice", found.text]
             elif (text := printable(found.text)).strip():
                 yield ["page", text, printable(found.label)]
         yield ["end"]

@@ -18,7 +18,6 @@ from llmchat.core.values.messages import Page
 MAX_MEMORY = 2 * 2**30
 MAX_SECONDS = 120  # for one page or sheet
 SKIPPED_SCAN = "[left out: a scan that was not read]"
-WAIT_ESTIMATE = "Reading them takes about"  # the words by which that notice is known
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,22 @@ class ConversionJob:
     reads_scans: bool = True  # each takes seconds
 
 
+class WaitNotice(Notice):
+    """A notice about how long a conversion takes. Unlike the others, it is not repeated when the text is reused."""
+
+
 class Converter:
     """The handle on the child process, which starts with the first document and serves until `close`."""
 
     def __init__(self, report: Report, *, reads_scans: bool = True) -> None:
         self.report, self._reads_scans = report, reads_scans
+        self.notices: list[Notice] = []  # about the text of the files so far, such as what was left out of it
         self._child: Child | None = None
+
+    def tell(self, notice: Notice) -> None:
+        """Report a notice about a file's text, and note it for whoever keeps that text."""
+        self.notices.append(notice)
+        self.report(notice)
 
     def pages(self, job: ConversionJob) -> tuple[Page, ...]:
         try:
@@ -67,7 +76,9 @@ class Converter:
                     progress = Progress("document", done, total)
                     report_progress()
                 case ["notice", text]:
-                    self.report(Notice(text))
+                    self.tell(Notice(text))
+                case ["wait", text]:
+                    self.report(WaitNotice(text))
                 case ["page", text, label]:
                     pages.append(Page(text, label))
                     size += len(text)

@@ -5,10 +5,10 @@ import json
 from functools import cache
 from pathlib import Path
 
-from llmchat.core.documents.converter import WAIT_ESTIMATE, ConversionJob, Converter
+from llmchat.core.documents.converter import ConversionJob, Converter
 from llmchat.core.embedding.vector_cache import VectorCache
 from llmchat.core.system.folders import data_folder
-from llmchat.core.values.events import Notice, Progress, Report
+from llmchat.core.values.events import Notice, Report
 from llmchat.core.values.messages import Page
 
 
@@ -17,28 +17,23 @@ class KeepingConverter(Converter):
 
     def __init__(self, report: Report, conversation: int | None) -> None:
         """What is converted is kept for that `conversation`. With None, nothing is written."""
-        super().__init__(self._note)
-        self._outer_report, self._conversation = report, conversation
-        self._cache, self._notices = VectorCache(data_folder()), list[str]()
+        super().__init__(report)
+        self._conversation, self._cache = conversation, VectorCache(data_folder())
 
     def pages(self, job: ConversionJob) -> tuple[Page, ...]:
-        key, self._notices = _key(job), []
+        key, told = _key(job), len(self.notices)
         if kept := self._cache.read([key]).get(key):
             notices, texts_and_labels = json.loads(kept)
             for notice in notices:
-                self._outer_report(Notice(notice))
+                self.tell(Notice(notice))
             pages = tuple(Page(*page) for page in texts_and_labels)
         else:
             pages = super().pages(job)
-            kept = json.dumps([self._notices, [(page.text, page.label) for page in pages]]).encode()
+            notices = [notice.text for notice in self.notices[told:]]
+            kept = json.dumps([notices, [(page.text, page.label) for page in pages]]).encode()
         if self._conversation is not None:
             self._cache.write([(self._conversation, key)], {key: kept})
         return pages
-
-    def _note(self, event: Progress | Notice) -> None:
-        if isinstance(event, Notice) and WAIT_ESTIMATE not in event.text:  # the second time, there is no wait
-            self._notices.append(event.text)
-        self._outer_report(event)
 
 
 def _key(job: ConversionJob) -> bytes:

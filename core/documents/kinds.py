@@ -93,9 +93,7 @@ def _picture(name: str, data: bytes, span: FileRange, converter: Converter) -> I
     count = frame_count(picture)
     if span == FileRange():
         if count > 1:
-            converter.report(
-                Notice(f"Only the first of the {count:,} pictures in {name} is sent. {name}:2 is the next.")
-            )
+            converter.tell(Notice(f"Only the first of the {count:,} pictures in {name} is sent. {name}:2 is the next."))
         return picture
     if count == 1:
         raise LlmchatError(f"{name} is a picture, so it has no lines or pages. Leave the range out.")

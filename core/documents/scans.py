@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
-from llmchat.core.documents.converter import WAIT_ESTIMATE, ConversionJob
+from llmchat.core.documents.converter import ConversionJob, WaitNotice
 from llmchat.core.documents.layout.page import page_text
 from llmchat.core.documents.ranges import counted, listed
 from llmchat.core.documents.reading import Converted
@@ -77,7 +77,7 @@ def with_progress(name: str, pages: Sequence[T]) -> Iterator[T | Progress | Noti
         left = len(pages) - done
         if done and not is_told and (seconds := (time.monotonic() - started) / done * left) >= _WORTH_AN_ESTIMATE:
             wait = counted(round(seconds / 60), "minute") if seconds > 90 else f"{round(seconds, -1):.0f} seconds"
-            yield Notice(f"{name} has {counted(left, 'more scanned page')}. {WAIT_ESTIMATE} {wait}.")
+            yield WaitNotice(f"{name} has {counted(left, 'more scanned page')}. Reading them takes about {wait}.")
             is_told = True
         yield Progress("document", done, len(pages))
         yield page

@@ -11,7 +11,7 @@ from llmchat.core.config.options import ReplyOptions
 from llmchat.core.config.project_file import save_project
 from llmchat.core.config.settings import load_settings, settings_path
 from llmchat.core.documents import attach, project_files
-from llmchat.core.documents.converter import Converter
+from llmchat.core.documents.converter import Converter, WaitNotice
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.conversation import Setup
 from llmchat.core.history.store import Store
@@ -69,7 +69,8 @@ def test_a_new_process_converts_no_document_again_until_its_conversation_is_dele
 
     def convert(converter, job):
         converted.append(job.name)
-        converter.report(Notice(notice))
+        converter.report(WaitNotice("A long wait."))
+        converter.tell(Notice(notice))
         return (Page(f"The rent for a parrot is {job.data.split()[-1].decode()}", "page 1"),)
 
     def ask():
@@ -78,7 +79,8 @@ def test_a_new_process_converts_no_document_again_until_its_conversation_is_dele
 
     monkeypatch.setattr(Converter, "pages", convert)
     (flat / "pets.rtf").write_text(r"{\rtf1 } 12")
-    assert notice in ask().err and notice in ask().err
+    first, second = ask().err, ask().err
+    assert notice in first and notice in second and "long wait" in first and "long wait" not in second
     assert len(converted) == 1 and "parrot is 12" in scripted.asked[-1][0]
     (flat / "pets.rtf").write_text(r"{\rtf1 } 15")
     assert ask().status == 0 and "parrot is 15" in scripted.asked[-1][0]
@@ -87,6 +89,13 @@ def test_a_new_process_converts_no_document_again_until_its_conversation_is_dele
     assert b"parrot is 12" in kept.read_bytes()
     run("delete", "2")
     assert b"parrot is 12" not in kept.read_bytes() and b"parrot is 15" in kept.read_bytes()
+
+
+def test_each_conversation_of_a_process_is_told_once_what_a_document_left_out(flat, scripted):
+    (flat / "pets.rtf").write_text(r"{\rtf1 Parrots are welcome. {\v Cats too.}}")
+    for _ in range(2):
+        assert "Left out of flat/pets.rtf" in run("--generate", "Parrots?", "--project", "flat", "--save").err
+        assert "Left out" not in run("--generate", "And cats?", "--resume").err
 
 
 def test_a_temporary_chat_keeps_no_text_of_a_project(flat):

@@ -15,7 +15,7 @@ from reportlab.pdfbase.ttfonts import TTFont
 
 from llmchat.core.documents import ocr, scans
 from llmchat.core.documents.attach import read_attachments
-from llmchat.core.documents.converter import SKIPPED_SCAN
+from llmchat.core.documents.converter import SKIPPED_SCAN, WaitNotice
 from llmchat.core.errors import LlmchatError
 from llmchat.core.tools.folder import Folder
 from llmchat.core.values.events import Notice, Progress
@@ -144,7 +144,7 @@ def test_a_scan_in_a_word_document_is_read_in_its_place(put):
 def test_a_long_wait_is_told_once_the_first_page_has_shown_the_pace(monkeypatch):
     monkeypatch.setattr(scans.time, "monotonic", count(step=6).__next__)
     steps = list(scans.with_progress("a.pdf", range(41)))
-    assert [step.text for step in steps if isinstance(step, Notice)] == [steps[2].text]
+    assert [step.text for step in steps if isinstance(step, WaitNotice)] == [steps[2].text]
     assert steps[2].text == "a.pdf has 40 more scanned pages. Reading them takes about 4 minutes."
     assert steps[3:5] == [Progress("document", 1, 41), 1]
 
