@@ -7,7 +7,7 @@ from llmchat.core.engine.resume import Snapshots
 from llmchat.core.errors import LlmchatError
 from llmchat.core.history.database import Database
 from llmchat.core.history.store import Store
-from llmchat.tui.session import session
+from llmchat.tui.session import open_conversation, session
 from tests.backends.remote.mock import delta
 from tests.history.helpers import stored_bytes
 from tests.scripted import ScriptedModel
@@ -155,6 +155,30 @@ async def test_follow_ups_are_shown_saved_editable_and_sent_in_order():
         await user.rests()
         assert texts(user.store, story) == ["story", STORY, "second", "Two.", "/new one", "Three."]
         assert user.store.unsent(story).text == "x"
+
+
+async def test_a_message_leaves_the_stored_draft_in_the_moment_that_it_is_stored(monkeypatch):
+    left_by_a_kill, begin = [], open_conversation.StreamingReply
+
+    def begin_and_look(*arguments):
+        with Store.open() as other:
+            drafts = other.new_unsent() + other.archive(1).unsent
+            left_by_a_kill.append((texts(other, 1)[-2], [draft.text for draft in drafts]))
+        return begin(*arguments)
+
+    monkeypatch.setattr(open_conversation, "StreamingReply", begin_and_look)
+    async with running(STORY) as user:
+        await user.paste("a ")
+        await user.until(user.store.new_unsent)
+        await begin_story(user)
+        await user.enter("second")
+        await user.enter("third")
+        user.model.release.set()
+        await user.rests()
+        await user.say("/edit")
+        await user.until(lambda: user.store.archive(1).unsent)
+        await user.say("!")
+    assert left_by_a_kill == [("a story", []), ("second", ["third"]), ("third", []), ("third!", [])]
 
 
 async def test_a_stop_or_a_failure_returns_the_queue_to_the_composer():

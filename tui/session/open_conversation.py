@@ -11,6 +11,7 @@ from llmchat.core.config.options import ModelOptions
 from llmchat.core.documents.choice import ChoiceError
 from llmchat.core.errors import LlmchatError, StoreLockedError
 from llmchat.core.history.conversation import Node, ReplyRecord
+from llmchat.core.tools.toolbox import Toolbox
 from llmchat.core.values.events import Notice
 from llmchat.core.values.messages import Message
 from llmchat.tui.session import long_files
@@ -151,7 +152,11 @@ class OpenConversation:
             self.reply.stop()
 
     def _ask_model(self, typed: Message, index: int | None) -> None:
-        self._begin(partial(Recorder.ask, self.chat, as_sent(typed), index=index))
+        def record(model: str, toolbox: Toolbox | None) -> Recorder:
+            with self.unsent.sending():
+                return Recorder.ask(self.chat, as_sent(typed), model, index=index, toolbox=toolbox)
+
+        self._begin(record)
         self._give_back = partial(self.unsent.give_back, typed, index)
 
     def _rewrite_reply(self, index: int, message: Message) -> None:
@@ -160,7 +165,8 @@ class OpenConversation:
         record = None
         if (reply := old.reply) and cut_short(reply):
             record = ReplyRecord(reply.model, reply.options, reply.dropped, reply.seed, "cancelled")
-        chat.add(chat.id_at(index - 1), Message.of(old.role, message.text_with_files), record)
+        with self.unsent.sending():
+            chat.add(chat.id_at(index - 1), Message.of(old.role, message.text_with_files), record)
 
     def _begin(self, record: Callable[..., Recorder], other_model: ModelOptions | None = None) -> None:
         state, chat, model = self._state, self.chat, other_model or self.chat.setup.model

@@ -1,12 +1,13 @@
 """A conversation's unsent messages: the one being written and those queued. The store keeps them as one draft."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count, islice
 
 from llmchat.core.chat.chat import Chat
-from llmchat.core.errors import StoreLockedError
+from llmchat.core.errors import LlmchatError, StoreLockedError
 from llmchat.core.values.messages import File, Image, Message
 
 NOTHING = Message("user")
@@ -120,7 +121,26 @@ class Unsent:
 
     def save(self) -> None:
         self.store_is_locked = False
-        chat, message = self._chat, _joined([*self.queued, self._worth_keeping()])
+        self._store(_joined([*self.queued, self._worth_keeping()]))
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """Store the edit, or else the first queued message, in one transaction with the draft that is left without it.
+
+        Otherwise a crash in between would leave the message both sent and unsent.
+        """
+        rest = [*self.queued[1:], self._worth_keeping()] if self.editing is None else [*self.queued, self._before_edit]
+        saved_for = self._saved_for
+        try:
+            with self._chat.transaction():
+                yield
+                self._store(_joined(rest))
+        except LlmchatError:
+            self._saved, self._saved_for = self._chat.store.unsent(saved_for), saved_for
+            raise
+
+    def _store(self, message: Message) -> None:
+        chat = self._chat
         if self._saved_for != chat.id:  # the conversation was created, or taken back
             if self._saved_for is None and self._saved.parts:
                 chat.store.save_unsent(None, NOTHING)
