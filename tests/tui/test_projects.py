@@ -22,6 +22,16 @@ async def test_a_saved_project_brings_its_setup_and_its_files_as_they_are_now(tm
         await user.sees("Project my flat", "Today")
 
 
+async def test_a_project_that_was_just_saved_gets_its_files_only_once(folder):
+    (folder / "lease.txt").write_text("The rent is 900.")
+    (folder / "letter.txt").write_text("The rent is late.")
+    async with running() as user:
+        await user.say("/attach lease.txt", "/project save flat", "/attach letter.txt", "/project flat")
+        assert [part.name for part in user.session.unsent.attachments] == ["letter.txt"]
+        await user.say("What is the rent?")
+        assert user.prompt.count("is 900") == user.prompt.count("is late") == 1
+
+
 async def test_a_folder_is_not_saved_if_that_would_bring_back_a_detached_file(tmp_path):
     (folder := tmp_path / "flat").mkdir()
     (folder / "lease.txt").write_text("The rent is 900.")

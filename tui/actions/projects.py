@@ -6,11 +6,12 @@ from llmchat.core.config.project_file import save_project
 from llmchat.core.config.settings import load_settings
 from llmchat.core.documents.ranges import listed
 from llmchat.core.errors import LlmchatError
-from llmchat.core.values.messages import File
+from llmchat.core.values.messages import File, Image
 from llmchat.tui.screens.dialogs import Choose, Confirm
 from llmchat.tui.screens.main import Main
 from llmchat.tui.session.state import Answer
 from llmchat.tui.session.wording import quoted
+from llmchat.tui.session.worker import nothing
 from llmchat.tui.widgets.choices import Choice
 
 HOW_TO_SAVE = "/project save NAME makes one of this conversation's model, system prompt, settings and files."
@@ -40,7 +41,17 @@ def _choices(main: Main, typed: str) -> list[Choice]:
 
 
 def _start(main: Main, name: str) -> None:
-    main.session.new(project=name)
+    """Start a conversation in the project. What it reads by itself is detached, as just after /project save."""
+    session = main.session
+    session.new(project=name)
+    in_project = set(session.chat.settings.paths_of(session.chat.options))
+
+    def is_in_project(part: File | Image) -> bool:
+        paths = session.attaching.paths_of([part])[0] if isinstance(part, File) else []
+        return bool(paths) and set(paths) <= in_project
+
+    session.unsent.attachments = [part for part in session.unsent.attachments if not is_in_project(part)]
+    session.unsent.try_to_save()
     main.write()
 
 
@@ -51,7 +62,7 @@ def _ask_to_save(main: Main, name: str) -> None:
     if name in session.settings.projects and name != session.chat.options.project:
         replace = Answer("Replace it", partial(main.attempt, partial(_save, main, name)))
         text = f"There is a project {quoted(name)} already."
-        main.app.push_screen(Confirm("Replace the project?", text, [Answer("Keep it", lambda: None), replace]))
+        main.app.push_screen(Confirm("Replace the project?", text, [Answer("Keep it", nothing), replace]))
     else:
         _save(main, name)
 
