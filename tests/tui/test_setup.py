@@ -123,12 +123,12 @@ async def test_the_first_start_offers_models(monkeypatch):
     monkeypatch.setattr(models, "offers", lambda: (found, suggested))
     monkeypatch.setattr(models, "DEFAULT_MODEL", "small")
     async with running(model=ModelOptions(), opener=by_name) as user:
-        await user.sees("llama3:8b", "too big for memory", "To download", "726 MB", "as q8_0", "400 MB in memory")
+        await user.sees("llama3:8b", "too big for memory", "To download", "726 MB", "as q8_0", "400 MB")
         await user.press("escape")
         await user.say("hi")
         await user.sees("726 MB")
         await user.press("tab")
-        await user.sees("as q4_0", "200 MB in memory")
+        await user.sees("as q4_0", "200 MB")
         await user.press("enter", "enter")
         await user.sees("I am small.")
     async with running(model=ModelOptions(), opener=by_name) as user:

@@ -24,7 +24,7 @@ class ToolPicker(Choose):
         if allowed := self._session.chat.allowed_tools:
             self.note(f"These run without asking: {', '.join(allowed)}. Switch any tool off to end that.")
         else:
-            self.note("You are asked before each call. MCP servers come from the settings file.")
+            self.note("You are asked before each call. The settings file adds MCP servers.")
 
     def _find(self, query: str) -> list[Choice]:
         on = self._session.chat.options.tool or ()

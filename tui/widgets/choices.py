@@ -15,6 +15,7 @@ from llmchat.tui.widgets.lines import Lines
 
 MARGIN = 2
 NOTE_SHARE = 2 / 3  # the most of a row that its note takes
+ASIDE_COLUMN, SHORTEST_ASIDE = 17, 12
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Choice:
     note: str = ""  # at the right
     detail: str = ""  # on a second line
     loud: bool = False  # its note is in colour
+    aside: str = ""  # after the label, as much of it as fits
+    figures: str = ""  # in place of the note; its spaces are kept, so that the rows form columns
 
 
 class Choices(Lines):
@@ -98,13 +101,17 @@ class Choices(Lines):
         choice, palette, marked = self.choices[index], self.palette, index == self.index
         room = width - 2 * MARGIN
         if second:
-            text = [Segment(shortened(printable(choice.detail), room), palette.muted)]
+            text = [Segment(" " * MARGIN + shortened(printable(choice.detail), room), palette.muted)]
         else:
             colour = palette.accent if choice.loud else palette.muted
-            note = [Segment(shortened(printable(choice.note), int(room * NOTE_SHARE)), colour)]
+            note = [Segment(choice.figures or shortened(printable(choice.note), int(room * NOTE_SHARE)), colour)]
             style = palette.muted + Style(italic=True) if choice.value is None else palette.heading if marked else None
-            gap = 1 if choice.note else 0
-            label = shortened(printable(choice.label), room - width_of(note) - gap)
-            text = spread([Segment(label, style)], note, room)
+            gap = 1 if width_of(note) else 0
+            left = [Segment(shortened(printable(choice.label), room - width_of(note) - gap), style)]
+            start = max(width_of(left) + MARGIN, ASIDE_COLUMN)
+            if choice.aside and (rest := room - width_of(note) - gap - start) >= SHORTEST_ASIDE:
+                aside = shortened(printable(choice.aside), rest)
+                left += [Segment(" " * (start - width_of(left))), Segment(aside, palette.muted)]
+            text = spread(left, note, room)
         line = [palette.marker(marked), *text]
         return filled(line, width, palette.card) if marked else line
