@@ -10,7 +10,7 @@ from llmchat.tui.screens import models
 from tests.tui.user import running, stored
 
 ENDING = {"ctrl+q", "ctrl+c", "ctrl+g"}
-KEYS = sorted({key for c in COMMANDS for key in f"{c.keys} {c.writing} {c.reading} {c.chats}".split()} - ENDING)
+KEYS = sorted({key for c in COMMANDS for key in c.all_keys} - ENDING)
 KEYS += ["enter", "escape", "tab", "left", "backspace"] * 4
 SLASHES = [f"/{name}" for name in sorted(NAMED.keys() - {"quit", "editor"})]
 TEXTS = ["hello", "中文 🦙", "long " * 30, "/system Rules", "/set max-tokens 3", "/set context 200", "/chats one"]

@@ -13,7 +13,7 @@ from llmchat.tui.actions.files import target_path
 from llmchat.tui.screens.dialogs import Ask, Choose
 from llmchat.tui.screens.main import Main
 from llmchat.tui.session.code_file import CodeFile
-from llmchat.tui.session.wording import quoted
+from llmchat.tui.session.wording import quoted, worded
 from llmchat.tui.widgets.choices import Choice
 
 KINDS = {"md": "Markdown", "html": "A web page in one file", "txt": "Plain text", "json": "JSON, with every branch"}
@@ -140,7 +140,7 @@ def import_(main: Main, typed: str) -> None:
 
     session.importing = task = session.new_task()
     job = partial(import_and_describe, target_path(typed), task.report)
-    session.file_worker.submit(job, done, lambda problem: ended(str(problem), True), parallel=True)
+    session.file_worker.submit(job, done, lambda problem: ended(worded(problem), True), parallel=True)
 
 
 def export(main: Main, name: str) -> None:

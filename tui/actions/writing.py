@@ -87,8 +87,9 @@ def answer(main: Main, _: str) -> None:
         if question.marked is None:
             main.focus_on(main.composer)  # elsewhere the arrows select messages
             return session.say("Choose an answer with ↑ and ↓ first.")
-        session.current.question = None
-        question.answers[question.marked].choose()
+        question.answers[question.marked].choose()  # if this fails, the question stays
+        if session.current.question is question:
+            session.current.question = None
 
 
 def cancel(main: Main, _: str) -> None:

@@ -25,6 +25,7 @@ class Command:
     argument: str = ""
     complete: Callable[[Main, str], list[str]] | None = None
     needs: Ability | None = None
+    waits: bool = False  # for a locked store: its action changes the store, and is safe to repeat until that works
 
     @property
     def all_keys(self) -> list[str]:
@@ -41,7 +42,7 @@ class Command:
         if not self.available(main):
             return session.complain(f"/{self.name} needs the built-in engine: it is {UNAVAILABLE}.")
         main.last_notice, session.notice = session.notice, ""
-        main.attempt(lambda: self.action(main, argument))
+        main.attempt(lambda: self.action(main, argument), waits=self.waits)
 
 
 def key_label(key: str) -> str:

@@ -30,6 +30,9 @@ def take(main: Main, stroke: Stroke) -> bool:
     if isinstance(stroke, events.Paste):
         return writing.paste(main, stroke.text)
     key = stroke.key
+    if key == "escape" and main.waiting.active:
+        main.waiting.give_up()
+        return True
     if main.place == "writing" and main.completions.handle(key):
         return True
     if command := _for_key(main, key):

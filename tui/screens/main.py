@@ -10,8 +10,9 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widget import Widget
 
-from llmchat.core.errors import LlmchatError
+from llmchat.core.errors import LlmchatError, StoreLockedError
 from llmchat.core.history.conversation import Node
+from llmchat.core.values.events import Notice
 from llmchat.core.values.messages import Message
 from llmchat.tui.render import status
 from llmchat.tui.render.pointer import Click
@@ -20,6 +21,7 @@ from llmchat.tui.screens.dialogs import ask_to_stop_replies
 from llmchat.tui.screens.sources import SourcesView
 from llmchat.tui.session.session import Session
 from llmchat.tui.session.state import ModelInUseError
+from llmchat.tui.session.waiting_command import GIVEN_UP, WaitingCommand
 from llmchat.tui.terminal import clipboard
 from llmchat.tui.terminal.editor import ExternalEditor
 from llmchat.tui.widgets.completions import Completion, Completions
@@ -55,6 +57,7 @@ class Main(Screen[None]):
         self.sidebar = Sidebar(session.store, lambda *hit: self.attempt(partial(self.go_to, *hit)))
         self.completions = Completions(self._complete)
         self.editor = ExternalEditor(while_open=session.save_replies)
+        self.waiting = WaitingCommand(session, self._in_view)
         self.last_notice = ""  # what was showing when the present command began, such as "press it again"
         self._hints, self._offers = hints, offers
         self._bars = {name: Lines(name) for name in ("title", "notes", "status", "footer")}
@@ -87,19 +90,36 @@ class Main(Screen[None]):
 
     # What commands build on
 
-    def attempt(self, work: Callable[[], object]) -> None:
-        """Do the work and draw the result. An error becomes a notice."""
+    def attempt(self, work: Callable[[], object], *, waits: bool = False) -> None:
+        """Do the work and draw the result. An error becomes a notice. Work that `waits` outlasts a locked store."""
         self.take_typed()
+        again, another_waited = partial(self.attempt, work, waits=waits), self.waiting.active
+        self.waiting.end()
         try:
             work()
         except ModelInUseError as error:
-            ask_to_stop_replies(self.app, self.session, error, partial(self.attempt, work))
+            ask_to_stop_replies(self.app, self.session, error, again)
         except LlmchatError as error:
-            self.session.complain(error)
+            if waits and isinstance(error, StoreLockedError):
+                self.waiting.begin(again)
+            else:
+                self.session.complain(error)
+        if another_waited:  # said last, since the work may clear the notice
+            self.session.tell(Notice(GIVEN_UP))
         self.redraw()
 
+    def _in_view(self) -> object:
+        """Return what decides which conversation, message or answer a command acts on."""
+        current = self.session.current
+        edit = None if current.unsent.editing is None else current.unsent.message
+        return current, self.place, self.transcript.selected, self.sidebar.marked, edit, id(current.question)
+
     def open(self, dialog: Screen[Any], chosen: Callable[[Any], object]) -> None:
-        self.app.push_screen(dialog, lambda result: None if result is None else self.attempt(lambda: chosen(result)))
+        def closed(result: Any) -> None:
+            if result is not None:
+                self.attempt(partial(chosen, result), waits=True)
+
+        self.app.push_screen(dialog, closed)
 
     def go_to(self, conversation: int, message: int | None = None) -> None:
         """Open a conversation, at a message that a search found."""
@@ -130,7 +150,7 @@ class Main(Screen[None]):
         elif isinstance(click, int):
             self.attempt(partial(self.show_sources, self.transcript.nodes[index], click))
         else:
-            self.attempt(partial(self.switch, self.transcript.nodes[index], 1 if click == "next" else -1))
+            self.attempt(partial(self.switch, self.transcript.nodes[index], 1 if click == "next" else -1), waits=True)
 
     def copy(self, text: str, what: str) -> None:
         clipboard.copy(self.app, text)
@@ -163,7 +183,7 @@ class Main(Screen[None]):
         session, text = self.session, self.composer.text
         if text != self._shown or self.composer.typed_signs.offsets != self._shown_signs:
             self._shown = session.unsent.text = text
-            if session.notice and not session.loader.loading:
+            if session.notice and not (session.loader.loading or self.waiting.active):
                 session.say("")
             session.user_typed()
             self._text_changed()

@@ -54,10 +54,8 @@ class Permission:
         self._ask(Question(f"Run {call.name}?  {', '.join(arguments(call))}", answers, marked))
 
     def _always(self, name: str) -> None:
-        try:
-            self._chat.allow(name)
-        finally:
-            self._answer(True)
+        self._chat.allow(name)
+        self._answer(True)
 
     def _answer(self, granted: bool) -> None:
         self._granted = granted

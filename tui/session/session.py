@@ -4,6 +4,7 @@ Its methods run on the app's thread and raise `LlmchatError`.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -88,7 +89,8 @@ class Session(State):
         if self.attaching.tasks:
             self.attaching.stop()
         elif self.current.reply or self.unsent.queued:
-            self.current.stop(take_back=True)
+            with suppress(StoreLockedError):  # it has stopped, and is saved once the store is free
+                self.current.stop(take_back=True)
         elif self.fetching:
             self.fetching.cancel.set()
         elif self.importing:

@@ -90,7 +90,7 @@ class State:
 
         if not self.fetching:
             self.fetching = task = self.new_task()
-            self.file_worker.submit(partial(locate, DEFAULT_EMBEDDER, task.report), fetched, failed)
+            self.file_worker.submit(partial(locate, DEFAULT_EMBEDDER, task.report), fetched, failed, parallel=True)
 
     def new_task(self) -> WorkerTask:
         return WorkerTask(self.post, self.tell)
