@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import repeat, takewhile
 from typing import Any
 from xml.etree import ElementTree
 
@@ -137,7 +137,9 @@ def _words(style: Declarations, key: str) -> list[str]:
 
 
 def _is_zero(style: Declarations, key: str) -> bool:
-    return key in style and any(getattr(token, "value", None) == 0 for token in style[key][1])
+    """Return whether the property has a zero. What follows a slash is a font's line height, and does not count."""
+    tokens = takewhile(lambda token: token != "/", style[key][1] if key in style else [])
+    return any(getattr(token, "value", None) == 0 for token in tokens)
 
 
 def _hides(tag: Tag, style: Declarations, variants: list[Declarations], has_scripts: bool) -> bool:
@@ -158,7 +160,7 @@ def _inherit(
     if (visibility := _words(style, "visibility")) and tag.name not in ("html", "body"):
         own = replace(own, visible=visibility[0] not in ("hidden", "collapse"))
     if "font-size" in style or "font" in style or (has_unknown_rules and tag.has_attr("class")):
-        own = replace(own, has_size=not _is_zero(style, "font-size"))
+        own = replace(own, has_size=not _is_zero(style, "font-size" if "font-size" in style else "font"))
     if "color" in style or tag.has_attr("color") or tag.has_attr("text") or tag.name == "a":
         own = replace(own, colour=_colour(_words(style, "color") or [str(tag.get("color") or tag.get("text"))]))
     if "background" in style or tag.has_attr("bgcolor"):
