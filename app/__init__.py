@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from llmchat.core.errors import LlmchatError
     from llmchat.core.formats.load import load_format
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Embedder",
     "LlmchatError",
