@@ -3,7 +3,8 @@
 Text, documents and imported conversations go to the real 135M model, pictures to a tiny random one on the same engine,
 and tools to a scripted one, since neither of those calls any. The app must not crash, its memory must stay flat, and
 a reply must be what a model with an empty cache and no drafting writes for the same messages and seed. Some replies
-run out of view, beside another and with a follow-up queued, and the model writes titles in between.
+run out of view, beside another and with a follow-up queued, and the model writes titles in between. A project's files
+are searched with a tiny random embedder.
 """
 
 import asyncio
@@ -33,6 +34,7 @@ from llmchat.core.history.store import Store
 from llmchat.core.values.messages import File, Image, ToolResult
 from llmchat.core.values.request import Request, Signals
 from tests.documents.samples import QUESTION, docx, paragraph, pdf, report_pages, saved, square
+from tests.embedding.encoders import write_encoder
 from tests.history import samples
 from tests.history.helpers import messages, stored_bytes
 from tests.pictures.tiny_vision import write_seeing_folder
@@ -41,7 +43,7 @@ from tests.support import SMALL_MODEL
 from tests.tui.user import running
 
 MODEL = ModelOptions(model=SMALL_MODEL, context=320, threads=1)
-OPTIONS = {"max_tokens": 8, "embedder": "none"}  # one that happens to be installed would load, and look like growth
+OPTIONS = {"max_tokens": 8, "embedder": "encoder"}
 SEEING, CALLING = "seeing", "calling"  # the names of the other two
 DOCUMENTS, PICTURES = ["note.docx", "note.html", "report.pdf", "report.pdf:2"], ["red.png", "green.jpg", "blue.webp"]
 CALLS = [thought("A sum.") + call("calculate", expression="6 * 7"), "42.", call("read_file", path="note.html"), "Tea."]
@@ -61,8 +63,14 @@ BETWEEN += ["background", "temporary", "project"]
 RARE = 0.3  # the chance that "tokens", "delete" or "import" is really done
 MOST_QUESTIONS = 30  # in one turn
 CHECKED = 0.15  # of the replies
-GROWTH = 20 * 2**20  # allowed from the second quarter of the run to the last
-ONE_MODEL = 150 * 2**20  # likewise, with the pages that glibc has not given back
+NEEDED = ["File", "Image", "ToolResult", "imported", "checked", "background", "queued", "from a project"]
+# While one model stays loaded, resident memory rises by 100 MiB or more, and it falls with a change of model. That is
+# the prefix cache, which keeps up to 16 conversations of up to 9 MiB here, and 9 MiB for tiktoken's whole index.
+# Without those, what is in use grows only as Textual's and Rich's bounded caches fill, by 6 MiB in 600 turns. But the
+# unused room in Python's and glibc's arenas moves between 70 and 170 MiB, so what is resident has a wider allowance.
+GROWTH = 20 * 2**20  # of the bytes in use, from the second quarter of the run to the last
+ONE_MODEL = 150 * 2**20  # likewise, of the resident bytes without the prefix cache
+BLOCK = 75  # the mean bytes of a block of Python's allocator, in this run
 
 
 def write_files():
@@ -73,6 +81,7 @@ def write_files():
     for name, kind in zip(PICTURES, ["PNG", "JPEG", "WEBP"], strict=True):
         Path(name).write_bytes(saved(square(Path(name).stem, size=(40, 20)), kind))
     write_seeing_folder(Path(SEEING))
+    write_encoder(Path(OPTIONS["embedder"]))
     Path("config").mkdir()
     Path("config/settings.toml").write_text('[project.notes]\nfile = ["../note.html", "../report.pdf"]')
 
@@ -105,13 +114,16 @@ async def open_an_import(user, rng):
     assert user.session.chat.id == conversation and user.session.chat.branch
 
 
-async def reply_in_background(user, rng, fresh):
+async def reply_in_background(user, rng, fresh, counts):
     """Leave a reply and its follow-up, and ask in a new conversation. All three must be answered as if alone."""
     await begin(user, SMALL_MODEL)
+    await user.say(*["/project notes"] * (rng.random() < 0.3))
     left, asked = user.session.chat, rng.choices(PROMPTS, k=2)
     for prompt in asked:
         await user.enter(prompt)
+    counts["queued"] += bool(user.session.unsent.queued)
     await user.press("ctrl+n")
+    counts["background"] += left in user.session.replying
     await user.enter(rng.choice(PROMPTS))
     await user.until(lambda: user.idle and not user.session.replying)
     assert [message.text for message in messages(user.store, left.id)[::2]] == asked
@@ -134,7 +146,6 @@ async def between(user, rng, what, counts):
     elif what == "project":
         await user.say("/project notes")
         assert user.session.chat.options.project == "notes"
-        counts["project"] += 1
     elif what == "temporary":  # which is left while its reply comes
         await user.say("/temporary")
         await user.enter(SECRET)
@@ -198,12 +209,28 @@ def check(fresh, chat):
     assert node.reply.stop_reason == "cancelled" or finished.ids == node.reply.ids
 
 
+class MallocInfo(ctypes.Structure):
+    """glibc's mallinfo2, of which the fifth number counts the bytes in use in mappings, and the eighth in arenas."""
+
+    _fields_ = [("numbers", ctypes.c_size_t * 10)]
+
+
 def memory_in_use():
-    """Without what glibc keeps of models that were freed, which comes and goes."""
+    """The bytes of Python's small objects and, with glibc, of all that was given by malloc."""
     gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-    return psutil.Process().memory_info().rss
+    in_use = BLOCK * sys.getallocatedblocks()
+    if mallinfo2 := platform.libc_ver()[0] == "glibc" and getattr(ctypes.CDLL(None), "mallinfo2", None):
+        mallinfo2.restype = MallocInfo
+        numbers = mallinfo2().numbers
+        in_use += numbers[4] + numbers[7]
+    return in_use
+
+
+def level_caches(models):
+    """Empty the prefix caches and have tiktoken build its whole index, so that each measurement finds the same."""
+    for model in models:
+        model.engine._sequences.clear()
+        model.tokenizer.encode("A long text. " * 100)
 
 
 async def soak(turns, rng):
@@ -213,8 +240,7 @@ async def soak(turns, rng):
     async with running(model=MODEL, options=OPTIONS, opener=opener, titles=True) as user:
         for number in range(1, turns + 1):
             if (pause := rng.choice(BETWEEN)) == "background":
-                await reply_in_background(user, rng, fresh[Path(SMALL_MODEL).name])
-                counts["background"] += 1
+                await reply_in_background(user, rng, fresh[Path(SMALL_MODEL).name], counts)
             else:
                 await between(user, rng, pause, counts)
             (what,) = rng.choices(list(STEPS), list(STEPS.values())) if user.session.chat.branch else ["send"]
@@ -229,6 +255,8 @@ async def soak(turns, rng):
             new = [node.message for node in chat.branch if node.id > newest]
             counts["replied"] += any(message.role == "assistant" for message in new)
             counts.update(kind.__name__ for kind in (File, Image, ToolResult) for each in new if each.all(kind))
+            if chat.options.project:
+                counts["from a project"] += any(n.id > newest and n.reply and n.reply.passages for n in chat.branch)
             if chat.branch and (last := chat.branch[-1]).id > newest and last.reply and rng.random() < CHECKED:
                 rewritten = what == "edit" and not last.reply.ids  # a cut reply keeps a record, but the words are ours
                 if not rewritten and model_of(user) in fresh:
@@ -236,17 +264,17 @@ async def soak(turns, rng):
                     counts["checked"] += 1
             if number % (turns // 20) == 0:
                 await begin(user, SMALL_MODEL)  # so that the same weights are in memory each time
-                resident.append(psutil.Process().memory_info().rss)
+                await user.rests()
+                as_found = psutil.Process().memory_info().rss
+                level_caches([user.session.backend, *fresh.values()])
                 memory.append(memory_in_use())
-                print(
-                    f"{number} turns, {memory[-1] >> 20} of {resident[-1] >> 20} MiB in use, {dict(counts)}", flush=True
-                )
+                resident.append(psutil.Process().memory_info().rss)
+                sizes = f"{as_found >> 20} MiB resident, {resident[-1] >> 20} without the prefix cache"
+                print(f"{number} turns, {sizes}, {memory[-1] >> 20} in use on the heap, {dict(counts)}", flush=True)
                 await begin(user, rng.choice([SEEING, CALLING]))
     assert SECRET.encode() not in stored_bytes(), "a temporary chat was stored"
     assert counts["replied"] > turns / 2, "most turns came to nothing"
-    assert all(counts[kind] for kind in ("File", "Image", "ToolResult", "imported", "checked", "background")), (
-        "too few turns"
-    )
+    assert all(counts[kind] for kind in NEEDED), "too few turns"
     assert median(memory[15:]) - median(memory[5:10]) < GROWTH, "the memory grows"
     assert max(resident[15:]) - max(resident[5:10]) < ONE_MODEL, "freed models stay resident"
 
