@@ -5,6 +5,7 @@ the engine's. benchmarks/app.py has the times with a real model and terminal.
 """
 
 import asyncio
+import json
 import os
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import PIL.Image
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.history.store import Store
 from llmchat.core.values.messages import Image, Message
-from tests.backends.remote.mock import OLLAMA, MockServer, delta
+from tests.backends.remote.mock import OLLAMA, WAIT, MockServer, delta
 from tests.documents.samples import pdf, report_pages, saved
 from tests.tui.user import running, stored
 
@@ -36,6 +37,10 @@ TEXTS = {  # an opening, and what follows it again and again
 REPLY = 3000  # characters
 FRAMES = 10
 LETTERS = "abcdefghij"
+FEATURES = (
+    *("conversation", "chats", "pasting", "attaching", "pictures", "streaming", "comparing", "background"),
+    *("saving", "importing", "projects", "dialogs"),
+)
 
 
 def text_of(kind, length, first=0):
@@ -47,6 +52,12 @@ def text_of(kind, length, first=0):
 
 def history(count):
     return [text_of("prose", 600, 10 * number) if number % 2 else f"Question {number}?" for number in range(count)]
+
+
+def write_notes(count):
+    Path("notes").mkdir()
+    for number in range(count):
+        Path("notes", f"{number}.txt").write_text(text_of("prose", REPLY, number))
 
 
 async def one_by_one(user, keys):
@@ -68,11 +79,13 @@ class Bench:
         return running(model=self.model, size=SIZE, resume=resume)
 
     @asynccontextmanager
-    async def timing(self, user, name, times=1):
-        await user.rests()
+    async def timing(self, user, name, times=1, replying=False):
+        """While it is `replying`, the app never rests, so the time ends with the next frame."""
+        settled = user.painted if replying else user.rests
+        await settled()
         started = time.process_time()
         yield
-        await user.rests()
+        await settled()
         self.results.setdefault(name, []).append((time.process_time() - started) / times)
 
     async def conversation(self, scale):
@@ -117,9 +130,7 @@ class Bench:
 
     async def attaching(self, scale):
         Path("report.pdf").write_bytes(pdf(report_pages(30 * scale, 1)))
-        Path("notes").mkdir()
-        for number in range(30 * scale):
-            Path("notes", f"{number}.txt").write_text(text_of("prose", REPLY, number))
+        write_notes(30 * scale)
         async with self.app() as user:
             for name, path in [("30 pages", "report.pdf"), ("30 files", "notes")]:
                 async with self.timing(user, f"attach {name}"):
@@ -156,6 +167,74 @@ class Bench:
         async with self.app("Why?", text) as user:
             await self._stream(user, "prose beside another", "content", text, "/compare other")
 
+    async def background(self, scale):
+        text = text_of("prose", REPLY * scale)
+        async with self.app() as user:
+            await self._begin_reply(user, text)
+            for name, keys in [
+                ("queue a follow-up behind 3,000 characters", [*"And?", "enter"]),
+                ("leave that reply", ["ctrl+n"]),
+                ("rejoin it from the list", ["ctrl+o", "enter"]),
+            ]:
+                async with self.timing(user, name, replying=True):
+                    await user.press(*keys)
+            for _ in range(2 * scale):
+                await user.press("ctrl+n")
+                await self._begin_reply(user, SENTENCE)
+            await user.press("ctrl+n")
+            async with self.timing(user, "list 3 running replies", replying=True):
+                await user.press("ctrl+o")
+            await user.sees("writing")
+
+    async def saving(self, scale):
+        code = text_of("code", REPLY * scale)
+        Path("days.py").write_text(code.removeprefix("```python\n").replace('0"  # knots', '0"'))
+        async with self.app("Why?", code + "```") as user:
+            async with self.timing(user, "see how 3,000 characters of code differ from a file"):
+                await user.say("/save days.py")
+            async with self.timing(user, "replace that file"):
+                await user.press("down", "enter")
+            assert '0"  # knots' in Path("days.py").read_text()
+
+    async def importing(self, scale):
+        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(history(10))]
+        lines = (json.dumps({"title": f"Chat {number}", "messages": messages}) for number in range(100 * scale))
+        Path("chats.jsonl").write_text("\n".join(lines))
+        async with self.app() as user:
+            async with self.timing(user, "import 100 conversations"):
+                await user.say("/import chats.jsonl")
+            assert not user.session.failed, user.session.notice
+
+    async def projects(self, scale):
+        """It searches by words, since the embedder's time is a model's."""
+        write_notes(30 * scale)
+        async with self.app() as user:
+            await user.say("/set embedder none", "/attach notes")
+            for name, typed in [
+                ("save a project of 30 files", "/project save log"),
+                ("start a conversation in it", "/project log"),
+                ("ask there", "What about day 7?"),
+                ("ask there again", "And day 17?"),
+                ("see the sources", "/sources"),
+            ]:
+                async with self.timing(user, name):
+                    await user.say(typed)
+            await user.sees("What the reply was made from")
+
+    async def dialogs(self, scale):
+        self.server.models = [*OLLAMA, *(OLLAMA[0] | {"id": f"other{number}"} for number in range(10 * scale))]
+        async with self.app(*history(20 * scale)) as user:
+            for name, key in [("the picker with 10 models", "ctrl+l"), ("the settings", "ctrl+s"), ("the help", "f1")]:
+                async with self.timing(user, f"open {name} over 20 messages"):
+                    await user.press(key)
+                await user.press("escape")
+
+    async def _begin_reply(self, user, text):
+        """Get a reply that pauses after this text, until the app ends."""
+        self.server.stream = [delta(text + "Wait."), WAIT]
+        await user.enter("Go on")
+        await user.sees("Wait.")
+
     async def _stream(self, user, kind, field, text, typed="Go on"):
         beginning, ends = text[: -20 * FRAMES], [text[-20 * left :][:20] for left in range(FRAMES, 0, -1)]
         times = []
@@ -180,7 +259,7 @@ class Bench:
 
 
 async def main(names):
-    for name in names or ["conversation", "chats", "pasting", "attaching", "pictures", "streaming", "comparing"]:
+    for name in names or FEATURES:
         with MockServer() as server:
             bench = Bench(server)
             for scale in (1, 10):

@@ -7,34 +7,36 @@ passes; so it has sampling and drafting in it. Growth is its ratio between the s
 
 The model is loaded once, in this process, and must have SmolLM2's format. Its passes all run, but their logits are
 steered to spell a given reply, so that it can think and call tools. The texts are from Python's own manual.
+An embedder's passes count as the model's too. It and the reranker must have been pulled.
 """
 
 import argparse
-import http.client
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from dataclasses import replace
-from itertools import chain, count
+from functools import partial
+from itertools import count
 from pathlib import Path
 from pydoc_data.topics import topics
 from statistics import median
 from unittest.mock import patch
 
-import numpy as np
-
 import llmchat
+from benchmarks.steered import APIS, CUE, Bench
+from llmchat.core.backends.local.prompt_cache import PromptCache
 from llmchat.core.backends.open import open_model
 from llmchat.core.config.options import ModelOptions, ReplyOptions
 from llmchat.core.config.settings import settings_path
 from llmchat.core.formats.thoughts import usual_thought
-from tests.cli import shell
 from tests.scripted import call, thought
 from tests.serve.conftest import serving
 from tests.support import ROOT, SMALL_MODEL
@@ -43,11 +45,8 @@ from tests.tiny_models import write_gguf
 SCALES = (1, 10)
 MANUAL = " ".join(re.findall(r"[A-Za-z][a-z]*[,.]?", " ".join(topics.values())))
 TOKEN = 5  # characters of it, about
-CUE = "assistant\n"  # a reply follows it
-APIS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 CONTEXT = 8192
-LEAD = 20  # of a steered logit
-LONGEST_TOKEN = 16  # bytes
+EMBEDDER, RERANKER = "granite-embedding", "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 _starts = count(0, 7919)
 
@@ -60,66 +59,6 @@ def text(tokens):
 
 def user(content):
     return [{"role": "user", "content": content}]
-
-
-def _before_rows(span):
-    """For each row of logits that a span will give, the tokens that it follows."""
-    paths = []
-    for at, token in enumerate(span.tokens if span.parents else ()):
-        paths.append([*(paths[span.parents[at]] if at else ()), token])
-    paths = paths or [span.tokens[:end] for end in range(len(span.tokens) - span.rows + 1, len(span.tokens) + 1)]
-    return [[*span.sequence.tokens, *path] for path in paths]
-
-
-class Bench:
-    """The three ways to one model, which says its `replies` in turn, one for each round of calls."""
-
-    def __init__(self, model, service):
-        self.model, self.python, self._address = model, llmchat.load(report=lambda event: None), service.url[7:]
-        self.replies, self.model_seconds = [""], 0.0
-        self._ids = {piece: token for token, piece in enumerate(model.tokenizer.pieces)}
-        self._run, model.engine.run = model.engine.run, self._steered
-
-    def _steered(self, spans):
-        began = time.perf_counter()
-        wanted = [self._next_tokens(tokens) for span in spans if self.replies for tokens in _before_rows(span)]
-        logits = self._run(spans)
-        for row, tokens in zip(chain(*logits), wanted, strict=False):
-            row[tokens] = row.max() + LEAD * np.arange(1, len(tokens) + 1)
-        self.model_seconds += time.perf_counter() - began
-        return logits
-
-    def _next_tokens(self, tokens):
-        """Those that go on with the reply, the longest last. A grammar may allow only some of them."""
-        tokenizer = self.model.tokenizer
-        start = tokenizer.control("<|im_start|>")
-        turns = tokens.count(start)
-        last = tokens[len(tokens) - tokens[::-1].index(start) :] if turns else tokens
-        said = b"".join(map(tokenizer.pieces.__getitem__, last)).partition(CUE.encode())[2]
-        rounds = max(turns - 3, 0) // 2  # after the system's, the user's and the first reply's
-        rest = self.replies[min(rounds, len(self.replies) - 1)][len(said) :][:LONGEST_TOKEN].encode()
-        starts = (rest[:length] for length in range(1, len(rest) + 1))
-        return [self._ids[start] for start in starts if start in self._ids] or [tokenizer.eos]
-
-    def command(self, *words, piped=""):
-        status, out, err = shell.run(*words, piped=piped.encode())
-        assert status == 0, err + out[:300]
-        return out
-
-    def chat(self, messages, **options):
-        answer = "".join(self.python.chat(messages, **options))
-        assert answer and self.replies[-1].endswith(answer), answer[:300]
-
-    def post(self, path, **body):
-        connection = http.client.HTTPConnection(self._address)
-        connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
-        response = connection.getresponse()
-        answer = response.read()
-        assert response.status == 200 and b'"error":{' not in answer, answer[-300:]
-        return answer
-
-    def ask(self, messages, api="chat", **body):
-        return self.post(APIS[api], **{"input" if api == "responses" else "messages": messages}, **body)
 
 
 # A feature takes a `Bench` and a scale, sets things up, and yields each interface's name with the work to time.
@@ -147,6 +86,7 @@ def apis(bench, scale):
             yield f"{api}, {how}", lambda api=api, stream=stream: bench.ask(user(text(30)), api, stream=stream)
         body = {"prompt": text(30) + CUE, "max_tokens": CONTEXT // 2, "stream": stream}
         yield f"completions, {how}", lambda body=body: bench.post("/v1/completions", **body)
+        yield f"ollama's generate, {how}", partial(bench.post, "/api/generate", prompt=text(30), stream=stream)
 
 
 def thinking(bench, scale):
@@ -202,6 +142,31 @@ def history(bench, scale):
     yield from _next_turn(bench, 14 * scale, serve=True)
 
 
+def stored_response(bench, scale):
+    """14 messages before"""
+    bench.replies = [text(20)]
+    previous = json.loads(bench.ask(_conversation(14 * scale), "responses"))["id"]
+    yield "serve", lambda: bench.ask(user(text(20)), "responses", previous_response_id=previous, stream=True)
+
+
+def prompt_cache(bench, scale):
+    """1,500 tokens, at most 7,500"""
+    bench.replies, engine = [text(10)], bench.model.engine
+    system = [{"role": "system", "content": text(1500 * min(scale, 5))}]
+
+    def ask():
+        bench.ask(system + user(text(20)))
+        written = threading.Event()
+        bench.model.scheduler.call_soon(written.set)  # the file comes first, and a next request would wait for it
+        written.wait()
+
+    with patch.object(bench.model, "prompt_cache", PromptCache(engine, cap_gb=1)):
+        yield "serve, writing", ask
+        yield "serve, in memory", ask
+        engine._sequences.clear()  # as a restart does
+        yield "serve, reading", ask
+
+
 def overflow(bench, scale):
     """400 messages, past the context"""
     yield from _next_turn(bench, 400 * scale, serve=False)
@@ -231,22 +196,79 @@ def mcp(bench, scale):
     yield "Python", lambda: bench.chat(user(text(30)), tool="notes")
 
 
+def tables(bench, scale):
+    """5,000 rows; the file is searched by words"""
+    bench.replies = [call("query_tables", sql="SELECT place, sum(price) FROM sales GROUP BY place"), text(10)]
+
+    def written():
+        rows = (f"2026-01-{row % 28 + 1:02},Place {row % 7},{next(_starts) % 9999}.50\n" for row in range(5000 * scale))
+        Path("sales.csv").write_text("day,place,price\n" + "".join(rows))
+        return "sales.csv"
+
+    flags = "--tool=tables", "--long=search", "--embedder=none"
+    options = {"tool": "tables", "long": "search", "embedder": "none"}
+    yield "--generate", partial(bench.command, "--generate", "Which place?", "-f", written(), *flags)
+    yield "Python", partial(bench.chat, user("Which place?"), file=written(), **options)
+
+
+def _notes(count, tokens=250):
+    """Write new text files, as all that is in the project's folder, and return their names."""
+    shutil.rmtree("notes", ignore_errors=True)
+    Path("notes").mkdir()
+    names = [f"notes/{number}.txt" for number in range(count)]
+    for name in names:
+        Path(name).write_text(text(tokens))
+    return names
+
+
 def files(bench, scale):
     """2 files of 250 tokens"""
     bench.replies = [text(10)]
 
-    def written():
-        names = [f"notes{number}.txt" for number in range(2 * scale)]
-        for name in names:
-            Path(name).write_text(text(250))
-        return names
-
     def blocks():
         return [{"type": "document", "source": {"type": "text", "data": text(250)}} for _ in range(2 * scale)]
 
-    yield "--generate", lambda: bench.command("--generate", "Why?", *(f"--file={name}" for name in written()))
-    yield "Python", lambda: bench.chat(user("Why?"), file=written())
+    yield "--generate", lambda: bench.command("--generate", "Why?", *(f"--file={name}" for name in _notes(2 * scale)))
+    yield "Python", lambda: bench.chat(user("Why?"), file=_notes(2 * scale))
     yield "serve", lambda: bench.ask(user(blocks()), "messages")
+
+
+def search(bench, scale):
+    """A file of 5,000 tokens, by meaning"""
+    bench.replies = [text(10)]
+    yield "--generate", partial(bench.command, "--generate", text(10), "--long=search", "-f", *_notes(1, 5000 * scale))
+    ask = partial(bench.chat, user(text(10)), long="search", file=_notes(1, 5000 * scale))
+    yield "Python", ask
+    yield "Python, again", ask
+
+
+def project(bench, scale):
+    """20 files of 250 tokens"""
+    bench.replies, names = [text(10)], _notes(20 * scale)
+    ask = partial(bench.command, "--generate", text(10), "--project=notes")
+    yield "--generate", ask
+    Path(names[0]).write_text(text(250))
+    yield "--generate, after one changed", ask
+
+
+def embed(bench, scale):
+    """50 texts of 50 tokens; the command also loads the embedder"""
+    texts = [text(50) for _ in range(50 * scale)]
+    lines, threads = "\n".join(map(json.dumps, texts)), bench.model.engine.device.pool.threads
+    Path("texts.jsonl").write_text(lines)
+    yield "embed", lambda: bench.command("embed", "texts.jsonl", "-t", threads)
+    with llmchat.load_embedder(EMBEDDER, threads=threads) as embedder:
+        yield "Python", lambda: embedder.embed(texts)
+    yield "serve", lambda: bench.post("/v1/embeddings", input=texts)
+    yield "serve, ollama", lambda: bench.post("/api/embed", input=texts, model=EMBEDDER)
+
+
+def rerank(bench, scale):
+    """20 texts of 50 tokens"""
+    question, texts = text(10), [text(50) for _ in range(20 * scale)]
+    with llmchat.load_embedder(RERANKER, threads=bench.model.engine.device.pool.threads) as reranker:
+        yield "Python", lambda: reranker.rerank(question, texts)
+    yield "serve", lambda: bench.post("/v1/rerank", query=question, documents=texts, model=RERANKER)
 
 
 def batch(bench, scale):
@@ -303,8 +325,8 @@ def commands(bench, scale):
 FEATURES = {
     feature.__name__: feature
     for feature in (
-        *(chat, apis, thinking, stops, logprobs, schemas, history, overflow, tools, mcp, files, batch),
-        *(tokenize, perplexity, models, commands),
+        *(chat, apis, thinking, stops, logprobs, schemas, history, stored_response, prompt_cache, overflow),
+        *(tools, mcp, tables, files, search, project, embed, rerank, batch, tokenize, perplexity, models, commands),
     )
 }
 
@@ -335,7 +357,8 @@ def report(bench, feature, rounds):
 def write_settings():
     Path("models").mkdir()
     notes = {"command": sys.executable, "args": [str(ROOT / "tests/tools/mcp_server.py")], "trusted": True}
-    lines = ['model_folders = ["models"]', "[mcp.notes]", 'env = { NOTES = "note.txt" }']
+    lines = ['model_folders = ["models"]', "[project.notes]", 'file = ["notes"]']
+    lines += ["[mcp.notes]", 'env = { NOTES = "note.txt" }']
     settings_path().write_text("\n".join([*lines, *(f"{key} = {json.dumps(value)}" for key, value in notes.items())]))
 
 
@@ -346,7 +369,9 @@ def main():
     parser.add_argument("-t", "--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
-    options = ModelOptions(model=args.model, threads=args.threads, context=CONTEXT, draft_model="none").anchored()
+    options = ModelOptions(
+        args.model, device="cpu", threads=args.threads, context=CONTEXT, draft_model="none"
+    ).anchored()
     model = open_model(options, chat=True)
     model.name, model.close = options.model, lambda: None
     print("| Feature | Usual size | Through | Ours | At ten times | Growth |\n|---|---|---|---|---|---|")
@@ -360,7 +385,7 @@ def main():
     ):
         write_settings()
         bench = Bench(model, service)
-        with bench.python:
+        with bench.python, bench.timing_embedders():
             for name in args.features or FEATURES:
                 report(bench, FEATURES[name], args.rounds)
 
