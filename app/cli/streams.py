@@ -50,17 +50,16 @@ def read_piped(encoding: str | None) -> str:
     """Read all of standard input, unless that is a terminal."""
     if sys.stdin.isatty():
         return ""
-    from llmchat.core.documents.signatures import HEAD, kind_of  # late, since every command imports this module
-
     hint = threading.Timer(PATIENCE, say, [f"Waiting for piped input to end. If none is meant, add < {os.devnull}."])
     if sys.stderr.isatty():
         hint.start()
     try:
-        head = sys.stdin.buffer.read(HEAD)
-        if (kind := kind_of(head, "")) not in ("text", "binary", "RTF document"):
-            raise LlmchatError(f"Standard input is a file ({kind}), not plain text. To attach it, add -f -.")
-        return read_stream(
-            io.BytesIO(head + sys.stdin.buffer.read(MAX_TEXT_BYTES)), "Standard input", encoding=encoding
-        )
+        data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
     finally:
         hint.cancel()
+    if data:
+        from llmchat.core.documents.signatures import HEAD, kind_of  # late, since every command imports this module
+
+        if (kind := kind_of(data[:HEAD], "")) not in ("text", "binary", "RTF document"):
+            raise LlmchatError(f"Standard input is a file ({kind}), not plain text. To attach it, add -f -.")
+    return read_stream(io.BytesIO(data), "Standard input", encoding=encoding)

@@ -38,16 +38,17 @@ def open_backend(
         from llmchat.core.backends.remote.model import RemoteModel
 
         return RemoteModel(options, report)
-    from llmchat.core.catalog.adapters import find_adapter
     from llmchat.core.catalog.resolve import find_here
 
     name = options.model or DEFAULT_MODEL
     if not download and not find_here(name):
         raise LlmchatError(f"{name} is not on this computer. Get it with `llmchat models pull`, or choose another.")
-    if not download and options.lora and not find_adapter(options.adapter()[0]):
-        raise LlmchatError(
-            f"The adapter {options.lora} is not on this computer. Give it to ", OptionName("lora"), " again."
-        )
+    if not download and options.lora:
+        from llmchat.core.catalog.adapters import find_adapter
+
+        if not find_adapter(options.adapter()[0]):
+            problem = f"The adapter {options.lora} is not on this computer."
+            raise LlmchatError(f"{problem} Give it to ", OptionName("lora"), " again.")
     return open_model(options, report, chat=chat, resume_cache_gb=resume_cache_gb)
 
 
@@ -56,7 +57,6 @@ def open_model(
 ) -> "LocalModel":
     """Open a local model. The weights load last, so that any other mistake is reported without that wait."""
     from llmchat.core.backends.local.devices import open_card, start_on
-    from llmchat.core.catalog.adapters import locate_adapter
     from llmchat.core.catalog.defaults import default_sampling
     from llmchat.core.catalog.ollama import modelfile
     from llmchat.core.catalog.resolve import locate
@@ -74,6 +74,8 @@ def open_model(
     own = modelfile(name, path)
     adapters = [(own.adapter, 1.0)] if own.adapter else []
     if options.lora:
+        from llmchat.core.catalog.adapters import locate_adapter
+
         adapters.append((locate_adapter(options.adapter()[0], report), options.adapter()[1]))
     network = load_network(path, quant=options.quant, context=options.context, adapters=adapters, report=report)
     card = open_card(options.device, network, options.context or network.context, options.kv_bits or 16, report)

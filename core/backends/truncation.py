@@ -14,6 +14,7 @@ LEAST_ROOM = 16  # with less than this, even the newest turn alone is refused
 ROOM_TO_CONTINUE = 64
 NOT_RUN = "The call was stopped, so there is no result."
 MARKER_BYTES = 16  # what the markers around a message are worth
+BYTES_IN_A_TOKEN = 3  # where no tokenizer is at hand: right for code and Chinese, and on the safe side for English
 MOST_BYTES_IN_A_TOKEN = 5  # of usual text. A history with more than that for each free token is unlikely to fit
 
 TokenCounter = Callable[[Sequence[Message]], int]

@@ -36,11 +36,11 @@ def measured_bandwidth() -> float | None:
 @cache
 def _card(device: str | None) -> tuple[int, float]:
     """Return the memory and the decoding speed of the card that this `--device` takes, if it has been timed."""
-    from llmchat.core.engine.gpu.choice import Survey
-
     choice = (device or "auto").lower()
     if choice == "cpu" or not hardware_signs():
         return 0, 0.0
+    from llmchat.core.engine.gpu.choice import Survey
+
     for card, verdict in sorted(Survey().verdicts.items(), key=lambda pair: -pair[1].gain):
         is_taken = {"auto": verdict.gain > 1, "gpu": not card.software}.get(choice, choice in card.name.lower())
         if is_taken and verdict.speed:

@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 
-from llmchat.core.documents.question import BYTES_IN_A_TOKEN, last_question
+from llmchat.core.backends.truncation import BYTES_IN_A_TOKEN
+from llmchat.core.documents.question import last_question
 from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.values.events import Event, Notice, Progress
 from llmchat.core.values.messages import File

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from llmchat.core.backends.backend import Backend
-from llmchat.core.backends.truncation import USUAL_ROOM
+from llmchat.core.backends.truncation import BYTES_IN_A_TOKEN, USUAL_ROOM
 from llmchat.core.values.messages import File, Message, Page, Passage, Text
 from llmchat.core.values.request import Request
 
@@ -15,7 +15,6 @@ LONGEST_NOTE = 300
 LEAST_SPACE = 128  # for passages or notes; with less, the question is refused
 TEMPLATE_TOKENS = 64  # what a chat template puts around the messages
 ASSUMED_CONTEXT = 8192  # for a server that does not report its context
-BYTES_IN_A_TOKEN = 3  # where no tokenizer is at hand; on the safe side for English
 
 # Asked for "notes with exact numbers and pages", a small model makes them up for a part that has none.
 NOTE_TAKING = (

@@ -19,8 +19,6 @@ from llmchat.core.weights.from_gguf import read_gguf
 from llmchat.core.weights.from_safetensors import read_safetensors
 from llmchat.core.weights.gguf_file import part_names, read_metadata
 from llmchat.core.weights.lock import size_now
-from llmchat.core.weights.lora import with_adapters
-from llmchat.core.weights.lora_files import read_lora
 from llmchat.core.weights.quant_cache import drop_copies, with_copies
 from llmchat.core.weights.safetensors_file import shards
 from llmchat.core.weights.spec import Network
@@ -67,6 +65,9 @@ def load_network(
     network, family = assemble(checkpoint, context), checkpoint.architecture
     if not adapters:
         return _quantised(network, checkpoint, quant, report)
+    from llmchat.core.weights.lora import with_adapters  # most starts need neither
+    from llmchat.core.weights.lora_files import read_lora
+
     loras = [(read_lora(file, family), scale) for file, scale in adapters]
     attach = partial(with_adapters, adapters=loras, permuted=checkpoint.from_gguf and family.permuted)
     attach(network)  # an adapter that does not fit is refused before a long conversion

@@ -11,7 +11,6 @@ import numpy as np
 
 from llmchat.core.backends import truncation
 from llmchat.core.backends.backend import Ability, Fit
-from llmchat.core.backends.local.prompt_cache import PromptCache
 from llmchat.core.backends.local.resuming import Resumer
 from llmchat.core.config.options import ReplyOptions
 from llmchat.core.decode.generation import Generation
@@ -33,8 +32,9 @@ from llmchat.core.values.messages import Image, Message, with_system_prompt
 from llmchat.core.values.request import Request, Signals
 from llmchat.core.weights.spec import Floats
 
-if TYPE_CHECKING:  # the first is only for vision models, and the second imports numba
+if TYPE_CHECKING:  # two that few models need, and one that imports numba
     from llmchat.core.backends.local.image_processor import ImageProcessor
+    from llmchat.core.backends.local.prompt_cache import PromptCache
     from llmchat.core.engine.engine import Engine
 
 PREFILL_CHUNK = 32  # tokens in a pass while the user types: few, so that a cancel takes effect at once
@@ -198,7 +198,7 @@ class LocalModel:
             return self.scheduler.run(job, first=lambda: None)
         return self.scheduler.run(job, first=partial(self._resumer.enter, request.conversation, lambda: job.inputs))
 
-    def _run_with_prompt_cache(self, job: Job, cache: PromptCache) -> Generator[Any]:
+    def _run_with_prompt_cache(self, job: Job, cache: "PromptCache") -> Generator[Any]:
         try:
             yield from self.scheduler.run(job, first=lambda: cache.restore(job.inputs))
         finally:

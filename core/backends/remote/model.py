@@ -29,8 +29,7 @@ if TYPE_CHECKING:
     from llmchat.core.grammar.matcher import Matcher
 
 TEMPLATE_TOKENS, TURN_TOKENS = 200, 16  # more than a chat template adds to a prompt, and to each message
-BYTES_IN_A_TOKEN = 3  # about right for code and for Chinese, and on the safe side for English
-PICTURE_TOKENS = 1000 * BYTES_IN_A_TOKEN  # on the scale of `_token_bound`
+PICTURE_TOKENS = 1000 * truncation.BYTES_IN_A_TOKEN  # on the scale of `_token_bound`
 LONGEST_NAME = 200  # characters
 BUDGET_SLACK = 8  # pieces that a server which takes a budget may go past it, as it closes the thought
 ANSWER_NOW = "\n\nYou have thought this far:\n\n{thought}\n\nThink no further, and answer now."
@@ -78,7 +77,7 @@ class RemoteModel:
                 return fit(lambda messages: count(self._client, self._chat(request, messages)))
         # An estimate is no ground for refusing a message, so the server has the last word.
         most = size - min(truncation.LEAST_ROOM, size // 4)
-        return replace(fit(lambda messages: min(at_most(messages) // BYTES_IN_A_TOKEN, most)), tokens=None)
+        return replace(fit(lambda messages: min(at_most(messages) // truncation.BYTES_IN_A_TOKEN, most)), tokens=None)
 
     def check(self, request: Request) -> None:
         self._fields(request)

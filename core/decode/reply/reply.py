@@ -12,8 +12,6 @@ from llmchat.core.decode.reply.start import has_room_for_thought, start_ids
 from llmchat.core.decode.reply.stops import Stops
 from llmchat.core.errors import LlmchatError
 from llmchat.core.formats.prompt_format import Prompt, encode_markup
-from llmchat.core.grammar.lark import Grammar
-from llmchat.core.grammar.source import load_grammar
 from llmchat.core.tokenizers.tokenizer import Tokenizer
 from llmchat.core.values.events import Piece
 from llmchat.core.values.message_builder import MessageBuilder
@@ -21,7 +19,8 @@ from llmchat.core.values.messages import Message, ToolCall
 from llmchat.core.values.request import Request, Signals
 from llmchat.core.values.utf8 import Utf8Stream
 
-if TYPE_CHECKING:  # llguidance is slow to import
+if TYPE_CHECKING:  # they are slow to import
+    from llmchat.core.grammar.lark import Grammar
     from llmchat.core.grammar.matcher import Matcher
 
 MAX_OVERRUN = 32  # tokens for which a thought may go on past its budget, to finish a character or a marker
@@ -42,7 +41,7 @@ class Reply:
         if think == "off":
             self._budget = 0
 
-        grammar = load_grammar(request.options)
+        grammar = _grammar(request)
         rules = _rules(request, grammar, prompt, tokenizer)
         self._strict = rules.strict
         self._parser = ReplyParser(
@@ -171,13 +170,21 @@ def _ends_inside_character(data: bytes) -> bool:
     return bool(stream.close())
 
 
-def _matcher(grammar: Grammar, prompt: Prompt, tokenizer: Tokenizer) -> "Matcher":
+def _grammar(request: Request) -> "Grammar | None":
+    if not (request.options.grammar or request.options.json_schema):
+        return None
+    from llmchat.core.grammar.source import load_grammar
+
+    return load_grammar(request.options)
+
+
+def _matcher(grammar: "Grammar", prompt: Prompt, tokenizer: Tokenizer) -> "Matcher":
     from llmchat.core.grammar.matcher import masks_of
 
     return masks_of(tokenizer).matcher(grammar, prompt.stop_ids)
 
 
-def _rules(request: Request, grammar: Grammar | None, prompt: Prompt, tokenizer: Tokenizer) -> ReplyRules:
+def _rules(request: Request, grammar: "Grammar | None", prompt: Prompt, tokenizer: Tokenizer) -> ReplyRules:
     tools, syntax = request.tools, prompt.calls
     must_call = tools.choice == "required" or (tools.choice == "auto" and tools.only is not None)
     if must_call and syntax is None:
