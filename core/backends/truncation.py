@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import accumulate, pairwise, takewhile
 
-from llmchat.core.backends.backend import Fit
+from llmchat.core.backends.backend import Backend, Fit
 from llmchat.core.errors import PromptTooLongError
 from llmchat.core.values.messages import File, Image, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
@@ -18,6 +18,12 @@ BYTES_IN_A_TOKEN = 3  # where no tokenizer is at hand: right for code and Chines
 MOST_BYTES_IN_A_TOKEN = 5  # of usual text. A history with more than that for each free token is unlikely to fit
 
 TokenCounter = Callable[[Sequence[Message]], int]
+
+
+def count_tokens(backend: Backend, text: str) -> int:
+    """Return the text's length in tokens, or an estimate if the backend has no tokenizer."""
+    tokens = backend.count(text)
+    return len(text.encode()) // BYTES_IN_A_TOKEN if tokens is None else tokens
 
 
 def _system_count(messages: Sequence[Message]) -> int:

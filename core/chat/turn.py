@@ -12,10 +12,9 @@ from functools import cached_property, partial
 from itertools import count
 
 from llmchat.core.backends.backend import Backend, Fit
-from llmchat.core.backends.truncation import kept
+from llmchat.core.backends.truncation import count_tokens, kept
 from llmchat.core.catalog.names import parse_repository, shown_name
 from llmchat.core.documents.choice import explain, is_shortened, watch_prefill
-from llmchat.core.documents.question import FileQuestion, count_tokens
 from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.grammar.reply_validator import ReplyValidator
 from llmchat.core.tools.toolbox import Toolbox, cut
@@ -112,6 +111,8 @@ class Turn:
         """Yield the logprobs of each token of the reply in `request.start`."""
         request = self._request_for(backend)
         if self.passages:
+            from llmchat.core.documents.question import FileQuestion
+
             request = FileQuestion.of(backend, request).with_only(self.passages)
         fit = self._fit(backend, request, self.dropped, asking=False)
         return backend.logprobs(prompt_request(request, fit.dropped), self.signals.cancel)

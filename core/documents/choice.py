@@ -2,13 +2,12 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from llmchat.core.backends.truncation import BYTES_IN_A_TOKEN
-from llmchat.core.documents.question import last_question
 from llmchat.core.errors import LlmchatError, OptionName, PromptTooLongError
 from llmchat.core.values.events import Event, Notice, Progress
-from llmchat.core.values.messages import File
+from llmchat.core.values.messages import File, Message
 from llmchat.core.values.request import Request
 
 LONG_WAIT = 60  # seconds of prefill, from which searching is worth offering
@@ -55,6 +54,10 @@ class LongWaitError(ChoiceError):
 def is_shortened(request: Request) -> bool:
     """Return whether the model gets passages or notes in place of the request's files."""
     return request.options.long in ("search", "read") and any(message.all(File) for message in request.messages)
+
+
+def last_question(messages: Sequence[Message]) -> int:
+    return max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
 
 
 def explain(error: PromptTooLongError, request: Request) -> LlmchatError:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from llmchat.core.backends.backend import Backend
-from llmchat.core.backends.truncation import BYTES_IN_A_TOKEN, USUAL_ROOM
+from llmchat.core.backends.truncation import USUAL_ROOM, count_tokens
+from llmchat.core.documents.choice import last_question
 from llmchat.core.values.messages import File, Message, Page, Passage, Text
 from llmchat.core.values.request import Request
 
@@ -75,16 +76,6 @@ class FileQuestion:
                 others = (*others, Text(NO_QUESTION))
             messages[index] = Message(message.role, (*as_files(chosen), *others) if index == last else others)
         return replace(self.request, messages=tuple(messages))
-
-
-def count_tokens(backend: Backend, text: str) -> int:
-    """Return the text's length in tokens, or an estimate if the backend has no tokenizer."""
-    tokens = backend.count(text)
-    return len(text.encode()) // BYTES_IN_A_TOKEN if tokens is None else tokens
-
-
-def last_question(messages: Sequence[Message]) -> int:
-    return max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
 
 
 def as_files(chosen: Sequence[Passage]) -> list[File]:

@@ -1,7 +1,6 @@
 """Writing in the user's own editor."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -78,6 +77,8 @@ def _run(app: App[None], command: list[str], while_open: Callable[[], object]) -
 
 
 def _command(setting: str) -> list[str]:
+    import shlex  # the app does not wait for it at its start
+
     program, *arguments = [setting] if shutil.which(setting) else shlex.split(setting, posix=os.name != "nt")
     if not (found := shutil.which(program.strip('"'))):
         raise LlmchatError(f"There is no editor {program}. Set EDITOR to one that is installed.")
