@@ -7,7 +7,8 @@ set -euo pipefail
 arm="$(realpath -m "$1")"
 shift
 cd "$(dirname "$0")/../.."
-[ $# -gt 0 ] || set -- tests/kernels/test_products.py tests/engine/test_{forward,hybrids}.py tests/pictures/test_families.py
+[ $# -gt 0 ] || set -- tests/kernels/test_{products,attention}.py tests/engine/test_{forward,hybrids}.py \
+    tests/{pictures/test_families,embedding/test_embedder}.py
 
 [ -d "$arm" ] || micromamba create --yes --quiet --prefix "$arm" --platform linux-aarch64 \
     --override-channels --channel conda-forge python=3.12 sysroot_linux-aarch64=2.28 libstdcxx

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Windows' Python under Wine, on x86 Linux, with the last commit installed. FOLDER gets both of them.
 #
-#   windows.sh FOLDER                    the tests, folder by folder, but for those in `left_out`
+#   windows.sh FOLDER                    the tests, folder by folder
 #   windows.sh FOLDER ARGUMENTS...       Python with these arguments, such as -m llmchat list
 #
 # Needs micromamba, uv, and Debian's wine, wine64 and gcc-mingw-w64-x86-64-win32.
@@ -13,6 +13,7 @@ cd "$(dirname "$0")/../.."
 
 # Wine 8's own C runtime lacks functions that NumPy calls, so conda-forge's is used.
 export WINEPREFIX="$folder/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b" WINEPATH="Z:$python/Library/bin"
+export OPENBLAS_CORETYPE=Sandybridge  # NumPy's matrix products for newer CPUs crash under Wine
 export HF_HOME="Z:${HF_HOME:-$HOME/.cache/huggingface}"  # so that no model is downloaded a second time
 export HF_HUB_DISABLE_SYMLINKS=1  # Wine only pretends to make them
 unset HF_HUB_ETAG_TIMEOUT PYTHONPATH PYTHONDONTWRITEBYTECODE LLMCHAT_CACHE LLMCHAT_CONFIG LLMCHAT_DATA
@@ -39,17 +40,16 @@ uv pip install --quiet --python-platform x86_64-pc-windows-msvc --python-version
     --target "$python/Lib/site-packages" --reinstall-package llmchat \
     "llmchat[test] @ git+file://$PWD@$(git rev-parse HEAD)"
 
-# Under Wine, Python takes only pipes for its streams.
-run() { : | wine "$python/python.exe" "$@" 2>&1 | cat; }
+# Under Wine, Python takes only pipes for its streams, and /etc/gitconfig would be this machine's.
+run() { : | GIT_CONFIG_NOSYSTEM=1 wine "$python/python.exe" "$@" 2>&1 | cat; }
 
 if [ $# -gt 0 ]; then
     run "$@"
     exit
 fi
-# NumPy's own matrix product crashes under Wine in the reference forward pass.
-left_out=(--ignore=tests/kernels/test_instruction_sets.py --ignore=tests/engine/test_{forward,hybrids,predictor}.py)
+left_out=tests/kernels/test_instruction_sets.py  # it would compile every kernel four more times
 status=0
 for tests in $(git ls-files 'tests/*test_*.py' | cut -d/ -f1,2 | uniq); do
-    run -m pytest -q -o cache_dir="Z:$folder/pytest" "${left_out[@]}" "$tests" || status=1
+    run -m pytest -q -o cache_dir="Z:$folder/pytest" --ignore=$left_out "$tests" || status=1
 done
 exit $status
