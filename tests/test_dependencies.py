@@ -27,8 +27,8 @@ def imports():
 
 
 def test_the_declared_libraries_are_the_imported_ones():
-    distributions = {module: canonicalize_name(names[0]) for module, names in packages_distributions().items()}
-    imported = [(distributions.get(parts[0], parts[0]), parts) for parts in imports()]
+    distributions = {module: names[0] for module, names in packages_distributions().items()}
+    imported = [(canonicalize_name(distributions.get(parts[0], parts[0])), parts) for parts in imports()]
     assert {library for library, _ in imported} | THROUGH_OTHERS == DECLARED.keys()
 
     operators = {library: {limit.operator for limit in one.specifier} for library, one in DECLARED.items()}

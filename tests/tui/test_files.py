@@ -93,8 +93,10 @@ async def test_keys_work_while_a_file_is_read_and_enter_waits_for_it(folder, mon
 
 
 async def test_escape_stops_the_reading_of_a_scan_and_ends_its_process(folder):
+    others = psutil.Process().children(recursive=True)  # in a Windows venv, each Python has a launcher above it
+
     def converters():
-        return [child for child in psutil.Process().children() if "llmchat.core.documents.convert" in child.cmdline()]
+        return [child for child in psutil.Process().children(recursive=True) if child not in others]
 
     (folder / "scan.pdf").write_bytes(drawn(*[scanned(picture_of(letter))] * 40))
     async with running() as user:
