@@ -34,16 +34,16 @@ def _inner_parts(part: Any) -> Iterable[Any]:
 def matrices(part: object) -> list[Matrix]:
     """Return each matrix of a network, or of a part of one, once and in a fixed order."""
     found: dict[Matrix, None] = {}
-
-    def look_through(parts: Iterable[object]) -> None:
-        for part in parts:
-            if isinstance(part, Matrix):
-                found[part] = None
-            elif part is not None:
-                look_through(_inner_parts(part))
-
-    look_through([part])
+    _add_matrices([part], found)
     return list(found)
+
+
+def _add_matrices(parts: Iterable[object], found: dict[Matrix, None]) -> None:
+    for part in parts:
+        if isinstance(part, Matrix):
+            found[part] = None
+        elif part is not None:
+            _add_matrices(_inner_parts(part), found)
 
 
 def substitute(part: Any, new: Mapping[Any, Any]) -> Any:

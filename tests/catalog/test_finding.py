@@ -1,5 +1,6 @@
 """Names of models, the folders that are searched, and `llmchat models list`, `info` and `remove`."""
 
+import gc
 import hashlib
 import json
 import os
@@ -341,3 +342,15 @@ def test_the_search_of_a_folder_is_bounded(home, monkeypatch):
     for name in "abc":
         write_gguf(settings_folder(home) / name / f"{name}.gguf")
     assert [offer.name for offer in found_models()] == ["a", "b"]
+
+
+def test_listing_leaves_no_model_open_until_garbage_is_collected(home):
+    """A Mac lets a process have 256 files open, and Windows cannot delete one that is."""
+    write_gguf(settings_folder(home) / "m.gguf")
+    write_folder(settings_folder(home) / "folder")
+    gc.disable()
+    try:
+        assert len(found_models()) == 2
+        assert not [file for file in psutil.Process().open_files() if file.path.startswith(str(home.resolve()))]
+    finally:
+        gc.enable()
