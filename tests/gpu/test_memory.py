@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from llmchat.core.engine.cache_layout import CacheLayout
+from llmchat.core.engine.gpu import webgpu
 from llmchat.core.engine.gpu.cache_memory import RESERVE, CardMemory
 from llmchat.core.engine.gpu.driver import out_of_memory
 from llmchat.core.engine.gpu.kernels.calls import Buffer
@@ -82,3 +83,18 @@ def test_a_gap_is_not_promised_to_another_kind_of_page():
     assert memory.gaps()[FULL] > 1 << 30
     with pytest.raises(BusyError):
         Sequences(4096, memory).open().reserve(4096)
+
+
+@pytest.mark.parametrize(
+    ("reported", "left"), [(400, 400), (100, 100), (1000, 400)], ids=["budget", "busy", "no budget"]
+)
+def test_a_second_model_is_not_promised_the_memory_of_the_first(monkeypatch, reported, left):
+    reports = iter([1000, reported])
+    monkeypatch.setattr(webgpu, "free_memory", lambda adapter: next(reports))
+    room = webgpu.CardRoom(None)
+    room.measure()
+    room.add(weights := Buffer(600, None, constant=True))
+    room.measure()
+    assert room.free() == left
+    del weights
+    assert room.free() == left + 600

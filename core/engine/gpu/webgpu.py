@@ -57,11 +57,15 @@ class CardRoom:
     """The memory that a card has left. It is measured when a model opens the card, and then kept by counting."""
 
     def __init__(self, adapter: Any) -> None:
-        self._adapter, self._size = adapter, 0
+        self._adapter, self._size, self._size_when_empty = adapter, 0, 0
         self._lock, self._buffers = threading.Lock(), weakref.WeakSet[Buffer]()
 
     def measure(self) -> None:
-        self._size = free_memory(self._adapter) + self._taken()
+        free, taken = free_memory(self._adapter), self._taken()
+        if not taken:
+            self._size_when_empty = free
+        # A Mac's share and a heap without a budget do not shrink by what we have taken, so that may not be added.
+        self._size = min(free + taken, self._size_when_empty)
 
     def free(self) -> int:
         return self._size - self._taken()
