@@ -31,9 +31,9 @@ _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION,
 _STEPS_BETWEEN_CHECKS = 1000  # of SQLite's virtual machine; each may add `MAX_VALUE` bytes
 _FIRST_LINES = 11  # of piped input, among which a header and a row must stand
 _CLOCK = re.compile(r"(-?)(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?")
-# A window that may lack its own row. Python's sqlite3 crashes the process if our `_Sum` meets one that is empty.
-_MAY_HAVE_EMPTY_WINDOW = re.compile(
-    r"(?is)(?=.*\bOVER\b).*\b(PRECEDING(?!\s+AND\s+(CURRENT|\w+\s+FOLLOWING))|FOLLOWING(?!\s*\))|EXCLUDE|FILTER)\b"
+_UP_TO_OWN_ROW, _FROM_OWN_ROW = (rf"(\w+\s+{side}|CURRENT\s+ROW)" for side in ("PRECEDING", "FOLLOWING"))
+_FRAME_WITH_OWN_ROW = re.compile(
+    rf"(?i)\b(ROWS|RANGE|GROUPS)\s+({_UP_TO_OWN_ROW}|BETWEEN\s+{_UP_TO_OWN_ROW}\s+AND\s+{_FROM_OWN_ROW})"
 )
 
 
@@ -71,7 +71,7 @@ class Tables:
             return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
 
         with closing(self._database()) as database:
-            if not _MAY_HAVE_EMPTY_WINDOW.match(sql):
+            if not _may_have_empty_window(sql):  # on which Python's sqlite3 would crash the process with `_Sum`
                 _replace_sums(database, refusals)
             database.set_authorizer(authorize)
             database.set_progress_handler(_Limits(unwanted, refusals).are_passed, _STEPS_BETWEEN_CHECKS)
@@ -154,6 +154,11 @@ class _Sum:
         return float(self._sum / self._count if self._divides else self._sum) if self._count else None
 
     finalize = value
+
+
+def _may_have_empty_window(sql: str) -> bool:
+    words = set(re.findall(r"\w+", _FRAME_WITH_OWN_ROW.sub(" ", sql).upper()))
+    return "OVER" in words and not words.isdisjoint(("PRECEDING", "FOLLOWING", "EXCLUDE", "FILTER"))
 
 
 def _replace_sums(database: sqlite3.Connection, refusals: list[str]) -> None:

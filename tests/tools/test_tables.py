@@ -48,7 +48,7 @@ def test_every_window_gives_what_sqlite_gives_also_where_it_is_empty():
         plain.executescript("CREATE TABLE t (unit_price); INSERT INTO t VALUES (5), (2), (NULL)")
         bounds = ["UNBOUNDED PRECEDING", "2 PRECEDING", "1 PRECEDING", "CURRENT ROW", "1 FOLLOWING", "2 FOLLOWING"]
         frames = [f"BETWEEN {start} AND {end}" for start, end in combinations([*bounds, "UNBOUNDED FOLLOWING"], 2)]
-        frames += ["CURRENT ROW", "CURRENT ROW EXCLUDE CURRENT ROW"]
+        frames += [*bounds[:4], "CURRENT ROW EXCLUDE CURRENT ROW", "1 PRECEDING EXCLUDE GROUP"]
         windows = [f"OVER (ORDER BY unit_price {unit} {one})" for unit in ("ROWS", "RANGE", "GROUPS") for one in frames]
         for window in [*windows, "FILTER (WHERE unit_price > 9) OVER ()"]:
             sql = f"SELECT sum(unit_price) {window} AS s FROM t"
@@ -93,6 +93,7 @@ def test_a_table_as_people_save_it_gives_the_same_mean(text):
         ("a,b\nx,1\ny,2\nz,20.09 [3]", "SELECT sum(b) FROM t", "\n3\n[b has 1 cell without a number"),
         ("a,b\nx,37:30", "SELECT sum(b) FROM t", "use hours(column)"),
         ("a,b\nx,37:30", "SELECT sum(b) OVER (ROWS BETWEEN 2 PRECEDING AND CURRENT ROW) FROM t", "use hours(column)"),
+        ("a,b\nx,37:30", "SELECT sum(b) OVER (ORDER BY a ROWS UNBOUNDED PRECEDING) FROM t", "use hours(column)"),
         ("a,b\nx,37:30\ny,0:15", "SELECT sum(hours(b)) FROM t", "\n37.75"),
         ("a,b\n00501,4000123456789012345", "SELECT * FROM t", "\n00501,4000123456789012345"),
         ("a,b\nx,9007199254740993", "SELECT b FROM t", "\n9007199254740993"),
