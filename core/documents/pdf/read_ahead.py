@@ -38,14 +38,14 @@ class ReadAhead:
         with suppress(OSError):  # the system allows no further process
             for first in range(count):
                 self._workers.append(worker := Child("-P", "-m", __name__))
-                request = pickle.dumps((data, batches[first::count], has_layers))
+                request = data, batches[first::count], has_layers
                 threading.Thread(target=self._collect, args=(worker, request), daemon=True).start()
 
     def page(self, number: int, earlier: Table | None) -> PageText | None:
         """Return the page, if a worker has read it as it reads after `earlier`, the last table of the page before."""
         if number not in self._delivered:
             return None
-        assumed, page = self._delivered[number]
+        assumed, page = self._delivered.pop(number)  # or one that is read again would be held twice
         if page.is_scan:  # reading it also prepares the document for drawing it
             return None
         return page if not page.table or _outline(assumed) == _outline(earlier) else None
@@ -54,10 +54,9 @@ class ReadAhead:
         for worker in self._workers:
             worker.close()
 
-    def _collect(self, worker: Child, request: bytes) -> None:
+    def _collect(self, worker: Child, request: tuple[bytes, list[range], bool]) -> None:
         with suppress(ValueError):  # it was closed before it had its request
-            worker.send(request)
-        del request
+            worker.send(pickle.dumps(request))
         while line := worker.next_line(MAX_MEMORY // _MOST_WORKERS):
             self._delivered.update(pickle.loads(base64.b64decode(line)))
         worker.close()

@@ -46,9 +46,9 @@ def test_tables_go_on_across_the_pages_of_different_workers(read_with_workers, s
 
 
 def test_the_pages_of_a_worker_that_fails_are_read_all_the_same(read_with_workers, monkeypatch):
-    monkeypatch.setattr(read_ahead, "MAX_MEMORY", 0)
+    monkeypatch.setattr(read_ahead, "MAX_MEMORY", -1)
     texts = [f"Sheet {number}" for number in range(12)]
-    assert read_with_workers(pdf(texts))[0] == (texts, [])
+    assert read_with_workers(pdf(texts)) == ((texts, []), 12)
 
 
 def test_a_worker_in_an_endless_page_ends_with_the_converter():
