@@ -47,10 +47,7 @@ class Turn:
     def run(self, backend: Backend, fit: Fit | None = None) -> Generator[TurnEvent]:
         """Yield the turn's events. A bad request raises before the first. `fit` may come from `measure`."""
         if self.paths:
-            from llmchat.core.documents.project_files import with_project_files  # its readers are slow to import
-
-            with_files = yield from with_project_files(self.request, self.paths, self.signals.cancel)
-            yield from replace(self, request=with_files, paths=()).run(backend)
+            yield from (yield from self._with_project_files()).run(backend)
             return
         request, dropped = self._request_for(backend), self.dropped
         skipped_pictures = request.messages != self.request.messages
@@ -107,15 +104,24 @@ class Turn:
         if fit.tokens is not None:
             backend.prefill(prompt_request(self._request_for(backend), fit.dropped), self.signals.cancel)
 
-    def logprobs(self, backend: Backend) -> Iterator[Progress | TokenLogprobs]:
+    def logprobs(self, backend: Backend) -> Iterator[Progress | Notice | TokenLogprobs]:
         """Yield the logprobs of each token of the reply in `request.start`."""
+        if self.paths and self.request.options.long == "whole":
+            yield from (yield from self._with_project_files()).logprobs(backend)
+            return
         request = self._request_for(backend)
         if self.passages:
             from llmchat.core.documents.question import FileQuestion
 
             request = FileQuestion.of(backend, request).with_only(self.passages)
         fit = self._fit(backend, request, self.dropped, asking=False)
-        return backend.logprobs(prompt_request(request, fit.dropped), self.signals.cancel)
+        yield from backend.logprobs(prompt_request(request, fit.dropped), self.signals.cancel)
+
+    def _with_project_files(self) -> Generator[Progress | Notice, None, "Turn"]:
+        from llmchat.core.documents.project_files import with_project_files  # its readers are slow to import
+
+        request = yield from with_project_files(self.request, self.paths, self.signals.cancel)
+        return replace(self, request=request, paths=())
 
     @cached_property
     def _tools(self) -> Toolbox | None:

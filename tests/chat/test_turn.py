@@ -103,22 +103,23 @@ def test_a_reply_that_goes_on_never_shows_or_saves_less_than_it_had():
     assert chat.branch[-1].message.text == "One two" and chat.branch[-1].reply.seed == cut.reply.seed
 
 
-@pytest.mark.parametrize("in_project", [True, False])
-def test_logprobs_are_of_the_prompt_with_the_passages_that_the_reply_had(in_project, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("in_project", "long"), [(True, "search"), (False, "search"), (True, "whole")])
+def test_logprobs_are_of_the_prompt_with_the_files_as_the_reply_had_them(in_project, long, tmp_path, monkeypatch):
     text = "".join(f"Paragraph {number}. {'Nothing happens. ' * 50}\n\n" for number in range(20)) + "The code is 7341."
     (path := tmp_path / "notes.txt").write_text(text)
     settings = Settings(projects={"notes": Project(ModelOptions(), ReplyOptions(), None, (str(path),))})
-    options = ReplyOptions(temp=0, embedder="none", long="search", project="notes" if in_project else None)
+    options = ReplyOptions(temp=0, embedder="none", long=long, project="notes" if in_project else None)
     chat = Chat(Store.temporary(), settings, Setup(options=options))
-    model = ScriptedModel([call("calculate", expression="7341"), "7341"], context=8192)
+    model = ScriptedModel([call("calculate", expression="7341"), "7341"], context=2**15 if long == "whole" else 8192)
     question = Message.of("user", "Which code?", *([] if in_project else [File.of("notes.txt", text)]))
     toolbox = ToolSources(settings).toolbox(["calculator"])
     list(Recorder.ask(chat, question, "m", toolbox=toolbox).run(model))
-    path.write_text("The file has changed since.")
+    if long == "search":
+        path.write_text("The file has changed since.")
     scored = []
-    monkeypatch.setattr(model, "logprobs", lambda request, _: scored.append(model.prompt(request).ids))
+    monkeypatch.setattr(model, "logprobs", lambda request, _: scored.append(model.prompt(request).ids) or ())
     for index in (1, 3):
-        chat.turn_of(index, toolbox=toolbox).logprobs(model)
+        list(chat.turn_of(index, toolbox=toolbox).logprobs(model))
     assert list(map(model.tokenizer.spell, scored)) == [prompt for prompt, _ in model.asked]
     assert all("The code is 7341." in prompt for prompt, _ in model.asked)
 

@@ -66,7 +66,7 @@ class TokenView(Dialog[list[int]]):
         for event in self._turn.logprobs(self._session.loader.loaded(self._model)):
             if isinstance(event, Progress):
                 self.call_later(self.note, f"Reading… {event.done / event.total:.0%}")
-            else:
+            elif isinstance(event, TokenLogprobs):
                 self.call_later(self._add, event)
 
     def _add(self, token: TokenLogprobs) -> None:
