@@ -29,7 +29,7 @@ Batch = dict[Job, Span]
 
 
 class Scheduler:
-    """Its jobs are passive: after a step, each has its `events`, and perhaps is `done` or has an `error`."""
+    """Runs passes for jobs. After a step, each has its `events`, and perhaps is `done` or has an `error`."""
 
     def __init__(self, engine: "Engine", drafter: Drafter) -> None:
         self._engine, self._drafter = engine, drafter

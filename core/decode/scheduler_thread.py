@@ -41,7 +41,7 @@ class _Reader:
 
 
 class SchedulerThread:
-    """Any thread may call `run` and `close`."""
+    """A scheduler on a thread of its own. Any thread may call `run` and `close`."""
 
     def __init__(self, engine: "Engine", drafter: Drafter) -> None:
         self.lead = 1  # passes that a reply is decoded ahead, so that the engine need not wait for its reader to wake

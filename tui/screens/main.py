@@ -112,7 +112,7 @@ class Main(Screen[None]):
         """Return what decides which conversation, message or answer a command acts on."""
         current = self.session.current
         edit = None if current.unsent.editing is None else current.unsent.message
-        return current, self.place, self.transcript.selected, self.sidebar.marked, edit, id(current.question)
+        return current, self.place, self.transcript.selected, self.sidebar.marked, edit, current.question
 
     def open(self, dialog: Screen[Any], chosen: Callable[[Any], object]) -> None:
         def closed(result: Any) -> None:

@@ -28,7 +28,7 @@ FAST_MEAN, SLOW_MEAN = 0.1, 0.01  # the weight of the newest value in a running 
 MAX_DRAFTING_PASSES = 3  # a draft that seems to take longer was held up by another program
 PROBE_LOSS = 0.5  # the most tokens that a draft may be expected to gain, and still give way to timing a plain pass
 CALIBRATION_PRIOR = 2  # tokens that count as both expected and accepted, so that a few misses change little
-MAX_WASTED = 4  # passes' worth of drafting without an accepted token; each doubles the distance between two drafts
+MAX_BACK_OFF = 4  # doublings of the distance between drafts; each pass's worth of time drafted in vain adds one
 
 CHILD_STEP = 0.5  # the chance that we expect of a leaf's best child, unless the leaf's own step was higher
 SURE_STEP = 0.8  # a child this likely needs no second opinion from the draft model
@@ -91,7 +91,7 @@ class Drafter:
                 reply.proposer = Proposer(reply.tokens, reply.reply, reply.sampler, self.sources)
                 self._wasted = 0
         # Where a pass is as short as on a GPU, even a draft that comes out empty costs a tenth of it.
-        self._skipped = (self._skipped + 1) % 2 ** min(int(self._wasted), MAX_WASTED)
+        self._skipped = (self._skipped + 1) % 2 ** min(int(self._wasted), MAX_BACK_OFF)
         if self._skipped:
             return bare
 

@@ -33,15 +33,8 @@ _LEAST_SCAN = 45  # square inches; within Word's usual margins, a page has 58
 _FEW_CHARACTERS = 200  # a document of scans has no more of its own, such as page numbers
 _EMU_IN_AN_INCH, _POINTS_IN_AN_INCH = 914_400, 72
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-_UNSEEN = {
-    "pPr",
-    "rPr",
-    "tcPr",
-    "sdtPr",
-    "del",
-    "moveFrom",
-    "rt",
-}  # properties, deleted text, and a word's pronunciation
+# Properties, deleted text, and a word's pronunciation.
+_UNSEEN = {"pPr", "rPr", "tcPr", "sdtPr", "del", "moveFrom", "rt"}
 # Two old fonts draw these in the places of other characters.
 _SYMBOLS = {
     "Symbol": dict(

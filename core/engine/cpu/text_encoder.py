@@ -67,7 +67,7 @@ class _Chunk(NamedTuple):
 
 
 class TextEncoderRunner:
-    """One thread at a time may use it."""
+    """A text encoder's plans and buffers on one thread pool. One thread at a time may use it."""
 
     def __init__(self, net: TextEncoder, pool: ThreadPool, weights: Weights | None = None) -> None:
         """Without the `weights` of another runner, it has to `load` its own."""

@@ -22,7 +22,7 @@ Group = Sequence[EncoderInput]
 
 
 class ThreadedTextEncoder:
-    """One thread at a time may use it."""
+    """A text encoder that runs groups of texts on several threads. One thread at a time may call it."""
 
     def __init__(self, net: TextEncoder, threads: int, report: Report) -> None:
         self._net, self._threads, self._pool = net, threads, ThreadPool(threads)
