@@ -138,6 +138,16 @@ async def test_the_first_start_offers_models(monkeypatch):
         assert user.session.loader.options == ModelOptions("small", quant="q4_0")
 
 
+async def test_a_long_list_of_models_opens_at_its_top_if_the_marked_one_is_in_view_there(monkeypatch):
+    names = ["first", "second", "third", "scripted", *(f"model{number}" for number in range(20))]
+    found = [Offer(name, name, "ollama", 10**9, "Q4_K_M", 10**9) for name in names]
+    monkeypatch.setattr(models, "offers", lambda: (found, []))
+    async with running() as user:
+        await user.press("ctrl+l")
+        await user.sees("▌ scripted ✓", "model5")
+        assert "On this computer" in user.screen
+
+
 async def test_switching_frees_the_old_model_first_and_a_failure_goes_back():
     alive = weakref.WeakSet()
 

@@ -67,6 +67,7 @@ class Choices(Lines):
         return len(self._rows)
 
     def on_resize(self) -> None:
+        self._top = 0  # a list that was filled while it had one row has scrolled further than it needs to
         self.draw()
 
     def on_click(self, event: events.Click) -> None:
