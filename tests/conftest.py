@@ -1,6 +1,7 @@
 """Fixtures for every test: throwaway user folders, and the real 135M model."""
 
 import os
+from importlib import import_module
 
 import pytest
 
@@ -25,6 +26,7 @@ def shared_cache(request):
 def user_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("LLMCHAT_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("LLMCHAT_CONFIG", str(tmp_path / "config"))
+    import_module("llmchat.core.documents.search")  # first, since its notice must name the real default
     monkeypatch.setattr("llmchat.core.embedding.open.DEFAULT_EMBEDDER", "absent")  # whatever this machine has
 
 
