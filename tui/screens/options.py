@@ -34,19 +34,23 @@ UNSET = {
 class Fold(Static, can_focus=True):
     """The row that shows or hides the rows below it, with Enter or a click."""
 
-    def __init__(self, rows: Vertical) -> None:
+    def __init__(self, rows: list[Horizontal], *, is_open: bool) -> None:
         super().__init__(classes="fold")
-        self._rows = rows
+        self._rows = rows  # mounted when they are first shown, since that is half of the form's time
+        self.below = Vertical(*rows if is_open else (), classes="rare")
+        self.below.display = is_open
 
     def render(self) -> str:
-        return f"{'▾' if self._rows.display else '▸'} {len(RARE)} rarely used samplers"
+        return f"{'▾' if self.below.display else '▸'} {len(RARE)} rarely used samplers"
 
-    def on_key(self, event: events.Key) -> None:
+    async def on_key(self, event: events.Key) -> None:
         if event.key in ("enter", "space"):
-            self.on_click()
+            await self.on_click()
 
-    def on_click(self) -> None:
-        self._rows.display = not self._rows.display
+    async def on_click(self) -> None:
+        if not self.below.children:
+            await self.below.mount_all(self._rows)
+        self.below.display = not self.below.display
         self.call_after_refresh(self.scroll_visible, animate=False, top=True)
         self.refresh()
 
@@ -70,9 +74,9 @@ class OptionsForm(Dialog[None]):
 
     def body(self) -> ComposeResult:
         rows = {name: Horizontal(Label(Content(spelling(name))), field) for name, field in self._fields.items()}
-        rare = Vertical(*(rows.pop(name) for name in RARE), classes="rare")
-        rare.display = any(name in RARE for name in self._session.chat.options.given())
-        yield VerticalScroll(*rows.values(), Fold(rare), rare, can_focus=False)
+        is_open = any(name in RARE for name in self._session.chat.options.given())
+        fold = Fold([rows.pop(name) for name in RARE], is_open=is_open)
+        yield VerticalScroll(*rows.values(), fold, fold.below, can_focus=False)
 
     def action_move(self, step: int) -> None:
         """Go by the order of the rows. Textual goes by their positions, which rows just unfolded do not have yet."""

@@ -21,7 +21,7 @@ class Field(Input):
     """One line of input that does not blink, so that the app idles, and takes no control characters."""
 
     def __init__(self, value: str = "", placeholder: str = "", name: str | None = None) -> None:
-        super().__init__(printable(value), placeholder=one_line(placeholder), name=name, compact=True)
+        super().__init__(printable(value), placeholder=one_line(placeholder), name=name)
         self.cursor_blink = False
 
     def replace(self, text: str, start: int, end: int) -> None:
