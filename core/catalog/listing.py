@@ -1,7 +1,7 @@
 """The models on offer, for `llmchat models` and the app's picker: those on this machine, and those suggested."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,11 +18,11 @@ from llmchat.core.catalog.stores import FoundModel, find_models
 from llmchat.core.errors import LlmchatError
 from llmchat.core.system.limits import container_memory
 from llmchat.core.weights.assemble import assemble
-from llmchat.core.weights.convert import conversions, resident, shares_read
+from llmchat.core.weights.convert import conversions, shares_read
 from llmchat.core.weights.files import size_text
 from llmchat.core.weights.gguf_file import read_metadata
 from llmchat.core.weights.load import DEFAULT_QUANT, read_checkpoint, size_on_disk
-from llmchat.core.weights.spec import Network
+from llmchat.core.weights.spec import Matrix, Network
 from llmchat.core.weights.tensors import size_of
 from llmchat.core.weights.vision.find import find_vision
 from llmchat.core.weights.vision.load import StoredVision
@@ -109,12 +109,12 @@ def describe(found: FoundModel, model: str) -> Offer:
     path = found.path
     network = assemble(read_checkpoint(path), context=None)
     name = shown_name(found.name) if found.source == "Hugging Face" else found.name
-    facts = (name, model, found.source, size_on_disk(path), _type(path, network))
-    encoder = _encoder(found, network)
+    shares, encoder = shares_read(network), _encoder(found, network)
+    facts = (name, model, found.source, size_on_disk(path), _type(path, shares))
 
     def offer(quant: str | None) -> Offer:
         new = conversions(network, quant or "none")
-        sizes = [(size_of(new.get(matrix, matrix)), share) for matrix, share in shares_read(network).items()]
+        sizes = [(size_of(new.get(matrix, matrix)), share) for matrix, share in shares.items()]
         memory, read = sum(size for size, _ in sizes), round(sum(size * share for size, share in sizes))
         memory += encoder.memory(quantised=quant != "none") if encoder else 0
         return Offer(*facts, memory=memory + OVERHEAD, read=read, quant=quant)
@@ -136,9 +136,9 @@ def _for_each_quant(offer: Callable[[str], Offer]) -> Offer:
     return replace(usual, other_quants=tuple(others))
 
 
-def _type(path: Path, network: Network) -> str:
+def _type(path: Path, matrices: Iterable[Matrix]) -> str:
     """Return the name of the file's quantisation mix, if we know it, or else the commonest tensor type."""
     with suppress(ValueError, IndexError):
         if path.is_file():
             return LlamaFileType(read_metadata(path).get("general.file_type", -1)).name.split("_", 1)[1]
-    return Counter(matrix.kind.name for matrix in resident(network)).most_common(1)[0][0]
+    return Counter(matrix.kind.name for matrix in matrices).most_common(1)[0][0]
