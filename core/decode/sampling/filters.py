@@ -62,6 +62,8 @@ def min_p(scores: Scores, p: float) -> Indices:
 
 def count_kept(ranked: list[float], top_p: float, min_p: float) -> int:
     """Count what `top_p` and then `min_p` keep of a few logits in falling order. Python is quicker here than NumPy."""
+    if len(ranked) > 1 and math.exp(ranked[1] - ranked[0]) < min_p:  # the model is sure, as it often is
+        return 1
     weights = [math.exp(logit - ranked[0]) for logit in ranked]
     sums = list(accumulate(weights))
     nucleus = weights if top_p == 1 else weights[: bisect_left(sums, top_p * sums[-1]) + 1]
