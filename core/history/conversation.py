@@ -74,8 +74,8 @@ class ReplyRecord:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        record = cls(**json.loads(text))
-        return replace(record, passages=[Passage(**values) for values in vars(record)["passages"]])
+        values: dict[str, Any] = {"passages": (), **json.loads(text)}
+        return cls(**values | {"passages": [Passage(**passage) for passage in values["passages"]]})
 
     def as_dict(self) -> dict[str, Any]:
         """Return the fields as JSON values. Most replies have no passages, and leave that field out."""
