@@ -5,6 +5,7 @@ the engine's. benchmarks/app.py has the times with a real model and terminal.
 """
 
 import asyncio
+import gc
 import json
 import os
 import sys
@@ -263,6 +264,8 @@ async def main(names):
         with MockServer() as server:
             bench = Bench(server)
             for scale in (1, 10):
+                gc.collect()
+                gc.freeze()  # as the app does when it starts
                 with tempfile.TemporaryDirectory() as folder, chdir(folder):
                     os.environ.update(LLMCHAT_DATA=f"{folder}/data", LLMCHAT_CONFIG=f"{folder}/config")
                     await getattr(bench, name)(scale)
