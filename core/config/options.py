@@ -149,7 +149,8 @@ class OptionSet:
         return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
 
     def over(self, base: Self) -> Self:
-        return replace(base, **self.given())
+        given = self.given()
+        return replace(base, **given) if given else base
 
     def without(self, names: Iterable[str]) -> Self:
         return replace(self, **dict.fromkeys(names))
