@@ -1,6 +1,9 @@
 """From the command to its first token, in seconds and in memory, beside llama.cpp's llama-completion.
 
 The files should be in the system's cache. It needs Linux or macOS.
+
+A virtual machine may hand free memory back to its host, and then waits for that at a second a gigabyte. So before each
+run, as much memory as the file has is touched and freed, unless --cold-memory is given.
 """
 
 import argparse
@@ -13,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+TOUCH = "import numpy, sys; numpy.ones(int(sys.argv[1]), 'uint8')"
 LLMCHAT = (sys.executable, "-m", "llmchat")
 CONTEXT = 4096  # llama.cpp sets all of its cache aside at the start, so it should not be the model's longest
 
@@ -34,10 +38,16 @@ def first_tokens(model: Path, args: argparse.Namespace) -> None:
     ours = (*LLMCHAT, "--generate", args.prompt, "--raw", *shared)
     its_quickest = ("--no-conversation", "--no-display-prompt", "--no-warmup", "--fit", "off")
     peer = (args.llama_completion, "-p", args.prompt, *shared, *its_quickest)
+
+    def start(*command: object, **environment: str) -> tuple[float, float]:
+        if not args.cold_memory:
+            subprocess.run([sys.executable, "-c", TOUCH, str(model.stat().st_size)], check=True)
+        return run(*command, **environment)
+
     with tempfile.TemporaryDirectory() as folder:
         places = {f"LLMCHAT_{name}": folder for name in ("CACHE", "DATA", "CONFIG")}
-        compiling, _ = run(*ours, **places)
-        rounds = [(*run(*ours, **places), *run(*peer)) for _ in range(args.rounds)]
+        compiling, _ = start(*ours, **places)
+        rounds = [(*start(*ours, **places), *start(*peer)) for _ in range(args.rounds)]
     seconds, megabytes, its_seconds, its_megabytes = map(statistics.median, zip(*rounds, strict=True))
     times = f"{compiling:.1f} s | {seconds:.2f} s | {its_seconds:.2f} s"
     sizes = f"{model.stat().st_size / 1e6:,.0f} | {megabytes:,.0f} | {its_megabytes:,.0f}"
@@ -68,6 +78,7 @@ def main() -> None:
     parser.add_argument("--prompt", default="Why is the sky blue?")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cold-memory", action="store_true")
     parser.add_argument("--busy", action="store_true", help="then decode the first model beside a busy process")
     args = parser.parse_args()
     print("| File | Very first start | First token | llama.cpp's | File, MB | Peak memory | llama.cpp's |")
