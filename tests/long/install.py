@@ -20,7 +20,8 @@ def check(programs, source):
     package = Path(output(programs / "python", "-c", "import llmchat.tui.app; print(llmchat.__path__[0])").strip())
     for file in output("git", "-C", "clone", "ls-files", *FOLDERS).splitlines():
         folder, _, rest = file.partition("/")
-        assert (package / FOLDERS[folder] / rest).exists() or "screenshot" in rest, f"{file} is not installed"
+        is_for_docs = folder == "assets" and rest.endswith((".svg", ".png"))
+        assert (package / FOLDERS[folder] / rest).exists() or is_for_docs, f"{file} is not installed"
     question = "What is the capital of France?"
     assert "Paris" in output(programs / "llmchat", "--generate", question, "-m", SMALL_MODEL, "--temp", 0, "--save")
     assert "Paris" in output(programs / "llmchat", "export", "--as", "html")
