@@ -41,7 +41,8 @@ uv pip install --quiet --python-platform x86_64-pc-windows-msvc --python-version
     "llmchat[test] @ git+file://$PWD@$(git rev-parse HEAD)"
 
 # Under Wine, Python takes only pipes for its streams, and /etc/gitconfig would be this machine's.
-run() { : | GIT_CONFIG_NOSYSTEM=1 wine "$python/python.exe" "$@" 2>&1 | cat; }
+# Wine is ended afterwards, since a process that was killed as it started can keep the pipe open.
+run() { : | (trap 'wineserver -k || :' EXIT; GIT_CONFIG_NOSYSTEM=1 wine "$python/python.exe" "$@") 2>&1 | cat; }
 
 if [ $# -gt 0 ]; then
     run "$@"
