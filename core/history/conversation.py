@@ -74,8 +74,9 @@ class ReplyRecord:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        values: dict[str, Any] = {"passages": (), **json.loads(text)}
-        return cls(**values | {"passages": [Passage(**passage) for passage in values["passages"]]})
+        values = json.loads(text)
+        values["passages"] = [Passage(**passage) for passage in values.get("passages", ())]
+        return cls(**values)
 
     def as_dict(self) -> dict[str, Any]:
         """Return the fields as JSON values. Most replies have no passages, and leave that field out."""
