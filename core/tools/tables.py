@@ -31,6 +31,7 @@ _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION,
 _STEPS_BETWEEN_CHECKS = 1000  # of SQLite's virtual machine; each may add `MAX_VALUE` bytes
 _FIRST_LINES = 11  # of piped input, among which a header and a row must stand
 _CLOCK = re.compile(r"(-?)(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?")
+_SUMMED_COLUMN = re.compile(r'\b(?:sum|total|avg)\s*\(\s*(?:\w+\.)?"?(\w+)"?\s*\)')
 _UP_TO_OWN_ROW, _FROM_OWN_ROW = (rf"(\w+\s+{side}|CURRENT\s+ROW)" for side in ("PRECEDING", "FOLLOWING"))
 _FRAME_WITH_OWN_ROW = re.compile(
     rf"(?i)\b(ROWS|RANGE|GROUPS)\s+({_UP_TO_OWN_ROW}|BETWEEN\s+{_UP_TO_OWN_ROW}\s+AND\s+{_FROM_OWN_ROW})"
@@ -71,7 +72,9 @@ class Tables:
             return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
 
         with closing(self._database()) as database:
-            if not _may_have_empty_window(sql):  # on which Python's sqlite3 would crash the process with `_Sum`
+            if _may_have_empty_window(sql):  # on which Python's sqlite3 would crash the process with `_Sum`
+                self._refuse_summed_text(sql)
+            else:
                 _replace_sums(database, refusals)
             database.set_authorizer(authorize)
             database.set_progress_handler(_Limits(unwanted, refusals).are_passed, _STEPS_BETWEEN_CHECKS)
@@ -88,6 +91,14 @@ class Tables:
         if len(rows) > MAX_ROWS:
             lines.append(f"[Only the first {MAX_ROWS} rows. Use WHERE, GROUP BY or count().]")
         return "\n".join([*lines, *["[No rows]"] * (not rows), *self._remarks(read)])
+
+    def _refuse_summed_text(self, sql: str) -> None:
+        """Raise if the query adds up a column that is text in every table that has it."""
+        tables = list(map(_columns, self._tables.values()))
+        for key in _SUMMED_COLUMN.findall(sql.lower()):
+            columns = [table[key] for table in tables if key in table]
+            if columns and all(_type(column) == "TEXT" for column in columns):
+                raise LlmchatError(_cannot_add(next(filter(None, columns[0].values), "")))
 
     def _database(self) -> sqlite3.Connection:
         database = sqlite3.connect(":memory:")
@@ -140,8 +151,7 @@ class _Sum:
 
     def step(self, value: object, sign: int = 1) -> None:
         if isinstance(value, str | bytes):
-            hint = "For a duration, use hours(column)." if _CLOCK.fullmatch(str(value)) else "Check the column's name."
-            self._refusals.append(f"Only numbers can be added, but {one_line(str(value), 40)!r} is text. {hint}")
+            self._refusals.append(_cannot_add(value))
             raise ValueError
         if value is not None:
             self._sum += sign * Decimal(repr(value))
@@ -154,6 +164,11 @@ class _Sum:
         return float(self._sum / self._count if self._divides else self._sum) if self._count else None
 
     finalize = value
+
+
+def _cannot_add(text: object) -> str:
+    hint = "For a duration, use hours(column)." if _CLOCK.fullmatch(str(text)) else "Check the column's name."
+    return f"Only numbers can be added, but {one_line(str(text), 40)!r} is text. {hint}"
 
 
 def _may_have_empty_window(sql: str) -> bool:

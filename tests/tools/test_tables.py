@@ -94,6 +94,7 @@ def test_a_table_as_people_save_it_gives_the_same_mean(text):
         ("a,b\nx,37:30", "SELECT sum(b) FROM t", "use hours(column)"),
         ("a,b\nx,37:30", "SELECT sum(b) OVER (ROWS BETWEEN 2 PRECEDING AND CURRENT ROW) FROM t", "use hours(column)"),
         ("a,b\nx,37:30", "SELECT sum(b) OVER (ORDER BY a ROWS UNBOUNDED PRECEDING) FROM t", "use hours(column)"),
+        ("a,b\nx,37:30", "SELECT SUM(t.b) OVER (ROWS BETWEEN 2 PRECEDING AND 1 PRECEDING) FROM t", "use hours(column)"),
         ("a,b\nx,37:30\ny,0:15", "SELECT sum(hours(b)) FROM t", "\n37.75"),
         ("a,b\n00501,4000123456789012345", "SELECT * FROM t", "\n00501,4000123456789012345"),
         ("a,b\nx,9007199254740993", "SELECT b FROM t", "\n9007199254740993"),
