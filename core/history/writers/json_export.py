@@ -20,13 +20,15 @@ _HEAD = {"format": "llmchat", "version": VERSION}
 
 
 def render(archive: Archive) -> str:
-    nodes = [node._replace(message=_with_prepared_pictures(node.message)) for node in archive.nodes]
+    nodes = list(map(_with_prepared_pictures, archive.nodes))
     return dumps(_HEAD | _conversation(replace(archive, nodes=nodes)))
 
 
-def _with_prepared_pictures(message: Message) -> Message:
-    parts = (prepared_for_export(part) if isinstance(part, Image) else part for part in message.parts)
-    return replace(message, parts=tuple(parts))
+def _with_prepared_pictures(node: Node) -> Node:
+    if not node.message.all(Image):
+        return node
+    parts = (prepared_for_export(part) if isinstance(part, Image) else part for part in node.message.parts)
+    return node._replace(message=replace(node.message, parts=tuple(parts)))
 
 
 def backup(archives: Iterable[Archive], unsent: list[Message], system_prompts: dict[str, str]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
 
-from llmchat.core.history.conversation import Archive, Node, active_branch
+from llmchat.core.history.conversation import Archive, ReplyRecord, active_branch
 from llmchat.core.text import one_line, printable
 from llmchat.core.values.messages import File, Image, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
@@ -55,7 +55,10 @@ def printout(archive: Archive) -> Printout:
     system = archive.setup["system"]
     sections = [Section("system", [Text(printable(system))])] if system else []
     for node in active_branch(archive.nodes):
-        sections.append(Section(node.role, [*map(_block, node.message.parts), *_sources(node)], _note(node)))
+        blocks, reply = list(map(_block, node.message.parts)), node.reply
+        sections.append(
+            Section(node.role, [*blocks, *_sources(reply)], _note(reply)) if reply else Section(node.role, blocks)
+        )
     return Printout(
         one_line(archive.conversation.title) or "Untitled", local_time(archive.conversation.created), sections
     )
@@ -74,7 +77,7 @@ def with_appendices(page: Printout) -> Printout:
             moved[block.appendix][block] = None
             if block.appendix == "Files":  # a reply's note names its sources already
                 blocks.append(Aside(block.heading, None))
-        sections.append(replace(section, blocks=blocks))
+        sections.append(section if blocks == section.blocks else replace(section, blocks=blocks))
     appendices = [Section("user", list(blocks), heading=heading) for heading, blocks in moved.items() if blocks]
     return replace(page, sections=sections + appendices)
 
@@ -107,14 +110,11 @@ def _block(part: Part) -> PrintedPart:
     return part
 
 
-def _sources(node: Node) -> list[Aside]:
-    passages = reply.passages if (reply := node.reply) else []
-    return [Aside(_heading("Source", one.place), printable(one.text), appendix="Sources") for one in passages]
+def _sources(reply: ReplyRecord) -> list[Aside]:
+    return [Aside(_heading("Source", one.place), printable(one.text), appendix="Sources") for one in reply.passages]
 
 
-def _note(node: Node) -> str:
-    if not (reply := node.reply):
-        return ""
+def _note(reply: ReplyRecord) -> str:
     speed = f"{reply.generate_tps:.1f} tok/s" if reply.generate_tps else ""
     sources = f"read {'; '.join(reply.sources)}" if reply.sources else ""
     return one_line(" · ".join(filter(None, [reply.model, speed, _CUT.get(reply.stop_reason), sources])))
