@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from textual.widgets import TextArea
 
 from llmchat.tui.commands.command import key_label
 from llmchat.tui.commands.table import COMMANDS, NAMED
@@ -158,3 +159,15 @@ async def test_a_burst_of_letters_is_one_edit_but_stays_commands_while_reading()
         user.main.composer.edit = lambda change: edits.append(change.text) or edit(change)
         await user.press("tab", *"cipasted text", "backspace", *"ts")
         assert (user.app.clipboard, user.unsent) == ("A.", "pasted texts") and edits == ["pasted text", "", "ts"]
+
+
+async def test_the_cursor_and_the_selection_follow_the_theme_and_the_focus():
+    async with running() as user:
+        composer, parts = user.main.composer, ("text-area--cursor", "text-area--selection")
+        for theme, key in [("dark", "a"), ("light", "b"), ("light", "ctrl+o"), ("dark", "escape")]:
+            user.app.theme = theme
+            await user.press(key)
+            await user.rests()
+            composer.refresh()  # which empties Textual's own cache
+            expected = [TextArea.get_component_rich_style(composer, part) for part in parts]
+            assert [composer.get_component_rich_style(part) for part in parts] == expected

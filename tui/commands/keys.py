@@ -40,9 +40,9 @@ def take(main: Main, stroke: Stroke) -> bool:
     return command is not None
 
 
-def hints(main: Main) -> list[tuple[str, str]]:
-    """Return the footer's keys and words, first those that work only where the focus is."""
-    place = main.place
+@cache
+def _hinted(place: Focus) -> list[tuple[Command, str, str]]:
+    """Return the commands that the footer may name, each with its first key there and that key's label."""
 
     def rank(command: Command) -> tuple[bool, bool, bool]:
         works_anywhere = not getattr(command, place)
@@ -50,7 +50,15 @@ def hints(main: Main) -> list[tuple[str, str]]:
 
     found = []
     for command in sorted((command for command in COMMANDS if command.hint), key=rank):
-        keys = command.keys_in(place)
-        if keys and command.available(main) and _for_key(main, keys[0]) is command:
-            found.append((command.hint_keys or key_label(keys[0]).replace("Ctrl+", "^"), command.hint))
+        if keys := command.keys_in(place):
+            found.append((command, keys[0], command.hint_keys or key_label(keys[0]).replace("Ctrl+", "^")))
     return found
+
+
+def hints(main: Main) -> list[tuple[str, str]]:
+    """Return the footer's keys and words, first those that work only where the focus is."""
+    return [
+        (label, command.hint)
+        for command, key, label in _hinted(main.place)
+        if command.available(main) and _for_key(main, key) is command
+    ]

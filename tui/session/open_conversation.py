@@ -89,8 +89,9 @@ class OpenConversation:
             self._state.complain(news)
 
     def ask(self, question: Question | None) -> None:
-        self.question = question
-        self._state.changed()
+        if question or self.question:
+            self.question = question
+            self._state.changed()
 
     def send(self) -> None:
         """Send the unsent message, or queue it until that is possible."""

@@ -142,6 +142,7 @@ class Session(State):
         """Send what is queued, save what is typed, and close the background conversations that have nothing left."""
         if self._closing:
             return
+        may_show = bool(self.background or self.unsent.queued)  # saving a draft changes nothing on the screen
         for deleted in [each for each in self.background if each.chat.gone]:  # in another window
             self.background = [each for each in self.background if each is not deleted]
             deleted.stop()
@@ -155,7 +156,8 @@ class Session(State):
         self.background = [
             each for each in self.background if each.mark or each.unsent.store_is_locked or can_get_title(self, each)
         ]
-        self.changed()
+        if may_show:
+            self.changed()
 
     # Conversations
 
@@ -192,6 +194,7 @@ class Session(State):
             self.unsent.clear()
             self.new()
         self._catch_up()
+        self.changed()
 
     def select(self, message: int) -> None:
         """Show the branch that runs through this message."""
@@ -227,6 +230,7 @@ class Session(State):
         self.current, self.notice = conversation, ""
         conversation.enter()
         self._catch_up()
+        self.changed()
 
     # Models and options
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rich.style import Style
 from textual import events
 from textual.widgets import TextArea
 from textual.widgets.text_area import Edit, EditResult, Location
@@ -21,8 +22,19 @@ class Editor(TextArea):
     """Several lines of input that do not blink, so that the app idles, and take no control characters."""
 
     def __init__(self, text: str = "", placeholder: str = "") -> None:
+        self._part_styles: dict[object, Style] = {}
         super().__init__(typed(text), placeholder=placeholder, highlight_cursor_line=False)
         self.cursor_blink = self.match_cursor_bracket = False
+
+    def get_component_rich_style(self, *names: str, partial: bool = False, default: Style | None = None) -> Style:
+        """Keep the styles of the cursor and the other parts, which Textual works out again for every letter."""
+        if (key := (names, partial, default)) not in self._part_styles:
+            self._part_styles[key] = super().get_component_rich_style(*names, partial=partial, default=default)
+        return self._part_styles[key]
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._part_styles.clear()
 
     async def _on_paste(self, event: events.Paste) -> None:
         event.text = typed(event.text)  # Textual goes on to the handler of the base class
