@@ -15,6 +15,7 @@ from llmchat.tui.session.unsent import Unsent
 from llmchat.tui.session.worker import Timer, nothing
 
 PAUSE = 0.15  # seconds without a key
+RECENT = 20  # messages; the count of an older reply says little about the next prompt
 
 
 class NextPrompt:
@@ -94,7 +95,7 @@ class NextPrompt:
 
     def _last_count(self) -> int:
         """Return the length of the last turn, since a server tells a prompt's length only with its reply."""
-        replies = (node.reply for node in reversed(self._chat.branch))
+        replies = (node.reply for node in reversed(self._chat.branch[-RECENT:]))
         return next((each.prompt_tokens + each.reply_tokens for each in replies if each and each.prompt_tokens), 0)
 
     def _failed(self, cancel: threading.Event, problem: LlmchatError) -> None:
