@@ -1,6 +1,7 @@
 """Fixtures for every test: throwaway user folders, and the real 135M model."""
 
 import os
+import signal
 from importlib import import_module
 
 import pytest
@@ -10,6 +11,7 @@ from llmchat.core.engine.gpu.choice import Survey
 from tests.support import SMALL_MODEL
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tests run side by side, and its idle threads spin
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job ignores Ctrl-C, and tests send it
 
 
 @pytest.fixture(scope="session", autouse=True)
