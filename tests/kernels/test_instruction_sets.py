@@ -17,7 +17,7 @@ from llmchat.core.engine.cpu.kernels.simd.x86 import Avx2, Avx512, AvxVnni
 from tests.support import ROOT
 
 TESTS = ["tests/kernels/test_products.py", "tests/kernels/test_attention.py", "tests/engine/test_forward.py"]
-# Compiling all types for four more sets takes eight minutes. The seven that stay use every primitive between them.
+# Compiling all types for four more sets takes eight minutes. Those that stay use every primitive between them.
 LEFT_OUT = "F32 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q5_K IQ4_XS MXFP4 IQ2_XXS IQ2_S IQ3_XXS"
 if not os.environ.get("LLMCHAT_ALL_TYPES"):
     TESTS += ["-k", f"not ({' or '.join(LEFT_OUT.split())})"]
