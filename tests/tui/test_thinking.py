@@ -1,12 +1,14 @@
 """Thoughts: shown while they stream, folded afterwards, and kept out of the clipboard and later prompts."""
 
+import asyncio
+import threading
 from datetime import datetime
 
 from llmchat.core.config.options import ModelOptions
 from llmchat.core.formats.load import choose_format
 from llmchat.core.history import rows
 from llmchat.core.history.store import Store
-from tests.backends.remote.mock import WAIT, delta
+from tests.backends.remote.mock import VLLM, WAIT, delta
 from tests.formats.families import family
 from tests.scripted import ScriptedModel, call, thought
 from tests.tui.user import running, stored
@@ -146,3 +148,23 @@ async def test_the_thought_folds_once_a_call_is_being_written(server):
     server.stream = [delta(reasoning_content="hmm"), delta(tool_calls=[begun]), WAIT]
     async with running(model=ModelOptions(server=server.url), options=tools) as user:
         await sees_the_call_begin(user)
+
+
+async def test_the_meter_catches_up_with_a_thought_that_stalls_just_after_it_was_drawn(server):
+    allowed = threading.Semaphore(0)
+
+    def stream():
+        for number in range(3):
+            yield delta(reasoning_content=f"Step {number}.\n")
+            allowed.acquire()
+        yield WAIT
+
+    server.models, server.stream = VLLM, stream()
+    async with running(model=ModelOptions("org/big", server=server.url)) as user:
+        await user.enter("What is 6 times 7?")
+        await user.sees("Step 0.", " 6 / 400")
+        await asyncio.sleep(1.5)  # until nothing else redraws the status line
+        for tokens in (7, 8):
+            allowed.release()
+            await user.sees(f" {tokens} / 400")
+        allowed.release()

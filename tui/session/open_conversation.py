@@ -182,7 +182,8 @@ class OpenConversation:
         self.next_prompt.hold()
         if not self.in_view:
             self.leave()
-        self.ask(None)
+        self.question = None
+        state.changed()
 
     def _ended(self, reply: StreamingReply) -> None:
         self.reply, self.next_prompt.held, self._unread = None, False, not self.in_view

@@ -53,7 +53,7 @@ class StreamingReply:
         self._events: deque[tuple[float, TurnEvent]] = deque()
         self._thread_ended = self._ended = self._frame_is_due = False
         self._cpu_time: float | None = None  # of the app's thread, at the last frame
-        self._status_due = 0.0
+        self._status_due, self._status_lags = 0.0, False
         self._pieces, self._timed_from = 0, 0.0
         state.worker.submit(self._produce, self._thread_finished, self._thread_failed, parallel=True)
 
@@ -110,7 +110,7 @@ class StreamingReply:
         cost = 0.0 if self._cpu_time is None else now - self._cpu_time  # of the last frame, with Textual's painting
         self._frame_is_due = had_events = self._update()
         self._cpu_time = now if had_events else None
-        if (had_events or self._events or self.waits_for_store) and not self._ended:
+        if (had_events or self._events or self.waits_for_store or self._status_lags) and not self._ended:
             self._frame_is_due = True
             unhurried = self.signals.background.is_set() or self.waits_for_store
             pause = LONGEST_FRAME if unhurried else min(max(FRAME, cost / DRAWING_SHARE), LONGEST_FRAME)
@@ -133,9 +133,10 @@ class StreamingReply:
         if self.signals.background.is_set():
             return had_events
         if time.monotonic() > self._status_due:
-            self._status_due = time.monotonic() + STATUS_EVERY
+            self._status_due, self._status_lags = time.monotonic() + STATUS_EVERY, False
             self._state.changed()
         elif had_events:
+            self._status_lags = True
             self._state.grew()
         return had_events
 
